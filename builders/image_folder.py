@@ -1,27 +1,46 @@
-"""Builds `[<split>/]<class>/<image>`. docs/image-folder.md has the details."""
+"""Builds `[<split>/]<class>/<image>`. docs/images.md has the details."""
 
+from typing import Any
+
+import numpy as np
 import tensorflow_datasets as tfds
 
 import shardwright
-from shardwright.sources.folder import FolderOptions
-from shardwright.sources.image_folder import ImageFolderSource
+from shardwright.sources.image_folder import (
+    ImageFolderOptions,
+    ImageFolderSource,
+    ImageNetKeysSource,
+)
 
 
 class ImageFolder(shardwright.Builder):
     """Images with a label each, from a folder for each class."""
 
     VERSION = "1.0.0"
-    SUPERVISED_KEYS = ("image", "label")
-    OPTIONS = FolderOptions
+    OPTIONS = ImageFolderOptions
+
+    @property
+    def SUPERVISED_KEYS(self) -> tuple[str, str]:  # type: ignore[override]
+        is_classic = self.options.keys == "imagenet"
+        return ("image/encoded", "image/class/label") if is_classic else ("image", "label")
 
     def source(self, root: str) -> shardwright.Source:
-        return ImageFolderSource(root, self.options)
+        is_classic = self.options.keys == "imagenet"
+        return (ImageNetKeysSource if is_classic else ImageFolderSource)(root, self.options)
 
-    def features(self, listing: shardwright.Listing) -> tfds.features.FeaturesDict:
-        return tfds.features.FeaturesDict(
-            {
-                "image": tfds.features.Image(),
-                "label": tfds.features.ClassLabel(names=listing.class_names),
-                "filename": tfds.features.Text(),
-            }
-        )
+    def features(self, listing: shardwright.Listing) -> dict[str, Any]:
+        image, label = self.SUPERVISED_KEYS
+        features = {
+            image: tfds.features.Image(),
+            label: tfds.features.ClassLabel(names=listing.class_names),
+        }
+        if self.options.keys == "tfds":
+            return {**features, "filename": tfds.features.Text()}
+        return {
+            **features,
+            "image/class/text": tfds.features.Text(),
+            "image/filename": tfds.features.Text(),
+            "image/format": tfds.features.Text(),
+            "image/height": np.int64,
+            "image/width": np.int64,
+        }

@@ -15,7 +15,7 @@ from tensorflow_datasets.core import registered
 import shardwright
 from shardwright.errors import BuildError, UsageError
 
-from . import arguments
+from . import build_arguments
 
 _BUILT_IN = "shardwright.builders"
 
@@ -23,7 +23,7 @@ _BUILT_IN = "shardwright.builders"
 def builder_for(options: argparse.Namespace) -> shardwright.Builder:
     """The builder that a `build` or `preflight` command line describes."""
     return find_builder(options.builder)(
-        data_dir=options.data_dir, config=options.format, **arguments.builder_options(options)
+        data_dir=options.data_dir, config=options.format, **build_arguments.builder_options(options)
     )
 
 
@@ -78,9 +78,9 @@ def _only_builder(module: types.ModuleType, where: str) -> type[shardwright.Buil
         and member.__module__ == module.__name__
         and not inspect.isabstract(member)
     }
+    found -= {base for member in found for base in member.__mro__[1:]}
     if len(found) != 1:
         raise UsageError(
-            f"{where} must define one subclass of shardwright.Builder with `source` and "
-            f"`features`; it defines {len(found)}"
+            f"{where} must define one subclass of shardwright.Builder; it defines {len(found)}"
         )
     return found.pop()

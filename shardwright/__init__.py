@@ -19,12 +19,16 @@ if TYPE_CHECKING:
     from shardwright.building.result import BuildResult
     from shardwright.readers.dataset import Dataset, open
     from shardwright.readers.image_loader import ImageLoader
-    from shardwright.sources.base import FileRange, InputFile, Item, Listing, Source
+    from shardwright.sources.base import Item, Listing, Source
+    from shardwright.sources.functions import find_files
+    from shardwright.sources.input_file import FileRange, InputFile
     from shardwright.tfds_bridge.builder import Builder
+    from shardwright.tfds_bridge.features import Audio
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Audio",
     "BadInputError",
     "BuildError",
     "BuildResult",
@@ -39,19 +43,22 @@ __all__ = [
     "ShardwrightError",
     "Source",
     "UsageError",
+    "find_files",
     "open",
 ]
 
 _HOMES = {
+    "Audio": "tfds_bridge.features",
     "BuildResult": "building.result",
     "Builder": "tfds_bridge.builder",
     "Dataset": "readers.dataset",
-    "FileRange": "sources.base",
+    "FileRange": "sources.input_file",
     "ImageLoader": "readers.image_loader",
-    "InputFile": "sources.base",
+    "InputFile": "sources.input_file",
     "Item": "sources.base",
     "Listing": "sources.base",
     "Source": "sources.base",
+    "find_files": "sources.functions",
     "open": "readers.dataset",
 }
 

@@ -3,13 +3,12 @@
 import dataclasses
 import json
 import re
-import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from shardwright import formats, storage
 from shardwright.errors import DatasetError
-from shardwright.schema import Field, Kind
+from shardwright.schema import Field
 
 FILE_NAME = "manifest.json"
 FORMAT_VERSION = 1
@@ -80,8 +79,9 @@ class Manifest:
         for shards in self.splits.values():
             yield from shards
 
-    def shard_format(self) -> formats.Format:
-        return formats.create(self.settings["format"], self.settings["compression"], self.fields)
+    def shard_format(self, wanted: Sequence[Field] | None = None) -> formats.Format:
+        settings = self.settings
+        return formats.create(settings["format"], settings["compression"], self.fields, wanted)
 
     def to_json(self) -> bytes:
         stored = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
@@ -89,6 +89,7 @@ class Manifest:
             split: {"examples": sum(shard["examples"] for shard in shards), "shards": shards}
             for split, shards in stored["splits"].items()
         }
+        stored["fields"] = [field.to_dict() for field in self.fields]
         stored["skipped"] = [skipped._asdict() for skipped in self.skipped]
         return json.dumps(stored, indent=1).encode() + b"\n"
 
@@ -106,7 +107,7 @@ class Manifest:
         return cls(
             name=stored["name"],
             settings=settings,
-            fields=tuple(map(_field, stored["fields"])),
+            fields=tuple(map(Field.from_dict, stored["fields"])),
             splits={name: _shards(name, split) for name, split in stored["splits"].items()},
             skipped=tuple(Skipped(**skipped) for skipped in stored["skipped"]),
             converted=dict(stored["converted"]),
@@ -144,12 +145,6 @@ def shard_name(dataset: str, split: str, format_name: str, number: int, count: i
     """TFDS's naming scheme."""
     digits = max(5, len(str(count)))
     return f"{dataset}-{split}.{format_name}-{number:0{digits}}-of-{count:0{digits}}"
-
-
-def _field(stored: Mapping[str, Any]) -> Field:
-    if stored["kind"] not in typing.get_args(Kind):
-        raise ValueError(f"unknown kind of field {stored['kind']!r}")
-    return Field(stored["name"], stored["kind"], stored["repeated"], tuple(stored["class_names"]))
 
 
 def _shards(split: str, stored: Mapping[str, Any]) -> tuple[Shard, ...]:

@@ -1,109 +1,117 @@
 """The fields of a dataset, in a form that workers and readers use without TFDS."""
 
 import dataclasses
-import functools
-import numbers
-from collections.abc import Callable, Mapping, Sequence
+import typing
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
-import numpy as np
-
-from shardwright.errors import BadInputError
-
 Example = dict[str, Any]
-Kind = Literal["image", "label", "text", "bytes", "int", "float", "bool"]
+Kind = Literal[
+    "image", "audio", "bytes",
+    "text", "decimal", "uuid", "json",
+    "int", "label", "timestamp", "date", "time", "duration",
+    "float", "double", "bool", "tensor",
+    "list", "record", "map",
+]  # fmt: skip
 
 NO_LABEL = -1  # TFDS's convention.
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
+MAX_DEPTH = 32
+MEDIA = ("image", "audio")
+TEMPORAL = ("timestamp", "date", "time", "duration")
+TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+
+# The plain values that formats store: each kind is held as one of a few simple ones.
+_HELD_AS: dict[str, Kind] = {
+    **dict.fromkeys(MEDIA, "bytes"),
+    **dict.fromkeys(("decimal", "uuid", "json"), "text"),
+    **dict.fromkeys(("label", *TEMPORAL), "int"),
+}
 
 
 @dataclasses.dataclass(frozen=True)
 class Field:
-    """One feature: a value of `kind`, or a list of them if `repeated`."""
+    """One feature, or a part of one. docs/format.md gives each kind's stored form.
+
+    Attributes:
+      children: a record's fields, or the one element of a list or value of a map.
+      dtype: NumPy's name for it, in a tensor, and in an int, float or image that is not the usual.
+      shape: a tensor's, an image's if it is constrained, or (length,) for a list of fixed length.
+      unit: of a timestamp, time or duration.
+      zone: of a timestamp that is an instant, and not a reading of a local clock.
+      packing: how TFRecord holds it. A tensor: "bytes" or "zlib". A list: "steps", as a feature
+        list of a SequenceExample, or "keyed", under one key for each element.
+      sample_rate: that audio must have.
+    """
 
     name: str
     kind: Kind
-    repeated: bool = False
+    _: dataclasses.KW_ONLY
+    nullable: bool = False
+    children: tuple["Field", ...] = ()
     class_names: tuple[str, ...] = ()
+    dtype: str | None = None
+    shape: tuple[int | None, ...] | None = None
+    unit: str | None = None
+    zone: str | None = None
+    packing: str | None = None
+    sample_rate: int | None = None
 
-    @functools.cached_property
-    def _class_numbers(self) -> dict[str, int]:
-        return {name: number for number, name in enumerate(self.class_names)}
+    @property
+    def element(self) -> "Field":
+        return self.children[0]
 
-    def conform(self, value: Any) -> Any:
-        """Returns `value` as the plain Python type that formats store."""
-        convert = _CONVERTERS[self.kind]
-        if not self.repeated:
-            return convert(self, value)
-        if not isinstance(value, list | tuple | np.ndarray):
-            raise self._wrong_type(value, "a list")
-        return [convert(self, element) for element in value]
+    @property
+    def held_as(self) -> Kind:
+        return _HELD_AS.get(self.kind, self.kind)
 
-    def _to_bytes(self, value: Any) -> bytes:
-        if not isinstance(value, bytes | bytearray | memoryview):
-            raise self._wrong_type(value, "bytes")
-        return bytes(value)
+    def but(self, **changes: Any) -> "Field":
+        return dataclasses.replace(self, **changes)
 
-    def _to_text(self, value: Any) -> str:
-        if not isinstance(value, str):
-            raise self._wrong_type(value, "str")
-        if not is_utf8(value):
-            raise BadInputError(f"its {self.name} is not valid UTF-8")
-        return value
+    def to_dict(self) -> dict[str, Any]:
+        """Leaves out what has its default."""
+        given = {
+            each.name: getattr(self, each.name)
+            for each in dataclasses.fields(Field)
+            if getattr(self, each.name) != each.default
+        }
+        if self.children:
+            given["children"] = [child.to_dict() for child in self.children]
+        return given
 
-    def _to_int(self, value: Any) -> int:
-        if not isinstance(value, int | np.integer):
-            raise self._wrong_type(value, "int")
-        if not -(1 << 63) <= int(value) < 1 << 63:
-            raise BadInputError(f"its {self.name}, {value}, does not fit in 64 bits")
-        return int(value)
-
-    def _to_label(self, value: Any) -> int:
-        if isinstance(value, str):
-            if value not in self._class_numbers:
-                raise BadInputError(f"its {self.name}, {value!r}, is not one of the classes")
-            return self._class_numbers[value]
-        number = self._to_int(value)
-        if not NO_LABEL <= number < len(self.class_names):
-            raise BadInputError(
-                f"its {self.name} is {number}, but there are {len(self.class_names)} classes"
-            )
-        return number
-
-    def _to_float(self, value: Any) -> float:
-        if not isinstance(value, numbers.Real):
-            raise self._wrong_type(value, "float")
-        if _FLOAT32_MAX < abs(float(value)) < float("inf"):
-            raise BadInputError(f"its {self.name}, {value}, does not fit in a float32")
-        return float(value)
-
-    def _to_bool(self, value: Any) -> bool:
-        if not isinstance(value, bool | np.bool_):
-            raise self._wrong_type(value, "bool")
-        return bool(value)
-
-    def _wrong_type(self, value: Any, wanted: str) -> TypeError:
-        # A bug in the source, not bad data, so it is never skipped.
-        return TypeError(f"feature {self.name!r} takes {wanted}, not {type(value).__name__}")
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any], depth: int = 0) -> "Field":
+        """Raises ValueError, TypeError or KeyError for what `to_dict` cannot have given."""
+        given: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()}
+        if depth > MAX_DEPTH:
+            raise ValueError("its fields are nested too deeply")
+        given["children"] = tuple(cls.from_dict(c, depth + 1) for c in given.get("children", ()))
+        field = cls(**given)
+        if field.kind not in typing.get_args(Kind) or not isinstance(field.name, str):
+            raise ValueError(f"unknown kind of field {field.kind!r}")
+        if field.kind in ("list", "map", "record") and not field.children:
+            raise ValueError(f"the {field.kind} {field.name!r} has no children")
+        if field.kind in ("timestamp", "time", "duration") and field.unit not in TICKS_PER_SECOND:
+            raise ValueError(f"the {field.kind} {field.name!r} has no known unit")
+        return field
 
 
-_CONVERTERS: dict[Kind, Callable[[Field, Any], Any]] = {
-    "image": Field._to_bytes,
-    "bytes": Field._to_bytes,
-    "text": Field._to_text,
-    "label": Field._to_label,
-    "int": Field._to_int,
-    "float": Field._to_float,
-    "bool": Field._to_bool,
-}
+def list_of(name: str, element: Field | Kind, **details: Any) -> Field:
+    """The element takes the list's name, so that a message about it can give one."""
+    element = Field(name, element) if isinstance(element, str) else element.but(name=name)
+    return Field(name, "list", children=(element,), **details)
 
 
-def conform(fields: Sequence[Field], example: Mapping[str, Any]) -> Example:
-    """Checks an example against `fields`; it must have each of them and nothing else."""
-    if len(example) != len(fields) or any(field.name not in example for field in fields):
-        wanted = sorted(field.name for field in fields)
-        raise TypeError(f"the example has the features {sorted(example)}, not {wanted}")
-    return {field.name: field.conform(example[field.name]) for field in fields}
+def walk(fields: Iterable[Field]) -> Iterator[Field]:
+    """The fields and all of their parts."""
+    for field in fields:
+        yield field
+        yield from walk(field.children)
+
+
+def free_name(wanted: str, taken: typing.Container[str]) -> str:
+    while wanted in taken:
+        wanted += "_"
+    return wanted
 
 
 def is_utf8(text: str) -> bool:

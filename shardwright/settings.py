@@ -4,7 +4,7 @@ import dataclasses
 import re
 from collections.abc import Collection
 
-from shardwright import formats, parallel
+from shardwright import formats, parallel, splitting
 from shardwright.errors import UsageError
 
 CHECKS = ("full", "header")
@@ -25,6 +25,7 @@ class Settings:
     num_shards: int | None = None
     shard_size: int = DEFAULT_SHARD_SIZE
     max_examples_per_split: int | None = None
+    split_fractions: str | None = None
     check: str = "full"
     on_error: str = "fail"
     short_side: int | None = None
@@ -37,6 +38,8 @@ class Settings:
             object.__setattr__(self, "compression", "none")
         if isinstance(self.shard_size, str):
             object.__setattr__(self, "shard_size", parse_size(self.shard_size))
+        if self.split_fractions is not None:
+            object.__setattr__(self, "split_fractions", splitting.as_text(self.split_fractions))
         require_choice(
             f"compression for {self.format}", self.compression, formats.codecs(self.format)
         )

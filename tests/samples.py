@@ -4,10 +4,14 @@ import io
 import pathlib
 import subprocess
 import sys
+import tarfile
+import zipfile
 
 import numpy as np
+import soundfile
 from PIL import Image
 
+import shardwright
 from shardwright import formats
 from shardwright.builders.image_folder import ImageFolder
 
@@ -65,6 +69,58 @@ def image_folder(root, **per_class):
 def build(source, data_dir, builder=ImageFolder, **options):
     how = {k: options.pop(k) for k in ("overwrite", "workers", "beam_options") if k in options}
     return builder(data_dir=data_dir, **options).build(source, progress=False, **how)
+
+
+def examples(result, split=None, **options):
+    with shardwright.open(result.path, split, **options) as dataset:
+        return list(dataset)
+
+
+def through_tfds(result, split="train"):
+    """The examples as stock TFDS reads them, in their stored order."""
+    import tensorflow_datasets as tfds
+
+    in_order = tfds.ReadConfig(interleave_cycle_length=1, try_autocache=False)
+    dataset = tfds.builder_from_directory(result.path).as_dataset(split, read_config=in_order)
+    return list(map(as_python, dataset))
+
+
+def as_python(value):
+    if isinstance(value, dict):
+        return {name: as_python(each) for name, each in value.items()}
+    return value.to_list() if hasattr(value, "to_list") else plain(value.numpy())
+
+
+def plain(value):
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def archive(path, files):
+    """A zip, tar or tar.gz file, by the ending of `path`."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix == ".zip":
+        with zipfile.ZipFile(path, "w") as made:
+            for number, (name, data) in enumerate(files.items()):
+                made.writestr(
+                    name, data, zipfile.ZIP_DEFLATED if number % 2 else zipfile.ZIP_STORED
+                )
+        return path
+    with tarfile.open(path, "w" if path.suffix == ".tar" else "w:gz") as made:
+        for name, data in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            made.addfile(member, io.BytesIO(data))
+    return path
+
+
+def sound(seed=0, seconds=0.5, rate=16000, channels=1, kind="FLAC", **options):
+    """A tone with a little noise, different for each seed."""
+    times = np.arange(int(seconds * rate))[:, None] / rate
+    noise = np.random.default_rng(seed).normal(0, 0.02, (len(times), channels))
+    out = io.BytesIO()
+    wave = 0.4 * np.sin(times * (1500 + 90 * seed)) + noise
+    soundfile.write(out, wave, rate, format=kind, **options)
+    return out.getvalue()
 
 
 def contents(folder):

@@ -39,8 +39,8 @@ class Task(NamedTuple):
     def read_items(self) -> list[Item]:
         line = storage.of(self.plan_path).open(self.plan_path).read(self.offset, self.size)
         return [
-            Item(split, key, tuple(FileRange(*file) for file in files), meta, group)
-            for split, key, files, meta, group in json.loads(line)
+            Item(split, key, tuple(FileRange(*file) for file in files), *rest)
+            for split, key, files, *rest in json.loads(line)
         ]
 
 

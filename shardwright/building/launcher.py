@@ -21,6 +21,8 @@ from shardwright.running.user_code import UserCode
 from shardwright.schema import Field
 from shardwright.settings import Settings
 from shardwright.sources.base import Listing, Source
+from shardwright.sources.input_file import describe
+from shardwright.splitting import Fractions
 
 _STOP_SECONDS = 10
 _MOST_NAMED = 10
@@ -44,7 +46,10 @@ def build(request: Request, runner: Runner) -> BuildResult:
     listing, target = request.listing, request.target
     _require_usable(request.source.root, target)
     rejected = _accept_rejected(request)
-    shards, notes = plan.make_plan(request.name, listing.items, request.settings)
+    items = listing.items
+    if request.settings.split_fractions and not listing.dealt:
+        items = plan.deal(items, Fractions.parse(request.settings.split_fractions))
+    shards, notes = plan.make_plan(request.name, items, request.settings, listing.ordered)
     notes = [*listing.notes, *notes]
     recipe = reuse.recipe_digest(request.code, listing, request.fields, request.settings)
     workspace = Workspace(target)
@@ -112,7 +117,7 @@ def _accept_rejected(request: Request) -> list[Skipped]:
     root = request.source.root
     rejected = sorted(Skipped(*each) for each in request.listing.rejected)
     if rejected and (request.settings.on_error != "skip" or not request.listing.items):
-        lines = [f"{storage.join(root, path)}: {why}" for path, why in rejected[:_MOST_NAMED]]
+        lines = [f"{describe(root, path)}: {why}" for path, why in rejected[:_MOST_NAMED]]
         if len(rejected) > _MOST_NAMED:
             lines.append(f"... and {len(rejected) - _MOST_NAMED} more")
         hint = failures.SKIP_HINT if request.listing.items else "That leaves nothing to build."
@@ -150,7 +155,7 @@ def _write(
         transform |= CommitDataset(
             commit_in_the_job, runner.ship(commit_in_the_job, request.code, plans)
         )
-    bar = progress.shown(workspace, {shard.name: len(shard.items) for shard in shards})
+    bar = progress.shown(workspace, {shard.name: shard.count for shard in shards})
     try:
         with bar if request.show_progress and not commit_in_the_job else contextlib.nullcontext():
             runner.run(transform, len(shards), request.name, request.code, _job_record(workspace))

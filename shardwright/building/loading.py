@@ -2,17 +2,21 @@
 
 import collections
 import contextlib
+import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from shardwright import parallel, schema, storage
+from shardwright import parallel, storage
 from shardwright.building import failures, plan
 from shardwright.building.job import Job
+from shardwright.building.media import media_preparer
 from shardwright.errors import BadInputError, BuildError, ShardwrightError
-from shardwright.images.prepare import prepare_image
 from shardwright.manifest import Skipped
 from shardwright.schema import Example
 from shardwright.sources.base import InputFile, Item, input_files
+from shardwright.sources.input_file import describe
+from shardwright.values.conform import Plain, conformer
+from shardwright.values.walking import BadElementError
 
 # A thread takes this much at a time: enough to make the hand-over cheap.
 _CHUNK_BYTES = 1 << 20
@@ -26,6 +30,7 @@ class _Converted(NamedTuple):
 
 
 class _ItemDone(NamedTuple):
+    count: int  # type: ignore[assignment]
     file_checksums: list[int]
 
 
@@ -38,10 +43,12 @@ class ShardLoader:
 
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._image_fields = [field for field in job.fields if field.kind == "image"]
+        self._conform = conformer(job.fields)
+        self._media_settings = getattr(job.source, "media_settings", lambda s: s)(job.settings)
+        self._finish = getattr(job.source, "finish", None)
         self._remote = storage.of(job.source.root).remote
         self.examples = 0
-        self.items = 0
+        self.progress = 0  # In the terms of `Item.count`.
         self.skipped: list[Skipped] = []
         self.converted: collections.Counter[str] = collections.Counter()
         self.file_checksums: list[int] = []
@@ -63,8 +70,9 @@ class ShardLoader:
                     if isinstance(event, dict):
                         self.examples += 1
                         yield event
+                        del event  # It may be large, and the next one is about to load.
                     elif isinstance(event, _ItemDone):
-                        self.items += 1
+                        self.progress += event.count
                         self.file_checksums += event.file_checksums
                     elif isinstance(event, Skipped):
                         self.skipped.append(event)
@@ -73,53 +81,61 @@ class ShardLoader:
                     tick()
 
     def _fetch(self, item: Item) -> _Input:
-        root = self._job.source.root
-        files = list(input_files(root, item))
+        files = input_files(self._job.source.root, item)
         if self._remote and not _is_streamed(item):
             for file in files:
                 file.prefetch()
         return item, files
 
     def _load_chunk(self, chunk: Sequence[_Input]) -> Iterable[_Event]:
-        events = (event for item, files in chunk for event in self._load_item(item, files))
+        changes: list[str] = []
+        settings = self._media_settings
+        prepare = settings and media_preparer(self._job.fields, settings, changes.append)
+
+        def stored(given: Any) -> Iterable[_Event]:
+            if isinstance(given, BadInputError):
+                raise given
+            example = given if isinstance(given, Plain) else self._conform(given)
+            if not prepare:
+                return (example,)
+            changes.clear()
+            try:
+                prepare(example)
+            except BadInputError as error:
+                raise _with_frame_file(error, example) from None
+            if self._finish:
+                self._finish(example)
+            return (*map(_Converted, changes), example)
+
+        events = itertools.chain.from_iterable(self._load_item(*each, stored) for each in chunk)
         return events if _is_streamed(chunk[0][0]) else list(events)
 
-    def _load_item(self, item: Item, files: Sequence[InputFile]) -> Iterator[_Event]:
-        source = self._job.source
+    def _load_item(
+        self, item: Item, files: Sequence[InputFile], stored: Callable[[Any], Iterable[_Event]]
+    ) -> Iterator[_Event]:
         yielded = 0
         try:
             try:
-                for example in source.load(item, files):
-                    where = f"example {yielded + 1}: " if yielded else ""
+                for given in self._job.source.load(item, files):
                     yielded += 1
                     try:
-                        if isinstance(example, BadInputError):
-                            raise example
-                        yield from self._prepare(schema.conform(self._job.fields, example))
+                        yield from stored(given)
                     except BadInputError as error:
-                        yield self._skip(item, f"{where}{error}")
+                        # A block with a span says for itself where in it an example is.
+                        is_placed = yielded == 1 or (item.span and error is given)
+                        number = yielded + (item.span[0] if item.span else 0)
+                        yield self._skip(
+                            item, f"{'' if is_placed else f'example {number}: '}{error}"
+                        )
+                    del given
             except BadInputError as error:
                 lost = f" (all after its first {yielded} examples is left out)" if yielded else ""
                 yield self._skip(item, f"{error}{lost}")
-            yield _ItemDone([file.checksum() for file in files])
+            yield _ItemDone(item.count, [file.fingerprint() for file in files])
         except ShardwrightError:
             raise
         except Exception as error:
             raise failures.blame(self._describe(item), error) from error
-
-    def _prepare(self, example: Example) -> list[_Event]:
-        events: list[_Event] = []
-
-        def prepare(image: bytes) -> bytes:
-            stored, change = prepare_image(image, self._job.settings)
-            if change:
-                events.append(_Converted(change))
-            return stored
-
-        for field in self._image_fields:
-            value = example[field.name]
-            example[field.name] = list(map(prepare, value)) if field.repeated else prepare(value)
-        return [*events, example]
 
     def _skip(self, item: Item, reason: str) -> Skipped:
         if self._job.settings.on_error != "skip":
@@ -129,23 +145,37 @@ class ShardLoader:
     def _describe(self, item: Item) -> str:
         if not item.files:
             return item.key
-        path = storage.join(self._job.source.root, item.files[0].path)
-        return path if item.files[0].path == item.key else f"{item.key} ({path})"
+        root, name = self._job.source.root, item.files[0].name
+        if item.key.startswith(name):
+            return describe(root, name) + item.key[len(name) :]
+        if name.startswith(f"{item.key}/"):
+            return describe(root, item.key)
+        return f"{item.key} ({describe(root, item.files[0].path or name)})"
 
 
-def _is_streamed(item: Item) -> bool:
-    return plan.weight(item) > _STREAM_BYTES
+def _with_frame_file(error: BadInputError, example: Example) -> BadInputError:
+    """Names the file of a broken frame, where the example tells it."""
+    name = example.get("image/filename") if "sequence_id" in example else None
+    if isinstance(name, list) and isinstance(error, BadElementError):
+        name = name[error.index] if error.index < len(name) else None
+    return BadInputError(f"{name}: {error}") if isinstance(name, str) else error
 
 
 def _held_bytes(item: Item) -> int:
     return 0 if _is_streamed(item) else plan.weight(item)
 
 
+def _is_streamed(item: Item) -> bool:
+    """The rows of a block take many times their stored size as Python objects."""
+    most = _CHUNK_BYTES if item.span else _STREAM_BYTES
+    return plan.weight(item) > most or sum(file.size for file in item.files) > _STREAM_BYTES
+
+
 def _chunks(inputs: Iterable[_Input]) -> Iterator[list[_Input]]:
     chunk: list[_Input] = []
     size = 0
     for item, files in inputs:
-        weight = plan.weight(item)
+        weight = _CHUNK_BYTES + 1 if _is_streamed(item) else plan.weight(item)
         if chunk and (size + weight > _CHUNK_BYTES or len(chunk) == _CHUNK_ITEMS):
             yield chunk
             chunk, size = [], 0

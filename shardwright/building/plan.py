@@ -11,13 +11,16 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from shardwright import checksums, manifest
+from shardwright.building import spans
 from shardwright.errors import BuildError
 from shardwright.settings import Settings
 from shardwright.sources.base import Item
+from shardwright.splitting import DEFAULT_SPLIT, Fractions
 
 _SALT = b"shardwright-1"
 # What a record adds to its payload, at most, besides its key: framing and feature names.
 _RECORD_OVERHEAD = 128
+_PARTS_IN_A_SHARD = 64
 _SPLIT_NAME = re.compile(r"[\w-]*[^\W_][\w-]*")
 
 
@@ -32,14 +35,18 @@ class PlannedShard:
         """Covers what the shard holds, short of the files' content."""
         return checksums.digest(
             [
-                (item.key, [file[:3] for file in item.files], item.meta, item.group)
+                item._replace(files=[file._replace(crc32c=None) for file in item.files])
                 for item in self.items
             ]
         )
 
+    @property
+    def count(self) -> int:
+        return sum(item.count for item in self.items)
+
 
 def make_plan(
-    dataset: str, items: Iterable[Item], settings: Settings
+    dataset: str, items: Iterable[Item], settings: Settings, ordered: bool = False
 ) -> tuple[list[PlannedShard], list[str]]:
     """Returns the shards of every split, and notes for the user."""
     splits = collections.defaultdict(list)
@@ -52,23 +59,49 @@ def make_plan(
                 f"{split!r} (from {splits[split][0].key}) cannot name a split: TFDS allows "
                 "letters, digits, - and _, and reserves 'all'"
             )
-        ordered = shuffle(splits[split])[: settings.max_examples_per_split]
-        weights = np.array([weight(item) for item in ordered], dtype=np.int64)
+        chosen = splits[split] if ordered else shuffle(splits[split])
+        if settings.max_examples_per_split:
+            chosen = list(spans.first(chosen, settings.max_examples_per_split))
+        total = sum(map(weight, chosen))
+        share = total // settings.num_shards if settings.num_shards else settings.shard_size
+        chosen = [part for item in chosen for part in _parts(item, share, total)]
+        weights = np.array([weight(item) for item in chosen], dtype=np.int64)
         bounds = cut(weights, settings.num_shards, settings.shard_size)
         count = len(bounds) - 1
         if count < (settings.num_shards or 0):
             notes.append(
                 f"Split {split} has {count} shards, not {settings.num_shards}, since it has only "
-                f"{len(ordered)} inputs."
+                f"{len(chosen)} inputs."
             )
         for number, (start, stop) in enumerate(itertools.pairwise(bounds)):
             name = manifest.shard_name(dataset, split, settings.format, number, count)
-            shards.append(PlannedShard(split, name, ordered[start:stop]))
+            shards.append(PlannedShard(split, name, spans.joined(chosen[start:stop])))
     return shards, notes
 
 
+def deal(items: Sequence[Item], fractions: Fractions) -> list[Item]:
+    """Divides the split `train` by the items' keys."""
+    fractions.require_room({item.split for item in items})
+    dealt = [
+        item._replace(split=fractions.split_of(item.key)) if item.split == DEFAULT_SPLIT else item
+        for item in items
+    ]
+    fractions.require_filled({item.split for item in dealt})
+    return dealt
+
+
 def weight(item: Item) -> int:
+    if item.size is not None:
+        return max(1, item.size)
     return sum(file.size for file in item.files) + len(item.key) + _RECORD_OVERHEAD
+
+
+def _parts(item: Item, share: int, total: int) -> Iterable[Item]:
+    """Cuts a block finely enough for the shards to come out even."""
+    if not item.span or share >= total:
+        return (item,)
+    size = weight(item)
+    return spans.divided(item._replace(size=size), -(-size * _PARTS_IN_A_SHARD // max(1, share)))
 
 
 def shuffle(items: Iterable[Item]) -> list[Item]:
@@ -132,5 +165,5 @@ def cut(weights: np.ndarray, num_shards: int | None, shard_size: int) -> list[in
 def _origin(item: Item) -> str:
     if not item.files:
         return repr(item.meta)
-    path, _, offset, _ = item.files[0]
-    return path if offset is None else f"{path} at byte {offset}"
+    file = item.files[0]
+    return file.name if file.offset is None or file.alias else f"{file.path} at byte {file.offset}"

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from shardwright.building.plan import PlannedShard
+from shardwright.building.plan import PlannedShard, weight
 from shardwright.manifest import Manifest, Skipped
 
 
@@ -50,9 +50,9 @@ class BuildResult:
         splits: dict[str, dict[str, int]] = {}
         for shard in shards:
             split = splits.setdefault(shard.split, {"examples": 0, "shards": 0, "bytes": 0})
-            split["examples"] += len(shard.items)
+            split["examples"] += shard.count
             split["shards"] += 1
-            split["bytes"] += sum(file.size for item in shard.items for file in item.files)
+            split["bytes"] += sum(map(weight, shard.items))
         return cls(path, splits, tuple(rejected), {}, 0, 0, tuple(notes), committed=False)
 
     def to_dict(self) -> dict[str, Any]:

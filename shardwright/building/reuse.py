@@ -28,7 +28,7 @@ def recipe_digest(
     """Covers all that turns an item into stored bytes."""
     # Not on_error: after a failure, a rerun that skips can keep the finished shards.
     described = dataclasses.asdict(dataclasses.replace(settings, on_error="fail"))
-    features = [dataclasses.asdict(field) for field in fields]
+    features = [field.to_dict() for field in fields]
     return checksums.digest([described, features, dict(listing.settings), code.fingerprint()])
 
 
@@ -100,4 +100,4 @@ def finished_shards(job: Job, shards: Sequence[PlannedShard]) -> dict[str, Recei
 
 def _content_digest(job: Job, shard: PlannedShard) -> str:
     files = (file for item in shard.items for file in input_files(job.source.root, item))
-    return receipts.content_digest(file.checksum() for file in files)
+    return receipts.content_digest(file.fingerprint() for file in files)

@@ -72,7 +72,7 @@ def _write_shard(job: Job, task: Task) -> receipts.Receipt:
             next_heartbeat = time.monotonic() + period
             if workspace.stop_requested():
                 raise failures.StoppedError(name)
-            progress.report(workspace, name, loader.items)
+            progress.report(workspace, name, loader.progress)
 
     with (
         workspace.files.create(storage.join(workspace.output, name)) as write,

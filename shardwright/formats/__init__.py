@@ -26,7 +26,10 @@ def codecs(name: str) -> tuple[str, ...]:
     return tuple(_CLASSES[name])
 
 
-def create(name: str, compression: str, fields: Sequence[Field]) -> Format:
+def create(
+    name: str, compression: str, fields: Sequence[Field], wanted: Sequence[Field] | None = None
+) -> Format:
+    """Given `wanted`, it reads only those of the fields."""
     module, class_name = _CLASSES[name][compression].split(".")
     format_class = getattr(importlib.import_module(f"{__name__}.{module}"), class_name)
-    return format_class(fields, compression)
+    return format_class(fields, compression, wanted or fields)

@@ -6,7 +6,6 @@ Avro has no checksum of its own, so the index holds one for each block.
 import hashlib
 import io
 import json
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -17,34 +16,22 @@ from fastavro.write import Writer
 
 from shardwright.checksums import crc32c
 from shardwright.formats import index
+from shardwright.formats.avro_schema import example_type
 from shardwright.formats.base import Block, DamageError
-from shardwright.schema import Example, Field, Kind
+from shardwright.schema import Example, Field
 from shardwright.storage import OpenFile
 
 # Reading one example costs one block, so blocks are small: a photo usually has its own.
 _BLOCK_SIZE = 32 << 10
-_TYPES: dict[Kind, str] = {
-    "image": "bytes",
-    "bytes": "bytes",
-    "text": "string",
-    "label": "long",
-    "int": "long",
-    "float": "float",
-    "bool": "boolean",
-}
 
 
 class Avro:
-    def __init__(self, fields: Sequence[Field], compression: str) -> None:
+    def __init__(self, fields: Sequence[Field], compression: str, wanted: Sequence[Field]) -> None:
         self._codec = "null" if compression == "none" else compression
-        self._names = _avro_names(fields)
-        self._schema = {
-            "type": "record",
-            "name": "Example",
-            "namespace": "shardwright",
-            "fields": [_avro_field(field, self._names[field.name]) for field in fields],
-        }
-        self._parsed_schema = fastavro.parse_schema(self._schema)
+        self._schema, self._to_datum, _ = example_type(fields)
+        self._stored = fastavro.parse_schema(example_type(fields, for_reading=True).schema)
+        part, _, self._from_datum = example_type(fields, wanted, for_reading=True)
+        self._wanted = None if tuple(wanted) == tuple(fields) else fastavro.parse_schema(part)
 
     def index_name(self, shard_name: str) -> str | None:
         return f"index/{shard_name}.blocks"
@@ -65,7 +52,8 @@ class Avro:
         def block_counts() -> Iterator[int]:
             count = 0
             for example in examples:
-                writer.write({stored: example[name] for name, stored in self._names.items()})
+                writer.write(self._to_datum(example) if self._to_datum else example)
+                del example  # It may be large, and the next one is about to load.
                 count += 1
                 if buffer.tell():
                     yield count
@@ -78,8 +66,10 @@ class Avro:
             offset = len(drain())
             for count in block_counts():
                 data = drain()
-                yield Block(offset, len(data), count, crc32c(data))
-                offset += len(data)
+                block = Block(offset, len(data), count, crc32c(data))
+                del data
+                yield block
+                offset += block.size
 
         return index.encode(write_and_locate())
 
@@ -95,29 +85,5 @@ class Avro:
         return [self._read_example(records) for _ in range(count)]
 
     def _read_example(self, records: io.BytesIO) -> Example:
-        record: Any = fastavro.schemaless_reader(records, self._parsed_schema)
-        return {name: record[stored] for name, stored in self._names.items()}
-
-
-def _avro_names(fields: Sequence[Field]) -> dict[str, str]:
-    """Feature names to Avro's field names, which allow only letters, digits and underscores."""
-    names: dict[str, str] = {}
-    taken = {field.name for field in fields}
-    for field in fields:
-        name = re.sub(r"[^A-Za-z0-9_]|^(?=\d)", "_", field.name)
-        while name != field.name and name in taken:
-            name += "_"
-        taken.add(name)
-        names[field.name] = name
-    return names
-
-
-def _avro_field(field: Field, name: str) -> dict[str, Any]:
-    value_type = _TYPES[field.kind]
-    described: dict[str, Any] = {
-        "name": name,
-        "type": {"type": "array", "items": value_type} if field.repeated else value_type,
-    }
-    if name != field.name:
-        described["doc"] = field.name
-    return described
+        record: Any = fastavro.schemaless_reader(records, self._stored, self._wanted)
+        return self._from_datum(record) if self._from_datum else record

@@ -27,7 +27,7 @@ class Block(NamedTuple):
 
 
 class Format(Protocol):
-    """Made as `cls(fields, compression)`. Holds no state, so threads can share it."""
+    """Made as `cls(fields, compression, wanted)`. Holds no state, so threads can share it."""
 
     def index_name(self, shard_name: str) -> str | None:
         """Where the shard's index goes, relative to the dataset; None if it has none."""

@@ -1,98 +1,59 @@
-"""Examples to and from serialized `tf.train.Example` messages, without TensorFlow.
-
-Encoding is done here because protobuf orders a map differently from one release to the next,
-and copies an image at every level of the message. Parsing is left to protobuf.
-"""
+"""Plain examples to and from `tf.train.Example` or `SequenceExample`, without TensorFlow."""
 
 import functools
+import itertools
 import struct
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from shardwright.formats import example_wire as wire
 from shardwright.formats.base import DamageError
-from shardwright.schema import Example, Field, Kind
+from shardwright.formats.columns import Column, Columns
+from shardwright.formats.example_values import has_free_shape, storing
+from shardwright.schema import Example, Field
 
-# The first byte of a length-delimited field with the number 1, 2 or 3.
-_FIELD_1, _FIELD_2, _FIELD_3 = b"\x0a", b"\x12", b"\x1a"
-_LIST_NAMES: dict[Kind, str] = {
-    "image": "bytes_list",
-    "bytes": "bytes_list",
-    "text": "bytes_list",
-    "label": "int64_list",
-    "int": "int64_list",
-    "bool": "int64_list",
-    "float": "float_list",
-}
-_FROM_STORED: dict[Kind, Callable[[Any], Any]] = {"text": bytes.decode, "bool": bool}
-_ONE_BYTE = [bytes([number]) for number in range(128)]
+# TFDS's keys for lists of lists.
+FLAT_VALUES, ROW_LENGTHS = "ragged_flat_values", "ragged_row_lengths_"
 
 
-def encode(fields: Sequence[Field], example: Example) -> bytes:
-    parts = [b""]
-    total = 0
-    for field in fields:
-        value = example[field.name]
-        tag, body = _encode_list(field.kind, value if field.repeated else (value,))
-        size = sum(map(len, body))
-        head = tag + _varint(size)  # Feature.<kind>_list
-        head = _key(field.name) + _varint(len(head) + size) + head  # The map entry's key and value
-        head = _FIELD_1 + _varint(len(head) + size) + head  # Features.feature
-        parts.append(head)
-        parts += body
-        total += len(head) + size
-    parts[0] = _FIELD_1 + _varint(total)  # Example.features
-    return b"".join(parts)
+class ExampleCodec:
+    """Decodes only the `wanted` fields. Holds no state, so threads can share it."""
+
+    def __init__(self, fields: Sequence[Field], wanted: Sequence[Field] | None = None) -> None:
+        self.columns = Columns(fields, wanted)
+        self.is_sequence = any(field.packing == "steps" for field in fields)
+        self._writers = [(_writer(column), column.in_steps) for column in self.columns.all]
+        self._readers = [(column.key, _reader(column)) for column in self.columns.all]
+
+    def encode(self, example: Example) -> bytes:
+        features: wire.Parts = []
+        feature_lists: wire.Parts = []
+        for (write, in_steps), value in zip(
+            self._writers, self.columns.split(example), strict=True
+        ):
+            (feature_lists if in_steps else features).extend(write(value))
+        return wire.message(features, feature_lists if self.is_sequence else None)
+
+    def decode(self, record: bytes | memoryview) -> Example:
+        message = parse(record)
+        features, values = message.context.feature, []
+        key = ""
+        try:
+            for key, read in self._readers:  # noqa: B007
+                values.append(read(features, message))
+            return self.columns.join(values)
+        except (ValueError, struct.error, zlib.error) as error:
+            raise DamageError(f"feature {key!r} is missing or malformed ({error})") from error
 
 
-def decode(fields: Sequence[Field], record: bytes | memoryview) -> Example:
+def parse(record: bytes | memoryview) -> Any:
+    """A SequenceExample message. On the wire, an Example is one that has only a context."""
     message_class, decode_error = load_parser()
-    example = {}
     try:
-        features = message_class.FromString(record).features.feature
-        for field in fields:
-            list_name = _LIST_NAMES[field.kind]
-            feature = features[field.name]
-            values = getattr(feature, list_name).value[:]
-            if not feature.HasField(list_name) or not (field.repeated or len(values) == 1):
-                raise DamageError(f"feature {field.name!r} is missing or of the wrong type")
-            if convert := _FROM_STORED.get(field.kind):
-                values = list(map(convert, values))
-            example[field.name] = values if field.repeated else values[0]
-    except (decode_error, UnicodeDecodeError) as error:
-        raise DamageError(f"not a valid tf.train.Example ({error})") from error
-    return example
-
-
-def _encode_list(kind: Kind, values: Sequence[Any]) -> tuple[bytes, list[bytes]]:
-    """The tag of a Feature's list, and the parts of that list's message."""
-    list_name = _LIST_NAMES[kind]
-    if list_name == "bytes_list":
-        body: list[bytes] = []
-        for value in values:
-            data = value.encode() if kind == "text" else value
-            body += (_FIELD_1 + _varint(len(data)), data)
-        return _FIELD_1, body
-    if list_name == "int64_list":
-        tag, packed = _FIELD_3, b"".join([_varint(value % (1 << 64)) for value in values])
-    else:
-        tag, packed = _FIELD_2, struct.pack(f"<{len(values)}f", *values)
-    return tag, [_FIELD_1 + _varint(len(packed)), packed] if packed else []
-
-
-def _varint(number: int) -> bytes:
-    if number < 128:
-        return _ONE_BYTE[number]
-    digits = []
-    while number >= 128:
-        digits.append(number & 127 | 128)
-        number >>= 7
-    digits.append(number)
-    return bytes(digits)
-
-
-@functools.cache
-def _key(name: str) -> bytes:
-    return _FIELD_1 + _varint(len(name.encode())) + name.encode() + _FIELD_2
+        return message_class.FromString(record)
+    except decode_error as error:
+        raise DamageError("not a tf.train.Example or SequenceExample") from error
 
 
 @functools.cache
@@ -101,4 +62,81 @@ def load_parser() -> tuple[Any, type[Exception]]:
     from google.protobuf.message import DecodeError
     from tensorflow_datasets.proto import tf_example_pb2
 
-    return tf_example_pb2.Example, DecodeError
+    return tf_example_pb2.SequenceExample, DecodeError
+
+
+def _writer(column: Column) -> Callable[[Any], Sequence[bytes]]:
+    key, depth = column.key, len(column.lists)
+    list_name, pack, _, to_wire = storing(column.field, depth > 0)
+
+    def feature(values: Sequence[Any]) -> wire.Parts:
+        return wire.feature(list_name, pack(values))
+
+    def write_ragged(rows: Sequence[Any]) -> wire.Parts:
+        parts = []
+        for level in range(depth - 1):
+            lengths = wire.feature("int64_list", list(map(len, rows)))
+            parts += wire.entry(f"{key}/{ROW_LENGTHS}{level}", lengths)
+            rows = list(itertools.chain.from_iterable(rows))
+        return parts + wire.entry(f"{key}/{FLAT_VALUES}", feature(rows))
+
+    if column.in_steps:
+        return lambda steps: wire.entry(
+            key, wire.feature_list([feature(step if depth > 1 else [step]) for step in steps])
+        )
+    if depth:
+        return write_ragged if depth > 1 else lambda values: wire.entry(key, feature(values))
+    if has_free_shape(column.field):
+        return lambda array: [
+            *wire.entry(f"{key}/shape", wire.feature("int64_list", array.shape)),
+            *wire.entry(f"{key}/value", feature([array])),
+        ]
+    if to_wire is None:
+        return lambda value: wire.entry(key, feature([value]))
+    head = wire.head_of_one_value(key, list_name)
+    return lambda value: (head(len(data := to_wire(value))), data)
+
+
+def _reader(column: Column) -> Callable[[Any, Any], Any]:
+    key, depth = column.key, len(column.lists)
+    list_name, _, unpack, _ = storing(column.field, depth > 0)
+
+    def values(feature: Any) -> list[Any]:
+        return unpack(_entries(feature, list_name))
+
+    def one(feature: Any) -> Any:
+        (value,) = values(feature)
+        return value
+
+    def read_steps(_: Any, message: Any) -> list[Any]:
+        steps = message.feature_lists.feature_list.get(key)
+        if steps is None:
+            raise ValueError("no such list")
+        return list(map(values if depth > 1 else one, steps.feature))
+
+    def read_ragged(features: Any, _: Any) -> list[Any]:
+        rows = values(features[f"{key}/{FLAT_VALUES}"])
+        for level in reversed(range(depth - 1)):
+            lengths = _entries(features[f"{key}/{ROW_LENGTHS}{level}"], "int64_list")
+            bounds = [0, *itertools.accumulate(lengths)]
+            if bounds[-1] != len(rows):
+                raise ValueError("its row lengths do not add up")
+            rows = [rows[start:stop] for start, stop in itertools.pairwise(bounds)]
+        return rows
+
+    if column.in_steps:
+        return read_steps
+    if depth:
+        return read_ragged if depth > 1 else lambda features, _: values(features[key])
+    if has_free_shape(column.field):
+        return lambda features, _: one(features[f"{key}/value"]).reshape(
+            _entries(features[f"{key}/shape"], "int64_list")
+        )
+    return lambda features, _: one(features[key])
+
+
+def _entries(feature: Any, list_name: str) -> list[Any]:
+    entries = getattr(feature, list_name).value[:]
+    if not entries and not feature.HasField(list_name):
+        raise ValueError(f"no {list_name}")
+    return entries

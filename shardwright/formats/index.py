@@ -7,8 +7,11 @@ import numpy as np
 from shardwright.formats.base import DamageError
 
 
-def encode(rows: Iterable[Iterable[int]]) -> bytes:
-    return "".join(" ".join(map(str, row)) + "\n" for row in rows).encode("ascii")
+def encode(rows: Iterable[tuple[int, ...]]) -> bytes:
+    text = bytearray()
+    for row in rows:
+        text += (b"%d " * (len(row) - 1) + b"%d\n") % row
+    return bytes(text)
 
 
 def decode(index: bytes | None, columns: int) -> np.ndarray:

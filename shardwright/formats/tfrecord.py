@@ -1,36 +1,44 @@
 """Uncompressed TFRecord, with DALI's index. Each record is a block."""
 
+import functools
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
 from shardwright.checksums import crc32c
-from shardwright.formats import example_proto, index
+from shardwright.formats import index
 from shardwright.formats.base import Block, DamageError
+from shardwright.formats.example_proto import ExampleCodec
 from shardwright.schema import Example, Field
 from shardwright.storage import OpenFile
 
 _LENGTH = struct.Struct("<Q")
 _CRC = struct.Struct("<I")
 HEADER_SIZE = _LENGTH.size + _CRC.size
+FRAMING_SIZE = HEADER_SIZE + _CRC.size
+_SMALL_RECORD = 16 << 10
 
 
 class TFRecord:
-    def __init__(self, fields: Sequence[Field], compression: str) -> None:
-        self._fields = fields
+    def __init__(self, fields: Sequence[Field], compression: str, wanted: Sequence[Field]) -> None:
+        self._codec = ExampleCodec(fields, wanted)
 
     def index_name(self, shard_name: str) -> str | None:
         return f"index/{shard_name}.idx"
 
     def write(self, examples: Iterable[Example], out: Callable[[bytes], object]) -> bytes | None:
+        def write_record(payload: bytes) -> int:
+            for part in frame(payload):
+                out(part)
+            return len(payload) + FRAMING_SIZE
+
         def write_and_locate() -> Iterator[tuple[int, int]]:
             offset = 0
-            for example in examples:
-                record = frame(example_proto.encode(self._fields, example))
-                out(record)
-                yield offset, len(record)
-                offset += len(record)
+            # Through `map`, so that neither an example nor its bytes outlive their turn.
+            for size in map(write_record, map(self._codec.encode, examples)):
+                yield offset, size
+                offset += size
 
         return index.encode(write_and_locate())
 
@@ -39,12 +47,19 @@ class TFRecord:
         return np.hstack([records, np.tile([1, 0], (len(records), 1))])
 
     def parse(self, data: bytes, block: Block) -> list[Example]:
-        return [example_proto.decode(self._fields, payload) for payload in unframe(data)]
+        return list(map(self._codec.decode, unframe(data)))
 
 
-def frame(payload: bytes) -> bytes:
-    length = _LENGTH.pack(len(payload))
-    return b"".join((length, _masked_crc(length), payload, _masked_crc(payload)))
+def frame(payload: bytes) -> Sequence[bytes]:
+    """The parts of a record. A large payload is a part of its own, to spare it a copy."""
+    parts = _header(len(payload)), payload, _masked_crc(payload)
+    return parts if len(payload) > _SMALL_RECORD else [b"".join(parts)]
+
+
+@functools.lru_cache(maxsize=4096)
+def _header(size: int) -> bytes:
+    length = _LENGTH.pack(size)
+    return length + _masked_crc(length)
 
 
 def record_size(data: bytes | bytearray, offset: int) -> int:

@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from shardwright.formats import example_proto, tfrecord
+from shardwright.formats import tfrecord
 from shardwright.formats.base import Block, DamageError
+from shardwright.formats.example_proto import ExampleCodec
 from shardwright.schema import Example, Field
 from shardwright.storage import OpenFile
 
@@ -24,8 +25,8 @@ _SCAN_SIZE = 4 << 20
 
 
 class GzipTFRecord:
-    def __init__(self, fields: Sequence[Field], compression: str) -> None:
-        self._fields = fields
+    def __init__(self, fields: Sequence[Field], compression: str, wanted: Sequence[Field]) -> None:
+        self._codec = ExampleCodec(fields, wanted)
 
     def index_name(self, shard_name: str) -> str | None:
         return None
@@ -34,11 +35,11 @@ class GzipTFRecord:
         deflater = zlib.compressobj(wbits=_RAW_DEFLATE)
         size = last_reset = crc = 0
         out(_GZIP_HEADER)
-        for example in examples:
-            record = tfrecord.frame(example_proto.encode(self._fields, example))
-            out(deflater.compress(record))
-            size += len(record)
-            crc = zlib.crc32(record, crc)
+        for parts in map(tfrecord.frame, map(self._codec.encode, examples)):
+            for part in parts:
+                out(deflater.compress(part))
+                size += len(part)
+                crc = zlib.crc32(part, crc)
             if size - last_reset >= _BLOCK_SIZE:
                 out(deflater.flush(zlib.Z_FULL_FLUSH))
                 last_reset = size
@@ -70,7 +71,7 @@ class GzipTFRecord:
             records = zlib.decompressobj(wbits=_RAW_DEFLATE).decompress(data)
         except zlib.error as error:
             raise DamageError(f"its gzip stream is damaged ({error})") from error
-        return [example_proto.decode(self._fields, each) for each in tfrecord.unframe(records)]
+        return list(map(self._codec.decode, tfrecord.unframe(records)))
 
 
 def _pieces(shard: OpenFile) -> Iterator[bytes]:

@@ -3,6 +3,7 @@
 import re
 
 from shardwright.errors import BadInputError
+from shardwright.stand_ins import refuse_stand_in
 
 SNIFF_SIZE = 32
 
@@ -42,13 +43,7 @@ def identify(data: bytes) -> str:
     """The kind of image in `data`. Says what else it is, if it is none."""
     if kind := sniff(data):
         return kind
-    start = data[:256].removeprefix(b"\xef\xbb\xbf").lstrip().lower()
-    if not data:
-        raise BadInputError("empty file")
-    if start.startswith(b"version https://git-lfs"):
-        raise BadInputError("a Git LFS pointer, not an image; run `git lfs pull`")
-    if start.startswith(b"<"):
-        raise BadInputError("a web page (HTML or XML), not an image")
+    refuse_stand_in(data, "an image")
     if data[4:8] == b"ftyp":
         raise BadInputError("a HEIC image or a video, which is not supported; convert it to JPEG")
     raise BadInputError(f"not an image of a known kind: it starts with {data[:8]!r}")

@@ -16,6 +16,10 @@ def without_metadata(data: bytes) -> bytes:
     return b"".join([data[:_SIGNATURE_SIZE], *kept])
 
 
+def is_eight_bit_without_alpha(data: bytes) -> bool:
+    return data[24:26] in (b"\x08\x00", b"\x08\x02")  # Its depth, and gray or RGB.
+
+
 def exif(data: bytes) -> bytes:
     found = (bytes(chunk[8:-4]) for kind, chunk in _chunks(data) if kind == b"eXIf")
     return next(found, b"").removeprefix(b"Exif\0\0")

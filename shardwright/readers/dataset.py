@@ -4,27 +4,34 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, SupportsIndex, overload
 
 from shardwright import manifest as manifests
 from shardwright import storage
 from shardwright.errors import BadInputError, DatasetError, UsageError
-from shardwright.images.decode import decode_image
 from shardwright.readers.selection import Selection, Span
-from shardwright.schema import Example, Field
+from shardwright.schema import Example, Field, walk
+from shardwright.values.present import presenter
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
 
-def open(path: str | os.PathLike[str], split: Any = None, *, decode: bool = False) -> Dataset:
+def open(
+    path: str | os.PathLike[str],
+    split: Any = None,
+    *,
+    decode: bool = False,
+    features: Sequence[str] | None = None,
+) -> Dataset:
     """Opens the dataset in the version folder `path`.
 
     Args:
       split: a name, or any of TFDS's expressions, such as "train[:10%]" or "train+test". By
         default "train", or the only split.
-      decode: give images as uint8 arrays of height x width x 3, not as their stored bytes.
+      decode: give images, audio and tensors as NumPy arrays.
+      features: the names of the only features to read.
     """
     folder = storage.absolute(path)
     manifest = manifests.load(folder)
@@ -35,8 +42,17 @@ def open(path: str | os.PathLike[str], split: Any = None, *, decode: bool = Fals
     from shardwright.tfds_bridge import slices  # Late: TFDS takes a moment to import.
 
     spans = [Span(*span) for span in slices.resolve(manifest, split)]
-    selection = Selection(folder, manifest, spans)
+    selection = Selection(folder, manifest, spans, _chosen(manifest.fields, features))
     return Dataset(selection, range(len(selection)), decode)
+
+
+def _chosen(fields: tuple[Field, ...], names: Sequence[str] | None) -> tuple[Field, ...]:
+    if names is None:
+        return fields
+    known = [field.name for field in fields]
+    if isinstance(names, str) or not names or not set(names) <= set(known):
+        raise UsageError(f"features must be a list of some of {known}; got {names!r}")
+    return tuple(field for field in fields if field.name in names)
 
 
 class Dataset:
@@ -49,6 +65,10 @@ class Dataset:
         self._selection = selection
         self._positions = positions
         self._decode = decode
+        self._present = presenter(selection.fields, decode)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dataset, (self._selection, self._positions, self._decode)
 
     @property
     def path(self) -> str:
@@ -57,11 +77,11 @@ class Dataset:
     @property
     def class_names(self) -> list[str]:
         """The name of each number in the first label feature; empty if there is none."""
-        return next((list(f.class_names) for f in self._fields if f.kind == "label"), [])
+        return next((list(f.class_names) for f in walk(self._fields) if f.kind == "label"), [])
 
     @property
     def _fields(self) -> tuple[Field, ...]:
-        return self._selection.manifest.fields
+        return self._selection.fields
 
     def __len__(self) -> int:
         return len(self._positions)
@@ -126,14 +146,7 @@ class Dataset:
         return DatasetError(f"{reader.path}, record {position}{origin}: {error}")
 
     def _decoded(self, example: Example, index: int) -> Example:
-        for field in self._fields if self._decode else ():
-            if field.kind == "image":
-                value = example[field.name]
-                try:
-                    decoded = (
-                        list(map(decode_image, value)) if field.repeated else decode_image(value)
-                    )
-                except BadInputError as error:
-                    raise self._undecodable(index, error) from error
-                example[field.name] = decoded
-        return example
+        try:
+            return self._present(example) if self._present else example
+        except BadInputError as error:
+            raise self._undecodable(index, error) from error

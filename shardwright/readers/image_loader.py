@@ -107,12 +107,12 @@ class ImageLoader:
 
 def image_field(dataset: Dataset) -> Field | None:
     """The dataset's one image feature; None if it has none, or several."""
-    images = [field for field in dataset._fields if field.kind == "image" and not field.repeated]
+    images = [field for field in dataset._fields if field.kind == "image"]
     return images[0] if len(images) == 1 else None
 
 
 def _column(field: Field, examples: list[dict[str, Any]]) -> Any:
     values = [example[field.name] for example in examples]
-    if field.repeated or field.kind not in _ARRAY_TYPES:
+    if field.nullable or field.kind not in _ARRAY_TYPES:
         return values
     return np.array(values, dtype=_ARRAY_TYPES[field.kind])

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from shardwright.manifest import Manifest, Shard
 from shardwright.readers.shard import ShardReader
+from shardwright.schema import Field
 
 # Well under the usual limit of 1,024 descriptors, and macOS's 256.
 _MOST_OPEN_FILES = 128
@@ -20,17 +21,20 @@ class Span(NamedTuple):
 
 
 class Selection:
-    def __init__(self, folder: str, manifest: Manifest, spans: Sequence[Span]) -> None:
+    def __init__(
+        self, folder: str, manifest: Manifest, spans: Sequence[Span], fields: tuple[Field, ...]
+    ) -> None:
         self.folder = folder
         self.manifest = manifest
+        self.fields = fields  # Those that are read.
         self._spans = spans
         self._starts = [0, *itertools.accumulate(span.stop - span.start for span in spans)]
-        self._format = manifest.shard_format()
+        self._format = manifest.shard_format(fields)
         self._readers: dict[str, ShardReader] = {}
         self._open_names: collections.OrderedDict[str, None] = collections.OrderedDict()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Selection, (self.folder, self.manifest, self._spans)
+        return Selection, (self.folder, self.manifest, self._spans, self.fields)
 
     def __len__(self) -> int:
         return self._starts[-1]

@@ -1,29 +1,18 @@
 """A Dataset as a tf.data pipeline."""
 
-import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import tensorflow as tf
 
 from shardwright import storage
-from shardwright.formats import example_proto
+from shardwright.formats.example_proto import ExampleCodec
 from shardwright.readers.dataset import Dataset
 from shardwright.readers.selection import Span
-from shardwright.schema import Field, Kind
+from shardwright.readers.tf_parsing import parser
 
-_STORED_TYPES: dict[Kind, tf.DType] = {
-    "image": tf.string,
-    "bytes": tf.string,
-    "text": tf.string,
-    "label": tf.int64,
-    "int": tf.int64,
-    "bool": tf.int64,
-    "float": tf.float32,
-}
 _READ_BUFFER = 1 << 20
 # Each call from TensorFlow into Python is slow, so it fetches several records.
-_RECORDS_IN_A_CALL = 32
+_BYTES_IN_A_CALL = 1 << 20
 
 
 def to_tf(dataset: Dataset) -> tf.data.Dataset:
@@ -34,10 +23,9 @@ def to_tf(dataset: Dataset) -> tf.data.Dataset:
         records = _read_natively(dataset, spans)
     else:
         records = _read_through_python(dataset)
-    fields, decode = dataset._fields, dataset._decode
+    parse = parser(dataset._selection.manifest.fields, dataset._fields, dataset._decode)
     return records.apply(tf.data.experimental.assert_cardinality(len(dataset))).map(
-        tf.autograph.experimental.do_not_convert(lambda record: _parse(record, fields, decode)),
-        num_parallel_calls=tf.data.AUTOTUNE,
+        tf.autograph.experimental.do_not_convert(parse), num_parallel_calls=tf.data.AUTOTUNE
     )
 
 
@@ -60,40 +48,18 @@ def _read_natively(dataset: Dataset, spans: Sequence[Span]) -> tf.data.Dataset:
 
 
 def _read_through_python(dataset: Dataset) -> tf.data.Dataset:
+    codec = ExampleCodec(dataset._selection.manifest.fields, dataset._fields)
+
     def batches() -> Iterator[list[bytes]]:
-        records = (example_proto.encode(dataset._fields, each) for each in dataset._all_stored())
-        while batch := list(itertools.islice(records, _RECORDS_IN_A_CALL)):
+        batch, size = [], 0
+        for record in map(codec.encode, dataset._all_stored()):
+            batch.append(record)
+            size += len(record)
+            if size >= _BYTES_IN_A_CALL:
+                yield batch
+                batch, size = [], 0
+        if batch:
             yield batch
 
     signature = tf.TensorSpec([None], tf.string)
     return tf.data.Dataset.from_generator(batches, output_signature=signature).unbatch()
-
-
-def _parse(record: tf.Tensor, fields: Sequence[Field], decode: bool) -> dict[str, Any]:
-    specs = {
-        field.name: (
-            tf.io.FixedLenSequenceFeature([], _STORED_TYPES[field.kind], allow_missing=True)
-            if field.repeated
-            else tf.io.FixedLenFeature([], _STORED_TYPES[field.kind])
-        )
-        for field in fields
-    }
-    example = tf.io.parse_single_example(record, specs)
-    for field in fields:
-        value = example[field.name]
-        if field.kind == "bool":
-            example[field.name] = tf.cast(value, tf.bool)
-        elif field.kind == "image" and decode and field.repeated:
-            example[field.name] = tf.map_fn(_decode_image, value, fn_output_signature=tf.uint8)
-        elif field.kind == "image" and decode:
-            example[field.name] = _decode_image(value)
-    return example
-
-
-def _decode_image(data: tf.Tensor) -> tf.Tensor:
-    # TensorFlow's default is a faster, rougher transform than our other readers use.
-    return tf.cond(
-        tf.io.is_jpeg(data),
-        lambda: tf.io.decode_jpeg(data, channels=3, dct_method="INTEGER_ACCURATE"),
-        lambda: tf.io.decode_png(data, channels=3),
-    )

@@ -45,7 +45,7 @@ def problems(
 ) -> list[Problem]:
     """Checks a job that reads the folder `read` and writes in the folder `write`."""
     usage = [*_option_problems(runner), *_path_problems(runner, read, write)]
-    others = [*_storage_problems(runner, read, write), *_code_problems(source, code)]
+    others = [*_storage_problems(runner, read, write), *code_problems(source, code)]
     return [Problem(text, text in usage) for text in (*usage, *others)]
 
 
@@ -155,7 +155,7 @@ def _nearest_existing(folder: str) -> pathlib.Path:
     return next(each for each in (path, *path.parents) if each.exists())
 
 
-def _code_problems(source: Source | None, code: UserCode) -> Iterator[str]:
+def code_problems(source: Source | None, code: UserCode) -> Iterator[str]:
     if source is None:
         return
     try:

@@ -28,6 +28,7 @@ from shardwright.running.user_code import UserCode
 _WORKER_PACKAGES = (
     *[(name,) for name in ("backports.zstd", "cramjam", "fastavro", "google-crc32c", "numpy")],
     *[(name,) for name in ("importlib_resources", "pillow", "simplejpeg", "tqdm")],
+    ("soundfile",),
     ("opencv-python-headless", "opencv-contrib-python-headless", "opencv-python"),
     ("tensorflow-datasets", "tfds-nightly"),
 )

@@ -2,30 +2,26 @@
 
 import dataclasses
 import re
-import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from shardwright import parallel, storage
 from shardwright.errors import BuildError, UsageError
-from shardwright.schema import is_utf8
 from shardwright.settings import require_choice
-from shardwright.sources.base import FileRange, Item, Listing
-from shardwright.sources.folder_layout import (
-    DEFAULT_SPLIT,
-    LAYOUTS,
-    Layout,
-    find_layout,
-    is_litter,
-    is_split_name,
-    sample,
-)
+from shardwright.sources import classes, sidecars
+from shardwright.sources.base import Item, Listing
+from shardwright.sources.folder_layout import LAYOUTS, Layout, find_layout, is_split_name, sample
+from shardwright.sources.input_file import FileRange
+from shardwright.sources.tree import Tree, walk
+from shardwright.splitting import DEFAULT_SPLIT
 
-_SNIFFING_THREADS = 16
+IN_ORDER_NOTE = (
+    "The gzipped archives are too large to jump about in, so the examples keep their order. For a "
+    "shuffled dataset, gunzip them."
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FolderOptions:
-    """See docs/image-folder.md: each field has a `build` option of the same name."""
+    """See docs/folders.md: each field has a `build` option of the same name."""
 
     layout: str = "auto"
     labels_file: str | None = None
@@ -55,112 +51,116 @@ class MediaType:
 
 
 def list_folder(root: str, media: MediaType, options: FolderOptions) -> Listing:
-    """Each item has one file, its path for a key, and its class (or "") for a group."""
-    notes: list[str] = []
-    files, empty_folders, ignored = _find_files(root, media, notes)
-    if not files:
-        others = f", only {sample(ignored)}" if ignored else ""
-        raise BuildError(f"{root} holds no {media.plural}{others}")
-    layout = find_layout({_folder_of(file) for file in files}, options.layout)
-    items, rejected = _place(files, layout, options.label_pattern)
-    notes += filter(None, [layout.note, _note_on_foreign_classes(items)])
-    if ignored:
-        notes.append(f"Passed over files that are not {media.plural}: {sample(ignored)}.")
+    """Each item has its file and then any sidecars, its name for a key, and its class (or "")
+    for a group."""
+    tree = walk(root)
+    beside = sidecars.take(tree, media.has_extension)
+    files, others = choose_media(tree, media)
+    stated = sidecars.read_classes(tree, beside)
+    listing = classify(tree, files, others, media.plural, options, stated)
+    if not beside:
+        return listing
+    items = [
+        item._replace(files=(*item.files, *beside.get(item.key, {}).values()))
+        for item in listing.items
+    ]
+    return dataclasses.replace(listing, items=items, fields=sidecars.fields(beside, len(files)))
+
+
+def choose_media(tree: Tree, media: MediaType) -> tuple[list[FileRange], list[FileRange]]:
+    files, others = tree.choose(media.has_extension, media.sniff, media.sniff_size)
+    if not files and not tree.broken:
+        only = f", only {sample(file.name for file in others)}" if others else ""
+        raise BuildError(f"{tree.root} holds no {media.plural}{only}")
+    return files, others
+
+
+def classify(
+    tree: Tree,
+    files: Sequence[FileRange],
+    others: Sequence[FileRange],
+    plural: str,
+    options: FolderOptions,
+    stated: Mapping[str, str],
+) -> Listing:
+    """An item for each of `files`. Its class is the `stated` one, or else comes from its path."""
+    folders = set(map(tree.folder, files))
+    layout = find_layout(folders, options.layout)
+    items, rejected = _place(tree, files, layout, options.label_pattern, stated)
+    notes = [
+        *tree.notes,
+        *filter(None, [layout.note, not stated and _note_on_foreign_classes(items)]),
+    ]
+    if others:
+        notes.append(f"Passed over files that are not {plural}: {sample(f.name for f in others)}.")
+    if tree.must_be_read_in_order:
+        notes.append(IN_ORDER_NOTE)
+        items.sort(key=lambda item: (item.files[0].path, item.files[0].offset or 0))
 
     splits = {item.split for item in items}
-    classes = {item.group for item in items} - {""}
+    found = {item.group for item in items} - {""}
     if layout.has_splits:
-        tops = {path.partition("/")[0] for path in (*empty_folders, *ignored) if "/" in path}
-        tops -= {file.path.partition("/")[0] for file in files}
-        rejected += [
-            (f"{top}/", f"a split with no {media.plural}") for top in tops if is_split_name(top)
-        ]
-    empty_classes = set()
-    if classes and not options.label_pattern:
-        places = map(layout.place, empty_folders)
-        empty_classes = {name for split, name in places if name and split in splits} - classes
-    if empty_classes:
-        notes.append(f"Classes with no {media.plural}: {sample(empty_classes)}.")
-    if unlabelled := {item.split for item in items if not item.group}:
-        notes.append(f"No class folders in {sample(unlabelled)}: the label there is -1.")
+        paths = (*tree.empty_folders, *map(tree.place, others))
+        tops = {path.partition("/")[0] for path in paths if "/" in path}
+        tops -= {folder.partition("/")[0] for folder in folders}
+        rejected += [(f"{top}/", f"a split with no {plural}") for top in tops if is_split_name(top)]
+    empty = set()
+    if found and not options.label_pattern and not stated:
+        places = map(layout.place, tree.empty_folders)
+        empty = {name for split, name in places if name and split in splits} - found
+    if empty:
+        notes.append(f"Classes with no {plural}: {sample(empty)}.")
+    if found and (unlabelled := {item.split for item in items if not item.group}):
+        notes.append(f"No classes in {sample(unlabelled)}: the label there is -1.")
 
-    class_names = _read_labels(options.labels_file) if options.labels_file else None
-    if class_names is None:
-        # An empty class keeps its number, as in Keras.
-        class_names = sorted(classes | empty_classes)
-    elif unknown := classes - set(class_names):
-        raise BuildError(f"{options.labels_file} lacks classes that {root} has: {sample(unknown)}")
-    _require_storable(class_names)
-    return Listing(items, class_names, sorted(set(rejected)), notes)
-
-
-def _find_files(
-    root: str, media: MediaType, notes: list[str]
-) -> tuple[list[storage.Entry], list[str], list[str]]:
-    """Returns the media files, the empty folders, and the names of all other files."""
-    files, empty_folders, unsure, repeats = [], [], [], []
-    dotted = set()
-
-    def is_hidden(name: str) -> bool:
-        if name.startswith(".") and not is_litter(name):
-            dotted.add(name)
-        return name.startswith(".") or is_litter(name)
-
-    try:
-        for entry in storage.of(root).walk(root, is_hidden):
-            if entry.same_as:
-                repeats.append(f"{entry.path} is {entry.same_as}")
-            elif entry.path.endswith("/"):
-                empty_folders.append(entry.path)
-            elif media.has_extension(entry.path):
-                files.append(entry)
-            else:
-                unsure.append(entry)
-    except (FileNotFoundError, NotADirectoryError) as error:
-        raise UsageError(f"The source {root} is not a folder, or is empty") from error
-    if dotted:
-        notes.append(f"Passed over hidden files and folders: {sample(dotted)}.")
-    if repeats:
-        notes.append(f"Links within the source list files twice: {sample(repeats)}.")
-
-    def is_media(entry: storage.Entry) -> bool:
-        if entry.problem:
-            # A link with no extension may well have been a whole class.
-            return "." not in entry.path.rpartition("/")[2]
-        path = storage.join(root, entry.path)
-        return bool(media.sniff(storage.of(path).open(path).read(0, media.sniff_size)))
-
-    ignored = []
-    verdicts = parallel.ordered_map(is_media, unsure, _SNIFFING_THREADS)
-    for entry, verdict in zip(unsure, verdicts, strict=True):
-        if verdict:
-            files.append(entry)
-        else:
-            ignored.append(entry.path)
-    return files, empty_folders, ignored
+    numbered = classes.numbered(found) if stated else None
+    if options.labels_file:
+        class_names = classes.read_labels(options.labels_file)
+        if numbered and len(numbered) <= len(class_names) and not found <= set(class_names):
+            named = dict(zip(numbered, class_names, strict=False))
+            items = [item._replace(group=named.get(item.group, "")) for item in items]
+        elif unknown := found - set(class_names):
+            raise BuildError(
+                f"{options.labels_file} lacks classes that {tree.root} has: {sample(unknown)}"
+            )
+    else:
+        class_names = numbered or sorted(
+            found | empty
+        )  # An empty one keeps its number, as in Keras.
+    classes.require_storable(class_names)
+    rejected = sorted({*rejected, *tree.broken})
+    return Listing(items, class_names, rejected, notes, ordered=tree.must_be_read_in_order)
 
 
 def _place(
-    files: Sequence[storage.Entry], layout: Layout, label_pattern: str | None
+    tree: Tree,
+    files: Sequence[FileRange],
+    layout: Layout,
+    label_pattern: str | None,
+    stated: Mapping[str, str],
 ) -> tuple[list[Item], list[tuple[str, str]]]:
-    places = {folder: layout.place(folder) for folder in {_folder_of(file) for file in files}}
+    places = {folder: layout.place(folder) for folder in set(map(tree.folder, files))}
     splits_with_classes = {split for split, name in places.values() if name}
+    splits_with_stated = {places[tree.folder(file)][0] for file in files if file.name in stated}
     items, rejected = [], []
     for file in files:
-        split, name = places[_folder_of(file)]
-        problem = file.problem
+        split, name = places[tree.folder(file)]
+        problem = tree.problems.get(file.name)
         if label_pattern:
-            match = re.search(label_pattern, file.path.rpartition("/")[2])
+            match = re.search(label_pattern, file.name.rpartition("/")[2])
             name = match[1] if match else None
             if not name:
                 problem = problem or f"its name does not match {label_pattern}"
+        elif split in splits_with_stated:
+            name = stated.get(file.name)
+            problem = problem or (None if name else "it has no .cls file, as the others do")
+            name = None if name == "-1" else name
         elif not name and split in splits_with_classes:
             problem = problem or "it lies beside the class folders, not in one"
         if problem or not split:
-            rejected.append((file.path, problem or "it lies beside the split folders, not in one"))
+            rejected.append((file.name, problem or "it lies beside the split folders, not in one"))
         else:
-            where = FileRange(file.path, file.size, None, file.crc32c)
-            items.append(Item(split, file.path, (where,), None, name or ""))
+            items.append(Item(split, file.name, (file,), None, name or ""))
     return items, rejected
 
 
@@ -175,37 +175,3 @@ def _note_on_foreign_classes(items: Iterable[Item]) -> str | None:
     return (
         f"No class of {sample(apart)} is in train. Check that these are classes: {sample(names)}."
     )
-
-
-def _folder_of(file: storage.Entry) -> str:
-    return file.path.rpartition("/")[0]
-
-
-def _read_labels(path: str) -> list[str]:
-    try:
-        text = storage.read(storage.absolute(path)).decode("utf-8-sig")
-    except (FileNotFoundError, IsADirectoryError, UnicodeDecodeError) as error:
-        raise UsageError(f"Cannot read the labels file {path} as UTF-8 text: {error}") from error
-    names = [line.strip() for line in text.rstrip().splitlines()]
-    seen: set[str] = set()
-    for number, name in enumerate(names, 1):
-        if not name or name in seen:
-            fault = f"repeats {name!r}" if name else "is blank"
-            raise BuildError(f"{path}: line {number} {fault}; give one class on each line")
-        seen.add(name)
-    return names
-
-
-def _require_storable(class_names: Iterable[str]) -> None:
-    seen: dict[str, str] = {}
-    for name in class_names:
-        if (twin := seen.setdefault(unicodedata.normalize("NFC", name), name)) != name:
-            raise BuildError(
-                f"The classes {twin!a} and {name!a} are one name in two Unicode forms; rename one"
-            )
-        # TFDS keeps class names as stripped lines of UTF-8.
-        if name != name.strip() or "\n" in name or "\r" in name or not is_utf8(name):
-            raise BuildError(
-                f"The class name {name!r} has a space at one end, a line break or bytes that are "
-                "not UTF-8, which TFDS cannot store; rename its folder"
-            )

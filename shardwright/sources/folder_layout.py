@@ -6,9 +6,9 @@ import re
 from collections.abc import Collection, Iterable
 
 from shardwright.errors import BuildError, UsageError
+from shardwright.splitting import DEFAULT_SPLIT
 
 LAYOUTS = ("auto", "classes", "splits")
-DEFAULT_SPLIT = "train"
 
 _SPLIT_WORD = r"(train(ing)?|test(ing)?|val(id(ation)?)?|dev|eval(uation)?)"
 _SPLIT_NAME = re.compile(_SPLIT_WORD + r"\d*", re.IGNORECASE)
@@ -27,6 +27,26 @@ def is_litter(name: str) -> bool:
 
 def is_split_name(name: str) -> bool:
     return _SPLIT_NAME.fullmatch(name) is not None
+
+
+def split_in_name(stem: str) -> str | None:
+    """The split that a file's name gives, as in `train`, `train-00003` or `reviews_test`."""
+    words = [word for word in re.split(r"[-_. ]", stem) if re.fullmatch(_SPLIT_WORD, word.lower())]
+    return words[0].lower() if len(words) == 1 else None
+
+
+def split_of_path(path: str) -> str | None:
+    """For a file that holds many examples: the split that a folder or its own name gives."""
+    *folders, name = path.split("/")
+    if named := [folder for folder in folders if is_split_name(folder)]:
+        return named[0].lower()
+    return next(filter(None, map(split_in_name, [name, *reversed(folders)])), None)
+
+
+def natural_order(name: str) -> tuple[list[str | int], str]:
+    """Puts `frame2` before `frame10`."""
+    parts = re.split(r"([0-9]{1,100})", name)
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)], name
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,13 +3,24 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-from shardwright.images import kinds
+from shardwright.images import jpeg_header, kinds, pillow
 from shardwright.schema import NO_LABEL, Example
+from shardwright.settings import require_choice
+from shardwright.sources import sidecars
 from shardwright.sources.base import InputFile, Item, Listing
 from shardwright.sources.folder import FolderOptions, MediaType, list_folder
 
+IMAGES = MediaType("images", kinds.has_image_extension, kinds.sniff, kinds.SNIFF_SIZE)
 _SUSPICIOUS_SIZE = 32 << 20
-_IMAGES = MediaType("images", kinds.has_image_extension, kinds.sniff, kinds.SNIFF_SIZE)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ImageFolderOptions(FolderOptions):
+    keys: str = "tfds"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_choice("keys", self.keys, ("tfds", "imagenet"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,10 +29,49 @@ class ImageFolderSource:
     options: FolderOptions = dataclasses.field(default_factory=FolderOptions)
 
     def list(self) -> Listing:
-        return list_folder(self.root, _IMAGES, self.options)
+        listing = list_folder(self.root, IMAGES, self.options)
+        if listing.items and not listing.class_names:
+            note = "No class folders: the label is -1."
+            return dataclasses.replace(listing, notes=[*listing.notes, note])
+        return listing
 
     def load(self, item: Item, files: Sequence[InputFile]) -> Iterator[Example]:
-        if item.files[0].size > _SUSPICIOUS_SIZE:
-            with files[0].open() as stream:
-                kinds.identify(stream.read(256))  # Refuses a video, say, before it fills memory.
-        yield {"image": files[0].read(), "label": item.group or NO_LABEL, "filename": item.key}
+        yield {
+            "image": read_image(files[0]),
+            "label": item.group or NO_LABEL,
+            "filename": item.key,
+            **sidecars.load(files[1:]),
+        }
+
+
+class ImageNetKeysSource(ImageFolderSource):
+    """Under the keys of the classic ImageNet TFRecords."""
+
+    def load(self, item: Item, files: Sequence[InputFile]) -> Iterator[Example]:
+        yield {
+            "image/encoded": read_image(files[0]),
+            "image/class/label": item.group or NO_LABEL,
+            "image/class/text": item.group,
+            "image/filename": item.key,
+            "image/format": "",
+            "image/height": 0,
+            "image/width": 0,
+            **sidecars.load(files[1:]),
+        }
+
+    def finish(self, example: Example) -> None:
+        """These describe the stored image, which may have been turned, shrunk or converted."""
+        data = example["image/encoded"]
+        kind = example["image/format"] = kinds.identify(data)
+        size = (
+            jpeg_header.read_header(data)[:2]
+            if kind == "JPEG"
+            else pillow.open_image(data, kind).size
+        )
+        example["image/width"], example["image/height"] = size
+
+
+def read_image(file: InputFile) -> bytes:
+    if file.size > _SUSPICIOUS_SIZE:
+        kinds.identify(file.head(256))  # Refuses a video, say, before it fills memory.
+    return file.read()

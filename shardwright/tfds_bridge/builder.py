@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import abc
 import dataclasses
 import functools
+import inspect
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from absl import logging
@@ -17,13 +17,15 @@ from tensorflow_datasets.core import features as tfds_features
 
 from shardwright import manifest, storage
 from shardwright.building.result import BuildResult
-from shardwright.errors import DatasetError, UsageError
+from shardwright.errors import BadInputError, BuildError, DatasetError, ShardwrightError, UsageError
 from shardwright.readers import dataset as datasets
+from shardwright.schema import Field
 from shardwright.settings import Settings
-from shardwright.sources.base import Listing, Source
+from shardwright.sources.base import InputFile, Item, Listing, Source
+from shardwright.sources.functions import FunctionSource
 from shardwright.tfds_bridge import info as infos
 from shardwright.tfds_bridge.config import Config, split_options, with_download_config
-from shardwright.tfds_bridge.features import to_fields, to_json
+from shardwright.tfds_bridge.features import stored_features, to_fields
 
 if TYPE_CHECKING:
     from shardwright.running.runner import Runner
@@ -33,7 +35,9 @@ _NAME = re.compile(r"[a-z][a-z0-9_]*")
 
 
 class Builder(dataset_builder.FileReaderBuilder, skip_registration=True):  # type: ignore[call-arg]
-    """The base class of a dataset's definition. Subclasses give `source` and `features`.
+    """The base class of a dataset's definition. docs/builders.md shows how to write one.
+
+    A subclass gives `FEATURES` or `features`, and either `items` and `examples` or a `source`.
 
     Args:
       data_dir: where datasets go; by default TFDS's.
@@ -50,13 +54,38 @@ class Builder(dataset_builder.FileReaderBuilder, skip_registration=True):  # typ
     # A dataclass of the builder's own options. An instance of it is `self.options`.
     OPTIONS: ClassVar[type | None] = None
 
-    @abc.abstractmethod
-    def source(self, root: str) -> Source:
-        """The source that reads `root`: `SOURCE` on the command line, or TFDS's `manual_dir`."""
+    FEATURES: ClassVar[Mapping[str, Any]] = {}
 
-    @abc.abstractmethod
-    def features(self, listing: Listing) -> tfds_features.FeaturesDict:
-        """The features of the examples, given what the source found."""
+    def features(self, listing: Listing) -> Mapping[str, Any] | tfds_features.FeaturesDict:
+        """The TFDS features of the examples, by name, for when they depend on what was found."""
+        return self.FEATURES
+
+    def items(self, root: str) -> Iterable[Any]:
+        """Lists the input, on the launcher: each an `Item`, or a path or a found file.
+
+        `root` is `SOURCE` on the command line, or TFDS's `manual_dir`.
+        """
+        raise UsageError(f"{type(self).__name__} must define `items` and `examples`, or `source`")
+
+    @staticmethod
+    def examples(item: Item, files: Sequence[InputFile]) -> Iterable[Any]:
+        """Yields an item's examples, on a worker. See `Source.load`."""
+        raise NotImplementedError
+
+    def source(self, root: str) -> Source:
+        """What lists and loads `root`. By default, `items` and `examples`."""
+        examples = inspect.getattr_static(self, "examples")
+        if not isinstance(examples, staticmethod) or examples is vars(Builder)["examples"]:
+            raise UsageError(
+                f"{type(self).__name__} must define `examples(item, files)` as a @staticmethod: it "
+                "runs on workers, which never get the builder. Put what it needs in `item.meta`."
+            )
+        return FunctionSource(root, self.items, examples.__func__)
+
+    @functools.cached_property
+    def dl_manager(self) -> download.DownloadManager:
+        """TFDS's download manager, for `items`. It keeps its files in `<data_dir>/downloads`."""
+        return self._make_download_manager(*self._downloading)
 
     def __init__(
         self,
@@ -76,8 +105,9 @@ class Builder(dataset_builder.FileReaderBuilder, skip_registration=True):  # typ
             )
         chosen = Config(config or "tfrecord") if isinstance(config, str | None) else config
         options = {**getattr(chosen, "options", {}), **options}
-        self._settings, self.options = split_options(self.name, chosen.name, options, self.OPTIONS)
+        self.settings, self.options = split_options(self.name, chosen.name, options, self.OPTIONS)
         data_dir = storage.absolute(data_dir) if data_dir else None
+        self._downloading: tuple[Any, Any] = None, download.DownloadConfig()
         self._constructed = False
         super().__init__(data_dir=data_dir, config=Config(chosen.name), version=version)
         self._constructed = True
@@ -105,7 +135,8 @@ class Builder(dataset_builder.FileReaderBuilder, skip_registration=True):  # typ
           progress: show a bar on standard error.
         """
         runner = _runner(beam_options, beam_runner, workers, dry_run)
-        return self._build(self._settings, source, runner, overwrite, progress)
+        self._downloading = None, download.DownloadConfig(manual_dir=source)
+        return self._build(self.settings, source, runner, overwrite, progress)
 
     def download_and_prepare(
         self,
@@ -129,12 +160,14 @@ class Builder(dataset_builder.FileReaderBuilder, skip_registration=True):  # typ
             if not overwrite and manifest.find(self.data_dir):
                 return  # As `tfds.load` calls it: with no source, there is nothing to compare.
             root = f"{download_dir or self.data_dir_root / 'downloads'}/manual"
-            if not storage.of(root).has_files(root):
+            may_download = type(self).items is not Builder.items
+            if not may_download and not storage.of(root).has_files(root):
                 raise UsageError(
                     f"{self.data_dir} is not built yet. Give the source as --manual_dir, or as "
                     "download_config=tfds.download.DownloadConfig(manual_dir=...)"
                 )
-        settings = with_download_config(self._settings, config)
+        self._downloading = download_dir, config
+        settings = with_download_config(self.settings, config)
         runner = _runner(config.beam_options, config.beam_runner)
         result = self._build(settings, root, runner, overwrite, progress=True)
         for note in result.notes:
@@ -158,29 +191,46 @@ class Builder(dataset_builder.FileReaderBuilder, skip_registration=True):  # typ
         if not runner.is_local:
             data_dir = storage.absolute(self.data_dir_root)
             preflight.require_none(preflight.problems(runner, source, code, source.root, data_dir))
-        listing = source.list()
-        features = self.features(listing)
+        listing, fields, features = self._survey(source)
         request = launcher.Request(
             name=self.name,
             target=storage.absolute(self.data_dir),
             source=source,
             code=code,
             listing=listing,
-            fields=to_fields(features),
+            fields=fields,
             settings=settings,
-            metadata=dataclasses.replace(self._description(), features=to_json(features)).metadata,
+            metadata=dataclasses.replace(self._description(), features=features).metadata,
             overwrite=overwrite,
             show_progress=progress,
         )
         result = launcher.build(request, runner)
-        for cached in ("_stored_info", "_example_specs"):
+        for cached in ("_stored_info", "_example_specs", "dl_manager"):
             self.__dict__.pop(cached, None)
         return result
+
+    def _survey(self, source: Source) -> tuple[Listing, tuple[Field, ...], Any]:
+        """What the source holds, its fields, and TFDS's description of how they are stored."""
+        from shardwright.building import failures
+
+        try:
+            listing = source.list()
+            given = dict(self.features(listing).items())
+        except BadInputError as error:
+            raise BuildError(f"{source.root}: {error}") from error
+        except (ShardwrightError, OSError):
+            raise
+        except Exception as error:
+            raise failures.blame(f"Listing {source.root}", error) from error
+        fields = (*to_fields(given), *listing.fields)
+        if listing.items and not fields:
+            raise UsageError(f"{type(self).__name__} has no features; give them as FEATURES")
+        return listing, fields, stored_features(fields, given)
 
     def _description(self) -> infos.Description:
         return infos.Description(
             name=self.name,
-            config=self._settings.format,
+            config=self.settings.format,
             default_config=self.BUILDER_CONFIGS[0].name,
             version=str(self.version),
             folder=storage.absolute(self.data_dir),

@@ -1,58 +1,160 @@
-"""Turns a builder's TFDS features into the fields that workers and readers use."""
+"""A builder's TFDS features as fields, and fields as the features that stock TFDS reads."""
 
+import functools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from google.protobuf import json_format
 from tensorflow_datasets.core import features as tfds_features
+from tensorflow_datasets.core.features import features_dict
+from tensorflow_datasets.core.utils import py_utils
 
 from shardwright.errors import UsageError
-from shardwright.schema import Field, Kind
+from shardwright.formats.columns import Column, Columns
+from shardwright.images import shaped
+from shardwright.schema import Field, list_of, walk
 
-_KINDS: dict[object, Kind] = {
-    np.int64: "int",
-    np.float32: "float",
-    np.bool_: "bool",
-    np.str_: "bytes",
-    np.object_: "bytes",
-}
+_DTYPES = {"int": "int64", "float": "float32", "double": "float64", "bool": "bool"}
+_RECORDS = (tfds_features.FeaturesDict, tfds_features.Translation)
+_TENSORS = (tfds_features.Tensor, tfds_features.Scalar, tfds_features.BBoxFeature)
 
 
-def to_fields(features: tfds_features.FeaturesDict) -> tuple[Field, ...]:
-    return tuple(_to_field(name, feature) for name, feature in features.items())
+class Audio(tfds_features.Tensor):
+    """A feature for encoded audio, which is checked and stored as it is.
+
+    Stock TFDS reads it as a scalar string. `tfds.features.Audio` is stored the same way, but
+    making one imports TensorFlow.
+
+    Args:
+      sample_rate: the rate that every file must have; needed in order to give samples.
+    """
+
+    def __init__(self, *, sample_rate: int | None = None, doc: str | None = None) -> None:
+        super().__init__(shape=(), dtype=np.str_, doc=doc)
+        self.sample_rate = sample_rate
 
 
-def to_json(features: tfds_features.FeaturesDict) -> Any:
-    return json_format.MessageToDict(features.to_proto())
+def to_fields(features: Mapping[str, Any]) -> tuple[Field, ...]:
+    return tuple(_to_field(name, feature, in_list=False) for name, feature in features.items())
 
 
-def _to_field(name: str, feature: tfds_features.FeatureConnector) -> Field:
-    repeated = type(feature) is tfds_features.Sequence and feature.shape[:1] == (None,)
-    element = feature.feature if repeated else feature
-    kind = _kind_of(element)
-    if kind is None:
-        raise UsageError(
-            f"Cannot store the feature {name!r}, {feature!r}. Use Image(), ClassLabel, Text, "
-            "np.int64, np.float32, np.bool_, np.str_ (for bytes), or a Sequence of one of them."
+def stored_features(fields: Sequence[Field], given: Mapping[str, Any]) -> Any:
+    """The JSON of features.json. A `given` feature is kept wherever it describes what is stored."""
+    tree: dict[str, Any] = {}
+    for column in Columns(fields).all:
+        record = functools.reduce(lambda at, key: at.setdefault(key, {}), column.path[:-1], tree)
+        record[column.path[-1]] = _to_feature(column)
+    for field in fields:
+        if field.name in given and all(part.kind != "audio" for part in walk([field])):
+            own, made = (features_dict.to_feature(each[field.name]) for each in (given, tree))
+            if _layout(own) == _layout(made):
+                tree[field.name] = own
+    return json_format.MessageToDict(tfds_features.FeaturesDict(tree).to_proto())
+
+
+def _layout(feature: Any) -> dict[str, Any]:
+    infos = py_utils.flatten_nest_dict({"": feature.get_serialized_info()})
+    return {
+        key: (info.shape, np.dtype(info.np_dtype).kind in "OU" or info.np_dtype, info.optional)
+        for key, info in infos.items()
+    }
+
+
+def _to_feature(column: Column) -> Any:
+    field = column.field
+    feature: Any
+    if field.kind == "image":
+        feature = tfds_features.Image(
+            shape=field.shape, dtype=np.dtype(field.dtype or "uint8").type
         )
-    names = tuple(element.names) if kind == "label" and element.num_classes else ()
-    return Field(name, kind, repeated, names)
+    elif field.kind == "label":
+        feature = tfds_features.ClassLabel(num_classes=len(field.class_names))
+    elif field.held_as == "text":
+        feature = tfds_features.Text(doc=_meaning(field))
+    else:
+        dtype = np.dtype(field.dtype or _DTYPES.get(field.held_as, "str")).type
+        encoding = "bytes" if field.kind == "double" else field.packing or "none"
+        feature = tfds_features.Tensor(
+            shape=field.shape or (), dtype=dtype, encoding=encoding, doc=_meaning(field)
+        )
+    # TFDS cannot read back a list of lists that has a fixed length.
+    length = column.lists[0].shape if len(column.lists) == 1 else None
+    for _ in column.lists:
+        feature = tfds_features.Sequence(feature, length=length[0] if length else None)
+    return feature
 
 
-def _kind_of(feature: tfds_features.FeatureConnector) -> Kind | None:
-    """None for a feature whose promises, such as a fixed shape, the build would not keep."""
-    if type(feature) is tfds_features.Image:
-        plain = feature.shape == (None, None, 3) and feature.np_dtype == np.uint8
-        return "image" if plain and not feature.encoding_format else None
-    if type(feature) is tfds_features.ClassLabel:
-        return "label"
-    if type(feature) not in (tfds_features.Text, tfds_features.Tensor, tfds_features.Scalar):
+def _meaning(field: Field) -> str | None:
+    return {
+        "audio": "An encoded audio file.",
+        "timestamp": f"{field.unit} since 1970-01-01 {'UTC' if field.zone else 'local time'}.",
+        "date": "Days since 1970-01-01.",
+        "time": f"{field.unit} since midnight.",
+        "duration": f"A duration in {field.unit}.",
+        "decimal": "A decimal number.",
+        "json": "JSON text.",
+    }.get(field.kind)
+
+
+def _to_field(name: str, given: Any, in_list: bool) -> Field:
+    try:
+        feature = features_dict.to_feature(given)
+    except ValueError as error:
+        raise UsageError(f"The feature {name!r}, {given!r}, is not a TFDS feature") from error
+    kind = type(feature)
+    if kind in _RECORDS and len(feature):
+        children = (_to_field(key, each, in_list) for key, each in feature.items())
+        return Field(name, "record", children=tuple(children))
+    if kind in (tfds_features.Sequence, tfds_features.Video):
+        length = feature._length
+        element = _to_field(name, feature.feature, in_list=True)
+        return list_of(name, element, shape=None if length is None else (length,))
+    if kind in (Audio, tfds_features.Audio):
+        return Field(name, "audio", sample_rate=feature.sample_rate)
+    if kind is tfds_features.ClassLabel:
+        return Field(name, "label", class_names=tuple(feature.names if feature.num_classes else ()))
+    if kind is tfds_features.Text:
+        return Field(name, "text", nullable=feature.get_tensor_info().optional)
+    found = None
+    if kind in (tfds_features.Image, tfds_features.LabeledImage):
+        found = _image(name, feature)
+    elif kind in _TENSORS:
+        found = _tensor(name, feature, in_list)
+    if found is None:
+        raise UsageError(
+            f"Cannot store the feature {name!r}, {feature!r}; docs/builders.md lists those that "
+            "can be"
+        )
+    return found
+
+
+def _image(name: str, feature: Any) -> Field | None:
+    shape, dtype = tuple(feature.shape), np.dtype(feature.np_dtype).name
+    if len(shape) != 3 or not shaped.can_store(dtype, shape[-1]):
         return None
-    stored = feature.get_serialized_info()
-    if feature.shape != () or stored.np_dtype != feature.np_dtype or stored.optional:
-        return None
-    return (
-        "text"
-        if type(feature) is tfds_features.Text
-        else _KINDS.get(np.dtype(stored.np_dtype).type)
+    is_usual = shape == (None, None, 3)
+    return Field(
+        name, "image", shape=None if is_usual else shape, dtype=None if dtype == "uint8" else dtype
     )
+
+
+def _tensor(name: str, feature: Any, in_list: bool) -> Field | None:
+    shape, dtype = tuple(feature.shape), np.dtype(feature.np_dtype)
+    field = Field(name, "bytes", nullable=feature.get_tensor_info().optional)
+    if (in_list and None in shape) or 0 in shape:
+        return None
+    if dtype.kind in "OUS":
+        if len(shape) > 1:
+            return None
+        fixed = shape if shape != (None,) else None
+        return list_of(name, "bytes", shape=fixed, nullable=field.nullable) if shape else field
+    if dtype.kind not in "biuf":
+        return None
+    if shape:
+        packing = feature._encoding.value
+        if packing == "none":  # TFDS would round float64 to float32.
+            packing = "bytes" if dtype == np.float64 or shape.count(None) > 1 else None
+        return field.but(kind="tensor", shape=shape, dtype=dtype.name, packing=packing)
+    kind = "double" if dtype == np.float64 else {"b": "bool", "f": "float"}.get(dtype.kind, "int")
+    return field.but(kind=kind, dtype=None if dtype.name == _DTYPES[kind] else dtype.name)

@@ -2,15 +2,19 @@
 
 import dataclasses
 import enum
+import functools
 import json
+import operator
 import pathlib
 import tempfile
 from typing import Any
 
+from google.protobuf import json_format
 from tensorflow_datasets.core import dataset_info, splits, utils
 from tensorflow_datasets.core import features as tfds_features
 
 from shardwright import storage
+from shardwright.formats.columns import Columns
 from shardwright.manifest import TFDS_FILES, Manifest
 
 
@@ -54,6 +58,7 @@ class Description:
     text: str | None
     supervised_keys: tuple[str, str] | None
     features: Any = None  # In TFDS's JSON form, which leaves out the names of classes.
+    stored_keys: Any = None  # The supervised keys of a dataset that was built with other options.
 
     def info(self, dataset: Manifest | None) -> Info:
         identity = dataset_info.DatasetIdentity(
@@ -68,12 +73,14 @@ class Description:
             builder=identity,
             description=self.text,
             features=self._features(dataset) if dataset else None,
-            supervised_keys=self.supervised_keys,
+            supervised_keys=self._supervised_keys(dataset),
         )
         # Stock TFDS refuses the format "avro", so it never takes those shards for TFRecord.
         info.as_proto.file_format = self.config
         if dataset is None:
             return info
+        if not info.supervised_keys:
+            json_format.ParseDict(self.stored_keys or {}, info.as_proto)
         infos = [
             splits.SplitInfo(name, [s.examples for s in shards], sum(s.size for s in shards))
             for name, shards in dataset.splits.items()
@@ -82,7 +89,7 @@ class Description:
         info._fully_initialized = True
         if not is_readable_by_tfds(dataset):
             info.as_proto.is_blocked = (
-                "TFDS reads only uncompressed TFRecord. Open this dataset with "
+                "TFDS reads only uncompressed TFRecord of Examples. Open this dataset with "
                 "shardwright.open(path), whose to_tf() gives a tf.data.Dataset."
             )
         return info
@@ -101,16 +108,27 @@ class Description:
 
     def with_stored_features(self) -> "Description":
         stored = json.loads(storage.read(storage.join(self.folder, "features.json")))
-        return dataclasses.replace(self, features=stored)
+        described = json.loads(storage.read(storage.join(self.folder, "dataset_info.json")))
+        keys = {key: value for key, value in described.items() if key == "supervisedKeys"}
+        return dataclasses.replace(self, features=stored, stored_keys=keys)
+
+    def _supervised_keys(self, dataset: Manifest | None) -> Any:
+        """None if the dataset lacks one of them, as audio with no classes does."""
+        names = {field.name for field in dataset.fields} if dataset else None
+        keys = [key for key in self.supervised_keys or () if isinstance(key, str)]
+        return self.supervised_keys if names is None or names.issuperset(keys) else None
 
     def _features(self, dataset: Manifest) -> tfds_features.FeaturesDict:
         features = tfds_features.FeatureConnector.from_json(self.features)
-        for field in dataset.fields:
-            if field.class_names:
-                label = features[field.name].feature if field.repeated else features[field.name]
-                label.names = list(field.class_names)
+        for column in Columns(dataset.fields).all:
+            if column.field.class_names:
+                label = functools.reduce(operator.getitem, column.path, features)
+                while isinstance(label, tfds_features.Sequence):
+                    label = label.feature
+                label.names = list(column.field.class_names)
         return features
 
 
 def is_readable_by_tfds(dataset: Manifest) -> bool:
-    return (dataset.settings["format"], dataset.settings["compression"]) == ("tfrecord", "none")
+    stored = dataset.settings["format"], dataset.settings["compression"]
+    return stored == ("tfrecord", "none") and all(f.packing != "steps" for f in dataset.fields)

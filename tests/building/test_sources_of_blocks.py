@@ -87,12 +87,12 @@ def test_a_bug_is_never_skipped_and_names_its_input_and_line(tmp_path):
 
 
 def test_a_feature_that_cannot_be_stored_is_refused_by_name(tmp_path):
-    class Doubles(Numbers, skip_registration=True):
+    class Complex(Numbers, skip_registration=True):
         def features(self, listing):
-            return tfds.features.FeaturesDict({"price": np.float64})
+            return {"episode": tfds.features.Dataset({"reward": np.float32})}
 
-    with pytest.raises(shardwright.UsageError, match="feature 'price'"):
-        samples.build(numbers(tmp_path), tmp_path, Doubles)
+    with pytest.raises(shardwright.UsageError, match="feature 'episode'"):
+        samples.build(numbers(tmp_path), tmp_path, Complex)
 
 
 def test_a_file_that_changes_during_the_build_is_named(tmp_path):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from shardwright import formats
 from shardwright.formats import Block, DamageError, tfrecord_gzip
-from shardwright.schema import Field
+from shardwright.schema import Field, list_of
 from tests.samples import LAYOUTS
 
 # Sizes around a block's, and bytes that look like a gzip reset or do not compress.
@@ -34,7 +34,12 @@ VALUES = {
     "bool": st.booleans(),
 }
 FIELDS = st.lists(
-    st.builds(Field, st.text("ab_/ 1é", min_size=1), st.sampled_from(list(VALUES)), st.booleans()),
+    st.builds(
+        lambda name, kind, is_list: list_of(name, kind) if is_list else Field(name, kind),
+        st.text("ab_/ 1é", min_size=1),
+        st.sampled_from(list(VALUES)),
+        st.booleans(),
+    ),
     min_size=1,
     max_size=4,
     unique_by=lambda field: field.name,
@@ -45,7 +50,7 @@ FIELDS = st.lists(
 def tables(draw):
     fields = draw(FIELDS)
     columns = {
-        f.name: st.lists(VALUES[f.kind], max_size=3) if f.repeated else VALUES[f.kind]
+        f.name: st.lists(VALUES[f.element.kind], max_size=3) if f.children else VALUES[f.kind]
         for f in fields
     }
     return fields, draw(st.lists(st.fixed_dictionaries(columns), min_size=1, max_size=6))
@@ -114,9 +119,9 @@ def test_tensorflow_reads_our_records(compression, table, tmp_path_factory):
         features = tf.train.Example.FromString(record).features.feature
         assert set(features) == set(example)
         for field in fields:
-            values = example[field.name] if field.repeated else [example[field.name]]
+            values = example[field.name] if field.children else [example[field.name]]
             found = getattr(features[field.name], features[field.name].WhichOneof("kind")).value
-            assert list(found) == [v.encode() if field.kind == "text" else v for v in values]
+            assert list(found) == [v.encode() if isinstance(v, str) else v for v in values]
     sizes = [len(record) + 16 for record in records]
     if compression == "gzip":
         assert (index, len(gzip.decompress(data))) == (None, sum(sizes))

@@ -150,7 +150,7 @@ def test_a_folder_that_cannot_be_built_says_why(files, message, tmp_path):
 
 
 def test_a_missing_folder_is_wrong_usage(tmp_path):
-    with pytest.raises(UsageError, match="nowhere is not a folder"):
+    with pytest.raises(UsageError, match="nowhere does not exist"):
         listed(tmp_path / "nowhere")
 
 

@@ -1,0 +1,15 @@
+"""Builds SequenceExample shards, or a folder of frames for each video. See docs/video.md."""
+
+import shardwright
+from shardwright.sources.video import VideoSource
+from shardwright.sources.video_layouts import VideoOptions
+
+
+class VideoSequences(shardwright.Builder):
+    """Videos as encoded frames, with their context and what is known of each frame."""
+
+    VERSION = "1.0.0"
+    OPTIONS = VideoOptions
+
+    def source(self, root: str) -> shardwright.Source:
+        return VideoSource(root, self.options)

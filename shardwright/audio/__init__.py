@@ -1,0 +1,1 @@
+"""Recognising, checking, cutting and decoding audio."""

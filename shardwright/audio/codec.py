@@ -1,0 +1,130 @@
+"""Describes, checks, decodes and cuts encoded audio, through libsndfile."""
+
+import contextlib
+import io
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import soundfile
+
+from shardwright.audio import kinds, mp3, truncation
+from shardwright.errors import BadInputError
+
+_BLOCK_SAMPLES = 1 << 18
+_UNKNOWN_LENGTH = 1 << 62  # libsndfile gives about the largest number that it can.
+
+
+class Sound(NamedTuple):
+    sample_rate: int
+    channels: int
+    num_samples: int  # In each channel.
+
+
+def describe(data: bytes) -> Sound:
+    """The true figures. They come from the header, where it has them."""
+    with _opened(data) as (file, kind):
+        estimated = kind == "MP3" and not mp3.states_its_length(data)
+        samples = _count_samples(file) if estimated else file.frames
+        return Sound(file.samplerate, file.channels, samples)
+
+
+def check(data: bytes, full: bool, sample_rate: int | None = None) -> None:
+    """Checks that the file is all there and, if `full`, that every sample decodes."""
+    with _opened(data) as (file, kind):
+        if sample_rate not in (None, file.samplerate):
+            raise BadInputError(f"its sample rate is {file.samplerate}, not {sample_rate}")
+        if truncation.is_cut_short(data, kind, file.extra_info, file.frames):
+            raise BadInputError(f"truncated {kind}")
+        if not file.frames:
+            raise BadInputError(f"the {kind} file has no samples")
+        if kind == "MP3" and not mp3.states_its_length(data):
+            found = file.frames if not full or _count_samples(file) else 0
+        elif full:
+            found = _count_samples(file)
+        elif file.seekable():
+            found = file.seek(file.frames - 1) + len(file.read(1))
+        else:
+            found = file.frames
+        if found != file.frames:
+            raise BadInputError(
+                f"truncated or corrupt {kind}: {found} of its {file.frames} samples decode"
+            )
+
+
+def decode(data: bytes) -> np.ndarray:
+    """float32 in [-1, 1]: [samples] for one channel, else [samples, channels]."""
+    with _opened(data) as (file, _):
+        return file.read(file.frames, dtype="float32")
+
+
+def encode(samples: np.ndarray, sample_rate: int) -> bytes:
+    """Without loss: FLAC for 16-bit integers, and WAV for floats."""
+    out = io.BytesIO()
+    if samples.dtype.kind == "f":
+        subtype = "DOUBLE" if samples.dtype == np.float64 else "FLOAT"
+        soundfile.write(out, samples, sample_rate, subtype, format="WAV")
+        return _without_time_stamp(out.getvalue())
+    if not np.array_equal(narrow := samples.astype(np.int16), samples):
+        raise BadInputError("its samples do not fit in 16 bits; give floats, or an encoded file")
+    soundfile.write(out, narrow, sample_rate, "PCM_16", format="FLAC")
+    return out.getvalue()
+
+
+def cut(data: bytes, spans: list[tuple[int, int]]) -> Iterator[bytes]:
+    """Each (start, stop) of a FLAC file, in samples, as a FLAC file with the very same samples."""
+    with _opened(data) as (file, kind):
+        if file.format != "FLAC":
+            raise BadInputError(f"it is {kind}, and only FLAC can be cut into clips")
+        for start, stop in spans:
+            file.seek(start)
+            samples = file.read(stop - start, dtype="int32")
+            if len(samples) != stop - start:
+                raise BadInputError("truncated FLAC")
+            out = io.BytesIO()
+            soundfile.write(out, samples, file.samplerate, file.subtype, format="FLAC")
+            yield out.getvalue()
+
+
+@contextlib.contextmanager
+def _opened(data: bytes) -> Iterator[tuple[soundfile.SoundFile, str]]:
+    kind = kinds.identify(data)
+    try:
+        is_estimated = kind == "MP3" and not mp3.states_its_length(data)
+        if is_estimated and soundfile.info(io.BytesIO(data)).frames < mp3.walk(data).samples:
+            data = mp3.with_stated_length(data)
+        with _as_file(data) as source, soundfile.SoundFile(source) as file:
+            if file.frames >= _UNKNOWN_LENGTH:
+                state = "truncated OGG" if kind == "OGG" else f"the {kind} file"
+                raise BadInputError(f"{state} does not state its length; encode it again")
+            yield file, "FLAC" if file.format == "FLAC" else kind  # FLAC can follow an ID3 tag.
+    except soundfile.LibsndfileError as error:
+        reason = error.error_string.removeprefix("Error : ")
+        raise BadInputError(f"truncated or corrupt {kind}: {reason}") from error
+
+
+@contextlib.contextmanager
+def _as_file(data: bytes) -> Iterator[str | io.BytesIO]:
+    """A real file where one can be had in memory: a Python one takes the GIL for every read."""
+    if not (hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd")):
+        yield io.BytesIO(data)
+        return
+    with open(os.memfd_create("audio"), "wb") as file:
+        file.write(data)
+        file.flush()
+        yield f"/proc/self/fd/{file.fileno()}"
+
+
+def _count_samples(file: soundfile.SoundFile) -> int:
+    block = np.empty((min(_BLOCK_SAMPLES, file.frames), file.channels), np.int32)
+    count = 0
+    while count < file.frames and (found := len(file.read(out=block))):
+        count += found
+    return count
+
+
+def _without_time_stamp(wav: bytes) -> bytes:
+    """libsndfile dates its PEAK chunk, and equal samples must give equal bytes."""
+    at = wav.find(b"PEAK", 0, 128) + 12
+    return wav[:at] + bytes(4) + wav[at + 4 :] if at >= 12 else wav

@@ -1,0 +1,43 @@
+"""Recognises audio by its first bytes, whatever the file is called."""
+
+import re
+
+from shardwright.errors import BadInputError
+from shardwright.stand_ins import refuse_stand_in
+
+SNIFF_SIZE = 12
+
+_SIGNATURES = re.compile(
+    rb"(?P<FLAC>fLaC)"
+    rb"|(?P<WAV>(?:RIFF|RIFX|RF64)....WAVE|riff\x2e\x91\xcf\x11)"
+    rb"|(?P<OGG>OggS)"
+    rb"|(?P<AIFF>FORM....AIF[FC])"
+    rb"|(?P<AU>\.snd)"
+    rb"|(?P<CAF>caff\0\x01)"
+    rb"|(?P<NIST>NIST_1A)"
+    rb"|(?P<MP3>ID3[\x02-\x04]|\xff[\xe2\xe3\xf2\xf3\xfa\xfb])",
+    re.DOTALL,
+)
+# Includes kinds that we cannot decode, so that those are named and not passed over.
+_EXTENSIONS = re.compile(
+    r"\.(flac|wave?|w64|ogg|oga|opus|mp3|aif[fc]?|au|caf|sph|m4a|aac|wma)$", re.IGNORECASE
+)
+
+
+def has_audio_extension(path: str) -> bool:
+    return _EXTENSIONS.search(path) is not None
+
+
+def sniff(data: bytes) -> str | None:
+    match = _SIGNATURES.match(data)
+    return match.lastgroup if match else None
+
+
+def identify(data: bytes) -> str:
+    """The kind of audio in `data`. Says what else it is, if it is none."""
+    if kind := sniff(data):
+        return kind
+    refuse_stand_in(data, "audio")
+    if data[4:8] == b"ftyp":
+        raise BadInputError("AAC or MP4, which libsndfile cannot decode; convert it to FLAC")
+    raise BadInputError(f"not audio of a known kind: it starts with {data[:8]!r}")

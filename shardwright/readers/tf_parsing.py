@@ -1,0 +1,135 @@
+"""Parses a stored record in a TensorFlow graph, into the structure that TFDS gives."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from shardwright.formats.columns import Column, Columns
+from shardwright.formats.example_proto import FLAT_VALUES, ROW_LENGTHS
+from shardwright.formats.example_values import has_free_shape, storing
+from shardwright.schema import Field
+
+_STORED_TYPES = {"bytes_list": tf.string, "int64_list": tf.int64, "float_list": tf.float32}
+
+
+def parser(
+    fields: Sequence[Field], wanted: Sequence[Field], decode: bool
+) -> Callable[[tf.Tensor], dict[str, Any]]:
+    columns = Columns(fields, wanted).all
+    context = {key: spec for c in columns if not c.in_steps for key, spec in _specs(c).items()}
+    steps = {key: spec for c in columns if c.in_steps for key, spec in _specs(c).items()}
+
+    def parse(record: tf.Tensor) -> dict[str, Any]:
+        if steps:
+            found, lists = tf.io.parse_single_sequence_example(record, context, steps)
+            found.update(lists)
+        else:
+            found = tf.io.parse_single_example(record, context)
+        example: dict[str, Any] = {}
+        for column in columns:
+            record_of_it = functools.reduce(
+                lambda d, k: d.setdefault(k, {}), column.path[:-1], example
+            )
+            record_of_it[column.path[-1]] = _value(column, found, decode)
+        return example
+
+    return parse
+
+
+def _specs(column: Column) -> dict[str, Any]:
+    key, depth, field = column.key, len(column.lists), column.field
+    dtype = _STORED_TYPES[storing(field, depth > 0).list_name]
+    if column.in_steps:
+        one_each = tf.io.FixedLenSequenceFeature([], dtype)
+        return {
+            key: one_each if depth == 1 else tf.io.RaggedFeature(dtype, row_splits_dtype=tf.int64)
+        }
+    if depth > 1:
+        lengths = {f"{key}/{ROW_LENGTHS}{level}": _any(tf.int64) for level in range(depth - 1)}
+        return {f"{key}/{FLAT_VALUES}": _any(dtype), **lengths}
+    if has_free_shape(field):
+        shape = tf.io.FixedLenFeature([len(field.shape or ())], tf.int64)
+        return {f"{key}/value": tf.io.FixedLenFeature([], dtype), f"{key}/shape": shape}
+    is_many = depth or (field.kind == "tensor" and not field.packing)
+    return {key: _any(dtype) if is_many else tf.io.FixedLenFeature([], dtype)}
+
+
+def _any(dtype: tf.DType) -> Any:
+    return tf.io.FixedLenSequenceFeature([], dtype, allow_missing=True)
+
+
+def _value(column: Column, found: dict[str, Any], decode: bool) -> Any:
+    key, depth, field = column.key, len(column.lists), column.field
+    convert = functools.partial(_converted, field, decode, depth > 0)
+    if has_free_shape(field):
+        return tf.reshape(_raw(field, found[f"{key}/value"]), found[f"{key}/shape"])
+    if depth < 2:
+        return convert(found[key])
+    if column.in_steps:
+        return tf.ragged.map_flat_values(convert, found[key])
+    lengths = [found[f"{key}/{ROW_LENGTHS}{level}"] for level in range(depth - 1)]
+    return tf.RaggedTensor.from_nested_row_lengths(convert(found[f"{key}/{FLAT_VALUES}"]), lengths)
+
+
+def _converted(field: Field, decode: bool, is_many: bool, stored: tf.Tensor) -> Any:
+    outer = [-1] if is_many else []
+    if field.kind == "tensor":
+        values = _raw(field, stored) if field.packing else tf.cast(stored, field.dtype)
+        return tf.reshape(values, [*outer, *(size or -1 for size in field.shape or ())])
+    if field.kind == "double":
+        return tf.reshape(tf.io.decode_raw(stored, tf.float64), outer)
+    if field.kind == "image" and decode:
+        decode_one = functools.partial(_decode_image, field)
+        dtype = tf.as_dtype(field.dtype or "uint8")
+        return (
+            tf.map_fn(decode_one, stored, fn_output_signature=dtype)
+            if is_many
+            else decode_one(stored)
+        )
+    if field.kind == "audio" and decode:
+        ragged = tf.RaggedTensorSpec([None, None], tf.float32, ragged_rank=0)
+        return (
+            tf.map_fn(_decode_audio, stored, fn_output_signature=ragged)
+            if is_many
+            else _decode_audio(stored)
+        )
+    if field.kind in ("int", "float", "bool"):
+        return tf.cast(stored, "bool" if field.kind == "bool" else field.dtype or stored.dtype)
+    return stored
+
+
+def _raw(field: Field, stored: tf.Tensor) -> tf.Tensor:
+    if field.packing == "zlib":
+        stored = tf.io.decode_compressed(stored, "ZLIB")
+    return tf.bitcast(
+        tf.io.decode_raw(
+            stored, {"uint64": "int64", "uint32": "int32"}.get(field.dtype or "", field.dtype)
+        ),
+        field.dtype,
+    )
+
+
+def _decode_image(field: Field, data: tf.Tensor) -> tf.Tensor:
+    channels = field.shape[-1] if field.shape else 3
+    if field.dtype:
+        return tf.io.decode_png(data, channels, tf.as_dtype(field.dtype))
+    # TensorFlow's default is a faster, rougher transform than our other readers use.
+    return tf.cond(
+        tf.io.is_jpeg(data),
+        lambda: tf.io.decode_jpeg(data, channels, dct_method="INTEGER_ACCURATE"),
+        lambda: tf.io.decode_png(data, channels),
+    )
+
+
+def _decode_audio(data: tf.Tensor) -> tf.Tensor:
+    """Always [samples, channels], since a graph needs one rank."""
+    from shardwright.audio import codec
+
+    def samples(audio: bytes) -> np.ndarray:
+        decoded = codec.decode(audio) if audio else np.empty((0, 1), np.float32)  # A null.
+        return decoded if decoded.ndim == 2 else decoded[:, None]
+
+    return tf.ensure_shape(tf.numpy_function(samples, [data], tf.float32, False), [None, None])

@@ -1,0 +1,1 @@
+"""TFRecord files that were made elsewhere: their framing, their features and their values."""

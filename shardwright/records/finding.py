@@ -1,0 +1,78 @@
+"""Finds the TFRecord files of a source, whatever they are called, and their splits."""
+
+import collections
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from shardwright import parallel
+from shardwright.errors import BadInputError
+from shardwright.records import framing
+from shardwright.records.framing import RecordFile
+from shardwright.sources.folder_layout import natural_order, sample, split_of_path
+from shardwright.sources.input_file import FileRange
+from shardwright.sources.tree import Tree
+from shardwright.splitting import DEFAULT_SPLIT
+
+_THREADS = 8
+
+
+class Found(NamedTuple):
+    files: list[RecordFile]
+    splits: dict[str, str]  # By the file's name.
+    rejected: list[tuple[str, str]]
+    notes: list[str]
+
+
+def choose(tree: Tree) -> tuple[list[FileRange], list[FileRange]]:
+    """The TFRecord files, and the others. One that is named like a TFRecord file beside it counts
+    too, so that a shard whose start is damaged is named and not passed over."""
+    files, others = tree.choose(
+        framing.has_tfrecord_name, framing.compression_of, framing.SNIFF_SIZE
+    )
+    patterns = {_pattern(file.name) for file in files}
+    alike = [file for file in others if _pattern(file.name) in patterns]
+    return [*files, *alike], [file for file in others if file not in alike]
+
+
+def read(tree: Tree, chosen: Sequence[FileRange]) -> Found:
+    def read_framing(file: FileRange) -> RecordFile | str:
+        try:
+            return framing.read_framing(tree.root, file)
+        except BadInputError as error:
+            return str(error)
+
+    readable, rejected = tree.readable(chosen)
+    readable.sort(key=lambda file: natural_order(file.name))
+    found = Found([], {}, rejected, list(tree.notes))
+    splits = {f.name: None if tree.is_one_file else split_of_path(tree.place(f)) for f in readable}
+    for file, result in zip(
+        readable, parallel.ordered_map(read_framing, readable, _THREADS), strict=True
+    ):
+        if not splits[file.name] and any(splits.values()):
+            result = "its path names no split, and others do"
+        if isinstance(result, str):
+            rejected.append((file.name, result))
+            continue
+        if result.damage:
+            rejected.append((file.name, result.damage))
+        found.files.append(result)
+        found.splits[file.name] = splits[file.name] or DEFAULT_SPLIT
+    if empty := [file.where.name for file in found.files if not file.records and not file.damage]:
+        found.notes.append(f"These files hold no records: {sample(empty)}.")
+    found.notes.extend(_notes_on_missing_shards([file.name for file in chosen]))
+    return found
+
+
+def _pattern(name: str) -> str:
+    return re.sub(r"[0-9]+", "0", name)
+
+
+def _notes_on_missing_shards(names: Sequence[str]) -> list[str]:
+    matches = (re.fullmatch(r"(.*-)[0-9]+(-of-([0-9]+).*)", name) for name in names)
+    counts = collections.Counter((f"{m[1]}*{m[2]}", int(m[3])) for m in matches if m)
+    return [
+        f"Only {count} of the shards {pattern} are there."
+        for (pattern, total), count in sorted(counts.items())
+        if count < total
+    ]

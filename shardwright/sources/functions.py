@@ -1,0 +1,73 @@
+"""The source behind a builder that gives two functions: `items` and `examples`."""
+
+import fnmatch
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from shardwright import storage
+from shardwright.errors import BadInputError, BuildError
+from shardwright.sources.base import FileRange, InputFile, Item, Listing
+from shardwright.sources.folder_layout import sample
+from shardwright.sources.input_file import locate
+from shardwright.sources.tree import walk
+from shardwright.splitting import DEFAULT_SPLIT
+
+Examples = Callable[[Item, Sequence[InputFile]], Iterable[Mapping[str, Any] | BadInputError]]
+
+
+def find_files(root: str | os.PathLike[str], pattern: str = "*") -> list[FileRange]:
+    """The files under `root`, and in the zip and tar files there, in the order of their names.
+
+    Each has a `name`, its path from `root`, which must match `pattern`; a `*` spans folders too.
+    Hidden files, and what operating systems leave behind, are left out.
+    """
+    root = storage.absolute(root)
+    tree = walk(root)
+    files, problems = tree.readable(f for f in tree.files if fnmatch.fnmatchcase(f.name, pattern))
+    if problems:
+        raise BuildError(f"In {root}: {sample(': '.join(each) for each in problems)}")
+    found = (file._replace(path=locate(root, file.path), alias=file.name) for file in files)
+    return sorted(found, key=lambda file: file.name)
+
+
+class FunctionSource:
+    def __init__(
+        self, root: str, items: Callable[[str], Iterable[Any]], examples: Examples
+    ) -> None:
+        self.root = root
+        self._items = items
+        self.load = examples
+
+    def __getstate__(self) -> dict[str, Any]:
+        # `items` is a method of the builder, which never goes to a worker.
+        return {name: value for name, value in vars(self).items() if name != "_items"}
+
+    def list(self) -> Listing:
+        items = list(map(self._as_item, self._items(self.root)))
+        notes = []
+        if bare := [item.key for item in items if not item.files]:
+            notes.append(
+                f"A rerun cannot notice a change in what items with no files read: {sample(bare)}."
+            )
+        return Listing(items, sorted({item.group for item in items} - {""}), notes=notes)
+
+    def _as_item(self, given: Any) -> Item:
+        if not isinstance(given, Item):
+            file = self._as_file(given)
+            return Item(DEFAULT_SPLIT, file.name, (file,))
+        if isinstance(given.files, str | os.PathLike | FileRange):
+            given = given._replace(files=[given.files])
+        return given._replace(key=str(given.key), files=tuple(map(self._as_file, given.files)))
+
+    def _as_file(self, given: Any) -> FileRange:
+        """Paths are kept relative where they can be, so that a moved source is the same input."""
+        if not isinstance(given, FileRange):
+            if not isinstance(given, str | os.PathLike):
+                raise TypeError(f"`items` gives an Item, a path or a found file, not {given!r}")
+            path = os.fspath(given)
+            path = storage.absolute(path if path.startswith("gs:") else locate(self.root, path))
+            given = FileRange(path, storage.of(path).open(path).size)
+        if given.path == self.root:
+            return given._replace(path="", alias=given.alias or os.path.basename(self.root))
+        return given._replace(path=given.path.removeprefix(f"{self.root}/"))

@@ -1,0 +1,91 @@
+"""WebDataset's convention: in an archive, files that share a name up to its first dot belong
+together. `.cls` holds the class, `.txt` a caption and `.json` anything else."""
+
+import collections
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from shardwright import parallel
+from shardwright.errors import BadInputError
+from shardwright.schema import Example, Field
+from shardwright.sources.input_file import FileRange, InputFile
+from shardwright.sources.tree import Tree
+
+_FIELDS = {"txt": Field("text", "text"), "json": Field("metadata", "json")}
+
+Sidecars = dict[str, FileRange]  # By extension.
+
+
+def take(tree: Tree, is_media: Callable[[str], bool]) -> dict[str, Sidecars]:
+    """Moves the sidecars out of the tree. Returns them by the name of their media file."""
+    by_key: dict[str, Sidecars] = collections.defaultdict(dict)
+    members = [file for file in tree.files if file.name in tree.places]
+    for file in members:
+        key, extension = _key_and_extension(file.name)
+        if extension in ("cls", *_FIELDS) and file.name not in tree.problems:
+            by_key[key][extension] = file
+    found = {
+        file.name: by_key[key]
+        for file in members
+        if is_media(file.name) and (key := _key_and_extension(file.name)[0]) in by_key
+    }
+    if taken := {file.name for each in found.values() for file in each.values()}:
+        tree.files = [file for file in tree.files if file.name not in taken]
+    return found
+
+
+def read_classes(tree: Tree, sidecars: Mapping[str, Sidecars]) -> dict[str, str]:
+    """The class of each media file that has a `.cls`. One that is unusable becomes its problem."""
+
+    def read(name: str) -> str:
+        try:
+            text = _text(InputFile(tree.root, sidecars[name]["cls"])).strip()
+            if not text or "\n" in text:
+                raise BadInputError("its .cls file does not hold one class")
+        except BadInputError as error:
+            tree.problems[name], text = str(error), ""
+        return text
+
+    names = [name for name, each in sidecars.items() if "cls" in each]
+    return dict(zip(names, parallel.ordered_map(read, names, 8), strict=True))
+
+
+def fields(sidecars: Mapping[str, Sidecars], media_count: int) -> list[Field]:
+    counts = collections.Counter(extension for each in sidecars.values() for extension in each)
+    return [
+        field.but(nullable=counts[extension] < media_count)
+        for extension, field in _FIELDS.items()
+        if counts[extension]
+    ]
+
+
+def load(files: Sequence[InputFile]) -> Example:
+    example = {}
+    for file in files:
+        extension = _key_and_extension(file.name)[1]
+        if extension == "txt":
+            example["text"] = _text(file)
+        elif extension == "json":
+            example["metadata"] = read_json(file)
+    return example
+
+
+def read_json(file: InputFile) -> Any:
+    try:
+        return json.loads(_text(file))
+    except (ValueError, RecursionError) as error:
+        raise BadInputError(f"{file.name} is not valid JSON: {error}") from error
+
+
+def _text(file: InputFile) -> str:
+    try:
+        return file.read().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise BadInputError(f"{file.name} is not UTF-8 text") from error
+
+
+def _key_and_extension(name: str) -> tuple[str, str]:
+    folder, _, base = name.rpartition("/")
+    key, _, extension = base.partition(".")
+    return f"{folder}/{key}", extension.lower()

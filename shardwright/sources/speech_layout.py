@@ -1,0 +1,36 @@
+"""The layout that LibriSpeech and Libri-Light share: `<subset>/<speaker>/<book>/<file>`."""
+
+import re
+from collections.abc import Sequence
+
+from shardwright.errors import BuildError
+from shardwright.sources.base import FileRange, Item, Listing
+from shardwright.sources.folder import IN_ORDER_NOTE
+from shardwright.sources.folder_layout import sample
+from shardwright.sources.tree import Tree
+from shardwright.splitting import DEFAULT_SPLIT
+
+
+def split_of(tree: Tree, file: FileRange) -> str:
+    """The subset, as TFDS spells a split; `train` where the source is one subset's own folder."""
+    above = tree.place(file).split("/")[:-3]
+    return re.sub(r"[^\w-]", "_", above[-1].lower()) if above else DEFAULT_SPLIT
+
+
+def is_flac(name: str) -> bool:
+    return name.lower().endswith(".flac")
+
+
+def listing_of(
+    tree: Tree, items: list[Item], rejected: list[tuple[str, str]], ignored: Sequence[str]
+) -> Listing:
+    if not items and not rejected:
+        only = f", only {sample(ignored)}" if ignored else ""
+        raise BuildError(f"{tree.root} holds no FLAC files{only}")
+    notes = list(tree.notes)
+    if ignored:
+        notes.append(f"Passed over other files: {sample(ignored)}.")
+    if tree.must_be_read_in_order:
+        notes.append(IN_ORDER_NOTE)
+        items.sort(key=lambda item: (item.files[0].path, item.files[0].offset or 0))
+    return Listing(items, (), rejected, notes, ordered=tree.must_be_read_in_order)

@@ -1,0 +1,173 @@
+"""Tables: CSV, TSV, JSON Lines, Parquet and Avro. Rows keep their order."""
+
+import collections
+import dataclasses
+import itertools
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from shardwright.errors import BadInputError, BuildError, UsageError
+from shardwright.schema import Example, walk
+from shardwright.sources import classes
+from shardwright.sources.base import InputFile, Item, Listing, input_files
+from shardwright.sources.folder_layout import sample
+from shardwright.sources.table_media import MediaRows
+from shardwright.splitting import DEFAULT_SPLIT, Fractions
+from shardwright.tables import kinds
+from shardwright.tables.base import NumberedRow, RowBlock
+from shardwright.tables.conversion import Conversion, decide, require_columns
+from shardwright.tables.options import TableOptions
+from shardwright.tables.survey import Survey, Table, survey
+
+_MOST_SPLITS = 100
+_BYTES_AROUND_A_VALUE = 12
+
+
+class TableSource:
+    """`list` settles the fields, which `load` then needs."""
+
+    def __init__(
+        self, root: str, options: TableOptions | None = None, split_fractions: str | None = None
+    ) -> None:
+        self.root = root
+        self._options = options = options or TableOptions()
+        self._fractions = Fractions.parse(split_fractions) if split_fractions else None
+        if options.split_key and not split_fractions:
+            raise UsageError("split_key says what split_fractions hash, so it needs them")
+        self._kind = "csv_file"
+        self._conversion = Conversion((), {}, False, None)
+        self._media: MediaRows | None = None
+
+    def list(self) -> Listing:
+        options, found = self._options, survey(self.root, self._options)
+        if not any(table.blocks for table in found.tables):
+            if found.rejected:
+                return Listing([], rejected=found.rejected)
+            raise BuildError(f"{self.root} has no rows")
+        self._kind = found.kind
+        require_columns([c for c in (options.split_column, options.split_key) if c], found.columns)
+        self._conversion = decide(found.columns, found.kind == "csv_file", options, found.notes)
+        self._find_classes(found)
+        if self._conversion.path_columns:
+            self._media = MediaRows(self._conversion, found.columns)
+        fields = self._media.fields if self._media else self._conversion.fields
+        row_overhead = 16 + sum(len(f.name) + _BYTES_AROUND_A_VALUE for f in walk(fields))
+        before_dealing: set[str] = set()
+        items = [
+            item
+            for table in found.tables
+            for block in table.blocks
+            for item in self._items(found, table, block, row_overhead, before_dealing)
+        ]
+        self._check_splits(found, {item.split for item in items}, before_dealing)
+        if self._media:
+            items = self._media.with_files(items, found, options.media_root)
+        settings = dataclasses.asdict(dataclasses.replace(options, schema=None, media_root=None))
+        return Listing(
+            items,
+            (),
+            found.rejected,
+            found.notes,
+            settings,
+            fields=fields,
+            ordered=True,
+            dealt=True,
+        )
+
+    def load(self, item: Item, files: Sequence[InputFile]) -> Iterator[Example | BadInputError]:
+        if self._media:
+            yield self._media.load(item, files)
+            return
+        start, stop = item.span or (0, 0)
+        meta, split, constants = item.meta
+        if self._deals_rows:
+            rows = self._rows(files, meta, constants, skip=0)
+            ours = (each for each in rows if self._deal(split, each[1])[1] == item.split)
+            rows = itertools.islice(ours, start, None)
+        else:
+            rows = self._rows(files, meta, constants, skip=start)
+        convert, unit = self._conversion.converter(), kinds.reader(self._kind).UNIT
+        for number, row in itertools.islice(rows, stop - start):
+            try:
+                yield convert(row)
+            except BadInputError as error:
+                yield BadInputError(f"{unit} {number}: {error}")
+
+    @property
+    def _deals_rows(self) -> bool:
+        return bool(self._fractions or self._options.split_column)
+
+    def _rows(
+        self, files: Sequence[InputFile], meta: Any, constants: Mapping[str, Any], skip: int
+    ) -> Iterator[NumberedRow]:
+        rows = kinds.reader(self._kind).rows(files, meta, skip)
+        return ((number, {**row, **constants}) for number, row in rows) if constants else rows
+
+    def _read(self, table: Table, block: RowBlock) -> Iterator[NumberedRow]:
+        files = input_files(self.root, Item("", "", block.files))
+        try:
+            yield from self._rows(files, block.meta, table.constants, skip=0)
+        except BadInputError as error:
+            raise BadInputError(f"{table.file.name}: {error}") from error
+
+    def _deal(self, split: str, row: Mapping[str, Any]) -> tuple[str, str]:
+        """A row's split before and after the fractions; "" if its column names none."""
+        if column := self._options.split_column:
+            split = "" if row.get(column) is None else str(row[column]).strip().lower()
+        if not self._fractions or split != DEFAULT_SPLIT:
+            return split, split
+        key = self._options.split_key
+        return split, self._fractions.split_of(str(row.get(key) if key else sorted(row.items())))
+
+    def _items(
+        self, found: Survey, table: Table, block: RowBlock, overhead: int, before: set[str]
+    ) -> Iterator[Item]:
+        """One for each split that the block has rows of; or, with media, one for each row."""
+        counts: collections.Counter[str] = collections.Counter()
+        unit, name = kinds.reader(self._kind).UNIT, table.file.name
+        if not (self._deals_rows or self._media):
+            counts[table.split] = block.rows
+        convert = self._conversion.converter()
+        for number, row in () if counts else self._read(table, block):
+            first, split = self._deal(table.split, row)
+            before.add(first)
+            try:
+                if not split:
+                    raise BadInputError(f"its {self._options.split_column} names no split")
+                if self._media:
+                    meta: Any = [posixpath.dirname(name), self._media.pack(convert(row))]
+                    yield Item(split, f"{name}, {unit} {number}", (), meta)
+                else:
+                    counts[split] += 1
+            except BadInputError as error:
+                found.rejected.append((name, f"{unit} {number}: {error}"))
+        for split, count in counts.items():
+            size = count * (block.size + overhead * block.rows) // block.rows
+            meta = [block.meta, table.split, table.constants]
+            yield Item(split, name, block.files, meta, span=(0, count), size=size)
+
+    def _find_classes(self, found: Survey) -> None:
+        seen: dict[str, set[Any]] = {name: set() for name in self._options.label_column}
+        for table in found.tables if seen else ():
+            for _, row in itertools.chain(*(self._read(table, block) for block in table.blocks)):
+                for name, values in seen.items():
+                    values.add(str(row[name]) if row.get(name) is not None else "")
+        fields = []
+        for field in self._conversion.fields:
+            if field.name in seen:
+                field = field.but(class_names=classes.in_order(seen[field.name] - {""}))
+                field = field.but(nullable="" in seen[field.name])
+            classes.require_storable(field.class_names)
+            fields.append(field)
+        self._conversion = dataclasses.replace(self._conversion, fields=tuple(fields))
+
+    def _check_splits(self, found: Survey, splits: set[str], before_dealing: set[str]) -> None:
+        if len(splits) > _MOST_SPLITS:
+            raise UsageError(f"The column {self._options.split_column} names {len(splits)} splits")
+        if self._fractions:
+            self._fractions.require_room(before_dealing - {""})
+            self._fractions.require_filled(splits)
+        elif not self._deals_rows and (empty := {t.split for t in found.tables} - splits):
+            files = [table.file.name for table in found.tables if table.split in empty]
+            found.rejected.append((sample(files), "a split with no rows"))

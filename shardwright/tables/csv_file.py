@@ -1,0 +1,120 @@
+"""CSV and TSV. The scan parses the whole file, so a block never starts within quotes."""
+
+import csv
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from shardwright.errors import BadInputError
+from shardwright.sources.input_file import FileRange, InputFile
+from shardwright.stand_ins import refuse_stand_in
+from shardwright.tables import cells
+from shardwright.tables.base import BLOCK_SIZE, NumberedRow, RowBlock, Scan
+from shardwright.tables.csv_header import Dialect, Header, read_header
+from shardwright.tables.guess import guess, widen
+from shardwright.tables.options import TableOptions
+from shardwright.tables.text_file import MAX_ROW, TextFile, block_lines
+
+UNIT = "line"
+ANY = "text"
+
+
+class _Parsed(NamedTuple):
+    numbers: list[int]
+    rows: list[list[str]]
+    problems: list[str]
+    blanks: int  # Empty rows that could have been meant as nulls.
+    lines: int  # How many of the lines were used.
+
+
+def scan(root: str, file: FileRange, options: TableOptions) -> Scan:
+    head = InputFile(root, file).head(256)
+    if not re.match(rb"<(?!!doctype|html|\?xml)", head, re.IGNORECASE):  # As in <TICKER>,<DATE>.
+        refuse_stand_in(head, "a table")
+    text = TextFile(root, file, options.encoding)
+    header = read_header(text, file.name, options)
+    found = Scan(
+        {
+            name: guess(name, "null", beside_semicolons=header.dialect.delimiter == ";")
+            for name in header.names
+        }
+    )
+    blanks, size = 0, BLOCK_SIZE
+    while lines := text.peek(size):
+        first = text.line_number
+        parsed = _parse(header, lines, first, text.is_at_end)
+        if not parsed.lines:  # One row is larger than a block.
+            if (size := size * 2) > 2 * MAX_ROW:
+                raise BadInputError(f"line {first} opens a quote that is not closed")
+            continue
+        part, size = text.take(parsed.lines), BLOCK_SIZE
+        found.bad_rows += parsed.problems
+        blanks += parsed.blanks
+        for name, column in zip(header.names, zip(*parsed.rows, strict=True), strict=False):
+            seen = cells.guess_column(name, column, options.decimal)
+            found.columns[name] = widen(found.columns[name], seen, ANY)
+        if parsed.rows:
+            meta = [text.encoding, header, first]
+            found.blocks.append(RowBlock((part,), meta, len(parsed.rows), part.size))
+    _note_oddities(found, header, blanks)
+    return found
+
+
+def rows(files: Sequence[InputFile], meta: Any, skip: int) -> Iterator[NumberedRow]:
+    encoding, (dialect, names, written), first = meta
+    header = Header(Dialect(*dialect), names, written)
+    parsed = _parse(header, block_lines(files, encoding), first, is_at_end=True)
+    records = map(dict, map(zip, itertools.repeat(names), parsed.rows[skip:]))
+    return zip(parsed.numbers[skip:], records, strict=True)
+
+
+def _parse(header: Header, lines: Sequence[str], first: int, is_at_end: bool) -> _Parsed:
+    reader, width = header.dialect.reader(lines), len(header.names)
+    numbers: list[int] = []
+    found, problems = [], []
+    used = blanks = 0
+
+    def place() -> str:
+        start, end = first + used, first + reader.line_num - 1
+        return f"line {start}" if start == end else f"lines {start} to {end}"
+
+    while used < len(lines):
+        try:
+            for row in reader:
+                if len(row) == width and (row[0].strip() or width == 1 or "".join(row).strip()):
+                    if row == header.written and width > 1:
+                        problems.append(f"{place()}: it repeats the header")
+                    else:
+                        numbers.append(first + used)
+                        found.append(row)
+                elif "".join(row).strip():
+                    problems.append(
+                        f"{place()}: it has {len(row)} cells, and the header has {width}"
+                    )
+                else:
+                    blanks += len(row) > 1 or width == 1
+                used = reader.line_num
+        except csv.Error as error:
+            if "end of data" in str(error) and not is_at_end:
+                break
+            problems.append(
+                f"{place()}: a quote is out of place ({error}); if quotes are plain text in this "
+                "file, pass --quote none"
+            )
+            used = reader.line_num
+    return _Parsed(numbers, found, problems, blanks, used)
+
+
+def _note_oddities(found: Scan, header: Header, blanks: int) -> None:
+    if blanks:
+        found.notes.append(f"passed over {blanks:,} rows with no value in any cell")
+    for name, written in zip(header.names, header.written or (), strict=False):
+        if name != written and found.columns[name].kind == "null":
+            del found.columns[name]  # What a delimiter at the end of each line leaves.
+        elif name != written:
+            found.notes.append(f"a column with no name is now {name}")
+    if numbers := [name for name in header.written or () if name.strip().isdecimal()]:
+        found.notes.append(
+            f"took {numbers[0]} for a column's name; if the first row is data, pass --header no"
+        )

@@ -1,0 +1,144 @@
+"""Finds a CSV file's delimiter and header. Where two readings are likely, it says so."""
+
+import collections
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from shardwright.errors import BadInputError, BuildError
+from shardwright.schema import free_name
+from shardwright.tables import cells
+from shardwright.tables.options import TableOptions
+from shardwright.tables.text_file import MAX_ROW, TextFile
+
+_DELIMITERS = ",;\t|"
+_SAMPLE_SIZE, _SAMPLE_ROWS, _MOST_TITLE_ROWS = 64 << 10, 100, 20
+
+
+class Dialect(NamedTuple):
+    delimiter: str
+    quote: str
+    is_padded: bool = False  # With a space after each delimiter.
+
+    def reader(self, lines: Sequence[str], strict: bool = True) -> Any:
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW))
+        quoting = {"quoting": csv.QUOTE_NONE} if self.quote == "none" else {"quotechar": self.quote}
+        details: dict[str, Any] = {"skipinitialspace": self.is_padded, "strict": strict, **quoting}
+        return csv.reader(lines, delimiter=self.delimiter, **details)
+
+
+class Header(NamedTuple):
+    dialect: Dialect
+    names: list[str]
+    written: list[str] | None  # Its cells, if the file has a header.
+
+
+class _Row(NamedTuple):
+    lines_before: int
+    lines_to_its_end: int
+    cells: list[str]
+
+
+def read_header(text: TextFile, name: str, options: TableOptions) -> Header:
+    """Takes the lines up to the first row of data."""
+    for _ in range(options.skip_rows or 0):
+        text.take(len(text.peek(1)[:1]))
+    delimiter = options.delimiter
+    if stated := re.fullmatch(r'"?sep=(.)"?\s*', "".join(text.peek(1)[:1])):  # Excel's hint.
+        delimiter = delimiter or stated[1]
+        text.take(1)
+    lines = text.peek(_SAMPLE_SIZE)
+    dialect = Dialect(delimiter or _find_delimiter(lines, name, options.quote), options.quote)
+    rows = list(_rows(dialect, lines))
+    if not rows:
+        raise BadInputError("empty file")
+    first = rows[0]
+    line = text.line_number + first.lines_before
+    if len(first.cells) > 1 and all(cell.startswith(" ") for cell in first.cells[1:]):
+        dialect = dialect._replace(is_padded=dialect.delimiter != " ")
+        first = next(_rows(dialect, lines))
+    if options.header == "no":
+        return Header(dialect, [f"column_{n + 1}" for n in range(len(first.cells))], None)
+    if options.skip_rows is None and options.header is None:
+        _refuse_title(rows, text.line_number)
+    if options.header is None:
+        _refuse_data(first.cells, line)
+    text.take(first.lines_to_its_end)
+    return Header(dialect, _names(first.cells, line), first.cells)
+
+
+def _rows(dialect: Dialect, lines: Sequence[str]) -> Iterator[_Row]:
+    reader, before, count = dialect.reader(lines, strict=False), 0, 0
+    for row in reader:
+        if "".join(row).strip():
+            yield _Row(before, reader.line_num, row)
+            if (count := count + 1) == _SAMPLE_ROWS:
+                return
+        before = reader.line_num
+
+
+def _usual_width(rows: Sequence[_Row]) -> tuple[int, float]:
+    """The most common number of cells, and the share of the rows that have it."""
+    counts = collections.Counter(len(row.cells) for row in rows)
+    width, count = max(counts.items(), key=lambda each: each[1], default=(1, 0))
+    return width, count / max(1, len(rows))
+
+
+def _find_delimiter(lines: Sequence[str], name: str, quote: str) -> str:
+    scores = {}
+    for delimiter in _DELIMITERS:
+        rows = list(_rows(Dialect(delimiter, quote), lines))
+        width, share = _usual_width(rows)
+        in_header = len(rows[0].cells) if rows else 1
+        if in_header > 1 or (width > 1 and (share > 0.5 or delimiter == ",")):
+            scores[delimiter] = (share if width > 1 else 0, in_header == width, in_header > 1)
+    is_tsv = re.search(r"\.(tsv|tab)(\.gz)?$", name, re.IGNORECASE)
+    if is_tsv and ("\t" in scores or not any(score[1] for score in scores.values())):
+        return "\t"
+    best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
+    if len(best) > 1:
+        raise BuildError(
+            f"its cells could be separated by {' or by '.join(map(repr, best))}. Pass --delimiter"
+        )
+    return best[0] if best else ","
+
+
+def _refuse_title(rows: Sequence[_Row], first_line: int) -> None:
+    def filled(row: _Row) -> int:
+        return sum(bool(cell.strip()) for cell in row.cells)
+
+    width, share = _usual_width(rows)
+    first, fullest = rows[0], max(rows[:_MOST_TITLE_ROWS], key=filled)
+    is_short = len(first.cells) < width and share * len(rows) >= 2
+    is_padded = bool(first.cells[0].strip()) and filled(first) <= filled(fullest) / 2
+    if is_short or (is_padded and len(first.cells) == len(fullest.cells)):
+        raise BuildError(
+            f"line {first_line + first.lines_before} names {filled(first)} of {width} columns. If "
+            f"it is a title, pass --skip-rows {first_line - 1 + fullest.lines_before}; if it is "
+            "the header, --header yes, and --delimiter if that is not "
+            "right"
+        )
+
+
+def _refuse_data(first: Sequence[str], line: int) -> None:
+    numbers = [cell for cell in first if cells.is_number(cell) and re.search("[0-9]", cell)]
+    filled = [cell for cell in first if cell.strip()]
+    if numbers and (numbers == filled or not all(re.fullmatch(r"\s*\d+\s*", n) for n in numbers)):
+        raise BuildError(
+            f"line {line} has numbers, such as {numbers[0]}, where the columns' names should be. "
+            "Pass --header no if it is data, or --header yes"
+        )
+
+
+def _names(written: Sequence[str], line: int) -> list[str]:
+    for name, count in collections.Counter(filter(str.strip, written)).items():
+        if count > 1:
+            raise BuildError(
+                f"line {line} names two columns {name!r}. Rename one, or pass --header no if it "
+                "is data"
+            )
+    return [
+        name if name.strip() else free_name(f"column_{number}", written)
+        for number, name in enumerate(written, 1)
+    ]

@@ -1,0 +1,131 @@
+"""Finds the tables of a source and scans them: their splits, blocks and columns."""
+
+import dataclasses
+import re
+import urllib.parse
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from shardwright import parallel
+from shardwright.errors import BadInputError, BuildError
+from shardwright.sources import archives
+from shardwright.sources.folder_layout import natural_order, sample, split_of_path
+from shardwright.sources.input_file import FileRange, InputFile, describe
+from shardwright.sources.tree import Tree, walk
+from shardwright.tables import kinds
+from shardwright.tables.base import RowBlock, Scan
+from shardwright.tables.guess import Guess, guess, merged
+from shardwright.tables.options import TableOptions
+
+_THREADS = 4
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+
+class Table(NamedTuple):
+    file: FileRange
+    split: str
+    constants: dict[str, str | None]  # From folders such as `year=2024`.
+    blocks: Sequence[RowBlock]
+
+
+@dataclasses.dataclass
+class Survey:
+    tree: Tree
+    kind: str = "csv_file"
+    tables: list[Table] = dataclasses.field(default_factory=list)
+    columns: dict[str, Guess] = dataclasses.field(default_factory=dict)
+    rejected: list[tuple[str, str]] = dataclasses.field(default_factory=list)
+    notes: list[str] = dataclasses.field(default_factory=list)
+
+
+def survey(root: str, options: TableOptions) -> Survey:
+    tree = walk(root)
+    found = Survey(tree, notes=list(tree.notes))
+    files, found.rejected = tree.readable(_choose(tree, options, found.notes))
+
+    def scan(file: FileRange) -> tuple[str, Scan] | BadInputError:
+        try:
+            file = archives.gunzipped(root, file)
+            kind = kinds.identify(file.name, InputFile(root, file).head(kinds.SNIFF_SIZE))
+            return kind, kinds.reader(kind).scan(root, file, options)
+        except BadInputError as error:
+            return error
+        except BuildError as error:
+            raise BuildError(f"{describe(root, file.name)}: {error}") from error
+
+    files.sort(key=lambda file: natural_order(file.name))
+    by_kind: dict[str, str] = {}
+    columns: list[dict[str, Guess]] = []
+    headers_only: list[dict[str, Guess]] = []
+    for file, result in zip(files, parallel.ordered_map(scan, files, _THREADS), strict=True):
+        if isinstance(result, BadInputError):
+            found.rejected.append((file.name, str(result)))
+            continue
+        found.kind, scanned = result
+        by_kind.setdefault(found.kind, file.name)
+        constants = _constants(tree.place(file), scanned)
+        split = "train" if tree.is_one_file else split_of_path(tree.place(file))
+        found.tables.append(Table(file, split or "", constants, scanned.blocks))
+        (columns if scanned.blocks else headers_only).append(scanned.columns)
+        found.rejected += [(file.name, problem) for problem in scanned.bad_rows]
+        found.notes += [f"{file.name}: {note}." for note in scanned.notes]
+    if len(by_kind) > 1:
+        raise BuildError(
+            f"{root} holds tables of several kinds, such as {sample(by_kind.values())}. Give one "
+            "file, or a folder of one kind"
+        )
+    found.columns = merged(columns or headers_only, kinds.reader(found.kind).ANY, are_files=True)
+    if absent := [name for name, known in found.columns.items() if known.absent]:
+        found.notes.append(
+            f"Some files lack these columns, which are null there: {sample(absent)}."
+        )
+    _settle_splits(found)
+    return found
+
+
+def _choose(tree: Tree, options: TableOptions, notes: list[str]) -> list[FileRange]:
+    if tree.is_one_file:
+        return tree.files
+    # Spark marks a finished job with _SUCCESS, and keeps _metadata and _delta_log beside its data.
+    tree.files = [f for f in tree.files if not re.search(r"(^|/)_[A-Za-z_]+(/|$)", f.name)]
+    has_media = options.image_column or options.audio_column or options.schema
+
+    def is_decided(name: str) -> bool:
+        return bool(kinds.by_name(name)) or "." in name.rpartition("/")[2]
+
+    unnamed = Tree(
+        tree.root, [f for f in tree.files if not is_decided(f.name)], problems=tree.problems
+    )
+    files = [file for file in tree.files if kinds.by_name(file.name)]
+    files += unnamed.choose(lambda name: False, kinds.by_signature, 4)[0]
+    files = files or [f for f in tree.files if re.search(r"\.json(\.gz)?$", f.name, re.IGNORECASE)]
+    others = {file.name for file in tree.files} - {file.name for file in files}
+    if not files and not tree.broken:
+        only = f", only {sample(others)}" if others else ""
+        raise BuildError(f"{tree.root} holds no CSV, TSV, JSON Lines, Parquet or Avro file{only}")
+    if others and not has_media:
+        notes.append(f"Passed over files that are not tables: {sample(others)}.")
+    return files
+
+
+def _constants(place: str, scanned: Scan) -> dict[str, str | None]:
+    """Hive's partitions: a column that the files leave out, since the folder's name gives it."""
+    constants: dict[str, str | None] = {}
+    for name, equals, value in (folder.partition("=") for folder in place.split("/")[:-1]):
+        if name and equals and name not in scanned.columns:
+            constants[name] = None if value == _HIVE_NULL else urllib.parse.unquote(value)
+            is_null = constants[name] is None
+            scanned.columns[name] = guess(name, "text", nullable=is_null, absent=is_null)
+    return constants
+
+
+def _settle_splits(found: Survey) -> None:
+    """Beside files that name their split, one that does not is no part of `train`."""
+    named = any(table.split for table in found.tables)
+    strays = [table.file.name for table in found.tables if named and not table.split]
+    found.rejected += [(name, "its path names no split, and others do") for name in strays]
+    found.tables = [
+        table._replace(split=table.split or "train")
+        for table in found.tables
+        if table.file.name not in strays
+    ]

@@ -1,0 +1,49 @@
+"""Takes media in the forms that TFDS's features take, and gives its encoded bytes."""
+
+import io
+import os
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from shardwright.schema import Field
+
+
+def encoded_image(field: Field, value: Any) -> bytes:
+    if isinstance(value, np.ndarray):
+        if value.dtype != (field.dtype or "uint8") or value.ndim not in (2, 3):
+            raise TypeError(
+                f"feature {field.name!r} takes {field.dtype or 'uint8'} pixels, not an array of "
+                f"{value.dtype} with the shape {value.shape}"
+            )
+        value = Image.fromarray(value[..., 0] if value.shape[2:] == (1,) else value)
+    if isinstance(value, Image.Image):
+        out = io.BytesIO()
+        lossless = value.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
+        value.save(out, "PNG" if lossless else "TIFF")
+        return out.getvalue()
+    return _content(field, value)
+
+
+def encoded_audio(field: Field, value: Any) -> bytes:
+    if isinstance(value, np.ndarray):
+        from shardwright.audio import codec  # Late: it loads libsndfile.
+
+        if not field.sample_rate:
+            raise TypeError(f"feature {field.name!r} needs a sample_rate in order to take samples")
+        return codec.encode(value, field.sample_rate)
+    return _content(field, value)
+
+
+def _content(field: Field, value: Any) -> bytes:
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
+    if hasattr(value, "read"):
+        return value.read()
+    if isinstance(value, str | os.PathLike):
+        raise TypeError(
+            f"feature {field.name!r} got the path {value}. List that file in the item and give "
+            "its entry of `files`, so that a rerun notices when it changes"
+        )
+    raise TypeError(f"feature {field.name!r} takes bytes or a file, not {type(value).__name__}")

@@ -1,0 +1,200 @@
+import gzip
+import itertools
+import json
+import tarfile
+import zipfile
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import shardwright
+from shardwright import BuildError, UsageError
+from shardwright.builders.audio_folder import AudioFolder
+from shardwright.sources import archives, inflating, tree
+from shardwright.sources.input_file import FileRange, InputFile
+from tests import samples
+from tests.samples import archive, jpeg
+
+ENDINGS = ["zip", "tar", "tar.gz"]
+
+
+def found(result):
+    names = shardwright.open(result.path, "all").class_names
+    return {
+        (split, names[each["label"]] if each["label"] >= 0 else None, each["filename"])
+        for split in result.splits
+        for each in samples.examples(result, split)
+    }
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_an_archive_gives_the_same_shards_as_its_folder(ending, pets, tmp_path):
+    litter = {"__MACOSX/train/._0.jpg": b"x", "train/cat/.DS_Store": b"x"}
+    packed = archive(tmp_path / f"pets.{ending}", {**samples.contents(pets), **litter})
+    built = [
+        samples.build(each, tmp_path / each.name.upper(), num_shards=3) for each in (pets, packed)
+    ]
+    first, second = (samples.contents(each.path) for each in built)
+    assert first.pop("manifest.json") != second.pop("manifest.json")
+    assert first == second
+    assert samples.build(packed, tmp_path / packed.name.upper(), num_shards=3).shards_written == 0
+
+
+@pytest.mark.parametrize(
+    ("packed", "expected"),
+    [
+        (
+            {"photos.zip": ["photos/cat/1.jpg", "photos/dog/1.jpg"]},
+            {
+                ("train", "cat", "photos.zip/photos/cat/1.jpg"),
+                ("train", "dog", "photos.zip/photos/dog/1.jpg"),
+            },
+        ),
+        (
+            {"train.zip": ["cat/1.jpg", "dog/1.jpg"], "test.tar": ["test/cat/2.jpg"]},
+            {
+                ("train", "cat", "train.zip/cat/1.jpg"),
+                ("train", "dog", "train.zip/dog/1.jpg"),
+                ("test", "cat", "test.tar/test/cat/2.jpg"),
+            },
+        ),
+        (
+            {"val/n01.tar": ["./1.jpg"], "val/n02.tar": ["1.jpg"]},
+            {("val", "n01", "val/n01.tar/1.jpg"), ("val", "n02", "val/n02.tar/1.jpg")},
+        ),
+        (
+            {"part-1.tar": ["cat/1.jpg"], "part-2.tar": ["../../dog/é.jpg"]},
+            {("train", "cat", "part-1.tar/cat/1.jpg"), ("train", "dog", "part-2.tar/dog/é.jpg")},
+        ),
+    ],
+    ids=["a wrapping folder", "one for each split", "one for each class", "numbered parts"],
+)
+def test_splits_and_classes_are_found_through_archives(packed, expected, tmp_path):
+    for name, members in packed.items():
+        archive(tmp_path / "in" / name, dict.fromkeys(members, jpeg()))
+    assert found(samples.build(tmp_path / "in", tmp_path)) == expected
+
+
+def test_imagenets_tar_of_tars(tmp_path):
+    inner = {
+        f"n0{n}.tar": archive(tmp_path / "x.tar", {"a.JPEG": jpeg(n)}).read_bytes() for n in (1, 2)
+    }
+    result = samples.build(archive(tmp_path / "all.tar", inner), tmp_path)
+    assert found(result) == {("train", "n01", "n01/a.JPEG"), ("train", "n02", "n02/a.JPEG")}
+
+
+def test_webdataset_shards_give_labels_captions_and_metadata(tmp_path):
+    for shard, numbers in {
+        "pets-train-000": (0, 10),
+        "pets-train-001": (2,),
+        "pets-val-000": (3,),
+    }.items():
+        files = {}
+        for n in numbers:
+            files |= {f"{n}.jpg": jpeg(n), f"{n}.cls": b"%d\n" % n, f"{n}.txt": b"Pet %d" % n}
+            files |= {f"{n}.json": json.dumps({"n": [n]}).encode()} if n else {}
+        archive(tmp_path / f"in/{shard}.tar", files)
+    result = samples.build(tmp_path / "in", tmp_path)
+    by_label = {each["label"]: each for each in samples.examples(result)}
+    assert (set(result.splits), set(by_label), result.notes) == ({"train", "val"}, {0, 2, 10}, ())
+    assert by_label[10] == {
+        "image": jpeg(10),
+        "label": 10,
+        "filename": "pets-train-000.tar/10.jpg",
+        "text": "Pet 10",
+        "metadata": {"n": [10]},
+    }
+    assert by_label[0]["metadata"] is None
+    assert samples.through_tfds(result, "val")[0]["text"] == b"Pet 3"
+
+
+def test_audio_in_a_zip_on_gcs(gcs, tmp_path):
+    files = {f"{name}/{n}.flac": samples.sound(n) for name in ("yes", "no") for n in range(3)}
+    shardwright.storage.write(
+        "gs://bucket/in.zip", archive(tmp_path / "in.zip", files).read_bytes()
+    )
+    result = samples.build("gs://bucket/in.zip", tmp_path, AudioFolder)
+    assert {each["filename"]: each["audio"] for each in samples.examples(result)} == files
+
+
+def test_an_archive_beside_its_unpacked_files_is_not_read_twice(tmp_path):
+    source = samples.write_files(tmp_path / "in", ["cat/1.jpg", "dog/2.jpg"])
+    archive(source / "download.zip", samples.contents(source))
+    result = samples.build(source, tmp_path)
+    assert result.splits["train"]["examples"] == 2
+    assert "download.zip" in result.notes[0]
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize("kept", [0.5, 0.8])
+def test_a_cut_archive_is_named(ending, kept, pets, tmp_path):
+    packed = archive(tmp_path / f"in/pets.{ending}", samples.contents(pets))
+    packed.write_bytes(packed.read_bytes()[: int(packed.stat().st_size * kept) // 512 * 512])
+    with pytest.raises(BuildError, match=rf"in/pets\.{ending}: .*truncated"):
+        samples.build(tmp_path / "in", tmp_path)
+
+
+def test_a_tar_cut_between_members_or_joined_to_another_is_named(tmp_path):
+    packed = archive(tmp_path / "a.tar", {"a/1.jpg": jpeg(1), "a/2.jpg": jpeg(2)})
+    with tarfile.open(packed) as opened:
+        second = opened.getmembers()[1].offset
+    for data in (packed.read_bytes() * 2, packed.read_bytes()[:second]):
+        packed.write_bytes(data)
+        with pytest.raises(BuildError, match=r"a\.tar: a truncated or damaged archive"):
+            samples.build(packed, tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+def test_damaged_and_twin_members_are_named_and_can_be_skipped(tmp_path):
+    packed = archive(tmp_path / "a.zip", {f"a/{n}.jpg": jpeg(n) for n in range(4)})
+    with zipfile.ZipFile(packed, "a") as opened:
+        opened.writestr("a/3.jpg", jpeg(9))
+    data = bytearray(packed.read_bytes())
+    data[data.index(jpeg(0)) + 15] ^= 1  # The JPEG's own check would not see this.
+    packed.write_bytes(data)
+    assert samples.build(packed, tmp_path, on_error="skip").skipped == (
+        ("a/0.jpg", "it fails the archive's checksum"),
+        ("a/3.jpg", "the archive has two files of this name"),
+    )
+
+
+def test_large_gzipped_archives_are_read_in_their_order(pets, tmp_path, monkeypatch):
+    monkeypatch.setattr(tree, "_MOST_GZIPPED_TO_SHUFFLE", 1000)
+    files = samples.contents(pets / "train")
+    result = samples.build(archive(tmp_path / "a.tgz", files), tmp_path, num_shards=2)
+    assert [each["filename"] for each in samples.examples(result)] == list(files)
+    assert "gunzip" in result.notes[0]
+
+
+@given(st.randoms(use_true_random=True), st.lists(st.integers(0, 400_000), min_size=2, max_size=12))
+def test_any_range_of_a_gzip_file_can_be_read(tmp_path_factory, random, offsets):
+    parts = [random.randbytes(50_000) + bytes(100_000) + random.randbytes(50_000) for _ in "ab"]
+    path = tmp_path_factory.getbasetemp() / "two.gz"
+    path.write_bytes(b"".join(gzip.compress(part, 1) for part in parts) + bytes(9))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(inflating, "_FIRST_SPACING", 20_000)
+        patch.setattr(inflating, "_MOST_STATES", 6)
+        patch.setattr(inflating, "_STATES", inflating._States())
+        whole = archives.gunzipped(str(path), FileRange("", path.stat().st_size))
+        assert whole.size == 400_000
+        for start, stop in map(sorted, itertools.pairwise(offsets)):
+            part = InputFile(str(path), whole.part(start, stop - start))
+            assert part.read() == b"".join(parts)[start:stop]
+
+
+def test_hashed_fractions_divide_train_and_stay_as_it_grows(tmp_path):
+    def tested(count):
+        names = [f"train/{name}/{n}.jpg" for name in "ab" for n in range(count)]
+        source = samples.write_files(
+            tmp_path / "in", dict.fromkeys([*names, "test/a/0.jpg"], jpeg())
+        )
+        result = samples.build(source, tmp_path / str(count), split_fractions="train=0.75,val=0.25")
+        assert sum(split["examples"] for split in result.splits.values()) == 2 * count + 1
+        return {each["filename"] for each in samples.examples(result, "val")}
+
+    before, after = tested(100), tested(150)
+    assert 30 < len(before) < 70
+    assert before == {name for name in after if int(name[8:-4]) < 100}
+    with pytest.raises(UsageError, match="name test, which the source already has"):
+        samples.build(tmp_path / "in", tmp_path, split_fractions="train=0.5,test=0.5")
