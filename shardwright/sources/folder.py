@@ -89,7 +89,7 @@ def classify(
     items, rejected = _place(tree, files, layout, options.label_pattern, stated)
     notes = [
         *tree.notes,
-        *filter(None, [layout.note, not stated and _note_on_foreign_classes(items)]),
+        *filter(None, [layout.note, None if stated else _note_on_foreign_classes(items)]),
     ]
     if others:
         notes.append(f"Passed over files that are not {plural}: {sample(f.name for f in others)}.")

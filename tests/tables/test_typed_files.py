@@ -211,7 +211,7 @@ def test_avros_own_test_files(shared_data, rows):
     weather = [json.loads(line) for line in (folder / "weather.json").read_text().splitlines()]
     for path in sorted(folder.glob("*.avro")):
         if path.name == "syncInMeta.avro":  # Its header is beyond fastavro.
-            assert [row["ID"] for row in rows(path)] == list(range(1, 1002))
+            assert [row["ID"] for row in rows(path)] == list(range(1, 6002))
             continue
         with path.open("rb") as file:
             expected = weather if path.name.startswith("weather") else list(fastavro.reader(file))
