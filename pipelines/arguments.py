@@ -4,11 +4,13 @@ import argparse
 from typing import Any
 
 import shardwright
+from shardwright import formats
 
 from . import build_arguments
 
 _BEAM_EPILOG = "Any other option goes to Beam, such as --runner."
 _DATASET_HELP = "the version folder that a build printed"
+_ANY_DATASET_HELP = "a version folder, ours or stock TFDS's; or TFRecord or Avro files"
 
 
 def parser() -> argparse.ArgumentParser:
@@ -62,6 +64,23 @@ def parser() -> argparse.ArgumentParser:
         "--beam", action="store_true", help="read every shard, as a Beam pipeline"
     )
     _add_workers(throughput)
+
+    convert = command("convert", "store a dataset again in another format", _BEAM_EPILOG)
+    convert.add_argument("dataset", metavar="DATASET", help=_ANY_DATASET_HELP)
+    convert.add_argument("--format", required=True, choices=(*formats.NAMES, "parquet", "mds"))
+    convert.add_argument("--data-dir", required=True, metavar="DIR", help="as for build")
+    convert.add_argument("--decoded", action="store_true", help="parquet, mds: images as pixels")
+    convert.add_argument("--overwrite", action="store_true", help="replace a result that differs")
+    build_arguments.add_storage_options(convert)
+    _add_workers(convert)
+
+    index = command("index", "write indexes for TFRecord or Avro files that were made elsewhere")
+    index.add_argument("files", nargs="+", metavar="FILE", help="a file, or a folder of them")
+    index.add_argument("--out", required=True, metavar="DIR", help="gets <file name>.idx")
+
+    inspect = command("inspect", "show what is in a dataset")
+    inspect.add_argument("dataset", metavar="DATASET", help=_ANY_DATASET_HELP)
+    inspect.add_argument("--html", metavar="FILE", help="also write it as one page, with samples")
 
     verify = command("verify", "check every shard and index against the manifest")
     verify.add_argument("dataset", metavar="DATASET", help=_DATASET_HELP)

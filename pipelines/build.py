@@ -25,10 +25,8 @@ def run(options: argparse.Namespace) -> Report:
         beam_options=options.beam_flags,
         dry_run=options.dry_run,
     )
-    seconds = time.perf_counter() - started
-    for note in result.notes:
-        tell(f"Note: {note}")
-    text, data = _summary(result, seconds), {**result.to_dict(), "seconds": round(seconds, 3)}
+    report = summary(result, time.perf_counter() - started)
+    text, data = report.text, report.data
     if options.no_throughput or not result.committed:
         return Report(f"{text}\n\n{result.path}", data)
     largest = max(result.splits, key=lambda split: result.splits[split]["examples"])
@@ -44,7 +42,9 @@ def run(options: argparse.Namespace) -> Report:
     return Report(f"{text}\n\n{rates.text}\n\n{result.path}", {**data, "throughput": rates.data})
 
 
-def _summary(result: shardwright.BuildResult, seconds: float) -> str:
+def summary(result: shardwright.BuildResult, seconds: float) -> Report:
+    for note in result.notes:
+        tell(f"Note: {note}")
     rows = [
         (name, f"{split['examples']:,}", f"{split['shards']:,}", f"{split['bytes'] / 1e6:,.1f}")
         for name, split in result.splits.items()
@@ -61,4 +61,4 @@ def _summary(result: shardwright.BuildResult, seconds: float) -> str:
     if result.skipped:
         lines.append(f"Left out, and listed in manifest.json: {len(result.skipped):,}")
         lines += [f"  {path}: {why}" for path, why in result.skipped[:_MOST_SKIPPED_SHOWN]]
-    return "\n".join(lines)
+    return Report("\n".join(lines), {**result.to_dict(), "seconds": round(seconds, 3)})

@@ -71,6 +71,7 @@ def _add_images(add: Any) -> None:
     add("--short-side", type=int, metavar="PIXELS", help="shrink larger images to this")
     add("--quality", type=int, metavar="Q", help="re-encode every image as JPEG, 1 to 100")
     switch("--keep-orientation", "do not turn images upright by their EXIF tag")
+    switch("--restart-markers", "store JPEGs so that a crop decodes only its own blocks")
     add("--keys", metavar="imagenet", help="store as image/encoded, image/class/label and so on")
 
 

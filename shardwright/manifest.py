@@ -73,6 +73,7 @@ class Manifest:
     converted: dict[str, int]
     plan_digest: str
     content_digest: str
+    statistics: dict[str, Any]  # See shardwright.statistics.
 
     @property
     def shards(self) -> Iterator[Shard]:
@@ -113,6 +114,7 @@ class Manifest:
             converted=dict(stored["converted"]),
             plan_digest=stored["plan_digest"],
             content_digest=stored["content_digest"],
+            statistics=dict(stored["statistics"]),
         )
 
 
@@ -134,11 +136,15 @@ def find(folder: str) -> Manifest | None:
 def load(folder: str) -> Manifest:
     manifest = find(folder)
     if manifest is None:
-        raise DatasetError(
-            f"{folder} holds no finished dataset: it has no {FILE_NAME}. Give the version folder "
-            "that the build printed, such as DIR/image_folder/tfrecord/1.0.0"
-        )
+        raise missing(folder)
     return manifest
+
+
+def missing(folder: str) -> DatasetError:
+    return DatasetError(
+        f"{folder} holds no finished dataset: it has no {FILE_NAME}. Give the version folder that "
+        "the build printed, such as DIR/image_folder/tfrecord/1.0.0"
+    )
 
 
 def shard_name(dataset: str, split: str, format_name: str, number: int, count: int) -> str:

@@ -4,7 +4,7 @@ import collections
 import contextlib
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from shardwright import checksums, formats, integrity, manifest, parallel, storage
 from shardwright.building import publish, receipts
@@ -14,6 +14,8 @@ from shardwright.errors import BuildError
 from shardwright.manifest import Manifest, Shard, Skipped
 from shardwright.schema import Field
 from shardwright.settings import Settings
+from shardwright.statistics import duplicates
+from shardwright.statistics.figures import Figures
 
 
 class Expected(NamedTuple):
@@ -75,7 +77,26 @@ class Commit:
             converted=dict(sorted(converted.items())),
             plan_digest=self.plan_digest,
             content_digest=checksums.digest([receipt.content_digest for receipt in finished]),
+            statistics=self._statistics(by_split),
         )
+
+    def _statistics(self, by_split: Mapping[str, Sequence[Receipt]]) -> dict[str, Any]:
+        def fingerprints(its_receipts: Sequence[Receipt]) -> bytes:
+            paths = [self.workspace.path("fingerprints", each.shard.name) for each in its_receipts]
+            requests = self.workspace.files.parallel_requests
+            return b"".join(parallel.prefetched(storage.read, paths, requests))
+
+        count = sum(each.shard.examples for its in by_split.values() for each in its)
+        fits = count <= duplicates.MOST_EXAMPLES
+        return {
+            "splits": {
+                split: Figures.joined(Figures.from_dict(each.figures) for each in its).to_dict()
+                for split, its in by_split.items()
+            },
+            "duplicates": duplicates.find({k: fingerprints(v) for k, v in by_split.items()})
+            if fits
+            else None,
+        }
 
     def _without_empty_shards(self, split: str, shards: Sequence[Shard]) -> tuple[Shard, ...]:
         """Drops the shards whose inputs were all skipped, and numbers the rest anew."""

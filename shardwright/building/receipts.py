@@ -4,6 +4,7 @@ import dataclasses
 import json
 import logging
 from collections.abc import Iterable
+from typing import Any
 
 from shardwright import checksums, storage
 from shardwright.building.workspace import Workspace
@@ -19,6 +20,7 @@ class Receipt:
     content_digest: str
     skipped: tuple[Skipped, ...]
     converted: dict[str, int]
+    figures: dict[str, Any]
 
 
 def content_digest(file_checksums: Iterable[int]) -> str:

@@ -84,6 +84,7 @@ def finished_shards(job: Job, shards: Sequence[PlannedShard]) -> dict[str, Recei
         receipt = receipts.find(workspace, shard.name, job.shard_digest(shard))
         if (
             receipt
+            and shard.name in fingerprinted
             and (job.settings.on_error == "skip" or not receipt.skipped)
             and not integrity.file_problems(workspace.output, receipt.shard)
             and receipt.content_digest == _content_digest(job, shard)
@@ -93,6 +94,7 @@ def finished_shards(job: Job, shards: Sequence[PlannedShard]) -> dict[str, Recei
         return None
 
     present = set(workspace.names("receipts"))
+    fingerprinted = set(workspace.names("fingerprints"))
     candidates = [shard for shard in shards if shard.name in present]
     found = parallel.ordered_map(standing_receipt, candidates, _THREADS)
     return {receipt.shard.name: receipt for receipt in found if receipt}

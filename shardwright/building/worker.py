@@ -12,6 +12,7 @@ from shardwright.building.job import Job, Task
 from shardwright.building.loading import ShardLoader
 from shardwright.building.workspace import Workspace
 from shardwright.manifest import Shard, StoredFile
+from shardwright.statistics.gathering import Gatherer
 
 _LOG = logging.getLogger(__name__)
 _HEARTBEAT_SECONDS = 0.25
@@ -53,6 +54,7 @@ def _write_shard(job: Job, task: Task) -> receipts.Receipt:
     workspace, name = job.workspace, task.shard_name
     shard_format = formats.create(job.settings.format, job.settings.compression, job.fields)
     loader = ShardLoader(job)
+    gatherer = Gatherer(job.fields, getattr(job.source, "incidental", ()))
     threads = job.threads
     # On GCS each beat costs two requests, and a cluster has many workers.
     period = _HEARTBEAT_SECONDS * (60 if job.remote else 8 if workspace.files.remote else 1)
@@ -79,7 +81,8 @@ def _write_shard(job: Job, task: Task) -> receipts.Receipt:
         contextlib.closing(loader.load(task.read_items(), threads, share, heartbeat)) as examples,
     ):
         tally = checksums.Tally(write)
-        index_bytes = shard_format.write(examples, tally.write)
+        index_bytes = shard_format.write(map(gatherer.add, examples), tally.write)
+    storage.write(workspace.path("fingerprints", name), bytes(gatherer.fingerprints))
     index = None
     if index_bytes is not None and (index_name := shard_format.index_name(name)):
         storage.write(storage.join(workspace.output, index_name), index_bytes)
@@ -93,6 +96,7 @@ def _write_shard(job: Job, task: Task) -> receipts.Receipt:
         receipts.content_digest(loader.file_checksums),
         tuple(loader.skipped),
         dict(loader.converted),
+        gatherer.figures().to_dict(),
     )
     receipts.write(workspace, receipt)
     return receipt

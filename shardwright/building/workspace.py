@@ -4,6 +4,7 @@
       dataset/     the shards, until the commit
       plans/       each shard's items, and the job for remote workers
       receipts/    one for each finished shard
+      fingerprints/  of each finished shard's examples, for finding duplicates
       state/       marks that outlast a run
       run/         what lasts for one run only: progress, failures, the signal to stop
 

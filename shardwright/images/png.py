@@ -16,6 +16,10 @@ def without_metadata(data: bytes) -> bytes:
     return b"".join([data[:_SIGNATURE_SIZE], *kept])
 
 
+def size(data: bytes) -> tuple[int, int]:
+    return int.from_bytes(data[16:20]), int.from_bytes(data[20:24])
+
+
 def is_eight_bit_without_alpha(data: bytes) -> bool:
     return data[24:26] in (b"\x08\x00", b"\x08\x02")  # Its depth, and gray or RGB.
 

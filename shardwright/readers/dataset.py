@@ -25,7 +25,7 @@ def open(
     decode: bool = False,
     features: Sequence[str] | None = None,
 ) -> Dataset:
-    """Opens the dataset in the version folder `path`.
+    """Opens a dataset's version folder, a stock TFDS one, or plain TFRecord or Avro files.
 
     Args:
       split: a name, or any of TFDS's expressions, such as "train[:10%]" or "train+test". By
@@ -34,7 +34,22 @@ def open(
       features: the names of the only features to read.
     """
     folder = storage.absolute(path)
-    manifest = manifests.load(folder)
+    manifest, selecting = manifests.find(folder), Selection
+    if manifest is None:
+        from shardwright.readers import foreign  # Late: our own datasets need none of it.
+
+        manifest, selecting = foreign.survey(folder), foreign.ForeignSelection
+    return select(selecting, folder, manifest, split, decode, features)
+
+
+def select(
+    selecting: type[Selection],
+    folder: str,
+    manifest: manifests.Manifest,
+    split: Any,
+    decode: bool = False,
+    features: Sequence[str] | None = None,
+) -> Dataset:
     if split is None:
         if "train" not in manifest.splits and len(manifest.splits) != 1:
             raise UsageError(f"Choose a split of {folder}: {', '.join(manifest.splits)}")
@@ -42,7 +57,7 @@ def open(
     from shardwright.tfds_bridge import slices  # Late: TFDS takes a moment to import.
 
     spans = [Span(*span) for span in slices.resolve(manifest, split)]
-    selection = Selection(folder, manifest, spans, _chosen(manifest.fields, features))
+    selection = selecting(folder, manifest, spans, _chosen(manifest.fields, features))
     return Dataset(selection, range(len(selection)), decode)
 
 

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from shardwright.formats import Format
 from shardwright.manifest import Manifest, Shard
 from shardwright.readers.shard import ShardReader
 from shardwright.schema import Field
@@ -29,12 +30,12 @@ class Selection:
         self.fields = fields  # Those that are read.
         self._spans = spans
         self._starts = [0, *itertools.accumulate(span.stop - span.start for span in spans)]
-        self._format = manifest.shard_format(fields)
+        self._made_format: Format | None = None
         self._readers: dict[str, ShardReader] = {}
         self._open_names: collections.OrderedDict[str, None] = collections.OrderedDict()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Selection, (self.folder, self.manifest, self._spans, self.fields)
+        return type(self), (self.folder, self.manifest, self._spans, self.fields)
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -55,13 +56,25 @@ class Selection:
     def reader(self, shard: Shard) -> ShardReader:
         # No lock, which a fork could copy while it is held: each step here is atomic.
         reader = self._readers.get(shard.name) or self._readers.setdefault(
-            shard.name, ShardReader(self.folder, shard, self._format)
+            shard.name, self._make_reader(shard)
         )
         if shard.name not in self._open_names:
             self._open_names[shard.name] = None
             if len(self._open_names) > _MOST_OPEN_FILES:
                 self._readers[self._open_names.popitem(last=False)[0]].close()
         return reader
+
+    def content_digest(self) -> str:
+        return self.manifest.content_digest
+
+    @property
+    def _format(self) -> Format:
+        # Not a cached_property, whose lock a fork could copy while it is held.
+        self._made_format = self._made_format or self.manifest.shard_format(self.fields)
+        return self._made_format
+
+    def _make_reader(self, shard: Shard) -> ShardReader:
+        return ShardReader(self.folder, shard, self._format)
 
     def close(self) -> None:
         self._open_names.clear()

@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from shardwright import storage
 from shardwright.formats.example_proto import ExampleCodec
+from shardwright.manifest import Manifest
 from shardwright.readers.dataset import Dataset
 from shardwright.readers.selection import Span
 from shardwright.readers.tf_parsing import parser
@@ -17,7 +18,8 @@ _BYTES_IN_A_CALL = 1 << 20
 
 def to_tf(dataset: Dataset) -> tf.data.Dataset:
     spans = dataset._spans()
-    is_tfrecord = dataset._selection.manifest.settings["format"] == "tfrecord"
+    manifest = dataset._selection.manifest
+    is_tfrecord = manifest.settings["format"] == "tfrecord" and type(manifest) is Manifest
     # TensorFlow has a GCS client of its own, with other credentials and no emulator.
     if spans and is_tfrecord and not storage.of(dataset.path).remote:
         records = _read_natively(dataset, spans)

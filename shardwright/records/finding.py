@@ -2,7 +2,7 @@
 
 import collections
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from shardwright import parallel
@@ -35,7 +35,9 @@ def choose(tree: Tree) -> tuple[list[FileRange], list[FileRange]]:
     return [*files, *alike], [file for file in others if file not in alike]
 
 
-def read(tree: Tree, chosen: Sequence[FileRange]) -> Found:
+def read(
+    tree: Tree, chosen: Sequence[FileRange], known_splits: Mapping[str, str] | None = None
+) -> Found:
     def read_framing(file: FileRange) -> RecordFile | str:
         try:
             return framing.read_framing(tree.root, file)
@@ -46,6 +48,7 @@ def read(tree: Tree, chosen: Sequence[FileRange]) -> Found:
     readable.sort(key=lambda file: natural_order(file.name))
     found = Found([], {}, rejected, list(tree.notes))
     splits = {f.name: None if tree.is_one_file else split_of_path(tree.place(f)) for f in readable}
+    splits.update(known_splits or {})
     for file, result in zip(
         readable, parallel.ordered_map(read_framing, readable, _THREADS), strict=True
     ):

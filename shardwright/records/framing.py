@@ -71,6 +71,16 @@ def read_framing(root: str, where: FileRange) -> RecordFile:
     return RecordFile(where, compression or ("gzip" if head else "none"), bounds, None)
 
 
+def records(root: str, file: RecordFile) -> Iterator[tuple[int, bytes]]:
+    """Each with its number, and still in its framing."""
+    opened = InputFile(root, file.where).random_access()
+    for start, stop in file.runs(_WINDOW):
+        origin = file.bounds[start]
+        data = opened.read(origin, file.bounds[stop] - origin)
+        for number in range(start, stop):
+            yield number, data[file.bounds[number] - origin : file.bounds[number + 1] - origin]
+
+
 def payload_of(record: bytes) -> memoryview:
     try:
         (payload,) = tfrecord.unframe(record)

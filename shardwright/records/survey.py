@@ -3,20 +3,18 @@
 import collections
 import dataclasses
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from shardwright.errors import BadInputError, BuildError
 from shardwright.formats import DamageError, example_proto
 from shardwright.images import kinds as image_kinds
 from shardwright.images import png
-from shardwright.records.framing import RecordFile, payload_of
+from shardwright.records.framing import RecordFile, payload_of, records
 from shardwright.schema import Field, Kind, list_of
-from shardwright.sources.input_file import InputFile
 
 _KINDS: dict[str | None, Kind] = {"int64_list": "int", "float_list": "float"}
 _CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0e-\x1f]")
-_READ_SIZE = 1 << 20
 
 
 @dataclasses.dataclass
@@ -61,6 +59,8 @@ class Survey:
     def __init__(self, root: str, files: Sequence[RecordFile], budget: int | None) -> None:
         self._seen: dict[tuple[str, bool], _Seen] = {}
         self._first_place = ""
+        self._faults = 0
+        self.first_fault: str | None = None
         self.records = 0
         self.most_steps = 0
         self.total = sum(file.records for file in files)
@@ -68,15 +68,24 @@ class Survey:
         spent = 0
         for number, file in enumerate(files, 1):
             allowed = size if budget is None or size <= budget else budget * number // len(files)
-            for place, record in _records(root, file) if spent < allowed or not spent else ():
+            for position, record in records(root, file) if spent < allowed or not spent else ():
                 spent += len(record)
-                self._add(place, record)
+                self._add(f"{file.where.name}, record {position}", record)
                 if spent > allowed:
                     break
 
     @property
     def is_of_sequences(self) -> bool:
         return any(in_steps for _, in_steps in self._seen)
+
+    @property
+    def description(self) -> str:
+        kind = "SequenceExample" if self.is_of_sequences else "Example" if self._seen else "record"
+        text = f"{self.total:,} {kind}{'s' * (self.total != 1)}"
+        if self.is_of_sequences and self.total == 1:
+            return f"{text} of {self.most_steps:,} frames"
+        bound = "up to" if self.records == self.total else "about"
+        return f"{text} of {bound} {self.most_steps:,} frames" if self.is_of_sequences else text
 
     @property
     def names(self) -> set[str]:
@@ -100,15 +109,16 @@ class Survey:
             value = seen.field(name, in_steps, strict)
             if seen.first_empty and (value.element if in_steps else value).kind == "list":
                 notes.append(f"In {seen.first_empty}, {name!r} is empty or unset: an empty list.")
-        if self.records < self.total:
+        if self.records + self._faults < self.total:
             notes.append(f"Inferred the features from {self.records:,} of {self.total:,} records.")
         return notes
 
     def _add(self, place: str, record: bytes) -> None:
         try:
             message = example_proto.parse(payload_of(record))
-        except (BadInputError, DamageError):
-            self.total -= 1  # Reading it for its values will name it.
+        except (BadInputError, DamageError) as error:
+            self._faults += 1  # Reading it for its values will name it.
+            self.first_fault = self.first_fault or f"{place}: {error}"
             return
         found = {(name, False): [each] for name, each in message.context.feature.items()}
         for name, steps in message.feature_lists.feature_list.items():
@@ -125,16 +135,6 @@ class Survey:
                 self._seen[key].first_lacking = self._seen[key].first_lacking or place
         self._first_place = self._first_place or place
         self.records += 1
-
-
-def _records(root: str, file: RecordFile) -> Iterator[tuple[str, bytes]]:
-    opened = InputFile(root, file.where).random_access()
-    for start, stop in file.runs(_READ_SIZE):
-        origin = file.bounds[start]
-        data = opened.read(origin, file.bounds[stop] - origin)
-        for number in range(start, stop):
-            record = data[file.bounds[number] - origin : file.bounds[number + 1] - origin]
-            yield f"{file.where.name}, record {number}", record
 
 
 def _is_picture(value: bytes) -> bool:

@@ -29,6 +29,7 @@ _WORKER_PACKAGES = (
     *[(name,) for name in ("backports.zstd", "cramjam", "fastavro", "google-crc32c", "numpy")],
     *[(name,) for name in ("importlib_resources", "pillow", "simplejpeg", "tqdm")],
     ("soundfile",),
+    ("xxhash",),
     ("opencv-python-headless", "opencv-contrib-python-headless", "opencv-python"),
     ("tensorflow-datasets", "tfds-nightly"),
 )

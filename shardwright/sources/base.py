@@ -58,8 +58,9 @@ class Source(Protocol):
     """Is pickled and sent to the workers, so it should hold little but its root and options.
 
     It is pickled after `list` has run. It may also have `media_settings(settings)`, which gives
-    those by which its media is checked and converted, or None for neither; and `finish(example)`,
-    which completes an example once its media is in its stored form.
+    those by which its media is checked and converted, or None for neither; `finish(example)`,
+    which completes an example once its media is in its stored form; and `incidental`, the names of
+    the features in which duplicates may differ.
     """
 
     @property

@@ -10,7 +10,7 @@ from typing import Any
 from shardwright.errors import BadInputError, BuildError, UsageError
 from shardwright.schema import Example, walk
 from shardwright.sources import classes
-from shardwright.sources.base import InputFile, Item, Listing, input_files
+from shardwright.sources.base import FileRange, InputFile, Item, Listing, input_files
 from shardwright.sources.folder_layout import sample
 from shardwright.sources.table_media import MediaRows
 from shardwright.splitting import DEFAULT_SPLIT, Fractions
@@ -28,19 +28,25 @@ class TableSource:
     """`list` settles the fields, which `load` then needs."""
 
     def __init__(
-        self, root: str, options: TableOptions | None = None, split_fractions: str | None = None
+        self,
+        root: str,
+        options: TableOptions | None = None,
+        split_fractions: str | None = None,
+        files: Sequence[FileRange] | None = None,
     ) -> None:
         self.root = root
+        self._files = files  # By default, the tables that are found in `root`.
         self._options = options = options or TableOptions()
         self._fractions = Fractions.parse(split_fractions) if split_fractions else None
         if options.split_key and not split_fractions:
             raise UsageError("split_key says what split_fractions hash, so it needs them")
+        self.incidental = [options.split_column]  # Rows that differ only there are duplicates.
         self._kind = "csv_file"
         self._conversion = Conversion((), {}, False, None)
         self._media: MediaRows | None = None
 
     def list(self) -> Listing:
-        options, found = self._options, survey(self.root, self._options)
+        options, found = self._options, survey(self.root, self._options, self._files)
         if not any(table.blocks for table in found.tables):
             if found.rejected:
                 return Listing([], rejected=found.rejected)

@@ -38,10 +38,10 @@ class Survey:
     notes: list[str] = dataclasses.field(default_factory=list)
 
 
-def survey(root: str, options: TableOptions) -> Survey:
+def survey(root: str, options: TableOptions, chosen: Sequence[FileRange] | None) -> Survey:
     tree = walk(root)
     found = Survey(tree, notes=list(tree.notes))
-    files, found.rejected = tree.readable(_choose(tree, options, found.notes))
+    files, found.rejected = tree.readable(chosen or _choose(tree, options, found.notes))
 
     def scan(file: FileRange) -> tuple[str, Scan] | BadInputError:
         try:

@@ -39,12 +39,31 @@ def to_fields(features: Mapping[str, Any]) -> tuple[Field, ...]:
     return tuple(_to_field(name, feature, in_list=False) for name, feature in features.items())
 
 
+def fields_as_stored(features: Mapping[str, Any]) -> tuple[Field, ...] | None:
+    """The fields of a dataset that TFDS wrote; None if its records do not lie as ours would."""
+    fields = tuple(_rounded(_to_field(name, f, False), f) for name, f in features.items())
+    made = _feature_tree(fields)
+    is_ours = _layout(tfds_features.FeaturesDict(made)) == _layout(
+        tfds_features.FeaturesDict(features)
+    )
+    return fields if is_ours else None
+
+
+def _rounded(field: Field, given: Any) -> Field:
+    """TFDS stores a float64 as a float32, unless its tensor is encoded."""
+    feature = features_dict.to_feature(given)
+    if field.kind == "record":
+        return field.but(children=tuple(_rounded(c, feature[c.name]) for c in field.children))
+    if field.kind == "list" and isinstance(feature, tfds_features.Sequence):
+        return field.but(children=(_rounded(field.element, feature.feature),))
+    if "float64" in (_DTYPES.get(field.kind), field.dtype) and not feature._encoded_to_bytes:
+        return field.but(dtype="float32", packing=None) if field.shape else field.but(kind="float")
+    return field
+
+
 def stored_features(fields: Sequence[Field], given: Mapping[str, Any]) -> Any:
     """The JSON of features.json. A `given` feature is kept wherever it describes what is stored."""
-    tree: dict[str, Any] = {}
-    for column in Columns(fields).all:
-        record = functools.reduce(lambda at, key: at.setdefault(key, {}), column.path[:-1], tree)
-        record[column.path[-1]] = _to_feature(column)
+    tree = _feature_tree(fields)
     for field in fields:
         if field.name in given and all(part.kind != "audio" for part in walk([field])):
             own, made = (features_dict.to_feature(each[field.name]) for each in (given, tree))
@@ -53,10 +72,20 @@ def stored_features(fields: Sequence[Field], given: Mapping[str, Any]) -> Any:
     return json_format.MessageToDict(tfds_features.FeaturesDict(tree).to_proto())
 
 
+def _feature_tree(fields: Sequence[Field]) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for column in Columns(fields).all:
+        record = functools.reduce(lambda at, key: at.setdefault(key, {}), column.path[:-1], tree)
+        record[column.path[-1]] = _to_feature(column)
+    return tree
+
+
 def _layout(feature: Any) -> dict[str, Any]:
+    """How it lies in a record: each key's shape and kind of list."""
+    lists = {"b": "int", "i": "int", "u": "int", "f": "float"}
     infos = py_utils.flatten_nest_dict({"": feature.get_serialized_info()})
     return {
-        key: (info.shape, np.dtype(info.np_dtype).kind in "OU" or info.np_dtype, info.optional)
+        key: (info.shape, lists.get(np.dtype(info.np_dtype).kind), info.optional)
         for key, info in infos.items()
     }
 

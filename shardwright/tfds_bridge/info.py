@@ -109,8 +109,12 @@ class Description:
     def with_stored_features(self) -> "Description":
         stored = json.loads(storage.read(storage.join(self.folder, "features.json")))
         described = json.loads(storage.read(storage.join(self.folder, "dataset_info.json")))
+        return dataclasses.replace(self, features=stored).with_keys_of(described)
+
+    def with_keys_of(self, described: dict[str, Any]) -> "Description":
+        """Takes the supervised keys of a dataset_info.json, unless it has fitting ones itself."""
         keys = {key: value for key, value in described.items() if key == "supervisedKeys"}
-        return dataclasses.replace(self, features=stored, stored_keys=keys)
+        return dataclasses.replace(self, stored_keys=keys)
 
     def _supervised_keys(self, dataset: Manifest | None) -> Any:
         """None if the dataset lacks one of them, as audio with no classes does."""

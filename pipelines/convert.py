@@ -1,0 +1,91 @@
+"""`shardwright convert`: the same examples in another format, on Beam."""
+
+import argparse
+import json
+import re
+import time
+from typing import Any
+
+import shardwright
+from shardwright import formats, manifest, storage
+from shardwright.errors import UsageError
+from shardwright.readers.foreign import name_of
+from shardwright.running.runner import Runner
+from shardwright.sources import foreign
+from shardwright.sources.stored import StoredSource
+
+from .build import summary
+from .report import Report
+
+_OF_SHARDS = ("compression", "num_shards", "shard_size")
+
+
+def run(options: argparse.Namespace) -> Report:
+    given = {
+        name: value
+        for name in ("name", *_OF_SHARDS)
+        if (value := getattr(options, name)) is not None
+    }
+    if options.format not in formats.NAMES:
+        return _export(options, given)
+    if options.decoded:
+        raise UsageError("--decoded is for parquet and mds")
+    started = time.perf_counter()
+    result = _builder(options.dataset, options.format, options.data_dir, **given).build(
+        options.dataset,
+        overwrite=options.overwrite,
+        workers=options.workers,
+        beam_options=options.beam_flags,
+    )
+    report = summary(result, time.perf_counter() - started)
+    return Report(f"{report.text}\n\n{result.path}", report.data)
+
+
+def convert(dataset: str, format: str, data_dir: str) -> str:
+    """Between TFRecord and Avro, on this machine. Returns the new version folder."""
+    return _builder(dataset, format, data_dir).build(dataset, overwrite=True, progress=False).path
+
+
+def _export(options: argparse.Namespace, given: dict[str, Any]) -> Report:
+    from .export import export
+
+    if unfit := given.keys() & {"compression", "num_shards"}:
+        raise UsageError(f"{min(unfit)} is for tfrecord and avro; --shard-size limits these files")
+    return export(
+        options.dataset,
+        options.format,
+        options.data_dir,
+        Runner(options.beam_flags, workers=options.workers),
+        decoded=options.decoded,
+        file_size=given.get("shard_size"),
+        name=given.get("name"),
+        overwrite=options.overwrite,
+    )
+
+
+def _builder(dataset: str, format: str, data_dir: str, **options: Any) -> shardwright.Builder:
+    path = storage.absolute(dataset)
+    ours = manifest.find(path)
+    last = path.rpartition("/")[2]
+
+    class Converted(shardwright.Builder, skip_registration=True):  # type: ignore[call-arg]
+        __doc__ = _described(path).get("description")
+        VERSION = last if re.fullmatch(r"\d+\.\d+\.\d+", last) else "1.0.0"
+
+        def source(self, root: str) -> shardwright.Source:
+            return StoredSource(root) if ours else foreign.source_of(root, budget=None)
+
+        def _description(self) -> Any:
+            return super()._description().with_keys_of(_described(path))
+
+    name = options.pop("name", None) or (ours.name if ours else name_of(path))
+    return Converted(data_dir=data_dir, config=format, name=name, **options)
+
+
+def _described(path: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads(storage.read(storage.join(path, "dataset_info.json"))))
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except (ValueError, TypeError) as error:
+        raise shardwright.DatasetError(f"{path}/dataset_info.json is damaged: {error}") from error

@@ -1,0 +1,129 @@
+"""What is in a dataset, as the data that `inspect` prints and draws."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import shardwright
+from shardwright import manifest as manifests
+from shardwright import storage
+from shardwright.errors import DatasetError
+from shardwright.formats.columns import Columns
+from shardwright.readers import foreign
+from shardwright.readers.dataset import select
+from shardwright.readers.selection import Selection
+from shardwright.statistics import duplicates
+from shardwright.statistics.figures import Figures
+from shardwright.statistics.gathering import Gatherer
+from shardwright.statistics.spread import Spread
+from shardwright.values import notation
+
+_NAMING_FEATURES = ("filename", "image/filename", "id", "sequence_id")
+
+
+class Inspection:
+    """Our datasets have their figures in the manifest. Any other is read to the end."""
+
+    def __init__(self, path: str) -> None:
+        self.path = storage.absolute(path)
+        ours = manifests.find(self.path)
+        self.manifest = ours or foreign.survey(self.path, budget=None)
+        self._selecting = Selection if ours else foreign.ForeignSelection
+
+    def open(self, split: str, **options: Any) -> shardwright.Dataset:
+        return select(self._selecting, self.path, self.manifest, split, **options)
+
+    def data(self) -> dict[str, Any]:
+        manifest = self.manifest
+        statistics = manifest.statistics or self._gather()
+        try:
+            figures = {
+                name: Figures.from_dict(statistics["splits"][name]) for name in manifest.splits
+            }
+            classes, repeats = self._classes(figures), self._duplicates(statistics["duplicates"])
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise DatasetError(f"The statistics of {self.path} are damaged ({error!r})") from error
+        whole = Figures.joined(figures.values())
+        is_sequence = any(field.packing == "steps" for field in manifest.fields)
+        is_tfrecord = manifest.settings["format"] == "tfrecord"
+        return {
+            "path": self.path,
+            "name": manifest.name,
+            "format": manifest.settings["format"],
+            "compression": manifest.settings["compression"],
+            "record": "Avro record"
+            if not is_tfrecord
+            else "SequenceExample"
+            if is_sequence
+            else "Example",
+            "splits": {name: _split(shards) for name, shards in manifest.splits.items()},
+            "features": {field.name: notation.written(field) for field in manifest.fields},
+            "classes": classes,
+            "spreads": {name: _spread(spread) for name, spread in whole.spreads.items()},
+            "nulls": {n: {s: f.nulls[n] for s, f in figures.items()} for n in whole.nulls},
+            "skipped": [each._asdict() for each in manifest.skipped],
+            "converted": manifest.converted,
+            "duplicates": repeats,
+            "notes": list(getattr(manifest, "notes", ())),
+        }
+
+    def _gather(self) -> dict[str, Any]:
+        gatherers = {name: Gatherer(self.manifest.fields) for name in self.manifest.splits}
+        for name, gatherer in gatherers.items():
+            for example in self.open(name)._all_stored():
+                gatherer.add(example)
+        return {
+            "splits": {name: each.figures().to_dict() for name, each in gatherers.items()},
+            "duplicates": duplicates.find({n: bytes(g.fingerprints) for n, g in gatherers.items()}),
+        }
+
+    def _classes(self, figures: Mapping[str, Figures]) -> dict[str, list[dict[str, Any]]]:
+        """For each label feature, each class with its count in each split."""
+        names = {c.key: c.field.class_names for c in Columns(self.manifest.fields).all}
+        found = {}
+        for feature, seen in Figures.joined(figures.values()).classes.items():
+            classes = dict(enumerate(names.get(feature.replace("[]", ""), ())))
+            found[feature] = [
+                {
+                    "name": classes.get(label, "(no label)" if label < 0 else str(label)),
+                    "examples": {s: f.classes[feature][label] for s, f in figures.items()},
+                }
+                for label in sorted({*classes, *seen})
+            ]
+        return found
+
+    def _duplicates(self, found: Mapping[str, Any] | None) -> dict[str, Any] | None:
+        if found is None:
+            return None
+        fields = [f.name for f in self.manifest.fields if f.kind in ("text", "int")]
+        naming = [name for name in fields if name in _NAMING_FEATURES or name.endswith("_path")][:1]
+        splits = {split for group in found["groups"] for split, _ in group} if naming else ()
+        opened = {split: self.open(split, features=naming) for split in splits}
+
+        def member(split: str, position: int) -> dict[str, Any]:
+            name = opened[split][position][naming[0]] if naming else None
+            return {"split": split, "position": position, "name": name}
+
+        return {**found, "groups": [[member(*each) for each in group] for group in found["groups"]]}
+
+
+def _split(shards: tuple[manifests.Shard, ...]) -> dict[str, Any]:
+    return {
+        "examples": sum(shard.examples for shard in shards),
+        "shards": len(shards),
+        "bytes": sum(shard.size for shard in shards),
+        "shard_examples": [shard.examples for shard in shards],
+        "shard_bytes": [shard.size for shard in shards],
+    }
+
+
+def _spread(spread: Spread) -> dict[str, Any]:
+    """The quantiles are within about 2%."""
+    shares = {"p5": 0.05, "median": 0.5, "p95": 0.95}
+    return {
+        "count": spread.count,
+        "total": spread.total,
+        "min": spread.least,
+        **{name: round(spread.quantile(share)) for name, share in shares.items()},
+        "max": spread.most,
+        "histogram": [[round(middle, 1), count] for middle, count in spread.histogram()],
+    }

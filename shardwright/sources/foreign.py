@@ -1,0 +1,65 @@
+"""Recognises data that was made elsewhere: TFRecord files, Avro files, or a stock TFDS dataset."""
+
+import json
+import posixpath
+
+from shardwright import manifest, storage
+from shardwright.errors import DatasetError, UsageError
+from shardwright.records import finding
+from shardwright.sources.folder_layout import sample
+from shardwright.sources.records import RecordsSource
+from shardwright.sources.table import TableSource
+from shardwright.sources.tree import Tree, walk
+from shardwright.tables import kinds
+
+
+def source_of(path: str, budget: int | None) -> RecordsSource | TableSource:
+    """For a path with no manifest. `budget` is how many bytes of TFRecords to infer from."""
+    try:
+        tree = walk(path)
+    except UsageError as error:
+        raise manifest.missing(path) from error
+    _refuse_parts_of_datasets(tree)
+    is_avro = tree.choose(lambda name: kinds.by_name(name) == "avro_file", _is_avro, 4)[0]
+    records = finding.choose(tree)[0]
+    if is_avro and records:
+        names = sample([is_avro[0].name, records[0].name])
+        raise DatasetError(f"{path} holds both Avro and TFRecord files, such as {names}")
+    if is_avro:
+        return TableSource(path, files=is_avro)
+    if not records and not tree.is_one_file and not _has(tree, "dataset_info.json"):
+        raise manifest.missing(path)
+    return RecordsSource(tree, records or tree.files, budget)
+
+
+def _is_avro(head: bytes) -> bool:
+    return kinds.by_signature(head) == "avro_file"
+
+
+def _has(tree: Tree, name: str) -> bool:
+    return any(file.name == name for file in tree.files)
+
+
+def _refuse_parts_of_datasets(tree: Tree) -> None:
+    """Shards with no manifest must not pass for plain files, nor several datasets for one."""
+    root = tree.root
+    if tree.is_one_file:
+        return
+    described = (manifest.FILE_NAME, "dataset_info.json")
+    names = [file.name for file in tree.files]
+    if below := {posixpath.dirname(n) for n in names if posixpath.basename(n) in described} - {""}:
+        found = sample(storage.join(root, folder) for folder in below)
+        raise DatasetError(f"{root} holds no finished dataset itself. Give one of: {found}")
+    is_unfinished = any(".unfinished/" in f"{root}/{name}" for name in names)
+    if is_unfinished or storage.of(root).has_files(f"{root}.unfinished") or _is_ours(tree):
+        raise manifest.missing(root)
+
+
+def _is_ours(tree: Tree) -> bool:
+    if not _has(tree, "dataset_info.json"):
+        return False
+    path = storage.join(tree.root, "dataset_info.json")
+    try:
+        return json.loads(storage.read(path)).get("moduleName") == "shardwright"
+    except (ValueError, AttributeError) as error:
+        raise DatasetError(f"{path} is damaged: {error}") from error

@@ -1,0 +1,81 @@
+"""TFRecord files from anywhere, a stock TFDS dataset among them. Records keep their order."""
+
+from collections.abc import Iterator, Sequence
+
+from shardwright.errors import BadInputError, BuildError
+from shardwright.formats import DamageError, tfrecord
+from shardwright.formats.example_proto import ExampleCodec
+from shardwright.records import decoding, finding, framing
+from shardwright.records.survey import Survey
+from shardwright.schema import Example, Field
+from shardwright.settings import Settings
+from shardwright.sources.base import FileRange, InputFile, Item, Listing
+from shardwright.sources.tree import Tree
+from shardwright.values.conform import Plain
+
+_BLOCK_SIZE = 256 << 10
+
+
+class RecordsSource:
+    """Infers the features from about `budget` bytes of the records, or from all if that is None."""
+
+    def __init__(self, tree: Tree, files: Sequence[FileRange], budget: int | None) -> None:
+        self.root = tree.root
+        self._unlisted: tuple[Tree, Sequence[FileRange], int | None] | None = tree, files, budget
+        self._fields: Sequence[Field] = ()
+        self._known: set[str] | None = None  # None where TFDS's features describe the records.
+        self.compression = "none"
+
+    def list(self) -> Listing:
+        assert self._unlisted, "a source is listed once"
+        (tree, files, budget), self._unlisted = self._unlisted, None
+        stock = None
+        if any(file.name == "dataset_info.json" for file in tree.files):
+            from shardwright.tfds_bridge import stock as stocks  # Late: TFDS is slow to import.
+
+            stock = stocks.describe(self.root)
+            files = [file for file in tree.files if file.name in stock.shards]
+        found = finding.read(tree, files, stock and {k: v[0] for k, v in stock.shards.items()})
+        notes = found.notes
+        if stock:
+            found.rejected.extend(stock.differences({f.where.name: f.records for f in found.files}))
+        if stock and stock.fields:
+            self._fields = stock.fields
+        else:
+            survey = Survey(self.root, found.files, budget)
+            if not survey.records and not found.rejected:
+                raise BuildError(f"{self.root}: {survey.first_fault or 'it holds no records'}")
+            self._fields, self._known = survey.fields(strict=False), survey.names
+            notes += survey.notes(strict=False)
+            if survey.is_of_sequences:
+                notes.append(f"It holds {survey.description}.")
+        self.compression = next((f.compression for f in found.files if f.records), "none")
+        items = [
+            Item(found.splits[name], name, (file.part(start, stop),), start, span=(0, stop - start))
+            for file in found.files
+            for name in [file.where.name]
+            for start, stop in file.runs(_BLOCK_SIZE)
+        ]
+        return Listing(items, (), found.rejected, notes, fields=self._fields, ordered=True)
+
+    def load(self, item: Item, files: Sequence[InputFile]) -> Iterator[Example | BadInputError]:
+        data, offset = files[0].read(), 0
+        start, stop = item.span or (0, 0)
+        codec = ExampleCodec(self._fields) if self._known is None else None
+        for number in range(stop):
+            try:
+                begin, offset = offset, offset + tfrecord.record_size(data, offset)
+                if number >= start:
+                    payload = framing.payload_of(data[begin:offset])
+                    yield (
+                        Plain(codec.decode(payload))
+                        if codec
+                        else decoding.values_of(
+                            decoding.parse(payload), self._fields, self._known or ()
+                        )
+                    )
+            except (BadInputError, DamageError) as error:
+                yield BadInputError(f"record {item.meta + number}: {error}")
+
+    def media_settings(self, settings: Settings) -> None:
+        """Every byte stays as it is."""

@@ -1,0 +1,43 @@
+"""Finds the examples that are there more than once, from their fingerprints."""
+
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+# Finding them takes about 25 bytes of the launcher's memory for each example.
+MOST_EXAMPLES = 20_000_000
+_MOST_GROUPS, _MOST_IN_A_GROUP = 20, 4
+
+
+def find(fingerprints: Mapping[str, bytes]) -> dict[str, Any]:
+    """Takes each split's, in the order of its examples.
+
+    Returns:
+      within: for each split, how many examples repeat an earlier one of it.
+      across: for each two splits that share some, how many of the second's are in the first too.
+      groups: a few sets of equal examples, as (split, position); those that cross splits first.
+    """
+    found = {name: np.frombuffer(data, np.uint64) for name, data in fingerprints.items()}
+    distinct, within, repeated = {}, {}, []
+    for name, values in found.items():
+        distinct[name], counts = np.unique(values, return_counts=True)
+        within[name] = len(values) - len(counts)
+        repeated += distinct[name][counts > 1][:_MOST_GROUPS].tolist()
+    across, crossing = [], []
+    for first, second in itertools.combinations(sorted(found, key=lambda n: (n != "train", n)), 2):
+        shared = np.intersect1d(distinct[first], distinct[second], assume_unique=True)
+        if len(shared):
+            count = int(np.isin(found[second], shared).sum())
+            across.append({"splits": [first, second], "examples": count})
+            crossing += shared[:_MOST_GROUPS].tolist()
+    groups = [
+        [
+            [name, position]
+            for name, values in found.items()
+            for position in np.flatnonzero(values == np.uint64(value))[:_MOST_IN_A_GROUP].tolist()
+        ]
+        for value in list(dict.fromkeys([*crossing, *repeated]))[:_MOST_GROUPS]
+    ]
+    return {"within": within, "across": across, "groups": groups}

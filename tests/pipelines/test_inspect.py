@@ -1,0 +1,64 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from shardwright.builders.audio_folder import AudioFolder
+from shardwright.builders.table import Table
+from shardwright.pipelines.inspection import Inspection
+from shardwright.statistics.spread import Spread
+from tests import samples
+from tests.samples import jpeg
+
+
+@pytest.mark.parametrize("name", ["tfrecord", "avro"])
+def test_the_figures_of_images_come_from_the_manifest(name, tmp_path):
+    files = {f"train/cat/{n}.jpg": jpeg(n, (40 + n, 30)) for n in range(5)}
+    files |= {"train/dog/twin.jpg": jpeg(0, (40, 30)), "train/dog/bad.jpg": b""}
+    files |= {"test/dog/leak.jpg": jpeg(4, (44, 30)), "test/dog/own.jpg": jpeg(9, (200, 30))}
+    source = samples.write_files(tmp_path / "in", files)
+    path = samples.build(source, tmp_path, config=name, num_shards=2, on_error="skip").path
+    data = json.loads(samples.run("shardwright", "inspect", path, "--json").stdout)
+    assert data["splits"]["test"]["shard_examples"] == [1, 1]
+    assert data["classes"]["label"] == [
+        {"name": "cat", "examples": {"test": 0, "train": 5}},
+        {"name": "dog", "examples": {"test": 2, "train": 1}},
+    ]
+    width = data["spreads"]["image: width"]
+    assert (width["count"], width["min"], width["max"]) == (8, 40, 200)
+    assert data["skipped"] == [{"source": "train/dog/bad.jpg", "reason": "empty file"}]
+    found = data["duplicates"]
+    assert found["within"] == {"test": 0, "train": 1}
+    assert found["across"] == [{"splits": ["train", "test"], "examples": 1}]
+    assert [sorted(member["name"] for member in group) for group in found["groups"]] == [
+        ["test/dog/leak.jpg", "train/cat/4.jpg"],
+        ["train/cat/0.jpg", "train/dog/twin.jpg"],
+    ]
+    assert (
+        "LEAK: examples of test that are in train too: 1"
+        in samples.run("shardwright", "inspect", path).stdout
+    )
+
+
+def test_durations_nulls_and_rows_that_differ_only_in_their_split(tmp_path):
+    sounds = {f"{n}.flac": samples.sound(n, seconds=n) for n in (1, 2)}
+    path = samples.build(samples.write_files(tmp_path / "in", sounds), tmp_path, AudioFolder).path
+    samples.shard_paths(path)[0].unlink()  # It reads no shard.
+    assert Inspection(path).data()["spreads"]["audio: milliseconds"]["total"] == 3000
+
+    (tmp_path / "t.csv").write_text("a,set\n1,train\n,train\n1,test\n2,test\n")
+    data = Inspection(
+        samples.build(tmp_path / "t.csv", tmp_path, Table, split_column="set").path
+    ).data()
+    assert data["nulls"] == {"a": {"test": 0, "train": 1}}
+    assert data["duplicates"]["across"] == [{"splits": ["train", "test"], "examples": 1}]
+
+
+@given(st.lists(st.integers(0, 10**9), min_size=1), st.lists(st.integers(0, 10**9), min_size=1))
+def test_a_joined_spread_has_the_median_of_the_whole(first, second):
+    parts = [Spread.of({value: part.count(value) for value in part}) for part in (first, second)]
+    spread = Spread.from_dict(Spread.joined(parts).to_dict())
+    whole = sorted(first + second)
+    assert (spread.least, spread.most, spread.total) == (whole[0], whole[-1], sum(whole))
+    assert spread.quantile(0.5) == pytest.approx(whole[(len(whole) - 1) // 2], rel=0.025)
