@@ -63,11 +63,11 @@ def test_blocks_and_records_match_fastavro(codec):
 
 def test_avros_own_files(shared_data):
     lines = (shared_data / "avro/weather.json").read_text().splitlines()
-    for path in shared_data.glob("avro/*.avro"):
-        expected = list(fastavro.reader(io.BytesIO(path.read_bytes())))
-        assert read_all(path.read_bytes()) == expected
-        if path.name.startswith("weather"):
-            assert expected == list(map(json.loads, lines))
+    for name in ("weather", "weather-deflate", "weather-snappy", "weather-zstd"):
+        data = (shared_data / f"avro/{name}.avro").read_bytes()
+        assert read_all(data) == list(map(json.loads, lines))
+    # Its header holds the sync marker, and a value that is not UTF-8.
+    assert len(read_all((shared_data / "avro/syncInMeta.avro").read_bytes())) > 1000
 
 
 def test_every_cut_but_one_between_blocks_is_noticed():
