@@ -1,0 +1,1 @@
+"""Avro files into tf.data, a column at a time."""
