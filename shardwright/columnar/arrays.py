@@ -58,7 +58,9 @@ def branches(values: pa.Array, of: Type) -> list[tuple[pa.Array, Type]]:
 
 def structs(children: Mapping[str, pa.Array], nulls_of: pa.Array) -> pa.Array:
     # Unlike `from_arrays`, this keeps the length of a struct with no children.
-    validity = nulls_of.is_valid().buffers()[1] if nulls_of.null_count else None
+    validity = None
+    if nulls_of.null_count:
+        validity = pa.py_buffer(np.packbits(as_numpy(nulls_of.is_valid()), bitorder="little"))
     fields = pa.struct([(name, each.type) for name, each in children.items()])
     return pa.Array.from_buffers(
         fields, len(nulls_of), [validity], children=list(children.values())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import re
 from typing import Any
 
@@ -52,9 +53,12 @@ class Type:
         return len(self.options) < (len(self.children) if self.kind == "union" else 1)
 
     def member(self, name: str) -> Member | None:
-        by_label = (member for member in self.members if member.label == name)
-        by_name = (member for member in self.members if member.name == name)
-        return next(by_label, None) or next(by_name, None)
+        return self._members_by_name.get(name)
+
+    @functools.cached_property
+    def _members_by_name(self) -> dict[str, Member]:
+        by_name = {member.name: member for member in self.members}
+        return by_name | {member.label: member for member in self.members}
 
     def __repr__(self) -> str:
         if self.kind == "union":

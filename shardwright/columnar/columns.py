@@ -63,11 +63,11 @@ class Dense(Column):
     def __init__(self, key: str, feature: Any, root: Type) -> None:
         super().__init__(key, feature.dtype, root)
         self.paths = [keys.parse(key, root)]
-        self.shape = _shape(feature.shape)
-        self.size = math.prod(self.shape)  # type: ignore[type-var]
+        self.shape = shape = tuple(filter(None, _shape(feature.shape)))
+        self.size = math.prod(shape)
         self._depth = keys.depth(self.paths[0])
         # One list is laid out over the shape, whatever its rank.
-        self._bounds = self.shape if self._depth == len(self.shape) else (self.size,)
+        self._bounds = shape if self._depth == len(shape) else (self.size,)
         if self._depth not in (1, len(self.shape)) and (self._depth or self.size > 1):
             raise _wrong_rank(self._depth, f"the shape {list(self.shape)}")
         self.default = _default(feature.default_value, self.dtype, (1, self.size))
@@ -96,7 +96,7 @@ class Dense(Column):
             return values
         found = _entries(lists, self._depth)
         _require_fit(found.extents, self._bounds, padded=self.default is not None)
-        positions = np.full((len(lists), *self._bounds), -1)  # type: ignore[arg-type]
+        positions = np.full((len(lists), *self._bounds), -1)
         positions[tuple(found.places.T)] = np.arange(len(found.values))
         return arrays.take(found.values, positions.ravel())
 
@@ -172,7 +172,8 @@ class Sparse(Column):
         if self._sort:
             order = np.lexsort(places.T[::-1])
             values, places = values.take(order), places[order]
-        return _sparse_column(Entries(values, places, np.tile(self.shape, (len(sizes), 1))))  # type: ignore[arg-type]
+        extents = np.tile(np.array(self.shape), (len(sizes), 1))
+        return _sparse_column(Entries(values, places, extents))
 
 
 def create(key: str, feature: Any, root: Type) -> Column:

@@ -19,6 +19,7 @@ _READER_BUFFER_BYTES = 1 << 20
 _SHUFFLE_BUFFER_RECORDS = 10_000
 
 
+@tf.autograph.experimental.do_not_convert
 def make_avro_record_dataset(
     file_pattern: Any,
     features: Mapping[str, Any] | None = None,

@@ -8,12 +8,14 @@ more schemas, and neither library converts a value in a way of its own.
 import io
 import itertools
 import json
-from collections.abc import Sequence
+import struct
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import fastavro
 import polars as pl
 import pyarrow as pa
+from fastavro import _read_py
 
 from shardwright.columnar import arrays
 from shardwright.columnar.avro_types import Type
@@ -27,7 +29,7 @@ _MOST_FIXED_SIZE = 1 << 20
 _MOST_EMPTY_RECORDS = 1 << 20
 _ODD_BYTES = bytes.fromhex("9d5ce143b7a62f4e")
 _POLARS_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
-_FASTAVRO_ERRORS = (EOFError, IndexError, ValueError, OverflowError, RecursionError)
+_FASTAVRO_ERRORS = (EOFError, IndexError, ValueError, OverflowError, TypeError, struct.error)
 
 
 class Encoded(NamedTuple):
@@ -153,6 +155,8 @@ def _is_telling(of: Type) -> bool:
 class _Fastavro:
     def __init__(self, writer: Type, stored: Type) -> None:
         self._names: dict[Type, str] = {}
+        self._unfinished: set[Type] = set()
+        self._read: Callable[..., Any] = fastavro.schemaless_reader
         self._numbers = itertools.count()
         # In a record of its own, so that fastavro parses it once whatever its type.
         self._schema = fastavro.parse_schema(self._box("record", self._plain(writer)))
@@ -169,8 +173,11 @@ class _Fastavro:
         rows: list[Any] = []
         try:
             for _ in range(block.records):
-                box: Any = fastavro.schemaless_reader(stream, self._schema)
-                rows.append(box["record"])
+                rows.append(self._read(stream, self._schema)["record"])
+        except RecursionError as error:
+            raise UndecodableError(
+                f"record {block.first + len(rows)}: it nests too deep"
+            ) from error
         except _FASTAVRO_ERRORS as error:
             raise UndecodableError(
                 f"record {block.first + len(rows)}: it does not decode, so it or one before it "
@@ -185,13 +192,18 @@ class _Fastavro:
         return {"type": "record", "name": f"T{next(self._numbers)}", "fields": fields}
 
     def _plain(self, of: Type) -> Any:
+        if of in self._unfinished:
+            # On deep data the compiled reader overflows the stack, where this one raises.
+            self._read = _read_py.schemaless_reader
         if of in self._names:
             return self._names[of]
         if of.kind in ("record", "fixed"):
             name = self._names[of] = f"T{next(self._numbers)}"
             if of.kind == "fixed":
                 return {"type": "fixed", "name": name, "size": of.size}
+            self._unfinished.add(of)
             fields = [{"name": each.name, "type": self._plain(each.type)} for each in of.members]
+            self._unfinished.remove(of)
             return {"type": "record", "name": name, "fields": fields}
         if of.kind in ("array", "map"):
             return {"type": "array", "items": self._plain(of.items)}

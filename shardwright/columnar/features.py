@@ -37,6 +37,8 @@ def derive(root: Type) -> dict[str, Any]:
     """A feature for each leaf of the schema, which together lose no value."""
     features: dict[str, Any] = {}
     for key, feature in _features(root, "", 0, False, ()):
+        if key in features:
+            raise UsageError(f"Two leaves of the schema have the key {key!r}; give `features`")
         features[key] = feature
         if len(features) > _MOST_DERIVED:
             raise UsageError(f"The schema has over {_MOST_DERIVED} leaves; give `features`")
@@ -50,7 +52,7 @@ def _features(
 ) -> Iterator[tuple[str, Any]]:
     if of in above:
         raise UsageError(f"{key} is recursive, so no features can be derived; give `features`")
-    optional = optional or of.nullable or len(of.options) > 1 and not _dtype(of)
+    optional = optional or of.nullable or (len(of.options) > 1 and not _dtype(of))
     if (dtype := _dtype(of)) and rank:
         yield key, VarLenFeatureWithRank(dtype, rank)
     elif dtype or not of.options:

@@ -41,10 +41,11 @@ MAP_KEY, MAP_VALUE = Step("field", "key"), Step("field", "value")
 
 
 def parse(key: str, root: Type) -> Path:
-    if root.member(key):  # A field's own name is literal, whatever it holds.
-        return (Step("field", key),)
-    text = key if key.startswith("[") else f".{key}"
-    steps, at = [], 0
+    # A top-level field's name is literal, whatever it holds.
+    ends = [found.start() for found in re.finditer(r"[.\[:]|\Z", key)]
+    at = next((end for end in reversed(ends) if root.member(key[:end])), 0)
+    steps = [Step("field", key[:at])] if at else []
+    text = key if at or key.startswith("[") else f".{key}"
     while at < len(text):
         found = _STEP.match(text, at)
         if not found:
@@ -60,7 +61,7 @@ def parse(key: str, root: Type) -> Path:
 
 def of_field(parent: str, label: str) -> str:
     """The key of a field of the record at `parent`."""
-    if not label or re.search(r"[.\[\]:]", label):
+    if not label or (parent and re.search(r"[.\[\]:]", label)):
         return f"{parent}['{label}']"
     return f"{parent}.{label}" if parent else label
 

@@ -24,7 +24,7 @@ def dataset(
     batch_size: int | None,
     prefetch: bool,
 ) -> tf.data.Dataset:
-    """`groups` yields rows with the size of their batches. `batch_size` is it, if it never varies."""
+    """`groups` yields rows with the size of their batches; `batch_size` says it never varies."""
 
     def flat_groups() -> Iterator[tuple[int, tuple[Parts, ...]]]:
         for table, size in groups():

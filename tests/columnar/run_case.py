@@ -85,4 +85,6 @@ if __name__ == "__main__":
     # These load on first use, which is slow, so it is done once before the forks.
     tfio.python.ops.core_ops.io_parse_avro  # noqa: B018
     tf.autograph.to_graph(_as_text)
-    print(json.dumps([_outcomes(tfio.experimental.columnar, call) for call in json.load(sys.stdin)]))
+    print(
+        json.dumps([_outcomes(tfio.experimental.columnar, call) for call in json.load(sys.stdin)])
+    )

@@ -113,7 +113,10 @@ def test_features_are_derived_from_the_schema(tmp_path):
 def test_schemas_that_are_recursive_or_no_record(tmp_path):
     rows = [{"x": 1, "next": {"x": 2, "next": None}}, {"x": 3, "next": None}]
     path = write(tmp_path / "a", record(x="long", next=["null", "Row"]), rows)
-    assert column(once(path, {"next.x": tf.io.FixedLenFeature([], tf.int64, 0)}), "next.x") == [2, 0]
+    assert column(once(path, {"next.x": tf.io.FixedLenFeature([], tf.int64, 0)}), "next.x") == [
+        2,
+        0,
+    ]
     with pytest.raises(UsageError, match="next is recursive"):
         once(path)
     assert only_batch(once(write(tmp_path / "b", "long", [4, 5]))) == {"value": [4, 5]}
@@ -138,7 +141,9 @@ def test_files_of_different_schemas_are_read_as_one(tmp_path):
 
 
 def test_shuffled_features_stay_together(tmp_path):
-    rows = [{"x": n, "text": str(n), "list": [str(n)] * (n % 4), "two": [n, -n]} for n in range(900)]
+    rows = [
+        {"x": n, "text": str(n), "list": [str(n)] * (n % 4), "two": [n, -n]} for n in range(900)
+    ]
     schema = record(x="long", text="string", list=array("string"), two=array("int"))
     for number in range(3):
         write(tmp_path / f"{number}.avro", schema, rows[number::3], "deflate", block_size=200)
@@ -204,7 +209,9 @@ def test_keras_learns_from_it(tmp_path):
 
 
 def test_a_file_is_read_as_it_is_needed(tmp_path, monkeypatch):
-    path = write(tmp_path / "a", record(x="long", pad="bytes"), [{"x": 1, "pad": bytes(10**5)}] * 400)
+    path = write(
+        tmp_path / "a", record(x="long", pad="bytes"), [{"x": 1, "pad": bytes(10**5)}] * 400
+    )
     ends, read = [], storage.local.LocalFile.read
 
     def noting(file, offset, size):
@@ -244,7 +251,10 @@ def test_a_built_dataset_locally_and_on_gcs(built, gcs):
 def test_a_flipped_byte_in_a_shard_is_noticed(copy):
     shard = samples.shard_paths(copy)[1]
     sound = shard.read_bytes()
-    for at, message in ((len(sound) - 99, r"records \d+ to \d+: a block fails"), (sound.index(b"Example"), "header")):
+    for at, message in (
+        (len(sound) - 99, r"records \d+ to \d+: a block fails"),
+        (sound.index(b"Example"), "header"),
+    ):
         shard.write_bytes(sound[:at] + bytes([sound[at] ^ 1]) + sound[at + 1 :])
         with pytest.raises(tf.errors.OpError, match=f"{shard.name}.*{message}"):
             list(once(copy))
@@ -271,7 +281,9 @@ def test_a_shard_that_is_cut_or_missing_or_has_anothers_index(copy):
 def test_errors_name_the_file_and_the_record(tmp_path):
     rows = [{"x": None if number in (777, 790) else number} for number in range(1000)]
     path = write(tmp_path / "nulls.avro", record(x=["null", "long"]), rows, block_size=100)
-    with pytest.raises(tf.errors.OpError, match=r"nulls\.avro, record 777: Feature 'x': it is null"):
+    with pytest.raises(
+        tf.errors.OpError, match=r"nulls\.avro, record 777: Feature 'x': it is null"
+    ):
         list(once(path, X, reader_buffer_size=500, shuffle=True, num_parallel_reads=2))
     cut = pathlib.Path(numbers(tmp_path / "cut.avro", itertools.repeat(1, 250), block_size=100))
     cut.write_bytes(cut.read_bytes()[:-20])
@@ -301,3 +313,15 @@ def test_errors_name_the_file_and_the_record(tmp_path):
 def test_wrong_arguments_are_refused_at_once(tmp_path, options, message):
     with pytest.raises(UsageError, match=message):
         once(numbers(tmp_path / "a", [1]), **options)
+
+
+def test_the_docs_example_runs(tmp_path, monkeypatch, capsys):
+    page = pathlib.Path(__file__).parents[2] / "docs/avro-to-tf-data.md"
+    code = page.read_text().split("```python\n")[1].split("```")[0]
+    schema = record(features=array("int"), label=["int", "null"])
+    write(tmp_path / "train-0.avro", schema, [{"features": [1], "label": None}])
+    monkeypatch.chdir(tmp_path)
+    for each in (make_avro_record_dataset, VarLenFeatureWithRank):
+        monkeypatch.setitem(vars(shardwright), each.__name__, each)
+    exec(code, {})
+    assert "[-100]" in capsys.readouterr().out

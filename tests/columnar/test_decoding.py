@@ -56,7 +56,9 @@ def tables(draw, plain):
             return mapping(old), mapping(new), st.dictionaries(VALUES["string"], values, max_size=3)
         if kind == "union":
             old, new, values = a_type(depth - 1, in_union=True)
-            more = ["null"] if plain else draw(st.sampled_from([[], ["null", "boolean"], ["boolean"]]))
+            more = (
+                ["null"] if plain else draw(st.sampled_from([[], ["null", "boolean"], ["boolean"]]))
+            )
             more = [each for each in more if each != old]
             orders = (draw(st.permutations([each, *more])) for each in (old, new))
             return *orders, st.one_of(values, *(VALUES[each] for each in more))
@@ -84,7 +86,9 @@ def from_arrow(value, of):
         return None
     if of.kind == "union":
         held = [value] if len(of.options) == 1 else value.values()
-        return next(from_arrow(v, o) for v, o in zip(held, of.options, strict=True) if v is not None)
+        return next(
+            from_arrow(v, o) for v, o in zip(held, of.options, strict=True) if v is not None
+        )
     if of.kind == "record":
         return {each.name: from_arrow(value[each.name], each.type) for each in of.members}
     if of.kind in ("array", "map"):
@@ -128,7 +132,9 @@ def test_lists_written_in_several_pieces_and_with_sizes():
         assert read(each, Encoded(0, 2, data)) == [{"x": [5, 6, 7]}, {"x": []}]
 
 
-@pytest.mark.parametrize("kind", ["null", ["int"], ["float", "double"], record("Empty"), ["null", "Row"]])
+@pytest.mark.parametrize(
+    "kind", ["null", ["int"], ["float", "double"], record("Empty"), ["null", "Row"]]
+)
 def test_schemas_that_polars_cannot_take_go_to_fastavro(kind):
     writer = avro_types.parse(record(x=kind, y="int"))
     assert Decoder(writer, avro_types.parse(record(y="int"))).native is None
@@ -166,6 +172,17 @@ def test_a_number_outside_its_type_is_refused(kind, number):
         read(decoder, Encoded(0, 1, encode_long(number)))
 
 
+def test_recursive_data_that_is_very_deep_or_cut_is_refused():
+    decoder, read = prepared(record(x="double", next=["null", "Row"]), record(x="double"))
+    link, end = bytes(8) + b"\2", bytes(9)
+    assert read(decoder, Encoded(0, 1, link * 100 + end)) == [{"x": 0}]
+    with pytest.raises(UndecodableError, match="record 0: it nests too deep"):
+        read(decoder, Encoded(0, 1, link * 200_000 + end))
+    for size in range(1, 18):
+        with pytest.raises(UndecodableError, match="record 0: it does not decode"):
+            read(decoder, Encoded(0, 1, (link + end)[:size]))
+
+
 def test_defaults_of_every_type():
     added = {
         "raw": ("bytes", {"default": "\u00ff"}),
@@ -176,7 +193,13 @@ def test_defaults_of_every_type():
     }
     decoder, read = prepared(record(x="int"), record(**added))
     assert read(decoder, Encoded(0, 1, b"\0")) == [
-        {"raw": b"\xff", "nothing": None, "either": "é", "inner": {"a": 1.0, "b": "A"}, "pairs": {"k": 2}}
+        {
+            "raw": b"\xff",
+            "nothing": None,
+            "either": "é",
+            "inner": {"a": 1.0, "b": "A"},
+            "pairs": {"k": 2},
+        }
     ]
     with pytest.raises(evolution.MismatchError, match="default of y is wrong"):
         prepared(record(x="int"), record(y=("int", {"default": "1"})))

@@ -1,0 +1,74 @@
+"""Holds our results to TensorFlow I/O's recorded ones, but for the differences in the docs."""
+
+import types
+
+import pytest
+import tensorflow as tf
+
+from shardwright import ShardwrightError
+from shardwright.columnar.dataset import make_avro_record_dataset
+from shardwright.columnar.features import VarLenFeatureWithRank
+from tests.columnar import cases, record_original, run_case
+
+API = types.SimpleNamespace(
+    make_avro_record_dataset=make_avro_record_dataset, VarLenFeatureWithRank=VarLenFeatureWithRank
+)
+ORIGINAL = record_original.recorded()
+
+
+def ints(values):
+    return ["int32", values]
+
+
+def sparse(indices, values, shape, dtype="int32"):
+    return {"indices": indices, "values": [dtype, values], "shape": shape}
+
+
+BOTH = [ints([1, 2]), ["string", ["p", "q"]]]
+# Where the original fails or is wrong: our one batch, in the order of its keys.
+OURS = {
+    "int as int64": [["int64", [1]]],
+    "float as float64": [["float64", [0.5]]],
+    "scalar as shape [1]": [ints([[1], [2]])],
+    "scalar as varlen": [sparse([[0, 0], [1, 0]], [1, 2], [2, 1])],
+    "only null": [ints([7])],
+    "null record": [ints([1, 9])],
+    "null array": [sparse([[0, 0], [2, 0]], [1, 2], [3, 1])],
+    "null item": [sparse([[0, 0], [0, 2]], [1, 2], [1, 3])],
+    "null item, dense": [ints([[1, 9]])],
+    "union of floats": [["float64", [0.5, 0.1]]],
+    "branch in an array": [sparse([[0, 0], [0, 2]], [1, 3], [2, 3])],
+    "dense of one as a scalar": [ints([1, 3])],
+    "dense, reshaped": [ints([[[1, 2], [3, 4]]])],
+    "dense, padded with a scalar": [ints([[1, 2, 0], [0, 0, 0], [3, 4, 5], [6, 0, 0]])],
+    "index past the end, with a default": [ints([4, 0])],
+    "map, no such key, with a default": [ints([1, 0])],
+    "sparse, index too large": "error",
+    "string read as bytes": [["string", ["a"]]],
+    "enum with a default": [["string", ["A", "Z"]]],
+    "field renamed": [ints([1, 2])],
+    "record renamed": [ints([1, 2])],
+    "zstandard": BOTH,
+    "bzip2": BOTH,
+    "xz": BOTH,
+}
+
+
+@pytest.mark.parametrize("name", cases.CASES)
+def test_a_call_gives_what_the_original_does(name, tmp_path):
+    arguments = cases.arguments(name, tmp_path)
+    try:
+        found = run_case.run(API, arguments)
+    except ShardwrightError:
+        found = "error"
+    except tf.errors.OpError as error:
+        if "DatasetError" not in error.message:
+            raise
+        found = "error"
+    if name in OURS:
+        assert found not in ORIGINAL[name]
+        assert OURS[name] == (found if found == "error" else [*found[0].values()])
+    elif found == "error":
+        assert all(outcome in ("error", "crash") for outcome in ORIGINAL[name])
+    else:
+        assert found in ORIGINAL[name]
