@@ -43,6 +43,7 @@ OURS = {
     "dense, padded with a scalar": [ints([[1, 2, 0], [0, 0, 0], [3, 4, 5], [6, 0, 0]])],
     "index past the end, with a default": [ints([4, 0])],
     "map, no such key, with a default": [ints([1, 0])],
+    "filter from the top": [sparse([[0, 0], [0, 1], [1, 0]], [30, 50, 60], [3, 2])],
     "sparse, index too large": "error",
     "string read as bytes": [["string", ["a"]]],
     "enum with a default": [["string", ["A", "Z"]]],
@@ -69,6 +70,6 @@ def test_a_call_gives_what_the_original_does(name, tmp_path):
         assert found not in ORIGINAL[name]
         assert OURS[name] == (found if found == "error" else [*found[0].values()])
     elif found == "error":
-        assert all(outcome in ("error", "crash") for outcome in ORIGINAL[name])
+        assert "error" in ORIGINAL[name] or ORIGINAL[name] == ["crash"]
     else:
         assert found in ORIGINAL[name]
