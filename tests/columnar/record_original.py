@@ -19,14 +19,18 @@ def recorded():
     return dict(map(json.loads, RECORDED.read_text().splitlines()))
 
 
+def run(python, calls, heap):
+    program = [python, RECORDED.with_name("run_case.py")]
+    text = subprocess.check_output(
+        program, input=json.dumps(calls), text=True, env=os.environ | heap
+    )
+    return json.loads(text)
+
+
 def outcomes(python, names, heap):
     with tempfile.TemporaryDirectory() as folder:
         calls = [cases.arguments(name, pathlib.Path(folder, name.encode().hex())) for name in names]
-        program = [python, RECORDED.with_name("run_case.py")]
-        text = subprocess.check_output(
-            program, input=json.dumps(calls), text=True, env=os.environ | heap
-        )
-    return zip(names, json.loads(text), strict=True)
+        return zip(names, run(python, calls, heap), strict=True)
 
 
 def main():

@@ -173,7 +173,11 @@ def test_a_seed_fixes_the_orders_and_each_epoch_has_its_own(tmp_path):
     assert sorted(first[:50]) == sorted(first[50:]) == list(range(50))
     assert first[:50] != first[50:]
     assert second != first == column(shuffled(1)) != column(shuffled(2))
-    assert column(shuffled(None)) != column(shuffled(None))
+    orders = []
+    for seed in (5, 5, None):
+        tf.random.set_seed(seed)
+        orders.append(column(shuffled(None)))
+    assert orders[0] == orders[1] != orders[2]
 
 
 def test_shapes_are_static_where_they_can_be(tmp_path):

@@ -1,7 +1,10 @@
 """Holds our results to TensorFlow I/O's recorded ones, but for the differences in the docs."""
 
+import json
+import os
 import types
 
+import fastavro
 import pytest
 import tensorflow as tf
 
@@ -73,3 +76,27 @@ def test_a_call_gives_what_the_original_does(name, tmp_path):
         assert "error" in ORIGINAL[name] or ORIGINAL[name] == ["crash"]
     else:
         assert found in ORIGINAL[name]
+
+
+@pytest.mark.skipif("TFIO_PYTHON" not in os.environ, reason="run by `make compare-tfio`")
+def test_real_files_against_the_original_itself(shared_data):
+    text, number = cases.fixed("string"), cases.fixed("int32", default=-100)
+    weather = {"station": text, "time": cases.fixed("int64"), "temp": number}
+    wanted = [
+        *((name, weather) for name in ("weather", "weather-deflate", "weather-snappy")),
+        ("train", {"label": number, "dataType": text, "features[0]": number}),
+        ("train", {"features[*]": cases.varlen("int32")}),
+        ("withUnion", {"data1:int": number, "data1:string": cases.fixed("string", default="")}),
+    ]
+    calls = []
+    for name, features in wanted:
+        with open(shared_data / f"avro/{name}.avro", "rb") as file:
+            schema = json.dumps(fastavro.reader(file).writer_schema)
+        call = {"file_pattern": file.name, "features": features, "reader_schema": schema}
+        calls.append(call | {"batch_size": 4, "shuffle": False, "num_epochs": 1})
+    runs = [
+        record_original.run(os.environ["TFIO_PYTHON"], calls, heap)
+        for heap in record_original.HEAPS
+    ]
+    for call, first, second in zip(calls, *runs, strict=True):
+        assert run_case.run(API, call) in first + second
