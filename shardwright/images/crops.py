@@ -38,11 +38,15 @@ def random_box(draws: Sequence[float], width: int, height: int) -> Box:
     return Box(left, top, left + crop_width, top + crop_height)
 
 
-def center_box(width: int, height: int) -> Box:
-    """The largest square in the middle."""
-    side = min(width, height)
+def center_box(width: int, height: int, fraction: float = 1.0) -> Box:
+    """A square in the middle, with `fraction` of the short side."""
+    side = max(1, round(min(width, height) * fraction))
     left, top = (width - side) // 2, (height - side) // 2
     return Box(left, top, left + side, top + side)
+
+
+def whole_box(width: int, height: int) -> Box:
+    return Box(0, 0, width, height)
 
 
 def decode_into(

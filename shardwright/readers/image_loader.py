@@ -1,8 +1,8 @@
 """`shardwright.ImageLoader`: shuffled, augmented batches of images, decoded on threads."""
 
 import functools
-from collections.abc import Generator
-from typing import Any
+from collections.abc import Callable, Generator
+from typing import Any, Literal
 
 import numpy as np
 
@@ -29,7 +29,9 @@ class ImageLoader:
       size: the side of the output images.
       seed: with the epoch and the batch size it decides every batch, whatever the `workers`.
       workers: decoding threads; by default one for each core.
-      augment: crop at random and flip half the images. Without it, take the middle square.
+      crop: "random" crops at random and flips half the images; "center" takes a square from the
+        middle; "none" resizes the whole image.
+      center_fraction: how much of the short side "center" takes; by default 224 of 256.
       drop_remainder: leave out a last, smaller batch.
     """
 
@@ -42,7 +44,8 @@ class ImageLoader:
         workers: int | None = None,
         *,
         shuffle: bool = True,
-        augment: bool = True,
+        crop: Literal["random", "center", "none"] = "random",
+        center_fraction: float = 0.875,
         drop_remainder: bool = False,
     ) -> None:
         if not isinstance(dataset, Dataset):
@@ -51,6 +54,10 @@ class ImageLoader:
         require_whole("batch_size", batch_size)
         require_whole("size", size)
         require_whole("seed", seed, least=0)
+        if crop not in ("random", "center", "none"):
+            raise UsageError(f'crop must be "random", "center" or "none", not {crop!r}')
+        if not (isinstance(center_fraction, int | float) and 0 < center_fraction <= 1):
+            raise UsageError(f"center_fraction must be over 0 and at most 1: {center_fraction!r}")
         image = image_field(dataset)
         if image is None:
             raise UsageError(f"ImageLoader needs exactly one image feature; {dataset.path} has not")
@@ -60,7 +67,8 @@ class ImageLoader:
         self._size = size
         self._seed = seed
         self._shuffle = shuffle
-        self._augment = augment
+        self._crop = crop
+        self._center_fraction = center_fraction
         self._drop_remainder = drop_remainder
         self._requests = storage.of(dataset.path).parallel_requests
         self._epoch = 0
@@ -91,11 +99,13 @@ class ImageLoader:
         images = np.empty((len(indexes), self._size, self._size, 3), np.uint8)
         examples = list(parallel.prefetched(self._dataset._stored, indexes, self._requests))
         for index, example, out, draws in zip(indexes, examples, images, all_draws, strict=True):
-            choose = (
-                functools.partial(crops.random_box, draws) if self._augment else crops.center_box
-            )
+            choose: Callable[[int, int], crops.Box] = {
+                "random": functools.partial(crops.random_box, draws),
+                "center": functools.partial(crops.center_box, fraction=self._center_fraction),
+                "none": crops.whole_box,
+            }[self._crop]
             try:
-                flip = self._augment and draws[-1] < 0.5
+                flip = self._crop == "random" and draws[-1] < 0.5
                 crops.decode_into(out, example[self._image.name], choose, flip)
             except BadInputError as error:
                 raise self._dataset._undecodable(index, error) from error

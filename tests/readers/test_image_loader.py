@@ -43,16 +43,25 @@ def test_the_seed_and_the_epoch_decide_the_batches_and_the_workers_do_not(datase
     assert np.array_equal(epochs[1], column(resumed, "image"))
 
 
-def test_without_augmentation_it_gives_the_middle_square_in_order(dataset):
-    loader = ImageLoader(dataset, 25, 64, shuffle=False, augment=False, drop_remainder=True)
+@pytest.mark.parametrize(
+    ("options", "fraction"),
+    [
+        ({"crop": "center"}, 224 / 256),
+        ({"crop": "center", "center_fraction": 1}, 1),
+        ({"crop": "none"}, None),
+    ],
+)
+def test_the_fixed_crops_are_not_flipped(dataset, options, fraction):
+    loader = ImageLoader(dataset, 25, 64, shuffle=False, drop_remainder=True, **options)
     images = column(loader, "image")
     assert len(images) == 50
     for found, example in zip(images, dataset[:50], strict=True):
-        whole = samples.pixels(example["image"])
-        side = min(whole.shape[:2])
-        top, left = ((length - side) // 2 for length in whole.shape[:2])
-        square = Image.fromarray(whole[top : top + side, left : left + side])
-        assert samples.distance(found, square.resize((64, 64), Image.BILINEAR)) < 1.5
+        part = samples.pixels(example["image"])
+        if fraction:
+            side = round(min(part.shape[:2]) * fraction)
+            top, left = ((length - side) // 2 for length in part.shape[:2])
+            part = part[top : top + side, left : left + side]
+        assert samples.distance(found, Image.fromarray(part).resize((64, 64), Image.BILINEAR)) < 1.5
 
 
 def test_half_the_images_are_flipped(tmp_path):
@@ -80,10 +89,20 @@ def test_an_image_that_a_header_check_let_through_is_named(tmp_path):
     source = samples.write_files(tmp_path / "in", {"a/1.jpg": samples.jpeg()[:-900] + b"\xff\xd9"})
     dataset = shardwright.open(samples.build(source, tmp_path, check="header").path)
     with pytest.raises(shardwright.DatasetError, match=r"00001, record 0 \(a/1\.jpg\): corrupt"):
-        list(ImageLoader(dataset, augment=False))
+        list(ImageLoader(dataset, crop="none"))
 
 
-@pytest.mark.parametrize("wrong", [{"batch_size": 0}, {"size": 2.5}, {"seed": -1}, {"workers": 0}])
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"batch_size": 0},
+        {"size": 2.5},
+        {"seed": -1},
+        {"workers": 0},
+        {"crop": "centre"},
+        {"center_fraction": 0},
+    ],
+)
 def test_a_wrong_argument_is_named(dataset, wrong):
     with pytest.raises(shardwright.UsageError, match=next(iter(wrong))):
         ImageLoader(dataset, **wrong)
