@@ -30,6 +30,7 @@ class Settings:
     short_side: int | None = None
     quality: int | None = None
     keep_orientation: bool = False
+    restart_markers: bool = False
 
     def __post_init__(self) -> None:
         require_choice("format", self.format, formats.NAMES)

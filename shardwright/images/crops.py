@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from shardwright.images import jpeg, jpeg_header, kinds
 from shardwright.images.decode import decode_image
@@ -50,7 +51,11 @@ def whole_box(width: int, height: int) -> Box:
 
 
 def decode_into(
-    out: np.ndarray, data: bytes, choose: Callable[[int, int], Box], flip: bool
+    out: np.ndarray,
+    data: bytes,
+    choose: Callable[[int, int], Box],
+    flip: bool,
+    antialias: bool = False,
 ) -> None:
     """Fills the square array `out` with the crop that `choose(width, height)` picks."""
     side = out.shape[0]
@@ -58,12 +63,16 @@ def decode_into(
         header = jpeg_header.read_header(data)
         kinds.check_size(header.width, header.height)
         box = choose(header.width, header.height)
-        shrink = jpeg.largest_shrink(box.right - box.left, box.bottom - box.top, side)
+        # JPEG's own scaling moves a crop's edges by up to half a scaled pixel.
+        least_side = 4 * side if antialias else side
+        shrink = jpeg.largest_shrink(box.right - box.left, box.bottom - box.top, least_side)
         crop = jpeg.decode_box(data, header, box, shrink)
     else:
         pixels = decode_image(data)
         box = choose(pixels.shape[1], pixels.shape[0])
         crop = pixels[box.top : box.bottom, box.left : box.right]
+    if antialias and max(crop.shape[:2]) > side:
+        crop = np.asarray(Image.fromarray(crop).resize((side, side), Image.Resampling.BILINEAR))
     _resize_into(out, crop, flip)
 
 

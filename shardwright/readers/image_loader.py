@@ -1,7 +1,7 @@
 """`shardwright.ImageLoader`: shuffled, augmented batches of images, decoded on threads."""
 
 import functools
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -9,21 +9,31 @@ import numpy as np
 from shardwright import parallel, storage
 from shardwright.errors import BadInputError, UsageError
 from shardwright.images import crops
+from shardwright.images.output import ImageOutput
+from shardwright.readers import torch_context
 from shardwright.readers.dataset import Dataset
+from shardwright.readers.epoch_order import EpochOrder
+from shardwright.readers.epochs import Epochs
 from shardwright.schema import Field
-from shardwright.settings import require_whole, worker_count
+from shardwright.settings import require_choice, require_whole
 
 Batch = dict[str, Any]
 
-_ARRAY_TYPES = {"label": np.int64, "int": np.int64, "float": np.float32, "bool": np.bool_}
+_ARRAY_TYPES = {
+    "label": np.int64,
+    "int": np.int64,
+    "float": np.float32,
+    "double": np.float64,
+    "bool": np.bool_,
+}
 
 
-class ImageLoader:
+class ImageLoader(Epochs[Batch]):
     """Each pass over it is one epoch, with each example once and a new order and new crops.
 
     A batch is a dict of the dataset's features: the image as a uint8 array of
-    [batch, size, size, 3], numbers as arrays of [batch], and anything else as a list.
-    Using it turns off OpenCV's own threads, for the whole process.
+    [batch, size, size, 3], numbers that cannot be null as arrays of [batch], and anything else as
+    a list. Using it turns off OpenCV's own threads, for the whole process.
 
     Args:
       size: the side of the output images.
@@ -32,7 +42,13 @@ class ImageLoader:
       crop: "random" crops at random and flips half the images; "center" takes a square from the
         middle; "none" resizes the whole image.
       center_fraction: how much of the short side "center" takes; by default 224 of 256.
+      antialias: when shrinking, average over all the pixels that an output pixel covers.
+      mean, std: give float32 images of (pixel / 255 - mean) / std. Each is one number or three.
+      channels_first: give images of [batch, 3, size, size].
       drop_remainder: leave out a last, smaller batch.
+      rank, world_size: which share of each epoch to read; by default torch.distributed's.
+      even_ranks: give every rank as many examples, by repeating ("pad") or leaving out ("drop")
+        fewer than `world_size` of them.
     """
 
     def __init__(
@@ -46,67 +62,64 @@ class ImageLoader:
         shuffle: bool = True,
         crop: Literal["random", "center", "none"] = "random",
         center_fraction: float = 0.875,
+        antialias: bool = False,
+        mean: float | Sequence[float] | None = None,
+        std: float | Sequence[float] | None = None,
+        channels_first: bool = False,
         drop_remainder: bool = False,
+        rank: int | None = None,
+        world_size: int | None = None,
+        even_ranks: Literal["pad", "drop"] | None = None,
     ) -> None:
-        if not isinstance(dataset, Dataset):
-            raise UsageError(f"ImageLoader takes what shardwright.open returns, not {dataset!r}")
-        self._workers = worker_count(workers)
+        super().__init__(dataset, seed, shuffle, rank, world_size, even_ranks)
+        if workers is not None:
+            require_whole("workers", workers)
         require_whole("batch_size", batch_size)
         require_whole("size", size)
-        require_whole("seed", seed, least=0)
-        if crop not in ("random", "center", "none"):
-            raise UsageError(f'crop must be "random", "center" or "none", not {crop!r}')
+        require_choice("crop", crop, ("random", "center", "none"))
         if not (isinstance(center_fraction, int | float) and 0 < center_fraction <= 1):
             raise UsageError(f"center_fraction must be over 0 and at most 1: {center_fraction!r}")
         image = image_field(dataset)
         if image is None:
             raise UsageError(f"ImageLoader needs exactly one image feature; {dataset.path} has not")
         self._image = image
-        self._dataset = dataset
-        self._batch_size = batch_size
-        self._size = size
-        self._seed = seed
-        self._shuffle = shuffle
+        self._workers = workers
+        self._item_size = self._multiple = batch_size
+        self._whole_items = bool(drop_remainder)
         self._crop = crop
         self._center_fraction = center_fraction
-        self._drop_remainder = drop_remainder
+        self._antialias = bool(antialias)
+        self._output = ImageOutput(size, mean, std, channels_first)
         self._requests = storage.of(dataset.path).parallel_requests
-        self._epoch = 0
+        torch_context.mark_as_iterable_dataset(ImageLoader)
 
-    def set_epoch(self, epoch: int) -> None:
-        """Sets which epoch the next pass is. They count from 0."""
-        require_whole("epoch", epoch, least=0)
-        self._epoch = epoch
+    def _settings(self) -> dict[str, Any]:
+        own = {"batch_size": self._item_size, "drop_remainder": self._whole_items}
+        return {**super()._settings(), **own, "crop": self._crop, "size": self._output.size}
 
-    def __len__(self) -> int:
-        whole, rest = divmod(len(self._dataset), self._batch_size)
-        return whole + bool(rest and not self._drop_remainder)
-
-    def __iter__(self) -> Generator[Batch, None, None]:
+    def _read(self, epoch: int, lane: range, done: int) -> Generator[Batch, None, None]:
         crops.turn_off_opencv_threads()
-        epoch = self._epoch
-        self._epoch += 1
-        order = np.arange(len(self._dataset))
-        if self._shuffle:
-            np.random.default_rng([self._seed, epoch, 0]).shuffle(order)
-        load = functools.partial(self._load_batch, order, epoch)
-        return parallel.ordered_map(load, range(len(self)), self._workers)
+        worker = torch_context.worker()
+        cores = max(1, parallel.core_count() // (worker.num_workers if worker else 1))
+        batches = (
+            lane[at : at + self._item_size] for at in range(done, len(lane), self._item_size)
+        )
+        load = functools.partial(self._load_batch, self._order(epoch), epoch)
+        return parallel.ordered_map(load, batches, self._workers or cores)
 
-    def _load_batch(self, order: np.ndarray, epoch: int, number: int) -> Batch:
-        indexes = order[number * self._batch_size : (number + 1) * self._batch_size].tolist()
-        random = np.random.default_rng([self._seed, epoch, number + 1])
+    def _load_batch(self, order: EpochOrder, epoch: int, places: range) -> Batch:
+        indexes = order.positions(places.start, places.stop).tolist()
+        random = np.random.default_rng([self._seed, epoch, places.start + 1])
         all_draws = random.random((len(indexes), crops.DRAWS + 1)).tolist()
-        images = np.empty((len(indexes), self._size, self._size, 3), np.uint8)
+        images = self._output.new_batch(len(indexes))
         examples = list(parallel.prefetched(self._dataset._stored, indexes, self._requests))
-        for index, example, out, draws in zip(indexes, examples, images, all_draws, strict=True):
-            choose: Callable[[int, int], crops.Box] = {
-                "random": functools.partial(crops.random_box, draws),
-                "center": functools.partial(crops.center_box, fraction=self._center_fraction),
-                "none": crops.whole_box,
-            }[self._crop]
+        slots = self._output.slots(images)
+        for out, index, example, draws in zip(slots, indexes, examples, all_draws, strict=True):
+            data, flip = example[self._image.name], self._crop == "random" and draws[-1] < 0.5
             try:
-                flip = self._crop == "random" and draws[-1] < 0.5
-                crops.decode_into(out, example[self._image.name], choose, flip)
+                if data is None:
+                    raise BadInputError("the image is null")
+                crops.decode_into(out, data, self._chooser(draws), flip, self._antialias)
             except BadInputError as error:
                 raise self._dataset._undecodable(index, error) from error
         return {
@@ -114,15 +127,26 @@ class ImageLoader:
             for field in self._dataset._fields
         }
 
+    def _chooser(self, draws: Sequence[float]) -> Callable[[int, int], crops.Box]:
+        if self._crop == "random":
+            return functools.partial(crops.random_box, draws)
+        if self._crop == "center":
+            return functools.partial(crops.center_box, fraction=self._center_fraction)
+        return crops.whole_box
+
 
 def image_field(dataset: Dataset) -> Field | None:
     """The dataset's one image feature; None if it has none, or several."""
-    images = [field for field in dataset._fields if field.kind == "image" and not field.repeated]
+    images = [field for field in dataset._fields if _single_kind(field) == "image"]
     return images[0] if len(images) == 1 else None
+
+
+def _single_kind(field: Field) -> str:
+    return "list" if getattr(field, "repeated", False) else field.kind
 
 
 def _column(field: Field, examples: list[dict[str, Any]]) -> Any:
     values = [example[field.name] for example in examples]
-    if field.repeated or field.kind not in _ARRAY_TYPES:
+    if _single_kind(field) not in _ARRAY_TYPES or getattr(field, "nullable", False):
         return values
     return np.array(values, dtype=_ARRAY_TYPES[field.kind])

@@ -1,0 +1,52 @@
+"""An epoch's order of examples, and how ranks and workers divide it."""
+
+import numpy as np
+
+_REGIONS = 64
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+
+
+class EpochOrder:
+    """Every position from 0 to `count` once, as shuffled runs of `run` neighbours.
+
+    Runs are drawn from all regions of the dataset in turn, so that a few dozen of them are a fair
+    sample even of sorted rows. With no `random`, it is the stored order.
+    """
+
+    def __init__(self, count: int, run: int, random: np.random.Generator | None) -> None:
+        self._count, self._run, self._shift = count, run, 0
+        self._runs: np.ndarray | None = None
+        if random is None or not count:
+            return
+        if run == 1:
+            self._runs = random.permutation(count)
+            return
+        self._shift = int(random.integers(count))  # So that runs differ between epochs.
+        whole = count // run
+        regions = np.array_split(np.arange(whole), _REGIONS)
+        phases = (random.random() + _GOLDEN_RATIO * np.arange(_REGIONS)) % 1
+        turns = [random.permutation(len(r)) + p for r, p in zip(regions, phases, strict=True)]
+        self._runs = np.append(np.argsort(np.concatenate(turns)), whole)  # A short run is last.
+
+    def positions(self, start: int, stop: int) -> np.ndarray:
+        """Part of the order. Past its end it starts again, which is how ranks are padded."""
+        places = np.arange(start, stop) % self._count
+        if self._runs is None:
+            return places
+        run, within = np.divmod(places, self._run)
+        return (self._runs[run] * self._run + within + self._shift) % self._count
+
+
+def rank_share(count: int, rank: int, world_size: int, even_ranks: str | None) -> range:
+    if even_ranks == "pad":
+        count += -count % world_size
+    elif even_ranks == "drop":
+        count -= count % world_size
+    return divide(range(count), world_size, 1)[rank]
+
+
+def divide(whole: range, parts: int, multiple: int) -> list[range]:
+    """Cuts `whole` at multiples of `multiple` into even parts, the longer ones first."""
+    each, extra = divmod(-(-len(whole) // multiple), parts)
+    cuts = [(part * each + min(part, extra)) * multiple for part in range(parts + 1)]
+    return [whole[cuts[part] : cuts[part + 1]] for part in range(parts)]

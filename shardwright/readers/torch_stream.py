@@ -1,0 +1,111 @@
+"""`Dataset.to_torch`: a shuffled stream of examples that reads runs of neighbouring records."""
+
+import functools
+import itertools
+from collections.abc import Generator
+from typing import Any, Literal
+
+import numpy as np
+
+from shardwright import parallel, storage
+from shardwright.errors import UsageError
+from shardwright.readers.dataset import Dataset
+from shardwright.readers.epoch_order import EpochOrder
+from shardwright.readers.epochs import Epochs
+from shardwright.schema import Example
+from shardwright.settings import require_whole
+
+try:
+    from torch.utils.data import IterableDataset
+except ModuleNotFoundError as error:
+    raise UsageError("to_torch needs PyTorch: pip install torch") from error
+
+# A few blocks of Avro or gzip: the blocks at a run's two ends are parsed partly for nothing.
+_RUN_BYTES = 128 << 10
+_BUFFER_BYTES, _BUFFER_EXAMPLES = 64 << 20, 1 << 17
+_LEAST_RUNS_IN_BUFFER, _MOST_RUNS_IN_BUFFER = 128, 1024
+_LEAST_RUNS_FOR_RANK = 256
+_LONGEST_GAP = 1024
+
+
+class TorchStream(Epochs[Example], IterableDataset):
+    """Made by `Dataset.to_torch`. Each pass over it is one epoch."""
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        *,
+        seed: int = 0,
+        shuffle: bool = True,
+        shuffle_buffer: int | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        even_ranks: Literal["pad", "drop"] | None = None,
+        loader_batch_size: int = 1,
+    ) -> None:
+        super().__init__(dataset, seed, shuffle, rank, world_size, even_ranks)
+        require_whole("loader_batch_size", loader_batch_size)
+        self._multiple = loader_batch_size
+        example_size = _mean_example_size(dataset)
+        self._longest_run = max(1, _RUN_BYTES // example_size)
+        if shuffle_buffer is None:
+            runs = _MOST_RUNS_IN_BUFFER if shuffle else 4
+            fitting = max(1, _BUFFER_BYTES // example_size)
+            shuffle_buffer = min(_BUFFER_EXAMPLES, fitting, runs * self._longest_run)
+        require_whole("shuffle_buffer", shuffle_buffer)
+        self._buffer = shuffle_buffer
+
+    def _settings(self) -> dict[str, Any]:
+        own = {"shuffle_buffer": self._buffer, "loader_batch_size": self._multiple}
+        return {**super()._settings(), **own}
+
+    def _read(self, epoch: int, lane: range, done: int) -> Generator[Example, None, None]:
+        run = min(
+            self._longest_run,
+            self._buffer // _LEAST_RUNS_IN_BUFFER,
+            len(self._dataset) // self._rank()[1] // _LEAST_RUNS_FOR_RANK,
+        )
+        # Windows of even size, since a small last one would mix badly.
+        count = -(-len(lane) // self._buffer)
+        cuts = [len(lane) * number // count for number in range(count + 1)]
+        windows = [(lane[a:b], max(0, done - a)) for a, b in itertools.pairwise(cuts) if b > done]
+        load = functools.partial(self._load_window, self._order(epoch, max(1, run)), epoch)
+        for indexes, examples in parallel.ordered_map(load, windows, threads=1):
+            while indexes:  # Popped, so that a window shrinks while the next one grows.
+                yield self._dataset._decoded(examples.pop(), indexes.pop())
+
+    def _load_window(
+        self, order: EpochOrder, epoch: int, task: tuple[range, int]
+    ) -> tuple[list[int], list[Example]]:
+        """The positions and the stored examples of a window, the last one first."""
+        window, done = task
+        indexes = order.positions(window.start, window.stop)
+        if self._shuffle:
+            np.random.default_rng([self._seed, epoch, window.start + 1]).shuffle(indexes)
+        indexes = indexes[done:][::-1]
+        wanted, places = np.unique(indexes, return_inverse=True)
+        # Records within about a block of each other cost less in one read than in two.
+        gap = min(self._longest_run // 4, _LONGEST_GAP)
+        groups = np.split(wanted, np.flatnonzero(np.diff(wanted) > gap + 1) + 1)
+        requests = storage.of(self._dataset.path).parallel_requests
+        read = parallel.prefetched(self._read_group, groups, requests)
+        examples = list(itertools.chain.from_iterable(read))
+        return indexes.tolist(), [examples[place] for place in places.tolist()]
+
+    def _read_group(self, wanted: np.ndarray) -> list[Example]:
+        first, last = int(wanted[0]), int(wanted[-1])
+        if first == last:
+            return [self._dataset._stored(first)]
+        keep = np.zeros(last - first + 1, bool)
+        keep[wanted - first] = True
+        examples = self._dataset[first : last + 1]._all_stored()
+        return list(itertools.compress(examples, keep.tolist()))
+
+
+def to_torch(dataset: Dataset, **options: Any) -> TorchStream:
+    return TorchStream(dataset, **options)
+
+
+def _mean_example_size(dataset: Dataset) -> int:
+    shards = [span.shard for span in dataset._selection.spans(0, len(dataset._selection))]
+    return max(1, sum(s.size for s in shards) // max(1, sum(s.examples for s in shards)))
