@@ -1,9 +1,23 @@
-"""Built from native/. Both functions answer False for an unusual or a damaged file."""
+"""Built from native/. Each function declines an unusual or a damaged file."""
 
 import numpy as np
 
 def check(data: bytes, /) -> bool:
     """True if every block of the JPEG decodes."""
 
-def decode(data: bytes, box: tuple[int, int, int, int], out: np.ndarray, /) -> bool:
-    """Fills `out`, of height x width x 3, with the pixels in `box`: left, top, right, bottom."""
+def decode(
+    data: bytes,
+    box: tuple[int, int, int, int],
+    out: np.ndarray,
+    shrink: int = 1,
+    portable: bool = False,
+    /,
+) -> bool:
+    """Fills `out`, of height x width x 3, with the pixels in `box`: left, top, right, bottom.
+
+    The box is of the image at 1/`shrink` of its size. `portable` runs the code for other
+    processors, so that tests can reach it.
+    """
+
+def add_restarts(data: bytes, spacing: int, /) -> bytes | None:
+    """The same coefficients, with a restart marker about every `spacing` bytes."""

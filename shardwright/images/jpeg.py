@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import simplejpeg
 
-from shardwright.errors import BadInputError
+from shardwright.errors import BadInputError, UsageError
 from shardwright.images import jpeg_header, kinds, pillow
 from shardwright.images.jpeg_header import JpegHeader
 
@@ -18,6 +18,10 @@ except ImportError:  # Not built, or built for another machine: slower, with the
 # Junk before the end marker is the last thing that libjpeg-turbo can complain of, so it hides
 # nothing. A rare subsampling is beyond its simple interface, but not beyond Pillow's.
 _HARMLESS = re.compile(r"extraneous bytes before marker 0xd9|subsampling", re.IGNORECASE)
+
+# The bytes between restart markers. Closer ones cost size and gain no speed. A change here
+# changes what a build stores.
+_RESTART_SPACING = 128
 
 
 class Box(NamedTuple):
@@ -53,12 +57,31 @@ def decode(data: bytes, header: JpegHeader, shrink: int = 1) -> np.ndarray:
 
 def decode_box(data: bytes, header: JpegHeader, box: Box, shrink: int) -> np.ndarray:
     """The same pixels as a crop of `decode`."""
-    if fast_path and shrink == 1:
-        pixels = np.empty((box.bottom - box.top, box.right - box.left, 3), np.uint8)
-        if fast_path.decode(data, box, pixels):
+    if shrink > 1:
+        box = Box(*((edge + shrink // 2) // shrink for edge in box))
+    left, top, right, bottom = box
+    if fast_path:
+        pixels = np.empty((bottom - top, right - left, 3), np.uint8)
+        if fast_path.decode(data, box, pixels, shrink):
             return pixels
-    left, top, right, bottom = ((edge + shrink // 2) // shrink for edge in box)
     return decode(data, header, shrink)[top:bottom, left:right]
+
+
+def with_restart_markers(data: bytes) -> bytes | None:
+    """The same pixels, stored so that a crop can start near its own blocks.
+
+    None for a file that the fast path does not take, such as a progressive or a damaged one.
+    """
+    require_restart_support()
+    return fast_path.add_restarts(data, _RESTART_SPACING)
+
+
+def require_restart_support() -> None:
+    if not fast_path:
+        raise UsageError(
+            "--restart-markers needs Shardwright's C extension, which this installation lacks. "
+            "Install Shardwright again where GCC 12 or Clang is at hand, or leave out the option"
+        )
 
 
 def largest_shrink(width: float, height: float, least_side: int) -> int:

@@ -14,6 +14,7 @@ _CONVERTED_QUALITY = 95
 _MAX_JPEG_SIDE = 65500
 _MAX_PNG_SIDE = 1_000_000  # libpng's default limit, which TensorFlow keeps.
 _PLAIN_PNG_MODES = ("RGB", "L", "P", "1")
+_MARKED = "given restart markers"
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -29,10 +30,16 @@ Prepared = tuple[bytes, str | None]
 
 def prepare_image(data: bytes, settings: Settings) -> Prepared:
     """Returns the bytes to store, and what was done to them if they are not `data`."""
+    if settings.restart_markers:
+        jpeg.require_restart_support()
     kind = kinds.identify(data)
     if kind == "JPEG":
-        return _prepare_jpeg(data, settings)
-    return _prepare_other(data, kind, settings)
+        stored, change = _prepare_jpeg(data, settings)
+    else:
+        stored, change = _prepare_other(data, kind, settings)
+    if settings.restart_markers and (marked := jpeg.with_restart_markers(stored)):
+        return marked, f"{change} and {_MARKED}" if change else _MARKED
+    return stored, change
 
 
 def _prepare_jpeg(data: bytes, settings: Settings) -> Prepared:

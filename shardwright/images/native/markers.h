@@ -2,13 +2,15 @@
  * either gray or YCbCr at 4:4:4, 4:2:2 or 4:2:0. */
 
 typedef struct {
-    const Table *dc, *ac;
-    int32_t quantisers[64]; /* Row-major. */
+    Table *dc, *ac;
+    Block quantisers;
 } Component;
 
 typedef struct {
     int width, height, components, restart_interval;
     int across, down; /* Luma blocks in a unit, which is JPEG's MCU. */
+    int blocks;       /* In a unit. */
+    uint8_t component_of[6]; /* Each of them. */
     Component component[3];
     const uint8_t *frame, *scan, *quantisers[4];
     Table dc[4], ac[4];
@@ -43,11 +45,13 @@ static bool read_frame(Jpeg *jpeg, const uint8_t *body, int size) {
     if (body[7] != 0x11 && body[7] != 0x21 && body[7] != 0x22) return false;
     jpeg->across = jpeg->components == 1 ? 1 : body[7] >> 4;
     jpeg->down = jpeg->components == 1 ? 1 : body[7] & 15;
+    jpeg->blocks = jpeg->across * jpeg->down;
+    for (int number = 1; number < 3 && jpeg->components == 3; number++)
+        jpeg->component_of[jpeg->blocks++] = (uint8_t)number;
     /* Other numbers for the components can mean RGB. */
     bool is_ycbcr = jpeg->components == 3 && body[6] <= 1 && body[9] == body[6] + 1 &&
                     body[12] == body[6] + 2 && body[10] == 0x11 && body[13] == 0x11;
-    /* libjpeg-turbo does not smooth the colour of a very narrow image. */
-    return (is_ycbcr || jpeg->components == 1) && jpeg->width > 4 && jpeg->height > 0 &&
+    return (is_ycbcr || jpeg->components == 1) && jpeg->width > 0 && jpeg->height > 0 &&
            jpeg->width <= 65500 && jpeg->height <= 65500;
 }
 
@@ -70,8 +74,12 @@ static bool read_scan(Jpeg *jpeg, const uint8_t *body, int size) {
     return true;
 }
 
-/* `jpeg` must be all zeros. */
 static bool read_header(Jpeg *jpeg, const uint8_t *at, const uint8_t *end) {
+    memset(jpeg, 0, offsetof(Jpeg, dc)); /* Tables are large, and most go unused. */
+    for (int number = 0; number < 4; number++) {
+        memset(jpeg->dc + number, 0, offsetof(Table, codes));
+        memset(jpeg->ac + number, 0, offsetof(Table, codes));
+    }
     if (end - at < 2 || load16(at) != 0xFFD8) return false;
     for (at += 2; end - at >= 4 && at[0] == 0xFF;) {
         int marker = at[1], size = load16(at + 2) - 2;
