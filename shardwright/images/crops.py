@@ -18,6 +18,8 @@ _TRIES = 10
 DRAWS = 2 + 2 * _TRIES  # The random numbers that `random_box` takes.
 _LOG_RATIO = (math.log(ASPECT_RATIO[0]), math.log(ASPECT_RATIO[1]))
 
+_Edges = tuple[float, float, float, float]
+
 
 def random_box(draws: Sequence[float], width: int, height: int) -> Box:
     """An Inception-style crop, from `DRAWS` numbers in [0, 1).
@@ -60,20 +62,17 @@ def decode_into(
     """Fills the square array `out` with the crop that `choose(width, height)` picks."""
     side = out.shape[0]
     if kinds.sniff(data) == "JPEG":
-        header = jpeg_header.read_header(data)
-        kinds.check_size(header.width, header.height)
-        box = choose(header.width, header.height)
-        # JPEG's own scaling moves a crop's edges by up to half a scaled pixel.
-        least_side = 4 * side if antialias else side
-        shrink = jpeg.largest_shrink(box.right - box.left, box.bottom - box.top, least_side)
-        crop = jpeg.decode_box(data, header, box, shrink)
+        # JPEG's own scaling is a cruder filter than antialiasing promises.
+        crop, edges = _decode_jpeg_crop(data, choose, 4 * side if antialias else side)
     else:
         pixels = decode_image(data)
         box = choose(pixels.shape[1], pixels.shape[0])
         crop = pixels[box.top : box.bottom, box.left : box.right]
+        edges = 0, 0, crop.shape[1], crop.shape[0]
     if antialias and max(crop.shape[:2]) > side:
-        crop = np.asarray(Image.fromarray(crop).resize((side, side), Image.Resampling.BILINEAR))
-    _resize_into(out, crop, flip)
+        resized = Image.fromarray(crop).resize((side, side), Image.Resampling.BILINEAR, edges)
+        crop, edges = np.asarray(resized), (0, 0, side, side)
+    _resize_into(out, crop, edges, flip)
 
 
 def turn_off_opencv_threads() -> None:
@@ -81,11 +80,27 @@ def turn_off_opencv_threads() -> None:
     cv2.setNumThreads(0)
 
 
-def _resize_into(out: np.ndarray, crop: np.ndarray, flip: bool) -> None:
+def _decode_jpeg_crop(
+    data: bytes, choose: Callable[[int, int], Box], least_side: int
+) -> tuple[np.ndarray, _Edges]:
+    """Pixels that cover the crop, and its edges among them, which shrinking makes fractions."""
+    header = jpeg_header.read_header(data)
+    kinds.check_size(header.width, header.height)
+    left, top, right, bottom = choose(header.width, header.height)
+    shrink = jpeg.largest_shrink(right - left, bottom - top, least_side)
+    x, y = left // shrink, top // shrink
+    cover = Box(x, y, -(-right // shrink), -(-bottom // shrink))
+    edges = left / shrink - x, top / shrink - y, right / shrink - x, bottom / shrink - y
+    return jpeg.decode_box(data, header, cover, shrink), edges
+
+
+def _resize_into(out: np.ndarray, crop: np.ndarray, edges: _Edges, flip: bool) -> None:
     """A bilinear resize. OpenCV's affine warp does it, and the flip, in a third of the time."""
     side = out.shape[0]
-    step_y, step_x = crop.shape[0] / side, crop.shape[1] / side
-    first_x = crop.shape[1] - (step_x + 1) / 2 if flip else (step_x - 1) / 2
-    to_crop = np.array([[-step_x if flip else step_x, 0, first_x], [0, step_y, (step_y - 1) / 2]])
+    left, top, right, bottom = edges
+    step_x, step_y = (right - left) / side, (bottom - top) / side
+    first_x = right - (step_x + 1) / 2 if flip else left + (step_x - 1) / 2
+    first_y = top + (step_y - 1) / 2
+    to_crop = np.array([[-step_x if flip else step_x, 0, first_x], [0, step_y, first_y]])
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     cv2.warpAffine(crop, to_crop, (side, side), out, flags, cv2.BORDER_REPLICATE)

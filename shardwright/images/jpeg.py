@@ -56,9 +56,7 @@ def decode(data: bytes, header: JpegHeader, shrink: int = 1) -> np.ndarray:
 
 
 def decode_box(data: bytes, header: JpegHeader, box: Box, shrink: int) -> np.ndarray:
-    """The same pixels as a crop of `decode`."""
-    if shrink > 1:
-        box = Box(*((edge + shrink // 2) // shrink for edge in box))
+    """The same pixels as a crop of `decode`, so `box` is of the shrunk image."""
     left, top, right, bottom = box
     if fast_path:
         pixels = np.empty((bottom - top, right - left, 3), np.uint8)

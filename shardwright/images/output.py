@@ -1,11 +1,33 @@
-"""The type and the layout of a batch of decoded images."""
+"""The type, the layout and the memory of a batch of decoded images."""
 
+import collections
+import math
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from shardwright.errors import UsageError
+
+
+class BatchMemory:
+    """Reuses the memory of batches that nothing refers to, which saves the kernel clearing more."""
+
+    def __init__(self) -> None:
+        self._free: collections.deque[np.ndarray] = collections.deque(maxlen=4)
+
+    def take(self, size: int) -> np.ndarray:
+        try:
+            memory = self._free.pop()
+        except IndexError:
+            memory = np.empty(size, np.uint8)
+        if memory.size != size:
+            memory = np.empty(size, np.uint8)
+        # Through a memoryview, so that every view of `lent` keeps it alive, not just `memory`.
+        lent = np.frombuffer(memory.data, np.uint8)
+        weakref.finalize(lent, self._free.append, memory)
+        return lent
 
 
 class ImageOutput:
@@ -26,9 +48,10 @@ class ImageOutput:
                 terms[:, :, None, None] if channels_first else np.tile(terms[:, None], (size, 1))
             )
 
-    def new_batch(self, count: int) -> np.ndarray:
+    def new_batch(self, count: int, memory: BatchMemory) -> np.ndarray:
         shape = (3, self.size, self.size) if self._channels_first else (self.size, self.size, 3)
-        return np.empty((count, *shape), np.uint8 if self._scale_and_offset is None else np.float32)
+        kind = np.dtype(np.uint8 if self._scale_and_offset is None else np.float32)
+        return memory.take(count * math.prod(shape) * kind.itemsize).view(kind).reshape(-1, *shape)
 
     def slots(self, batch: np.ndarray) -> Iterator[np.ndarray]:
         """A uint8 RGB array to fill for each image. The batch is whole once this has ended."""

@@ -9,7 +9,7 @@ import numpy as np
 from shardwright import parallel, storage
 from shardwright.errors import BadInputError, UsageError
 from shardwright.images import crops
-from shardwright.images.output import ImageOutput
+from shardwright.images.output import BatchMemory, ImageOutput
 from shardwright.readers import torch_context
 from shardwright.readers.dataset import Dataset
 from shardwright.readers.epoch_order import EpochOrder
@@ -104,14 +104,16 @@ class ImageLoader(Epochs[Batch]):
         batches = (
             lane[at : at + self._item_size] for at in range(done, len(lane), self._item_size)
         )
-        load = functools.partial(self._load_batch, self._order(epoch), epoch)
+        load = functools.partial(self._load_batch, self._order(epoch), epoch, BatchMemory())
         return parallel.ordered_map(load, batches, self._workers or cores)
 
-    def _load_batch(self, order: EpochOrder, epoch: int, places: range) -> Batch:
+    def _load_batch(
+        self, order: EpochOrder, epoch: int, memory: BatchMemory, places: range
+    ) -> Batch:
         indexes = order.positions(places.start, places.stop).tolist()
         random = np.random.default_rng([self._seed, epoch, places.start + 1])
         all_draws = random.random((len(indexes), crops.DRAWS + 1)).tolist()
-        images = self._output.new_batch(len(indexes))
+        images = self._output.new_batch(len(indexes), memory)
         examples = list(parallel.prefetched(self._dataset._stored, indexes, self._requests))
         slots = self._output.slots(images)
         for out, index, example, draws in zip(slots, indexes, examples, all_draws, strict=True):

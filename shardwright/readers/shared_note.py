@@ -39,7 +39,8 @@ class SharedNote:
             value = values.setdefault(str(owner), json.loads(self._last_seen))
             yield value
             self._last_seen = json.dumps(value)
-            os.pwrite(self._descriptor, json.dumps(values).encode().ljust(len(text)), 0)
+            if (new_text := json.dumps(values).encode().ljust(len(text))) != text:
+                os.pwrite(self._descriptor, new_text, 0)
         finally:
             fcntl.lockf(self._descriptor, fcntl.LOCK_UN)
 

@@ -49,7 +49,7 @@ class TorchStream(Epochs[Example], IterableDataset):
         example_size = _mean_example_size(dataset)
         self._longest_run = max(1, _RUN_BYTES // example_size)
         if shuffle_buffer is None:
-            runs = _MOST_RUNS_IN_BUFFER if shuffle else 4
+            runs = _MOST_RUNS_IN_BUFFER if shuffle else _LEAST_RUNS_IN_BUFFER
             fitting = max(1, _BUFFER_BYTES // example_size)
             shuffle_buffer = min(_BUFFER_EXAMPLES, fitting, runs * self._longest_run)
         require_whole("shuffle_buffer", shuffle_buffer)

@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -46,3 +48,51 @@ def test_the_output_is_pillows_crop_and_resize(options, side, flip, native, monk
     out = np.empty((side, side, 3), np.uint8)
     crops.decode_into(out, data, lambda width, height: box, flip)
     assert samples.distance(out[:, ::-1] if flip else out, wanted) < 1.5
+
+
+def differences_from_pillow(data, draws, antialias):
+    """Against a plain decode, crop and resize. Pillow's `transform` does not antialias."""
+    whole = Image.fromarray(samples.pixels(data))
+    crop = whole.crop(crops.random_box(draws, *whole.size))
+    if antialias or min(crop.size) >= 2 * 224:
+        wanted = crop.resize((224, 224), Image.BILINEAR)
+    else:
+        wanted = crop.transform((224, 224), Image.EXTENT, (0, 0, *crop.size), Image.BILINEAR)
+    out = np.empty((224, 224, 3), np.uint8)
+    crops.decode_into(out, data, functools.partial(crops.random_box, draws), False, antialias)
+    return np.abs(out.astype(int) - np.asarray(wanted)), min(crop.size)
+
+
+@pytest.mark.parametrize("antialias", [False, True])
+@pytest.mark.parametrize("subsampling", [0, 1, 2])
+def test_sharp_noise_is_within_one_level_of_pillow(subsampling, antialias):
+    data = samples.encoded(samples.picture(1, (600, 440), noise=200), subsampling=subsampling)
+    for draws in np.random.default_rng(0).random((12, crops.DRAWS)):
+        assert differences_from_pillow(data, draws, antialias)[0].max() <= 1
+
+
+@pytest.mark.parametrize("antialias", [False, True])
+def test_real_photos_are_within_the_stated_tolerance(shared_data, antialias):
+    random, scaled = np.random.default_rng(0), []
+    for number, path in enumerate(sorted((shared_data / "imagenet").iterdir())):
+        if number % 8 and min(Image.open(path).size) < 2 * 224:
+            continue
+        draws = random.random(crops.DRAWS)
+        differences, side = differences_from_pillow(path.read_bytes(), draws, antialias)
+        if side < (8 if antialias else 2) * 224:
+            assert differences.max() <= 1, path
+        else:
+            scaled.append(differences.mean())
+    assert antialias or scaled
+    assert max(scaled, default=0) < 4
+
+
+@pytest.mark.parametrize("antialias", [False, True])
+@pytest.mark.parametrize("flip", [False, True])
+def test_a_shrunk_crop_keeps_its_exact_edges(flip, antialias):
+    waves = 128 + 100 * np.sin(np.arange(500) / 25)
+    picture = Image.fromarray(((waves + waves[:, None]) / 2).astype(np.uint8)).convert("RGB")
+    out, box = np.empty((40, 40, 3), np.uint8), Box(19, 12, 379, 372)
+    crops.decode_into(out, samples.encoded(picture, quality=100), lambda *_: box, flip, antialias)
+    wanted = picture.crop(box).resize((40, 40), Image.BILINEAR)
+    assert samples.distance(out[:, ::-1] if flip else out, wanted) < 0.7

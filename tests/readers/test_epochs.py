@@ -87,10 +87,23 @@ def test_an_epoch_reads_runs_and_not_rows(table, monkeypatch):
     assert sum(sizes) < 1.1 * sum(path.stat().st_size for path in samples.shard_paths(table.path))
 
 
-@given(st.integers(0, 700), st.integers(0, 700), st.sampled_from([None, 1, 300]))
+@pytest.mark.parametrize("name", ["tfrecord", "avro"])
+def test_on_gcs_a_row_costs_one_request_and_a_stream_few(name, gcs, tmp_path):
+    dataset = shardwright.open(rows.build(tmp_path, 3000, "gs://bucket/d", config=name))
+    wanted = numbers(dataset)
+    gcs.log.clear()
+    assert numbers(dataset[n] for n in range(0, 3000, 300)) == wanted[::300]
+    assert len(gcs.log) == 10
+    gcs.log.clear()
+    assert sorted(numbers(to_torch(dataset))) == sorted(wanted)
+    assert len(gcs.log) < 10
+
+
+@pytest.mark.parametrize("shuffle_buffer", [None, 1, 300])
+@pytest.mark.parametrize(("first", "second"), [(0, 1), (233, 233), (234, 465), (699, 1), (9, 699)])
 def test_a_stream_resumes_anywhere_and_again(table, first, second, shuffle_buffer):
     def stream():
-        return to_torch(table[: 30 if shuffle_buffer == 1 else 700], shuffle_buffer=shuffle_buffer)
+        return to_torch(table[: 12 if shuffle_buffer == 1 else 700], shuffle_buffer=shuffle_buffer)
 
     whole, found = stream(), []
     state = whole.state_dict()

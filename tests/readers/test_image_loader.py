@@ -73,6 +73,57 @@ def test_half_the_images_are_flipped(tmp_path):
     assert 120 < np.sum(images[:, 0, 0, 0] > images[:, 0, -1, 0]) < 180
 
 
+def test_its_crops_have_the_stated_areas_and_shapes(tmp_path):
+    # Red counts the columns and green the rows, so each output tells which crop it is.
+    columns, rows = np.meshgrid(np.arange(256, dtype=np.uint8), np.arange(256, dtype=np.uint8))
+    chart = Image.fromarray(np.dstack([columns, rows, np.zeros_like(rows)]))
+    data = samples.encoded(chart, quality=100, subsampling=0)
+    source = samples.write_files(tmp_path / "in", {f"a/{n}.jpg": data for n in range(50)})
+    loader = ImageLoader(shardwright.open(samples.build(source, tmp_path).path), size=160)
+    corners = np.concatenate([column(loader, "image")[:, ::159, ::159] for _ in range(20)]) / 255
+    width = np.abs(corners[:, :, 1, 0] - corners[:, :, 0, 0]).mean(1)
+    height = (corners[:, 1, :, 1] - corners[:, 0, :, 1]).mean(1)
+    area, log_ratio = width * height, np.log(width / height)
+    assert (area.min(), area.max()) == pytest.approx((0.05, 0.98), abs=0.02)
+    assert np.exp([log_ratio.min(), log_ratio.max()]) == pytest.approx([0.75, 1.33], abs=0.04)
+    # Up to 3/4 of the area every shape fits, so both are uniform there.
+    quartiles, fits = [0.25, 0.5, 0.75], area < 0.75
+    assert np.quantile(area[fits], quartiles) == pytest.approx([0.225, 0.4, 0.575], abs=0.03)
+    assert np.quantile(log_ratio[fits], quartiles) == pytest.approx([-0.14, 0, 0.14], abs=0.03)
+
+
+def test_antialiasing_gives_pillows_resize(dataset):
+    loader = ImageLoader(dataset, size=20, shuffle=False, crop="none", antialias=True)
+    for found, example in zip(column(loader, "image"), dataset, strict=True):
+        whole = Image.fromarray(samples.pixels(example["image"]))
+        assert np.array_equal(found, whole.resize((20, 20), Image.BILINEAR))
+
+
+@pytest.mark.parametrize("channels_first", [False, True])
+@pytest.mark.parametrize(
+    "options", [{}, {"mean": 0}, {"std": 0.5}, {"mean": (0.4, 0.5, 0.6), "std": [0.2, 0.3, 0.1]}]
+)
+def test_output_can_be_normalised_and_channels_first(dataset, options, channels_first):
+    wanted = column(ImageLoader(dataset, size=16), "image")
+    if options:
+        wanted = (wanted / 255 - options.get("mean", 0)) / options.get("std", 1)
+    batches = list(ImageLoader(dataset, size=16, channels_first=channels_first, **options))
+    assert all(batch["image"].flags.c_contiguous for batch in batches)
+    found = column(batches, "image")
+    assert found.dtype == (np.float32 if options else np.uint8)
+    found = found.transpose(0, 2, 3, 1) if channels_first else found
+    np.testing.assert_allclose(found, wanted, atol=1e-5)
+
+
+def test_a_kept_part_of_a_batch_is_never_overwritten(dataset):
+    kept, copies = [], []
+    for number, batch in enumerate(ImageLoader(dataset, 2, 8, workers=2)):
+        if number % 3 == 0:
+            kept.append(batch["image"][1, 2:] if number % 2 else memoryview(batch["image"]))
+            copies.append(np.array(kept[-1]))
+    assert all(map(np.array_equal, kept, copies))
+
+
 def test_an_epoch_dropped_halfway_frees_its_threads(dataset):
     before = set(threading.enumerate())
     batches = iter(ImageLoader(dataset, batch_size=2, workers=3))
@@ -101,6 +152,9 @@ def test_an_image_that_a_header_check_let_through_is_named(tmp_path):
         {"workers": 0},
         {"crop": "centre"},
         {"center_fraction": 0},
+        {"mean": (1, 2)},
+        {"mean": "a"},
+        {"std": 0},
     ],
 )
 def test_a_wrong_argument_is_named(dataset, wrong):

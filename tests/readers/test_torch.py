@@ -111,6 +111,17 @@ def test_a_plain_data_loader_resumes_after_any_batch(table, workers, batch_size,
     assert found == wanted
 
 
+def test_one_ranks_state_resumes_another(table):
+    def made(rank):
+        stream = to_torch(table, rank=rank, world_size=2)
+        return stream, DataLoader(stream, 8, num_workers=2)
+
+    (first, loader), (second, rest) = made(0), made(1)
+    assert len(list(itertools.islice(first.track(loader), 3))) == 3
+    second.load_state_dict(first.state_dict())
+    assert numbers(rest) == numbers(made(1)[1])[3:]
+
+
 def test_a_state_that_would_be_wrong_is_refused(table):
     stream = to_torch(table)
     loader = DataLoader(stream, 8, num_workers=2)
