@@ -48,7 +48,7 @@ FOR_EACH_PROCESSOR static bool pass_units(const Jpeg *jpeg, const Scan *scan, Cu
     return take_units(jpeg, scan, cursor, count, NULL, false);
 }
 
-/* Moves forward to `unit`, by way of the last restart marker before it. A cursor starts as zeros. */
+/* Moves on to `unit`, by way of the last restart marker before it. A cursor starts as zeros. */
 INLINE bool seek(const Jpeg *jpeg, const Scan *scan, Cursor *cursor, size_t unit) {
     if (unit >= cursor->stop) {
         size_t number = unit / scan->interval, first = number * scan->interval;
