@@ -37,7 +37,7 @@ def main() -> None:
         "WebDataset": writer("webdataset"),
         "WebDataset without PyTorch": writer("webdataset_without_torch"),
         "MosaicML": writer("mosaicml"),
-        "stock TFDS on Beam": [sys.executable, PEERS / "stock_tfds.py", source, out],
+        "stock TFDS on Beam": [sys.executable, PEERS / "stock_tfds.py", "images", source, out],
     }
     runs: dict[str, list[measure.Run]] = {
         name: [] for name in contenders if not any(word in name for word in options.skip)

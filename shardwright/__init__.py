@@ -17,6 +17,8 @@ from shardwright.errors import (
 
 if TYPE_CHECKING:
     from shardwright.building.result import BuildResult
+    from shardwright.columnar.dataset import make_avro_record_dataset
+    from shardwright.columnar.features import VarLenFeatureWithRank
     from shardwright.readers.dataset import Dataset, open
     from shardwright.readers.image_loader import ImageLoader
     from shardwright.sources.base import Item, Listing, Source
@@ -43,7 +45,9 @@ __all__ = [
     "ShardwrightError",
     "Source",
     "UsageError",
+    "VarLenFeatureWithRank",
     "find_files",
+    "make_avro_record_dataset",
     "open",
 ]
 
@@ -58,7 +62,9 @@ _HOMES = {
     "Item": "sources.base",
     "Listing": "sources.base",
     "Source": "sources.base",
+    "VarLenFeatureWithRank": "columnar.features",
     "find_files": "sources.functions",
+    "make_avro_record_dataset": "columnar.dataset",
     "open": "readers.dataset",
 }
 

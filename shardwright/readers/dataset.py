@@ -5,10 +5,10 @@ from __future__ import annotations
 import operator
 import os
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, SupportsIndex, overload
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, overload
 
+from shardwright import checksums, storage
 from shardwright import manifest as manifests
-from shardwright import storage
 from shardwright.errors import BadInputError, DatasetError, UsageError
 from shardwright.readers.selection import Selection, Span
 from shardwright.schema import Example, Field, walk
@@ -16,6 +16,8 @@ from shardwright.values.present import presenter
 
 if TYPE_CHECKING:
     import tensorflow as tf
+
+    from shardwright.readers.torch_stream import TorchStream
 
 
 def open(
@@ -117,7 +119,40 @@ class Dataset:
             yield self._decoded(example, index)
 
     def __repr__(self) -> str:
-        return f"<shardwright.Dataset of {len(self)} examples in {self.path}>"
+        # Grain tells by this whether a checkpoint is of the same examples.
+        return f"<shardwright.Dataset of {len(self)} examples in {self.path}, {self._identity()}>"
+
+    def to_torch(
+        self,
+        *,
+        seed: int = 0,
+        shuffle: bool = True,
+        shuffle_buffer: int | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        even_ranks: Literal["pad", "drop"] | None = None,
+        loader_batch_size: int = 1,
+    ) -> TorchStream:
+        """A PyTorch IterableDataset. A pass over it has each example once, over workers and ranks.
+
+        Args:
+          shuffle_buffer: the examples that a worker shuffles at a time; by default up to 64 MB.
+          rank, world_size: which share of each epoch to read; by default torch.distributed's.
+          even_ranks: give every rank as many examples, by repeating or by leaving out a few.
+          loader_batch_size: the DataLoader's, so that an epoch has at most one short batch.
+        """
+        from shardwright.readers.torch_stream import TorchStream  # Late: this imports PyTorch.
+
+        return TorchStream(
+            self,
+            seed=seed,
+            shuffle=shuffle,
+            shuffle_buffer=shuffle_buffer,
+            rank=rank,
+            world_size=world_size,
+            even_ranks=even_ranks,
+            loader_batch_size=loader_batch_size,
+        )
 
     def to_tf(self) -> tf.data.Dataset:
         """The same examples in the same order, as dicts of tensors."""
@@ -136,6 +171,14 @@ class Dataset:
         self.close()
 
     # The other readers build on what follows.
+
+    def _identity(self) -> str:
+        """The same for the same examples of the same shards, wherever they are stored."""
+        spans = self._selection.spans(0, len(self._selection))
+        parts = [
+            (shard.name, shard.size, shard.crc32c, start, stop) for shard, start, stop in spans
+        ]
+        return checksums.digest([parts, repr(self._positions)])[:16]
 
     def _stored(self, index: int) -> Example:
         reader, position = self._selection.locate(self._positions[index])

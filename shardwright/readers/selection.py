@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from shardwright import storage
 from shardwright.formats import Format
 from shardwright.manifest import Manifest, Shard
 from shardwright.readers.shard import ShardReader
@@ -30,6 +31,7 @@ class Selection:
         self.fields = fields  # Those that are read.
         self._spans = spans
         self._starts = [0, *itertools.accumulate(span.stop - span.start for span in spans)]
+        self._is_local = not storage.of(folder).remote  # A remote file holds no descriptor.
         self._made_format: Format | None = None
         self._readers: dict[str, ShardReader] = {}
         self._open_names: collections.OrderedDict[str, None] = collections.OrderedDict()
@@ -58,7 +60,7 @@ class Selection:
         reader = self._readers.get(shard.name) or self._readers.setdefault(
             shard.name, self._make_reader(shard)
         )
-        if shard.name not in self._open_names:
+        if self._is_local and shard.name not in self._open_names:
             self._open_names[shard.name] = None
             if len(self._open_names) > _MOST_OPEN_FILES:
                 self._readers[self._open_names.popitem(last=False)[0]].close()

@@ -42,13 +42,13 @@ class GcsFile:
         self._files, self._path = files, path
         blob = files.described(path)
         self.size: int = blob.size
-        self._generation = blob.generation
+        self.version = blob.generation
 
     def read(self, offset: int, size: int) -> bytes:
         stop = min(offset + size, self.size)
         if stop <= offset:
             return b""
-        return self._files.download(self._path, self._generation, (offset, stop))
+        return self._files.download(self._path, self.version, (offset, stop))
 
 
 class GcsStorage:

@@ -325,7 +325,5 @@ def test_the_docs_example_runs(tmp_path, monkeypatch, capsys):
     schema = record(features=array("int"), label=["int", "null"])
     write(tmp_path / "train-0.avro", schema, [{"features": [1], "label": None}])
     monkeypatch.chdir(tmp_path)
-    for each in (make_avro_record_dataset, VarLenFeatureWithRank):
-        monkeypatch.setitem(vars(shardwright), each.__name__, each)
     exec(code, {})
     assert "[-100]" in capsys.readouterr().out

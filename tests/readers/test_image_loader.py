@@ -43,16 +43,25 @@ def test_the_seed_and_the_epoch_decide_the_batches_and_the_workers_do_not(datase
     assert np.array_equal(epochs[1], column(resumed, "image"))
 
 
-def test_without_augmentation_it_gives_the_middle_square_in_order(dataset):
-    loader = ImageLoader(dataset, 25, 64, shuffle=False, augment=False, drop_remainder=True)
+@pytest.mark.parametrize(
+    ("options", "fraction"),
+    [
+        ({"crop": "center"}, 224 / 256),
+        ({"crop": "center", "center_fraction": 1}, 1),
+        ({"crop": "none"}, None),
+    ],
+)
+def test_the_fixed_crops_are_not_flipped(dataset, options, fraction):
+    loader = ImageLoader(dataset, 25, 64, shuffle=False, drop_remainder=True, **options)
     images = column(loader, "image")
     assert len(images) == 50
     for found, example in zip(images, dataset[:50], strict=True):
-        whole = samples.pixels(example["image"])
-        side = min(whole.shape[:2])
-        top, left = ((length - side) // 2 for length in whole.shape[:2])
-        square = Image.fromarray(whole[top : top + side, left : left + side])
-        assert samples.distance(found, square.resize((64, 64), Image.BILINEAR)) < 1.5
+        part = samples.pixels(example["image"])
+        if fraction:
+            side = round(min(part.shape[:2]) * fraction)
+            top, left = ((length - side) // 2 for length in part.shape[:2])
+            part = part[top : top + side, left : left + side]
+        assert samples.distance(found, Image.fromarray(part).resize((64, 64), Image.BILINEAR)) < 1.5
 
 
 def test_half_the_images_are_flipped(tmp_path):
@@ -62,6 +71,57 @@ def test_half_the_images_are_flipped(tmp_path):
         ImageLoader(shardwright.open(samples.build(source, tmp_path).path), size=8), "image"
     )
     assert 120 < np.sum(images[:, 0, 0, 0] > images[:, 0, -1, 0]) < 180
+
+
+def test_its_crops_have_the_stated_areas_and_shapes(tmp_path):
+    # Red counts the columns and green the rows, so each output tells which crop it is.
+    columns, rows = np.meshgrid(np.arange(256, dtype=np.uint8), np.arange(256, dtype=np.uint8))
+    chart = Image.fromarray(np.dstack([columns, rows, np.zeros_like(rows)]))
+    data = samples.encoded(chart, quality=100, subsampling=0)
+    source = samples.write_files(tmp_path / "in", {f"a/{n}.jpg": data for n in range(50)})
+    loader = ImageLoader(shardwright.open(samples.build(source, tmp_path).path), size=160)
+    corners = np.concatenate([column(loader, "image")[:, ::159, ::159] for _ in range(20)]) / 255
+    width = np.abs(corners[:, :, 1, 0] - corners[:, :, 0, 0]).mean(1)
+    height = (corners[:, 1, :, 1] - corners[:, 0, :, 1]).mean(1)
+    area, log_ratio = width * height, np.log(width / height)
+    assert (area.min(), area.max()) == pytest.approx((0.05, 0.98), abs=0.02)
+    assert np.exp([log_ratio.min(), log_ratio.max()]) == pytest.approx([0.75, 1.33], abs=0.04)
+    # Up to 3/4 of the area every shape fits, so both are uniform there.
+    quartiles, fits = [0.25, 0.5, 0.75], area < 0.75
+    assert np.quantile(area[fits], quartiles) == pytest.approx([0.225, 0.4, 0.575], abs=0.03)
+    assert np.quantile(log_ratio[fits], quartiles) == pytest.approx([-0.14, 0, 0.14], abs=0.03)
+
+
+def test_antialiasing_gives_pillows_resize(dataset):
+    loader = ImageLoader(dataset, size=20, shuffle=False, crop="none", antialias=True)
+    for found, example in zip(column(loader, "image"), dataset, strict=True):
+        whole = Image.fromarray(samples.pixels(example["image"]))
+        assert np.array_equal(found, whole.resize((20, 20), Image.BILINEAR))
+
+
+@pytest.mark.parametrize("channels_first", [False, True])
+@pytest.mark.parametrize(
+    "options", [{}, {"mean": 0}, {"std": 0.5}, {"mean": (0.4, 0.5, 0.6), "std": [0.2, 0.3, 0.1]}]
+)
+def test_output_can_be_normalised_and_channels_first(dataset, options, channels_first):
+    wanted = column(ImageLoader(dataset, size=16), "image")
+    if options:
+        wanted = (wanted / 255 - options.get("mean", 0)) / options.get("std", 1)
+    batches = list(ImageLoader(dataset, size=16, channels_first=channels_first, **options))
+    assert all(batch["image"].flags.c_contiguous for batch in batches)
+    found = column(batches, "image")
+    assert found.dtype == (np.float32 if options else np.uint8)
+    found = found.transpose(0, 2, 3, 1) if channels_first else found
+    np.testing.assert_allclose(found, wanted, atol=1e-5)
+
+
+def test_a_kept_part_of_a_batch_is_never_overwritten(dataset):
+    kept, copies = [], []
+    for number, batch in enumerate(ImageLoader(dataset, 2, 8, workers=2)):
+        if number % 3 == 0:
+            kept.append(batch["image"][1, 2:] if number % 2 else memoryview(batch["image"]))
+            copies.append(np.array(kept[-1]))
+    assert all(map(np.array_equal, kept, copies))
 
 
 def test_an_epoch_dropped_halfway_frees_its_threads(dataset):
@@ -80,10 +140,23 @@ def test_an_image_that_a_header_check_let_through_is_named(tmp_path):
     source = samples.write_files(tmp_path / "in", {"a/1.jpg": samples.jpeg()[:-900] + b"\xff\xd9"})
     dataset = shardwright.open(samples.build(source, tmp_path, check="header").path)
     with pytest.raises(shardwright.DatasetError, match=r"00001, record 0 \(a/1\.jpg\): corrupt"):
-        list(ImageLoader(dataset, augment=False))
+        list(ImageLoader(dataset, crop="none"))
 
 
-@pytest.mark.parametrize("wrong", [{"batch_size": 0}, {"size": 2.5}, {"seed": -1}, {"workers": 0}])
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"batch_size": 0},
+        {"size": 2.5},
+        {"seed": -1},
+        {"workers": 0},
+        {"crop": "centre"},
+        {"center_fraction": 0},
+        {"mean": (1, 2)},
+        {"mean": "a"},
+        {"std": 0},
+    ],
+)
 def test_a_wrong_argument_is_named(dataset, wrong):
     with pytest.raises(shardwright.UsageError, match=next(iter(wrong))):
         ImageLoader(dataset, **wrong)
