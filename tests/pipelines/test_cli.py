@@ -148,7 +148,7 @@ def test_wrong_usage_exits_with_2_and_writes_nothing(flags, message, pets, tmp_p
 
 def test_an_unknown_or_broken_builder_is_named(pets, tmp_path, command):
     rest = [pets, "--data-dir", tmp_path]
-    assert "(image_folder)" in command("build", "images", *rest, status=2).err
+    assert "image_folder, librilight" in command("build", "images", *rest, status=2).err
     (tmp_path / "typo.py").write_text("\nimport numpyy\n")
     assert (
         "typo.py:2: ModuleNotFoundError" in command("build", tmp_path / "typo", *rest, status=1).err
