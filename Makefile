@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PEERS ?= .venv-peers
 PHOTOS ?= ../shared/data/imagenet
 
-.PHONY: demo install install-dev test test-container lint benchmark lock
+.PHONY: demo install install-dev peers test test-peers test-container lint benchmark lock
 
 demo: install
 	$(BIN)/shardwright demo
@@ -15,6 +16,12 @@ install-dev: $(VENV)/.installed-dev
 test: install-dev
 	$(BIN)/python -m pytest
 
+peers: $(PEERS)/.installed
+
+# The tests that need the libraries which `throughput --loaders` compares.
+test-peers: install-dev peers
+	SHARDWRIGHT_PEER_PYTHON=$(abspath $(PEERS))/bin/python $(BIN)/python -m pytest tests/peers
+
 # Needs root, buildah, debootstrap, and the package registries.
 test-container: install-dev
 	$(BIN)/python -m pytest -m container
@@ -24,9 +31,9 @@ lint: install-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-benchmark: install-dev .venv-peers/.installed
-	$(BIN)/python -m benchmarks.build --photos $(PHOTOS) --peer-python .venv-peers/bin/python
-	$(BIN)/python -m benchmarks.read --photos $(PHOTOS)
+benchmark: install-dev peers
+	$(BIN)/python -m benchmarks.build --photos $(PHOTOS) --peer-python $(PEERS)/bin/python
+	$(BIN)/python -m benchmarks.read --photos $(PHOTOS) --peer-python $(PEERS)/bin/python
 	$(BIN)/python -m benchmarks.gcs --photos $(PHOTOS)
 	$(BIN)/python -m benchmarks.scale
 
@@ -49,7 +56,7 @@ $(VENV)/.installed-dev: requirements-dev.txt $(VENV)/.installed
 	$(BIN)/python -m pip install -q --no-deps -r requirements-dev.txt
 	touch $@
 
-.venv-peers/.installed: benchmarks/peers/requirements.txt
-	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/python -m pip install -q -r $<
+$(PEERS)/.installed: benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/python -m pip install -q -r $<
 	touch $@

@@ -12,6 +12,7 @@ setup(
         *find_packages(include=["shardwright", "shardwright.*"]),
         "shardwright.builders",
         "shardwright.pipelines",
+        *(f"shardwright.pipelines.{name}" for name in find_packages("pipelines")),
     ],
     package_dir={
         "shardwright": "shardwright",

@@ -6,6 +6,8 @@ from typing import Any
 import shardwright
 from shardwright import formats, settings
 
+from . import throughput_arguments
+
 _BEAM_EPILOG = "Any other option goes to Beam, such as --runner."
 _DATASET_HELP = "the version folder that a build printed"
 
@@ -44,17 +46,7 @@ def parser() -> argparse.ArgumentParser:
     )
 
     throughput = command("throughput", "measure how fast a dataset reads", _BEAM_EPILOG)
-    throughput.add_argument("dataset", metavar="DATASET", help=_DATASET_HELP)
-    throughput.add_argument("--split", help="a name or a TFDS slice (default: train)")
-    throughput.add_argument(
-        "--seconds", type=float, default=3, metavar="S", help="for each stage (default: 3)"
-    )
-    throughput.add_argument("--batch-size", type=int, default=32, metavar="N", help="default: 32")
-    throughput.add_argument("--size", type=int, default=224, metavar="PIXELS", help="default: 224")
-    throughput.add_argument(
-        "--beam", action="store_true", help="read every shard, as a Beam pipeline"
-    )
-    _add_workers(throughput)
+    throughput_arguments.add_to(throughput)
 
     verify = command("verify", "check every shard and index against the manifest")
     verify.add_argument("dataset", metavar="DATASET", help=_DATASET_HELP)

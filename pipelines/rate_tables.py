@@ -1,16 +1,20 @@
 """Read rates as tables, and as data for `--json`."""
 
+import math
 from collections.abc import Mapping
 
-from shardwright.readers.rates import Rate
+from shardwright.errors import UsageError
+from shardwright.readers.dataset import Dataset
+from shardwright.readers.rates import Rate, media_of
 
-from .report import table
+from .diagnosis import diagnose
+from .report import Report, table
 
-STAGE_TITLES = {"raw": "raw read", "parse": "parse", "decode": "decode + augment"}
 
-
-def stage_rows(stages: Mapping[str, Rate]) -> dict[str, Rate]:
-    return {STAGE_TITLES[name]: rate for name, rate in stages.items()}
+def stage_rows(stages: Mapping[str, Rate], dataset: Dataset) -> dict[str, Rate]:
+    decode = "decode + augment" if media_of(dataset).kind == "image" else "decode"
+    titles = {"raw": "raw read", "parse": "parse", "decode": decode}
+    return {titles[name]: rate for name, rate in stages.items()}
 
 
 def stage_data(stages: Mapping[str, Rate]) -> dict[str, dict[str, float]]:
@@ -23,3 +27,13 @@ def rate_table(heading: str, rates: Mapping[str, Rate]) -> str:
         for name, rate in rates.items()
     ]
     return table([(heading, "examples/s", "MB/s"), *rows])
+
+
+def with_diagnosis(report: Report, stages: Mapping[str, Rate], dataset: Dataset) -> Report:
+    found = diagnose(stages, media_of(dataset).kind, dataset._selection.manifest.settings)
+    return Report(f"{report.text}\n{found}", {**report.data, "diagnosis": found._asdict()})
+
+
+def require_positive(name: str, value: float) -> None:
+    if not 0 < value < math.inf:
+        raise UsageError(f"{name} must be more than 0; got {value}")

@@ -1,7 +1,7 @@
-"""`shardwright throughput`: how fast a dataset reads, at three depths."""
+"""`shardwright throughput`: how fast a dataset reads, at three depths and beside other loaders."""
 
 import argparse
-import math
+import dataclasses
 from typing import Any
 
 import shardwright
@@ -9,29 +9,31 @@ from shardwright.errors import UsageError
 from shardwright.readers import rates
 from shardwright.settings import worker_count
 
-from .rate_tables import rate_table, stage_data, stage_rows
+from . import last_throughput
+from .rate_tables import rate_table, require_positive, stage_data, stage_rows, with_diagnosis
 from .report import Report
+from .throughput_arguments import COMPARISON_DEFAULTS
 
 
 def run(options: argparse.Namespace) -> Report:
-    if options.beam or options.beam_flags:
-        # Late, since they import Beam.
-        from shardwright.running.runner import Runner
+    if options.min_rate is not None:
+        require_positive("--min-rate", options.min_rate)
+    on_beam = options.beam or options.beam_flags
+    if options.loaders is not None:
+        if on_beam:
+            flag = (options.beam_flags or ["--beam"])[0]
+            raise UsageError(f"--loaders runs on this machine alone, and takes no {flag}")
+        from .comparison import command  # Late: the other ways do without psutil.
 
-        from . import throughput_on_beam
-
-        runner = Runner(options.beam_flags, workers=options.workers)
-        return throughput_on_beam.measure(
-            options.dataset, runner, options.split, options.batch_size, options.size
-        )
-    return measure(
-        options.dataset,
-        options.split,
-        options.seconds,
-        options.workers,
-        options.batch_size,
-        options.size,
-    )
+        report = command.run(options, lambda: _measure_here(options))
+    else:
+        for name in COMPARISON_DEFAULTS:
+            if getattr(options, name) is not None:
+                raise UsageError(f"--{name.replace('_', '-')} needs --loaders")
+        report = _measure_on_beam(options) if on_beam else _measure_here(options)
+        report = _held_to(options.min_rate, report)
+    last_throughput.keep(report.data["path"], report.data)
+    return report
 
 
 def measure(
@@ -43,12 +45,12 @@ def measure(
     size: int = 224,
 ) -> Report:
     workers = worker_count(workers)
-    if not 0 < seconds < math.inf:
-        raise UsageError(f"seconds must be more than 0; got {seconds}")
+    require_positive("seconds", seconds)
     with shardwright.open(path, split) as dataset:
         if not len(dataset):
             raise UsageError(f"The split {split} of {path} has no examples")
-        stages = rates.measure_stages(dataset, seconds, workers, batch_size, size)
+        with shardwright.open(path, split, decode=True) as decoded:
+            stages = rates.measure_stages(dataset, decoded, seconds, workers, batch_size, size)
     data: dict[str, Any] = {
         "path": dataset.path,
         "examples": len(dataset),
@@ -56,4 +58,30 @@ def measure(
         "stages": stage_data(stages),
     }
     title = f"Read throughput: {len(dataset):,} examples, {workers} threads, {seconds:g} s a stage"
-    return Report(f"{title}\n{rate_table('stage', stage_rows(stages))}", data)
+    report = Report(f"{title}\n{rate_table('stage', stage_rows(stages, dataset))}", data)
+    return with_diagnosis(report, stages, dataset)
+
+
+def _measure_here(options: argparse.Namespace) -> Report:
+    shape = options.workers, options.batch_size, options.size
+    return measure(options.dataset, options.split, options.seconds, *shape)
+
+
+def _measure_on_beam(options: argparse.Namespace) -> Report:
+    # Late, since they import Beam.
+    from shardwright.running.runner import Runner
+
+    from . import throughput_on_beam
+
+    runner = Runner(options.beam_flags, workers=options.workers)
+    return throughput_on_beam.measure(
+        options.dataset, runner, options.split, options.batch_size, options.size
+    )
+
+
+def _held_to(min_rate: float | None, report: Report) -> Report:
+    stage, rate = list(report.data["stages"].items())[-1]
+    if min_rate is None or rate["examples_per_second"] >= min_rate:
+        return report
+    found = f"The {stage} stage gave {rate['examples_per_second']:,.1f} examples/s"
+    return dataclasses.replace(report, failure=f"{found}, under --min-rate {min_rate:,.10g}")

@@ -25,7 +25,7 @@ from shardwright.running.shipping import Parcel
 from shardwright.running.user_code import UserCode
 from shardwright.settings import require_whole
 
-from .rate_tables import STAGE_TITLES, rate_table, stage_data, stage_rows
+from .rate_tables import rate_table, stage_data, stage_rows, with_diagnosis
 from .report import Report, table
 
 _MOST_SHOWN = 5
@@ -34,6 +34,7 @@ _MOST_SHOWN = 5
 @dataclasses.dataclass(frozen=True)
 class _Job:
     dataset: shardwright.Dataset
+    decoded: shardwright.Dataset
     parts: Sequence[tuple[str, int, int]]  # Each shard's name, and its positions in the dataset.
     batch_size: int
     size: int
@@ -64,9 +65,9 @@ def measure(
     home = tempfile.gettempdir() if runner.is_local else runner.option("temp_location")
     home = home or dataset.path.rpartition("/")[0]
     scratch = storage.join(home, f".shardwright-throughput-{uuid.uuid4().hex}")
-    job = _Job(
-        dataset, parts, batch_size, size, runner.in_process, storage.join(scratch, "results")
-    )
+    decoded = shardwright.open(path, split or "all", decode=True)
+    results = storage.join(scratch, "results")
+    job = _Job(dataset, decoded, parts, batch_size, size, runner.in_process, results)
     try:
         parcel = runner.ship(job, UserCode(), scratch)
         transform = (
@@ -98,7 +99,9 @@ def _read(numbered: tuple[int, Iterable[None]], parcel: Parcel) -> None:
     worker += f":{threading.get_native_id()}" if job.workers_are_threads else ""
     result: dict[str, Any]
     try:
-        stages = rates.measure_once(job.dataset[start:stop], job.batch_size, job.size)
+        stages = rates.measure_once(
+            job.dataset[start:stop], job.decoded[start:stop], job.batch_size, job.size
+        )
         result = _Reading(shard, worker, stages)._asdict()
     except DatasetError as error:  # A retry would find the same, and blur the message.
         result = {"error": str(error)}
@@ -150,17 +153,17 @@ def _report(dataset: shardwright.Dataset, readings: Sequence[_Reading]) -> Repor
         (worker, *(f"{workers[worker][name].examples_per_second:,.0f}" for name in stages))
         for worker in slow_workers[: 4 * _MOST_SHOWN]
     ]
-    sections = [
+    rows = stage_rows(total, dataset)
+    summary = (
         f"Read throughput on Beam: {len(dataset):,} examples, {len(readings):,} shards, "
-        f"{len(workers):,} workers\n{rate_table('all workers', stage_rows(total))}",
-        table(
-            [
-                ("examples/s, slowest worker first", *map(STAGE_TITLES.__getitem__, stages)),
-                *worker_rows,
-            ]
-        ),
+        f"{len(workers):,} workers\n{rate_table('all workers', rows)}"
+    )
+    diagnosed = with_diagnosis(Report(summary, data), total, dataset)
+    sections = [
+        diagnosed.text,
+        table([("examples/s, slowest worker first", *rows), *worker_rows]),
         rate_table(
             "slowest shards, raw read", {each.shard: each.stages["raw"] for each in slowest}
         ),
     ]
-    return Report("\n\n".join(sections), data)
+    return Report("\n\n".join(sections), diagnosed.data)

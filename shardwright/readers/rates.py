@@ -10,8 +10,10 @@ from shardwright import parallel
 from shardwright.formats import example_proto
 from shardwright.readers.dataset import Dataset
 from shardwright.readers.image_loader import ImageLoader, image_field
+from shardwright.schema import MEDIA, walk
 
 _DECODED_SAMPLE = 256
+_DECODED_CLIPS = 16
 
 # One pass over some examples. It yields how many it has just read.
 Pass = Callable[[Dataset], Iterator[float]]
@@ -39,10 +41,30 @@ class Rate(NamedTuple):
         }
 
 
+class Media(NamedTuple):
+    kind: str  # "image", "video", "audio", or "table" for anything else.
+    feature: str
+
+
+def media_of(dataset: Dataset) -> Media:
+    """What the dataset mainly holds, which decides how it is read."""
+    if image := image_field(dataset):
+        return Media("image", image.name)
+    for field in dataset._fields:
+        if field.kind == "list" and field.element.kind == "image" and not field.nullable:
+            return Media("video", field.name)
+        if field.kind == "audio" and not field.nullable:
+            return Media("audio", field.name)
+    return Media("table", "")
+
+
 def measure_stages(
-    dataset: Dataset, seconds: float, workers: int, batch_size: int, size: int
+    dataset: Dataset, decoded: Dataset, seconds: float, workers: int, batch_size: int, size: int
 ) -> dict[str, Rate]:
-    """Runs each stage for about `seconds`, over as many passes as that takes."""
+    """Runs each stage for about `seconds`, over as many passes as that takes.
+
+    `decoded` is the same examples, opened with `decode=True`.
+    """
     loader = ImageLoader(dataset, batch_size, size, 0, workers) if image_field(dataset) else None
     timings = {
         "raw": _on_threads(_read_bytes, dataset, seconds, workers),
@@ -50,16 +72,36 @@ def measure_stages(
     }
     if loader:
         timings["decode"] = _timed(lambda: _read_batches(loader), seconds)
+    elif _has_media(dataset):
+        timings["decode"] = _on_threads(_read_examples, decoded, seconds, workers)
     return _with_bytes(dataset, timings)
 
 
-def measure_once(dataset: Dataset, batch_size: int, size: int) -> dict[str, Rate]:
+def raw_read_once(dataset: Dataset, seconds: float, workers: int) -> Rate:
+    """Reads no byte twice, so that a cold cache stays cold."""
+    started = time.perf_counter()
+
+    def read(part: Dataset) -> float:
+        examples = 0.0
+        for count in _read_bytes(part):
+            examples += count
+            if time.perf_counter() - started >= seconds:
+                break
+        return examples
+
+    examples = sum(parallel.ordered_map(read, _divided(dataset, workers), workers))
+    return _with_bytes(dataset, {"raw": (examples, time.perf_counter() - started)})["raw"]
+
+
+def measure_once(dataset: Dataset, decoded: Dataset, batch_size: int, size: int) -> dict[str, Rate]:
     """One pass on one thread. Decoding, which costs the most and varies least, is sampled."""
     example_proto.load_parser()  # No part of the rate.
     passes = {"raw": _read_bytes(dataset), "parse": _read_examples(dataset)}
     if image_field(dataset):
         loader = ImageLoader(dataset[:_DECODED_SAMPLE], batch_size, size, workers=1)
         passes["decode"] = _read_batches(loader)
+    elif _has_media(dataset):
+        passes["decode"] = _read_examples(decoded[:_DECODED_CLIPS])
     timings = {}
     for name, counts in passes.items():
         started = time.perf_counter()
@@ -75,19 +117,29 @@ def shard_parts(dataset: Dataset) -> list[tuple[str, int, int]]:
     return parts
 
 
+def shard_paths(dataset: Dataset) -> list[str]:
+    readers = (dataset._selection.reader(span.shard) for span in dataset._spans() or ())
+    return [reader.path for reader in readers]
+
+
+def stored_bytes(dataset: Dataset) -> float:
+    """Where it takes a part of a shard, that part's share."""
+    spans = dataset._spans() or []
+    return sum(shard.size * (stop - start) / shard.examples for shard, start, stop in spans)
+
+
 def one_after_another(rates: Sequence[Rate]) -> Rate:
     return Rate(*map(sum, zip(*rates, strict=True)))
 
 
 def side_by_side(rates: Sequence[Rate]) -> Rate:
     """The sum of the workers' rates."""
-    examples, stored_bytes, _ = one_after_another(rates)
-    return Rate(examples, stored_bytes, examples / sum(r.examples_per_second for r in rates))
+    examples, stored, _ = one_after_another(rates)
+    return Rate(examples, stored, examples / sum(r.examples_per_second for r in rates))
 
 
 def _with_bytes(dataset: Dataset, timings: dict[str, tuple[float, float]]) -> dict[str, Rate]:
-    spans = dataset._spans() or []
-    stored = sum(shard.size * (stop - start) / shard.examples for shard, start, stop in spans)
+    stored = stored_bytes(dataset)
     return {
         name: Rate(examples, examples * stored / len(dataset), elapsed)
         for name, (examples, elapsed) in timings.items()
@@ -109,11 +161,19 @@ def _read_batches(loader: ImageLoader) -> Iterator[float]:
             yield len(next(iter(batch.values())))
 
 
-def _on_threads(read: Pass, dataset: Dataset, seconds: float, workers: int) -> tuple[float, float]:
-    """Gives each thread its own part of the dataset."""
+def _has_media(dataset: Dataset) -> bool:
+    return any(field.kind in MEDIA for field in walk(dataset._fields))
+
+
+def _divided(dataset: Dataset, workers: int) -> list[Dataset]:
     workers = min(workers, len(dataset))
     bounds = [len(dataset) * number // workers for number in range(workers + 1)]
-    parts = [dataset[start:stop] for start, stop in itertools.pairwise(bounds)]
+    return [dataset[start:stop] for start, stop in itertools.pairwise(bounds)]
+
+
+def _on_threads(read: Pass, dataset: Dataset, seconds: float, workers: int) -> tuple[float, float]:
+    """Gives each thread its own part of the dataset."""
+    parts = _divided(dataset, workers)
     for part in parts:
         next(read(part))  # Opens a shard and loads the parser, which is no part of the rate.
     started = time.perf_counter()

@@ -1,0 +1,1 @@
+"""`shardwright throughput --loaders`: our readers beside other libraries' loaders."""

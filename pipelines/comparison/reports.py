@@ -1,0 +1,119 @@
+"""A comparison as data, as a table, and as files."""
+
+import csv
+import io
+import json
+import pathlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from shardwright import storage
+from shardwright.terminal import printable
+
+from ..report import table
+from . import chart
+from .contest import Rules
+from .loaders.job import AUDIO_SAMPLES, VIDEO_FRAMES
+from .results import Entry
+
+Row = Mapping[str, Any]
+
+_WORKLOADS = {
+    "crop": "Random crop, resize to {size} x {size}, and flip",
+    "resize": "Resize to {size} x {size}",
+    "audio": f"Decode, and take {AUDIO_SAMPLES:,} samples at random",
+    "video": f"Decode, take {VIDEO_FRAMES} frames at random, and resize to {{size}} x {{size}}",
+    "table": "Parse every column",
+}
+_HEADER = (
+    *("loader", "examples/s", "least", "most", "MB/s", "first batch ms", "CPU ms each"),
+    *("peak MB", "output", "antialias"),
+)
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+# How far the cache may be from its name before the report says so.
+_CACHE_SLACK = 0.1
+
+
+def describe(entries: Sequence[Entry], rules: Rules) -> dict[str, Any]:
+    return {
+        "examples": len(entries[0].inputs.dataset),
+        "batch_size": rules.batch_size,
+        "size": rules.size,
+        "workers": rules.workers,
+        "cores": len(rules.cores),
+        "loaders": [entry.to_dict() for entry in entries],
+    }
+
+
+def text(data: Row) -> str:
+    sections = [f"{_conditions(data)} Figures are medians over the timed epochs."]
+    for title, rows in groups(data).items():
+        measured = [row for row in rows if row["status"] == "ok"]
+        lines = [title, *([table([_HEADER, *map(_cells, measured)])] if measured else [])]
+        lines += filter(None, map(_note, rows))
+        sections.append("\n".join(lines))
+    return "\n\n".join(sections)
+
+
+def groups(data: Row) -> dict[str, list[Row]]:
+    """The rows that may be compared, under their titles, fastest first."""
+    found: dict[str, list[Row]] = {}
+    for row in data["loaders"]:
+        cache = "remote storage" if row.get("cached_share", 1) is None else f"{row['cache']} cache"
+        title = _WORKLOADS[row["workload"]].format(size=data["size"])
+        found.setdefault("; ".join(filter(None, (title, row["variant"], cache))), []).append(row)
+    return {title: sorted(rows, key=lambda row: -_rate(row)) for title, rows in found.items()}
+
+
+def write(folder: pathlib.Path, table_text: str, data: Row) -> list[str]:
+    contents = {
+        "report.txt": printable(table_text) + "\n",
+        "report.json": json.dumps(data, indent=1) + "\n",
+        "output.csv": _csv(data["loaders"]),
+        "chart.svg": chart.svg(groups(data), f"Examples per second. {_conditions(data)}"),
+    }
+    for name, content in contents.items():
+        storage.write(str(folder / name), content.encode())
+    return list(contents)
+
+
+def _conditions(data: Row) -> str:
+    return (
+        f"{data['examples']:,} examples in batches of {data['batch_size']}, "
+        f"with {data['workers']} workers on {data['cores']} cores."
+    )
+
+
+def _rate(row: Row) -> float:
+    return row["examples_per_second"]["median"] if row["status"] == "ok" else 0
+
+
+def _cells(row: Row) -> tuple[str, ...]:
+    return (
+        row["loader"],
+        *(f"{figure:,.0f}" for figure in row["examples_per_second"].values()),
+        f"{row['mb_per_second']['median']:,.1f}",
+        f"{row['first_batch_ms']['median']:,.0f}",
+        f"{row['cpu_ms_per_example']['median']:,.3f}",
+        f"{row['peak_memory_mb']['median']:,.0f}",
+        row["output"]["dtype"] or "-",
+        {True: "yes", False: "no", None: "-"}[row["antialias"]],
+    )
+
+
+def _note(row: Row) -> str | None:
+    if row["status"] != "ok":
+        return f"{row['loader']}: {row['status']}: {row['cause']}"
+    share = row["cached_share"] and row["cached_share"]["median"]
+    if share is not None and abs(share - (row["cache"] == "warm")) > _CACHE_SLACK:
+        return f"{row['loader']}: not truly {row['cache']}: {share:.0%} of its input was cached"
+    return None
+
+
+def _csv(rows: Sequence[Row]) -> str:
+    """A loader that failed has an empty cell, never a zero."""
+    out = io.StringIO()
+    for row in rows:
+        label = f"'{row['label']}" if row["label"].startswith(_FORMULA_STARTS) else row["label"]
+        csv.writer(out, lineterminator="\n").writerow([label, _rate(row) or ""])
+    return out.getvalue()

@@ -1,0 +1,142 @@
+"""`shardwright convert --format parquet|mds`: a dataset in another library's format, on Beam."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import shardwright
+from shardwright import exports, settings, storage
+from shardwright.building.workspace import Workspace
+from shardwright.errors import BuildError, UsageError
+from shardwright.exports import folder, job
+from shardwright.exports.base import Layout
+from shardwright.readers import rates
+from shardwright.running import preflight
+from shardwright.running.runner import Runner
+from shardwright.running.user_code import UserCode
+from shardwright.schema import walk
+
+from .report import Report, table
+
+_FOLDER_NAME = re.compile(r"\w[\w.-]*")
+_VERSION = re.compile(r"\d+\.\d+\.\d+")
+
+
+def export(
+    dataset_path: str,
+    format: str,
+    data_dir: str,
+    runner: Runner,
+    *,
+    decoded: bool = False,
+    file_size: int | str | None = None,
+    name: str | None = None,
+    overwrite: bool = False,
+    splits: Mapping[str, str | None] | None = None,
+) -> Report:
+    """Writes `data_dir/NAME/FORMAT/VERSION/SPLIT/`.
+
+    Args:
+      decoded: store images as pixels.
+      file_size: no file is larger; by default 128MB.
+      splits: the name of each split to write, with its expression; by default the dataset's own.
+    """
+    settings.require_choice("format", format, exports.NAMES)
+    if runner.makes_template or runner.dry_run:
+        raise UsageError("An export has no template and no dry run")
+    whole = shardwright.open(dataset_path, "all")
+    manifest = whole._selection.manifest
+    layout = _layout(whole, decoded, file_size)
+    name = manifest.name if name is None else name
+    splits = splits or {split: split for split in manifest.splits}
+    for each in (name, *splits):
+        if not _FOLDER_NAME.fullmatch(each):
+            raise UsageError(f"{each!r} cannot name a folder: use letters, digits, _, - and .")
+    version = last if _VERSION.fullmatch(last := whole.path.rpartition("/")[2]) else "1.0.0"
+    workspace = Workspace(storage.join(storage.absolute(data_dir), name, format, version))
+    parts = [part for each in splits.items() for part in _parts(dataset_path, *each)]
+    if not parts:
+        raise UsageError(f"{whole.path} has no examples")
+    if not runner.is_local:
+        found = preflight.problems(runner, None, UserCode(), whole.path, workspace.target)
+        preflight.require_none(found)
+    wanted = {
+        "format": format,
+        "decoded": decoded,
+        "file_size": layout.file_size,
+        "source": _digest(parts),
+        "fields": json.loads(json.dumps([field.to_dict() for field in layout.fields])),
+    }
+    with workspace.locked() as still_held:
+        if record := folder.reusable(workspace, wanted, overwrite):
+            workspace.clear()
+            return _report(workspace.target, record, reused=True)
+        try:
+            _remove_drafts(workspace)
+            written = job.run(
+                job.Job(format, layout, parts, workspace.output, workspace.path("run")), runner
+            )
+            if not still_held():
+                raise BuildError(f"Another export has taken over {workspace.target}")
+            metadata = exports.exporter(format).metadata(layout, written)
+            record = {**wanted, "splits": written, "metadata": list(metadata)}
+            folder.commit(workspace, record, metadata)
+            workspace.clear()
+        finally:
+            if still_held():
+                _remove_drafts(workspace)
+    return _report(workspace.target, record, reused=False)
+
+
+def _layout(dataset: shardwright.Dataset, decoded: bool, file_size: int | str | None) -> Layout:
+    if decoded and not any(field.kind == "image" for field in walk(dataset._fields)):
+        raise UsageError(f"{dataset.path} has no images to decode")
+    size = settings.parse_size(file_size) if isinstance(file_size, str) else file_size
+    size = settings.DEFAULT_SHARD_SIZE if size is None else size
+    settings.require_whole("file_size", size)
+    return Layout(dataset._fields, decoded, size)
+
+
+def _parts(path: str, split: str, expression: str | None) -> list[job.Part]:
+    dataset = shardwright.open(path, expression)
+    return [
+        job.Part(split, number, shard, dataset[start:stop])
+        for number, (shard, start, stop) in enumerate(rates.shard_parts(dataset))
+    ]
+
+
+def _digest(parts: list[job.Part]) -> str:
+    """Each span names its shard, with the shard's size and checksum."""
+    facts = [(part.split, part.examples._spans()) for part in parts]
+    return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
+def _remove_drafts(workspace: Workspace) -> None:
+    """Keeps the mark of a copy on GCS that was cut short, by which a rerun may finish it."""
+    for path in (workspace.output, workspace.path("run")):
+        workspace.files.remove_tree(path)
+
+
+def _report(path: str, record: Mapping[str, Any], reused: bool) -> Report:
+    splits = {
+        name: {
+            "examples": sum(examples for _, examples, _ in files),
+            "shards": len(files),
+            "bytes": sum(size for _, _, size in files),
+        }
+        for name, files in record["splits"].items()
+    }
+    count = sum(split["shards"] for split in splits.values())
+    written, kept = (0, count) if reused else (count, 0)
+    rows = [
+        (name, f"{split['examples']:,}", f"{split['shards']:,}", f"{split['bytes'] / 1e6:,.1f}")
+        for name, split in splits.items()
+    ]
+    summary = table([("split", "examples", "files", "MB"), *rows])
+    data = {"path": path, "splits": splits, "skipped": []}
+    return Report(
+        f"Files written: {written}; reused: {kept}.\n{summary}\n\n{path}",
+        {**data, "shards_written": written, "shards_reused": kept},
+    )
