@@ -1,120 +1,117 @@
-"""Reads 3,000 JPEGs with ImageLoader and with tf.data, in turns.
+"""Reads 3,000 JPEGs with every loader of `shardwright throughput --loaders`, in turns.
 
-Each decodes, crops at random (0.05 to 1 of the area, aspect ratio 0.75 to 1.33), resizes to
-224 x 224 (bilinear, no antialiasing), flips at random and makes batches of 32.
+The images are the originals, the same with restart markers, and the same at a short side of 256.
 """
 
 import argparse
-import functools
 import importlib
 import statistics
-import time
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-import tensorflow as tf
-
-import shardwright
 from benchmarks import measure, workloads
-from shardwright.images.crops import AREA, ASPECT_RATIO
+from shardwright.parallel import core_count
 
-COUNT, BATCH, SIZE = 3000, 32, 224
-AUTO = tf.data.AUTOTUNE
-FEATURES = {
-    "image": tf.io.FixedLenFeature([], tf.string),
-    "label": tf.io.FixedLenFeature([], tf.int64),
+# By name, since only an installed Shardwright has these packages under its own.
+catalog, contest, inputs, reports, results = (
+    importlib.import_module(f"shardwright.pipelines.comparison.{name}")
+    for name in ("catalog", "contest", "inputs", "reports", "results")
+)
+ImageFolder = importlib.import_module("shardwright.builders.image_folder").ImageFolder
+
+ORIGINALS, MARKERS, SMALL = "originals", "restart markers", "short side 256"
+BUILD_OPTIONS: dict[str, dict[str, Any]] = {
+    ORIGINALS: {},
+    MARKERS: {"restart_markers": True},
+    SMALL: {"short_side": 256, "quality": 90},
 }
+OURS, REFERENCE = "ours-tfrecord", "tf-reference"
+# The verdicts turn on these, so they run in every round.
+CLOSE = (OURS, "ours-avro", REFERENCE, "tf-tuned", "tf-folder", "dali")
+ON_MARKERS = (OURS, "ours-avro", "tf-tuned")
 
 
-def records(shards: list[str]) -> tf.data.Dataset:
-    files = tf.data.Dataset.from_tensor_slices(shards).shuffle(len(shards))
-    return files.interleave(tf.data.TFRecordDataset, num_parallel_calls=AUTO, deterministic=False)
+def entries(options: argparse.Namespace) -> Iterator[Any]:
+    source = workloads.image_folder(options.photos, options.work, options.count)
+    folder = options.work / f"read-{options.count}"
+    made = {}
+    for number, (variant, settings) in enumerate(BUILD_OPTIONS.items()):
+        builder = ImageFolder(data_dir=folder, name=f"images{number}", num_shards=8, **settings)
+        path = builder.build(source, overwrite=True, progress=False).path
+        made[variant] = inputs.Inputs(path, None, folder.resolve() / "inputs")
+    pythons = [options.peer_python] if options.peer_python else []
+    for loader in catalog.choose(options.loaders, "crop", pythons):
+        few = min(options.rounds, 2 if loader.library == "ray" else 3)
+        epochs = options.rounds if loader.name in CLOSE else few
+        for variant in BUILD_OPTIONS:
+            if variant != MARKERS or loader.name in ON_MARKERS:
+                yield results.Entry(loader, made[variant], "crop", "warm", epochs, variant)
+        yield results.Entry(loader, made[ORIGINALS], "resize", "warm", max(1, few - 1), ORIGINALS)
 
 
-def random_crop(shape: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    start, size, _ = tf.image.sample_distorted_bounding_box(
-        shape,
-        tf.zeros([0, 0, 4]),
-        min_object_covered=0,
-        area_range=AREA,
-        aspect_ratio_range=ASPECT_RATIO,
-        max_attempts=10,
-        use_image_if_no_bounding_boxes=True,
-    )
-    return start, size
+def print_table(entries: Sequence[Any]) -> None:
+    columns = list(dict.fromkeys((entry.workload, entry.variant) for entry in entries))
+    cells: dict[str, dict[tuple[str, str], str]] = {}
+    for entry in entries:
+        cell = entry.error.status if entry.error else measure.spread(entry.rates, digits=0)
+        cells.setdefault(entry.loader.title, {})[entry.workload, entry.variant] = cell
+    print(f"| Images/s | {' | '.join(f'{w.title()}, {variant}' for w, variant in columns)} |")
+    print("|---" * (1 + len(columns)) + "|")
+    for title, row in cells.items():
+        print(f"| {title} | {' | '.join(row.get(column, '') for column in columns)} |")
 
 
-def reference_tf_data(shards: list[str]) -> tf.data.Dataset:
-    """The usual pipeline: a parallel parse and decode, then a serial crop, flip and resize."""
+def print_verdicts(entries: Sequence[Any]) -> None:
+    def medians(workload: str, variant: str) -> dict[str, float]:
+        return {
+            entry.loader.name: statistics.median(entry.rates)
+            for entry in entries
+            if (entry.workload, entry.variant) == (workload, variant) and not entry.error
+        }
 
-    def decode(record: tf.Tensor) -> dict[str, tf.Tensor]:
-        example = tf.io.parse_single_example(record, FEATURES)
-        return {**example, "image": tf.io.decode_jpeg(example["image"], channels=3)}
+    def against_the_best_peer(rates: dict[str, float]) -> tuple[str, float]:
+        best = max((name for name in rates if not name.startswith("ours")), key=rates.__getitem__)
+        return best, rates[OURS] / rates[best]
 
-    def augment(example: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        image = tf.slice(example["image"], *random_crop(tf.shape(example["image"])))
-        image = tf.image.random_flip_left_right(image)
-        return {**example, "image": tf.image.resize(image, (SIZE, SIZE))}
-
-    return records(shards).map(decode, AUTO).map(augment).batch(BATCH).prefetch(AUTO)
-
-
-def tuned_tf_data(shards: list[str]) -> tf.data.Dataset:
-    """One parallel map that decodes only the crop."""
-
-    def load(record: tf.Tensor) -> dict[str, tf.Tensor]:
-        example = tf.io.parse_single_example(record, FEATURES)
-        start, size = random_crop(tf.io.extract_jpeg_shape(example["image"]))
-        window = tf.concat([start[:2], size[:2]], 0)
-        image = tf.io.decode_and_crop_jpeg(example["image"], window, channels=3)
-        image = tf.image.resize(tf.image.random_flip_left_right(image), (SIZE, SIZE))
-        return {**example, "image": image}
-
-    return records(shards).map(load, AUTO, deterministic=False).batch(BATCH).prefetch(AUTO)
-
-
-def images_per_second(batches: Iterable[Any]) -> float:
-    started = time.perf_counter()
-    count, seconds = 0, 0.0
-    for batch in batches:
-        count += batch["image"].shape[0]
-        # Up to the last batch: tf.data can then take a second or two to stop its tuning thread.
-        seconds = time.perf_counter() - started
-    if count != COUNT:
-        raise SystemExit(f"An epoch had {count} images, not {COUNT}")
-    return count / seconds
+    originals, markers, small = (medians("crop", variant) for variant in BUILD_OPTIONS)
+    for variant, rates, goal in (
+        (ORIGINALS, originals, 2),
+        (SMALL, small, 4),
+        (MARKERS, markers, 3),
+    ):
+        ratio = rates[OURS] / originals[REFERENCE]
+        measure.verdict(f"{variant}: {goal}x the reference on the originals", ratio, ratio >= goal)
+    best, ratio = against_the_best_peer(originals)
+    measure.verdict(f"{ORIGINALS}: 1.4x the fastest other loader, {best}", ratio, ratio >= 1.4)
+    ratio = markers[OURS] / originals[OURS]
+    measure.verdict(f"{MARKERS}: faster than without", ratio, ratio > 1)
+    for title, rates in ((SMALL, small), ("resize alone", medians("resize", ORIGINALS))):
+        best, ratio = against_the_best_peer(rates)
+        measure.verdict(f"{title}: ahead of the fastest other loader, {best}", ratio, ratio > 1)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    workloads.add_arguments(parser, rounds=9)
+    workloads.add_arguments(parser, rounds=5)
+    parser.add_argument("--peer-python", help="the interpreter that `make peers` made")
+    parser.add_argument("--loaders", default="all", help="they must include ours and tf-reference")
+    parser.add_argument("--count", type=int, default=3000, help="of images")
     options = parser.parse_args()
-    source = workloads.image_folder(options.photos, options.work, COUNT)
-    module = importlib.import_module("shardwright.builders.image_folder")
-    builder = functools.partial(module.ImageFolder, data_dir=options.work / "read", num_shards=8)
-    paths = {
-        name: builder(config=name).build(source, overwrite=True, progress=False).path
-        for name in ("tfrecord", "avro")
-    }
-    shards = [str(path) for path in builder().info.splits["train"].filepaths]
-    contenders = {
-        "ImageLoader": shardwright.ImageLoader(shardwright.open(paths["tfrecord"]), BATCH, SIZE),
-        "ImageLoader, Avro": shardwright.ImageLoader(shardwright.open(paths["avro"]), BATCH, SIZE),
-        "reference tf.data": reference_tf_data(shards),
-        "tuned tf.data": tuned_tf_data(shards),
-    }
-    rates: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(1 + options.rounds):
-        for name, batches in contenders.items():
-            rates[name].append(images_per_second(batches))
-    print("| Contender | Images/s |\n|---|---|")
-    for name, each in rates.items():
-        del each[0]  # The warm-up.
-        print(f"| {name} | {measure.spread(each, digits=0)} |")
-    ours = statistics.median(rates["ImageLoader"])
-    ratio = ours / statistics.median(rates["reference tf.data"])
-    measure.verdict("at least 1.5x the reference tf.data", ratio, ratio >= 1.5)
-    print(f"        against tuned tf.data: {ours / statistics.median(rates['tuned tf.data']):.2f}")
+    # By dataset, so that each group of the report and the chart is in one place.
+    order = list(BUILD_OPTIONS).index
+    compared = sorted(entries(options), key=lambda entry: (entry.workload, order(entry.variant)))
+    rules = contest.Rules(batch_size=32, size=224, workers=core_count(), time_limit=300)
+    output = options.work.resolve() / "read-results"
+    contest.run(compared, rules, output / "logs")
+    data = reports.describe(compared, rules)
+    text = reports.text(data)
+    print(f"{text}\n\nIn {output}: {', '.join(reports.write(output, text, data))}\n")
+    print_table(compared)
+    failed = {entry.loader.name for entry in compared if entry.error}
+    if {OURS, REFERENCE} <= {entry.loader.name for entry in compared} - failed:
+        print_verdicts(compared)
+    if failed:
+        raise SystemExit(f"The comparison lacks {', '.join(sorted(failed))}")
 
 
 if __name__ == "__main__":

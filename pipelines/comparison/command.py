@@ -91,8 +91,9 @@ def _with_cold_read(report: Report, inputs: Inputs, seconds: float, workers: int
     extra = max(0, 1 / cold.examples_per_second - warm["raw"])
     stages = {name: rates.Rate(1, 0, each + extra) for name, each in warm.items()}
     found = diagnose(stages, inputs.media, dataset._selection.manifest.settings)
+    line = f"From a cold cache, a raw read gives {cold.mb_per_second:,.1f} MB/s. {found}"
     return Report(
-        f"{report.text}\nFrom a cold cache, a raw read gives {cold.mb_per_second:,.1f} MB/s. {found}",
+        f"{report.text}\n{line}",
         {**report.data, "cold": {"raw": cold.to_dict(), "diagnosis": found._asdict()}},
     )
 

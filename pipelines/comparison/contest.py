@@ -38,8 +38,8 @@ def run(entries: Sequence[Entry], rules: Rules, logs: pathlib.Path) -> None:
     logs.mkdir(parents=True, exist_ok=True)
     contest = _Contest(entries, rules, logs)
     try:
-        for workload in dict.fromkeys(entry.workload for entry in entries):
-            contest.heat([entry for entry in entries if entry.workload == workload])
+        for heat in dict.fromkeys((entry.workload, entry.cache) for entry in entries):
+            contest.heat([entry for entry in entries if (entry.workload, entry.cache) == heat])
         contest.end(gently=True)
     finally:
         contest.end(gently=False)
@@ -56,7 +56,7 @@ class _Contest:
                 with self._failure_noted(entry):
                     self._warm_up(entry)
         for number in range(max(entry.wanted_epochs for entry in entries)):
-            tell(f"Timing {entries[0].workload}, epoch {number + 1}")
+            tell(f"Timing {entries[0].workload}, {entries[0].cache}, epoch {number + 1}")
             # Back and forth, so that a machine that drifts favours no place in the order.
             for entry in reversed(entries) if number % 2 else entries:
                 if not entry.error and number < entry.wanted_epochs:
@@ -130,9 +130,7 @@ class _Contest:
         process, job = self._processes[entry.loader.name], self._job(entry)
         if entry.cache == "cold":
             process.ask("close")  # Pages that it has mapped cannot be dropped.
-        reopened = process.ask("open", job=job._asdict())["opened"]
-        if reopened and entry.cache == "warm":
-            process.ask("epoch", job=job._asdict())  # A cold epoch has undone its warm-up.
+            process.ask("open", job=job._asdict())
         share = None
         if job.files:
             # Some loaders read a copy of their own making.

@@ -68,9 +68,9 @@ def _numbers(_: bytes, count: int) -> Iterator[tuple[int, None]]:
     return ((number, None) for number in range(count))
 
 
-def _export(numbered: tuple[int, Iterable[None]], parcel: Parcel[Job]) -> None:
+def _export(numbered: tuple[int, Iterable[None]], parcel: Parcel) -> None:
     """Harmless to repeat: each file appears whole, with the same name and bytes."""
-    job = parcel.open()
+    job: Job = parcel.open()
     part = job.parts[numbered[0]]
 
     def path_of(piece: int) -> str:

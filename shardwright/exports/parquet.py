@@ -66,7 +66,8 @@ class _Groups:
         self._schema = arrow_columns.schema(self._row)
         is_media = any(field.kind in MEDIA for field in walk(layout.fields))
         # Media does not shrink or repeat, and pixels are stored to spare the reader work.
-        self._options = {"compression": "none", "use_dictionary": False} if is_media else {}
+        plain = {"compression": "none", "use_dictionary": False, "write_statistics": False}
+        self._options = plain if is_media else {}
         self._leaves = 3 * sum(1 for _ in walk(layout.fields))  # At most.
         self.overhead = self._file_size(None)
         self._tables = self._gather(examples)

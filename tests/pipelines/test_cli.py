@@ -88,17 +88,6 @@ def test_workers_never_import_tensorflow(mode, processes, pets, tmp_path):
     assert [each.split()[1] for each in seen] == ["False"] * processes
 
 
-def test_throughput_prints_a_table_and_json(any_dataset, command):
-    table = command("throughput", any_dataset, "--seconds", 0.01).out
-    assert re.search(r"examples/s +MB/s\nraw read .*\nparse .*\ndecode \+ augment ", table)
-    flags = ["--seconds", 0.01, "--json", "--split", "train[5:50]"]
-    stages = json.loads(command("throughput", any_dataset, *flags).out)["stages"]
-    assert list(stages) == STAGES
-    size = sum(path.stat().st_size for path in samples.shard_paths(any_dataset)) / 60
-    for rate in stages.values():
-        assert rate["mb_per_second"] * 1e6 / rate["examples_per_second"] == pytest.approx(size, 0.1)
-
-
 def test_verify_exits_with_1_for_damage(pets, tmp_path, command):
     path = samples.build(pets, tmp_path).path
     assert "72 examples" in command("verify", path).out
@@ -153,18 +142,6 @@ def test_an_unknown_or_broken_builder_is_named(pets, tmp_path, command):
     assert (
         "typo.py:2: ModuleNotFoundError" in command("build", tmp_path / "typo", *rest, status=1).err
     )
-
-
-def test_throughput_on_beam_reads_every_shard(pets, tmp_path, command):
-    path = samples.build(pets, tmp_path, num_shards=3).path
-    report = json.loads(command("throughput", path, "--beam", "--json", "--workers=2").out)
-    assert [stage["examples"] for stage in report["stages"].values()] == [72] * 3
-    assert [worker["shards"] for worker in report["per_worker"]] == [3, 3]
-    per_worker = [w["stages"]["raw"]["examples_per_second"] for w in report["per_worker"]]
-    assert report["stages"]["raw"]["examples_per_second"] == pytest.approx(sum(per_worker), 0.01)
-    assert "slowest shards" in command("throughput", path, "--runner=DirectRunner").out
-    samples.shard_paths(path)[1].unlink()
-    assert "00001-of-00003 is missing" in command("throughput", path, "--beam", status=1).err
 
 
 def test_none_of_our_options_hides_one_of_beams():

@@ -19,6 +19,7 @@ from .job import Epoch, Job
 from .torch_tools import Transform
 
 _OBJECT_STORE_BYTES = 1 << 30
+_EXAMPLES_IN_A_BLOCK = 256
 
 
 def load(job: Job) -> Epoch:
@@ -26,8 +27,9 @@ def load(job: Job) -> Epoch:
     # Ray's workers cannot import these modules.
     for name in (__name__, Transform.__module__, Job.__module__):
         ray.cloudpickle.register_pickle_by_value(sys.modules[name])
-    # Each read is fused with the transform into one task. By default there would be 200.
-    options = {"shuffle": "files", "override_num_blocks": min(len(job.files), 4 * job.workers)}
+    # A task has a fixed cost, and by default even a small dataset would be cut into 200.
+    blocks = max(4 * job.workers, job.examples // _EXAMPLES_IN_A_BLOCK)
+    options = {"shuffle": "files", "override_num_blocks": blocks}
     if job.loader == "ray-images":
         by_folder = Partitioning("dir", job.path, field_names=["label"], field_types={"label": int})
         rows = ray.data.read_images(job.path, mode="RGB", partitioning=by_folder, **options)
@@ -49,7 +51,7 @@ def _transform(transform: Transform, batch: dict[str, Any]) -> dict[str, np.ndar
             return transform.of_pixels(torch.from_numpy(image).permute(2, 0, 1))
         return transform.of_bytes(image["bytes"] if isinstance(image, dict) else image)
 
-    images = np.stack([one(image).permute(1, 2, 0).numpy() for image in batch["image"]])
+    images = np.stack([one(image).numpy() for image in batch["image"]])
     return {"image": images, "label": batch["label"]}
 
 
@@ -72,7 +74,12 @@ def start_on_loopback(cores: int) -> None:
         object_store_memory=_OBJECT_STORE_BYTES,
         include_dashboard=False,
         log_to_driver=False,
+        # Or a timed epoch would pay for new workers to import PyTorch.
+        _system_config={"kill_idle_workers_interval_ms": 0, "worker_niceness": 0},
         _node_ip_address="127.0.0.1",
         _temp_dir=home,
     )
-    ray.data.DataContext.get_current().enable_progress_bars = False
+    context = ray.data.DataContext.get_current()
+    context.enable_progress_bars = False
+    # The newer Parquet reader starts processes in each epoch, and gives a small dataset one task.
+    context.use_datasource_v2 = False

@@ -31,10 +31,9 @@ class _Loader:
         return {"version": importlib.import_module(self._library).__version__}
 
     def open(self, job: dict[str, Any]) -> dict[str, Any]:
-        if is_new := str(job) not in self._epochs:
-            job_class = importlib.import_module(f"{_PACKAGE}.job").Job
-            self._epochs[str(job)] = self._script.load(job_class(**job))
-        return {"opened": is_new}
+        job_class = importlib.import_module(f"{_PACKAGE}.job").Job
+        self._epochs[str(job)] = self._script.load(job_class(**job))
+        return {}
 
     def epoch(self, job: dict[str, Any]) -> dict[str, Any]:
         labels: collections.Counter[int] = collections.Counter()

@@ -1,0 +1,63 @@
+"""The real libraries read what we export, on images that are not square."""
+
+import numpy as np
+import pytest
+
+import shardwright
+from shardwright.pipelines.comparison import catalog
+from shardwright.pipelines.export import export
+from shardwright.running.runner import Runner
+from tests import samples
+
+# Each gives (filename, label, pixels) for the examples of both splits.
+PIXELS = """
+import io
+from PIL import Image
+
+def pixels(image):
+    if isinstance(image, dict) and "shape" in image:
+        return np.frombuffer(image["data"], np.uint8).reshape(image["shape"])
+    if isinstance(image, dict | bytes):
+        image = Image.open(io.BytesIO(image["bytes"] if isinstance(image, dict) else image))
+    return np.array(image)
+
+def summary(splits):
+    return {
+        name: [(row["filename"], int(row["label"]), pixels(row["image"])) for row in rows]
+        for name, rows in splits.items()
+    }
+"""
+HUGGING_FACE = f"""
+import datasets
+splits = datasets.load_dataset(path)
+assert splits["test"].features["label"].names == {samples.CLASSES}
+assert isinstance(splits["test"][0]["image"], Image.Image) != DECODED
+found = summary(splits)
+"""
+RAY = f"""
+sys.path.append({str(catalog.SCRIPTS.parent)!r})
+from loaders.ray_data import ray, start_on_loopback
+start_on_loopback(2)
+found = summary({{n: ray.data.read_parquet(f"{{path}}/{{n}}").take_all() for n in ("train", "test")}})
+"""
+MOSAIC = """
+from streaming import StreamingDataset
+found = summary({n: StreamingDataset(local=path, split=n, batch_size=1) for n in ("train", "test")})
+"""
+
+
+@pytest.mark.parametrize("decoded", [False, True])
+@pytest.mark.parametrize(
+    ("name", "program"),
+    [("parquet", HUGGING_FACE), ("parquet", RAY), ("mds", MOSAIC)],
+    ids=["hugging-face", "ray", "mosaic"],
+)
+def test_images_and_labels_come_back(name, program, decoded, pets, tmp_path, in_peer):
+    source = samples.build(pets, tmp_path, num_shards=2).path
+    report = export(source, name, str(tmp_path), Runner(), decoded=decoded, file_size="60KB")
+    found = in_peer(f"DECODED = {decoded}{PIXELS}{program}", report.data["path"])
+    for split in ("train", "test"):
+        wanted = sorted(shardwright.open(source, split), key=lambda each: each["filename"])
+        for (filename, label, pixels), example in zip(sorted(found[split]), wanted, strict=True):
+            assert (filename, label) == (example["filename"], example["label"])
+            assert np.array_equal(pixels, samples.pixels(example["image"]))

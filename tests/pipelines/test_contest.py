@@ -1,0 +1,163 @@
+"""The machinery of `--loaders`, on loaders that the tests write."""
+
+import csv
+import dataclasses
+import json
+import pathlib
+import sys
+import textwrap
+from xml.etree import ElementTree
+
+import psutil
+import pytest
+
+from shardwright.pipelines.comparison import catalog, contest, page_cache, reports
+from shardwright.pipelines.comparison.inputs import Inputs
+from shardwright.pipelines.comparison.results import Entry
+from tests import samples
+
+RULES = contest.Rules(batch_size=8, size=16, workers=1, time_limit=60)
+SCRIPT = """
+import os, pathlib, signal, subprocess, sys, time
+import numpy as np
+HERE = pathlib.Path(__file__).parent
+
+def load(job):
+    def epoch():
+        labels = [int(pathlib.Path(file).parent.name) for file in job.files]
+        side, step = job.size, job.batch_size
+{fault}
+        print("chatter")
+        for start in range(0, len(labels), step):
+            part = np.array(labels[start : start + step])
+            yield np.zeros((len(part), side, side, 3), np.uint8), part
+    return epoch
+"""
+
+
+@pytest.fixture(scope="module")
+def inputs(pets, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("contest")
+    return Inputs(samples.build(pets, folder).path, None, folder / "scratch")
+
+
+@pytest.fixture
+def entry(inputs, tmp_path):
+    def make(name, fault="", **changes):
+        script = tmp_path / f"script{len(list(tmp_path.glob('*.py')))}.py"
+        script.write_text(SCRIPT.format(fault=textwrap.indent(fault, " " * 8)))
+        loader = catalog.Loader(name, name, script, "numpy", "folder", **changes)
+        return Entry(loader, inputs, "crop", wanted_epochs=2)
+
+    return make
+
+
+def compare(entries, folder, rules=RULES):
+    before = set(psutil.Process().children())
+    contest.run(entries, rules, folder / "logs")
+    assert set(psutil.Process().children()) <= before
+    data = reports.describe(entries, rules)
+    reports.write(folder, reports.text(data), data)
+    return {row["loader"]: row for row in data["loaders"]}
+
+
+FAULTS = {
+    "no-library": ("import no_such_library", "missing", "No module named 'no_such_library'"),
+    "raises": ("raise ValueError('a <b> & c\\x1b')", "crashed", "ValueError: a <b> & c"),
+    "killed": ("os.kill(os.getpid(), signal.SIGKILL)", "crashed", "signal 9"),
+    "exits": ("sys.exit('out of luck')", "crashed", "exit status 1. out of luck"),
+    "short": ("labels.pop()", "wrong output", "59 examples, not 60"),
+    "repeats": ("labels[0] = labels[-1]", "wrong output", "in each class"),
+    "small": ("side = 8", "wrong output", "shape [8, 8, 3]"),
+    "greedy": ("step = 60", "wrong output", "a batch had 60"),
+    "late": (
+        "assert not (HERE / 'second').exists(), 'worn out'\n"
+        "(HERE / ('second' if (HERE / 'first').exists() else 'first')).touch()",
+        "crashed",
+        "worn out",
+    ),
+}
+
+
+def test_each_failure_has_its_cause_and_no_figure_and_the_others_go_on(entry, tmp_path):
+    entries = [entry(name, fault) for name, (fault, _, _) in FAULTS.items()]
+    entries += [entry("no-python", python=str(tmp_path / "none")), entry("=1+1,2")]
+    rows = compare(entries, tmp_path)
+    text = (tmp_path / "report.txt").read_text()
+    expected = {**FAULTS, "no-python": ("", "missing", "cannot run")}
+    for name, (_, status, cause) in expected.items():
+        assert (rows[name]["status"], cause in rows[name]["cause"]) == (status, True), rows[name]
+        assert "examples_per_second" not in rows[name]
+        assert f"\n{name}: {status}: " in text
+    good = rows["=1+1,2"]
+    assert (good["status"], good["examples"], good["epochs"]) == ("ok", 60, 2)
+    assert json.loads((tmp_path / "report.json").read_text())["loaders"] == list(rows.values())
+    with (tmp_path / "output.csv").open() as file:
+        assert list(csv.reader(file)) == [
+            *([f"{name}+crop", ""] for name in expected),
+            ["'=1+1,2+crop", str(good["examples_per_second"]["median"])],
+        ]
+    drawn = ElementTree.parse(tmp_path / "chart.svg")
+    assert r"crashed: ValueError: a <b> & c\x1b" in drawn.getroot().itertext()
+    assert len(drawn.findall("{*}rect[@x]")) == 1
+
+
+def test_a_loader_that_hangs_is_ended_with_its_children(entry, tmp_path):
+    fault = (
+        "child = subprocess.Popen(['sleep', '600'], start_new_session=True)\n"
+        "(HERE / 'pid').write_text(str(child.pid))\n"
+        "time.sleep(600)"
+    )
+    rules = dataclasses.replace(RULES, time_limit=4)
+    rows = compare([entry("hangs", fault), entry("good")], tmp_path, rules)
+    assert (rows["hangs"]["status"], rows["good"]["status"]) == ("timed out", "ok")
+    assert "an epoch took over 4 s" in rows["hangs"]["cause"]
+    status = pathlib.Path(f"/proc/{(tmp_path / 'pid').read_text()}/status")
+    assert not status.exists() or "zombie" in status.read_text()
+
+
+def test_loaders_take_turns_on_the_same_cores_while_the_others_are_paused(entry, tmp_path):
+    fault = (
+        "import psutil\n"
+        "(HERE / f'{job.loader}.pid').write_text(str(os.getpid()))\n"
+        "others = [p for p in HERE.glob('*.pid') if p.stem != job.loader]\n"
+        "assert all(psutil.Process(int(p.read_text())).status() == 'stopped' for p in others)\n"
+        "assert len(os.sched_getaffinity(0)) == 1\n"
+        "print(job.loader, end='', file=open(HERE / 'turns', 'a'))"
+    )
+    rows = compare([entry("a", fault), entry("b", fault)], tmp_path)
+    assert [row["status"] for row in rows.values()] == ["ok", "ok"]
+    assert (tmp_path / "turns").read_text() == "ab" + "ab" + "ba"
+
+
+def test_memory_and_cpu_time_include_a_loaders_children(entry, tmp_path):
+    child = "import time\\nheld = b'x' * 100_000_000\\nwhile time.process_time() < 0.6: pass"
+    busy = entry("busy", f'subprocess.run([sys.executable, "-c", "{child}"], check=True)')
+    busy.wanted_epochs = 1
+    rows = compare([busy, entry("idle")], tmp_path)
+    assert rows["idle"]["peak_memory_mb"]["most"] < 80 < rows["busy"]["peak_memory_mb"]["least"]
+    assert rows["busy"]["cpu_ms_per_example"]["least"] * 60 > 550
+
+
+def test_cold_and_warm_are_checked_and_told_apart(entry, inputs, tmp_path):
+    warm = entry("one")
+    entries = [warm, dataclasses.replace(warm, cache="cold", epochs=[])]
+    can_evict = page_cache.evict(inputs.get("folder").files) == 0
+    contest.run(entries, RULES, tmp_path)
+    data = reports.describe(entries, RULES)
+    found = {row["label"]: row["cached_share"]["median"] for row in data["loaders"]}
+    assert found == {"one+crop": 1, "one+crop+cold": 0 if can_evict else 1}
+    assert ("not truly cold" in reports.text(data)) != can_evict
+    assert [title.rpartition("; ")[2] for title in reports.groups(data)] == [
+        "warm cache",
+        "cold cache",
+    ]
+
+
+def test_interpreters_go_to_the_extras_unless_a_loader_is_named():
+    chosen = catalog.choose("ours-avro,tfds,ray,dali", "crop", ["dali=/d", "/a=b/python"])
+    assert {loader.name: loader.python for loader in chosen} == {
+        **dict.fromkeys(("ours-avro", "tfds"), sys.executable),
+        **dict.fromkeys(("ray-images", "ray-tfrecord", "ray-parquet"), "/a=b/python"),
+        "dali": "/d",
+    }

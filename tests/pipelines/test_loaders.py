@@ -1,0 +1,65 @@
+"""`throughput --loaders`, with the libraries that Shardwright's own environment has."""
+
+import json
+import pathlib
+import venv
+
+import pytest
+
+import shardwright
+from shardwright.pipelines.comparison.inputs import Inputs
+from tests import samples
+
+QUICK = ["--seconds=0.01", "--epochs=1", "--batch-size=8", "--size=32"]
+
+
+@pytest.fixture(autouse=True)
+def _elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_ours_and_tf_data_read_the_same_examples_and_a_missing_peer_is_named(tmp_path, command):
+    source = samples.image_folder(tmp_path / "in", train=7)
+    samples.write_files(source, {"train/cat/x.png": samples.encoded(samples.picture(), "PNG")})
+    path = samples.build(source, tmp_path / "out", num_shards=2).path
+    venv.create(tmp_path / "bare", symlinks=True)
+    flags = ["--loaders=ours,tf-tuned,mosaic", "--peer-python=bare/bin/python", "--scratch-dir=s"]
+    report = json.loads(command("throughput", path, *QUICK, *flags, "--json").out)
+    rows = {row["label"]: row for row in report["loaders"]}
+    for workload in ("crop", "resize"):
+        for name in ("ours-tfrecord", "ours-avro", "tf-tuned"):
+            row = rows[f"{name}+{workload}"]
+            dtype = "uint8" if row["ours"] else "float32"
+            assert (row["examples"], row["output"]) == (22, {"dtype": dtype, "shape": [32, 32, 3]})
+        assert "No module named 'streaming'" in rows[f"mosaic+{workload}"]["cause"]
+    assert not list(tmp_path.rglob("*.mds"))
+    assert json.loads(pathlib.Path("throughput-results/report.json").read_text()) == report
+    assert len(pathlib.Path("throughput-results/output.csv").read_text().splitlines()) == 8
+
+
+def test_the_exit_status_follows_our_loaders(pets, tmp_path, command):
+    words = ["throughput", samples.build(pets, tmp_path).path, *QUICK, "--transform=crop"]
+    slow = command(*words, "--loaders=ours-tfrecord", "--min-rate=1e9", "--cache=cold", status=1)
+    assert "ours-tfrecord+crop+cold gave" in slow.err
+    assert "first batch ms" in slow.out
+    nothing = command(*words, "--loaders=dali", "--peer-python=nowhere", status=1)
+    assert "error: dali+crop: missing" in nothing.err
+
+
+def test_every_input_holds_a_slices_own_bytes_and_is_reused(pets, tmp_path):
+    path = samples.build(pets, tmp_path, config="avro", compression="deflate", num_shards=3).path
+    inputs = Inputs(path, "train[5:45]", tmp_path / "scratch")
+    wanted = sorted((each["image"], each["label"]) for each in inputs.dataset)
+    files = list(map(pathlib.Path, inputs.get("folder").files))
+    assert sorted((file.read_bytes(), int(file.parent.name)) for file in files) == wanted
+    for kind in ("plain", "tfrecord", "avro"):
+        copy = shardwright.open(inputs.get(kind).path, inputs.get(kind).split)
+        assert sorted((each["image"], each["label"]) for each in copy) == wanted
+
+    def stamps(made):
+        kinds = ("folder", "plain", "parquet", "mds")
+        return {f: pathlib.Path(f).stat().st_mtime_ns for k in kinds for f in made.get(k).files}
+
+    first = stamps(inputs)
+    assert stamps(Inputs(path, "train[5:45]", tmp_path / "scratch")) == first
+    assert Inputs(path, "train[6:46]", tmp_path / "scratch").folder != inputs.folder

@@ -1,0 +1,113 @@
+import json
+import pathlib
+import re
+
+import pytest
+
+from shardwright.pipelines import last_throughput
+from shardwright.pipelines.diagnosis import diagnose
+from shardwright.readers.rates import Rate
+from tests import samples
+
+STAGES = ["raw", "parse", "decode"]
+
+
+def test_throughput_prints_a_table_and_json(any_dataset, command):
+    table = command("throughput", any_dataset, "--seconds", 0.01).out
+    assert re.search(r"examples/s +MB/s\nraw read .*\nparse .*\ndecode \+ augment ", table)
+    flags = ["--seconds", 0.01, "--json", "--split", "train[5:50]"]
+    stages = json.loads(command("throughput", any_dataset, *flags).out)["stages"]
+    assert list(stages) == STAGES
+    size = sum(path.stat().st_size for path in samples.shard_paths(any_dataset)) / 60
+    for rate in stages.values():
+        assert rate["mb_per_second"] * 1e6 / rate["examples_per_second"] == pytest.approx(size, 0.1)
+
+
+def test_throughput_on_beam_reads_every_shard(pets, tmp_path, command):
+    path = samples.build(pets, tmp_path, num_shards=3).path
+    report = json.loads(command("throughput", path, "--beam", "--json", "--workers=2").out)
+    assert [stage["examples"] for stage in report["stages"].values()] == [72] * 3
+    assert [worker["shards"] for worker in report["per_worker"]] == [3, 3]
+    per_worker = [w["stages"]["raw"]["examples_per_second"] for w in report["per_worker"]]
+    assert report["stages"]["raw"]["examples_per_second"] == pytest.approx(sum(per_worker), 0.01)
+    assert "slowest shards" in command("throughput", path, "--runner=DirectRunner").out
+    samples.shard_paths(path)[1].unlink()
+    assert "00001-of-00003 is missing" in command("throughput", path, "--beam", status=1).err
+
+
+@pytest.mark.parametrize("way", ["--seconds=0.01", "--beam"])
+def test_min_rate_fails_a_slow_read_and_still_reports(way, pets, tmp_path, command):
+    path = samples.build(pets, tmp_path).path
+    assert "The limit is " in command("throughput", path, way, "--min-rate=0.001").out
+    done = command("throughput", path, way, "--min-rate=1e9", "--json", status=1)
+    assert re.search(
+        r"decode stage gave [\d,.]+ examples/s, under --min-rate 1,000,000,000", done.err
+    )
+    assert list(json.loads(done.out)["stages"]) == STAGES
+
+
+@pytest.mark.parametrize(
+    ("per_second", "media", "settings", "limit", "advice"),
+    [
+        ((100, 95, 80), "image", {}, "storage", "--short-side"),
+        ((100, 95, 80), "image", {"short_side": 256}, "storage", "faster or nearer"),
+        ((100, 120, 300), "image", {}, "storage", "--short-side"),
+        ((9000, 100, 80), "image", {"compression": "gzip"}, "parsing", "--compression none"),
+        ((9000, 5000, 80), "image", {}, "decoding", "--restart-markers"),
+        ((9000, 5000, 80), "image", {"restart_markers": True}, "decoding", "smaller images."),
+        ((9000, 5000, 80), "image", {"short_side": 200}, "decoding", "add cores"),
+        ((9000, 5000, 80), "audio", {}, "decoding", "shorter clips"),
+        ((9000, 100), "table", {}, "parsing", "--format avro"),
+        ((100, 90), "table", {}, "storage", "--compression zstandard"),
+    ],
+)
+def test_the_diagnosis_names_the_costliest_step(per_second, media, settings, limit, advice):
+    stages = {name: Rate(rate, 0, 1) for name, rate in zip(STAGES, per_second, strict=False)}
+    found = diagnose(stages, media, {"format": "tfrecord", "compression": "none", **settings})
+    assert found.limit == limit
+    assert advice in found.advice
+    assert sum(found.shares.values()) == pytest.approx(1, abs=0.01)
+    assert min(found.shares.values()) >= 0
+
+
+def test_the_last_report_is_kept_beside_the_dataset_until_it_changes(pets, tmp_path, command):
+    built = command("build", "image_folder", pets, "--data-dir", tmp_path, "--json")
+    path = json.loads(built.out)["path"]
+    before = samples.contents(path)
+    assert last_throughput.find(path) is None
+    printed = json.loads(command("throughput", path, "--seconds=0.01", "--json").out)
+    kept = last_throughput.find(f"{path}/")
+    assert kept == {**printed, "measured_at": kept["measured_at"]}
+    assert samples.contents(path) == before
+    samples.build(pets, tmp_path, num_shards=2, overwrite=True)
+    assert last_throughput.find(path) is None
+
+
+def test_a_report_that_cannot_be_kept_or_read_gets_a_note(pets, tmp_path, command, capsys):
+    path = samples.build(pets, tmp_path).path
+    pathlib.Path(f"{path}.throughput.json").mkdir()
+    assert "was not kept" in command("throughput", path, "--seconds=0.01").err
+    assert last_throughput.find(path) is None
+    assert "cannot read" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--min-rate=nan"], "more than 0"),
+        (["--epochs=2"], "--epochs needs --loaders"),
+        (["--loaders=torhc"], "no loader 'torhc'"),
+        (["--loaders="], "no loader ''"),
+        (["--loaders=tf-data"], "cannot read this image dataset"),
+        (["--loaders=ours", "--beam"], "takes no --beam"),
+        (["--loaders=ours", "--epochs=0"], "at least 1"),
+        (["--loaders=ours", "--time-limit=0"], "more than 0"),
+        (["--loaders=ours", "--peer-python=rya=python"], "no loader 'rya'"),
+        (["--loaders=ours", "--output-dir=image_folder/tfrecord/1.0.0/x"], "inside the dataset"),
+    ],
+)
+def test_wrong_usage_is_named(flags, message, pets, tmp_path, command, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path = samples.build(pets, tmp_path).path
+    assert message in command("throughput", path, *flags, status=2).err
+    assert [each.name for each in tmp_path.iterdir()] == ["image_folder"]
