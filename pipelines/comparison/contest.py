@@ -140,7 +140,8 @@ class _Contest:
         reply = process.ask("epoch", job=job._asdict())
         _check(reply, job, entry.inputs.census.class_sizes)
         entry.output = {"dtype": reply["dtype"], "shape": reply["shape"]}
-        return Epoch(*(reply[name] for name in Epoch._fields[:-1]), cached_share=share)
+        timing = reply["seconds"], reply["first_batch_seconds"], reply["cpu_seconds"]
+        return Epoch(*timing, reply["peak_bytes"], share)
 
 
 def _check(reply: dict[str, Any], job: Job, class_sizes: list[int]) -> None:

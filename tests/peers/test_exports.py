@@ -1,5 +1,7 @@
 """The real libraries read what we export, on images that are not square."""
 
+import base64
+
 import numpy as np
 import pytest
 
@@ -8,6 +10,7 @@ from shardwright.pipelines.comparison import catalog
 from shardwright.pipelines.export import export
 from shardwright.running.runner import Runner
 from tests import samples
+from tests.exports import awkward
 
 # Each gives (filename, label, pixels) for the examples of both splits.
 PIXELS = """
@@ -38,7 +41,7 @@ RAY = f"""
 sys.path.append({str(catalog.SCRIPTS.parent)!r})
 from loaders.ray_data import ray, start_on_loopback
 start_on_loopback(2)
-found = summary({{n: ray.data.read_parquet(f"{{path}}/{{n}}").take_all() for n in ("train", "test")}})
+found = summary({{n: ray.data.read_parquet(path + "/" + n).take_all() for n in ("train", "test")}})
 """
 MOSAIC = """
 from streaming import StreamingDataset
@@ -61,3 +64,37 @@ def test_images_and_labels_come_back(name, program, decoded, pets, tmp_path, in_
         for (filename, label, pixels), example in zip(sorted(found[split]), wanted, strict=True):
             assert (filename, label) == (example["filename"], example["label"])
             assert np.array_equal(pixels, samples.pixels(example["image"]))
+
+
+@pytest.mark.parametrize("decoded", [False, True])
+def test_mosaic_reads_every_kind_of_value(decoded, tmp_path, in_peer):
+    program = """
+from streaming import LocalDataset
+rows = LocalDataset(path, "train")[:]
+found = [{**row, "frames": list(map(np.array, row["frames"]))} for row in rows]
+"""
+    full, empty = in_peer(program, awkward.export("mds", tmp_path / "out", decoded))
+    assert [empty[name] for name in ("frames", "a b/é", "extra", "points")] == [[], None, None, []]
+    extra = full.pop("extra")
+    assert (base64.b64decode(extra["blob"]), extra["tags"]) == (b"\0\xff", ["", "x"])
+    frames = list(map(samples.pixels, awkward.FRAMES))
+    thumb = base64.b64decode(extra["thumb"]["data"] if decoded else extra["thumb"])
+    assert thumb == (frames[0].tobytes() if decoded else awkward.FRAMES[0])
+    wanted = {name: value for name, value in awkward.FULL.items() if name != "extra"}
+    np.testing.assert_equal(full, {**wanted, "frames": frames})
+
+
+def test_hugging_face_knows_every_kind_of_feature(tmp_path, in_peer):
+    program = """
+import datasets
+rows = datasets.load_dataset(path, split="train")
+assert isinstance(rows.features["sound"], datasets.Audio)
+full, empty = rows.remove_columns("sound")
+images = [*full["frames"], full["extra"]["thumb"]]
+found = list(map(np.array, images)), rows.features["label"].names, empty, full["when"].isoformat()
+empty.pop("when")  # Its time zone is of a class that only the peers have.
+"""
+    images, names, empty, when = in_peer(program, awkward.export("parquet", tmp_path / "o", False))
+    np.testing.assert_equal(images, list(map(samples.pixels, [*awkward.FRAMES, awkward.FRAMES[0]])))
+    assert (names, when) == (["=no", "yes"], "1970-01-02T00:00:00.000001+00:00")
+    assert [empty[name] for name in ("frames", "extra", "big")] == [[], None, 2**64 - 1]

@@ -1,17 +1,21 @@
 """NVIDIA DALI on the CPU, reading TFRecords by their indexes and decoding only the crop."""
 
+import importlib
 import os
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from nvidia.dali import fn, pipeline_def, tfrecord, types
 
 from .job import AREA, ASPECT_RATIO, Batch, Epoch, Job
 
+# By name, since its type stubs refuse calls that its manual makes.
+dali = importlib.import_module("nvidia.dali")
+fn, tfrecord = dali.fn, importlib.import_module("nvidia.dali.tfrecord")
+
 
 def load(job: Job) -> Epoch:
-    @pipeline_def(batch_size=job.batch_size, num_threads=job.workers, device_id=None)
+    @dali.pipeline_def(batch_size=job.batch_size, num_threads=job.workers, device_id=None)
     def images_and_labels() -> Any:
         example = fn.readers.tfrecord(
             path=job.files,
@@ -38,7 +42,7 @@ def load(job: Job) -> Epoch:
 
 
 def _transform(data: Any, job: Job) -> Any:
-    linear = {"interp_type": types.INTERP_LINEAR, "antialias": False}
+    linear = {"interp_type": dali.types.INTERP_LINEAR, "antialias": False}
     if job.workload != "crop":
         return fn.resize(fn.decoders.image(data), size=[job.size, job.size], **linear)
     crop = fn.decoders.image_random_crop(
