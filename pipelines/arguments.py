@@ -5,9 +5,7 @@ from typing import Any
 
 import shardwright
 
-from . import build_arguments
-
-from . import throughput_arguments
+from . import build_arguments, throughput_arguments
 
 _BEAM_EPILOG = "Any other option goes to Beam, such as --runner."
 _DATASET_HELP = "the version folder that a build printed"

@@ -108,8 +108,13 @@ def _parts(path: str, split: str, expression: str | None) -> list[job.Part]:
 
 
 def _digest(parts: list[job.Part]) -> str:
-    """Each span names its shard, with the shard's size and checksum."""
-    facts = [(part.split, part.examples._spans()) for part in parts]
+    """Follows the content. A file with no recorded checksum is read for one."""
+    facts = []
+    for part in parts:
+        for span in part.examples._spans() or ():
+            path = part.examples._selection.reader(span.shard).path
+            checksum = span.shard.crc32c or storage.of(path).size_and_crc32c(path)
+            facts.append((part.split, span.start, span.stop, checksum))
     return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 

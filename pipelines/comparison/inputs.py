@@ -13,6 +13,7 @@ import shardwright
 from shardwright import storage
 from shardwright.images import kinds
 from shardwright.readers import rates
+from shardwright.schema import NO_LABEL
 from shardwright.terminal import tell
 
 # Small enough that a loader which works by the file has several to share out.
@@ -42,7 +43,7 @@ class Inputs:
         self.media, self.feature = rates.media_of(self.dataset)
         self.folder = scratch / _identity(self.dataset)
         self._split = split
-        labels = [field.name for field in self.dataset._fields if field.kind == "label"]
+        labels = [f.name for f in self.dataset._fields if f.kind == "label" and not f.nullable]
         self._label = labels[0] if labels and self.media != "table" else None
         self._made: dict[str, Input] = {}
 
@@ -108,8 +109,8 @@ class Inputs:
             draft = self.folder / "images.unfinished"
             shutil.rmtree(draft, ignore_errors=True)
             for number, example in enumerate(self.dataset):
-                label = example[self._label] if self._label else None
-                if label is None or label < 0:
+                label = example[self._label] if self._label else NO_LABEL
+                if label == NO_LABEL:
                     label = len(self.dataset.class_names)
                 data = example[self.feature]
                 extension = "jpg" if kinds.sniff(data) == "JPEG" else "png"

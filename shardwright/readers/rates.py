@@ -48,7 +48,7 @@ class Media(NamedTuple):
 
 def media_of(dataset: Dataset) -> Media:
     """What the dataset mainly holds, which decides how it is read."""
-    if image := image_field(dataset):
+    if (image := image_field(dataset)) and not image.nullable:
         return Media("image", image.name)
     for field in dataset._fields:
         if field.kind == "list" and field.element.kind == "image" and not field.nullable:
@@ -65,7 +65,8 @@ def measure_stages(
 
     `decoded` is the same examples, opened with `decode=True`.
     """
-    loader = ImageLoader(dataset, batch_size, size, 0, workers) if image_field(dataset) else None
+    has_images = media_of(dataset).kind == "image"
+    loader = ImageLoader(dataset, batch_size, size, 0, workers) if has_images else None
     timings = {
         "raw": _on_threads(_read_bytes, dataset, seconds, workers),
         "parse": _on_threads(_read_examples, dataset, seconds, workers),
@@ -97,7 +98,7 @@ def measure_once(dataset: Dataset, decoded: Dataset, batch_size: int, size: int)
     """One pass on one thread. Decoding, which costs the most and varies least, is sampled."""
     example_proto.load_parser()  # No part of the rate.
     passes = {"raw": _read_bytes(dataset), "parse": _read_examples(dataset)}
-    if image_field(dataset):
+    if media_of(dataset).kind == "image":
         loader = ImageLoader(dataset[:_DECODED_SAMPLE], batch_size, size, workers=1)
         passes["decode"] = _read_batches(loader)
     elif _has_media(dataset):

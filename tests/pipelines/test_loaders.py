@@ -7,6 +7,9 @@ import venv
 import pytest
 
 import shardwright
+from shardwright.builders.audio_folder import AudioFolder
+from shardwright.builders.table import Table
+from shardwright.builders.video_sequences import VideoSequences
 from shardwright.pipelines.comparison.inputs import Inputs
 from tests import samples
 
@@ -63,3 +66,60 @@ def test_every_input_holds_a_slices_own_bytes_and_is_reused(pets, tmp_path):
     first = stamps(inputs)
     assert stamps(Inputs(path, "train[5:45]", tmp_path / "scratch")) == first
     assert Inputs(path, "train[6:46]", tmp_path / "scratch").folder != inputs.folder
+
+
+def audio(folder, **options):
+    files = {
+        f"{name}/{n}.flac": samples.sound(n, seconds=0.4 * (n + 1), channels=1 + n % 2)
+        for name in ("no", "yes")
+        for n in range(5)
+    }
+    return samples.build(samples.write_files(folder / "in", files), folder, AudioFolder, **options)
+
+
+def video(folder, **options):
+    files = {
+        f"clip{n}/{frame}.jpg": samples.jpeg(frame, (40 + n, 24))
+        for n in range(10)
+        for frame in range(3 + n)
+    }
+    source = samples.write_files(folder / "in", files)
+    return samples.build(source, folder, VideoSequences, **options)
+
+
+def table(folder, **options):
+    rows = ({"n": n, "x": n / 3 if n % 2 else None, "lists": [[n] * n, []]} for n in range(10))
+    samples.write_files(folder, {"in.jsonl": "\n".join(map(json.dumps, rows)).encode()})
+    return samples.build(folder / "in.jsonl", folder, Table, **options)
+
+
+@pytest.mark.parametrize(
+    ("make", "shape"), [(audio, [16_000]), (video, [8, 32, 32, 3]), (table, [])]
+)
+def test_audio_video_and_tables_have_their_own_workloads(make, shape, tmp_path, command):
+    path = make(tmp_path, num_shards=2).path
+    flags = ["--loaders=ours-tfrecord,tf-data", "--json"]
+    report = json.loads(command("throughput", path, *QUICK, *flags).out)
+    assert [(row["workload"], row.get("cause")) for row in report["loaders"]] == [
+        (make.__name__, None)
+    ] * 2
+    assert [(row["examples"], row["output"]["shape"]) for row in report["loaders"]] == [
+        (10, shape)
+    ] * 2
+    on_beam = json.loads(command("throughput", path, "--beam", "--json").out)
+    assert ("decode" in report["stages"]) == ("decode" in on_beam["stages"]) == (make is not table)
+
+
+def test_a_table_is_converted_for_the_loader_of_the_other_format(tmp_path, command):
+    pytest.importorskip("shardwright.pipelines.convert")
+    path = table(tmp_path, config="avro").path
+    flags = ["--loaders=ours", "--split=train[2:]", "--json"]
+    rows = json.loads(command("throughput", path, *QUICK, *flags).out)["loaders"]
+    assert {row["label"]: row["examples"] for row in rows} == {"ours-tfrecord": 8, "ours-avro": 8}
+
+
+def test_images_on_gcs_are_copied_here_for_ours_too(gcs, pets, tmp_path):
+    inputs = Inputs(samples.build(pets, "gs://bucket/out").path, None, tmp_path)
+    assert inputs.get("tfrecord") == inputs.get("plain")
+    assert inputs.get("plain").path.startswith(str(tmp_path))
+    assert len(shardwright.open(inputs.get("plain").path)) == 60
