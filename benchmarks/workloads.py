@@ -31,5 +31,6 @@ def image_folder(photos: pathlib.Path, work: pathlib.Path, count: int) -> pathli
 
 def warm(folder: pathlib.Path) -> None:
     """Brings the files into the page cache, which a contender's memory may have emptied."""
-    for path in folder.rglob("*.jpg"):
-        path.read_bytes()
+    for path in (folder, *folder.rglob("*")):
+        if path.is_file():
+            path.read_bytes()

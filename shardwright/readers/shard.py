@@ -25,6 +25,7 @@ class ShardReader:
         self.path = storage.join(folder, shard.name)
         self._files = storage.of(folder)
         self._file: storage.OpenFile | None = None
+        self._version: object = None
         # The blocks, and the position after each one's last example.
         self._table: tuple[np.ndarray, np.ndarray] | None = None
 
@@ -92,8 +93,10 @@ class ShardReader:
             tail = file.read(max(0, file.size - checksums.TAIL_SIZE), checksums.TAIL_SIZE)
             if tail.hex() != self._shard.tail:
                 raise DatasetError(f"{self.path} is damaged at its end, or is another shard")
-            if self._table:  # A reopening: the dataset may have been replaced meanwhile.
+            version = getattr(file, "version", None)
+            if self._table and version != self._version:  # It was replaced while it was closed.
                 self._read_index()
+            self._version = version
             self._file = file
         return file
 

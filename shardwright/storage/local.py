@@ -26,6 +26,7 @@ class LocalFile:
         if stat.S_ISDIR(status.st_mode):
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
         self.size = status.st_size
+        self.version = status.st_ino, status.st_ctime_ns
 
     def read(self, offset: int, size: int) -> bytes:
         size = max(0, min(size, self.size - offset))
