@@ -6,7 +6,7 @@ from typing import Any
 import shardwright
 from shardwright import formats
 
-from . import build_arguments
+from . import build_arguments, throughput_arguments
 
 _BEAM_EPILOG = "Any other option goes to Beam, such as --runner."
 _DATASET_HELP = "the version folder that a build printed"
@@ -53,17 +53,7 @@ def parser() -> argparse.ArgumentParser:
     new.add_argument("name", metavar="NAME", help="in a-z, 0-9 and _")
 
     throughput = command("throughput", "measure how fast a dataset reads", _BEAM_EPILOG)
-    throughput.add_argument("dataset", metavar="DATASET", help=_DATASET_HELP)
-    throughput.add_argument("--split", help="a name or a TFDS slice (default: train)")
-    throughput.add_argument(
-        "--seconds", type=float, default=3, metavar="S", help="for each stage (default: 3)"
-    )
-    throughput.add_argument("--batch-size", type=int, default=32, metavar="N", help="default: 32")
-    throughput.add_argument("--size", type=int, default=224, metavar="PIXELS", help="default: 224")
-    throughput.add_argument(
-        "--beam", action="store_true", help="read every shard, as a Beam pipeline"
-    )
-    _add_workers(throughput)
+    throughput_arguments.add_to(throughput)
 
     convert = command("convert", "store a dataset again in another format", _BEAM_EPILOG)
     convert.add_argument("dataset", metavar="DATASET", help=_ANY_DATASET_HELP)
