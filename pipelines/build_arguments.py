@@ -93,6 +93,7 @@ def _add_tables(add: Any) -> None:
     add("--encoding", metavar="NAME", help="default: UTF-8, or what the file's mark says")
     add("--delimiter", metavar="CHARACTER", help="such as ';' or tab (default: found)")
     add("--quote", metavar="CHARACTER", help='default: "; none if quotes are plain text')
+    add("--escape", metavar="\\", help="a backslash escapes a quote, as Spark writes it")
     add("--decimal", metavar=".|,", help="the decimal mark; the other separates thousands")
     add("--skip-rows", type=int, metavar="N", help="lines above the header")
     add("--header", metavar="yes|no", help="whether the first row names the columns")

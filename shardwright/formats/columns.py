@@ -7,13 +7,14 @@ that says so.
 import functools
 import io
 import itertools
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from shardwright.errors import BuildError
-from shardwright.schema import Example, Field, free_name, list_of
+from shardwright.schema import Example, Field, free_name, is_utf8, list_of
 
 _FILLERS = {"bytes": b"", "text": "", "int": 0, "bool": False, "float": np.nan, "double": np.nan}
 
@@ -168,6 +169,11 @@ def _with_distinct_keys(columns: Sequence[Column]) -> list[Column]:
     for column in columns:
         if not column.is_null_mark and paths.setdefault(column.key, column.path) != column.path:
             raise BuildError(f"Two features would be stored as {column.key!r}; rename one")
+    for column in columns:
+        # TFDS gives the keys of a list of lists these endings.
+        ragged = re.fullmatch(r"(.*)/ragged_(flat_values|row_lengths_\d+)", column.key)
+        if (ragged and ragged[1] in paths) or not is_utf8(column.key):
+            raise BuildError(f"{column.key!r} cannot name a feature of a TFDS dataset; rename it")
     taken = {"/".join(path[:end]) for path in paths.values() for end in range(1, len(path) + 1)}
     named = []
     for column in columns:

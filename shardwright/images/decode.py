@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from shardwright.images import jpeg, jpeg_header, kinds, pillow
+from shardwright.images import jpeg, jpeg_header, kinds, pillow, png
 
 
 def decode_image(data: bytes, channels: int | None = 3) -> np.ndarray:
@@ -16,6 +16,14 @@ def decode_image(data: bytes, channels: int | None = 3) -> np.ndarray:
         kinds.check_size(header.width, header.height)
         return np.require(jpeg.decode(data, header), requirements="W")
     return np.array(pillow.to_rgb(pillow.open_image(data, kind)))
+
+
+def stored_size(data: bytes) -> tuple[int, int]:
+    """The width and height, from the header."""
+    kind = kinds.identify(data)
+    if kind == "JPEG":
+        return jpeg_header.read_header(data)[:2]
+    return png.size(data) if kind == "PNG" else pillow.open_image(data, kind).size
 
 
 def _as_stored(image: Image.Image, channels: int | None) -> np.ndarray:

@@ -9,10 +9,9 @@ from shardwright import parallel
 from shardwright.errors import BadInputError
 from shardwright.records import framing
 from shardwright.records.framing import RecordFile
-from shardwright.sources.folder_layout import natural_order, sample, split_of_path
+from shardwright.sources.folder_layout import natural_order, sample
 from shardwright.sources.input_file import FileRange
 from shardwright.sources.tree import Tree
-from shardwright.splitting import DEFAULT_SPLIT
 
 _THREADS = 8
 
@@ -45,22 +44,20 @@ def read(
             return str(error)
 
     readable, rejected = tree.readable(chosen)
-    readable.sort(key=lambda file: natural_order(file.name))
-    found = Found([], {}, rejected, list(tree.notes))
-    splits = {f.name: None if tree.is_one_file else split_of_path(tree.place(f)) for f in readable}
-    splits.update(known_splits or {})
-    for file, result in zip(
-        readable, parallel.ordered_map(read_framing, readable, _THREADS), strict=True
-    ):
-        if not splits[file.name] and any(splits.values()):
-            result = "its path names no split, and others do"
+    splits, strays = (dict(known_splits), []) if known_splits else tree.splits(readable)
+    readable = sorted(
+        (f for f in readable if f.name in splits), key=lambda f: natural_order(f.name)
+    )
+    rejected += strays
+    found = Found([], splits, rejected, list(tree.notes))
+    results = parallel.ordered_map(read_framing, readable, _THREADS)
+    for file, result in zip(readable, results, strict=True):
         if isinstance(result, str):
             rejected.append((file.name, result))
             continue
         if result.damage:
             rejected.append((file.name, result.damage))
         found.files.append(result)
-        found.splits[file.name] = splits[file.name] or DEFAULT_SPLIT
     if empty := [file.where.name for file in found.files if not file.records and not file.damage]:
         found.notes.append(f"These files hold no records: {sample(empty)}.")
     found.notes.extend(_notes_on_missing_shards([file.name for file in chosen]))

@@ -8,6 +8,8 @@ from shardwright import storage
 from shardwright.errors import BuildError, UsageError
 from shardwright.schema import is_utf8
 
+_MOST_NUMBERED = 25_000  # Past this, sparse numbers are codes.
+
 
 def read_labels(path: str) -> list[str]:
     try:
@@ -24,18 +26,13 @@ def read_labels(path: str) -> list[str]:
     return names
 
 
-def in_order(names: Iterable[str]) -> tuple[str, ...]:
-    """Sorted by name. Numbers that count from 0 keep their value."""
-    names = set(names)
-    return tuple(numbered(names) or sorted(names))
-
-
 def numbered(names: Iterable[str]) -> list[str] | None:
     """If the classes are numbers, the names under which each keeps its number."""
     names = set(names)
-    if not all(re.fullmatch("0|[1-9][0-9]{0,5}", name) for name in names):
+    if not all(re.fullmatch("0|[1-9][0-9]{0,8}", name) for name in names):
         return None
-    return list(map(str, range(max(map(int, names), default=-1) + 1)))
+    count = max(map(int, names), default=-1) + 1
+    return list(map(str, range(count))) if count <= max(_MOST_NUMBERED, 2 * len(names)) else None
 
 
 def require_storable(class_names: Iterable[str]) -> None:

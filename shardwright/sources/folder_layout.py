@@ -13,6 +13,8 @@ LAYOUTS = ("auto", "classes", "splits")
 _SPLIT_WORD = r"(train(ing)?|test(ing)?|val(id(ation)?)?|dev|eval(uation)?)"
 _SPLIT_NAME = re.compile(_SPLIT_WORD + r"\d*", re.IGNORECASE)
 _LIKE_A_SPLIT_NAME = re.compile(rf"(.*[_-])?{_SPLIT_WORD}\d*([_-].*)?", re.IGNORECASE)
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_SHARD_OF = re.compile(r"([\w-]+)-\d+-of-\d+.*")
 _LITTER = re.compile(
     r"\._.*|\.ds_store|\.git.*|\.ipynb_checkpoints|\.cache|__macosx|thumbs\.db|desktop\.ini"
     r"|@eadir|\$recycle\.bin",
@@ -29,18 +31,45 @@ def is_split_name(name: str) -> bool:
     return _SPLIT_NAME.fullmatch(name) is not None
 
 
-def split_in_name(stem: str) -> str | None:
-    """The split that a file's name gives, as in `train`, `train-00003` or `reviews_test`."""
-    words = [word for word in re.split(r"[-_. ]", stem) if re.fullmatch(_SPLIT_WORD, word.lower())]
-    return words[0].lower() if len(words) == 1 else None
+def splits_of(paths: Collection[str]) -> dict[str, str | None]:
+    """The split that each path names, for files that hold many examples; None if it names none.
+
+    That is a folder such as `train/`, or a word as in `train-00003` or `reviews_test`. What differs
+    after the word, as in `dev-clean` and `dev-other`, keeps splits apart.
+    """
+    named = {path: _split_and_rest(path) for path in paths}
+    rests = collections.defaultdict(set)
+    for split, rest in named.values():
+        rests[split].add(rest)
+    found = {
+        path: split and (split + rest if len(rests[split]) > 1 else split)
+        for path, (split, rest) in named.items()
+    }
+    for path, split in found.items():
+        shard = _SHARD_OF.fullmatch(path.rpartition("/")[2])
+        if shard and not split and len(rests) > 1:  # As in unsupervised-00000-of-00001.
+            found[path] = shard[1].lower()
+    return found
 
 
-def split_of_path(path: str) -> str | None:
-    """For a file that holds many examples: the split that a folder or its own name gives."""
+def _split_and_rest(path: str) -> tuple[str | None, str]:
     *folders, name = path.split("/")
-    if named := [folder for folder in folders if is_split_name(folder)]:
-        return named[0].lower()
-    return next(filter(None, map(split_in_name, [name, *reversed(folders)])), None)
+    in_folder = next((folder.lower() for folder in folders if is_split_name(folder)), None)
+    in_name, rest = _split_word(re.sub(r"-\d+-of-\d+.*|(\.[A-Za-z]\w*)+$", "", name))
+    if in_folder:
+        is_another = in_name and not in_folder.startswith(in_name[:3])
+        return f"{in_folder}_{in_name}" if is_another else in_folder, ""
+    found = (each for each in map(_split_word, reversed(folders)) if each[0])
+    return (in_name, rest) if in_name else next(found, (None, ""))
+
+
+def _split_word(stem: str) -> tuple[str | None, str]:
+    """The one word of `stem` that is a split's name, and what follows it but for numbers."""
+    words = [w for w in _WORD.finditer(stem) if re.fullmatch(_SPLIT_WORD, w[0].lower())]
+    if len(words) != 1:
+        return None, ""
+    rest = re.sub(r"[-_. ]*\d+|[^\w-]", "", stem[words[0].end() :])
+    return words[0][0].lower(), rest.lower()
 
 
 def natural_order(name: str) -> tuple[list[str | int], str]:

@@ -3,7 +3,8 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-from shardwright.images import jpeg_header, kinds, pillow
+from shardwright.images import kinds
+from shardwright.images.decode import stored_size
 from shardwright.schema import NO_LABEL, Example
 from shardwright.settings import require_choice
 from shardwright.sources import sidecars
@@ -62,13 +63,8 @@ class ImageNetKeysSource(ImageFolderSource):
     def finish(self, example: Example) -> None:
         """These describe the stored image, which may have been turned, shrunk or converted."""
         data = example["image/encoded"]
-        kind = example["image/format"] = kinds.identify(data)
-        size = (
-            jpeg_header.read_header(data)[:2]
-            if kind == "JPEG"
-            else pillow.open_image(data, kind).size
-        )
-        example["image/width"], example["image/height"] = size
+        example["image/format"] = kinds.identify(data)
+        example["image/width"], example["image/height"] = stored_size(data)
 
 
 def read_image(file: InputFile) -> bytes:

@@ -42,10 +42,8 @@ class LibriLightSource:
             if not speech_layout.is_flac(file.name):
                 continue
             if sidecar := beside.pop(file.name[:-5], None):
-                name = "/".join(tree.place(file)[:-5].split("/")[-3:])
-                items.append(
-                    Item(speech_layout.split_of(tree, file), file.name, (file, sidecar), name)
-                )
+                name = "/".join(file.name[:-5].split("/")[-3:])
+                items.append(Item(speech_layout.split_of(file), file.name, (file, sidecar), name))
             else:
                 rejected.append((file.name, "it has no .json beside it"))
         # Above the books, a JSON file is about the corpus.

@@ -45,7 +45,7 @@ class LibriSpeechSource:
                 speaker, chapter = int(match[1]), int(match[2])
                 meta = {"id": match[0], "text": text, "speaker_id": speaker, "chapter_id": chapter}
                 meta |= speakers.get(speaker, {})
-                items.append(Item(speech_layout.split_of(tree, file), file.name, (file,), meta))
+                items.append(Item(speech_layout.split_of(file), file.name, (file,), meta))
         rejected += [
             (transcript, f"{posixpath.basename(path)} has a transcript but no audio")
             for path, (transcript, _) in texts.items()

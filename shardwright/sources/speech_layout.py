@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from shardwright.errors import BuildError
+from shardwright.sources import archives
 from shardwright.sources.base import FileRange, Item, Listing
 from shardwright.sources.folder import IN_ORDER_NOTE
 from shardwright.sources.folder_layout import sample
@@ -11,10 +12,10 @@ from shardwright.sources.tree import Tree
 from shardwright.splitting import DEFAULT_SPLIT
 
 
-def split_of(tree: Tree, file: FileRange) -> str:
+def split_of(file: FileRange) -> str:
     """The subset, as TFDS spells a split; `train` where the source is one subset's own folder."""
-    above = tree.place(file).split("/")[:-3]
-    return re.sub(r"[^\w-]", "_", above[-1].lower()) if above else DEFAULT_SPLIT
+    above = file.name.split("/")[:-3]
+    return re.sub(r"[^\w-]", "_", archives.stem(above[-1]).lower()) if above else DEFAULT_SPLIT
 
 
 def is_flac(name: str) -> bool:

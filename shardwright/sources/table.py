@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import itertools
 import posixpath
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from shardwright.errors import BadInputError, BuildError, UsageError
@@ -14,13 +14,15 @@ from shardwright.sources.base import FileRange, InputFile, Item, Listing, input_
 from shardwright.sources.folder_layout import sample
 from shardwright.sources.table_media import MediaRows
 from shardwright.splitting import DEFAULT_SPLIT, Fractions
-from shardwright.tables import kinds
+from shardwright.tables import kinds, labels
 from shardwright.tables.base import NumberedRow, RowBlock
 from shardwright.tables.conversion import Conversion, decide, require_columns
+from shardwright.tables.guess import settle
 from shardwright.tables.options import TableOptions
 from shardwright.tables.survey import Survey, Table, survey
 
 _MOST_SPLITS = 100
+_LEAST_STRETCH, _MOST_STRETCHES = 20_000, 64
 _BYTES_AROUND_A_VALUE = 12
 
 
@@ -86,10 +88,11 @@ class TableSource:
             yield self._media.load(item, files)
             return
         start, stop = item.span or (0, 0)
-        meta, split, constants = item.meta
+        meta, split, constants, first_row = item.meta
         if self._deals_rows:
-            rows = self._rows(files, meta, constants, skip=0)
-            ours = (each for each in rows if self._deal(split, each[1])[1] == item.split)
+            rows = self._rows(files, meta, constants, skip=first_row)
+            deal = self._dealer(split)
+            ours = (each for each in rows if deal(each[1])[1] == item.split)
             rows = itertools.islice(ours, start, None)
         else:
             rows = self._rows(files, meta, constants, skip=start)
@@ -117,26 +120,40 @@ class TableSource:
         except BadInputError as error:
             raise BadInputError(f"{table.file.name}: {error}") from error
 
-    def _deal(self, split: str, row: Mapping[str, Any]) -> tuple[str, str]:
-        """A row's split before and after the fractions; "" if its column names none."""
-        if column := self._options.split_column:
-            split = "" if row.get(column) is None else str(row[column]).strip().lower()
-        if not self._fractions or split != DEFAULT_SPLIT:
-            return split, split
-        key = self._options.split_key
-        return split, self._fractions.split_of(str(row.get(key) if key else sorted(row.items())))
+    def _dealer(self, of_file: str) -> Callable[[Mapping[str, Any]], tuple[str, str]]:
+        """Gives a row's split before and after the fractions; "" if its column names none."""
+        column, key, fractions = (
+            self._options.split_column,
+            self._options.split_key,
+            self._fractions,
+        )
+        read_key = self._conversion.reader(key) if key else None
+
+        def deal(row: Mapping[str, Any]) -> tuple[str, str]:
+            split = of_file
+            if column:
+                split = "" if row.get(column) is None else str(row[column]).strip().lower()
+            if not fractions or split != DEFAULT_SPLIT:
+                return split, split
+            value = read_key(row.get(key or "")) if read_key else sorted(row.items())
+            is_whole = isinstance(value, float) and value.is_integer()  # 7.0 goes where 7 does.
+            return split, fractions.split_of(str(int(value) if is_whole else value))  # type: ignore[arg-type]
+
+        return deal
 
     def _items(
         self, found: Survey, table: Table, block: RowBlock, overhead: int, before: set[str]
     ) -> Iterator[Item]:
-        """One for each split that the block has rows of; or, with media, one for each row."""
-        counts: collections.Counter[str] = collections.Counter()
+        """One for each split that a stretch of the block has rows of; with media, one a row."""
+        counts: collections.Counter[tuple[int, str]] = collections.Counter()
         unit, name = kinds.reader(self._kind).UNIT, table.file.name
         if not (self._deals_rows or self._media):
-            counts[table.split] = block.rows
-        convert = self._conversion.converter()
-        for number, row in () if counts else self._read(table, block):
-            first, split = self._deal(table.split, row)
+            counts[0, table.split] = block.rows
+        convert, deal = self._conversion.converter(), self._dealer(table.split)
+        # A worker deals from the start of a stretch, so a large row group needs several.
+        stretch = max(_LEAST_STRETCH, -(-block.rows // _MOST_STRETCHES))
+        for place, (number, row) in enumerate(() if counts else self._read(table, block)):
+            first, split = deal(row)
             before.add(first)
             try:
                 if not split:
@@ -145,28 +162,25 @@ class TableSource:
                     meta: Any = [posixpath.dirname(name), self._media.pack(convert(row))]
                     yield Item(split, f"{name}, {unit} {number}", (), meta)
                 else:
-                    counts[split] += 1
+                    counts[place // stretch * stretch, split] += 1
             except BadInputError as error:
                 found.rejected.append((name, f"{unit} {number}: {error}"))
-        for split, count in counts.items():
+        for (first_row, split), count in counts.items():
             size = count * (block.size + overhead * block.rows) // block.rows
-            meta = [block.meta, table.split, table.constants]
+            meta = [block.meta, table.split, table.constants, first_row]
             yield Item(split, name, block.files, meta, span=(0, count), size=size)
 
     def _find_classes(self, found: Survey) -> None:
-        seen: dict[str, set[Any]] = {name: set() for name in self._options.label_column}
-        for table in found.tables if seen else ():
-            for _, row in itertools.chain(*(self._read(table, block) for block in table.blocks)):
-                for name, values in seen.items():
-                    values.add(str(row[name]) if row.get(name) is not None else "")
-        fields = []
-        for field in self._conversion.fields:
-            if field.name in seen:
-                field = field.but(class_names=classes.in_order(seen[field.name] - {""}))
-                field = field.but(nullable="" in seen[field.name])
+        fields = {field.name: field for field in self._conversion.fields}
+        for name in self._options.label_column:
+            if fields[name].kind != "label":
+                read = self._conversion.reader(name)
+                blocks = (self._read(t, block) for t in found.tables for block in t.blocks)
+                values = (read(row.get(name)) for _, row in itertools.chain.from_iterable(blocks))
+                fields[name] = labels.as_label(settle(found.columns[name]), values, found.notes)
+        for field in fields.values():
             classes.require_storable(field.class_names)
-            fields.append(field)
-        self._conversion = dataclasses.replace(self._conversion, fields=tuple(fields))
+        self._conversion = dataclasses.replace(self._conversion, fields=tuple(fields.values()))
 
     def _check_splits(self, found: Survey, splits: set[str], before_dealing: set[str]) -> None:
         if len(splits) > _MOST_SPLITS:

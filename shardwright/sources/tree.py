@@ -2,17 +2,17 @@
 
 import dataclasses
 import posixpath
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 from shardwright import parallel, storage
 from shardwright.errors import BadInputError, UsageError
-from shardwright.sources import archives
-from shardwright.sources.folder_layout import is_litter, is_split_name, sample, split_in_name
+from shardwright.sources import archive_layout, archives
+from shardwright.sources.folder_layout import is_litter, sample, splits_of
 from shardwright.sources.input_file import FileRange, InputFile
+from shardwright.splitting import DEFAULT_SPLIT
 
 _THREADS = 16
-_NUMBERED = re.compile(r"(^|[-_.])\d+$")
 # Past this, jumping about in gzipped archives would cost many times as much as reading them.
 _MOST_GZIPPED_TO_SHUFFLE = 4 << 30
 
@@ -42,6 +42,17 @@ class Tree:
 
     def folder(self, file: FileRange) -> str:
         return self.place(file).rpartition("/")[0]
+
+    def splits(self, files: Sequence[FileRange]) -> tuple[dict[str, str], list[tuple[str, str]]]:
+        """For files that hold many examples: each one's split, and those that can have none."""
+        named = {} if self.is_one_file else splits_of(list(map(self.place, files)))
+        found = {file.name: named.get(self.place(file)) for file in files}
+        if not any(found.values()):
+            return dict.fromkeys(found, DEFAULT_SPLIT), []
+        strays = [
+            (name, "its path names no split, and others do") for name, s in found.items() if not s
+        ]
+        return {name: split for name, split in found.items() if split}, strays
 
     def choose(
         self, by_name: Callable[[str], bool], by_content: Callable[[bytes], object], head: int
@@ -130,34 +141,45 @@ def _as_one_file(root: str) -> FileRange:
 
 
 def _add_archives(tree: Tree, found: Sequence[FileRange], is_hidden: Callable[[str], bool]) -> None:
-    loose = {(posixpath.basename(file.path), file.size) for file in tree.files} if found else set()
+    loose = {(file.path, file.size) for file in tree.files} if found else set()
     listings = parallel.ordered_map(lambda each: list(_members(tree.root, each)), found, 4)
-    unpacked, gzipped = [], 0
+    held, unpacked = {}, []
     for archive, listed in zip(found, listings, strict=True):
         members = [m for m in listed if m.name and not any(map(is_hidden, m.name.split("/")))]
-        sizes = {(posixpath.basename(m.name), m.where and m.where.size) for m in members}
-        if members and sizes <= loose:
+        if _lie_unpacked(archive.name, members, loose):
             unpacked.append(archive.name)
-            continue
-        tree.broken += [(archive.name, str(m.problem)) for m in listed if not m.name]
-        places = _places(archive.name, [m.name for m in members], is_alone=len(found) == 1)
-        for member, place in zip(members, places, strict=True):
-            name = posixpath.join(archive.name, member.name)
-            where = member.where or FileRange(archive.path, 0)
-            if archives.has_archive_extension(name):
-                tree.broken.append((name, member.problem or "an archive nested too deeply"))
-                continue
-            tree.files.append(where._replace(alias=name))
-            tree.places[name] = place
-            gzipped += where.size if where.packing and where.packing[0] == "gzip" else 0
-            if member.problem:
-                tree.problems[name] = member.problem
+        else:
+            held[archive.name] = members
+            tree.broken += [(archive.name, str(m.problem)) for m in listed if not m.name]
+    places = archive_layout.places({name: [m.name for m in its] for name, its in held.items()})
+    for path, members in held.items():
+        for member, place in zip(members, places[path], strict=True):
+            _add_member(tree, path, member, place)
     if unpacked:
         tree.notes.append(f"Passed over archives that lie unpacked here too: {sample(unpacked)}.")
-    if loose and len(unpacked) < len(found):
-        read = {archive.name for archive in found} - set(unpacked)
-        tree.notes.append(f"Read what these archives hold: {sample(read)}.")
-    tree.must_be_read_in_order = gzipped > _MOST_GZIPPED_TO_SHUFFLE
+    if loose and held:
+        tree.notes.append(f"Read what these archives hold: {sample(held)}.")
+    gzipped = (file.size for file in tree.files if file.packing and file.packing[0] == "gzip")
+    tree.must_be_read_in_order = bool(held) and sum(gzipped) > _MOST_GZIPPED_TO_SHUFFLE
+
+
+def _lie_unpacked(archive: str, members: Sequence[archives.Member], loose: set[Any]) -> bool:
+    beside = posixpath.dirname(archive)
+    return bool(members) and any(
+        all((posixpath.join(folder, m.name), m.where and m.where.size) in loose for m in members)
+        for folder in (beside, posixpath.join(beside, archives.stem(archive)))
+    )
+
+
+def _add_member(tree: Tree, archive: str, member: archives.Member, place: str) -> None:
+    name = posixpath.join(archive, member.name)
+    if archives.has_archive_extension(name):
+        tree.broken.append((name, member.problem or "an archive nested too deeply"))
+        return
+    tree.files.append((member.where or FileRange(archive, 0))._replace(alias=name))
+    tree.places[name] = place
+    if member.problem:
+        tree.problems[name] = member.problem
 
 
 def _members(root: str, archive: FileRange) -> Iterator[archives.Member]:
@@ -169,25 +191,3 @@ def _members(root: str, archive: FileRange) -> Iterator[archives.Member]:
         for inner in archives.members(root, member.where):
             name = posixpath.join(member.name[:-4], inner.name) if inner.name else member.name
             yield inner._replace(name=name)
-
-
-def _places(archive: str, names: Sequence[str], is_alone: bool) -> list[str]:
-    """As if the archive were unpacked where it lies, with no folder that only wraps it."""
-    folder, stem = posixpath.dirname(archive), archives.stem(archive)
-    while names and all("/" in name for name in names):
-        top = names[0].partition("/")[0]
-        if is_split_name(top) or not all(name.startswith(f"{top}/") for name in names):
-            break
-        inside = [name.partition("/")[2] for name in names]
-        # One of several archives may hold just one class or speaker. Its folder stays.
-        if not any("/" in name for name in inside) or not (
-            is_alone or top == stem or is_split_name(inside[0].partition("/")[0])
-        ):
-            break
-        names = inside
-    has_split = any(map(is_split_name, [*folder.split("/"), *(n.split("/")[0] for n in names)]))
-    if (split := split_in_name(stem)) and not has_split:
-        folder = posixpath.join(folder, split)
-    elif not (split or is_alone or _NUMBERED.search(stem) or any("/" in name for name in names)):
-        folder = posixpath.join(folder, stem)  # An archive for each class.
-    return [posixpath.join(folder, name) for name in names]

@@ -9,6 +9,7 @@ from collections.abc import Iterator, MutableSequence, Sequence
 
 from shardwright.errors import BadInputError, BuildError, UsageError
 from shardwright.images import kinds as image_kinds
+from shardwright.images.decode import stored_size
 from shardwright.records import decoding, finding, framing
 from shardwright.records.survey import Survey
 from shardwright.schema import NO_LABEL, Example, Field, list_of
@@ -74,6 +75,17 @@ class VideoSource:
             video = decoding.parse(framing.payload_of(files[0].read()))
             video = decoding.values_of(video, self._fields, self._known)
         return VideoLayout(self._fields, self._options).examples(video)
+
+    def finish(self, example: Example) -> None:
+        """TFDS decodes the frames of a video into one tensor."""
+        for field in self._fields if self._options.video_layout == "video" else ():
+            if field.packing == "steps" and field.element.kind == "image":
+                sizes = list(map(stored_size, example[field.name] or ()))
+                if odd := next((n for n, size in enumerate(sizes) if size != sizes[0]), None):
+                    raise BadInputError(
+                        f"{field.name}[{odd}] is {sizes[odd]}, and the first frame is {sizes[0]}; "
+                        "frames that differ in size need another --video-layout"
+                    )
 
     def media_settings(self, settings: Settings) -> Settings:
         """A record's annotations refer to its frames as they are stored, so none is turned."""

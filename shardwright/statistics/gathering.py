@@ -10,7 +10,7 @@ import numpy as np
 import xxhash
 
 from shardwright.errors import BadInputError
-from shardwright.images import jpeg_header, kinds, png
+from shardwright.images.decode import stored_size
 from shardwright.schema import MEDIA, Example, Field, walk
 from shardwright.statistics.figures import Figures
 from shardwright.statistics.spread import Spread
@@ -112,7 +112,7 @@ class Gatherer:
             # Files made elsewhere are unchecked. One that has no header has no such figures.
             with contextlib.suppress(BadInputError):
                 if field.kind == "image":
-                    found: Sequence[int] = _image_size(data)
+                    found: Sequence[int] = stored_size(data)
                 else:
                     found = [_milliseconds(self._example if is_described else None, data)]
                 for count, value in zip(counters, found, strict=False):
@@ -140,17 +140,6 @@ class Gatherer:
 def _each(parts: Sequence[tuple[str, _Watch]], record: Example) -> None:
     for name, watch in parts:
         watch(record[name])
-
-
-def _image_size(data: bytes) -> Sequence[int]:
-    kind = kinds.sniff(data)
-    return (
-        jpeg_header.read_header(data)[:2]
-        if kind == "JPEG"
-        else png.size(data)
-        if kind == "PNG"
-        else ()
-    )
 
 
 def _milliseconds(described: Example | None, data: bytes) -> int:

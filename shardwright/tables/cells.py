@@ -75,7 +75,7 @@ def _guess_number(
     name: str, values: Collection[str], lines: str, given: str | None
 ) -> Guess | None:
     digits = lines.replace(_other(given), "") if given else lines
-    wholes = [int(each) for each in re.findall(r"(?m)^-?[0-9]{16,400}$", digits)]
+    wholes = [int(each) for each in re.findall(r"(?m)^[-+]?[0-9]{16,400}(?=[.,]|$)", digits)]
     large = any(abs(each) > EXACT_IN_A_DOUBLE for each in wholes)
     if re.search(r"[0-9]{401}", digits):
         return None
@@ -123,7 +123,7 @@ def _guess_other(name: str, values: Collection[str], lines: str) -> Guess | None
 
 def parser(field: Field, mark: str, grouped: bool, is_known_to_fit: bool = False) -> Change:
     """From a cell to a plain value of `field`. With `grouped`, thousands may be separated."""
-    if field.kind in ("text", "bytes", "label", "image", "audio"):
+    if field.kind in ("text", "bytes", "image", "audio"):
         convert = converter(field.but(kind="text") if field.kind in ("image", "audio") else field)
         return (lambda cell: convert(cell or None)) if field.nullable else convert
     read = _reader(field, mark, grouped)
@@ -155,8 +155,7 @@ def _reader(field: Field, mark: str, grouped: bool) -> Callable[[str], Any]:
     if read := number.get(field.kind):
         if mark == "." and not grouped:
             return read
-        table = str.maketrans({mark: ".", _other(mark): "" if grouped else "?"})
-        return lambda cell: read(cell.translate(table))
+        return functools.partial(_marked, read, mark, grouped)
     if field.kind == "timestamp":
         return functools.partial(_timestamp, field)
     if field.kind == "time":
@@ -172,11 +171,19 @@ def _reader(field: Field, mark: str, grouped: bool) -> Callable[[str], Any]:
     raise UsageError(f"The column {field.name!r} is text, which cannot be read as {field.kind}")
 
 
+def _marked(read: Change, mark: str, grouped: bool, cell: str) -> Any:
+    if _other(mark) in cell and not (grouped and _lines_of(_real(mark, True))(f"{cell}\n")):
+        raise ValueError("a separator is out of place")
+    return read(cell.replace(_other(mark), "").replace(mark, "."))
+
+
 def _float(cell: str) -> float:
     value = float(cell)
     if abs(value) >= EXACT_IN_A_DOUBLE:
-        is_whole = cell.lstrip("+-").isdecimal()
-        if (is_whole and value != int(cell)) or (math.isinf(value) and "inf" not in cell.lower()):
+        is_spelled_out = not re.search("[A-Za-z]", cell)
+        if (is_spelled_out and value != decimal.Decimal(cell)) or (
+            math.isinf(value) and "inf" not in cell.lower()
+        ):
             raise ValueError("not exact")
     return value
 

@@ -7,7 +7,7 @@ from typing import Any
 from shardwright.errors import BadInputError, BuildError, UsageError
 from shardwright.schema import MEDIA, TEMPORAL, Field, walk
 from shardwright.sources.folder_layout import sample
-from shardwright.tables import cells
+from shardwright.tables import cells, labels
 from shardwright.tables.guess import Guess, settle
 from shardwright.tables.options import TableOptions
 from shardwright.values import notation
@@ -39,14 +39,24 @@ class Conversion:
 
         return convert
 
+    def reader(self, name: str) -> Change:
+        """Gives a column's values as the scan found them, whatever is stored."""
+        found = self.found[name]
+        field = settle(found).but(nullable=True)
+        if not self.is_csv or field.kind == "text":
+            return lambda value: value
+        return cells.parser(field, self.decimal or found.mark or ".", bool(self.decimal), True)
+
     def _is_text(self, field: Field) -> bool:
         return self.is_csv or self.found[field.name].kind in ("text", "null")
 
     def _change(self, field: Field) -> Change:
         found = self.found[field.name]
-        if field.kind == "label" and not self._is_text(field):
-            convert = converter(field)
-            return lambda value: convert(value if value is None else str(value))
+        if field.kind == "label":
+            return labels.label_converter(field, self.reader(field.name))
+        if field.kind in MEDIA and any(child.name == "bytes" for child in found.children):
+            convert = converter(field)  # Hugging Face's {"bytes": ..., "path": ...}.
+            return lambda value: convert(value and value["bytes"])
         if not self._is_text(field) or (not self.is_csv and field.kind in ("text", "json")):
             return converter(field)
         mark = self.decimal or found.mark or "."
@@ -62,10 +72,11 @@ def decide(
         for field in () if is_csv else fields.values():
             _require_same_times(field, columns[field.name])
     marked = {"image": options.image_column, "audio": options.audio_column}
-    for kind, names in {**marked, "label": options.label_column}.items():
+    for kind, names in marked.items():
         for name in require_columns(names, fields):
             nullable = fields[name].nullable or (is_csv and columns[name].nullable)
             fields[name] = Field(name, kind, nullable=nullable)  # type: ignore[arg-type]
+    require_columns(options.label_column, fields)
     conversion = Conversion(tuple(fields.values()), columns, is_csv, options.decimal)
     if is_csv:
         _check_numbers(conversion, is_chosen=bool(options.schema), notes=notes)
@@ -120,10 +131,18 @@ def _check_numbers(conversion: Conversion, is_chosen: bool, notes: list[str]) ->
     for field, known in zip(conversion.fields, found, strict=True):
         is_usual = known.mark == "." and "," not in certain and not known.beside_semicolons
         is_settled = is_usual or certain - {None} == {known.mark}
-        if known.doubt and not is_settled and field.kind in ("int", "float", "double", "decimal"):
+        # Between commas, "4,10" is as likely a list.
+        is_settled &= known.mark == "." or not known.beside_commas
+        doubt = known.doubt or (known.mark == "," and known.beside_commas and "a value")
+        if (
+            doubt
+            and not is_settled
+            and not conversion.decimal
+            and field.kind in ("int", "float", "double", "decimal")
+        ):
             raise BuildError(
-                f"In the column {field.name!r}, the {known.mark!r} of {known.doubt} may be a "
-                "decimal mark or may separate thousands. Name the decimal mark with --decimal, or "
+                f"In the column {field.name!r}, the {known.mark!r} of {doubt} may be a "
+                "decimal mark or a separator. Name the decimal mark with --decimal, or "
                 "make the column text in a --schema"
             )
         if known.mark == "," and field.kind == "double" and not (is_chosen or conversion.decimal):

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from shardwright.errors import BadInputError
+from shardwright.errors import BadInputError, BuildError
 from shardwright.sources.input_file import FileRange, InputFile
 from shardwright.stand_ins import refuse_stand_in
 from shardwright.tables import cells
@@ -34,12 +34,9 @@ def scan(root: str, file: FileRange, options: TableOptions) -> Scan:
         refuse_stand_in(head, "a table")
     text = TextFile(root, file, options.encoding)
     header = read_header(text, file.name, options)
-    found = Scan(
-        {
-            name: guess(name, "null", beside_semicolons=header.dialect.delimiter == ";")
-            for name in header.names
-        }
-    )
+    delimiter = header.dialect.delimiter
+    beside = {"beside_commas": delimiter == ",", "beside_semicolons": delimiter == ";"}
+    found = Scan({name: guess(name, "null", **beside) for name in header.names})
     blanks, size = 0, BLOCK_SIZE
     while lines := text.peek(size):
         first = text.line_number
@@ -48,6 +45,8 @@ def scan(root: str, file: FileRange, options: TableOptions) -> Scan:
             if (size := size * 2) > 2 * MAX_ROW:
                 raise BadInputError(f"line {first} opens a quote that is not closed")
             continue
+        if delimiter == "\t" and options.quote is None and parsed.lines > len(parsed.rows):
+            _refuse_swallowed_rows(parsed, lines, first)
         part, size = text.take(parsed.lines), BLOCK_SIZE
         found.bad_rows += parsed.problems
         blanks += parsed.blanks
@@ -100,10 +99,22 @@ def _parse(header: Header, lines: Sequence[str], first: int, is_at_end: bool) ->
                 break
             problems.append(
                 f"{place()}: a quote is out of place ({error}); if quotes are plain text in this "
-                "file, pass --quote none"
+                "file, pass --quote none, and if a backslash escapes them, --escape '\\'"
             )
             used = reader.line_num
     return _Parsed(numbers, found, problems, blanks, used)
+
+
+def _refuse_swallowed_rows(parsed: _Parsed, lines: Sequence[str], first: int) -> None:
+    """Many TSV files use no quoting, and a sentence that opens a quote would join rows."""
+    for number, row in zip(parsed.numbers, parsed.rows, strict=True):
+        breaks = sum(cell.count("\n") for cell in row)
+        its_lines = lines[number - first : number - first + breaks + 1]
+        if breaks and len(row) > 1 and all(line.count("\t") == len(row) - 1 for line in its_lines):
+            raise BuildError(
+                f"lines {number} to {number + breaks} are one row if quotes enclose cells, and "
+                "several if they are plain text. Pass --quote none, or --quote '\"'"
+            )
 
 
 def _note_oddities(found: Scan, header: Header, blanks: int) -> None:

@@ -19,13 +19,14 @@ _SAMPLE_SIZE, _SAMPLE_ROWS, _MOST_TITLE_ROWS = 64 << 10, 100, 20
 class Dialect(NamedTuple):
     delimiter: str
     quote: str
+    escape: str | None = None
     is_padded: bool = False  # With a space after each delimiter.
 
     def reader(self, lines: Sequence[str], strict: bool = True) -> Any:
         csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW))
         quoting = {"quoting": csv.QUOTE_NONE} if self.quote == "none" else {"quotechar": self.quote}
         details: dict[str, Any] = {"skipinitialspace": self.is_padded, "strict": strict, **quoting}
-        return csv.reader(lines, delimiter=self.delimiter, **details)
+        return csv.reader(lines, delimiter=self.delimiter, escapechar=self.escape, **details)
 
 
 class Header(NamedTuple):
@@ -49,7 +50,8 @@ def read_header(text: TextFile, name: str, options: TableOptions) -> Header:
         delimiter = delimiter or stated[1]
         text.take(1)
     lines = text.peek(_SAMPLE_SIZE)
-    dialect = Dialect(delimiter or _find_delimiter(lines, name, options.quote), options.quote)
+    dialect = Dialect(",", options.quote or '"', options.escape)
+    dialect = dialect._replace(delimiter=delimiter or _find_delimiter(lines, name, dialect))
     rows = list(_rows(dialect, lines))
     if not rows:
         raise BadInputError("empty file")
@@ -64,6 +66,7 @@ def read_header(text: TextFile, name: str, options: TableOptions) -> Header:
         _refuse_title(rows, text.line_number)
     if options.header is None:
         _refuse_data(first.cells, line)
+        _refuse_likeness(rows, line)
     text.take(first.lines_to_its_end)
     return Header(dialect, _names(first.cells, line), first.cells)
 
@@ -85,10 +88,10 @@ def _usual_width(rows: Sequence[_Row]) -> tuple[int, float]:
     return width, count / max(1, len(rows))
 
 
-def _find_delimiter(lines: Sequence[str], name: str, quote: str) -> str:
+def _find_delimiter(lines: Sequence[str], name: str, dialect: Dialect) -> str:
     scores = {}
     for delimiter in _DELIMITERS:
-        rows = list(_rows(Dialect(delimiter, quote), lines))
+        rows = list(_rows(dialect._replace(delimiter=delimiter), lines))
         width, share = _usual_width(rows)
         in_header = len(rows[0].cells) if rows else 1
         if in_header > 1 or (width > 1 and (share > 0.5 or delimiter == ",")):
@@ -129,6 +132,21 @@ def _refuse_data(first: Sequence[str], line: int) -> None:
             f"line {line} has numbers, such as {numbers[0]}, where the columns' names should be. "
             "Pass --header no if it is data, or --header yes"
         )
+
+
+def _refuse_likeness(rows: Sequence[_Row], line: int) -> None:
+    """A name such as `img1.jpg` above `img2.jpg` and `img3.jpg` is a value."""
+    for column in zip(*(row.cells for row in rows), strict=False) if len(rows) > 2 else ():
+        shapes = {re.sub("[0-9]+", "0", cell) for cell in column}
+        if (
+            len(shapes) == 1
+            and shapes != {"0"}
+            and re.search("[0-9].*[-./]|[-./].*[0-9]", column[0])
+        ):
+            raise BuildError(
+                f"line {line} has {column[0]!r} where a column's name should be, which is like "
+                "the values below it. Pass --header no if it is data, or --header yes"
+            )
 
 
 def _names(written: Sequence[str], line: int) -> list[str]:

@@ -24,6 +24,7 @@ class Guess(Field):
     stray: str | None = None  # A value that is not a number, in a column that is text.
     has_numbers: bool = False
     has_several_zones: bool = False
+    beside_commas: bool = False
     beside_semicolons: bool = False  # Which suggests decimal commas.
 
 
@@ -85,7 +86,15 @@ def settle(known: Any) -> Field:
     return Field(**{**details, "children": tuple(map(settle, known.children))})
 
 
-_FLAGS = ("nullable", "large", "absent", "has_numbers", "has_several_zones", "beside_semicolons")
+_FLAGS = (
+    "nullable",
+    "large",
+    "absent",
+    "has_numbers",
+    "has_several_zones",
+    "beside_commas",
+    "beside_semicolons",
+)
 
 
 def _by_name(children: Iterable[Any]) -> dict[str, Guess]:

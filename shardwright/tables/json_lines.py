@@ -1,5 +1,6 @@
 """JSON Lines: an object on each line."""
 
+import decimal
 import itertools
 import json
 import math
@@ -29,7 +30,8 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _finite(text: str) -> float:
-    if math.isinf(value := float(text)):
+    value = float(text)
+    if math.isinf(value) or (not value and decimal.Decimal(text)):
         raise ValueError(f"{text} does not fit in a float64")
     return value
 

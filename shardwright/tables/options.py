@@ -21,7 +21,8 @@ class TableOptions:
     split_key: str | None = None
     encoding: str | None = None
     delimiter: str | None = None
-    quote: str = '"'
+    quote: str | None = None
+    escape: str | None = None
     decimal: str | None = None
     skip_rows: int | None = None
     header: str | None = None
@@ -35,7 +36,10 @@ class TableOptions:
             if len(delimiter) != 1 or delimiter in ("\r", "\n", self.quote):
                 raise UsageError(f"delimiter must be one character, or tab; got {delimiter!r}")
             object.__setattr__(self, "delimiter", delimiter)
-        require_choice("quote", self.quote, ('"', "'", "none"))
+        if self.quote is not None:
+            require_choice("quote", self.quote, ('"', "'", "none"))
+        if self.escape is not None:
+            require_choice("escape", self.escape, ("\\",))
         if self.decimal is not None:
             require_choice("decimal", self.decimal, (".", ","))
         if self.header is not None:

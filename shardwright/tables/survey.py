@@ -9,7 +9,7 @@ from typing import NamedTuple
 from shardwright import parallel
 from shardwright.errors import BadInputError, BuildError
 from shardwright.sources import archives
-from shardwright.sources.folder_layout import natural_order, sample, split_of_path
+from shardwright.sources.folder_layout import natural_order, sample
 from shardwright.sources.input_file import FileRange, InputFile, describe
 from shardwright.sources.tree import Tree, walk
 from shardwright.tables import kinds
@@ -18,6 +18,13 @@ from shardwright.tables.guess import Guess, guess, merged
 from shardwright.tables.options import TableOptions
 
 _THREADS = 4
+_TABLE_LOG = re.compile(r"(^|/)(_delta_log/|metadata/[^/]*\.metadata\.json$)")
+# What Spark and Hugging Face leave beside their data.
+_NOT_DATA = re.compile(
+    r"(^|/)(_SUCCESS|_(common_)?metadata|_(started|committed)_\d+|_temporary/.*"
+    r"|dataset_(infos?|dict)\.json|state\.json)$"
+)
+_SPARK_PART = re.compile(r"(^|/)part-\d+[^/]*$")  # It writes one for an empty partition too.
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -53,6 +60,10 @@ def survey(root: str, options: TableOptions, chosen: Sequence[FileRange] | None)
         except BuildError as error:
             raise BuildError(f"{describe(root, file.name)}: {error}") from error
 
+    splits, strays = tree.splits(files)
+    found.rejected += strays
+    empty = {f.name for f in files if not f.size and _SPARK_PART.search(f.name)}
+    files = [file for file in files if file.name in splits and file.name not in empty]
     files.sort(key=lambda file: natural_order(file.name))
     by_kind: dict[str, str] = {}
     columns: list[dict[str, Guess]] = []
@@ -64,8 +75,7 @@ def survey(root: str, options: TableOptions, chosen: Sequence[FileRange] | None)
         found.kind, scanned = result
         by_kind.setdefault(found.kind, file.name)
         constants = _constants(tree.place(file), scanned)
-        split = "train" if tree.is_one_file else split_of_path(tree.place(file))
-        found.tables.append(Table(file, split or "", constants, scanned.blocks))
+        found.tables.append(Table(file, splits[file.name], constants, scanned.blocks))
         (columns if scanned.blocks else headers_only).append(scanned.columns)
         found.rejected += [(file.name, problem) for problem in scanned.bad_rows]
         found.notes += [f"{file.name}: {note}." for note in scanned.notes]
@@ -79,15 +89,18 @@ def survey(root: str, options: TableOptions, chosen: Sequence[FileRange] | None)
         found.notes.append(
             f"Some files lack these columns, which are null there: {sample(absent)}."
         )
-    _settle_splits(found)
     return found
 
 
 def _choose(tree: Tree, options: TableOptions, notes: list[str]) -> list[FileRange]:
     if tree.is_one_file:
         return tree.files
-    # Spark marks a finished job with _SUCCESS, and keeps _metadata and _delta_log beside its data.
-    tree.files = [f for f in tree.files if not re.search(r"(^|/)_[A-Za-z_]+(/|$)", f.name)]
+    if logs := [file.name for file in tree.files if _TABLE_LOG.search(file.name)]:
+        raise BuildError(
+            f"{tree.root} is a Delta or Iceberg table ({logs[0]}), whose files also hold deleted "
+            "rows. Export it to Parquet first"
+        )
+    tree.files = [file for file in tree.files if not _NOT_DATA.search(file.name)]
     has_media = options.image_column or options.audio_column or options.schema
 
     def is_decided(name: str) -> bool:
@@ -117,15 +130,3 @@ def _constants(place: str, scanned: Scan) -> dict[str, str | None]:
             is_null = constants[name] is None
             scanned.columns[name] = guess(name, "text", nullable=is_null, absent=is_null)
     return constants
-
-
-def _settle_splits(found: Survey) -> None:
-    """Beside files that name their split, one that does not is no part of `train`."""
-    named = any(table.split for table in found.tables)
-    strays = [table.file.name for table in found.tables if named and not table.split]
-    found.rejected += [(name, "its path names no split, and others do") for name in strays]
-    found.tables = [
-        table._replace(split=table.split or "train")
-        for table in found.tables
-        if table.file.name not in strays
-    ]

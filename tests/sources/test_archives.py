@@ -60,15 +60,23 @@ def test_an_archive_gives_the_same_shards_as_its_folder(ending, pets, tmp_path):
             },
         ),
         (
-            {"val/n01.tar": ["./1.jpg"], "val/n02.tar": ["1.jpg"]},
-            {("val", "n01", "val/n01.tar/1.jpg"), ("val", "n02", "val/n02.tar/1.jpg")},
+            {"val/n014.tar": ["./1.jpg"], "val/n029.tar": ["1.jpg"]},
+            {("val", "n014", "val/n014.tar/1.jpg"), ("val", "n029", "val/n029.tar/1.jpg")},
         ),
         (
             {"part-1.tar": ["cat/1.jpg"], "part-2.tar": ["../../dog/é.jpg"]},
             {("train", "cat", "part-1.tar/cat/1.jpg"), ("train", "dog", "part-2.tar/dog/é.jpg")},
         ),
+        (
+            {"cat.zip": ["cat/s1/1.jpg"], "dog.zip": ["dog/s2/1.jpg"]},
+            {("train", "cat", "cat.zip/cat/s1/1.jpg"), ("train", "dog", "dog.zip/dog/s2/1.jpg")},
+        ),
+        (
+            {"shard0.tar": ["1.jpg"], "shard1.tar": ["shard1/2.jpg"]},
+            {("train", None, "shard0.tar/1.jpg"), ("train", None, "shard1.tar/shard1/2.jpg")},
+        ),
     ],
-    ids=["a wrapping folder", "one for each split", "one for each class", "numbered parts"],
+    ids=["wrapped", "splits", "classes", "parts", "nested classes", "shards"],
 )
 def test_splits_and_classes_are_found_through_archives(packed, expected, tmp_path):
     for name, members in packed.items():
@@ -78,10 +86,11 @@ def test_splits_and_classes_are_found_through_archives(packed, expected, tmp_pat
 
 def test_imagenets_tar_of_tars(tmp_path):
     inner = {
-        f"n0{n}.tar": archive(tmp_path / "x.tar", {"a.JPEG": jpeg(n)}).read_bytes() for n in (1, 2)
+        f"n0{n}.tar": archive(tmp_path / "x.tar", {"a.JPEG": jpeg(n)}).read_bytes()
+        for n in (14, 29)
     }
     result = samples.build(archive(tmp_path / "all.tar", inner), tmp_path)
-    assert found(result) == {("train", "n01", "n01/a.JPEG"), ("train", "n02", "n02/a.JPEG")}
+    assert found(result) == {("train", "n014", "n014/a.JPEG"), ("train", "n029", "n029/a.JPEG")}
 
 
 def test_webdataset_shards_give_labels_captions_and_metadata(tmp_path):
@@ -124,6 +133,9 @@ def test_an_archive_beside_its_unpacked_files_is_not_read_twice(tmp_path):
     result = samples.build(source, tmp_path)
     assert result.splits["train"]["examples"] == 2
     assert "download.zip" in result.notes[0]
+    source = samples.write_files(tmp_path / "other", ["train/cat/1.jpg"])
+    archive(source / "test.zip", {"cat/1.jpg": jpeg(0)})
+    assert set(samples.build(source, tmp_path / "out").splits) == {"train", "test"}
 
 
 @pytest.mark.parametrize("ending", ENDINGS)

@@ -192,6 +192,13 @@ def test_librilight(name, tmp_path):
         ]
 
 
+def test_librilights_own_archives_are_its_subsets(tmp_path):
+    for subset in ("small", "medium"):
+        files = {f"{subset}/7/t/a.flac": sound(), f"{subset}/7/t/a.json": sidecar()}
+        samples.archive(tmp_path / f"in/{subset}.tar", files)
+    assert set(samples.build(tmp_path / "in", tmp_path, Librilight).splits) == {"small", "medium"}
+
+
 def test_librilights_unpaired_and_broken_files_are_named(tmp_path):
     files = {f"s/7/t/{key}.flac": sound() for key in ("good", "alone", "torn", "odd")}
     files |= {"s/7/t/good.json": sidecar(), "s/7/t/mute.json": sidecar(), "s/7/t/torn.json": b"{"}

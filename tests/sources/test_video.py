@@ -138,6 +138,9 @@ def test_folders_of_frames(packed, tmp_path):
 
 def test_a_broken_frame_is_named(tmp_path):
     source = samples.write_files(tmp_path / "in", ["a/0.jpg", "a/1.jpg", "b/0.jpg"])
+    (source / "a/1.jpg").write_bytes(samples.jpeg(size=(8, 8)))
+    with pytest.raises(BuildError, match=r"in/a: image/encoded\[1\] is \(8, 8\), and the first"):
+        build(source, tmp_path)
     (source / "a/1.jpg").write_bytes(samples.jpeg()[:900])
     with pytest.raises(BuildError, match=r"in/a: a/1\.jpg: .*truncated JPEG"):
         build(source, tmp_path)

@@ -94,6 +94,7 @@ COLUMNS = [
     (["+4412345", "1", "2", "3"], ["+4412345", "1", "2", "3"]),
     ([str(2**53 + 1), "-1", " 2 ", "0"], [2**53 + 1, -1, 2, 0]),
     ([str(2**53 + 1), "0.5", "2", "0"], [str(2**53 + 1), "0.5", "2", "0"]),
+    ([f"{2**53 + 1}.0", "1", "2", "3"], [f"{2**53 + 1}.0", "1", "2", "3"]),
     ([str(2**64), "1", "2", "3"], [str(2**64), "1", "2", "3"]),
     (["1", "0.1", "1e-320", "-inf"], [1.0, 0.1, 1e-320, -math.inf]),
     (["12E345", "1", "2", "3"], ["12E345", "1", "2", "3"]),
@@ -174,7 +175,23 @@ def test_bad_rows_are_named_by_line_and_can_be_skipped(build):
     assert places == ["line 3", "line 4", "line 5", "line 6", "lines 8 to 9"]
 
 
-def test_quotes_can_be_plain_text(rows):
+def test_a_first_row_that_is_like_the_others_is_not_taken_for_the_header(rows):
+    with pytest.raises(BuildError, match=r"'img1\.jpg'.*--header no"):
+        rows("img1.jpg,cat\nimg2.jpg,dog\nimg30.jpg,cat\n")
+
+
+def test_a_comma_between_commas_is_not_taken_for_a_decimal_mark(rows, tmp_path):
+    with pytest.raises(BuildError, match="--decimal"):
+        rows('a,b\nx,"4,10"\n')
+    (tmp_path / "schema").write_text('{"b": "float64"}')
+    with pytest.raises(BuildError, match=r"'1\.5', is not a valid"):
+        rows("a;b\nx;1.5\n", decimal=",", schema=str(tmp_path / "schema"))
+
+
+def test_quotes_can_be_plain_text_or_escaped(rows):
+    assert rows('a,b\n1,"say \\"hi\\""\n', escape="\\") == [{"a": 1, "b": 'say "hi"'}]
+    with pytest.raises(BuildError, match=r"lines 2 to 3 are one row if quotes.*--quote none"):
+        rows('a\tb\n1\t"I went.\n2\tI slept."\n', "t.tsv")
     content = 'a\tb\n"Hi," she said\t1\n'
     with pytest.raises(BuildError, match="--quote none"):
         rows(content, "t.tsv")

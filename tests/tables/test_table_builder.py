@@ -8,6 +8,7 @@ import pytest
 import shardwright
 from shardwright import BuildError, UsageError
 from shardwright.builders.table import Table
+from shardwright.sources.folder_layout import splits_of
 from tests import samples
 
 
@@ -40,6 +41,59 @@ def test_splits_come_from_folders_or_file_names(build, tmp_path):
     (source / "submission.csv").write_text("n\n1\n")
     with pytest.raises(BuildError, match=r"submission\.csv: its path names no split"):
         build(source)
+
+
+@pytest.mark.parametrize(
+    "expected",
+    [
+        {"split=train/part-0.csv": "train", "split=test/part-0.csv": "test"},
+        {"TrainData.csv": "train", "train2Data.csv": "train", "TEST_data.csv": "test"},
+        {"dev_matched-0-of-1.csv": "dev_matched", "dev_other-0-of-1.csv": "dev_other"},
+        {"eval/train.csv": "eval_train", "eval/test.csv": "eval_test"},
+        {"train-0-of-1.csv": "train", "unsupervised-0-of-1.csv": "unsupervised"},
+        {"bike_train-0-of-1": "train", "cup_train-0-of-1": "train", "contest.csv": None},
+        {"data-0-of-2.csv": None, "data-1-of-2.csv": None},
+    ],
+)
+def test_the_split_that_a_path_names(expected):
+    assert splits_of(expected) == expected
+
+
+def test_a_delta_table_is_refused_and_sparks_leavings_are_not_data(build, tmp_path):
+    files = {"_extra/a.csv": b"n\n1\n", "part-00001-x.csv": b"", "_SUCCESS": b""}
+    source = samples.write_files(tmp_path / "in", files)
+    assert samples.examples(build(source)) == [{"n": 1}]
+    with pytest.raises(BuildError, match="deleted rows"):
+        build(samples.write_files(source, {"_delta_log/0.json": b"{}"}))
+
+
+@pytest.mark.parametrize(
+    ("cells", "labels", "classes"),
+    [
+        ("1 0 -1", [1, 0, -1], ["0", "1"]),
+        ("2 NA 0", [2, None, 0], ["0", "1", "2"]),
+        ("900001 5 10", [2, 0, 1], ["5", "10", "900001"]),
+        ("NA b a", [0, 2, 1], ["NA", "a", "b"]),
+    ],
+)
+def test_labels_that_are_numbers_keep_them(cells, labels, classes, build):
+    result = build("\n".join(["y", *cells.split()]), label_column="y")
+    assert by_split(result, "y") == {"train": labels}
+    assert shardwright.open(result.path).class_names == classes
+
+
+def test_a_schema_names_and_orders_the_classes(rows, tmp_path):
+    (tmp_path / "schema").write_text('{"a": {"label": ["y", "x"]}, "b": {"label": ["no", "yes"]}}')
+    options = {"schema": str(tmp_path / "schema"), "label_column": "a"}
+    assert rows('{"a": "x", "b": 1}', "t.jsonl", **options) == [{"a": 1, "b": 1}]
+
+
+def test_a_key_goes_by_its_value_and_a_large_block_is_dealt_in_stretches(build, monkeypatch):
+    monkeypatch.setattr("shardwright.sources.table._LEAST_STRETCH", 7)
+    options = {"split_fractions": "a=0.5,b=0.5", "split_key": "n", "num_shards": 3}
+    whole = by_split(build("n\n" + "".join(f"{n}\n" for n in range(99)), **options))
+    assert sorted(whole["a"] + whole["b"]) == list(range(99))
+    assert by_split(build("n\n" + "".join(f"{n}.0\n" for n in range(99)), **options)) == whole
 
 
 def test_hive_partitions_become_columns(rows, tmp_path):

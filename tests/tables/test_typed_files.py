@@ -139,6 +139,11 @@ def test_one_file_is_split_evenly_over_shards_in_its_order(kind, build):
     assert samples.examples(build(content, "table", max_examples_per_split=5)) == records[:5]
 
 
+def test_hugging_faces_embedded_images(rows):
+    table = pa.table({"image": [{"bytes": samples.jpeg(), "path": None}]})
+    assert rows(parquet(table), "t.parquet", image_column="image") == [{"image": samples.jpeg()}]
+
+
 def logical(of, name, **more):
     return {"type": of, "logicalType": name, **more}
 

@@ -1,0 +1,38 @@
+"""Turns a column into a label feature."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from shardwright.errors import UsageError
+from shardwright.schema import NO_LABEL, Field
+from shardwright.sources import classes
+from shardwright.values.conform import converter
+from shardwright.values.walking import Change
+
+
+def as_label(column: Field, values: Iterable[Any], notes: list[str]) -> Field:
+    if column.kind not in ("text", "int", "bool"):
+        raise UsageError(f"The column {column.name!r} is of {column.kind}, and cannot hold classes")
+    values = set(values)
+    present = {str(value) for value in values if value not in (None, "")}
+    names = classes.numbered(present - {str(NO_LABEL)}) if column.kind == "int" else None
+    if names is None and column.kind == "int":
+        names = sorted(present, key=int)
+        notes.append(f"The values of {column.name!r} are the names of classes, numbered from 0.")
+    nullable = any(value in (None, "") for value in values)
+    return Field(
+        column.name, "label", nullable=nullable, class_names=tuple(names or sorted(present))
+    )
+
+
+def label_converter(field: Field, read: Change) -> Change:
+    """A value is a class's name or, failing that, a whole number is the label itself."""
+    convert, names = converter(field), set(field.class_names)
+
+    def to_label(given: Any) -> Any:
+        value = read(given)
+        if value in (None, ""):
+            return convert(None)
+        return convert(value if type(value) is int and str(value) not in names else str(value))
+
+    return to_label
