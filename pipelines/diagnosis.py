@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from shardwright import formats
 from shardwright.readers.rates import Rate
 
 _STEPS = {"raw": "storage", "parse": "parsing", "decode": "decoding"}
@@ -45,7 +46,8 @@ def _for_storage(media: str, settings: Mapping[str, Any]) -> str:
 
 
 def _for_parsing(media: str, settings: Mapping[str, Any]) -> str:
-    if settings["compression"] != "none":
+    # An Avro file that was made elsewhere has no codec in its settings.
+    if settings["compression"] in set(formats.codecs(settings["format"])) - {"none"}:
         return "Build with --compression none, so that nothing has to be unpacked."
     if media in ("image", "video") and not _is_shrunk(settings):
         return f"Build with {_SHRINK} for fewer bytes to check and copy."

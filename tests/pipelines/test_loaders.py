@@ -111,7 +111,6 @@ def test_audio_video_and_tables_have_their_own_workloads(make, shape, tmp_path, 
 
 
 def test_a_table_is_converted_for_the_loader_of_the_other_format(tmp_path, command):
-    pytest.importorskip("shardwright.pipelines.convert")
     path = table(tmp_path, config="avro").path
     flags = ["--loaders=ours", "--split=train[2:]", "--json"]
     rows = json.loads(command("throughput", path, *QUICK, *flags).out)["loaders"]

@@ -58,6 +58,7 @@ def test_min_rate_fails_a_slow_read_and_still_reports(way, pets, tmp_path, comma
         ((9000, 5000, 80), "image", {"short_side": 200}, "decoding", "add cores"),
         ((9000, 5000, 80), "audio", {}, "decoding", "shorter clips"),
         ((9000, 100), "table", {}, "parsing", "--format avro"),
+        ((9000, 100), "table", {"format": "avro", "compression": "?"}, "parsing", "No build"),
         ((100, 90), "table", {}, "storage", "--compression zstandard"),
     ],
 )
