@@ -1,47 +1,59 @@
-"""Builds 100,000 and 1,000,000 tiny JPEGs, where the cost of each file hides behind no payload."""
+"""Builds a million tiny JPEGs, and 20 GB of photos, each beside a tenth as much."""
 
 import argparse
+import itertools
 import os
 import pathlib
 import shutil
+import statistics
+from collections.abc import Sequence
 
 from PIL import Image
 
-from benchmarks import measure
+from benchmarks import measure, workloads
 
-COUNTS = (100_000, 1_000_000)
 PER_CLASS = 1000
 
 
-def tiny_images(folder: pathlib.Path, count: int) -> pathlib.Path:
-    """Hard links to one file for each class, since a million real files take minutes to make."""
+def linked(folder: pathlib.Path, originals: Sequence[pathlib.Path], count: int) -> pathlib.Path:
+    """Hard links to a few copies, since so many real files take minutes to make."""
     shutil.rmtree(folder, ignore_errors=True)
-    for number in range(count // PER_CLASS):
-        first = folder / f"class{number:04}" / "000.jpg"
-        first.parent.mkdir(parents=True)
-        Image.new("RGB", (16, 16), (number % 256, 0, 0)).save(first)
-        for copy in range(1, PER_CLASS):
-            os.link(first, first.with_name(f"{copy:03}.jpg"))
+    copies = folder.with_name("copies")
+    copies.mkdir(parents=True, exist_ok=True)
+    cycle = itertools.cycle([shutil.copyfile(path, copies / path.name) for path in originals])
+    for number in range(count):
+        link = folder / f"class{number // PER_CLASS:04}" / f"{number % PER_CLASS:03}.jpg"
+        if not number % PER_CLASS:
+            link.parent.mkdir(parents=True)
+        os.link(next(cycle), link)
     return folder
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--work", type=pathlib.Path, default=pathlib.Path("benchmarks/work"))
-    work = parser.parse_args().work / "scale"
-    print("| Files | Seconds | Peak MB |\n|---|---|---|")
-    seconds = []
-    for count in COUNTS:
-        source = tiny_images(work / "in", count)
-        measure.settle()
-        run = measure.run(
-            [*measure.BUILD, source, "--data-dir", work / str(count), "--no-throughput"]
-        )
-        print(f"| {count:,} | {run.seconds:.1f} | {run.peak_mb:,.0f} |")
-        seconds.append(run.seconds)
+    workloads.add_arguments(parser, rounds=1)
+    options = parser.parse_args()
+    work = options.work / "scale"
+    work.mkdir(parents=True, exist_ok=True)
+    tiny = [work / f"tiny{number}.jpg" for number in range(256)]
+    for number, path in enumerate(tiny):
+        Image.new("RGB", (16, 16), (number, 0, 0)).save(path)
+    photos = workloads.photos(options.photos)
+    in_20_gb = round(20e9 / statistics.mean(path.stat().st_size for path in photos))
+    for name, originals, count in (("tiny files", tiny, 1_000_000), ("photos", photos, in_20_gb)):
+        print(f"\n| {name} | Seconds | Peak MB |\n|---|---|---|")
+        runs = []
+        for files in (count // 10, count):
+            source = linked(work / "in", originals, files)
+            measure.settle()
+            command = [*measure.BUILD, source, "--data-dir", work / "out", "--no-throughput"]
+            runs.append(measure.run(command))
+            shutil.rmtree(work / "out")
+            print(f"| {files:,} | {runs[-1].seconds:.1f} | {runs[-1].peak_mb:,.0f} |", flush=True)
+        ratio, peak = runs[1].seconds / runs[0].seconds, runs[1].peak_mb
+        measure.verdict("10x the input in at most 11x the time", ratio, ratio <= 11)
+        measure.verdict("under 1,000 MB", peak, peak < 1000)
     shutil.rmtree(work)
-    ratio = seconds[1] / seconds[0]
-    measure.verdict("10x the files in at most 11x the time", ratio, ratio <= 11)
 
 
 if __name__ == "__main__":

@@ -13,14 +13,19 @@ def add_arguments(parser: argparse.ArgumentParser, rounds: int) -> None:
     parser.add_argument("--rounds", type=int, default=rounds)
 
 
-def image_folder(photos: pathlib.Path, work: pathlib.Path, count: int) -> pathlib.Path:
+def photos(folder: pathlib.Path) -> list[pathlib.Path]:
+    found = sorted(path for path in folder.rglob("*") if path.suffix.lower() in (".jpg", ".jpeg"))
+    if not found:
+        raise SystemExit(f"{folder} holds no JPEGs")
+    return found
+
+
+def image_folder(photo_folder: pathlib.Path, work: pathlib.Path, count: int) -> pathlib.Path:
     """`<class>/<number>.jpg`: real copies, not links, so that each is read on its own."""
     folder = work.resolve() / f"images-{count}"
     if folder.exists():
         return folder
-    originals = sorted(p for p in photos.rglob("*") if p.suffix.lower() in (".jpg", ".jpeg"))
-    if not originals:
-        raise SystemExit(f"{photos} holds no JPEGs")
+    originals = photos(photo_folder)
     draft = folder.with_suffix(".draft")
     for number in range(count):
         copy = draft / f"class{number * CLASSES // count:02}" / f"{number:07}.jpg"

@@ -72,8 +72,9 @@ def parser() -> argparse.ArgumentParser:
     inspect.add_argument("dataset", metavar="DATASET", help=_ANY_DATASET_HELP)
     inspect.add_argument("--html", metavar="FILE", help="also write it as one page, with samples")
 
-    verify = command("verify", "check every shard and index against the manifest")
+    verify = command("verify", "check every shard and index against the manifest", _BEAM_EPILOG)
     verify.add_argument("dataset", metavar="DATASET", help=_DATASET_HELP)
+    verify.add_argument("--beam", action="store_true", help="check as a Beam pipeline")
     _add_workers(verify)
     return top
 

@@ -21,6 +21,7 @@ def run(options: argparse.Namespace) -> Report:
     result = builder.build(
         options.source,
         overwrite=options.overwrite,
+        repair=options.repair,
         workers=options.workers,
         beam_options=options.beam_flags,
         dry_run=options.dry_run,

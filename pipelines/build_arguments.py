@@ -18,6 +18,7 @@ def add_to(build: argparse.ArgumentParser, needs_data_dir: bool = True) -> None:
     add("--data-dir", required=needs_data_dir, metavar="DIR", help="it goes in DIR/NAME/FORMAT")
     add("--format", choices=formats.NAMES, default="tfrecord", help="default: tfrecord")
     add("--overwrite", action="store_true", help="replace a finished dataset that differs")
+    add("--repair", action="store_true", help="rebuild only a dataset's damaged shards")
     add("--dry-run", action="store_true", help="check and plan, but submit and write nothing")
     add("--no-throughput", action="store_true", help="stop after the commit")
     add("--workers", type=int, metavar="N", help="default: every core")
@@ -55,6 +56,8 @@ def _add_selection(add: Any) -> None:
         choices=settings.ERROR_POLICIES,
         help="default: fail; skip leaves out and records each bad input",
     )
+    add("--max-skipped", metavar="SHARE", help="fail if skip leaves out more, such as 1%%")
+    add("--item-timeout", type=float, metavar="S", help="for a stuck input (default: 600)")
     add("--schema", metavar="FILE", help="the features, as `shardwright schema` prints them")
 
 

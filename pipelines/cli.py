@@ -16,7 +16,7 @@ from . import arguments
 from .report import Report
 
 _FAILED, _WRONG_USAGE, _INTERRUPTED = 1, 2, 130
-_TAKE_BEAM_OPTIONS = ("build", "convert", "preflight", "throughput")
+_TAKE_BEAM_OPTIONS = ("build", "convert", "preflight", "throughput", "verify")
 
 
 def console() -> int:

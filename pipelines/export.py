@@ -1,21 +1,18 @@
 """`shardwright convert --format parquet|mds`: a dataset in another library's format, on Beam."""
 
-import hashlib
 import json
 import re
 from collections.abc import Mapping
 from typing import Any
 
 import shardwright
-from shardwright import exports, settings, storage
+from shardwright import checksums, exports, settings, storage
 from shardwright.building.workspace import Workspace
 from shardwright.errors import BuildError, UsageError
 from shardwright.exports import folder, job
 from shardwright.exports.base import Layout
 from shardwright.readers import rates
-from shardwright.running import preflight
 from shardwright.running.runner import Runner
-from shardwright.running.user_code import UserCode
 from shardwright.schema import walk
 
 from .report import Report, table
@@ -44,8 +41,6 @@ def export(
       splits: the name of each split to write, with its expression; by default the dataset's own.
     """
     settings.require_choice("format", format, exports.NAMES)
-    if runner.makes_template or runner.dry_run:
-        raise UsageError("An export has no template and no dry run")
     whole = shardwright.open(dataset_path, "all")
     manifest = whole._selection.manifest
     layout = _layout(whole, decoded, file_size)
@@ -59,14 +54,11 @@ def export(
     parts = [part for each in splits.items() for part in _parts(dataset_path, *each)]
     if not parts:
         raise UsageError(f"{whole.path} has no examples")
-    if not runner.is_local:
-        found = preflight.problems(runner, None, UserCode(), whole.path, workspace.target)
-        preflight.require_none(found)
     wanted = {
         "format": format,
         "decoded": decoded,
         "file_size": layout.file_size,
-        "source": _digest(parts),
+        "source": _digest(whole, parts),
         "fields": json.loads(json.dumps([field.to_dict() for field in layout.fields])),
     }
     with workspace.locked() as still_held:
@@ -75,9 +67,7 @@ def export(
             return _report(workspace.target, record, reused=True)
         try:
             _remove_drafts(workspace)
-            written = job.run(
-                job.Job(format, layout, parts, workspace.output, workspace.path("run")), runner
-            )
+            written = job.run(format, layout, parts, workspace, runner)
             if not still_held():
                 raise BuildError(f"Another export has taken over {workspace.target}")
             metadata = exports.exporter(format).metadata(layout, written)
@@ -107,15 +97,9 @@ def _parts(path: str, split: str, expression: str | None) -> list[job.Part]:
     ]
 
 
-def _digest(parts: list[job.Part]) -> str:
-    """Follows the content. A file with no recorded checksum is read for one."""
-    facts = []
-    for part in parts:
-        for span in part.examples._spans() or ():
-            path = part.examples._selection.reader(span.shard).path
-            checksum = span.shard.crc32c or storage.of(path).size_and_crc32c(path)
-            facts.append((part.split, span.start, span.stop, checksum))
-    return hashlib.sha256(repr(facts).encode()).hexdigest()
+def _digest(whole: shardwright.Dataset, parts: list[job.Part]) -> str:
+    facts = [(part.split, part.examples._identity()) for part in parts]
+    return checksums.digest([facts, whole._selection.content_digest()])
 
 
 def _remove_drafts(workspace: Workspace) -> None:

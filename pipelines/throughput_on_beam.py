@@ -1,45 +1,25 @@
 """The read-throughput stage as a Beam pipeline over every shard, on any runner."""
 
 import collections
-import dataclasses
-import json
+import functools
 import os
 import socket
-import tempfile
 import threading
-import uuid
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
-
-import apache_beam as beam
-from apache_beam.metrics import Metrics
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import shardwright
-from shardwright import parallel, storage
-from shardwright.errors import BuildError, DatasetError, ShardwrightError, UsageError
+from shardwright.errors import UsageError
 from shardwright.readers import rates
 from shardwright.readers.rates import Rate
-from shardwright.running import preflight
+from shardwright.running import scatter
 from shardwright.running.runner import Runner
-from shardwright.running.shipping import Parcel
-from shardwright.running.user_code import UserCode
 from shardwright.settings import require_whole
 
 from .rate_tables import rate_table, stage_data, stage_rows, with_diagnosis
 from .report import Report, table
 
 _MOST_SHOWN = 5
-
-
-@dataclasses.dataclass(frozen=True)
-class _Job:
-    dataset: shardwright.Dataset
-    decoded: shardwright.Dataset
-    parts: Sequence[tuple[str, int, int]]  # Each shard's name, and its positions in the dataset.
-    batch_size: int
-    size: int
-    workers_are_threads: bool
-    results: str  # A folder that both the workers and the launcher reach.
 
 
 class _Reading(NamedTuple):
@@ -53,73 +33,32 @@ def measure(
 ) -> Report:
     require_whole("batch_size", batch_size)
     require_whole("size", size)
-    if runner.makes_template or runner.dry_run:
-        raise UsageError("The read-throughput stage has no template and no dry run")
     dataset = shardwright.open(path, split or "all")
     parts = rates.shard_parts(dataset)
     if not parts:
         raise UsageError(f"The split {split} of {path} has no examples")
-    if not runner.is_local:
-        preflight.require_none(preflight.problems(runner, None, UserCode(), dataset.path, None))
-    # Remote workers may share nothing with us but the dataset's own storage.
-    home = tempfile.gettempdir() if runner.is_local else runner.option("temp_location")
-    home = home or dataset.path.rpartition("/")[0]
-    scratch = storage.join(home, f".shardwright-throughput-{uuid.uuid4().hex}")
     decoded = shardwright.open(path, split or "all", decode=True)
-    results = storage.join(scratch, "results")
-    job = _Job(dataset, decoded, parts, batch_size, size, runner.in_process, results)
-    try:
-        parcel = runner.ship(job, UserCode(), scratch)
-        transform = (
-            "Start" >> beam.Impulse()
-            | "ListShards" >> beam.FlatMap(_numbers, len(parts))
-            | "Spread" >> beam.GroupByKey()
-            | "Read" >> beam.Map(_read, parcel)
-        )
-        try:
-            runner.run(transform, len(parts), "throughput")
-        except ShardwrightError:
-            raise
-        except Exception as error:
-            raise BuildError(f"The Beam job failed: {error}") from error
-        return _report(dataset, _collect(job))
-    finally:
-        storage.of(scratch).remove_tree(scratch)
+    read = functools.partial(_read, batch_size, size, runner.in_process)
+    calls = [functools.partial(read, dataset[a:b], decoded[a:b]) for _, a, b in parts]
+    results = scatter.run(runner, "throughput", calls, dataset.path)
+    readings = [
+        _Reading(shard, worker, {name: Rate(*rate) for name, rate in stages.items()})
+        for (shard, _, _), (worker, stages) in zip(parts, results, strict=True)
+    ]
+    return _report(dataset, readings)
 
 
-def _numbers(_: bytes, count: int) -> Iterator[tuple[int, None]]:
-    return ((number, None) for number in range(count))
-
-
-def _read(numbered: tuple[int, Iterable[None]], parcel: Parcel) -> None:
-    job = parcel.open()
-    shard, start, stop = job.parts[numbered[0]]
+def _read(
+    batch_size: int,
+    size: int,
+    workers_are_threads: bool,
+    part: shardwright.Dataset,
+    decoded: shardwright.Dataset,
+) -> tuple[str, dict[str, Rate]]:
     # A remote worker takes each bundle on any of its threads, and must not count as several.
     worker = f"{socket.gethostname()}:{os.getpid()}"
-    worker += f":{threading.get_native_id()}" if job.workers_are_threads else ""
-    result: dict[str, Any]
-    try:
-        stages = rates.measure_once(
-            job.dataset[start:stop], job.decoded[start:stop], job.batch_size, job.size
-        )
-        result = _Reading(shard, worker, stages)._asdict()
-    except DatasetError as error:  # A retry would find the same, and blur the message.
-        result = {"error": str(error)}
-    storage.write(storage.join(job.results, str(numbered[0])), json.dumps(result).encode())
-    Metrics.counter("shardwright", "shards").inc()
-    Metrics.counter("shardwright", "examples").inc(stop - start)
-
-
-def _collect(job: _Job) -> list[_Reading]:
-    paths = [storage.join(job.results, str(number)) for number in range(len(job.parts))]
-    readings = []
-    for text in parallel.prefetched(storage.read, paths, storage.of(paths[0]).parallel_requests):
-        result = json.loads(text)
-        if "error" in result:
-            raise DatasetError(result["error"])
-        stages = {name: Rate(*rate) for name, rate in result["stages"].items()}
-        readings.append(_Reading(result["shard"], result["worker"], stages))
-    return readings
+    worker += f":{threading.get_native_id()}" if workers_are_threads else ""
+    return worker, rates.measure_once(part, decoded, batch_size, size)
 
 
 def _report(dataset: shardwright.Dataset, readings: Sequence[_Reading]) -> Report:

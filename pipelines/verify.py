@@ -1,22 +1,45 @@
 """`shardwright verify`: checks every shard and index against the manifest."""
 
 import argparse
+import functools
 
 from shardwright import integrity, manifest, storage
 from shardwright.settings import worker_count
 
 from .report import Report
 
+_ADVICE = "Run its build again with --repair, which rebuilds only what is damaged."
+
 
 def run(options: argparse.Namespace) -> Report:
-    return check(options.dataset, options.workers)
+    if not (options.beam or options.beam_flags):
+        return check(options.dataset, options.workers)
+    # Late, since they import Beam.
+    from shardwright.running import scatter
+    from shardwright.running.runner import Runner
+
+    folder, dataset = _load(options.dataset)
+    checks = [
+        functools.partial(integrity.shard_problems, folder, dataset, s) for s in dataset.shards
+    ]
+    found = scatter.run(
+        Runner(options.beam_flags, workers=options.workers), "verify", checks, folder
+    )
+    problems = [*integrity.metadata_problems(folder, dataset), *(p for each in found for p in each)]
+    return _report(folder, dataset, problems)
 
 
 def check(path: str, workers: int | None = None) -> Report:
-    workers = worker_count(workers)
-    folder = storage.absolute(path)
-    dataset = manifest.load(folder)
-    problems = integrity.verify(folder, dataset, workers)
+    folder, dataset = _load(path)
+    return _report(folder, dataset, integrity.verify(folder, dataset, worker_count(workers)))
+
+
+def _load(path: str) -> tuple[str, manifest.Manifest]:
+    folder = manifest.locate(storage.absolute(path))
+    return folder, manifest.load(folder)
+
+
+def _report(folder: str, dataset: manifest.Manifest, problems: list[str]) -> Report:
     shards = list(dataset.shards)
     examples = sum(shard.examples for shard in shards)
     data = {
@@ -27,6 +50,6 @@ def check(path: str, workers: int | None = None) -> Report:
         "problems": problems,
     }
     if problems:
-        failure = "\n  ".join([f"{folder} is damaged. Rebuild it with --overwrite.", *problems])
+        failure = "\n  ".join([f"{folder} is damaged. {_ADVICE}", *problems])
         return Report(f"Problems found: {len(problems)}", data, failure)
     return Report(f"Verified {len(shards)} shards with {examples:,} examples.", data)

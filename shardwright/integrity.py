@@ -1,12 +1,33 @@
 """Checks stored shards against the manifest."""
 
 import contextlib
+import json
 
 from shardwright import checksums, parallel, storage
 from shardwright import manifest as manifests
 from shardwright.errors import DatasetError
 from shardwright.manifest import Manifest, Shard
 from shardwright.readers.shard import ShardReader
+
+
+def verify(folder: str, dataset: Manifest, workers: int) -> list[str]:
+    """Every problem of the dataset; none if each file matches and each record parses."""
+    checks = parallel.ordered_map(
+        lambda s: shard_problems(folder, dataset, s), dataset.shards, workers
+    )
+    with contextlib.closing(checks):
+        return metadata_problems(folder, dataset) + [each for found in checks for each in found]
+
+
+def shard_problems(folder: str, dataset: Manifest, shard: Shard) -> list[str]:
+    if problems := file_problems(folder, shard):
+        return problems
+    try:
+        for _ in ShardReader(folder, shard, dataset.shard_format()).read_range(0, shard.examples):
+            pass
+    except DatasetError as error:
+        return [str(error)]
+    return []
 
 
 def file_problems(folder: str, shard: Shard) -> list[str]:
@@ -26,21 +47,19 @@ def file_problems(folder: str, shard: Shard) -> list[str]:
     return problems
 
 
-def verify(folder: str, dataset: Manifest, workers: int) -> list[str]:
-    """Every problem of the dataset; none if each file matches and each record parses."""
-    shard_format = dataset.shard_format()
-
-    def shard_problems(shard: Shard) -> list[str]:
-        if problems := file_problems(folder, shard):
-            return problems
+def metadata_problems(folder: str, dataset: Manifest) -> list[str]:
+    """TFDS's files have no checksum, since TFDS may rewrite them. Their counts must agree."""
+    problems = []
+    counts = {name: [shard.examples for shard in its] for name, its in dataset.splits.items()}
+    for name in manifests.TFDS_FILES:
         try:
-            for _ in ShardReader(folder, shard, shard_format).read_range(0, shard.examples):
-                pass
-        except DatasetError as error:
-            return [str(error)]
-        return []
-
-    present = storage.of(folder).names(folder)
-    missing = [f"{name} is missing" for name in manifests.TFDS_FILES if name not in present]
-    with contextlib.closing(parallel.ordered_map(shard_problems, dataset.shards, workers)) as found:
-        return missing + [problem for problems in found for problem in problems]
+            stored = json.loads(storage.read(storage.join(folder, name)))
+            if name == "dataset_info.json" and counts != {
+                split["name"]: list(map(int, split["shardLengths"])) for split in stored["splits"]
+            }:
+                problems.append(f"{name} gives other counts than the manifest")
+        except FileNotFoundError:
+            problems.append(f"{name} is missing")
+        except (ValueError, KeyError, TypeError) as error:
+            problems.append(f"{name} is damaged ({error})")
+    return problems

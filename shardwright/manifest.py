@@ -118,6 +118,20 @@ class Manifest:
         )
 
 
+def locate(folder: str) -> str:
+    """Where the dataset is to be read: `folder`, except while a whole new one is copied over it."""
+    try:
+        storage.of(folder).open(storage.join(folder, FILE_NAME))
+    except FileNotFoundError:
+        files, workspace = storage.of(folder), f"{folder}.unfinished"
+        is_replacing = "replacing" in files.names(storage.join(workspace, "state"))
+        if is_replacing and FILE_NAME in files.names(storage.join(workspace, "dataset")):
+            return storage.join(workspace, "dataset")
+    except NotADirectoryError:
+        pass  # It is a file, which may hold records.
+    return folder
+
+
 def find(folder: str) -> Manifest | None:
     """The manifest of the dataset in `folder`, or None if no finished dataset is there."""
     path = storage.join(folder, FILE_NAME)

@@ -3,8 +3,10 @@
 import collections
 import os
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import TypeVar
+
+from shardwright.threads import Pool
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -34,7 +36,7 @@ def ordered_map(
     """
     pending: collections.deque[tuple[Future[Result], int]] = collections.deque()
     held = 0
-    pool = ThreadPoolExecutor(threads, thread_name_prefix="shardwright")
+    pool = Pool(threads)
     try:
         for task in tasks:
             limit = ahead() if ahead else 2 * threads
@@ -50,7 +52,7 @@ def ordered_map(
             yield pending.popleft()[0].result()
     finally:
         # The garbage collector can close us from a pool thread, which cannot wait for itself.
-        pool.shutdown(wait=False, cancel_futures=True)
+        pool.close()
 
 
 def prefetched(

@@ -1,8 +1,9 @@
-"""The settings that decide a dataset's bytes. The manifest records them."""
+"""The settings of a build. The manifest records those that decide a dataset's bytes."""
 
 import dataclasses
 import re
 from collections.abc import Collection
+from typing import Any
 
 from shardwright import formats, parallel, splitting
 from shardwright.errors import UsageError
@@ -32,6 +33,9 @@ class Settings:
     quality: int | None = None
     keep_orientation: bool = False
     restart_markers: bool = False
+    # These two decide only whether a build succeeds.
+    max_skipped: float | None = None
+    item_timeout: float = 600
 
     def __post_init__(self) -> None:
         require_choice("format", self.format, formats.NAMES)
@@ -52,6 +56,23 @@ class Settings:
                 require_whole(name, getattr(self, name))
         if self.quality is not None:
             require_whole("quality", self.quality, most=100)
+        if self.max_skipped is not None:
+            object.__setattr__(self, "max_skipped", _parse_share(self.max_skipped))
+            if self.on_error != "skip":
+                raise UsageError("max_skipped is a limit for on_error skip")
+        if not (isinstance(self.item_timeout, int | float) and self.item_timeout > 0):
+            raise UsageError(f"item_timeout must be more than 0; got {self.item_timeout!r}")
+
+    def recorded(self) -> dict[str, Any]:
+        """What the manifest keeps."""
+        return {k: v for k, v in vars(self).items() if k not in ("max_skipped", "item_timeout")}
+
+
+def _parse_share(given: str | float) -> float:
+    match = re.fullmatch(r"(\d*\.?\d+(?:e-\d+)?)(%?)", str(given).strip())
+    if not match or (share := float(match[1]) / (100 if match[2] else 1)) > 1:
+        raise UsageError(f"max_skipped must be a share, such as 0.01 or 1%; got {given!r}")
+    return share
 
 
 def parse_size(text: str) -> int:

@@ -67,7 +67,11 @@ def image_folder(root, **per_class):
 
 
 def build(source, data_dir, builder=ImageFolder, **options):
-    how = {k: options.pop(k) for k in ("overwrite", "workers", "beam_options") if k in options}
+    how = {
+        k: options.pop(k)
+        for k in ("overwrite", "repair", "workers", "beam_options")
+        if k in options
+    }
     return builder(data_dir=data_dir, **options).build(source, progress=False, **how)
 
 
@@ -135,6 +139,6 @@ def shard_paths(dataset, split="train"):
 def run(program, *arguments, status=0, **options):
     """Runs a program of this environment, or one given by its path."""
     command = [str(BIN / program), *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    done = subprocess.run(command, capture_output=True, text=True, **{"timeout": 300, **options})
     assert done.returncode == status, f"{done.stdout}\n{done.stderr}"
     return done

@@ -12,6 +12,7 @@ import soundfile
 from shardwright.audio import kinds, mp3, truncation
 from shardwright.errors import BadInputError
 
+MAX_SAMPLES = 1 << 33  # A day of stereo at 48 kHz.
 _BLOCK_SAMPLES = 1 << 18
 _UNKNOWN_LENGTH = 1 << 62  # libsndfile gives about the largest number that it can.
 
@@ -37,6 +38,8 @@ def check(data: bytes, full: bool, sample_rate: int | None = None) -> None:
             raise BadInputError(f"its sample rate is {file.samplerate}, not {sample_rate}")
         if truncation.is_cut_short(data, kind, file.extra_info, file.frames):
             raise BadInputError(f"truncated {kind}")
+        if file.frames * file.channels > MAX_SAMPLES:
+            raise BadInputError(f"it claims {file.frames:,} samples, over the limit; cut it up")
         if not file.frames:
             raise BadInputError(f"the {kind} file has no samples")
         if kind == "MP3" and not mp3.states_its_length(data):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from shardwright import checksums, formats, integrity, manifest, parallel, storage
-from shardwright.building import publish, receipts
+from shardwright.building import publish, receipts, skipping
 from shardwright.building.receipts import Receipt
 from shardwright.building.workspace import Workspace
 from shardwright.errors import BuildError
@@ -40,6 +40,7 @@ class Commit:
     def run(self) -> Manifest:
         threads = self.workspace.files.parallel_requests
         dataset = self._assemble(list(parallel.ordered_map(self._receipt, self.expected, threads)))
+        skipping.require_few(dataset, self.settings, self.workspace)
         publish.publish(self.workspace, dataset, self.metadata(dataset))
         self.workspace.clear()
         return dataset
@@ -67,7 +68,7 @@ class Commit:
         skipped = [*self.rejected, *(each for receipt in finished for each in receipt.skipped)]
         return Manifest(
             name=self.name,
-            settings=dataclasses.asdict(self.settings),
+            settings=self.settings.recorded(),
             fields=self.fields,
             splits={
                 split: self._without_empty_shards(split, [each.shard for each in its_receipts])

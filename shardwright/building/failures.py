@@ -10,6 +10,7 @@ import traceback
 import uuid
 
 from shardwright import storage
+from shardwright.building import traces
 from shardwright.building.workspace import Workspace
 from shardwright.errors import BuildError, ShardwrightError
 
@@ -21,7 +22,7 @@ class StoppedError(Exception):
     """A worker gave up because the build is failing elsewhere."""
 
 
-def blame(source: str, error: Exception) -> BuildError:
+def blame(source: str, error: BaseException) -> BuildError:
     """An error that names the input at hand when a bug or a storage failure struck."""
     if isinstance(error, OSError):
         return BuildError(f"{source}: {error}")
@@ -51,7 +52,8 @@ def first_cause(workspace: Workspace, error: Exception) -> BuildError:
     own = str(error) if isinstance(error, BuildError) else f"The Beam job failed: {error}"
     names = workspace.names("run", "failures")
     if not names:
-        return BuildError(own)
+        at_hand = traces.of_the_dead(workspace)
+        return traces.death(at_hand) if at_hand else BuildError(own)
     # A failure that was worth a retry may have been overcome, so a final one comes first.
     name = next((name for name in names if name.endswith(_FINAL)), names[0])
     report = json.loads(storage.read(workspace.path("run", "failures", name)))

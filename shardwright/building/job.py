@@ -1,8 +1,9 @@
 """What the launcher hands to the workers: one job, and a task for each shard."""
 
 import dataclasses
+import io
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from shardwright import checksums, storage
@@ -11,6 +12,10 @@ from shardwright.building.workspace import Workspace
 from shardwright.schema import Field
 from shardwright.settings import Settings
 from shardwright.sources.base import FileRange, Item, Source
+from shardwright.sources.input_file import Stream
+from shardwright.sources.packing import Window
+
+_READ_SIZE = 1 << 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,12 +41,11 @@ class Task(NamedTuple):
     offset: int
     size: int
 
-    def read_items(self) -> list[Item]:
-        line = storage.of(self.plan_path).open(self.plan_path).read(self.offset, self.size)
-        return [
-            Item(split, key, tuple(FileRange(*file) for file in files), *rest)
-            for split, key, files, *rest in json.loads(line)
-        ]
+    def read_items(self) -> Iterator[Item]:
+        file = Window(storage.of(self.plan_path).open(self.plan_path), self.offset, self.size)
+        for line in io.BufferedReader(Stream(file), _READ_SIZE):
+            for split, key, files, *rest in json.loads(line):
+                yield Item(split, key, tuple(FileRange(*file) for file in files), *rest)
 
 
 def stage_tasks(job: Job, shards: Sequence[PlannedShard]) -> str:
@@ -56,10 +60,12 @@ def stage_tasks(job: Job, shards: Sequence[PlannedShard]) -> str:
     tasks, offset = [], 0
     with job.workspace.files.create(plan_path) as write:
         for shard, digest in zip(shards, digests, strict=True):
-            line = json.dumps(shard.items, separators=(",", ":")).encode() + b"\n"
-            write(line)
-            tasks.append(Task(shard.name, digest, plan_path, offset, len(line)))
-            offset += len(line)
+            start = offset
+            for items in shard.batches():
+                line = json.dumps(items, separators=(",", ":")).encode() + b"\n"
+                write(line)
+                offset += len(line)
+            tasks.append(Task(shard.name, digest, plan_path, start, offset - start))
     storage.write(tasks_path, json.dumps(tasks).encode())
     return tasks_path
 

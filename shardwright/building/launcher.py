@@ -2,12 +2,23 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import pathlib
 from collections.abc import Callable, Mapping, Sequence
 
-from shardwright import checksums, manifest, storage
-from shardwright.building import failures, plan, progress, publish, reuse, worker
+from shardwright import checksums, integrity, manifest, storage
+from shardwright.building import (
+    failures,
+    plan,
+    progress,
+    publish,
+    repair,
+    reuse,
+    skipping,
+    traces,
+    worker,
+)
 from shardwright.building.commit import Commit, Expected
 from shardwright.building.job import Job, stage_tasks
 from shardwright.building.plan import PlannedShard
@@ -15,17 +26,17 @@ from shardwright.building.result import BuildResult
 from shardwright.building.transforms import CommitDataset, WriteShards
 from shardwright.building.workspace import IN_PLACE, Workspace
 from shardwright.errors import BuildError, UsageError
-from shardwright.manifest import Manifest, Skipped
+from shardwright.manifest import Manifest
 from shardwright.running.runner import Runner
 from shardwright.running.user_code import UserCode
 from shardwright.schema import Field
 from shardwright.settings import Settings
 from shardwright.sources.base import Listing, Source
-from shardwright.sources.input_file import describe
+from shardwright.sources.folder_layout import sample
 from shardwright.splitting import Fractions
+from shardwright.terminal import tell
 
 _STOP_SECONDS = 10
-_MOST_NAMED = 10
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -39,13 +50,14 @@ class Request:
     settings: Settings
     metadata: Callable[[Manifest], Mapping[str, bytes]]
     overwrite: bool
+    repair: bool
     show_progress: bool
 
 
 def build(request: Request, runner: Runner) -> BuildResult:
     listing, target = request.listing, request.target
     _require_usable(request.source.root, target)
-    rejected = _accept_rejected(request)
+    rejected = skipping.accept_rejected(request.source.root, listing, request.settings)
     items = listing.items
     if request.settings.split_fractions and not listing.dealt:
         items = plan.deal(items, Fractions.parse(request.settings.split_fractions))
@@ -56,8 +68,14 @@ def build(request: Request, runner: Runner) -> BuildResult:
     job = Job(request.source, request.fields, request.settings, workspace, recipe)
     plan_digest = checksums.digest([recipe, [(s.name, s.digest) for s in shards], rejected])
 
+    if manifest.locate(target) != target and not runner.dry_run:
+        with workspace.locked():
+            publish.finish_cut_off(workspace)
     seen = _version_of(target)
+    if request.repair:
+        return _repair(request, job, shards, plan_digest, runner, notes)
     if standing := reuse.standing_dataset(job, shards, plan_digest, request.overwrite):
+        skipping.require_few(standing, request.settings, None)
         if workspace.files.has_files(workspace.folder) and not runner.dry_run:
             with workspace.locked():
                 workspace.clear()
@@ -72,6 +90,8 @@ def build(request: Request, runner: Runner) -> BuildResult:
         if _version_of(target) != seen:
             raise BuildError(f"Another build has just written {target}; run this one again")
         runner.wait_for_earlier_job(_job_record(workspace))
+        if at_hand := traces.of_the_dead(workspace):
+            tell(f"Note: an earlier run ended abruptly, while it was reading {sample(at_hand)}.")
         workspace = workspace.for_writing()
         if workspace.in_place:
             workspace.mark(IN_PLACE)
@@ -104,6 +124,32 @@ def build(request: Request, runner: Runner) -> BuildResult:
     return BuildResult.of(target, dataset, kept, notes)
 
 
+def _repair(
+    request: Request,
+    job: Job,
+    shards: Sequence[PlannedShard],
+    plan_digest: str,
+    runner: Runner,
+    notes: list[str],
+) -> BuildResult:
+    if request.overwrite or runner.makes_template or runner.dry_run:
+        raise UsageError("repair goes with neither overwrite, a template nor a dry run")
+    target, workspace = request.target, job.workspace
+    with workspace.locked():
+        dataset = manifest.load(target)
+        if difference := reuse.other_recipe(job, plan_digest, dataset):
+            raise BuildError(f"{target} {difference}, and a repair needs the same ones.")
+        broken = repair.damaged(target, dataset)
+        rebuilt = repair.to_rebuild(dataset, broken, shards)
+        workspace.clear()
+        if rebuilt:
+            _write(request, job, rebuilt, runner)
+        is_sound = not broken and not integrity.metadata_problems(target, dataset)
+        repair.replace(job, broken, rebuilt, {} if is_sound else request.metadata(dataset))
+        workspace.clear()
+    return BuildResult.of(target, dataset, len(list(dataset.shards)) - len(broken), notes)
+
+
 def _require_usable(root: str, target: str) -> None:
     source, output = (path if "://" in path else os.path.realpath(path) for path in (root, target))
     if f"{source}/".startswith(f"{output}/"):
@@ -111,20 +157,6 @@ def _require_usable(root: str, target: str) -> None:
     for path in () if "://" in target else (pathlib.Path(target), *pathlib.Path(target).parents):
         if path.is_file():
             raise UsageError(f"Cannot build in {path}: it is a file, not a folder")
-
-
-def _accept_rejected(request: Request) -> list[Skipped]:
-    root = request.source.root
-    rejected = sorted(Skipped(*each) for each in request.listing.rejected)
-    if rejected and (request.settings.on_error != "skip" or not request.listing.items):
-        lines = [f"{describe(root, path)}: {why}" for path, why in rejected[:_MOST_NAMED]]
-        if len(rejected) > _MOST_NAMED:
-            lines.append(f"... and {len(rejected) - _MOST_NAMED} more")
-        hint = failures.SKIP_HINT if request.listing.items else "That leaves nothing to build."
-        raise BuildError("\n".join([*lines, hint]))
-    if not request.listing.items:
-        raise BuildError(f"The builder found no inputs in {root}")
-    return rejected
 
 
 def _version_of(target: str) -> bytes | None:
@@ -158,7 +190,18 @@ def _write(
     bar = progress.shown(workspace, {shard.name: shard.count for shard in shards})
     try:
         with bar if request.show_progress and not commit_in_the_job else contextlib.nullcontext():
-            runner.run(transform, len(shards), request.name, request.code, _job_record(workspace))
+            run = functools.partial(
+                runner.run,
+                transform,
+                len(shards),
+                request.name,
+                request.code,
+                _job_record(workspace),
+            )
+            if runner.is_local and not runner.in_process:
+                traces.watch(workspace, run)
+            else:
+                run()
     except BaseException as error:
         if runner.is_local:
             worker.stop(workspace, _STOP_SECONDS)

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from shardwright import parallel, storage
 from shardwright.building import failures, plan
 from shardwright.building.job import Job
 from shardwright.building.media import media_preparer
+from shardwright.building.watchdog import Activity
 from shardwright.errors import BadInputError, BuildError, ShardwrightError
 from shardwright.manifest import Skipped
 from shardwright.schema import Example
@@ -21,6 +23,7 @@ from shardwright.values.walking import BadElementError
 # A thread takes this much at a time: enough to make the hand-over cheap.
 _CHUNK_BYTES = 1 << 20
 _CHUNK_ITEMS = 64
+_AHEAD_BYTES = 16 << 20
 # An item larger than this may hold any number of examples, so they are not loaded ahead.
 _STREAM_BYTES = 32 << 20
 
@@ -34,15 +37,16 @@ class _ItemDone(NamedTuple):
     file_checksums: list[int]
 
 
-_Input = tuple[Item, list[InputFile]]
+_Input = tuple[Item, list[InputFile], int]  # With its position in the shard.
 _Event = Example | Skipped | _Converted | _ItemDone
 
 
 class ShardLoader:
     """Yields one shard's examples in order, and keeps account of its inputs."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, activity: Activity) -> None:
         self._job = job
+        self._activity = activity
         self._conform = conformer(job.fields)
         self._media_settings = getattr(job.source, "media_settings", lambda s: s)(job.settings)
         self._finish = getattr(job.source, "finish", None)
@@ -55,14 +59,13 @@ class ShardLoader:
 
     def load(
         self,
-        items: Sequence[Item],
+        items: Iterable[Item],
         threads: int,
         share: Callable[[], int],
-        tick: Callable[[], None],
     ) -> Generator[Example, None, None]:
-        """`share()` is how many of the `threads` to use just now; `tick()` is called often."""
+        """`share()` is how many of the `threads` to use just now."""
         requests = storage.of(self._job.source.root).parallel_requests
-        inputs = parallel.prefetched(self._fetch, items, requests, _held_bytes)
+        inputs = parallel.prefetched(self._fetch, enumerate(items), requests, _held_bytes)
         chunks = parallel.ordered_map(self._load_chunk, _chunks(inputs), threads, share)
         with contextlib.closing(inputs), contextlib.closing(chunks):
             for events in chunks:
@@ -78,14 +81,16 @@ class ShardLoader:
                         self.skipped.append(event)
                     else:
                         self.converted[event.how] += 1
-                    tick()
+                    if self._activity.abandoned:
+                        raise failures.StoppedError
 
-    def _fetch(self, item: Item) -> _Input:
+    def _fetch(self, placed: tuple[int, Item]) -> _Input:
+        position, item = placed
         files = input_files(self._job.source.root, item)
         if self._remote and not _is_streamed(item):
             for file in files:
                 file.prefetch()
-        return item, files
+        return item, files, position
 
     def _load_chunk(self, chunk: Sequence[_Input]) -> Iterable[_Event]:
         changes: list[str] = []
@@ -108,16 +113,22 @@ class ShardLoader:
             return (*map(_Converted, changes), example)
 
         events = itertools.chain.from_iterable(self._load_item(*each, stored) for each in chunk)
-        return events if _is_streamed(chunk[0][0]) else list(events)
+        return events if _is_streamed(chunk[0][0]) else _loaded_ahead(events)
 
     def _load_item(
-        self, item: Item, files: Sequence[InputFile], stored: Callable[[Any], Iterable[_Event]]
+        self,
+        item: Item,
+        files: Sequence[InputFile],
+        position: int,
+        stored: Callable[[Any], Iterable[_Event]],
     ) -> Iterator[_Event]:
-        yielded = 0
+        yielded, activity = 0, self._activity
+        activity.start(position, functools.partial(self._describe, item))
         try:
             try:
                 for given in self._job.source.load(item, files):
                     yielded += 1
+                    activity.steps += 1
                     try:
                         yield from stored(given)
                     except BadInputError as error:
@@ -131,11 +142,13 @@ class ShardLoader:
             except BadInputError as error:
                 lost = f" (all after its first {yielded} examples is left out)" if yielded else ""
                 yield self._skip(item, f"{error}{lost}")
-            yield _ItemDone(item.count, [file.fingerprint() for file in files])
+            done = _ItemDone(item.count, [file.fingerprint() for file in files])
         except ShardwrightError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise failures.blame(self._describe(item), error) from error
+        activity.finish(position)
+        yield done
 
     def _skip(self, item: Item, reason: str) -> Skipped:
         if self._job.settings.on_error != "skip":
@@ -161,8 +174,26 @@ def _with_frame_file(error: BadInputError, example: Example) -> BadInputError:
     return BadInputError(f"{name}: {error}") if isinstance(name, str) else error
 
 
-def _held_bytes(item: Item) -> int:
-    return 0 if _is_streamed(item) else plan.weight(item)
+def _held_bytes(placed: tuple[int, Item]) -> int:
+    return 0 if _is_streamed(placed[1]) else plan.weight(placed[1])
+
+
+def _loaded_ahead(events: Iterator[_Event]) -> Iterable[_Event]:
+    """A small item may still yield any number of examples. The rest then wait their turn."""
+    ahead: collections.deque[_Event] = collections.deque()
+    held = 0
+    for event in events:
+        ahead.append(event)
+        held += _rough_size(event) if isinstance(event, dict) else 0
+        if held > _AHEAD_BYTES:
+            return itertools.chain((ahead.popleft() for _ in range(len(ahead))), events)
+    return ahead
+
+
+def _rough_size(value: Any) -> int:
+    if isinstance(value, dict | list):
+        return 64 + sum(map(_rough_size, value.values() if isinstance(value, dict) else value))
+    return 48 + (len(value) if isinstance(value, bytes | str) else getattr(value, "nbytes", 0))
 
 
 def _is_streamed(item: Item) -> bool:
@@ -174,12 +205,13 @@ def _is_streamed(item: Item) -> bool:
 def _chunks(inputs: Iterable[_Input]) -> Iterator[list[_Input]]:
     chunk: list[_Input] = []
     size = 0
-    for item, files in inputs:
+    for each in inputs:
+        item = each[0]
         weight = _CHUNK_BYTES + 1 if _is_streamed(item) else plan.weight(item)
         if chunk and (size + weight > _CHUNK_BYTES or len(chunk) == _CHUNK_ITEMS):
             yield chunk
             chunk, size = [], 0
-        chunk.append((item, files))
+        chunk.append(each)
         size += weight
     if chunk:
         yield chunk

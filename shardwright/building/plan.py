@@ -6,7 +6,7 @@ import functools
 import hashlib
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -35,10 +35,16 @@ class PlannedShard:
         """Covers what the shard holds, short of the files' content."""
         return checksums.digest(
             [
-                item._replace(files=[file._replace(crc32c=None) for file in item.files])
-                for item in self.items
+                checksums.digest(
+                    [(*i[:2], [(*f[:3], *f[4:]) for f in i.files], *i[3:]) for i in items]
+                )
+                for items in self.batches()
             ]
         )
+
+    def batches(self) -> Iterator[Sequence[Item]]:
+        """A shard of tiny files has too many items to spell out at once."""
+        return (self.items[start : start + 1024] for start in range(0, len(self.items), 1024))
 
     @property
     def count(self) -> int:

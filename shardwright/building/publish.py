@@ -14,23 +14,40 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 def publish(workspace: Workspace, dataset: Manifest, metadata: Mapping[str, bytes]) -> None:
     """`metadata` is written in its order, and the manifest after it."""
-    files, target, output = workspace.files, workspace.target, workspace.output
     stored = {file.name for shard in dataset.shards for file in shard.files}
-    if files.remote and not workspace.in_place:
-        # GCS cannot swap folders: there is no dataset from here until the metadata is back.
-        workspace.mark(REPLACING)
-        withdraw(target)
-
-        def copy(name: str) -> None:
-            files.copy(storage.join(output, name), storage.join(target, name))
-
-        list(parallel.ordered_map(copy, stored, files.parallel_requests))
-    folder = target if files.remote else output
-    _remove_all_but(folder, stored)
+    _remove_all_but(workspace.output, stored)
     for name, data in {**metadata, manifest.FILE_NAME: dataset.to_json()}.items():
-        storage.write(storage.join(folder, name), data)
-    if not files.remote:
-        _move_into_place(workspace)
+        storage.write(storage.join(workspace.output, name), data)
+    if not workspace.files.remote:
+        move_into_place(workspace)
+    elif not workspace.in_place:
+        workspace.mark(REPLACING)
+        _copy_into_place(workspace)
+
+
+def finish_cut_off(workspace: Workspace) -> None:
+    """Ends a replacement that was cut off after the old dataset began to go."""
+    if workspace.files.remote:
+        _copy_into_place(workspace)
+    else:
+        os.rename(workspace.output, workspace.target)
+    workspace.clear()
+
+
+def _copy_into_place(workspace: Workspace) -> None:
+    """GCS cannot swap folders. Until the manifest is back, our readers take the staged dataset."""
+    files, target, output = workspace.files, workspace.target, workspace.output
+
+    def copy(name: str) -> None:
+        files.copy(storage.join(output, name), storage.join(target, name))
+
+    withdraw(target)
+    last = [*reversed(manifest.TFDS_FILES), manifest.FILE_NAME]
+    names = {entry.path for entry in files.walk(output, hidden=lambda name: False)} - set(last)
+    list(parallel.ordered_map(copy, names, files.parallel_requests))
+    _remove_all_but(target, names)
+    for name in last:
+        copy(name)
 
 
 def withdraw(folder: str) -> None:
@@ -51,7 +68,7 @@ def _remove_all_but(folder: str, wanted: set[str]) -> None:
     list(parallel.ordered_map(remove, present - wanted, files.parallel_requests))
 
 
-def _move_into_place(workspace: Workspace) -> None:
+def move_into_place(workspace: Workspace) -> None:
     output, target = workspace.output, workspace.target
     if not workspace.files.has_files(target):
         os.rename(output, target)
@@ -60,6 +77,7 @@ def _move_into_place(workspace: Workspace) -> None:
     _flush_to_disk(output)
     if not _exchange(output, target):
         workspace.files.remove_tree(workspace.path("replaced"))
+        workspace.mark(REPLACING)
         os.rename(target, workspace.path("replaced"))
         os.rename(output, target)
 

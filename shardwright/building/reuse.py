@@ -4,7 +4,6 @@ Sources are compared by content, never by time stamp, so a copied or touched fol
 input and a file edited in place is not.
 """
 
-import dataclasses
 from collections.abc import Sequence
 
 from shardwright import checksums, integrity, manifest, parallel
@@ -27,7 +26,7 @@ def recipe_digest(
 ) -> str:
     """Covers all that turns an item into stored bytes."""
     # Not on_error: after a failure, a rerun that skips can keep the finished shards.
-    described = dataclasses.asdict(dataclasses.replace(settings, on_error="fail"))
+    described = {**settings.recorded(), "on_error": "fail"}
     features = [field.to_dict() for field in fields]
     return checksums.digest([described, features, dict(listing.settings), code.fingerprint()])
 
@@ -53,27 +52,35 @@ def standing_dataset(
     return None if difference else stored
 
 
-def _difference(
-    job: Job, shards: Sequence[PlannedShard], plan_digest: str, stored: Manifest
-) -> str | None:
-    """Why the finished dataset is not what this build would write; None if it is."""
+def other_recipe(job: Job, plan_digest: str, stored: Manifest) -> str | None:
+    """How the finished dataset's settings or listing differ from this build's; None if not."""
     changed = [
         f"{name} was {stored.settings.get(name)} and is now {value}"
-        for name, value in dataclasses.asdict(job.settings).items()
+        for name, value in job.settings.recorded().items()
         if stored.settings.get(name, value) != value
     ]
     if changed:
         return f"was built with other settings ({', '.join(changed)})"
     if stored.plan_digest != plan_digest:
         return "was built from other files, classes or builder code"
+    return None
+
+
+def _difference(
+    job: Job, shards: Sequence[PlannedShard], plan_digest: str, stored: Manifest
+) -> str | None:
+    """Why the finished dataset is not what this build would write; None if it is."""
+    if difference := other_recipe(job, plan_digest, stored):
+        return difference
     contents = parallel.ordered_map(lambda shard: _content_digest(job, shard), shards, _THREADS)
     if stored.content_digest != checksums.digest(list(contents)):
         return "was built from files whose content has since changed"
+    target = job.workspace.target
     problems = parallel.ordered_map(
-        lambda shard: integrity.file_problems(job.workspace.target, shard), stored.shards, _THREADS
+        lambda s: integrity.file_problems(target, s), stored.shards, _THREADS
     )
-    damage = [problem for found in problems for problem in found]
-    return f"is damaged ({damage[0]})" if damage else None
+    damage = [*integrity.metadata_problems(target, stored), *(p for each in problems for p in each)]
+    return f"is damaged ({damage[0]}), which --repair can mend" if damage else None
 
 
 def finished_shards(job: Job, shards: Sequence[PlannedShard]) -> dict[str, Receipt]:

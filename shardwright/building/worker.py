@@ -1,13 +1,14 @@
 """Writes one shard, its index and then its receipt. Safe to repeat, even twice at once."""
 
 import contextlib
+import functools
 import logging
 import threading
 import time
 from collections.abc import Iterator
 
 from shardwright import checksums, formats, storage
-from shardwright.building import failures, progress, receipts
+from shardwright.building import failures, progress, receipts, traces, watchdog
 from shardwright.building.job import Job, Task
 from shardwright.building.loading import ShardLoader
 from shardwright.building.workspace import Workspace
@@ -30,7 +31,7 @@ def run_task(job: Job, task: Task) -> receipts.Receipt:
             raise failures.StoppedError(task.shard_name)
         try:
             found = receipts.find(workspace, task.shard_name, task.digest)
-            return found or _write_shard(job, task)
+            return found or _supervised(job, task)
         except failures.StoppedError:
             raise
         except Exception as error:
@@ -50,25 +51,15 @@ def stop(workspace: Workspace, seconds: float) -> None:
     _stopping.discard(workspace)
 
 
-def _write_shard(job: Job, task: Task) -> receipts.Receipt:
+def _supervised(job: Job, task: Task) -> receipts.Receipt:
     workspace, name = job.workspace, task.shard_name
-    shard_format = formats.create(job.settings.format, job.settings.compression, job.fields)
-    loader = ShardLoader(job)
-    gatherer = Gatherer(job.fields, getattr(job.source, "incidental", ()))
-    threads = job.threads
     # On GCS each beat costs two requests, and a cluster has many workers.
     period = _HEARTBEAT_SECONDS * (60 if job.remote else 8 if workspace.files.remote else 1)
     next_heartbeat = time.monotonic() + period
 
-    def share() -> int:
-        # Shards split the cores, so the last one standing takes them all. One more than its
-        # threads keeps them busy while this thread writes.
-        mine = -(-threads // len(_writing))
-        return mine if mine == 1 else mine + 1
-
     def heartbeat() -> None:
         nonlocal next_heartbeat
-        if _stopping and workspace in _stopping:
+        if workspace in _stopping:
             raise failures.StoppedError(name)
         if time.monotonic() >= next_heartbeat:
             next_heartbeat = time.monotonic() + period
@@ -76,9 +67,27 @@ def _write_shard(job: Job, task: Task) -> receipts.Receipt:
                 raise failures.StoppedError(name)
             progress.report(workspace, name, loader.progress)
 
+    with traces.kept(workspace) as record:
+        activity = watchdog.Activity(record)
+        loader = ShardLoader(job, activity)
+        write = functools.partial(_write_shard, job, task, loader)
+        return watchdog.supervise(write, activity, job.settings.item_timeout, heartbeat, name)
+
+
+def _write_shard(job: Job, task: Task, loader: ShardLoader) -> receipts.Receipt:
+    workspace, name, threads = job.workspace, task.shard_name, job.threads
+    shard_format = formats.create(job.settings.format, job.settings.compression, job.fields)
+    gatherer = Gatherer(job.fields, getattr(job.source, "incidental", ()))
+
+    def share() -> int:
+        # Shards split the cores, so the last one standing takes them all. One more than its
+        # threads keeps them busy while this thread writes.
+        mine = -(-threads // max(1, len(_writing)))
+        return mine if mine == 1 else mine + 1
+
     with (
         workspace.files.create(storage.join(workspace.output, name)) as write,
-        contextlib.closing(loader.load(task.read_items(), threads, share, heartbeat)) as examples,
+        contextlib.closing(loader.load(task.read_items(), threads, share)) as examples,
     ):
         tally = checksums.Tally(write)
         index_bytes = shard_format.write(map(gatherer.add, examples), tally.write)

@@ -58,4 +58,4 @@ def commit(workspace: Workspace, record: Mapping[str, Any], metadata: Mapping[st
     for name, data in {**metadata, RECORD: json.dumps(record, indent=1).encode()}.items():
         storage.write(storage.join(target if files.remote else output, name), data)
     if not files.remote:
-        publish._move_into_place(workspace)
+        publish.move_into_place(workspace)

@@ -1,20 +1,16 @@
-"""The Beam pipeline of an export: a worker turns one source shard into one or more files."""
+"""The work of an export: a worker turns one source shard into one or more files."""
 
-import dataclasses
-import json
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
 
-import apache_beam as beam
-from apache_beam.metrics import Metrics
-
-from shardwright import exports, parallel, storage
-from shardwright.errors import BadInputError, BuildError, DatasetError, ShardwrightError
+from shardwright import exports, storage
+from shardwright.building.workspace import Workspace
+from shardwright.errors import BadInputError, BuildError
 from shardwright.exports.base import ExampleError, ExportedFile, Layout
 from shardwright.readers.dataset import Dataset
+from shardwright.running import scatter
 from shardwright.running.runner import Runner
-from shardwright.running.shipping import Parcel
-from shardwright.running.user_code import UserCode
 
 
 class Part(NamedTuple):
@@ -24,65 +20,28 @@ class Part(NamedTuple):
     examples: Dataset
 
 
-@dataclasses.dataclass(frozen=True)
-class Job:
-    format: str
-    layout: Layout
-    parts: Sequence[Part]
-    output: str
-    scratch: str  # A folder that both the workers and the launcher reach.
-
-    def receipt(self, number: int) -> str:
-        return storage.join(self.scratch, "receipts", str(number))
-
-
-def run(job: Job, runner: Runner) -> dict[str, list[ExportedFile]]:
+def run(
+    format: str, layout: Layout, parts: Sequence[Part], workspace: Workspace, runner: Runner
+) -> dict[str, list[ExportedFile]]:
     """Returns each split's files, in the order of its examples."""
-    transform = (
-        "Start" >> beam.Impulse()
-        | "ListShards" >> beam.FlatMap(_numbers, len(job.parts))
-        | "Spread" >> beam.GroupByKey()
-        | "Export" >> beam.Map(_export, runner.ship(job, UserCode(), job.scratch))
-    )
-    try:
-        runner.run(transform, len(job.parts), "export")
-    except ShardwrightError:
-        raise
-    except Exception as error:
-        raise BuildError(f"The Beam job failed: {error}") from error
-    requests = storage.of(job.scratch).parallel_requests
-    receipts = parallel.prefetched(storage.read, map(job.receipt, range(len(job.parts))), requests)
+    calls = [functools.partial(_export, format, layout, workspace.output, part) for part in parts]
+    results = scatter.run(runner, "export", calls, parts[0].examples.path, workspace.path("run"))
     splits: dict[str, list[ExportedFile]] = {}
-    for part, text in zip(job.parts, receipts, strict=True):
-        receipt = json.loads(text)
-        if "error" in receipt:
-            raise BuildError(receipt["error"])
-        files = [ExportedFile(*file) for file in receipt["files"]]
+    for part, result in zip(parts, results, strict=True):
+        files = [ExportedFile(*file) for file in result]
         if (written := sum(file.examples for file in files)) != len(part.examples):
             raise BuildError(f"{part.shard} gave {written} examples, not {len(part.examples)}")
         splits.setdefault(part.split, []).extend(files)
     return splits
 
 
-def _numbers(_: bytes, count: int) -> Iterator[tuple[int, None]]:
-    return ((number, None) for number in range(count))
-
-
-def _export(numbered: tuple[int, Iterable[None]], parcel: Parcel) -> None:
+def _export(format: str, layout: Layout, output: str, part: Part) -> list[ExportedFile]:
     """Harmless to repeat: each file appears whole, with the same name and bytes."""
-    job: Job = parcel.open()
-    part = job.parts[numbered[0]]
 
     def path_of(piece: int) -> str:
-        return storage.join(job.output, part.split, f"{part.number:05}-{piece:05}.{job.format}")
+        return storage.join(output, part.split, f"{part.number:05}-{piece:05}.{format}")
 
-    receipt: dict[str, Any]
-    try:  # A retry would find the same fault, and blur the message.
-        files = exports.exporter(job.format).write(job.layout, part.examples._all_stored(), path_of)
-        receipt = {"files": list(files)}
-        Metrics.counter("shardwright", "examples").inc(len(part.examples))
+    try:
+        return list(exports.exporter(format).write(layout, part.examples._all_stored(), path_of))
     except ExampleError as error:
-        receipt = {"error": str(part.examples._undecodable(error.position, BadInputError(error)))}
-    except DatasetError as error:
-        receipt = {"error": str(error)}
-    storage.write(job.receipt(numbered[0]), json.dumps(receipt).encode())
+        raise part.examples._undecodable(error.position, BadInputError(error)) from error

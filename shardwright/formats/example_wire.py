@@ -8,6 +8,8 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from shardwright.errors import BuildError
+
 Parts = list[bytes]
 
 # The first byte of a length-delimited field with the number 1, 2 or 3.
@@ -72,7 +74,12 @@ def head_of_one_value(key: str, list_name: str) -> Callable[[int], bytes]:
 def message(features: Parts, feature_lists: Parts | None) -> bytes:
     """An Example or, given `feature_lists`, a SequenceExample."""
     parts = _within(_FIELD_1, features)
-    return b"".join(parts if feature_lists is None else parts + _within(_FIELD_2, feature_lists))
+    if feature_lists is not None:
+        parts += _within(_FIELD_2, feature_lists)
+    payload = b"".join(parts)
+    if len(payload) >= 1 << 31:
+        raise BuildError(f"An example has {len(payload):,} bytes, and TFRecord allows under 2 GB")
+    return payload
 
 
 def _within(tag: bytes, parts: Parts) -> Parts:

@@ -1,6 +1,8 @@
 """Checks an image at build time, and converts it if a reader would get it wrong."""
 
+import contextlib
 import io
+import threading
 
 from PIL import Image
 
@@ -25,6 +27,9 @@ _UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 
+_HUGE = 32_000_000
+_ONE_HUGE_IMAGE = threading.Lock()
+
 Prepared = tuple[bytes, str | None]
 
 
@@ -34,16 +39,24 @@ def prepare_image(data: bytes, settings: Settings) -> Prepared:
         jpeg.require_restart_support()
     kind = kinds.identify(data)
     if kind == "JPEG":
-        stored, change = _prepare_jpeg(data, settings)
+        header = jpeg.check_header(data)
+        with _turn(header.width * header.height):
+            stored, change = _prepare_jpeg(data, header, settings)
     else:
-        stored, change = _prepare_other(data, kind, settings)
+        image = pillow.open_image(data, kind)
+        with _turn(image.width * image.height):
+            stored, change = _prepare_other(data, kind, image, settings)
     if settings.restart_markers and (marked := jpeg.with_restart_markers(stored)):
         return marked, f"{change} and {_MARKED}" if change else _MARKED
     return stored, change
 
 
-def _prepare_jpeg(data: bytes, settings: Settings) -> Prepared:
-    header = jpeg.check_header(data)
+def _turn(pixels: int) -> contextlib.AbstractContextManager[object]:
+    """Huge images go one at a time, so that memory does not grow with the number of cores."""
+    return _ONE_HUGE_IMAGE if pixels > _HUGE else contextlib.nullcontext()
+
+
+def _prepare_jpeg(data: bytes, header: jpeg_header.JpegHeader, settings: Settings) -> Prepared:
     size = header.width, header.height
     plain = header.common and header.components in (1, 3)
     change = _wanted_change(size, header.orientation, settings)
@@ -63,8 +76,7 @@ def _prepare_jpeg(data: bytes, settings: Settings) -> Prepared:
     return stored, change or "converted from CMYK or a rare JPEG coding"
 
 
-def _prepare_other(data: bytes, kind: str, settings: Settings) -> Prepared:
-    image = pillow.open_image(data, kind)
+def _prepare_other(data: bytes, kind: str, image: Image.Image, settings: Settings) -> Prepared:
     if kind == "PNG":
         _check_png(data, image, settings)
         orientation = jpeg_header.exif_orientation(png.exif(data))

@@ -35,7 +35,7 @@ def open(
       decode: give images, audio and tensors as NumPy arrays.
       features: the names of the only features to read.
     """
-    folder = storage.absolute(path)
+    folder = manifests.locate(storage.absolute(path))
     manifest, selecting = manifests.find(folder), Selection
     if manifest is None:
         from shardwright.readers import foreign  # Late: our own datasets need none of it.

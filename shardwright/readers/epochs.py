@@ -4,8 +4,9 @@ An epoch's order is cut into a share for each rank, and a share into a lane for 
 """
 
 import contextlib
+import weakref
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from shardwright.settings import require_whole
 Item = TypeVar("Item")
 
 _PASSES_REMEMBERED = 8
+# Beside the readers, which are pickled.
+_PASSES: weakref.WeakKeyDictionary[Any, weakref.WeakSet[Any]] = weakref.WeakKeyDictionary()
 
 
 class _Place(NamedTuple):
@@ -166,7 +169,21 @@ class Epochs(Generic[Item]):
             # At once, since StatefulDataLoader asks for a state before the first item.
             self._current = place = self._join_pass(worker)
             return self._counted(place, (worker.id + place.turn) % worker.num_workers)
-        return self._pass_in_this_process()
+        one_pass = self._pass_in_this_process()
+        _PASSES.setdefault(self, weakref.WeakSet()).add(one_pass)
+        return one_pass
+
+    def close(self) -> None:
+        """Ends the passes that were left halfway, with their threads, and closes the shards."""
+        for one_pass in list(_PASSES.pop(self, ())):
+            one_pass.close()
+        self._dataset.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def __getstate__(self) -> dict[str, Any]:
         self._rank()  # A spawned worker cannot ask torch.distributed.

@@ -46,6 +46,7 @@ def _library_digest() -> str:
     """Tells apart two commits with one version number."""
     root = pathlib.Path(shardwright.__file__).parent
     # An editable install keeps these two elsewhere.
-    paths = (p for p in root.rglob("*.py") if p.parent.name not in ("builders", "pipelines"))
+    apart = ("builders", "pipelines")
+    paths = (p for p in root.rglob("*.py") if p.relative_to(root).parts[0] not in apart)
     texts = sorted(path.read_bytes().replace(b"\r\n", b"\n") for path in paths)
     return hashlib.sha256(b"".join(texts)).hexdigest()[:8]

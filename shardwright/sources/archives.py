@@ -84,6 +84,7 @@ def _zip(root: str, archive: FileRange) -> Iterator[Member]:
         raise BadInputError("it is a zip file within an archive; unpack one of the two")
     file = InputFile(root, archive).random_access()
     with zipfile.ZipFile(io.BufferedReader(Stream(file))) as opened:
+        packing.require_modest(sum(info.file_size for info in opened.infolist()), file.size)
         for info in opened.infolist():
             name = _zip_name(info)
             if name.endswith("/"):

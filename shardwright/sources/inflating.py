@@ -83,8 +83,8 @@ class Inflated:
     def __init__(self, file: storage.OpenFile, stream: Hashable, gzip: bool) -> None:
         self._file, self._stream, self._gzip = file, stream, gzip
 
-    def measure(self) -> int:
-        return sum(len(data) for _, data in self._pieces(0, sys.maxsize))
+    def measure(self, most: int) -> int:
+        return sum(len(data) for _, data in self._pieces(0, most))
 
     def read(self, offset: int, size: int) -> bytes:
         if not size:

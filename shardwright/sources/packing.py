@@ -17,6 +17,8 @@ from shardwright.sources import inflating
 GZIP_SIGNATURE = b"\x1f\x8b\x08"
 ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 
+# Text packs about 10 to 1, and a file made to fill a disk about 1,000 to 1.
+_MOST_EXPANSION, _ALWAYS_ALLOWED = 200, 512 << 20
 _TAIL = 8
 _ZIP_HEADER = struct.Struct("<4s22xHH")
 
@@ -35,7 +37,20 @@ def of_gzip(path: str, file: storage.OpenFile) -> tuple[tuple[Any, ...], int]:
     """Reads the whole file, which checks it. Returns its packing and its unpacked size."""
     packing = ("gzip", file.size, _tail(file))
     inflating.forget((path, *packing))
-    return packing, inflating.Inflated(file, (path, *packing), gzip=True).measure()
+    size = inflating.Inflated(file, (path, *packing), gzip=True).measure(_room(file.size) + 1)
+    require_modest(size, file.size)
+    return packing, size
+
+
+def require_modest(unpacked_size: int, packed_size: int) -> None:
+    if unpacked_size > _room(packed_size):
+        raise BadInputError(
+            f"it unpacks to over {_MOST_EXPANSION} times its size; if that is right, unpack it"
+        )
+
+
+def _room(packed_size: int) -> int:
+    return max(_ALWAYS_ALLOWED, _MOST_EXPANSION * packed_size)
 
 
 def unpacked_head(head: bytes, size: int) -> bytes:

@@ -120,7 +120,9 @@ class LocalStorage:
             self.remove(draft)
 
     def copy(self, path: str, new_path: str) -> None:
-        shutil.copyfile(path, new_path)
+        with open(path, "rb") as file, self.create(new_path) as write:
+            while data := file.read(_BUFFER_SIZE):
+                write(data)
 
     def move(self, path: str, new_path: str) -> None:
         os.replace(path, new_path)

@@ -118,6 +118,7 @@ class Builder(dataset_builder.FileReaderBuilder, skip_registration=True):  # typ
         source: str | os.PathLike[str],
         *,
         overwrite: bool = False,
+        repair: bool = False,
         workers: int | None = None,
         beam_options: Sequence[str] | Any = None,
         beam_runner: Any = None,
@@ -128,6 +129,7 @@ class Builder(dataset_builder.FileReaderBuilder, skip_registration=True):  # typ
 
         Args:
           overwrite: replace a finished dataset whose inputs or settings differ.
+          repair: only rebuild the damaged shards of a finished dataset.
           workers: local parallelism; by default every core.
           beam_options: Beam's PipelineOptions, or its command-line flags.
           beam_runner: a Beam runner, or its name.
@@ -136,7 +138,7 @@ class Builder(dataset_builder.FileReaderBuilder, skip_registration=True):  # typ
         """
         runner = _runner(beam_options, beam_runner, workers, dry_run)
         self._downloading = None, download.DownloadConfig(manual_dir=source)
-        return self._build(self.settings, source, runner, overwrite, progress)
+        return self._build(self.settings, source, runner, overwrite, progress, repair)
 
     def download_and_prepare(
         self,
@@ -182,6 +184,7 @@ class Builder(dataset_builder.FileReaderBuilder, skip_registration=True):  # typ
         runner: Runner,
         overwrite: bool,
         progress: bool,
+        repair: bool = False,
     ) -> BuildResult:
         from shardwright.building import launcher
         from shardwright.running import preflight, user_code
@@ -202,6 +205,7 @@ class Builder(dataset_builder.FileReaderBuilder, skip_registration=True):  # typ
             settings=settings,
             metadata=dataclasses.replace(self._description(), features=features).metadata,
             overwrite=overwrite,
+            repair=repair,
             show_progress=progress,
         )
         result = launcher.build(request, runner)
@@ -243,7 +247,7 @@ class Builder(dataset_builder.FileReaderBuilder, skip_registration=True):  # typ
         try:
             if stored := manifest.find(self.data_dir):
                 return self._description().with_stored_features().info(stored)
-        except (DatasetError, FileNotFoundError) as error:
+        except (DatasetError, FileNotFoundError, ValueError) as error:
             # Not raised, or nothing could overwrite it. Building and reading both report it.
             logging.warning("Ignoring the dataset in %s: %s", self.data_dir, error)
         return self._info()

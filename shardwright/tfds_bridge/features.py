@@ -1,6 +1,8 @@
 """A builder's TFDS features as fields, and fields as the features that stock TFDS reads."""
 
 import functools
+import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,6 +18,7 @@ from shardwright.images import shaped
 from shardwright.schema import Field, list_of, walk
 
 _DTYPES = {"int": "int64", "float": "float32", "double": "float64", "bool": "bool"}
+_CLASS_NAME = re.compile(r'"(?:pythonClassName|python_class_name|type)": "([^"]*)"')
 _RECORDS = (tfds_features.FeaturesDict, tfds_features.Translation)
 _TENSORS = (tfds_features.Tensor, tfds_features.Scalar, tfds_features.BBoxFeature)
 
@@ -37,6 +40,14 @@ class Audio(tfds_features.Tensor):
 
 def to_fields(features: Mapping[str, Any]) -> tuple[Field, ...]:
     return tuple(_to_field(name, feature, in_list=False) for name, feature in features.items())
+
+
+def from_json(described: Any) -> Any:
+    """TFDS imports any class that the JSON names, which is to run code. Only its own may be."""
+    for name in _CLASS_NAME.findall(json.dumps(described)):
+        if not name.startswith("tensorflow_datasets.core.features."):
+            raise ValueError(f"features.json names {name!r}, which is no feature of TFDS")
+    return tfds_features.FeatureConnector.from_json(described)
 
 
 def fields_as_stored(features: Mapping[str, Any]) -> tuple[Field, ...] | None:

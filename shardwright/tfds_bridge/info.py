@@ -16,6 +16,7 @@ from tensorflow_datasets.core import features as tfds_features
 from shardwright import storage
 from shardwright.formats.columns import Columns
 from shardwright.manifest import TFDS_FILES, Manifest
+from shardwright.tfds_bridge.features import from_json
 
 
 class _OtherFormat(enum.Enum):
@@ -123,7 +124,7 @@ class Description:
         return self.supervised_keys if names is None or names.issuperset(keys) else None
 
     def _features(self, dataset: Manifest) -> tfds_features.FeaturesDict:
-        features = tfds_features.FeatureConnector.from_json(self.features)
+        features = from_json(self.features)
         for column in Columns(dataset.fields).all:
             if column.field.class_names:
                 label = functools.reduce(operator.getitem, column.path, features)

@@ -1,19 +1,15 @@
 """What a stock TFDS dataset's own files say of its shards and features."""
 
 import json
-import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from tensorflow_datasets.core import features as tfds_features
 from tensorflow_datasets.core import naming
 
 from shardwright import storage
 from shardwright.errors import DatasetError, UsageError
 from shardwright.schema import Field
 from shardwright.tfds_bridge import features as our_features
-
-_CLASS_NAME = re.compile(r'"(?:pythonClassName|type)"\s*:\s*"([^"]*)"')
 
 
 class Stock(NamedTuple):
@@ -64,13 +60,8 @@ def _names(dataset: str, split: Mapping[str, Any]) -> list[str]:
 
 def _fields(folder: str) -> tuple[Field, ...] | None:
     try:
-        text = storage.read(storage.join(folder, "features.json")).decode()
-        # TFDS would import any other class that the file names, which is to run its code.
-        names = _CLASS_NAME.findall(json.dumps(json.loads(text)))
-        if not all(name.startswith("tensorflow_datasets.core.features.") for name in names):
-            return None
-        features = dict(tfds_features.FeatureConnector.from_json(json.loads(text)).items())
-        fields = our_features.fields_as_stored(features)
+        described = json.loads(storage.read(storage.join(folder, "features.json")))
+        fields = our_features.fields_as_stored(dict(our_features.from_json(described).items()))
     except (FileNotFoundError, UsageError, ValueError, AttributeError):
         return None
     return fields and tuple(_with_class_names(folder, field, ()) for field in fields)

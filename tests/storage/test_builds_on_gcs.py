@@ -128,8 +128,7 @@ def test_an_overwrite_that_was_cut_short_is_finished_by_a_rerun(step, gcs, sourc
     gcs.faults.append(Fault(step, 403))
     with pytest.raises(PermissionError):
         build(source, OUT, num_shards=3, overwrite=True)
-    with pytest.raises(shardwright.DatasetError, match="no finished dataset"):
-        shardwright.open(DATASET)
+    assert len(shardwright.open(DATASET)) == 60
     assert build(source, OUT, num_shards=3).shards_written == 0
     assert gcs.contents(OUT) == clean(num_shards=3)
 

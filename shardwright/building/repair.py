@@ -1,0 +1,53 @@
+"""Puts rebuilt shards in the place of a finished dataset's damaged ones."""
+
+from collections.abc import Mapping, Sequence
+
+from shardwright import integrity, parallel, storage
+from shardwright.building import receipts
+from shardwright.building.job import Job
+from shardwright.building.plan import PlannedShard
+from shardwright.errors import BuildError
+from shardwright.manifest import Manifest, Shard
+
+_THREADS = 16
+
+
+def damaged(folder: str, dataset: Manifest) -> list[Shard]:
+    shards = list(dataset.shards)
+    problems = parallel.ordered_map(lambda s: integrity.file_problems(folder, s), shards, _THREADS)
+    return [shard for shard, found in zip(shards, problems, strict=True) if found]
+
+
+def to_rebuild(
+    dataset: Manifest, broken: Sequence[Shard], plan: Sequence[PlannedShard]
+) -> list[PlannedShard]:
+    """Where empty shards were dropped, the others have new names, so their whole split is taken."""
+    names = {shard.name for shard in broken}
+    unplanned = names - {shard.name for shard in plan}
+    splits = {split for split, its in dataset.splits.items() for s in its if s.name in unplanned}
+    return [shard for shard in plan if shard.name in names or shard.split in splits]
+
+
+def replace(
+    job: Job,
+    broken: Sequence[Shard],
+    rebuilt: Sequence[PlannedShard],
+    metadata: Mapping[str, bytes],
+) -> None:
+    """The manifest stays as it is: a rebuilt shard must have the very checksum that it records."""
+    workspace, files = job.workspace, job.workspace.files
+    found = (receipts.find(workspace, shard.name, job.shard_digest(shard)) for shard in rebuilt)
+    made = {(each.shard.size, each.shard.crc32c): each.shard for each in found if each}
+    for shard in broken:
+        if (shard.size, shard.crc32c) not in made:
+            raise BuildError(
+                f"{shard.name} cannot be repaired: its sources, or a codec, now give other bytes. "
+                "Pass --overwrite to build the dataset anew."
+            )
+    for shard in broken:
+        for new, old in zip(made[shard.size, shard.crc32c].files, shard.files, strict=True):
+            files.copy(
+                storage.join(workspace.output, new.name), storage.join(workspace.target, old.name)
+            )
+    for name, data in metadata.items():
+        storage.write(storage.join(workspace.target, name), data)

@@ -1,0 +1,74 @@
+"""A thread pool that a stuck task cannot hold up at exit, as it would the standard library's."""
+
+import atexit
+import queue
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+# A thread that is in native code when the interpreter ends can crash it, so tasks get this long.
+_EXIT_SECONDS = 2
+
+
+class Pool:
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._tasks: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._threads: list[threading.Thread] = []
+        self._closed = False
+        _POOLS.add(self)
+
+    def submit(self, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
+        future: Future[Result] = Future()
+        self._tasks.put((future, function, arguments))
+        if len(self._threads) < self._size:
+            self._threads.append(
+                threading.Thread(target=self._work, name="shardwright", daemon=True)
+            )
+            self._threads[-1].start()
+        return future
+
+    def close(self, finish: bool = False) -> None:
+        """Does not wait. Unless `finish`, it drops the tasks that have not started."""
+        self._closed = not finish
+        for _ in self._threads:
+            self._tasks.put(None)
+
+    def _work(self) -> None:
+        while task := self._tasks.get():
+            if self._closed:
+                task[0].cancel()
+            else:
+                _run(*task)
+            del task  # Its result may be large.
+
+
+def in_background(function: Callable[[], Result]) -> Future[Result]:
+    pool = Pool(1)
+    future = pool.submit(function)
+    pool.close(finish=True)
+    return future
+
+
+def _run(future: Future[Any], function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+    try:
+        future.set_result(function(*arguments))
+    except BaseException as error:
+        future.set_exception(error)
+
+
+_POOLS: weakref.WeakSet[Pool] = weakref.WeakSet()
+
+
+@atexit.register
+def _end_pools() -> None:
+    pools, deadline = list(_POOLS), time.monotonic() + _EXIT_SECONDS
+    for pool in pools:
+        pool.close()
+    for thread in [thread for pool in pools for thread in pool._threads]:
+        thread.join(max(0, deadline - time.monotonic()))

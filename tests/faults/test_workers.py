@@ -1,0 +1,168 @@
+"""A worker that raises, exits, dies or hangs; Ctrl-C; a full disk; and too many bad inputs."""
+
+import json
+import resource
+import signal
+import subprocess
+import time
+
+import pytest
+
+import shardwright
+from shardwright import BuildError, UsageError
+from shardwright.building import worker
+from shardwright.pipelines import verify
+from tests import samples
+
+BUILDER = """
+import os, pathlib, sys, time
+import numpy as np
+import shardwright
+
+class Moody(shardwright.Builder):
+    FEATURES = {"n": np.int64}
+
+    def items(self, root):
+        return shardwright.find_files(root)
+
+    @staticmethod
+    def examples(item, files):
+        text = files[0].read().decode()
+        if text == "hang":
+            pathlib.Path("hanging").touch()
+            time.sleep(3600)
+        if text in ("exit", "die"):
+            (sys.exit if text == "exit" else os._exit)(0 if text == "exit" else 9)
+        yield {"n": int(text)}
+"""
+
+
+@pytest.fixture
+def moody(tmp_path):
+    def prepare(mood, *flags):
+        files = {f"in/{n}.txt": b"%d" % n for n in range(12)} | {"in/7.txt": mood.encode()}
+        samples.write_files(tmp_path, {**files, "moody.py": BUILDER.encode()})
+        return [
+            "build",
+            "moody.py",
+            "in",
+            "--data-dir=out",
+            "--num-shards=4",
+            "--no-throughput",
+            *flags,
+        ]
+
+    return prepare
+
+
+PROCESSES = ["--direct_running_mode=multi_processing", "--workers=2"]
+
+
+@pytest.mark.parametrize(
+    ("mood", "flags", "message"),
+    [
+        ("exit", ["--on-error=skip"], "in/7.txt: SystemExit"),
+        ("hang", ["--item-timeout=1"], "in/7.txt: a worker has been stuck on it for 1 s"),
+        ("hang", ["--item-timeout=2", *PROCESSES], "in/7.txt: a worker has been stuck"),
+        ("die", PROCESSES, "A worker died while it was reading"),
+    ],
+    ids=["exit", "hang", "hang in a process", "death of a process"],
+)
+def test_the_input_at_fault_is_named_and_nothing_hangs(mood, flags, message, moody, tmp_path):
+    error = samples.run(
+        "shardwright", *moody(mood, *flags), cwd=tmp_path, status=1, timeout=90
+    ).stderr
+    assert message in error
+    assert "in/7.txt" in error
+    assert not (tmp_path / "out/moody/tfrecord/1.0.0").exists()
+
+
+def test_after_the_whole_process_has_died_the_next_run_says_where(moody, tmp_path):
+    samples.run("shardwright", *moody("die", "--workers=1"), cwd=tmp_path, status=9)
+    assert "while it was reading" in (
+        error := samples.run("shardwright", *moody("7"), cwd=tmp_path).stderr
+    )
+    assert "in/7.txt" in error
+
+
+def test_ctrl_c_does_not_wait_for_a_stuck_item(moody, tmp_path):
+    with subprocess.Popen([samples.BIN / "shardwright", *moody("hang")], cwd=tmp_path) as process:
+        while not (tmp_path / "hanging").exists():
+            assert process.poll() is None
+            time.sleep(0.05)
+        process.send_signal(signal.SIGINT)
+        try:
+            assert process.wait(60) == 130
+        finally:
+            process.kill()
+    samples.run("shardwright", *moody("7"), cwd=tmp_path)
+    assert len(shardwright.open(tmp_path / "out/moody/tfrecord/1.0.0")) == 12
+
+
+def test_a_full_disk_is_never_skipped_and_leaves_the_old_dataset_whole(pets, tmp_path):
+    path = samples.build(pets, tmp_path, num_shards=9).path
+    before = samples.contents(path)
+    flags = ["--data-dir", tmp_path, "--overwrite", "--on-error=skip"]
+    done = samples.run(
+        *("shardwright", "build", "image_folder", pets, *flags),
+        status=1,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000)),
+    )
+    assert "File too large" in done.stderr
+    assert samples.contents(path) == before
+
+
+def test_a_bundle_that_runs_twice_at_once_gives_the_same_dataset(pets, tmp_path, monkeypatch):
+    samples.build(pets, tmp_path / "clean", num_shards=3)
+    once = worker.run_task
+
+    def twice(job, task):
+        return list(shardwright.parallel.ordered_map(lambda _: once(job, task), "ab", 2))[1]
+
+    monkeypatch.setattr(worker, "run_task", twice)
+    samples.build(pets, tmp_path / "out", num_shards=3)
+    assert samples.contents(tmp_path / "out") == samples.contents(tmp_path / "clean")
+
+
+def test_skipping_fails_past_a_share_and_lists_everything(tmp_path):
+    files = {f"a/{n}.jpg": b"" if n < 12 else samples.jpeg(n) for n in range(20)}
+    source = samples.write_files(tmp_path / "in", files)
+    with pytest.raises(BuildError, match=r"12 inputs are bad, which is 60.0%.* allows 50.0%"):
+        samples.build(source, tmp_path, on_error="skip", max_skipped="50%")
+    listed = (tmp_path / "image_folder/tfrecord/1.0.0.unfinished/skipped.json").read_text()
+    result = samples.build(source, tmp_path, on_error="skip", max_skipped=0.6)
+    assert (result.shards_reused, json.loads(listed)) == (1, result.to_dict()["skipped"])
+    with pytest.raises(BuildError, match="allows 10"):
+        samples.build(source, tmp_path, on_error="skip", max_skipped=0.1)
+    with pytest.raises(UsageError, match="a share"):
+        samples.build(source, tmp_path, on_error="skip", max_skipped=5)
+
+
+def test_repair_finds_renumbered_shards_and_refuses_changed_sources(tmp_path):
+    files = {f"a/{n}.jpg": samples.jpeg(n) if n % 2 else b"" for n in range(6)}
+    source, options = (
+        samples.write_files(tmp_path / "in", files),
+        {"on_error": "skip", "num_shards": 6},
+    )
+    path = samples.build(source, tmp_path, **options).path
+    whole = samples.contents(path)
+    samples.shard_paths(path)[1].unlink()
+    samples.write_files(tmp_path / path, {"dataset_info.json": b"{"})
+    report = json.loads(
+        samples.run("shardwright", "verify", path, "--beam", "--json", status=1).stdout
+    )
+    assert report["problems"] == verify.check(path).data["problems"]
+    assert len(report["problems"]) == 2
+    flags = ["--data-dir", tmp_path, "--on-error=skip", "--num-shards=6", "--no-throughput"]
+    samples.run("shardwright", "build", "image_folder", source, *flags, "--repair")
+    assert samples.contents(path) == whole
+
+    for shard in samples.shard_paths(path):
+        shard.unlink()
+    (source / "a/1.jpg").write_bytes(
+        files["a/1.jpg"].replace(b"JFIF\0\1\1\0\0\1", b"JFIF\0\1\1\0\0\2")
+    )
+    with pytest.raises(BuildError, match="cannot be repaired"):
+        samples.build(source, tmp_path, repair=True, **options)
+    with pytest.raises(BuildError, match="other settings"):
+        samples.build(source, tmp_path, repair=True, num_shards=2, on_error="skip")
