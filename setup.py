@@ -19,7 +19,11 @@ setup(
         "shardwright.builders": "builders",
         "shardwright.pipelines": "pipelines",
     },
-    package_data={"shardwright": ["py.typed"], "shardwright.images": ["*.pyi"]},
+    package_data={
+        "shardwright": ["py.typed"],
+        "shardwright.images": ["*.pyi"],
+        "shardwright.pipelines.page": ["templates/*"],
+    },
     ext_modules=[
         # Only a speed-up: with no C compiler, everything works and gives the same results.
         Extension(

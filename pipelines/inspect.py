@@ -1,21 +1,42 @@
 """`shardwright inspect`: what is in a dataset."""
 
 import argparse
-import json
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from .inspection import Inspection
+from shardwright import storage
+from shardwright.errors import UsageError
+
+from .inspection import Inspection, throughput_groups, type_words
 from .report import Report, table
 
 _MOST_SHOWN = 10
-_LONGEST_TYPE = 70
 _QUANTILES = ("min", "p5", "median", "p95", "max")
 
 
 def run(options: argparse.Namespace) -> Report:
-    data = Inspection(options.dataset).data()
-    return Report("\n\n".join(filter(None, _sections(data))), data)
+    target = None if options.html is None else _page_path(options.html, options.dataset)
+    inspection = Inspection(options.dataset)
+    data = inspection.data()
+    text = "\n\n".join(filter(None, _sections(data)))
+    if target is None:
+        return Report(text, data)
+    from .page import document  # Late: the text needs no templates or codecs.
+
+    storage.write(target, document.render(inspection, data, options.dataset).encode())
+    return Report(f"{text}\n\nThe page is {target}", {**data, "html": target})
+
+
+def _page_path(given: str, dataset: str) -> str:
+    target, folder = storage.absolute(given), storage.absolute(dataset)
+    if os.path.isdir(target):
+        raise UsageError(f"--html takes the name of a file, and {target} is a folder")
+    real, real_folder = (p if "://" in p else os.path.realpath(p) for p in (target, folder))
+    is_inside = real.startswith(f"{real_folder}/") and not real.endswith((".html", ".htm"))
+    if real == real_folder or is_inside:
+        raise UsageError(f"--html {given} could replace a file of the dataset; choose another name")
+    return target
 
 
 def _sections(data: Mapping[str, Any]) -> Iterator[str]:
@@ -29,7 +50,7 @@ def _sections(data: Mapping[str, Any]) -> Iterator[str]:
         ]
     )
     width = max(map(len, ["feature", *data["features"]]))
-    types = {"feature": "type"} | {name: _type(each) for name, each in data["features"].items()}
+    types = {"feature": "type"} | {name: type_words(t) for name, t in data["features"].items()}
     yield "\n".join(f"{name:{width}}  {text}" for name, text in types.items())
     for feature, classes in data["classes"].items():
         yield _classes(feature, classes, splits)
@@ -43,6 +64,7 @@ def _sections(data: Mapping[str, Any]) -> Iterator[str]:
     skipped = [f"  {each['source']}: {each['reason']}" for each in data["skipped"][:_MOST_SHOWN]]
     yield "\n".join([f"Skipped sources: {len(data['skipped']):,}", *skipped])
     yield "\n".join(_duplicates(data["duplicates"]))
+    yield "\n".join(_throughput(data["throughput"])) if data["throughput"] else ""
     yield "\n".join(f"Note: {note}" for note in data["notes"])
 
 
@@ -54,16 +76,9 @@ def _split_rows(splits: Mapping[str, Any]) -> Iterator[Sequence[str]]:
             f"{split['examples']:,}",
             f"{split['shards']:,}",
             f"{split['bytes'] / 1e6:,.1f}",
-            f"{min(counts):,} to {max(counts):,}",
-            f"{min(sizes) / 1e6:,.1f} to {max(sizes) / 1e6:,.1f}",
+            f"{min(counts, default=0):,} to {max(counts, default=0):,}",
+            f"{min(sizes, default=0) / 1e6:,.1f} to {max(sizes, default=0) / 1e6:,.1f}",
         )
-
-
-def _type(written: Any) -> str:
-    if isinstance(written, dict) and (word := next(iter(written))).startswith("label"):
-        return f"{word}, {len(written[word]):,} classes"
-    text = written if isinstance(written, str) else json.dumps(written, ensure_ascii=False)
-    return text if len(text) <= _LONGEST_TYPE else text[: _LONGEST_TYPE - 3] + "..."
 
 
 def _classes(feature: str, classes: Sequence[Any], splits: Sequence[str]) -> str:
@@ -74,6 +89,18 @@ def _classes(feature: str, classes: Sequence[Any], splits: Sequence[str]) -> str
         gap = (f"({len(rows) - 2 * _MOST_SHOWN:,} more)", *[""] * len(splits))
         rows = [*rows[:_MOST_SHOWN], gap, *rows[-_MOST_SHOWN:]]
     return table([(feature, *splits), *rows])
+
+
+def _throughput(report: Mapping[str, Any]) -> Iterator[str]:
+    yield f"Latest throughput, measured at {report['measured_at']}:"
+    for title, rates in throughput_groups(report).items():
+        rows = [
+            (each.name, f"{each.examples_per_second:,.0f}", f"{each.mb_per_second:,.1f}")
+            if each.status == "ok"
+            else (each.name, each.status, "")
+            for each in rates
+        ]
+        yield table([(title, "examples/s", "MB/s"), *rows])
 
 
 def _duplicates(found: Mapping[str, Any] | None) -> Iterator[str]:

@@ -1,7 +1,8 @@
 """What is in a dataset, as the data that `inspect` prints and draws."""
 
-from collections.abc import Mapping
-from typing import Any
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import shardwright
 from shardwright import manifest as manifests
@@ -11,13 +12,27 @@ from shardwright.formats.columns import Columns
 from shardwright.readers import foreign
 from shardwright.readers.dataset import select
 from shardwright.readers.selection import Selection
+from shardwright.schema import Field
 from shardwright.statistics import duplicates
 from shardwright.statistics.figures import Figures
 from shardwright.statistics.gathering import Gatherer
 from shardwright.statistics.spread import Spread
 from shardwright.values import notation
 
+from . import last_throughput
+
+_LONGEST_TYPE = 70
+_STAGES = {"raw": "raw read"}
 _NAMING_FEATURES = ("filename", "image/filename", "id", "sequence_id")
+
+
+class Measured(NamedTuple):
+    """A stage or a loader. The rates are 0 unless the status is "ok"."""
+
+    name: str
+    status: str
+    examples_per_second: float = 0
+    mb_per_second: float = 0
 
 
 class Inspection:
@@ -27,6 +42,8 @@ class Inspection:
         self.path = storage.absolute(path)
         ours = manifests.find(self.path)
         self.manifest = ours or foreign.survey(self.path, budget=None)
+        self.is_ours = ours is not None
+        self._notes = list(getattr(self.manifest, "notes", ()))
         self._selecting = Selection if ours else foreign.ForeignSelection
 
     def open(self, split: str, **options: Any) -> shardwright.Dataset:
@@ -63,7 +80,8 @@ class Inspection:
             "skipped": [each._asdict() for each in manifest.skipped],
             "converted": manifest.converted,
             "duplicates": repeats,
-            "notes": list(getattr(manifest, "notes", ())),
+            "notes": list(dict.fromkeys(self._notes)),
+            "throughput": last_throughput.find(self.path),
         }
 
     def _gather(self) -> dict[str, Any]:
@@ -94,16 +112,56 @@ class Inspection:
     def _duplicates(self, found: Mapping[str, Any] | None) -> dict[str, Any] | None:
         if found is None:
             return None
-        fields = [f.name for f in self.manifest.fields if f.kind in ("text", "int")]
-        naming = [name for name in fields if name in _NAMING_FEATURES or name.endswith("_path")][:1]
+        naming = naming_feature(self.manifest.fields)
         splits = {split for group in found["groups"] for split, _ in group} if naming else ()
-        opened = {split: self.open(split, features=naming) for split in splits}
+        opened = {split: self.open(split, features=[naming]) for split in splits}
 
         def member(split: str, position: int) -> dict[str, Any]:
-            name = opened[split][position][naming[0]] if naming else None
+            try:
+                name = opened[split][position][naming] if naming else None
+            except DatasetError as error:  # The figures are still true of what was built.
+                name = None
+                self._notes.append(f"the name of a duplicate cannot be read: {error}")
             return {"split": split, "position": position, "name": name}
 
         return {**found, "groups": [[member(*each) for each in group] for group in found["groups"]]}
+
+
+def naming_feature(fields: Sequence[Field]) -> str | None:
+    """The feature that tells a person which example this is."""
+    names = (field.name for field in fields if field.kind in ("text", "int"))
+    return next((n for n in names if n in _NAMING_FEATURES or n.endswith("_path")), None)
+
+
+def type_words(written: Any) -> str:
+    """A feature's type on one short line."""
+    if isinstance(written, dict) and (word := next(iter(written))).startswith("label"):
+        return f"{word}, {len(written[word]):,} classes"
+    text = written if isinstance(written, str) else json.dumps(written, ensure_ascii=False)
+    return text if len(text) <= _LONGEST_TYPE else text[: _LONGEST_TYPE - 3] + "..."
+
+
+def throughput_groups(report: Mapping[str, Any]) -> dict[str, list[Measured]]:
+    """The rates that may be compared, under their titles: the stages, then any loaders."""
+    rates = ("examples_per_second", "mb_per_second")
+    stages = report["stages"].items()
+    found = {
+        "Read stages": [
+            Measured(_STAGES.get(name, name), "ok", *(stage[rate] for rate in rates))
+            for name, stage in stages
+        ]
+    }
+    if "loaders" in report:
+        from .comparison import reports  # Late: only a comparison needs psutil.
+
+        for title, rows in reports.groups(report).items():
+            found[title] = [
+                Measured(
+                    row["loader"], row["status"], *(row[r]["median"] for r in rates if r in row)
+                )
+                for row in rows
+            ]
+    return found
 
 
 def _split(shards: tuple[manifests.Shard, ...]) -> dict[str, Any]:

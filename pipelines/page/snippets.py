@@ -1,0 +1,73 @@
+"""Programs that read this dataset in each framework."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jinja2
+
+from shardwright import storage
+from shardwright.readers.rates import Media
+from shardwright.schema import Field
+
+from ..inspection import Inspection
+
+_TEMPLATES = {"tf.data": "tf_data", "PyTorch": "pytorch", "Grain": "grain", "DALI": "dali"}
+_NUMBERS = {"label": "int64", "int": "int64", "float": "float32", "double": "float64"}
+_NUMBERS |= {"bool": "bool"}
+_CLIP_FRAMES = 8
+_MOST_DALI_COLUMNS = 16
+
+
+def programs(inspection: Inspection, media: Media, path: str) -> dict[str, str]:
+    """By framework. `path` is the dataset's, as the programs are to spell it."""
+    # Every value is written as a Python literal, so no name can become code.
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "templates"),
+        finalize=repr,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    facts = _facts(inspection, media, path)
+    return {
+        title: environment.get_template(f"{name}.py.jinja").render(facts).strip() + "\n"
+        for title, name in _TEMPLATES.items()
+    }
+
+
+def _facts(inspection: Inspection, media: Media, path: str) -> dict[str, Any]:
+    manifest = inspection.manifest
+    fields = manifest.fields
+    main = next((field for field in fields if field.name == media.feature), None)
+    frames = main if main and media.kind == "video" else None
+    kind = "table" if frames and frames.element.nullable else media.kind
+    label = _label(fields)
+    clip_length = frames.shape[0] if frames and frames.packing == "keyed" and frames.shape else None
+    stored = manifest.settings["format"], manifest.settings["compression"]
+    is_direct = stored == ("tfrecord", "none") and not storage.of(inspection.path).remote
+    sizes = {name: sum(s.examples for s in shards) for name, shards in manifest.splits.items()}
+    return {
+        "path": path,
+        "split": "train" if "train" in sizes else max(sizes, key=sizes.__getitem__),
+        "kind": kind,
+        "media": media.feature,
+        "label": label,
+        "features": [media.feature] if label is None else [media.feature, label],
+        "frames": clip_length or _CLIP_FRAMES,
+        "is_flat": all(f.kind in (*_NUMBERS, "text") and not f.nullable for f in fields),
+        "dali_reads_shards": is_direct and (kind in ("image", "audio") or bool(clip_length)),
+        "has_index": inspection.is_ours,
+        "numbers": {
+            field.name: "float64" if field.nullable else field.dtype or _NUMBERS[field.kind]
+            for field in [f for f in fields if f.kind in _NUMBERS][:_MOST_DALI_COLUMNS]
+        },
+        "texts": [field.name for field in fields if field.kind == "text"][:_MOST_DALI_COLUMNS],
+    }
+
+
+def _label(fields: Sequence[Field]) -> str | None:
+    """Plain files have no label feature, only a number that is named like one."""
+    present = [field for field in fields if not field.nullable]
+    labels = [field.name for field in present if field.kind == "label"]
+    named = [f.name for f in present if f.kind == "int" and f.name.endswith("label")]
+    return next(iter(labels or named), None)
