@@ -55,9 +55,9 @@ def histogram(spread: Mapping[str, Any]) -> list[Column]:
     return columns([zeros, *bins] if zeros else bins)
 
 
-def bars(rows: Sequence[tuple[str, Mapping[str, float]]]) -> list[Bar]:
-    """Each row is a name, and the parts that its bar stacks."""
-    top = max((sum(parts.values()) for _, parts in rows), default=0)
+def bars(rows: Sequence[tuple[str, Mapping[str, float]]], whole: float = 0) -> list[Bar]:
+    """Each row is a name, and the parts that its bar stacks. The axis reaches `whole` at least."""
+    top = max([whole, *(sum(parts.values()) for _, parts in rows)])
     found = []
     for name, values in rows:
         parts, start = [], 0.0
@@ -68,9 +68,11 @@ def bars(rows: Sequence[tuple[str, Mapping[str, float]]]) -> list[Bar]:
     return found
 
 
-def class_balance(classes: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+def class_balance(classes: Sequence[Mapping[str, Any]], splits: Sequence[str]) -> dict[str, Any]:
     """Largest first. Of many classes, only the two ends get bars."""
-    rows = [(each["name"], each["examples"]) for each in classes]
+    rows = [
+        (each["name"], {split: each["examples"][split] for split in splits}) for each in classes
+    ]
     ranked = bars(sorted(rows, key=lambda row: -sum(row[1].values())))
     is_many, end = len(ranked) > _MOST_BARS, _MOST_BARS // 3
     return {

@@ -54,6 +54,7 @@ def _facts(inspection: Inspection, media: Media, path: str) -> dict[str, Any]:
         "label": label,
         "features": [media.feature] if label is None else [media.feature, label],
         "frames": clip_length or _CLIP_FRAMES,
+        "is_clip": bool(clip_length),
         "is_flat": all(f.kind in (*_NUMBERS, "text") and not f.nullable for f in fields),
         "dali_reads_shards": is_direct and (kind in ("image", "audio") or bool(clip_length)),
         "has_index": inspection.is_ours,

@@ -4,6 +4,7 @@ import html
 import importlib.util
 import json
 import os
+import pathlib
 import re
 import shutil
 
@@ -232,7 +233,7 @@ def test_the_page_never_replaces_the_dataset(datasets, capsys):
         assert "--html" in capsys.readouterr().err
 
 
-def test_the_wheel_has_the_templates(wheel_python, datasets, tmp_path):
-    program = wheel_python.with_name("shardwright")
-    samples.run(program, "inspect", datasets["nested"], "--html", "page.html", cwd=tmp_path)
-    assert len(programs(tmp_path / "page.html")) == 4
+def test_the_wheel_has_the_templates(wheel_python):
+    (installed,) = wheel_python.parents[1].glob("lib/*/site-packages/shardwright/pipelines/page")
+    source = pathlib.Path(document.__file__).parent
+    assert samples.contents(installed / "templates") == samples.contents(source / "templates")
