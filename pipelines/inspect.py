@@ -64,7 +64,7 @@ def _sections(data: Mapping[str, Any]) -> Iterator[str]:
     skipped = [f"  {each['source']}: {each['reason']}" for each in data["skipped"][:_MOST_SHOWN]]
     yield "\n".join([f"Skipped sources: {len(data['skipped']):,}", *skipped])
     yield "\n".join(_duplicates(data["duplicates"]))
-    yield "\n".join(_throughput(data["throughput"])) if data["throughput"] else ""
+    yield "\n".join(_throughput(data["throughput"])).rstrip() if data["throughput"] else ""
     yield "\n".join(f"Note: {note}" for note in data["notes"])
 
 
@@ -101,6 +101,7 @@ def _throughput(report: Mapping[str, Any]) -> Iterator[str]:
             for each in rates
         ]
         yield table([(title, "examples/s", "MB/s"), *rows])
+        yield ""
 
 
 def _duplicates(found: Mapping[str, Any] | None) -> Iterator[str]:
