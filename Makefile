@@ -3,8 +3,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PEERS ?= .venv-peers
 PHOTOS ?= ../shared/data/imagenet
+SPEECH ?= ../shared/data/librispeech
+FUZZ_SECONDS ?= 60
 
-.PHONY: demo install install-dev peers test test-peers test-container lint benchmark lock
+.PHONY: demo install install-dev peers lint benchmark lock
+.PHONY: test test-peers test-container test-install soak fuzz compare-tfio
 
 demo: install
 	$(BIN)/shardwright demo
@@ -14,7 +17,7 @@ install: $(VENV)/.installed
 install-dev: $(VENV)/.installed-dev
 
 test: install-dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n 2 --dist loadfile
 
 peers: $(PEERS)/.installed
 
@@ -26,6 +29,22 @@ test-peers: install-dev peers
 test-container: install-dev
 	$(BIN)/python -m pytest -m container
 
+# Needs git and the package registry. SHARDWRIGHT_INSTALL_PYTHON names another interpreter.
+test-install: install-dev
+	$(BIN)/python -m pytest -m install
+
+soak: install-dev
+	$(BIN)/python -m pytest -m soak -s
+
+fuzz: install-dev
+	$(BIN)/python -m pip install -q atheris
+	$(BIN)/python -m tests.fuzz .fuzz $(FUZZ_SECONDS)
+
+# Runs TensorFlow I/O's Avro reader, in an environment of its own, and compares ours with it.
+compare-tfio: install-dev .venv-tfio/.installed
+	$(BIN)/python -m tests.columnar.record_original .venv-tfio/bin/python
+	TFIO_PYTHON=.venv-tfio/bin/python $(BIN)/python -m pytest tests/columnar/test_original.py
+
 lint: install-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -34,8 +53,10 @@ lint: install-dev
 benchmark: install-dev peers
 	$(BIN)/python -m benchmarks.build --photos $(PHOTOS) --peer-python $(PEERS)/bin/python
 	$(BIN)/python -m benchmarks.read --photos $(PHOTOS) --peer-python $(PEERS)/bin/python
+	$(BIN)/python -m benchmarks.builders --photos $(PHOTOS) --speech $(SPEECH)
+	$(BIN)/python -m benchmarks.avro
 	$(BIN)/python -m benchmarks.gcs --photos $(PHOTOS)
-	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.scale --photos $(PHOTOS)
 
 # Pins the versions anew from pyproject.toml. Needs uv.
 LOCK = uv pip compile -q pyproject.toml --universal --python-version 3.11 --no-header --no-annotate
@@ -52,11 +73,18 @@ $(VENV)/.installed: requirements.txt pyproject.toml setup.py $(wildcard shardwri
 	$(BIN)/python -m pip install -q --no-deps -e .
 	touch $@
 
+# PyTorch is apart from the lock, since what it needs depends on the build that pip finds.
 $(VENV)/.installed-dev: requirements-dev.txt $(VENV)/.installed
 	$(BIN)/python -m pip install -q --no-deps -r requirements-dev.txt
+	$(BIN)/python -m pip install -q torch==2.13.0 torchdata==0.11.0
 	touch $@
 
 $(PEERS)/.installed: benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/python -m pip install -q -r $<
+	touch $@
+
+.venv-tfio/.installed: tests/columnar/original-requirements.txt
+	$(PYTHON) -m venv .venv-tfio
+	.venv-tfio/bin/python -m pip install -q -r $<
 	touch $@

@@ -53,7 +53,7 @@ def write_speech(folder: pathlib.Path, options: argparse.Namespace) -> None:
 
 
 def write_videos(path: pathlib.Path, options: argparse.Namespace) -> None:
-    photos = [each.read_bytes() for each in [workloads.photos(options.photos)[0]]]
+    photos = [each.read_bytes() for each in workloads.photos(options.photos)[:1]]
     frames = photos * round(VIDEO_BYTES / sum(map(len, photos)))
     codec = ExampleCodec(
         [Field("count", "int"), list_of("image/encoded", "image", packing="steps")]

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from shardwright import formats
+from shardwright.manifest import Manifest
 from shardwright.readers.rates import Rate
 
 _STEPS = {"raw": "storage", "parse": "parsing", "decode": "decoding"}
@@ -31,6 +32,23 @@ def diagnose(stages: Mapping[str, Rate], media: str, settings: Mapping[str, Any]
     advise = {"storage": _for_storage, "parsing": _for_parsing, "decoding": _for_decoding}[limit]
     shares = {step: round(cost / so_far, 3) for step, cost in costs.items()}
     return Diagnosis(limit, shares, advise(media, settings))
+
+
+def settings_of(dataset: Manifest) -> dict[str, Any]:
+    """Images that are small by nature count as shrunk."""
+    spreads = [each["spreads"] for each in dataset.statistics.get("splits", {}).values()]
+    largest = [
+        max(
+            (s["most"] for each in spreads for name, s in each.items() if name.endswith(side)),
+            default=0,
+        )
+        for side in (": width", ": height")
+    ]
+    return (
+        {**dataset.settings, "short_side": min(largest)}
+        if 0 < min(largest) <= 256
+        else dataset.settings
+    )
 
 
 def _is_shrunk(settings: Mapping[str, Any]) -> bool:

@@ -7,7 +7,7 @@ from shardwright.errors import UsageError
 from shardwright.readers.dataset import Dataset
 from shardwright.readers.rates import Rate, media_of
 
-from .diagnosis import diagnose
+from .diagnosis import diagnose, settings_of
 from .report import Report, table
 
 
@@ -30,7 +30,7 @@ def rate_table(heading: str, rates: Mapping[str, Rate]) -> str:
 
 
 def with_diagnosis(report: Report, stages: Mapping[str, Rate], dataset: Dataset) -> Report:
-    found = diagnose(stages, media_of(dataset).kind, dataset._selection.manifest.settings)
+    found = diagnose(stages, media_of(dataset).kind, settings_of(dataset._selection.manifest))
     return Report(f"{report.text}\n{found}", {**report.data, "diagnosis": found._asdict()})
 
 

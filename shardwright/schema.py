@@ -16,10 +16,14 @@ Kind = Literal[
 
 NO_LABEL = -1  # TFDS's convention.
 MAX_DEPTH = 32
+MAX_KEYED = 100_000
 MEDIA = ("image", "audio")
 TEMPORAL = ("timestamp", "date", "time", "duration")
 TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
+_DTYPES = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+_DTYPES += ["bool", "float16", "float32", "float64"]
+_PACKINGS = {"tensor": ("bytes", "zlib"), "list": ("steps", "keyed")}
 # The plain values that formats store: each kind is held as one of a few simple ones.
 _HELD_AS: dict[str, Kind] = {
     **dict.fromkeys(MEDIA, "bytes"),
@@ -86,13 +90,27 @@ class Field:
             raise ValueError("its fields are nested too deeply")
         given["children"] = tuple(cls.from_dict(c, depth + 1) for c in given.get("children", ()))
         field = cls(**given)
-        if field.kind not in typing.get_args(Kind) or not isinstance(field.name, str):
+        if field.kind not in typing.get_args(Kind):
             raise ValueError(f"unknown kind of field {field.kind!r}")
+        if not field._has_sound_details():
+            raise ValueError(f"the field {field.name!r} has a detail of the wrong type")
         if field.kind in ("list", "map", "record") and not field.children:
             raise ValueError(f"the {field.kind} {field.name!r} has no children")
         if field.kind in ("timestamp", "time", "duration") and field.unit not in TICKS_PER_SECOND:
             raise ValueError(f"the {field.kind} {field.name!r} has no known unit")
         return field
+
+    def _has_sound_details(self) -> bool:
+        texts = (self.name, *self.class_names, self.zone or "")
+        is_tensor, is_keyed = self.kind == "tensor", self.packing == "keyed"
+        return (
+            all(isinstance(text, str) for text in texts)
+            and isinstance(self.nullable, bool)
+            and (self.dtype in _DTYPES or (self.dtype is None and not is_tensor))
+            and self.packing in (None, *_PACKINGS.get(self.kind, ()))
+            and all(size is None or (type(size) is int and size > 0) for size in self.shape or ())
+            and (not is_keyed or 0 < ((self.shape or (0,))[0] or 0) <= MAX_KEYED)
+        )
 
 
 def list_of(name: str, element: Field | Kind, **details: Any) -> Field:

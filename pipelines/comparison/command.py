@@ -13,7 +13,7 @@ from shardwright.errors import UsageError
 from shardwright.readers import rates
 from shardwright.settings import require_whole, worker_count
 
-from ..diagnosis import diagnose
+from ..diagnosis import diagnose, settings_of
 from ..rate_tables import require_positive
 from ..report import Report
 from ..throughput_arguments import COMPARISON_DEFAULTS
@@ -90,7 +90,7 @@ def _with_cold_read(report: Report, inputs: Inputs, seconds: float, workers: int
     warm = {name: 1 / each["examples_per_second"] for name, each in report.data["stages"].items()}
     extra = max(0, 1 / cold.examples_per_second - warm["raw"])
     stages = {name: rates.Rate(1, 0, each + extra) for name, each in warm.items()}
-    found = diagnose(stages, inputs.media, dataset._selection.manifest.settings)
+    found = diagnose(stages, inputs.media, settings_of(dataset._selection.manifest))
     line = f"From a cold cache, a raw read gives {cold.mb_per_second:,.1f} MB/s. {found}"
     return Report(
         f"{report.text}\n{line}",

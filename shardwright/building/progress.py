@@ -22,6 +22,14 @@ class _Bar(tqdm.tqdm):
     monitor_interval = 0  # tqdm's watchdog thread would outlive the build.
 
 
+class _Lines:
+    """In a log, each state of the bar is a line."""
+
+    def write(self, text: str) -> None:
+        if text.strip():
+            print(text.strip(), file=sys.stderr)
+
+
 def report(workspace: Workspace, shard_name: str, items_done: int) -> None:
     storage.write(workspace.path("run", "progress", shard_name), b"%d" % items_done)
 
@@ -30,12 +38,12 @@ def report(workspace: Workspace, shard_name: str, items_done: int) -> None:
 def shown(workspace: Workspace, items_by_shard: Mapping[str, int]) -> Iterator[None]:
     """Shows the progress of the given shards while the block runs."""
     total = sum(items_by_shard.values())
-    bar = _Bar(
+    bar = _Bar(  # type: ignore[call-overload]
         desc="Writing",
         total=total,
         unit=" examples",
         bar_format=_BAR,
-        file=sys.stderr,
+        file=sys.stderr if sys.stderr.isatty() else _Lines(),
         mininterval=0 if sys.stderr.isatty() else _LOG_FILE_SECONDS,
         miniters=1,
         smoothing=0.1,

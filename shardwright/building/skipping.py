@@ -35,7 +35,7 @@ def require_few(dataset: Manifest, settings: Settings, workspace: Workspace | No
         return
     path = "manifest.json"
     if workspace:
-        path = workspace.path("skipped.json")
+        path = workspace.path("run", "skipped.json")
         storage.write(
             path, json.dumps([each._asdict() for each in dataset.skipped], indent=1).encode()
         )

@@ -23,11 +23,10 @@ def parser(
     steps = {key: spec for c in columns if c.in_steps for key, spec in _specs(c).items()}
 
     def parse(record: tf.Tensor) -> dict[str, Any]:
+        # Apart, since the parser of sequences takes fewer kinds of context.
+        found = tf.io.parse_single_example(record, context) if context else {}
         if steps:
-            found, lists = tf.io.parse_single_sequence_example(record, context, steps)
-            found.update(lists)
-        else:
-            found = tf.io.parse_single_example(record, context)
+            found.update(tf.io.parse_single_sequence_example(record, None, steps)[1])
         example: dict[str, Any] = {}
         for column in columns:
             record_of_it = functools.reduce(

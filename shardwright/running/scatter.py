@@ -75,7 +75,7 @@ def _numbers(_: bytes, count: int) -> Iterator[tuple[int, None]]:
     return ((number, None) for number in range(count))
 
 
-def _call(numbered: tuple[int, Iterable[None]], parcel: Parcel[_Job]) -> None:
+def _call(numbered: tuple[int, Iterable[None]], parcel: Parcel) -> None:
     job, number = parcel.open(), numbered[0]
     try:
         outcome = {"result": job.calls[number]()}

@@ -38,7 +38,7 @@ def require_same(launcher: Mapping[str, str]) -> None:
         if launcher[what] != version:
             raise BuildError(
                 f"The workers have {what} {version}, and the launcher has {launcher[what]}. "
-                "Build the worker image anew from the launcher's versions."
+                "Give them the launcher's versions: build their image anew, if they have one."
             )
 
 

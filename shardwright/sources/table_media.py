@@ -63,10 +63,9 @@ class MediaRows:
             for column, path in zip(self._columns, paths, strict=True):
                 if path is not None:
                     if not (file := path and find(folder, path)):
-                        start = root or locate(home, folder)
                         return (
                             item.key,
-                            f"its {column}, {path!r}, is not a file in {start}; see --media-root",
+                            f"its {column}, {path!r}, is not a file; see --media-root",
                         )
                     files.append(file)
             return item._replace(files=tuple(files), meta=packed)

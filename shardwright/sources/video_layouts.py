@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 
 from shardwright.errors import BadInputError, UsageError
-from shardwright.schema import Example, Field, free_name
+from shardwright.schema import MAX_KEYED, Example, Field, free_name
 from shardwright.settings import require_choice, require_whole
 from shardwright.sources.folder import FolderOptions
 from shardwright.values.conform import Plain
@@ -29,7 +29,7 @@ class VideoOptions(FolderOptions):
         require_choice("video_layout", layout, LAYOUTS)
         require_choice("last_clip", self.last_clip, ("pad", "drop"))
         if layout == "clip":
-            require_whole("clip_length", self.clip_length)
+            require_whole("clip_length", self.clip_length, most=MAX_KEYED)
             if self.clip_stride is not None:
                 require_whole("clip_stride", self.clip_stride)
         elif (self.clip_length, self.clip_stride) != (None, None):

@@ -34,7 +34,8 @@ for number in range(rounds):
     gc.collect()
     time.sleep(0.3)
     ours = sum(thread.name.startswith("shardwright") for thread in threading.enumerate())
-    print(json.dumps([process.memory_info().rss / 1e6, process.num_threads(), process.num_fds(), ours]))
+    megabytes = process.memory_info().rss / 1e6
+    print(json.dumps([megabytes, process.num_threads(), process.num_fds(), ours]))
 """
 
 

@@ -129,7 +129,7 @@ def test_skipping_fails_past_a_share_and_lists_everything(tmp_path):
     source = samples.write_files(tmp_path / "in", files)
     with pytest.raises(BuildError, match=r"12 inputs are bad, which is 60.0%.* allows 50.0%"):
         samples.build(source, tmp_path, on_error="skip", max_skipped="50%")
-    listed = (tmp_path / "image_folder/tfrecord/1.0.0.unfinished/skipped.json").read_text()
+    listed = (tmp_path / "image_folder/tfrecord/1.0.0.unfinished/run/skipped.json").read_text()
     result = samples.build(source, tmp_path, on_error="skip", max_skipped=0.6)
     assert (result.shards_reused, json.loads(listed)) == (1, result.to_dict()["skipped"])
     with pytest.raises(BuildError, match="allows 10"):
