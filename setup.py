@@ -7,6 +7,20 @@ import glob
 
 from setuptools import Extension, find_packages, setup
 
+
+def speed_up(package: str, name: str) -> Extension:
+    """With no C compiler, all but --restart-markers works, and gives the same results."""
+    return Extension(
+        f"shardwright.{package}._{name}",
+        [f"shardwright/{package}/native/{name}.c"],
+        depends=sorted(glob.glob(f"shardwright/{package}/native/*.h")),
+        define_macros=[("Py_LIMITED_API", "0x030B0000")],
+        extra_compile_args=["-O3", "-fwrapv"],
+        py_limited_api=True,
+        optional=True,
+    )
+
+
 setup(
     packages=[
         *find_packages(include=["shardwright", "shardwright.*"]),
@@ -22,19 +36,9 @@ setup(
     package_data={
         "shardwright": ["py.typed"],
         "shardwright.images": ["*.pyi"],
+        "shardwright.audio": ["*.pyi"],
         "shardwright.pipelines.page": ["templates/*"],
     },
-    ext_modules=[
-        # Only a speed-up: with no C compiler, everything works and gives the same results.
-        Extension(
-            "shardwright.images._jpeg_blocks",
-            ["shardwright/images/native/jpeg_blocks.c"],
-            depends=sorted(glob.glob("shardwright/images/native/*.h")),
-            define_macros=[("Py_LIMITED_API", "0x030B0000")],
-            extra_compile_args=["-O3", "-fwrapv"],
-            py_limited_api=True,
-            optional=True,
-        )
-    ],
+    ext_modules=[speed_up("images", "jpeg_blocks"), speed_up("audio", "flac_frames")],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

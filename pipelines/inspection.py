@@ -57,7 +57,7 @@ class Inspection:
                 name: Figures.from_dict(statistics["splits"][name]) for name in manifest.splits
             }
             classes, repeats = self._classes(figures), self._duplicates(statistics["duplicates"])
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
+        except (ValueError, OverflowError, LookupError, TypeError, AttributeError) as error:
             raise DatasetError(f"The statistics of {self.path} are damaged ({error!r})") from error
         whole = Figures.joined(figures.values())
         is_sequence = any(field.packing == "steps" for field in manifest.fields)

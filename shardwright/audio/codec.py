@@ -12,6 +12,11 @@ import soundfile
 from shardwright.audio import kinds, mp3, truncation
 from shardwright.errors import BadInputError
 
+try:
+    import shardwright.audio._flac_frames as fast_path
+except ImportError:  # Not built, or built for another machine: slower, with the same results.
+    fast_path = None  # type: ignore[assignment]
+
 MAX_SAMPLES = 1 << 33  # A day of stereo at 48 kHz.
 _BLOCK_SAMPLES = 1 << 18
 _UNKNOWN_LENGTH = 1 << 62  # libsndfile gives about the largest number that it can.
@@ -25,7 +30,7 @@ class Sound(NamedTuple):
 
 def describe(data: bytes) -> Sound:
     """The true figures. They come from the header, where it has them."""
-    with _opened(data) as (file, kind):
+    with _opened(data, in_bulk=False) as (file, kind):
         estimated = kind == "MP3" and not mp3.states_its_length(data)
         samples = _count_samples(file) if estimated else file.frames
         return Sound(file.samplerate, file.channels, samples)
@@ -33,7 +38,8 @@ def describe(data: bytes) -> Sound:
 
 def check(data: bytes, full: bool, sample_rate: int | None = None) -> None:
     """Checks that the file is all there and, if `full`, that every sample decodes."""
-    with _opened(data) as (file, kind):
+    is_sound = full and fast_path is not None and fast_path.check(data)
+    with _opened(data, in_bulk=full and not is_sound) as (file, kind):
         if sample_rate not in (None, file.samplerate):
             raise BadInputError(f"its sample rate is {file.samplerate}, not {sample_rate}")
         if truncation.is_cut_short(data, kind, file.extra_info, file.frames):
@@ -42,6 +48,8 @@ def check(data: bytes, full: bool, sample_rate: int | None = None) -> None:
             raise BadInputError(f"it claims {file.frames:,} samples, over the limit; cut it up")
         if not file.frames:
             raise BadInputError(f"the {kind} file has no samples")
+        if is_sound:
+            return
         if kind == "MP3" and not mp3.states_its_length(data):
             found = file.frames if not full or _count_samples(file) else 0
         elif full:
@@ -91,13 +99,13 @@ def cut(data: bytes, spans: list[tuple[int, int]]) -> Iterator[bytes]:
 
 
 @contextlib.contextmanager
-def _opened(data: bytes) -> Iterator[tuple[soundfile.SoundFile, str]]:
+def _opened(data: bytes, in_bulk: bool = True) -> Iterator[tuple[soundfile.SoundFile, str]]:
     kind = kinds.identify(data)
     try:
         is_estimated = kind == "MP3" and not mp3.states_its_length(data)
         if is_estimated and soundfile.info(io.BytesIO(data)).frames < mp3.walk(data).samples:
             data = mp3.with_stated_length(data)
-        with _as_file(data) as source, soundfile.SoundFile(source) as file:
+        with _as_file(data, in_bulk) as source, soundfile.SoundFile(source) as file:
             if file.frames >= _UNKNOWN_LENGTH:
                 state = "truncated OGG" if kind == "OGG" else f"the {kind} file"
                 raise BadInputError(f"{state} does not state its length; encode it again")
@@ -108,9 +116,9 @@ def _opened(data: bytes) -> Iterator[tuple[soundfile.SoundFile, str]]:
 
 
 @contextlib.contextmanager
-def _as_file(data: bytes) -> Iterator[str | io.BytesIO]:
-    """A real file where one can be had in memory: a Python one takes the GIL for every read."""
-    if not (hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd")):
+def _as_file(data: bytes, in_bulk: bool) -> Iterator[str | io.BytesIO]:
+    """For much reading, a real file in memory: a Python one takes the GIL for every read."""
+    if not (in_bulk and hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd")):
         yield io.BytesIO(data)
         return
     with open(os.memfd_create("audio"), "wb") as file:

@@ -38,7 +38,7 @@ def report(workspace: Workspace, shard_name: str, items_done: int) -> None:
 def shown(workspace: Workspace, items_by_shard: Mapping[str, int]) -> Iterator[None]:
     """Shows the progress of the given shards while the block runs."""
     total = sum(items_by_shard.values())
-    bar = _Bar(  # type: ignore[call-overload]
+    bar = _Bar(
         desc="Writing",
         total=total,
         unit=" examples",

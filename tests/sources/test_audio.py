@@ -78,6 +78,31 @@ def test_a_file_cut_anywhere_is_noticed(kind, full):
             codec.check(whole[: int(len(whole) * share)], full)
 
 
+def flacs():
+    """With each kind of subframe and of stereo, wasted bits, and codes too long for one look."""
+    chance = np.random.default_rng(0)
+    tone = np.sin(np.arange(9001) / 9) * 0.5
+    spiky = tone * 0.001 + (np.arange(9001) % 997 == 0) * 0.9
+    for wave in (tone, spiky, tone * 0, chance.uniform(-1, 1, 9001), np.round(tone * 8) / 8):
+        for channels in ([wave], [wave, wave * 0.9], [wave * 0.1, wave], [wave, tone, wave]):
+            for subtype, rate in (("PCM_S8", 8000), ("PCM_16", 11025), ("PCM_24", 96000)):
+                out = io.BytesIO()
+                soundfile.write(out, np.stack(channels, 1), rate, subtype, format="FLAC")
+                yield out.getvalue()
+
+
+def test_the_flac_fast_path_takes_sound_files_and_no_damaged_frame():
+    fast_path, chance = codec.fast_path, np.random.default_rng(0)
+    for whole in flacs():
+        assert fast_path.check(whole)
+        for _ in range(40):
+            damaged = bytearray(whole)
+            place = chance.integers(len(whole))
+            damaged[place] ^= 1 << chance.integers(8)
+            assert not fast_path.check(whole[:place])
+            assert place < whole.index(b"\xff\xf8", 42) or not fast_path.check(damaged)
+
+
 def test_an_mp3_that_does_not_state_its_length_is_measured():
     bare = without_length_header(sound(seconds=3, kind="MP3"))
     codec.check(bare, full=True)
