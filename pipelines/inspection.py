@@ -39,7 +39,7 @@ class Inspection:
     """Our datasets have their figures in the manifest. Any other is read to the end."""
 
     def __init__(self, path: str) -> None:
-        self.path = storage.absolute(path)
+        self.path = manifests.locate(storage.absolute(path))
         ours = manifests.find(self.path)
         self.manifest = ours or foreign.survey(self.path, budget=None)
         self.is_ours = ours is not None

@@ -33,6 +33,7 @@ from shardwright.schema import Field
 from shardwright.settings import Settings
 from shardwright.sources.base import Listing, Source
 from shardwright.sources.folder_layout import sample
+from shardwright.sources.input_file import locate
 from shardwright.splitting import Fractions
 from shardwright.terminal import tell
 
@@ -57,6 +58,7 @@ class Request:
 def build(request: Request, runner: Runner) -> BuildResult:
     listing, target = request.listing, request.target
     _require_usable(request.source.root, target)
+    _refuse_own_output(request.source.root, listing, target)
     rejected = skipping.accept_rejected(request.source.root, listing, request.settings)
     items = listing.items
     if request.settings.split_fractions and not listing.dealt:
@@ -157,6 +159,18 @@ def _require_usable(root: str, target: str) -> None:
     for path in () if "://" in target else (pathlib.Path(target), *pathlib.Path(target).parents):
         if path.is_file():
             raise UsageError(f"Cannot build in {path}: it is a file, not a folder")
+
+
+def _refuse_own_output(root: str, listing: Listing, target: str) -> None:
+    home = target.rsplit("/", 2)[0] + "/"  # It holds every format and version of this dataset.
+    if not home.startswith(f"{root}/"):
+        return
+    for file in (file for item in listing.items for file in item.files):
+        if locate(root, file.path).startswith(home):
+            raise UsageError(
+                f"{locate(root, file.path)} is part of this dataset, and would be taken for its "
+                "input. Choose a --data-dir outside the source"
+            )
 
 
 def _version_of(target: str) -> bytes | None:

@@ -14,11 +14,10 @@ from shardwright.building.media import media_preparer
 from shardwright.building.watchdog import Activity
 from shardwright.errors import BadInputError, BuildError, ShardwrightError
 from shardwright.manifest import Skipped
-from shardwright.schema import Example
+from shardwright.schema import MEDIA, Example, walk
 from shardwright.sources.base import InputFile, Item, input_files
 from shardwright.sources.input_file import describe
 from shardwright.values.conform import Plain, conformer
-from shardwright.values.walking import BadElementError
 
 # A thread takes this much at a time: enough to make the hand-over cheap.
 _CHUNK_BYTES = 1 << 20
@@ -49,7 +48,9 @@ class ShardLoader:
         self._activity = activity
         self._conform = conformer(job.fields)
         self._media_settings = getattr(job.source, "media_settings", lambda s: s)(job.settings)
+        self._has_media = any(field.kind in MEDIA for field in walk(job.fields))
         self._finish = getattr(job.source, "finish", None)
+        self._file_of = getattr(job.source, "file_of", None)
         self._remote = storage.of(job.source.root).remote
         self.examples = 0
         self.progress = 0  # In the terms of `Item.count`.
@@ -107,7 +108,8 @@ class ShardLoader:
             try:
                 prepare(example)
             except BadInputError as error:
-                raise _with_frame_file(error, example) from None
+                name = self._file_of and self._file_of(example, error)
+                raise BadInputError(f"{name}: {error}" if name else str(error)) from error
             if self._finish:
                 self._finish(example)
             return (*map(_Converted, changes), example)
@@ -130,7 +132,10 @@ class ShardLoader:
                     yielded += 1
                     activity.steps += 1
                     try:
-                        yield from stored(given)
+                        if type(given) is Plain and not self._has_media:
+                            yield given
+                        else:
+                            yield from stored(given)
                     except BadInputError as error:
                         # A block with a span says for itself where in it an example is.
                         is_placed = yielded == 1 or (item.span and error is given)
@@ -164,14 +169,6 @@ class ShardLoader:
         if name.startswith(f"{item.key}/"):
             return describe(root, item.key)
         return f"{item.key} ({describe(root, item.files[0].path or name)})"
-
-
-def _with_frame_file(error: BadInputError, example: Example) -> BadInputError:
-    """Names the file of a broken frame, where the example tells it."""
-    name = example.get("image/filename") if "sequence_id" in example else None
-    if isinstance(name, list) and isinstance(error, BadElementError):
-        name = name[error.index] if error.index < len(name) else None
-    return BadInputError(f"{name}: {error}") if isinstance(name, str) else error
 
 
 def _held_bytes(placed: tuple[int, Item]) -> int:

@@ -83,19 +83,18 @@ def _record(fields: Sequence[Field], path: tuple[str, ...], lists: tuple[Field, 
     if all(part.is_leaf for part in parts):
         return _Part(
             columns,
-            lambda record: [record[name] for name in names],
+            lambda record: list(map(record.__getitem__, names)),
             lambda values: dict(zip(names, values, strict=True)),
         )
     bounds = itertools.pairwise([0, *itertools.accumulate(len(part.columns) for part in parts)])
     placed = list(zip(names, parts, bounds, strict=True))
 
+    others = [(n, part.split) for n, part in enumerate(parts) if not part.is_leaf][::-1]
+
     def split(record: Example) -> list[Any]:
-        values = []
-        for name, part, _ in placed:
-            if part.is_leaf:
-                values.append(record[name])
-            else:
-                values += part.split(record[name])
+        values = list(map(record.__getitem__, names))
+        for place, split_value in others:
+            values[place : place + 1] = split_value(values[place])
         return values
 
     return _Part(

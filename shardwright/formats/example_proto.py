@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 import struct
 import zlib
 from collections.abc import Callable, Sequence
@@ -25,8 +26,21 @@ class ExampleCodec:
         self.is_sequence = any(field.packing == "steps" for field in fields)
         self._writers = [(_writer(column), column.in_steps) for column in self.columns.all]
         self._readers = [(column.key, _reader(column)) for column in self.columns.all]
+        stored = [storing(column.field, False) for column in self.columns.all]
+        self._to_wires: list[Any] = [each.to_wire for each in stored]
+        self._heads = [
+            wire.Heads(c.key, s.list_name) for c, s in zip(self.columns.all, stored, strict=True)
+        ]
+        self._is_flat = all(self._to_wires) and not any(c.lists for c in self.columns.all)
 
     def encode(self, example: Example) -> bytes:
+        if self._is_flat:  # The same bytes with no loop in Python, which a table would feel.
+            parts: list[Any] = [None] * (2 * len(self._heads))
+            parts[1::2] = values = list(
+                map(operator.call, self._to_wires, self.columns.split(example))
+            )
+            parts[::2] = map(operator.getitem, self._heads, map(len, values))
+            return wire.message(parts, None)
         features: wire.Parts = []
         feature_lists: wire.Parts = []
         for (write, in_steps), value in zip(
@@ -93,8 +107,8 @@ def _writer(column: Column) -> Callable[[Any], Sequence[bytes]]:
         ]
     if to_wire is None:
         return lambda value: wire.entry(key, feature([value]))
-    head = wire.head_of_one_value(key, list_name)
-    return lambda value: (head(len(data := to_wire(value))), data)
+    heads = wire.Heads(key, list_name)
+    return lambda value: (heads[len(data := to_wire(value))], data)
 
 
 def _reader(column: Column) -> Callable[[Any, Any], Any]:

@@ -35,7 +35,7 @@ _SCALARS = {
     "text": Storing("bytes_list", _each(str.encode), _each(bytes.decode), str.encode),
     "int": Storing("int64_list", _same, _same, example_wire.varint),
     "uint64": Storing("int64_list", _same, _each(lambda n: n % (1 << 64)), example_wire.varint),
-    "bool": Storing("int64_list", _same, _each(bool), example_wire.varint),
+    "bool": Storing("int64_list", _same, _each(bool), (b"\0", b"\1").__getitem__),
     "float": Storing("float_list", _same, _same, _FLOAT.pack),
     # A float_list holds only 32 bits.
     "double": Storing(

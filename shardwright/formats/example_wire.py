@@ -5,7 +5,7 @@ level of the message. Here a message is a list of parts, which is joined once.
 """
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from shardwright.errors import BuildError
@@ -15,20 +15,22 @@ Parts = list[bytes]
 # The first byte of a length-delimited field with the number 1, 2 or 3.
 _FIELD_1, _FIELD_2, _FIELD_3 = b"\x0a", b"\x12", b"\x1a"
 _TAGS = {"bytes_list": _FIELD_1, "float_list": _FIELD_2, "int64_list": _FIELD_3}
-_ONE_BYTE = [bytes([number]) for number in range(128)]
 _MOST_CACHED_SIZE = 512
+# A varint, 14 bits at a time: those that more bits follow, and the last.
+_MORE = [bytes([bits & 127 | 128, bits >> 7 | 128]) for bits in range(1 << 14)]
+_LAST = [bytes([b] if b < 128 else [b & 127 | 128, b >> 7]) for b in range(1 << 14)]
 
 
 def varint(number: int) -> bytes:
-    if 0 <= number < 128:
-        return _ONE_BYTE[number]
-    number &= (1 << 64) - 1
-    digits = []
-    while number >= 128:
-        digits.append(number & 127 | 128)
-        number >>= 7
-    digits.append(number)
-    return bytes(digits)
+    if 0 <= number < 1 << 14:
+        return _LAST[number]
+    if number < 0:
+        number += 1 << 64
+    start = b""
+    while number >= 1 << 14:
+        start += _MORE[number & 0x3FFF]
+        number >>= 14
+    return start + _LAST[number]
 
 
 def feature(list_name: str, values: Sequence[Any]) -> Parts:
@@ -52,28 +54,25 @@ def entry(key: str, value: Parts) -> Parts:
     return _within(_FIELD_1, _within(_FIELD_1, [key.encode()]) + _within(_FIELD_2, value))
 
 
-def head_of_one_value(key: str, list_name: str) -> Callable[[int], bytes]:
-    """All of an entry that comes before its only value, given that value's encoded size."""
-    heads: dict[int, bytes] = {}
+class Heads(dict[int, bytes]):
+    """All of an entry that comes before its only value, by that value's encoded size."""
 
-    def head(size: int) -> bytes:
-        found = heads.get(size)
-        if found is None:
-            found = _FIELD_1 + varint(size)
-            found = _TAGS[list_name] + varint(len(found) + size) + found
-            found = name + _FIELD_2 + varint(len(found) + size) + found
-            found = _FIELD_1 + varint(len(found) + size) + found
-            if size <= _MOST_CACHED_SIZE:
-                heads[size] = found
-        return found
+    def __init__(self, key: str, list_name: str) -> None:
+        self._name, self._tag = b"".join(_within(_FIELD_1, [key.encode()])), _TAGS[list_name]
 
-    name = b"".join(_within(_FIELD_1, [key.encode()]))
-    return head
+    def __missing__(self, size: int) -> bytes:
+        head = _FIELD_1 + varint(size)
+        head = self._tag + varint(len(head) + size) + head
+        head = self._name + _FIELD_2 + varint(len(head) + size) + head
+        head = _FIELD_1 + varint(len(head) + size) + head
+        if size <= _MOST_CACHED_SIZE:
+            self[size] = head
+        return head
 
 
 def message(features: Parts, feature_lists: Parts | None) -> bytes:
     """An Example or, given `feature_lists`, a SequenceExample."""
-    parts = _within(_FIELD_1, features)
+    parts = [_FIELD_1, varint(sum(map(len, features))), *features]
     if feature_lists is not None:
         parts += _within(_FIELD_2, feature_lists)
     payload = b"".join(parts)

@@ -9,8 +9,10 @@ from shardwright.formats.base import DamageError
 
 def encode(rows: Iterable[tuple[int, ...]]) -> bytes:
     text = bytearray()
+    line = b""
     for row in rows:
-        text += (b"%d " * (len(row) - 1) + b"%d\n") % row
+        line = line or b" ".join([b"%d"] * len(row)) + b"\n"
+        text += line % row
     return bytes(text)
 
 

@@ -17,7 +17,7 @@ _LENGTH = struct.Struct("<Q")
 _CRC = struct.Struct("<I")
 HEADER_SIZE = _LENGTH.size + _CRC.size
 FRAMING_SIZE = HEADER_SIZE + _CRC.size
-_SMALL_RECORD = 16 << 10
+_SMALL_RECORD, _WRITE_SIZE = 16 << 10, 256 << 10
 
 
 class TFRecord:
@@ -28,9 +28,18 @@ class TFRecord:
         return f"index/{shard_name}.idx"
 
     def write(self, examples: Iterable[Example], out: Callable[[bytes], object]) -> bytes | None:
+        pending = bytearray()
+
         def write_record(payload: bytes) -> int:
-            for part in frame(payload):
-                out(part)
+            head, crc = _header(len(payload)), _masked_crc(payload)
+            is_large = len(payload) > _SMALL_RECORD
+            pending.extend(head if is_large else head + payload + crc)
+            if is_large or len(pending) > _WRITE_SIZE:
+                out(bytes(pending))
+                pending.clear()
+            if is_large:  # Spares it a copy.
+                out(payload)
+                pending.extend(crc)
             return len(payload) + FRAMING_SIZE
 
         def write_and_locate() -> Iterator[tuple[int, int]]:
@@ -39,6 +48,7 @@ class TFRecord:
             for size in map(write_record, map(self._codec.encode, examples)):
                 yield offset, size
                 offset += size
+            out(bytes(pending))
 
         return index.encode(write_and_locate())
 
@@ -51,9 +61,7 @@ class TFRecord:
 
 
 def frame(payload: bytes) -> Sequence[bytes]:
-    """The parts of a record. A large payload is a part of its own, to spare it a copy."""
-    parts = _header(len(payload)), payload, _masked_crc(payload)
-    return parts if len(payload) > _SMALL_RECORD else [b"".join(parts)]
+    return _header(len(payload)), payload, _masked_crc(payload)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -122,11 +122,8 @@ class TableSource:
 
     def _dealer(self, of_file: str) -> Callable[[Mapping[str, Any]], tuple[str, str]]:
         """Gives a row's split before and after the fractions; "" if its column names none."""
-        column, key, fractions = (
-            self._options.split_column,
-            self._options.split_key,
-            self._fractions,
-        )
+        column, key = self._options.split_column, self._options.split_key
+        fractions = self._fractions
         read_key = self._conversion.reader(key) if key else None
 
         def deal(row: Mapping[str, Any]) -> tuple[str, str]:
@@ -135,9 +132,9 @@ class TableSource:
                 split = "" if row.get(column) is None else str(row[column]).strip().lower()
             if not fractions or split != DEFAULT_SPLIT:
                 return split, split
-            value = read_key(row.get(key or "")) if read_key else sorted(row.items())
+            value: Any = read_key(row.get(key or "")) if read_key else sorted(row.items())
             is_whole = isinstance(value, float) and value.is_integer()  # 7.0 goes where 7 does.
-            return split, fractions.split_of(str(int(value) if is_whole else value))  # type: ignore[arg-type]
+            return split, fractions.split_of(str(int(value) if is_whole else value))
 
         return deal
 

@@ -14,7 +14,7 @@ from shardwright.splitting import DEFAULT_SPLIT
 
 _THREADS = 16
 # Past this, jumping about in gzipped archives would cost many times as much as reading them.
-_MOST_GZIPPED_TO_SHUFFLE = 4 << 30
+MOST_GZIPPED_TO_SHUFFLE = 4 << 30
 
 
 @dataclasses.dataclass
@@ -160,7 +160,7 @@ def _add_archives(tree: Tree, found: Sequence[FileRange], is_hidden: Callable[[s
     if loose and held:
         tree.notes.append(f"Read what these archives hold: {sample(held)}.")
     gzipped = (file.size for file in tree.files if file.packing and file.packing[0] == "gzip")
-    tree.must_be_read_in_order = bool(held) and sum(gzipped) > _MOST_GZIPPED_TO_SHUFFLE
+    tree.must_be_read_in_order = bool(held) and sum(gzipped) > MOST_GZIPPED_TO_SHUFFLE
 
 
 def _lie_unpacked(archive: str, members: Sequence[archives.Member], loose: set[Any]) -> bool:

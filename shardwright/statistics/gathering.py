@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import marshal
 import operator
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -47,8 +48,9 @@ class Gatherer:
             self._media.clear()
         else:
             content = self._content(example)
-            text = repr(_digested(content) if self._has_blobs else content)
-            self.fingerprints += xxhash.xxh3_64_digest(text.encode(errors="surrogatepass"))
+            # Version 2 spells equal values alike, whichever objects hold them.
+            spelled = marshal.dumps(_digested(content) if self._has_blobs else content, 2)
+            self.fingerprints += xxhash.xxh3_64_digest(spelled)
         self._example = {}
         return example
 
@@ -84,8 +86,9 @@ class Gatherer:
             counts = self._figures.classes.setdefault(name, collections.Counter())
             return lambda label: counts.update((label,))
         if field.kind in ("text", "bytes"):
-            count = self._counter(f"{name}: {'characters' if field.kind == 'text' else 'bytes'}")
-            return lambda value: count(len(value))
+            return self._watch_length(
+                f"{name}: {'characters' if field.kind == 'text' else 'bytes'}"
+            )
         return self._watch_media(field, name) if field.kind in MEDIA else None
 
     def _watch_many(self, field: Field, name: str) -> _Watch | None:
@@ -120,6 +123,14 @@ class Gatherer:
 
         return watch
 
+    def _watch_length(self, name: str) -> _Watch:
+        counts = self._counts[name] = collections.Counter()
+
+        def watch(value: Any) -> None:  # Few lengths differ, short of gigabytes.
+            counts[len(value)] += 1
+
+        return watch
+
     def _counter(self, name: str) -> Callable[[int], None]:
         counts = self._counts[name] = collections.Counter()
 
@@ -151,7 +162,7 @@ def _milliseconds(described: Example | None, data: bytes) -> int:
 
 
 def _digested(value: Any) -> Any:
-    """The same, with a hash for what `repr` would abridge or blow up."""
+    """The same, with a hash for each array, and for bytes that may be large."""
     if isinstance(value, np.ndarray):
         return value.shape, xxhash.xxh3_64_intdigest(value.tobytes())
     if isinstance(value, bytes):

@@ -7,7 +7,7 @@ import json
 import math
 import re
 import uuid
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from shardwright.errors import BadInputError, UsageError
@@ -19,7 +19,8 @@ from shardwright.values.walking import Change
 
 # Null in a column of any type but text.
 NULLS = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "None", "\\N"})
-_BOOLS = {"true": True, "false": False}
+_BOOLS = {"true": True, "false": False, "1": True, "0": False}
+_LONGEST_NUMBER = 400
 _DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _TIMESTAMP = re.compile(
     rf"({_DATE}[T ][0-9]{{2}}:[0-9]{{2}}(?::[0-9]{{2}})?)(?:\.([0-9]{{1,9}}))?"
@@ -54,7 +55,7 @@ def is_number(cell: str) -> bool:
     return any(_lines_of(_real(mark, True))(f"{cell.strip()}\n") for mark in ".,")
 
 
-def guess_column(name: str, cells: Iterable[str], mark: str | None) -> Guess:
+def guess_column(name: str, cells: Sequence[str], mark: str | None) -> Guess:
     """`mark` is the decimal mark, if the user gave it."""
     distinct = set(map(str.strip, set(cells)))
     values = distinct - NULLS
@@ -64,7 +65,8 @@ def guess_column(name: str, cells: Iterable[str], mark: str | None) -> Guess:
         found = _guess_number(name, values, lines, mark) or _guess_other(name, values, lines)
     if found:
         return changed(found, nullable=len(values) < len(distinct))
-    some = sorted(values)[:: len(values) // 64 + 1]
+    spaced = map(str.strip, cells[:: len(cells) // 64 + 1])
+    some = [cell for cell in spaced if cell not in NULLS]
     has_numbers = 2 * sum(map(is_number, some)) > len(some)
     strays = [value for value in (values if has_numbers else some) if not is_number(value)]
     stray, nullable = min(strays, default=None), "" in distinct
@@ -74,21 +76,20 @@ def guess_column(name: str, cells: Iterable[str], mark: str | None) -> Guess:
 def _guess_number(
     name: str, values: Collection[str], lines: str, given: str | None
 ) -> Guess | None:
-    digits = lines.replace(_other(given), "") if given else lines
-    wholes = [int(each) for each in re.findall(r"(?m)^[-+]?[0-9]{16,400}(?=[.,]|$)", digits)]
-    large = any(abs(each) > EXACT_IN_A_DOUBLE for each in wholes)
-    if re.search(r"[0-9]{401}", digits):
+    is_whole = _lines_of(f"-?{_whole(given)}")(lines)
+    marks = () if is_whole else given or ".,"
+    mark = next((m for m in marks if _lines_of(_real(m, bool(given)))(lines)), "")
+    if not (is_whole or mark) or max(map(len, values)) > _LONGEST_NUMBER:
         return None
-    if _lines_of(f"-?{_whole(given)}")(lines):
+    digits = "\n" + (lines.replace(_other(given), "") if given else lines)
+    wholes = list(map(int, re.findall(r"\n([-+]?[0-9]{16,})(?=[.,\n])", digits)))
+    large = any(abs(each) > EXACT_IN_A_DOUBLE for each in wholes)
+    if is_whole:
         fits = all(-(2**63) <= each < 2**63 for each in wholes)
         return guess(name, "int", large=large) if fits else None
-    mark = next((m for m in given or ".," if _lines_of(_real(m, bool(given)))(lines)), None)
-    extreme = (
-        re.findall(r"(?m)^.*[eE][-+]?[0-9]{3,}$", digits.replace(",", "."))
-        if mark and "e" in lines.lower()
-        else []
-    )
-    if not mark or large or any(abs(float(each)) in (0, math.inf) for each in extreme):
+    has_exponents = "e" in lines or "E" in lines
+    extreme = re.findall(r"(?m)^.*[eE][-+]?[0-9]{3,}$", digits) if has_exponents else []
+    if large or any(abs(float(each.replace(",", "."))) in (0, math.inf) for each in extreme):
         return None
     if mark not in lines:
         return guess(name, "double")
@@ -123,10 +124,16 @@ def _guess_other(name: str, values: Collection[str], lines: str) -> Guess | None
 
 def parser(field: Field, mark: str, grouped: bool, is_known_to_fit: bool = False) -> Change:
     """From a cell to a plain value of `field`. With `grouped`, thousands may be separated."""
+    if field.kind == "text" and not field.nullable and is_known_to_fit:
+        return str
     if field.kind in ("text", "bytes", "image", "audio"):
         convert = converter(field.but(kind="text") if field.kind in ("image", "audio") else field)
         return (lambda cell: convert(cell or None)) if field.nullable else convert
     read = _reader(field, mark, grouped)
+    if is_known_to_fit and read in (int, _float):  # The scan has checked every cell.
+        read = int if read is int else float
+        if not field.nullable:
+            return read
     is_plain = is_known_to_fit or field.kind in ("date", "bool")
     check: Change = (lambda value: value) if is_plain else converter(field)
     nulls = NULLS if field.nullable else ()
@@ -142,7 +149,9 @@ def parser(field: Field, mark: str, grouped: bool, is_known_to_fit: bool = False
                 f"its {field.name}, {cell!r}, is not a valid {field.kind}"
             ) from error
 
-    return parse
+    # These repeat their values, and a look-up costs a fifth of a call.
+    is_repetitive = field.kind in ("bool", "date") or (field.kind == "int" and field.nullable)
+    return functools.lru_cache(maxsize=1024)(parse) if is_repetitive else parse
 
 
 def _reader(field: Field, mark: str, grouped: bool) -> Callable[[str], Any]:
@@ -163,7 +172,7 @@ def _reader(field: Field, mark: str, grouped: bool) -> Callable[[str], Any]:
     if field.kind == "date":
         return lambda cell: (datetime.date.fromisoformat(cell) - EPOCH.date()).days
     if field.kind == "bool":
-        return lambda cell: {**_BOOLS, "1": True, "0": False}[cell.lower()]
+        return lambda cell: _BOOLS[cell.lower()]
     if field.kind in ("uuid", "duration"):
         return uuid.UUID if field.kind == "uuid" else int
     if field.kind in ("json", "list", "record", "map"):

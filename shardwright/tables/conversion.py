@@ -1,6 +1,7 @@
 """Settles a table's fields, from the scan and the user's wishes, and converts rows to them."""
 
 import dataclasses
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -29,11 +30,13 @@ class Conversion:
         return [field for field in self.fields if field.kind in MEDIA and self._is_text(field)]
 
     def converter(self) -> Callable[[Mapping[str, Any]], Plain]:
-        changes = [(field.name, self._change(field)) for field in self.fields]
+        names, changes = [field.name for field in self.fields], list(map(self._change, self.fields))
 
         def convert(row: Mapping[str, Any]) -> Plain:
             try:
-                return Plain([(name, change(row.get(name))) for name, change in changes])
+                return Plain(
+                    zip(names, map(operator.call, changes, map(row.get, names)), strict=False)
+                )
             except TypeError as error:  # Here the data is at fault, and not any code.
                 raise BadInputError(str(error)) from error
 
@@ -60,7 +63,7 @@ class Conversion:
         if not self._is_text(field) or (not self.is_csv and field.kind in ("text", "json")):
             return converter(field)
         mark = self.decimal or found.mark or "."
-        return cells.parser(field, mark, bool(self.decimal), field == settle(found))
+        return cells.parser(field, mark, bool(self.decimal), field == _settled(found, self.is_csv))
 
 
 def decide(

@@ -11,14 +11,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from absl import logging
-from etils import epath
-from tensorflow_datasets.core import dataset_builder, download
+from tensorflow_datasets.core import download
 from tensorflow_datasets.core import features as tfds_features
 
 from shardwright import manifest, storage
 from shardwright.building.result import BuildResult
-from shardwright.errors import BadInputError, BuildError, DatasetError, ShardwrightError, UsageError
-from shardwright.readers import dataset as datasets
+from shardwright.errors import BadInputError, BuildError, ShardwrightError, UsageError
 from shardwright.schema import Field
 from shardwright.settings import Settings
 from shardwright.sources.base import InputFile, Item, Listing, Source
@@ -26,6 +24,7 @@ from shardwright.sources.functions import FunctionSource
 from shardwright.tfds_bridge import info as infos
 from shardwright.tfds_bridge.config import Config, split_options, with_download_config
 from shardwright.tfds_bridge.features import stored_features, to_fields
+from shardwright.tfds_bridge.reading import ReadingBuilder
 
 if TYPE_CHECKING:
     from shardwright.running.runner import Runner
@@ -34,7 +33,7 @@ if TYPE_CHECKING:
 _NAME = re.compile(r"[a-z][a-z0-9_]*")
 
 
-class Builder(dataset_builder.FileReaderBuilder, skip_registration=True):  # type: ignore[call-arg]
+class Builder(ReadingBuilder, skip_registration=True):  # type: ignore[call-arg]
     """The base class of a dataset's definition. docs/builders.md shows how to write one.
 
     A subclass gives `FEATURES` or `features`, and either `items` and `examples` or a `source`.
@@ -53,7 +52,6 @@ class Builder(dataset_builder.FileReaderBuilder, skip_registration=True):  # typ
     SUPERVISED_KEYS: ClassVar[tuple[str, str] | None] = None
     # A dataclass of the builder's own options. An instance of it is `self.options`.
     OPTIONS: ClassVar[type | None] = None
-
     FEATURES: ClassVar[Mapping[str, Any]] = {}
 
     def features(self, listing: Listing) -> Mapping[str, Any] | tfds_features.FeaturesDict:
@@ -108,7 +106,6 @@ class Builder(dataset_builder.FileReaderBuilder, skip_registration=True):  # typ
         self.settings, self.options = split_options(self.name, chosen.name, options, self.OPTIONS)
         data_dir = storage.absolute(data_dir) if data_dir else None
         self._downloading: tuple[Any, Any] = None, download.DownloadConfig()
-        self._constructed = False
         super().__init__(data_dir=data_dir, config=Config(chosen.name), version=version)
         self._constructed = True
         self._original_state.update(name=name, **options)
@@ -241,52 +238,6 @@ class Builder(dataset_builder.FileReaderBuilder, skip_registration=True):  # typ
             text=type(self).__doc__,
             supervised_keys=self.SUPERVISED_KEYS,
         )
-
-    @functools.cached_property
-    def _stored_info(self) -> infos.Info:
-        try:
-            if stored := manifest.find(self.data_dir):
-                return self._description().with_stored_features().info(stored)
-        except (DatasetError, FileNotFoundError, ValueError) as error:
-            # Not raised, or nothing could overwrite it. Building and reading both report it.
-            logging.warning("Ignoring the dataset in %s: %s", self.data_dir, error)
-        return self._info()
-
-    # What follows overrides TFDS. Its constructor looks at `info` and `data_path`, and for gs://
-    # it would import TensorFlow to do so; until it is done, both stand for "nothing there".
-
-    @property
-    def info(self) -> infos.Info:
-        return self._stored_info if self._constructed else self._info()
-
-    @property
-    def data_path(self) -> epath.Path:
-        return epath.Path(self.data_dir if self._constructed else "/nonexistent")
-
-    def _info(self) -> infos.Info:
-        return self._description().info(None)
-
-    def _create_builder_config(self, builder_config: Config, version: Any) -> Config:
-        return builder_config
-
-    def is_prepared(self) -> bool:
-        files = storage.of(self.data_dir)
-        return manifest.FILE_NAME in files.names(self.data_dir)
-
-    def _download_and_prepare(self, *args: Any, **kwargs: Any) -> None:
-        raise TypeError("TFDS's own build cannot resume; call download_and_prepare or build")
-
-    def _as_dataset(
-        self, split: Any, decoders: Any = None, read_config: Any = None, shuffle_files: bool = False
-    ) -> Any:
-        if infos.is_readable_by_tfds(manifest.load(self.data_dir)):
-            return super()._as_dataset(split, decoders, read_config, shuffle_files)
-        if decoders or shuffle_files or getattr(read_config, "input_context", None):
-            raise UsageError(
-                "decoders, shuffle_files and input_context need uncompressed TFRecord; for "
-                f"{self.data_dir}, start from shardwright.open(path).to_tf()"
-            )
-        return datasets.open(self.data_dir, split, decode=True).to_tf()
 
 
 def _refuse_other_formats(file_format: Any) -> None:

@@ -72,6 +72,7 @@ def _text(field: Field) -> Change:
             value = value.decode(errors="surrogateescape")
         if not isinstance(value, str):
             raise _wrong_type(field, value, "str")
+        value = str.__str__(value)  # Not a subclass.
         return value if value.isascii() else _checked_text(field, value)
 
     return convert

@@ -6,11 +6,14 @@ import sys
 import threading
 
 import pytest
+import tensorflow_datasets as tfds
+from apache_beam.options.pipeline_options import PipelineOptions
 
 import shardwright
 from shardwright import BuildError
+from shardwright.pipelines.find_builder import find_builder
 from shardwright.running import shipping, user_code, versions
-from tests import samples
+from tests import inputs, samples
 from tests.cloud import workers
 from tests.running import user_builders
 from tests.samples import run
@@ -67,6 +70,16 @@ def test_a_portable_build_matches_a_local_one_and_measures_on_its_workers(portab
     samples.build(pets, tmp_path / "local", config="avro", num_shards=3)
     assert samples.contents(tmp_path / "remote") == samples.contents(tmp_path / "local")
     assert sum(worker["shards"] for worker in report["throughput"]["per_worker"]) == 6
+
+
+@pytest.mark.parametrize("name", [name for name in inputs.FILES if name != "image_folder"])
+def test_every_builder_gives_the_same_bytes_remotely_and_by_tfdss_way(name, portable, tmp_path):
+    source = samples.archive(tmp_path / "in.tar.gz", inputs.FILES[name]())
+    samples.build(source, tmp_path / "local", find_builder(name), num_shards=2)
+    options = PipelineOptions(portable)
+    config = tfds.download.DownloadConfig(manual_dir=source, num_shards=2, beam_options=options)
+    find_builder(name)(data_dir=tmp_path / "remote").download_and_prepare(download_config=config)
+    assert samples.contents(tmp_path / "remote") == samples.contents(tmp_path / "local")
 
 
 def test_bad_data_on_a_remote_worker_is_named(portable, tmp_path):

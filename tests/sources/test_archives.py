@@ -172,7 +172,7 @@ def test_damaged_and_twin_members_are_named_and_can_be_skipped(tmp_path):
 
 
 def test_large_gzipped_archives_are_read_in_their_order(pets, tmp_path, monkeypatch):
-    monkeypatch.setattr(tree, "_MOST_GZIPPED_TO_SHUFFLE", 1000)
+    monkeypatch.setattr(tree, "MOST_GZIPPED_TO_SHUFFLE", 1000)
     files = samples.contents(pets / "train")
     result = samples.build(archive(tmp_path / "a.tgz", files), tmp_path, num_shards=2)
     assert [each["filename"] for each in samples.examples(result)] == list(files)

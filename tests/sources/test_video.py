@@ -10,7 +10,7 @@ from PIL import Image
 import shardwright
 from shardwright import BuildError
 from shardwright.builders.video_sequences import VideoSequences
-from shardwright.sources import video as video_source
+from shardwright.sources import video_records
 from tests import records, samples
 from tests.records import example, video
 
@@ -181,6 +181,13 @@ def test_an_unset_feature_is_an_empty_list_of_the_same_type(tmp_path):
     assert "in, record 0, 'point_2d' is empty or unset" in result.notes[0]
 
 
+def test_a_dataset_is_never_taken_for_its_own_input(tmp_path):
+    records.write(tmp_path / "in", [example(*video(0))])
+    build(tmp_path, tmp_path / "out", video_layout="sequence")
+    with pytest.raises(shardwright.UsageError, match="outside the source"):
+        build(tmp_path, tmp_path / "out", video_layout="sequence", overwrite=True)
+
+
 def test_a_depth_map_keeps_its_bytes(tmp_path):
     depth = samples.encoded(Image.fromarray(np.full((4, 4), 1000, np.uint16)), "PNG")
     source = records.write(tmp_path / "in", [example({}, {"depth": [depth]})])
@@ -188,7 +195,7 @@ def test_a_depth_map_keeps_its_bytes(tmp_path):
 
 
 def test_a_schema_settles_what_a_sample_cannot(tmp_path, monkeypatch):
-    monkeypatch.setattr(video_source, "_SURVEY_BUDGET", 1)
+    monkeypatch.setattr(video_records, "_SURVEY_BUDGET", 1)
     source = records.write(tmp_path / "in", [example({"id": n}, {"x": [[1] * n]}) for n in (1, 2)])
     with pytest.raises(BuildError, match="record 1: 'x' has 2 values, not 1 at step 0"):
         build(source, tmp_path)
