@@ -38,4 +38,6 @@ def warm(folder: pathlib.Path) -> None:
     """Brings the files into the page cache, which a contender's memory may have emptied."""
     for path in (folder, *folder.rglob("*")):
         if path.is_file():
-            path.read_bytes()
+            with path.open("rb") as file:  # In parts, since a child inherits our peak of memory.
+                while file.read(1 << 20):
+                    pass

@@ -115,7 +115,9 @@ class ShardLoader:
             return (*map(_Converted, changes), example)
 
         events = itertools.chain.from_iterable(self._load_item(*each, stored) for each in chunk)
-        return events if _is_streamed(chunk[0][0]) else _loaded_ahead(events)
+        # The rows of a block take many times their stored size as Python objects.
+        first = chunk[0][0]
+        return events if first.span or _is_streamed(first) else _loaded_ahead(events)
 
     def _load_item(
         self,
@@ -194,9 +196,7 @@ def _rough_size(value: Any) -> int:
 
 
 def _is_streamed(item: Item) -> bool:
-    """The rows of a block take many times their stored size as Python objects."""
-    most = _CHUNK_BYTES if item.span else _STREAM_BYTES
-    return plan.weight(item) > most or sum(file.size for file in item.files) > _STREAM_BYTES
+    return max(plan.weight(item), sum(file.size for file in item.files)) > _STREAM_BYTES
 
 
 def _chunks(inputs: Iterable[_Input]) -> Iterator[list[_Input]]:

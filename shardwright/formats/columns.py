@@ -7,8 +7,9 @@ that says so.
 import functools
 import io
 import itertools
+import operator
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +53,17 @@ class Columns:
         self.all = [named[column] for column in part.columns]
         self.split: Callable[[Example], list[Any]] = part.split
         self.join: Callable[[Sequence[Any]], Example] = part.join
+
+
+def scalar_columns(fields: Sequence[Field], examples: Sequence[Example]) -> Iterator[list[Any]]:
+    """What `Columns.split` gives, for many examples at once, where no field has parts."""
+    for field in fields:
+        values = list(map(operator.itemgetter(field.name), examples))
+        if field.nullable:
+            filler = _filler(field)
+            yield [filler if value is None else value for value in values]
+            values = list(map(operator.is_, values, itertools.repeat(None)))
+        yield values
 
 
 def _part(field: Field, path: tuple[str, ...], lists: tuple[Field, ...], mark: str) -> _Part:

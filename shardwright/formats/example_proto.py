@@ -2,20 +2,21 @@
 
 import functools
 import itertools
-import operator
 import struct
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from shardwright.formats import example_wire as wire
 from shardwright.formats.base import DamageError
-from shardwright.formats.columns import Column, Columns
-from shardwright.formats.example_values import has_free_shape, storing
+from shardwright.formats.columns import Column, Columns, scalar_columns
+from shardwright.formats.example_values import all_to_wire, has_free_shape, storing
 from shardwright.schema import Example, Field
 
 # TFDS's keys for lists of lists.
 FLAT_VALUES, ROW_LENGTHS = "ragged_flat_values", "ragged_row_lengths_"
+_SMALL = ("text", "int", "float", "double", "bool")
+_BATCH_BYTES = 1 << 20
 
 
 class ExampleCodec:
@@ -26,21 +27,33 @@ class ExampleCodec:
         self.is_sequence = any(field.packing == "steps" for field in fields)
         self._writers = [(_writer(column), column.in_steps) for column in self.columns.all]
         self._readers = [(column.key, _reader(column)) for column in self.columns.all]
-        stored = [storing(column.field, False) for column in self.columns.all]
-        self._to_wires: list[Any] = [each.to_wire for each in stored]
+        self._fields = wanted or fields
+        # Its records are small, as a rule, so the cost of a call to Python is what counts.
+        self._is_of_small_scalars = all(f.held_as in _SMALL for f in self._fields)
         self._heads = [
-            wire.Heads(c.key, s.list_name) for c, s in zip(self.columns.all, stored, strict=True)
+            wire.Heads(c.key, storing(c.field, False).list_name) for c in self.columns.all
         ]
-        self._is_flat = all(self._to_wires) and not any(c.lists for c in self.columns.all)
+
+    def encode_all(self, examples: Iterable[Example]) -> Iterator[bytes]:
+        """Holds on to no large example once it is encoded."""
+        if not self._is_of_small_scalars:
+            return map(self.encode, examples)
+        return itertools.chain.from_iterable(self._encode_in_batches(iter(examples)))
+
+    def _encode_in_batches(self, examples: Iterator[Example]) -> Iterator[list[bytes]]:
+        at_once = 1
+        while batch := list(itertools.islice(examples, at_once)):
+            parts: list[Iterable[bytes]] = []
+            found = scalar_columns(self._fields, batch)
+            for column, heads, values in zip(self.columns.all, self._heads, found, strict=True):
+                encoded = all_to_wire(column.field, values)
+                parts += map(heads.__getitem__, map(len, encoded)), encoded
+            records = wire.messages(list(map(b"".join, zip(*parts, strict=True))))
+            fitting = 1 + _BATCH_BYTES * len(batch) // sum(map(len, records))
+            at_once = min(2 * at_once, fitting, 256)
+            yield records
 
     def encode(self, example: Example) -> bytes:
-        if self._is_flat:  # The same bytes with no loop in Python, which a table would feel.
-            parts: list[Any] = [None] * (2 * len(self._heads))
-            parts[1::2] = values = list(
-                map(operator.call, self._to_wires, self.columns.split(example))
-            )
-            parts[::2] = map(operator.getitem, self._heads, map(len, values))
-            return wire.message(parts, None)
         features: wire.Parts = []
         feature_lists: wire.Parts = []
         for (write, in_steps), value in zip(

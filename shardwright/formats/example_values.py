@@ -50,6 +50,13 @@ def storing(field: Field, in_list: bool) -> Storing:
     return _packed_tensor(field) if field.packing else _flat_tensor(field, in_list)
 
 
+def all_to_wire(field: Field, values: Sequence[Any]) -> list[bytes]:
+    to_wire: Any = storing(field, False).to_wire
+    if to_wire is example_wire.varint:
+        return example_wire.varints(values, field.dtype == "uint64")
+    return list(map(to_wire, values))
+
+
 def has_free_shape(field: Field) -> bool:
     """Whether a tensor's shape cannot be told from its size, and is stored beside it."""
     return field.kind == "tensor" and (field.shape or ()).count(None) > 1

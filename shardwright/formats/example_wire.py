@@ -8,6 +8,8 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from shardwright.errors import BuildError
 
 Parts = list[bytes]
@@ -16,6 +18,7 @@ Parts = list[bytes]
 _FIELD_1, _FIELD_2, _FIELD_3 = b"\x0a", b"\x12", b"\x1a"
 _TAGS = {"bytes_list": _FIELD_1, "float_list": _FIELD_2, "int64_list": _FIELD_3}
 _MOST_CACHED_SIZE = 512
+_SHIFTS = np.arange(0, 70, 7, dtype="u8")
 # A varint, 14 bits at a time: those that more bits follow, and the last.
 _MORE = [bytes([bits & 127 | 128, bits >> 7 | 128]) for bits in range(1 << 14)]
 _LAST = [bytes([b] if b < 128 else [b & 127 | 128, b >> 7]) for b in range(1 << 14)]
@@ -31,6 +34,21 @@ def varint(number: int) -> bytes:
         start += _MORE[number & 0x3FFF]
         number >>= 14
     return start + _LAST[number]
+
+
+def varints(numbers: Sequence[int], is_unsigned: bool) -> list[bytes]:
+    shifted = np.array(numbers, "u8" if is_unsigned else "i8").view("u8")[:, None] >> _SHIFTS
+    digits = (shifted & 127).astype("u1")
+    digits[:, :-1] |= (shifted[:, 1:] > 0).view("u1") << 7
+    # NumPy drops the zeros at the end of a string, and only that of 0 ends in one.
+    return [each or b"\0" for each in digits.view("S10").ravel().tolist()]
+
+
+def messages(bodies: Sequence[bytes]) -> list[bytes]:
+    """Examples, from the joined entries of each."""
+    _require_small(max(map(len, bodies)) + 6)
+    starts = map(_FIELD_1.__add__, varints(list(map(len, bodies)), True))
+    return list(map(bytes.__add__, starts, bodies))
 
 
 def feature(list_name: str, values: Sequence[Any]) -> Parts:
@@ -76,9 +94,13 @@ def message(features: Parts, feature_lists: Parts | None) -> bytes:
     if feature_lists is not None:
         parts += _within(_FIELD_2, feature_lists)
     payload = b"".join(parts)
-    if len(payload) >= 1 << 31:
-        raise BuildError(f"An example has {len(payload):,} bytes, and TFRecord allows under 2 GB")
+    _require_small(len(payload))
     return payload
+
+
+def _require_small(size: int) -> None:
+    if size >= 1 << 31:
+        raise BuildError(f"An example has {size:,} bytes, and TFRecord allows under 2 GB")
 
 
 def _within(tag: bytes, parts: Parts) -> Parts:

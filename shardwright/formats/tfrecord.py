@@ -45,7 +45,7 @@ class TFRecord:
         def write_and_locate() -> Iterator[tuple[int, int]]:
             offset = 0
             # Through `map`, so that neither an example nor its bytes outlive their turn.
-            for size in map(write_record, map(self._codec.encode, examples)):
+            for size in map(write_record, self._codec.encode_all(examples)):
                 yield offset, size
                 offset += size
             out(bytes(pending))

@@ -35,7 +35,7 @@ class GzipTFRecord:
         deflater = zlib.compressobj(wbits=_RAW_DEFLATE)
         size = last_reset = crc = 0
         out(_GZIP_HEADER)
-        for parts in map(tfrecord.frame, map(self._codec.encode, examples)):
+        for parts in map(tfrecord.frame, self._codec.encode_all(examples)):
             for part in parts:
                 out(deflater.compress(part))
                 size += len(part)

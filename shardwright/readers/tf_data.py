@@ -54,7 +54,7 @@ def _read_through_python(dataset: Dataset) -> tf.data.Dataset:
 
     def batches() -> Iterator[list[bytes]]:
         batch, size = [], 0
-        for record in map(codec.encode, dataset._all_stored()):
+        for record in codec.encode_all(dataset._all_stored()):
             batch.append(record)
             size += len(record)
             if size >= _BYTES_IN_A_CALL:

@@ -24,6 +24,7 @@ from shardwright.tables.survey import Survey, Table, survey
 _MOST_SPLITS = 100
 _LEAST_STRETCH, _MOST_STRETCHES = 20_000, 64
 _BYTES_AROUND_A_VALUE = 12
+_BATCH_BYTES = 1 << 20
 
 
 class TableSource:
@@ -96,12 +97,19 @@ class TableSource:
             rows = itertools.islice(ours, start, None)
         else:
             rows = self._rows(files, meta, constants, skip=start)
-        convert, unit = self._conversion.converter(), kinds.reader(self._kind).UNIT
-        for number, row in itertools.islice(rows, stop - start):
-            try:
-                yield convert(row)
-            except BadInputError as error:
-                yield BadInputError(f"{unit} {number}: {error}")
+        unit, rows = kinds.reader(self._kind).UNIT, itertools.islice(rows, stop - start)
+        convert, convert_many = self._conversion.converter(), self._conversion.batch_converter()
+        # Sized by the block's rows, which may be large.
+        at_once = max(1, min(256, _BATCH_BYTES * (stop - start) // (item.size or 1)))
+        for batch in _batches(rows, at_once):
+            if converted := convert_many([row for _, row in batch]):
+                yield from converted
+                continue
+            for number, row in batch:
+                try:
+                    yield convert(row)
+                except BadInputError as error:
+                    yield BadInputError(f"{unit} {number}: {error}")
 
     @property
     def _deals_rows(self) -> bool:
@@ -188,3 +196,17 @@ class TableSource:
         elif not self._deals_rows and (empty := {t.split for t in found.tables} - splits):
             files = [table.file.name for table in found.tables if table.split in empty]
             found.rejected.append((sample(files), "a split with no rows"))
+
+
+def _batches(rows: Iterator[NumberedRow], size: int) -> Iterator[Sequence[NumberedRow]]:
+    """The rows before a damaged place come before its error."""
+    while True:
+        batch: list[NumberedRow] = []
+        try:
+            batch.extend(itertools.islice(rows, size))
+        except BadInputError:
+            yield batch
+            raise
+        if not batch:
+            return
+        yield batch

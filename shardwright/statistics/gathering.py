@@ -86,9 +86,8 @@ class Gatherer:
             counts = self._figures.classes.setdefault(name, collections.Counter())
             return lambda label: counts.update((label,))
         if field.kind in ("text", "bytes"):
-            return self._watch_length(
-                f"{name}: {'characters' if field.kind == 'text' else 'bytes'}"
-            )
+            unit = "characters" if field.kind == "text" else "bytes"
+            return self._watch_length(f"{name}: {unit}")
         return self._watch_media(field, name) if field.kind in MEDIA else None
 
     def _watch_many(self, field: Field, name: str) -> _Watch | None:

@@ -57,6 +57,9 @@ def is_number(cell: str) -> bool:
 
 def guess_column(name: str, cells: Sequence[str], mark: str | None) -> Guess:
     """`mark` is the decimal mark, if the user gave it."""
+    lines = "\n".join(cells) + "\n"
+    if lines.count("\n") == len(cells) and (numbers := _guess_number(name, cells, lines, mark)):
+        return numbers  # With no nulls and no padding, as most columns of numbers are.
     distinct = set(map(str.strip, set(cells)))
     values = distinct - NULLS
     lines = "\n".join(values) + "\n"

@@ -1,6 +1,7 @@
 """Settles a table's fields, from the scan and the user's wishes, and converts rows to them."""
 
 import dataclasses
+import itertools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -39,6 +40,22 @@ class Conversion:
                 )
             except TypeError as error:  # Here the data is at fault, and not any code.
                 raise BadInputError(str(error)) from error
+
+        return convert
+
+    def batch_converter(self) -> Callable[[Sequence[dict[str, Any]]], list[Plain] | None]:
+        """Works a column at a time, which is faster. It gives None if any of the rows is bad."""
+        names, changes = [field.name for field in self.fields], list(map(self._change, self.fields))
+
+        def convert(rows: Sequence[dict[str, Any]]) -> list[Plain] | None:
+            try:
+                columns = [
+                    list(map(change, map(dict.get, rows, itertools.repeat(name))))
+                    for name, change in zip(names, changes, strict=True)
+                ]
+            except (BadInputError, TypeError):
+                return None
+            return list(map(Plain, map(zip, itertools.repeat(names), zip(*columns, strict=True))))
 
         return convert
 

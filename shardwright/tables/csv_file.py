@@ -21,7 +21,7 @@ ANY = "text"
 
 
 class _Parsed(NamedTuple):
-    numbers: list[int]
+    numbers: Sequence[int]
     rows: list[list[str]]
     problems: list[str]
     blanks: int  # Empty rows that could have been meant as nulls.
@@ -51,8 +51,12 @@ def scan(root: str, file: FileRange, options: TableOptions) -> Scan:
         found.bad_rows += parsed.problems
         blanks += parsed.blanks
         for name, column in zip(header.names, zip(*parsed.rows, strict=True), strict=False):
-            seen = cells.guess_column(name, column, options.decimal)
-            found.columns[name] = widen(found.columns[name], seen, ANY)
+            known = found.columns[name]
+            if known.kind == ANY and (known.stray or not known.has_numbers):
+                seen = guess(name, ANY, nullable="" in column)  # Nothing can widen it further.
+            else:
+                seen = cells.guess_column(name, column, options.decimal)
+            found.columns[name] = widen(known, seen, ANY)
         if parsed.rows:
             meta = [text.encoding, header, first]
             found.blocks.append(RowBlock((part,), meta, len(parsed.rows), part.size))
@@ -69,6 +73,23 @@ def rows(files: Sequence[InputFile], meta: Any, skip: int) -> Iterator[NumberedR
 
 
 def _parse(header: Header, lines: Sequence[str], first: int, is_at_end: bool) -> _Parsed:
+    if found := _parse_if_regular(header, lines):
+        return _Parsed(range(first, first + len(lines)), found, [], 0, len(lines))
+    return _parse_with_care(header, lines, first, is_at_end)
+
+
+def _parse_if_regular(header: Header, lines: Sequence[str]) -> list[list[str]] | None:
+    """The rows, if each line is a sound one. That takes no loop in Python."""
+    try:
+        found = list(header.dialect.reader(lines))
+    except csv.Error:
+        return None
+    is_even = len(found) == len(lines) and set(map(len, found)) == {len(header.names)}
+    is_filled = is_even and all(map(str.strip, map("".join, found)))
+    return found if is_filled and header.written not in found else None
+
+
+def _parse_with_care(header: Header, lines: Sequence[str], first: int, is_at_end: bool) -> _Parsed:
     reader, width = header.dialect.reader(lines), len(header.names)
     numbers: list[int] = []
     found, problems = [], []

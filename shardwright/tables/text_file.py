@@ -35,13 +35,13 @@ class TextFile:
         """The lines not yet taken: about `size` characters of them, or all that are left."""
         held = sum(map(len, self._lines))
         try:
-            while held < size and not self.is_at_end:
-                line = self._text.readline(MAX_ROW)
-                if len(line) == MAX_ROW:
+            if held < size and not self.is_at_end:
+                text = self._text.read(size - held)
+                rest = self._text.readline(MAX_ROW)
+                if len(rest) == MAX_ROW:
                     raise BadInputError(f"it has a line of over {MAX_ROW >> 20} MB")
-                self._lines += [line] if line else []
-                held += len(line)
-                self.is_at_end = not line
+                self._lines += lines_of(text + rest)
+                self.is_at_end = not rest
         except UnicodeError as error:
             raise self._undecodable(self.line_number + len(self._lines), error) from error
         return self._lines

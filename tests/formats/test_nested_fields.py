@@ -118,6 +118,15 @@ def test_stock_tfds_and_our_tensorflow_parser_read_every_column(table):
             assert comparable(samples.as_python(found)) == comparable(value)
 
 
+SCALARS = [field for field in LEAVES if field.kind not in ("bytes", "tensor")]
+
+
+@given(records(maybe_null(st.sampled_from(SCALARS))), st.data())
+def test_rows_that_are_encoded_together_give_the_same_bytes(whole, data):
+    codec, examples = ExampleCodec(whole.children), data.draw(st.lists(values(whole), max_size=9))
+    assert list(codec.encode_all(examples)) == list(map(codec.encode, examples))
+
+
 def test_a_null_is_marked_beside_its_column_under_a_free_name():
     fields = [
         Field("a", "int", nullable=True),
