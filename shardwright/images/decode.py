@@ -22,7 +22,7 @@ def stored_size(data: bytes) -> tuple[int, int]:
     """The width and height, from the header."""
     kind = kinds.identify(data)
     if kind == "JPEG":
-        return jpeg_header.read_header(data)[:2]
+        return jpeg_header.read_size(data)
     return png.size(data) if kind == "PNG" else pillow.open_image(data, kind).size
 
 

@@ -43,6 +43,14 @@ def read_header(data: bytes) -> JpegHeader:
     return JpegHeader(width, height, components, common, orientation or 1, end)
 
 
+def read_size(data: bytes) -> tuple[int, int]:
+    """The width and height. It reads no further than the frame header."""
+    for marker, start, end in _segments(data):
+        if marker in _FRAMES and end - start >= 4 + _FRAME.size:
+            return _FRAME.unpack_from(data, start + 4)[2:0:-1]
+    raise BadInputError("corrupt JPEG: it has no frame header")
+
+
 def tidied(data: bytes) -> bytes:
     """The same picture, with none of the header's oddities that a decoder would warn of."""
     parts, sequential = [data[:2]], False

@@ -16,7 +16,7 @@ from shardwright.schema import MEDIA, Example, Field, walk
 from shardwright.statistics.figures import Figures
 from shardwright.statistics.spread import Spread
 
-_MOST_DISTINCT = 1 << 14
+_FOLD_EVERY = 1024
 _Watch = Callable[[Any], None]
 
 
@@ -30,7 +30,7 @@ class Gatherer:
     def __init__(self, fields: Sequence[Field], incidental: Collection[str] = ()) -> None:
         self.fingerprints = bytearray()
         self._figures = Figures()
-        self._counts: dict[str, collections.Counter[int]] = {}
+        self._values: dict[str, list[int]] = {}  # Not yet in a spread.
         self._media: list[bytes] = []
         self._names = {field.name for field in fields}
         self._example: Example = {}
@@ -52,11 +52,12 @@ class Gatherer:
             spelled = marshal.dumps(_digested(content) if self._has_blobs else content, 2)
             self.fingerprints += xxhash.xxh3_64_digest(spelled)
         self._example = {}
+        if not len(self.fingerprints) % (8 * _FOLD_EVERY):
+            self._fold()
         return example
 
     def figures(self) -> Figures:
-        for name in self._counts:
-            self._fold(name)
+        self._fold()
         return self._figures
 
     def _watch(self, field: Field, name: str) -> _Watch | None:
@@ -84,10 +85,15 @@ class Gatherer:
             return self._watch_many(field, name)
         if field.kind == "label":
             counts = self._figures.classes.setdefault(name, collections.Counter())
-            return lambda label: counts.update((label,))
+
+            def count_label(label: int) -> None:
+                counts[label] += 1
+
+            return count_label
         if field.kind in ("text", "bytes"):
             unit = "characters" if field.kind == "text" else "bytes"
-            return self._watch_length(f"{name}: {unit}")
+            count = self._counter(f"{name}: {unit}")
+            return lambda value: count(len(value))
         return self._watch_media(field, name) if field.kind in MEDIA else None
 
     def _watch_many(self, field: Field, name: str) -> _Watch | None:
@@ -122,29 +128,16 @@ class Gatherer:
 
         return watch
 
-    def _watch_length(self, name: str) -> _Watch:
-        counts = self._counts[name] = collections.Counter()
-
-        def watch(value: Any) -> None:  # Few lengths differ, short of gigabytes.
-            counts[len(value)] += 1
-
-        return watch
-
     def _counter(self, name: str) -> Callable[[int], None]:
-        counts = self._counts[name] = collections.Counter()
+        return self._values.setdefault(name, []).append
 
-        def count(value: int) -> None:
-            counts[value] += 1
-            if len(counts) > _MOST_DISTINCT:
-                self._fold(name)
-
-        return count
-
-    def _fold(self, name: str) -> None:
-        if counts := self._counts[name]:
-            spreads = self._figures.spreads
-            spreads[name] = Spread.joined([spreads.get(name, Spread()), Spread.of(counts)])
-            counts.clear()
+    def _fold(self) -> None:
+        spreads = self._figures.spreads
+        for name, values in self._values.items():
+            if values:
+                seen = Spread.of(collections.Counter(values))
+                spreads[name] = Spread.joined([spreads.get(name, Spread()), seen])
+                values.clear()
 
 
 def _each(parts: Sequence[tuple[str, _Watch]], record: Example) -> None:
