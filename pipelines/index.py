@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from shardwright import checksums, parallel, storage
 from shardwright.errors import BadInputError, UsageError
 from shardwright.formats import DamageError, avro_container, index
+from shardwright.inputs.input_file import FileRange, InputFile, describe
+from shardwright.inputs.tree import walk
 from shardwright.records import finding, framing
 from shardwright.records.survey import Survey
-from shardwright.sources.input_file import FileRange, InputFile, describe
-from shardwright.sources.tree import walk
 from shardwright.terminal import tell
 
 from .report import Report, table

@@ -41,7 +41,9 @@ def _page_path(given: str, dataset: str) -> str:
 
 def _sections(data: Mapping[str, Any]) -> Iterator[str]:
     splits = list(data["splits"])
-    compressed = "" if data["compression"] == "none" else f", compression: {data['compression']}"
+    compressed = (
+        "" if data["compression"] in ("none", None) else f", compression: {data['compression']}"
+    )
     yield f"{data['name']}: {data['format']}, each record one {data['record']}{compressed}"
     yield table(
         [

@@ -4,7 +4,7 @@ import argparse
 
 from shardwright import storage
 from shardwright.errors import BuildError
-from shardwright.sources.input_file import describe
+from shardwright.inputs.input_file import describe
 from shardwright.terminal import tell
 from shardwright.values import notation
 

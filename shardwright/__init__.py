@@ -19,11 +19,11 @@ if TYPE_CHECKING:
     from shardwright.building.result import BuildResult
     from shardwright.columnar.dataset import make_avro_record_dataset
     from shardwright.columnar.features import VarLenFeatureWithRank
+    from shardwright.inputs.input_file import FileRange, InputFile
     from shardwright.readers.dataset import Dataset, open
     from shardwright.readers.image_loader import ImageLoader
     from shardwright.sources.base import Item, Listing, Source
     from shardwright.sources.functions import find_files
-    from shardwright.sources.input_file import FileRange, InputFile
     from shardwright.tfds_bridge.builder import Builder
     from shardwright.tfds_bridge.features import Audio
 
@@ -56,9 +56,9 @@ _HOMES = {
     "BuildResult": "building.result",
     "Builder": "tfds_bridge.builder",
     "Dataset": "readers.dataset",
-    "FileRange": "sources.input_file",
+    "FileRange": "inputs.input_file",
     "ImageLoader": "readers.image_loader",
-    "InputFile": "sources.input_file",
+    "InputFile": "inputs.input_file",
     "Item": "sources.base",
     "Listing": "sources.base",
     "Source": "sources.base",

@@ -30,6 +30,12 @@ def shard_problems(folder: str, dataset: Manifest, shard: Shard) -> list[str]:
     return []
 
 
+def damaged_files(folder: str, dataset: Manifest) -> dict[Shard, list[str]]:
+    """The `file_problems` of each shard that has any."""
+    problems = parallel.ordered_map(lambda shard: file_problems(folder, shard), dataset.shards, 16)
+    return {shard: found for shard, found in zip(dataset.shards, problems, strict=True) if found}
+
+
 def file_problems(folder: str, shard: Shard) -> list[str]:
     """Compares the size and checksum of the shard and of its index with the recorded ones."""
     problems = []

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from shardwright import formats, storage
+from shardwright import checksums, formats, storage
 from shardwright.errors import DatasetError
 from shardwright.schema import Field
 
@@ -91,6 +91,7 @@ class Manifest:
             for split, shards in stored["splits"].items()
         }
         stored["fields"] = [field.to_dict() for field in self.fields]
+        stored["fields_crc32c"] = _checksum(stored["fields"])
         stored["skipped"] = [skipped._asdict() for skipped in self.skipped]
         return json.dumps(stored, indent=1).encode() + b"\n"
 
@@ -105,10 +106,14 @@ class Manifest:
         settings = stored["settings"]
         if settings["compression"] not in formats.codecs(settings["format"]):
             raise ValueError(f"unknown compression {settings['compression']!r}")
+        # Sound shards would be misread by other fields.
+        fields = tuple(map(Field.from_dict, stored["fields"]))
+        if _checksum(stored["fields"]) != stored["fields_crc32c"]:
+            raise ValueError("its fields fail their checksum")
         return cls(
             name=stored["name"],
             settings=settings,
-            fields=tuple(map(Field.from_dict, stored["fields"])),
+            fields=fields,
             splits={name: _shards(name, split) for name, split in stored["splits"].items()},
             skipped=tuple(Skipped(**skipped) for skipped in stored["skipped"]),
             converted=dict(stored["converted"]),
@@ -165,6 +170,10 @@ def shard_name(dataset: str, split: str, format_name: str, number: int, count: i
     """TFDS's naming scheme."""
     digits = max(5, len(str(count)))
     return f"{dataset}-{split}.{format_name}-{number:0{digits}}-of-{count:0{digits}}"
+
+
+def _checksum(fields: Any) -> str:
+    return checksums.as_hex(checksums.crc32c(json.dumps(fields, sort_keys=True).encode()))
 
 
 def _shards(split: str, stored: Mapping[str, Any]) -> tuple[Shard, ...]:

@@ -103,6 +103,8 @@ def _opened(data: bytes, in_bulk: bool = True) -> Iterator[tuple[soundfile.Sound
     kind = kinds.identify(data)
     try:
         is_estimated = kind == "MP3" and not mp3.states_its_length(data)
+        if is_estimated and not mp3.is_unbroken(data):
+            raise BadInputError("corrupt MP3: its frames break off, and it states no length")
         if is_estimated and soundfile.info(io.BytesIO(data)).frames < mp3.walk(data).samples:
             data = mp3.with_stated_length(data)
         with _as_file(data, in_bulk) as source, soundfile.SoundFile(source) as file:

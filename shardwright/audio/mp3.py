@@ -38,6 +38,14 @@ def walk(data: bytes) -> Frames:
     )
 
 
+def is_unbroken(data: bytes) -> bool:
+    """Whether only padding or a tag follows its run of frames, so that they give its length."""
+    frames = walk(data)
+    rest = data[frames.end :].lstrip(b"\0")
+    is_tag = rest.startswith((b"APETAGEX", b"LYRICS")) or (rest[:3] == b"TAG" and len(rest) < 512)
+    return frames.number > 0 and (len(rest) < 4 or is_tag)
+
+
 def with_stated_length(data: bytes) -> bytes:
     """Puts a Xing frame in front. libsndfile stops at its estimate, which can be far too short."""
     frames = walk(data)
@@ -68,4 +76,5 @@ def _frame_size(header: bytes) -> int:
 def _after_id3(data: bytes) -> int:
     if not data.startswith(b"ID3"):
         return 0
-    return 10 + sum((byte & 127) << 7 * (3 - place) for place, byte in enumerate(data[6:10]))
+    end = 10 + sum((byte & 127) << 7 * (3 - place) for place, byte in enumerate(data[6:10]))
+    return end + len(padding := data[end : end + 65536]) - len(padding.lstrip(b"\0"))

@@ -9,11 +9,11 @@ from typing import NamedTuple
 from shardwright import checksums, storage
 from shardwright.building.plan import PlannedShard
 from shardwright.building.workspace import Workspace
+from shardwright.inputs.input_file import Stream
+from shardwright.inputs.packing import Window
 from shardwright.schema import Field
 from shardwright.settings import Settings
 from shardwright.sources.base import FileRange, Item, Source
-from shardwright.sources.input_file import Stream
-from shardwright.sources.packing import Window
 
 _READ_SIZE = 1 << 20
 

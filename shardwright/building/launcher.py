@@ -26,14 +26,14 @@ from shardwright.building.result import BuildResult
 from shardwright.building.transforms import CommitDataset, WriteShards
 from shardwright.building.workspace import IN_PLACE, Workspace
 from shardwright.errors import BuildError, UsageError
+from shardwright.inputs.folder_layout import sample
+from shardwright.inputs.input_file import locate
 from shardwright.manifest import Manifest
 from shardwright.running.runner import Runner
 from shardwright.running.user_code import UserCode
 from shardwright.schema import Field
 from shardwright.settings import Settings
 from shardwright.sources.base import Listing, Source
-from shardwright.sources.folder_layout import sample
-from shardwright.sources.input_file import locate
 from shardwright.splitting import Fractions
 from shardwright.terminal import tell
 
@@ -137,11 +137,13 @@ def _repair(
     if request.overwrite or runner.makes_template or runner.dry_run:
         raise UsageError("repair goes with neither overwrite, a template nor a dry run")
     target, workspace = request.target, job.workspace
+    if not manifest.find(target):
+        raise BuildError(f"There is no dataset to repair in {target}; build it without --repair")
     with workspace.locked():
         dataset = manifest.load(target)
         if difference := reuse.other_recipe(job, plan_digest, dataset):
             raise BuildError(f"{target} {difference}, and a repair needs the same ones.")
-        broken = repair.damaged(target, dataset)
+        broken = list(integrity.damaged_files(target, dataset))
         rebuilt = repair.to_rebuild(dataset, broken, shards)
         workspace.clear()
         if rebuilt:
@@ -156,6 +158,8 @@ def _require_usable(root: str, target: str) -> None:
     source, output = (path if "://" in path else os.path.realpath(path) for path in (root, target))
     if f"{source}/".startswith(f"{output}/"):
         raise UsageError(f"The source {root} lies inside the dataset's own folder, {target}")
+    if os.path.islink(target):  # A commit would replace the link, and leave what it leads to.
+        raise UsageError(f"{target} is a link. Link a folder above it instead")
     for path in () if "://" in target else (pathlib.Path(target), *pathlib.Path(target).parents):
         if path.is_file():
             raise UsageError(f"Cannot build in {path}: it is a file, not a folder")

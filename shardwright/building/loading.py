@@ -13,10 +13,10 @@ from shardwright.building.job import Job
 from shardwright.building.media import media_preparer
 from shardwright.building.watchdog import Activity
 from shardwright.errors import BadInputError, BuildError, ShardwrightError
+from shardwright.inputs.input_file import describe
 from shardwright.manifest import Skipped
 from shardwright.schema import MEDIA, Example, walk
 from shardwright.sources.base import InputFile, Item, input_files
-from shardwright.sources.input_file import describe
 from shardwright.values.conform import Plain, conformer
 
 # A thread takes this much at a time: enough to make the hand-over cheap.

@@ -2,20 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 
-from shardwright import integrity, parallel, storage
+from shardwright import storage
 from shardwright.building import receipts
 from shardwright.building.job import Job
 from shardwright.building.plan import PlannedShard
 from shardwright.errors import BuildError
 from shardwright.manifest import Manifest, Shard
-
-_THREADS = 16
-
-
-def damaged(folder: str, dataset: Manifest) -> list[Shard]:
-    shards = list(dataset.shards)
-    problems = parallel.ordered_map(lambda s: integrity.file_problems(folder, s), shards, _THREADS)
-    return [shard for shard, found in zip(shards, problems, strict=True) if found]
 
 
 def to_rebuild(

@@ -76,10 +76,8 @@ def _difference(
     if stored.content_digest != checksums.digest(list(contents)):
         return "was built from files whose content has since changed"
     target = job.workspace.target
-    problems = parallel.ordered_map(
-        lambda s: integrity.file_problems(target, s), stored.shards, _THREADS
-    )
-    damage = [*integrity.metadata_problems(target, stored), *(p for each in problems for p in each)]
+    damage = integrity.metadata_problems(target, stored)
+    damage += [found[0] for found in integrity.damaged_files(target, stored).values()]
     return f"is damaged ({damage[0]}), which --repair can mend" if damage else None
 
 

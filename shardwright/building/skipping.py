@@ -7,10 +7,10 @@ from shardwright import storage
 from shardwright.building import failures
 from shardwright.building.workspace import Workspace
 from shardwright.errors import BuildError
+from shardwright.inputs.input_file import describe
 from shardwright.manifest import Manifest, Skipped
 from shardwright.settings import Settings
 from shardwright.sources.base import Listing
-from shardwright.sources.input_file import describe
 
 _MOST_NAMED = 10
 

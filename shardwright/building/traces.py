@@ -8,9 +8,12 @@ import contextlib
 import fcntl
 import os
 import threading
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import wait
+
+import psutil
 
 from shardwright import threads
 from shardwright.building.workspace import Workspace
@@ -18,6 +21,7 @@ from shardwright.errors import BuildError
 
 _LINE = 1024
 _LOOK_SECONDS = 0.25
+_ENDING_SECONDS = 15  # At the end of a job, workers exit a little before it does.
 
 
 @contextlib.contextmanager
@@ -60,11 +64,24 @@ def of_the_dead(workspace: Workspace) -> list[str]:
 def watch(workspace: Workspace, run: Callable[[], None]) -> None:
     """Beam's local engine waits for ever for a worker process that has died."""
     future = threads.in_background(run)
+    seen: set[psutil.Process] = set()
+    all_well = time.monotonic()
     while not wait([future], _LOOK_SECONDS).done:
-        if at_hand := of_the_dead(workspace):
+        seen |= (living := set(_worker_processes()))
+        if living == seen:
+            all_well = time.monotonic()
+        if (at_hand := of_the_dead(workspace)) or time.monotonic() - all_well > _ENDING_SECONDS:
             raise death(at_hand)
     future.result()
 
 
+def _worker_processes() -> Iterator[psutil.Process]:
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):  # It has just ended.
+            if any("sdk_worker_main" in word for word in child.cmdline()):
+                yield child
+
+
 def death(at_hand: list[str]) -> BuildError:
-    return BuildError(f"A worker died while it was reading {' or '.join(at_hand[:4])}")
+    reading = f" while it was reading {' or '.join(at_hand[:4])}" if at_hand else ""
+    return BuildError(f"A worker died{reading}")

@@ -2,10 +2,11 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
+
+from shardwright.threads import Pool
 
 Tables = Iterator[pa.Table]
 
@@ -15,7 +16,7 @@ def interleaved(files: Iterable[Tables], width: int) -> Tables:
     if width == 1:
         yield from itertools.chain.from_iterable(files)
         return
-    pool = ThreadPoolExecutor(width, thread_name_prefix="shardwright")
+    pool = Pool(width)
     try:
         waiting = (_Slot(tables, pool) for tables in files)
         slots = list(itertools.islice(waiting, width))
@@ -33,7 +34,7 @@ def interleaved(files: Iterable[Tables], width: int) -> Tables:
                 filter(None, (next(waiting, None) if end else slot for slot, end in pairs))
             )
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+        pool.close()
 
 
 def shuffled(tables: Tables, buffer_size: int, random: np.random.Generator) -> Tables:
@@ -72,7 +73,7 @@ def batched(tables: Tables, size: int, drop_remainder: bool) -> Iterator[tuple[p
 class _Slot:
     """A file that is being read, one table ahead, on a thread of the pool."""
 
-    def __init__(self, tables: Tables, pool: ThreadPoolExecutor) -> None:
+    def __init__(self, tables: Tables, pool: Pool) -> None:
         self._tables, self._pool = tables, pool
         self._coming = pool.submit(next, tables, None)
         self._held: list[pa.Table] = []

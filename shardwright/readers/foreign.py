@@ -10,12 +10,12 @@ from typing import Any
 
 from shardwright import checksums
 from shardwright.errors import BadInputError, BuildError, DatasetError
+from shardwright.inputs.input_file import describe
 from shardwright.manifest import Manifest, Shard
 from shardwright.readers.selection import Selection, Span
 from shardwright.schema import Example, Field
 from shardwright.sources import foreign
 from shardwright.sources.base import Item, Source, input_files
-from shardwright.sources.input_file import describe
 
 SAMPLE_BUDGET = 64 << 20
 
@@ -57,7 +57,7 @@ def survey(path: str, budget: int | None = SAMPLE_BUDGET) -> ForeignManifest:
         name=name_of(path),
         settings={
             "format": "tfrecord" if is_records else "avro",
-            "compression": getattr(source, "compression", "as its header says"),
+            "compression": getattr(source, "compression", None),
         },
         fields=tuple(listing.fields),
         splits={split: tuple(splits[split]) for split in sorted(splits)},

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from shardwright import parallel
 from shardwright.errors import BadInputError
+from shardwright.inputs.folder_layout import natural_order, sample
+from shardwright.inputs.input_file import FileRange
+from shardwright.inputs.tree import Tree
 from shardwright.records import framing
 from shardwright.records.framing import RecordFile
-from shardwright.sources.folder_layout import natural_order, sample
-from shardwright.sources.input_file import FileRange
-from shardwright.sources.tree import Tree
 
 _THREADS = 8
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from shardwright import storage
 from shardwright.errors import BadInputError
 from shardwright.formats import DamageError, tfrecord
-from shardwright.sources import archives, packing
-from shardwright.sources.input_file import FileRange, InputFile
+from shardwright.inputs import archives, packing
+from shardwright.inputs.input_file import FileRange, InputFile
 from shardwright.stand_ins import refuse_stand_in
 
 SNIFF_SIZE = 4096

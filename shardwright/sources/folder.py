@@ -5,12 +5,13 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from shardwright.errors import BuildError, UsageError
+from shardwright.inputs import classes
+from shardwright.inputs.folder_layout import LAYOUTS, Layout, find_layout, is_split_name, sample
+from shardwright.inputs.input_file import FileRange
+from shardwright.inputs.tree import Tree, walk
 from shardwright.settings import require_choice
-from shardwright.sources import classes, sidecars
+from shardwright.sources import sidecars
 from shardwright.sources.base import Item, Listing
-from shardwright.sources.folder_layout import LAYOUTS, Layout, find_layout, is_split_name, sample
-from shardwright.sources.input_file import FileRange
-from shardwright.sources.tree import Tree, walk
 from shardwright.splitting import DEFAULT_SPLIT
 
 IN_ORDER_NOTE = (

@@ -5,11 +5,11 @@ import posixpath
 
 from shardwright import manifest, storage
 from shardwright.errors import DatasetError, UsageError
+from shardwright.inputs.folder_layout import sample
+from shardwright.inputs.tree import Tree, walk
 from shardwright.records import finding
-from shardwright.sources.folder_layout import sample
 from shardwright.sources.records import RecordsSource
 from shardwright.sources.table import TableSource
-from shardwright.sources.tree import Tree, walk
 from shardwright.tables import kinds
 
 
@@ -27,6 +27,8 @@ def source_of(path: str, budget: int | None) -> RecordsSource | TableSource:
         raise DatasetError(f"{path} holds both Avro and TFRecord files, such as {names}")
     if is_avro:
         return TableSource(path, files=is_avro)
+    if tree.is_one_file and not records and kinds.by_name(path):
+        raise DatasetError(f"{path} is a table, not a dataset. Run `shardwright build table` on it")
     if not records and not tree.is_one_file and not _has(tree, "dataset_info.json"):
         raise manifest.missing(path)
     return RecordsSource(tree, records or tree.files, budget)

@@ -7,10 +7,10 @@ from typing import Any
 
 from shardwright import storage
 from shardwright.errors import BadInputError, BuildError
+from shardwright.inputs.folder_layout import sample
+from shardwright.inputs.input_file import locate
+from shardwright.inputs.tree import walk
 from shardwright.sources.base import FileRange, InputFile, Item, Listing
-from shardwright.sources.folder_layout import sample
-from shardwright.sources.input_file import locate
-from shardwright.sources.tree import walk
 from shardwright.splitting import DEFAULT_SPLIT
 
 Examples = Callable[[Item, Sequence[InputFile]], Iterable[Mapping[str, Any] | BadInputError]]

@@ -7,11 +7,11 @@ from typing import Any
 
 from shardwright.audio import clips, codec
 from shardwright.errors import BadInputError, UsageError
+from shardwright.inputs.tree import walk
 from shardwright.schema import Example, Field
 from shardwright.sources import sidecars, speech_layout
 from shardwright.sources.audio_folder import described
 from shardwright.sources.base import InputFile, Item, Listing
-from shardwright.sources.tree import walk
 
 _CLIP_FIELDS = (Field("recording_id", "text"), Field("start_sample", "int"))
 

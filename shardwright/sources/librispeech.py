@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 
 from shardwright import parallel
 from shardwright.errors import BadInputError, BuildError
+from shardwright.inputs.tree import Tree, walk
 from shardwright.schema import Example, Field
 from shardwright.sources import speech_layout
 from shardwright.sources.audio_folder import described
 from shardwright.sources.base import FileRange, InputFile, Item, Listing
-from shardwright.sources.tree import Tree, walk
 
 _UTTERANCE = re.compile(r"([0-9]+)-([0-9]+)-[0-9]+")
 _SPEAKER_FIELDS = (Field("speaker_sex", "text"), Field("speaker_name", "text"))
@@ -38,7 +38,9 @@ class LibriSpeechSource:
             if not match:
                 rejected.append((file.name, "its name is not <speaker>-<chapter>-<number>.flac"))
             elif not text:
-                rejected.append((file.name, "it has no transcript in a .trans.txt beside it"))
+                rejected.append(
+                    (file.name, "it has no transcript in a .trans.txt; audio_folder needs none")
+                )
             elif speakers and int(match[1]) not in speakers:
                 rejected.append((file.name, f"its speaker, {match[1]}, is not in SPEAKERS.TXT"))
             else:

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from shardwright.errors import BadInputError, BuildError
 from shardwright.formats import DamageError, tfrecord
 from shardwright.formats.example_proto import ExampleCodec
+from shardwright.inputs.tree import Tree
 from shardwright.records import decoding, finding, framing
 from shardwright.records.survey import Survey
 from shardwright.schema import Example, Field
 from shardwright.settings import Settings
 from shardwright.sources.base import FileRange, InputFile, Item, Listing
-from shardwright.sources.tree import Tree
 from shardwright.values.conform import Plain
 
 _BLOCK_SIZE = 256 << 10

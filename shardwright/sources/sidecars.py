@@ -8,9 +8,9 @@ from typing import Any
 
 from shardwright import parallel
 from shardwright.errors import BadInputError
+from shardwright.inputs.input_file import FileRange, InputFile
+from shardwright.inputs.tree import Tree
 from shardwright.schema import Example, Field
-from shardwright.sources.input_file import FileRange, InputFile
-from shardwright.sources.tree import Tree
 
 _FIELDS = {"txt": Field("text", "text"), "json": Field("metadata", "json")}
 

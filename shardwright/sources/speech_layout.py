@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 
 from shardwright.errors import BuildError
-from shardwright.sources import archives
+from shardwright.inputs import archives
+from shardwright.inputs.folder_layout import sample
+from shardwright.inputs.tree import Tree
 from shardwright.sources.base import FileRange, Item, Listing
 from shardwright.sources.folder import IN_ORDER_NOTE
-from shardwright.sources.folder_layout import sample
-from shardwright.sources.tree import Tree
 from shardwright.splitting import DEFAULT_SPLIT
 
 

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from shardwright.errors import BadInputError, BuildError, UsageError
+from shardwright.inputs import classes
+from shardwright.inputs.folder_layout import sample
 from shardwright.schema import Example, walk
-from shardwright.sources import classes
 from shardwright.sources.base import FileRange, InputFile, Item, Listing, input_files
-from shardwright.sources.folder_layout import sample
 from shardwright.sources.table_media import MediaRows
 from shardwright.splitting import DEFAULT_SPLIT, Fractions
 from shardwright.tables import kinds, labels

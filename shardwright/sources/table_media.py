@@ -8,9 +8,9 @@ from typing import Any
 
 from shardwright import parallel, storage
 from shardwright.formats.example_proto import ExampleCodec
+from shardwright.inputs.input_file import locate
 from shardwright.schema import Example, Field, free_name
 from shardwright.sources.base import FileRange, InputFile, Item
-from shardwright.sources.input_file import locate
 from shardwright.tables.conversion import Conversion
 from shardwright.tables.survey import Survey
 from shardwright.values.conform import Plain

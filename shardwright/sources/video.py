@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from shardwright.errors import BadInputError
 from shardwright.images import kinds as image_kinds
 from shardwright.images.decode import stored_size
+from shardwright.inputs.tree import walk
 from shardwright.records import finding
 from shardwright.schema import Example
 from shardwright.settings import Settings
 from shardwright.sources.base import InputFile, Item, Listing
 from shardwright.sources.image_folder import IMAGES
-from shardwright.sources.tree import walk
 from shardwright.sources.video_frames import VideoFrames
 from shardwright.sources.video_layouts import VideoLayout, VideoOptions
 from shardwright.sources.video_records import VideoRecords

@@ -8,12 +8,12 @@ import re
 from collections.abc import Sequence
 
 from shardwright.errors import BadInputError, BuildError, UsageError
+from shardwright.inputs.folder_layout import natural_order, sample
+from shardwright.inputs.tree import Tree
 from shardwright.schema import NO_LABEL, Example, Field, list_of
 from shardwright.sources.base import FileRange, InputFile, Item, Listing
 from shardwright.sources.folder import classify
-from shardwright.sources.folder_layout import natural_order, sample
 from shardwright.sources.image_folder import read_image
-from shardwright.sources.tree import Tree
 from shardwright.sources.video_layouts import VideoOptions
 from shardwright.values.conform import conformer
 

@@ -3,13 +3,13 @@
 from collections.abc import MutableSequence, Sequence
 
 from shardwright.errors import BuildError
+from shardwright.inputs.folder_layout import sample
+from shardwright.inputs.tree import MOST_GZIPPED_TO_SHUFFLE, Tree
 from shardwright.records import decoding, finding, framing
 from shardwright.records.survey import Survey
 from shardwright.schema import Example, Field
 from shardwright.sources.base import FileRange, InputFile, Item, Listing
 from shardwright.sources.folder import IN_ORDER_NOTE
-from shardwright.sources.folder_layout import sample
-from shardwright.sources.tree import MOST_GZIPPED_TO_SHUFFLE, Tree
 from shardwright.values import notation
 
 _SURVEY_BUDGET = 2 << 30

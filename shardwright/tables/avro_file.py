@@ -11,8 +11,8 @@ import fastavro
 
 from shardwright.errors import BadInputError, BuildError
 from shardwright.formats import Block, DamageError, avro_container
+from shardwright.inputs.input_file import FileRange, InputFile
 from shardwright.schema import MAX_DEPTH, walk
-from shardwright.sources.input_file import FileRange, InputFile
 from shardwright.stand_ins import refuse_stand_in
 from shardwright.tables.base import BLOCK_SIZE, NumberedRow, RowBlock, Scan
 from shardwright.tables.guess import Guess, changed, guess, widen

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from shardwright.sources.input_file import FileRange, InputFile
+from shardwright.inputs.input_file import FileRange, InputFile
 from shardwright.tables.guess import Guess
 from shardwright.tables.options import TableOptions
 

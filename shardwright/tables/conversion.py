@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from shardwright.errors import BadInputError, BuildError, UsageError
+from shardwright.inputs.folder_layout import sample
 from shardwright.schema import MEDIA, TEMPORAL, Field, walk
-from shardwright.sources.folder_layout import sample
 from shardwright.tables import cells, labels
 from shardwright.tables.guess import Guess, settle
 from shardwright.tables.options import TableOptions

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from shardwright.errors import BadInputError, BuildError
-from shardwright.sources.input_file import FileRange, InputFile
+from shardwright.inputs.input_file import FileRange, InputFile
 from shardwright.stand_ins import refuse_stand_in
 from shardwright.tables import cells
 from shardwright.tables.base import BLOCK_SIZE, NumberedRow, RowBlock, Scan

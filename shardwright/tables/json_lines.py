@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from shardwright.errors import BadInputError
+from shardwright.inputs.input_file import FileRange, InputFile
 from shardwright.schema import MAX_DEPTH
-from shardwright.sources.input_file import FileRange, InputFile
 from shardwright.stand_ins import refuse_stand_in
 from shardwright.tables.base import BLOCK_SIZE, NumberedRow, RowBlock, Scan
 from shardwright.tables.guess import EXACT_IN_A_DOUBLE, MOST_KEYS, Guess, guess, merged

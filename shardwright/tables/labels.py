@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from shardwright.errors import UsageError
+from shardwright.inputs import classes
 from shardwright.schema import NO_LABEL, Field
-from shardwright.sources import classes
 from shardwright.values.conform import converter
 from shardwright.values.walking import Change
 

@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 
 from shardwright import storage
 from shardwright.errors import BadInputError, BuildError
+from shardwright.inputs.input_file import FileRange, InputFile, Stream
 from shardwright.schema import MAX_DEPTH
-from shardwright.sources.input_file import FileRange, InputFile, Stream
 from shardwright.stand_ins import refuse_stand_in
 from shardwright.tables.base import BLOCK_SIZE, NumberedRow, RowBlock, Scan
 from shardwright.tables.guess import EXACT_IN_A_DOUBLE, Guess, changed, guess, merged

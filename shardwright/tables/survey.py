@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from shardwright import parallel
 from shardwright.errors import BadInputError, BuildError
-from shardwright.sources import archives
-from shardwright.sources.folder_layout import natural_order, sample
-from shardwright.sources.input_file import FileRange, InputFile, describe
-from shardwright.sources.tree import Tree, walk
+from shardwright.inputs import archives
+from shardwright.inputs.folder_layout import natural_order, sample
+from shardwright.inputs.input_file import FileRange, InputFile, describe
+from shardwright.inputs.tree import Tree, walk
 from shardwright.tables import kinds
 from shardwright.tables.base import RowBlock, Scan
 from shardwright.tables.guess import Guess, guess, merged

@@ -5,7 +5,7 @@ import io
 from collections.abc import Sequence
 
 from shardwright.errors import BadInputError, BuildError
-from shardwright.sources.input_file import FileRange, InputFile
+from shardwright.inputs.input_file import FileRange, InputFile
 
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32-le",

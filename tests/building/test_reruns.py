@@ -124,6 +124,13 @@ def test_other_settings_reuse_nothing_and_leave_nothing(unfinished, source, out,
     assert contents(out) == contents(tmp_path / "clean")
 
 
+def test_a_version_folder_that_is_a_link_is_refused(source, out, tmp_path):
+    (out / "image_folder/tfrecord").mkdir(parents=True)
+    (out / "image_folder/tfrecord/1.0.0").symlink_to(build(source, tmp_path / "real").path)
+    with pytest.raises(shardwright.UsageError, match="is a link"):
+        build(source, out, num_shards=2, overwrite=True)
+
+
 def test_a_second_build_is_turned_away_at_once(source, out):
     workspace = Workspace(str(out / "image_folder/tfrecord/1.0.0"))
     with workspace.locked(), pytest.raises(BuildError, match="Another build"):

@@ -77,6 +77,14 @@ def test_the_input_at_fault_is_named_and_nothing_hangs(mood, flags, message, moo
     assert not (tmp_path / "out/moody/tfrecord/1.0.0").exists()
 
 
+def test_a_worker_process_that_dies_before_any_input_fails_the_build(moody, tmp_path):
+    arguments = moody("7", *PROCESSES)
+    fatal = "FATAL = type('F', (), {'__reduce__': lambda _: (os._exit, (9,))})()\n"
+    (tmp_path / "moody.py").write_text(BUILDER.replace("int(text)", "int(text) or FATAL") + fatal)
+    done = samples.run("shardwright", *arguments, cwd=tmp_path, status=1, timeout=120)
+    assert "A worker died" in done.stderr
+
+
 def test_after_the_whole_process_has_died_the_next_run_says_where(moody, tmp_path):
     samples.run("shardwright", *moody("die", "--workers=1"), cwd=tmp_path, status=9)
     assert "while it was reading" in (

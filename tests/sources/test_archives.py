@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 import shardwright
 from shardwright import BuildError, UsageError
 from shardwright.builders.audio_folder import AudioFolder
-from shardwright.sources import archives, inflating, tree
-from shardwright.sources.input_file import FileRange, InputFile
+from shardwright.inputs import archives, inflating, tree
+from shardwright.inputs.input_file import FileRange, InputFile
 from tests import samples
 from tests.samples import archive, jpeg
 

@@ -109,6 +109,9 @@ def test_an_mp3_that_does_not_state_its_length_is_measured():
     assert 48000 <= codec.describe(bare).num_samples == len(codec.decode(bare)) < 51000
     with pytest.raises(BadInputError, match="truncated MP3"):
         codec.check(bare[:-50], full=True)
+    codec.check(bare + b"TAG".ljust(128), full=True)
+    with pytest.raises(BadInputError, match="frames break off"):
+        codec.check(bare + b"junk" + bare, full=False)
 
 
 def test_a_wav_written_to_a_pipe_is_sound():

@@ -8,7 +8,7 @@ import pytest
 import shardwright
 from shardwright import BuildError, UsageError
 from shardwright.builders.table import Table
-from shardwright.sources.folder_layout import splits_of
+from shardwright.inputs.folder_layout import splits_of
 from tests import samples
 
 

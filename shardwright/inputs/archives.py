@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from shardwright import storage
 from shardwright.errors import BadInputError
-from shardwright.sources import packing
-from shardwright.sources.input_file import FileRange, InputFile, Stream
+from shardwright.inputs import packing
+from shardwright.inputs.input_file import FileRange, InputFile, Stream
 from shardwright.stand_ins import refuse_stand_in
 
 _EXTENSION = re.compile(r"\.(zip|tar|t[gx]z|tbz2?|tar\.(gz|bz2|xz|zst))$", re.IGNORECASE)

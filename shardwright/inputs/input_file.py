@@ -8,7 +8,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from shardwright import checksums, storage
 from shardwright.errors import BadInputError, BuildError
-from shardwright.sources import packing as packings
+from shardwright.inputs import packing as packings
 
 # A tf.train.Example, like any protobuf message, must stay under 2 GB.
 MAX_READ = (1 << 31) - (1 << 20)

@@ -7,9 +7,9 @@ from typing import Any
 
 from shardwright import parallel, storage
 from shardwright.errors import BadInputError, UsageError
-from shardwright.sources import archive_layout, archives
-from shardwright.sources.folder_layout import is_litter, sample, splits_of
-from shardwright.sources.input_file import FileRange, InputFile
+from shardwright.inputs import archive_layout, archives
+from shardwright.inputs.folder_layout import is_litter, sample, splits_of
+from shardwright.inputs.input_file import FileRange, InputFile
 from shardwright.splitting import DEFAULT_SPLIT
 
 _THREADS = 16
@@ -49,9 +49,9 @@ class Tree:
         found = {file.name: named.get(self.place(file)) for file in files}
         if not any(found.values()):
             return dict.fromkeys(found, DEFAULT_SPLIT), []
-        strays = [
-            (name, "its path names no split, and others do") for name, s in found.items() if not s
-        ]
+        other = next(name for name, split in found.items() if split)
+        why = f"its path names no split, and others do, such as {other}; move it, or give one file"
+        strays = [(name, why) for name, split in found.items() if not split]
         return {name: split for name, split in found.items() if split}, strays
 
     def choose(

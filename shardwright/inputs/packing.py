@@ -12,7 +12,7 @@ from typing import Any
 
 from shardwright import storage
 from shardwright.errors import BadInputError
-from shardwright.sources import inflating
+from shardwright.inputs import inflating
 
 GZIP_SIGNATURE = b"\x1f\x8b\x08"
 ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)

@@ -5,8 +5,8 @@ import posixpath
 import re
 from collections.abc import Mapping, Sequence
 
-from shardwright.sources import archives
-from shardwright.sources.folder_layout import is_split_name, splits_of
+from shardwright.inputs import archives
+from shardwright.inputs.folder_layout import is_split_name, splits_of
 
 _NUMBERED = re.compile(r"(^|[-_.])\d+$")
 
