@@ -78,7 +78,9 @@ def build(request: Request, runner: Runner) -> BuildResult:
         return _repair(request, job, shards, plan_digest, runner, notes)
     if standing := reuse.standing_dataset(job, shards, plan_digest, request.overwrite):
         skipping.require_few(standing, request.settings, None)
-        if workspace.files.has_files(workspace.folder) and not runner.dry_run:
+        # A kill in the very last step leaves the workspace there, and empty.
+        is_left = workspace.files.has_files(workspace.folder) or os.path.isdir(workspace.folder)
+        if is_left and not runner.dry_run:
             with workspace.locked():
                 workspace.clear()
         if runner.makes_template and not runner.dry_run:

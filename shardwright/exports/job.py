@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from shardwright import exports, storage
 from shardwright.building.workspace import Workspace
-from shardwright.errors import BadInputError, BuildError
+from shardwright.errors import BadInputError, BuildError, DatasetError
 from shardwright.exports.base import ExampleError, ExportedFile, Layout
 from shardwright.readers.dataset import Dataset
 from shardwright.running import scatter
@@ -25,7 +25,11 @@ def run(
 ) -> dict[str, list[ExportedFile]]:
     """Returns each split's files, in the order of its examples."""
     calls = [functools.partial(_export, format, layout, workspace.output, part) for part in parts]
-    results = scatter.run(runner, "export", calls, parts[0].examples.path, workspace.path("run"))
+    reads = parts[0].examples.path
+    try:
+        results = scatter.run(runner, "export", calls, reads, workspace.path("run"))
+    except DatasetError as error:
+        raise BuildError(str(error)) from error
     splits: dict[str, list[ExportedFile]] = {}
     for part, result in zip(parts, results, strict=True):
         files = [ExportedFile(*file) for file in result]

@@ -124,6 +124,13 @@ def test_other_settings_reuse_nothing_and_leave_nothing(unfinished, source, out,
     assert contents(out) == contents(tmp_path / "clean")
 
 
+def test_a_rerun_removes_the_empty_workspace_of_a_build_killed_in_its_last_step(source, out):
+    workspace = pathlib.Path(build(source, out).path + ".unfinished")
+    workspace.mkdir()
+    build(source, out)
+    assert not workspace.exists()
+
+
 def test_a_version_folder_that_is_a_link_is_refused(source, out, tmp_path):
     (out / "image_folder/tfrecord").mkdir(parents=True)
     (out / "image_folder/tfrecord/1.0.0").symlink_to(build(source, tmp_path / "real").path)

@@ -6,21 +6,11 @@ import pytest
 
 import shardwright
 from shardwright.pipelines import arguments
-from shardwright.pipelines.cli import main
 from shardwright.running.options import beam_parser
 from tests import samples
 from tests.samples import run
 
 STAGES = ["raw", "parse", "decode"]
-
-
-@pytest.fixture
-def command(capsys):
-    def call(*words, status=0):
-        assert main(list(map(str, words))) == status
-        return capsys.readouterr()
-
-    return call
 
 
 def imported(log):

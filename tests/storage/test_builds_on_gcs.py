@@ -122,7 +122,7 @@ def test_a_commit_that_was_cut_short_is_finished_by_a_rerun(step, gcs, source, c
     assert gcs.contents(OUT) == clean(num_shards=3)
 
 
-@pytest.mark.parametrize("step", ["^POST .*rewriteTo", "^POST .*manifest.json"])
+@pytest.mark.parametrize("step", ["^POST .*rewriteTo", "^POST .*manifest.json/rewriteTo"])
 def test_an_overwrite_that_was_cut_short_is_finished_by_a_rerun(step, gcs, source, clean):
     build(source, OUT, num_shards=2)
     gcs.faults.append(Fault(step, 403))
