@@ -43,7 +43,8 @@ def is_unbroken(data: bytes) -> bool:
     frames = walk(data)
     rest = data[frames.end :].lstrip(b"\0")
     is_tag = rest.startswith((b"APETAGEX", b"LYRICS")) or (rest[:3] == b"TAG" and len(rest) < 512)
-    return frames.number > 0 and (len(rest) < 4 or is_tag)
+    # A decoder trusts a frame only if another follows it, and else looks for a stream within it.
+    return frames.number > 1 and (len(rest) < 4 or is_tag)
 
 
 def with_stated_length(data: bytes) -> bytes:

@@ -112,6 +112,8 @@ def test_an_mp3_that_does_not_state_its_length_is_measured():
     codec.check(bare + b"TAG".ljust(128), full=True)
     with pytest.raises(BadInputError, match="frames break off"):
         codec.check(bare + b"junk" + bare, full=False)
+    with pytest.raises(BadInputError, match="frames break off"):
+        codec.check(bare[: bare.index(bare[:2], 4)], full=False)
 
 
 def test_a_wav_written_to_a_pipe_is_sound():
