@@ -6,13 +6,14 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 
 # A thread that is in native code when the interpreter ends can crash it, so tasks get this long.
 _EXIT_SECONDS = 2
+_WAKE_SECONDS = 0.1
 
 
 class Pool:
@@ -53,6 +54,17 @@ def in_background(function: Callable[[], Result]) -> Future[Result]:
     future = pool.submit(function)
     pool.close(finish=True)
     return future
+
+
+def interruptibly(function: Callable[[], Result]) -> Result:
+    """Calls a function that waits with no time limit, and still heeds Ctrl-C.
+
+    The kernel may hand the signal to any thread, and Python acts only when the main one wakes.
+    """
+    future = in_background(function)
+    while not future.done():
+        wait([future], _WAKE_SECONDS)
+    return future.result()
 
 
 def _run(future: Future[Any], function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:

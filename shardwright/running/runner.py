@@ -12,6 +12,7 @@ from apache_beam.runners.portability.fn_api_runner import fn_runner
 from apache_beam.runners.runner import PipelineState
 from apache_beam.transforms import environments
 
+from shardwright import threads
 from shardwright.errors import BuildError, UsageError
 from shardwright.running import dataflow, options, shipping, staging
 from shardwright.running.user_code import UserCode
@@ -137,7 +138,7 @@ class Runner:
                 staging.stage(beam_options.view_as(groups.SetupOptions), code, folder)
             pipeline = self._pipeline(beam_options)
             pipeline | transform
-            result = pipeline.run()
+            result = threads.interruptibly(pipeline.run) if self.is_local else pipeline.run()
             if self.is_dataflow:
                 dataflow.follow(result, pipeline.options, record_path)
             elif (state := result.wait_until_finish()) != PipelineState.DONE:

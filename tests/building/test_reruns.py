@@ -1,8 +1,5 @@
 import os
 import pathlib
-import signal
-import subprocess
-import time
 
 import pytest
 
@@ -143,23 +140,3 @@ def test_a_second_build_is_turned_away_at_once(source, out):
     with workspace.locked(), pytest.raises(BuildError, match="Another build"):
         build(source, out)
     assert build(source, out).shards_written == 1
-
-
-@pytest.mark.parametrize(("sent", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
-def test_a_killed_process_resumes_to_the_same_bytes(sent, status, out, tmp_path):
-    # Re-encoding large images leaves time to strike between the first shard and the last.
-    large = samples.jpeg(size=(1600, 1200))
-    source = samples.write_files(tmp_path / "in", {f"c{n % 2}/{n}.jpg": large for n in range(96)})
-    command = [samples.BIN / "shardwright", "build", "image_folder", source, "--data-dir", out]
-    target = out / "image_folder/tfrecord/1.0.0"
-    with subprocess.Popen([*command, "--num-shards=24", "--quality=80", "--workers=2"]) as process:
-        while not Workspace(str(target)).names("receipts"):
-            assert process.poll() is None
-            time.sleep(0.002)
-        process.send_signal(sent)
-    assert process.returncode == status
-    with pytest.raises(shardwright.DatasetError, match="no finished dataset"):
-        shardwright.open(target)
-    assert 0 < build(source, out, num_shards=24, quality=80).shards_reused < 24
-    build(source, tmp_path / "clean", num_shards=24, quality=80)
-    assert contents(out) == contents(tmp_path / "clean")

@@ -11,11 +11,12 @@ import pytest
 import shardwright
 from shardwright import BuildError, UsageError
 from shardwright.building import worker
+from shardwright.building.workspace import Workspace
 from shardwright.pipelines import verify
 from tests import samples
 
 BUILDER = """
-import os, pathlib, sys, time
+import os, pathlib, signal, sys, threading, time
 import numpy as np
 import shardwright
 
@@ -28,7 +29,10 @@ class Moody(shardwright.Builder):
     @staticmethod
     def examples(item, files):
         text = files[0].read().decode()
-        if text == "hang":
+        if text == "ctrl-c":
+            time.sleep(1)  # Until the main thread sleeps.
+            signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+        if text in ("hang", "ctrl-c") or (text == "7" and os.path.exists("stall")):
             pathlib.Path("hanging").touch()
             time.sleep(3600)
         if text in ("exit", "die"):
@@ -93,18 +97,39 @@ def test_after_the_whole_process_has_died_the_next_run_says_where(moody, tmp_pat
     assert "in/7.txt" in error
 
 
-def test_ctrl_c_does_not_wait_for_a_stuck_item(moody, tmp_path):
-    with subprocess.Popen([samples.BIN / "shardwright", *moody("hang")], cwd=tmp_path) as process:
-        while not (tmp_path / "hanging").exists():
-            assert process.poll() is None
-            time.sleep(0.05)
-        process.send_signal(signal.SIGINT)
+def heed_ctrl_c():
+    """A shell's background job, as pytest may be, hands down a SIGINT that is ignored."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+@pytest.mark.parametrize(("sent", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
+def test_a_build_stopped_at_a_stuck_item_resumes_to_the_same_bytes(sent, status, moody, tmp_path):
+    arguments, target = moody("7", "--workers=2"), tmp_path / "out/moody/tfrecord/1.0.0"
+    (tmp_path / "stall").touch()
+    command = [samples.BIN / "shardwright", *arguments]
+    with subprocess.Popen(command, cwd=tmp_path, preexec_fn=heed_ctrl_c) as process:
         try:
-            assert process.wait(60) == 130
+            while not (
+                (tmp_path / "hanging").exists() and Workspace(str(target)).names("receipts")
+            ):
+                assert process.poll() is None
+                time.sleep(0.05)
+            process.send_signal(sent)
+            assert process.wait(60) == status
         finally:
             process.kill()
-    samples.run("shardwright", *moody("7"), cwd=tmp_path)
-    assert len(shardwright.open(tmp_path / "out/moody/tfrecord/1.0.0")) == 12
+    with pytest.raises(shardwright.DatasetError, match="no finished dataset"):
+        shardwright.open(target)
+    (tmp_path / "stall").unlink()
+    report = json.loads(samples.run("shardwright", *arguments, "--json", cwd=tmp_path).stdout)
+    assert 0 < report["shards_reused"] < 4
+    samples.run("shardwright", *arguments, "--data-dir=clean", cwd=tmp_path)
+    assert samples.contents(tmp_path / "out") == samples.contents(tmp_path / "clean")
+
+
+def test_ctrl_c_is_heeded_when_the_kernel_hands_it_to_a_worker_thread(moody, tmp_path):
+    options = {"cwd": tmp_path, "status": 130, "timeout": 60, "preexec_fn": heed_ctrl_c}
+    assert "Interrupted" in samples.run("shardwright", *moody("ctrl-c"), **options).stderr
 
 
 def test_a_full_disk_is_never_skipped_and_leaves_the_old_dataset_whole(pets, tmp_path):
