@@ -1,7 +1,6 @@
 """`shardwright convert`: the same examples in another format, on Beam."""
 
 import argparse
-import json
 import re
 import time
 from typing import Any
@@ -9,10 +8,10 @@ from typing import Any
 import shardwright
 from shardwright import formats, manifest, storage
 from shardwright.errors import UsageError
+from shardwright.readers.as_source import StoredSource
 from shardwright.readers.foreign import name_of
 from shardwright.running.runner import Runner
 from shardwright.sources import foreign
-from shardwright.sources.stored import StoredSource
 
 from .build import summary
 from .report import Report
@@ -65,27 +64,18 @@ def _export(options: argparse.Namespace, given: dict[str, Any]) -> Report:
 
 def _builder(dataset: str, format: str, data_dir: str, **options: Any) -> shardwright.Builder:
     path = storage.absolute(dataset)
-    ours = manifest.find(path)
+    ours, described = manifest.find(path), manifest.tfds_info(path)
     last = path.rpartition("/")[2]
 
     class Converted(shardwright.Builder, skip_registration=True):  # type: ignore[call-arg]
-        __doc__ = _described(path).get("description")
+        __doc__ = described.get("description")
         VERSION = last if re.fullmatch(r"\d+\.\d+\.\d+", last) else "1.0.0"
 
         def source(self, root: str) -> shardwright.Source:
             return StoredSource(root) if ours else foreign.source_of(root, budget=None)
 
         def _description(self) -> Any:
-            return super()._description().with_keys_of(_described(path))
+            return super()._description().with_keys_of(described)
 
     name = options.pop("name", None) or (ours.name if ours else name_of(path))
     return Converted(data_dir=data_dir, config=format, name=name, **options)
-
-
-def _described(path: str) -> dict[str, Any]:
-    try:
-        return dict(json.loads(storage.read(storage.join(path, "dataset_info.json"))))
-    except (FileNotFoundError, NotADirectoryError):
-        return {}
-    except (ValueError, TypeError) as error:
-        raise shardwright.DatasetError(f"{path}/dataset_info.json is damaged: {error}") from error

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from shardwright.sources.base import Item, Listing, Source
     from shardwright.sources.functions import find_files
     from shardwright.tfds_bridge.builder import Builder
-    from shardwright.tfds_bridge.features import Audio
+    from shardwright.tfds_metadata.features import Audio
 
 __version__ = "0.1.0"
 
@@ -52,7 +52,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Audio": "tfds_bridge.features",
+    "Audio": "tfds_metadata.features",
     "BuildResult": "building.result",
     "Builder": "tfds_bridge.builder",
     "Dataset": "readers.dataset",

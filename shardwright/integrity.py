@@ -60,7 +60,7 @@ def metadata_problems(folder: str, dataset: Manifest) -> list[str]:
     for name in manifests.TFDS_FILES:
         try:
             stored = json.loads(storage.read(storage.join(folder, name)))
-            if name == "dataset_info.json" and counts != {
+            if name == manifests.TFDS_INFO and counts != {
                 split["name"]: list(map(int, split["shardLengths"])) for split in stored["splits"]
             }:
                 problems.append(f"{name} gives other counts than the manifest")

@@ -12,7 +12,8 @@ from shardwright.schema import Field
 
 FILE_NAME = "manifest.json"
 FORMAT_VERSION = 1
-TFDS_FILES = ("dataset_info.json", "features.json")
+TFDS_INFO = "dataset_info.json"
+TFDS_FILES = (TFDS_INFO, "features.json")
 
 _STORED_NAME = re.compile(r"(index/)?\w[\w.-]*")
 
@@ -157,6 +158,17 @@ def load(folder: str) -> Manifest:
     if manifest is None:
         raise missing(folder)
     return manifest
+
+
+def tfds_info(folder: str) -> dict[str, Any]:
+    """What the folder's dataset_info.json says, whoever wrote it; nothing if there is none."""
+    path = storage.join(folder, TFDS_INFO)
+    try:
+        return dict(json.loads(storage.read(path)))
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except (ValueError, TypeError, RecursionError) as error:
+        raise DatasetError(f"{path} is damaged: {error}") from error
 
 
 def missing(folder: str) -> DatasetError:

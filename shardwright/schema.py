@@ -20,9 +20,9 @@ MAX_KEYED = 100_000
 MEDIA = ("image", "audio")
 TEMPORAL = ("timestamp", "date", "time", "duration")
 TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 
-_DTYPES = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
-_DTYPES += ["bool", "float16", "float32", "float64"]
+_DTYPES = (*INTEGERS, "bool", "float16", "float32", "float64")
 _PACKINGS = {"tensor": ("bytes", "zlib"), "list": ("steps", "keyed")}
 # The plain values that formats store: each kind is held as one of a few simple ones.
 _HELD_AS: dict[str, Kind] = {

@@ -139,7 +139,7 @@ def _repair(
     if request.overwrite or runner.makes_template or runner.dry_run:
         raise UsageError("repair goes with neither overwrite, a template nor a dry run")
     target, workspace = request.target, job.workspace
-    if not manifest.find(target):
+    if _version_of(target) is None:
         raise BuildError(f"There is no dataset to repair in {target}; build it without --repair")
     with workspace.locked():
         dataset = manifest.load(target)

@@ -17,6 +17,7 @@ from shardwright.inputs.input_file import describe
 from shardwright.manifest import Skipped
 from shardwright.schema import MEDIA, Example, walk
 from shardwright.sources.base import InputFile, Item, input_files
+from shardwright.sources.hooks import hooks_of
 from shardwright.values.conform import Plain, conformer
 
 # A thread takes this much at a time: enough to make the hand-over cheap.
@@ -47,10 +48,9 @@ class ShardLoader:
         self._job = job
         self._activity = activity
         self._conform = conformer(job.fields)
-        self._media_settings = getattr(job.source, "media_settings", lambda s: s)(job.settings)
+        self._hooks = hooks_of(job.source)
+        self._media_settings = self._hooks.media_settings(job.settings)
         self._has_media = any(field.kind in MEDIA for field in walk(job.fields))
-        self._finish = getattr(job.source, "finish", None)
-        self._file_of = getattr(job.source, "file_of", None)
         self._remote = storage.of(job.source.root).remote
         self.examples = 0
         self.progress = 0  # In the terms of `Item.count`.
@@ -108,10 +108,9 @@ class ShardLoader:
             try:
                 prepare(example)
             except BadInputError as error:
-                name = self._file_of and self._file_of(example, error)
+                name = self._hooks.file_of(example, error)
                 raise BadInputError(f"{name}: {error}" if name else str(error)) from error
-            if self._finish:
-                self._finish(example)
+            self._hooks.finish(example)
             return (*map(_Converted, changes), example)
 
         events = itertools.chain.from_iterable(self._load_item(*each, stored) for each in chunk)

@@ -7,7 +7,7 @@ from shardwright.images.prepare import prepare_image
 from shardwright.images.shaped import prepare_shaped
 from shardwright.schema import Example, Field
 from shardwright.settings import Settings
-from shardwright.values.walking import Change, changing
+from shardwright.walking import Change, changing
 
 
 def media_preparer(

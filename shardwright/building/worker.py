@@ -13,6 +13,7 @@ from shardwright.building.job import Job, Task
 from shardwright.building.loading import ShardLoader
 from shardwright.building.workspace import Workspace
 from shardwright.manifest import Shard, StoredFile
+from shardwright.sources.hooks import hooks_of
 from shardwright.statistics.gathering import Gatherer
 
 _LOG = logging.getLogger(__name__)
@@ -77,7 +78,7 @@ def _supervised(job: Job, task: Task) -> receipts.Receipt:
 def _write_shard(job: Job, task: Task, loader: ShardLoader) -> receipts.Receipt:
     workspace, name, threads = job.workspace, task.shard_name, job.threads
     shard_format = formats.create(job.settings.format, job.settings.compression, job.fields)
-    gatherer = Gatherer(job.fields, getattr(job.source, "incidental", ()))
+    gatherer = Gatherer(job.fields, hooks_of(job.source).incidental)
 
     def share() -> int:
         # Shards split the cores, so the last one standing takes them all. One more than its

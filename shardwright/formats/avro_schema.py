@@ -10,7 +10,7 @@ import numpy as np
 
 from shardwright.formats.example_values import has_free_shape
 from shardwright.schema import Field, free_name
-from shardwright.values.walking import Change, or_null
+from shardwright.walking import Change, each_value, or_null
 
 _TYPES = {"text": "string", "int": "long", "bool": "boolean"}
 _UNITS = {"ms": "millis", "us": "micros", "ns": "nanos"}
@@ -69,7 +69,8 @@ class _Maker(NamedTuple):
             return AvroType({"type": "array", "items": items}, *map(_each_element, changes))
         if field.kind == "map":
             values, *changes = self.of(field.element)
-            return AvroType({"type": "map", "values": values}, *map(_each_value, changes))
+            changes = [change and each_value(change) for change in changes]
+            return AvroType({"type": "map", "values": values}, *changes)
         if field.kind == "tensor":
             return self._tensor(field)
         if field.dtype == "uint64":
@@ -127,7 +128,3 @@ def _renaming(moves: Sequence[tuple[str, str, Change | None]]) -> Change | None:
 
 def _each_element(change: Change | None) -> Change | None:
     return (lambda values: list(map(change, values))) if change else None
-
-
-def _each_value(change: Change | None) -> Change | None:
-    return (lambda entries: {key: change(v) for key, v in entries.items()}) if change else None

@@ -56,7 +56,7 @@ def select(
         if "train" not in manifest.splits and len(manifest.splits) != 1:
             raise UsageError(f"Choose a split of {folder}: {', '.join(manifest.splits)}")
         split = "train" if "train" in manifest.splits else next(iter(manifest.splits))
-    from shardwright.tfds_bridge import slices  # Late: TFDS takes a moment to import.
+    from shardwright.tfds_metadata import slices  # Late: TFDS takes a moment to import.
 
     spans = [Span(*span) for span in slices.resolve(manifest, split)]
     selection = selecting(folder, manifest, spans, _chosen(manifest.fields, features))

@@ -11,7 +11,7 @@ from typing import Any
 from shardwright import checksums
 from shardwright.errors import BadInputError, BuildError, DatasetError
 from shardwright.inputs.input_file import describe
-from shardwright.manifest import Manifest, Shard
+from shardwright.manifest import Manifest, Shard, tfds_info
 from shardwright.readers.selection import Selection, Span
 from shardwright.schema import Example, Field
 from shardwright.sources import foreign
@@ -75,9 +75,7 @@ def name_of(path: str) -> str:
     """A dataset's name, from its file or from the folders above its version."""
     parts = path.split("/")
     if re.fullmatch(r"\d+\.\d+\.\d+", parts[-1]):
-        from shardwright.tfds_bridge import stock
-
-        return stock.name(path) or "dataset"
+        return str(tfds_info(path).get("name") or "dataset")
     name = re.sub(r"[^a-z0-9]+", "_", parts[-1].partition(".")[0].lower()).strip("_")
     return name if name[:1].isalpha() else f"dataset_{name}".rstrip("_")
 

@@ -57,13 +57,7 @@ class Listing:
 class Source(Protocol):
     """Is pickled and sent to the workers, so it should hold little but its root and options.
 
-    It is pickled after `list` has run. The built-in sources may also have these, which are not
-    part of the public API:
-
-      media_settings(settings): those by which media is checked and converted; None for neither.
-      finish(example): completes an example once its media is in its stored form.
-      file_of(example, error): the name of the file, among an item's, whose media is broken.
-      incidental: the names of the features in which duplicates may differ.
+    It is pickled after `list` has run.
     """
 
     @property

@@ -1,6 +1,5 @@
 """Recognises data that was made elsewhere: TFRecord files, Avro files, or a stock TFDS dataset."""
 
-import json
 import posixpath
 
 from shardwright import manifest, storage
@@ -29,7 +28,7 @@ def source_of(path: str, budget: int | None) -> RecordsSource | TableSource:
         return TableSource(path, files=is_avro)
     if tree.is_one_file and not records and kinds.by_name(path):
         raise DatasetError(f"{path} is a table, not a dataset. Run `shardwright build table` on it")
-    if not records and not tree.is_one_file and not _has(tree, "dataset_info.json"):
+    if not records and not tree.is_one_file and not _has(tree, manifest.TFDS_INFO):
         raise manifest.missing(path)
     return RecordsSource(tree, records or tree.files, budget)
 
@@ -47,21 +46,12 @@ def _refuse_parts_of_datasets(tree: Tree) -> None:
     root = tree.root
     if tree.is_one_file:
         return
-    described = (manifest.FILE_NAME, "dataset_info.json")
+    described = (manifest.FILE_NAME, manifest.TFDS_INFO)
     names = [file.name for file in tree.files]
     if below := {posixpath.dirname(n) for n in names if posixpath.basename(n) in described} - {""}:
         found = sample(storage.join(root, folder) for folder in below)
         raise DatasetError(f"{root} holds no finished dataset itself. Give one of: {found}")
     is_unfinished = any(".unfinished/" in f"{root}/{name}" for name in names)
-    if is_unfinished or storage.of(root).has_files(f"{root}.unfinished") or _is_ours(tree):
+    is_ours = manifest.tfds_info(root).get("moduleName") == "shardwright"
+    if is_ours or is_unfinished or storage.of(root).has_files(f"{root}.unfinished"):
         raise manifest.missing(root)
-
-
-def _is_ours(tree: Tree) -> bool:
-    if not _has(tree, "dataset_info.json"):
-        return False
-    path = storage.join(tree.root, "dataset_info.json")
-    try:
-        return json.loads(storage.read(path)).get("moduleName") == "shardwright"
-    except (ValueError, AttributeError) as error:
-        raise DatasetError(f"{path} is damaged: {error}") from error

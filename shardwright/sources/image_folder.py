@@ -10,6 +10,7 @@ from shardwright.settings import require_choice
 from shardwright.sources import sidecars
 from shardwright.sources.base import InputFile, Item, Listing
 from shardwright.sources.folder import FolderOptions, MediaType, list_folder
+from shardwright.sources.hooks import Hooks
 
 IMAGES = MediaType("images", kinds.has_image_extension, kinds.sniff, kinds.SNIFF_SIZE)
 _SUSPICIOUS_SIZE = 32 << 20
@@ -45,7 +46,7 @@ class ImageFolderSource:
         }
 
 
-class ImageNetKeysSource(ImageFolderSource):
+class ImageNetKeysSource(ImageFolderSource, Hooks):
     """Under the keys of the classic ImageNet TFRecords."""
 
     def load(self, item: Item, files: Sequence[InputFile]) -> Iterator[Example]:

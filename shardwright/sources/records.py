@@ -6,17 +6,19 @@ from shardwright.errors import BadInputError, BuildError
 from shardwright.formats import DamageError, tfrecord
 from shardwright.formats.example_proto import ExampleCodec
 from shardwright.inputs.tree import Tree
+from shardwright.manifest import TFDS_INFO
 from shardwright.records import decoding, finding, framing
 from shardwright.records.survey import Survey
 from shardwright.schema import Example, Field
 from shardwright.settings import Settings
 from shardwright.sources.base import FileRange, InputFile, Item, Listing
+from shardwright.sources.hooks import Hooks
 from shardwright.values.conform import Plain
 
 _BLOCK_SIZE = 256 << 10
 
 
-class RecordsSource:
+class RecordsSource(Hooks):
     """Infers the features from about `budget` bytes of the records, or from all if that is None."""
 
     def __init__(self, tree: Tree, files: Sequence[FileRange], budget: int | None) -> None:
@@ -30,8 +32,8 @@ class RecordsSource:
         assert self._unlisted, "a source is listed once"
         (tree, files, budget), self._unlisted = self._unlisted, None
         stock = None
-        if any(file.name == "dataset_info.json" for file in tree.files):
-            from shardwright.tfds_bridge import stock as stocks  # Late: TFDS is slow to import.
+        if any(file.name == TFDS_INFO for file in tree.files):
+            from shardwright.tfds_metadata import stock as stocks  # Late: TFDS is slow to import.
 
             stock = stocks.describe(self.root)
             files = [file for file in tree.files if file.name in stock.shards]

@@ -12,6 +12,7 @@ from shardwright.inputs import classes
 from shardwright.inputs.folder_layout import sample
 from shardwright.schema import Example, walk
 from shardwright.sources.base import FileRange, InputFile, Item, Listing, input_files
+from shardwright.sources.hooks import Hooks
 from shardwright.sources.table_media import MediaRows
 from shardwright.splitting import DEFAULT_SPLIT, Fractions
 from shardwright.tables import kinds, labels
@@ -27,7 +28,7 @@ _BYTES_AROUND_A_VALUE = 12
 _BATCH_BYTES = 1 << 20
 
 
-class TableSource:
+class TableSource(Hooks):
     """`list` settles the fields, which `load` then needs."""
 
     def __init__(

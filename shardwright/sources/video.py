@@ -11,14 +11,15 @@ from shardwright.records import finding
 from shardwright.schema import Example
 from shardwright.settings import Settings
 from shardwright.sources.base import InputFile, Item, Listing
+from shardwright.sources.hooks import Hooks
 from shardwright.sources.image_folder import IMAGES
 from shardwright.sources.video_frames import VideoFrames
 from shardwright.sources.video_layouts import VideoLayout, VideoOptions
 from shardwright.sources.video_records import VideoRecords
-from shardwright.values.walking import BadElementError
+from shardwright.walking import BadElementError
 
 
-class VideoSource:
+class VideoSource(Hooks):
     """`list` settles the fields, which `load` then needs."""
 
     def __init__(self, root: str, options: VideoOptions) -> None:

@@ -27,7 +27,7 @@ class Gatherer:
     Otherwise all is, but for the `incidental` features.
     """
 
-    def __init__(self, fields: Sequence[Field], incidental: Collection[str] = ()) -> None:
+    def __init__(self, fields: Sequence[Field], incidental: Collection[str | None] = ()) -> None:
         self.fingerprints = bytearray()
         self._figures = Figures()
         self._values: dict[str, list[int]] = {}  # Not yet in a spread.

@@ -15,7 +15,7 @@ from shardwright.schema import TICKS_PER_SECOND, Field
 from shardwright.tables.guess import EXACT_IN_A_DOUBLE, Guess, changed, guess
 from shardwright.values.conform import converter
 from shardwright.values.present import EPOCH
-from shardwright.values.walking import Change
+from shardwright.walking import Change
 
 # Null in a column of any type but text.
 NULLS = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "None", "\\N"})

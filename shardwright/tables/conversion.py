@@ -14,7 +14,7 @@ from shardwright.tables.guess import Guess, settle
 from shardwright.tables.options import TableOptions
 from shardwright.values import notation
 from shardwright.values.conform import Plain, converter
-from shardwright.values.walking import Change
+from shardwright.walking import Change
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,7 +7,7 @@ from shardwright.errors import UsageError
 from shardwright.inputs import classes
 from shardwright.schema import NO_LABEL, Field
 from shardwright.values.conform import converter
-from shardwright.values.walking import Change
+from shardwright.walking import Change
 
 
 def as_label(column: Field, values: Iterable[Any], notes: list[str]) -> Field:

@@ -1,1 +1,1 @@
-"""All that touches TensorFlow Datasets. tests/test_contracts.py pins what we assume of it."""
+"""Our builder as a TFDS one. tests/test_contracts.py pins what we assume of TFDS."""

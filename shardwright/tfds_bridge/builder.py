@@ -21,10 +21,10 @@ from shardwright.schema import Field
 from shardwright.settings import Settings
 from shardwright.sources.base import InputFile, Item, Listing, Source
 from shardwright.sources.functions import FunctionSource
-from shardwright.tfds_bridge import info as infos
 from shardwright.tfds_bridge.config import Config, split_options, with_download_config
-from shardwright.tfds_bridge.features import stored_features, to_fields
 from shardwright.tfds_bridge.reading import ReadingBuilder
+from shardwright.tfds_metadata import info as infos
+from shardwright.tfds_metadata.features import stored_features, to_fields
 
 if TYPE_CHECKING:
     from shardwright.running.runner import Runner

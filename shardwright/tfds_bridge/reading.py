@@ -10,8 +10,8 @@ from tensorflow_datasets.core import dataset_builder
 from shardwright import manifest, storage
 from shardwright.errors import DatasetError, UsageError
 from shardwright.readers import dataset as datasets
-from shardwright.tfds_bridge import info as infos
 from shardwright.tfds_bridge.config import Config
+from shardwright.tfds_metadata import info as infos
 
 
 class ReadingBuilder(dataset_builder.FileReaderBuilder, skip_registration=True):  # type: ignore[call-arg]

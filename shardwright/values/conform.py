@@ -16,7 +16,7 @@ import numpy as np
 from shardwright.errors import BadInputError
 from shardwright.schema import NO_LABEL, Example, Field, is_utf8
 from shardwright.values import media
-from shardwright.values.walking import Change, or_null
+from shardwright.walking import Change, or_null
 
 
 class Plain(Example):

@@ -7,14 +7,13 @@ from typing import Any
 
 from shardwright import storage
 from shardwright.errors import UsageError
-from shardwright.schema import MAX_DEPTH, Field
+from shardwright.schema import INTEGERS, MAX_DEPTH, Field
 from shardwright.values.present import time_zone
 
-_INTS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _SIMPLE = {
     **{kind: Field("", kind) for kind in ("text", "bytes", "bool", "image", "audio")},
     **{kind: Field("", kind) for kind in ("date", "decimal", "uuid", "json")},
-    **{name: Field("", "int", dtype=None if name == "int64" else name) for name in _INTS},
+    **{name: Field("", "int", dtype=None if name == "int64" else name) for name in INTEGERS},
     "float16": Field("", "float", dtype="float16"),
     "float32": Field("", "float"),
     "float64": Field("", "double"),

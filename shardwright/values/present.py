@@ -13,7 +13,7 @@ import numpy as np
 
 from shardwright.images.decode import decode_image
 from shardwright.schema import TICKS_PER_SECOND, Example, Field
-from shardwright.values.walking import Change, changing
+from shardwright.walking import Change, changing
 
 EPOCH = datetime.datetime(1970, 1, 1)
 

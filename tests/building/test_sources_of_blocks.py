@@ -144,3 +144,15 @@ def test_every_core_works_at_once_however_few_the_shards(num_shards, tmp_path, m
     source = samples.write_files(tmp_path / "in", {"block": bytes(1 << 20)})
     result = samples.build(source, tmp_path, Meeting, num_shards=num_shards)
     assert result.splits["train"]["examples"] == 3
+
+
+def test_a_source_may_name_its_own_methods_as_it_likes(tmp_path):
+    class Busy(NumberSource):
+        incidental = finish = media_settings = file_of = "the user's own"
+
+    class BusyNumbers(Numbers, skip_registration=True):
+        def source(self, root):
+            return Busy(root, self.block_size)
+
+    result = samples.build(numbers(tmp_path), tmp_path, BusyNumbers)
+    assert len(shardwright.open(result.path)) == 95

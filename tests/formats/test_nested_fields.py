@@ -16,7 +16,7 @@ from shardwright.formats.columns import Columns
 from shardwright.formats.example_proto import ExampleCodec
 from shardwright.readers.tf_parsing import parser
 from shardwright.schema import Field, list_of
-from shardwright.tfds_bridge.features import stored_features
+from shardwright.tfds_metadata.features import stored_features
 from tests import samples
 from tests.formats.test_formats import read_backwards, write
 

@@ -9,10 +9,11 @@ from shardwright.readers.shard import ShardReader
 from shardwright.schema import Example
 from shardwright.settings import Settings
 from shardwright.sources.base import FileRange, InputFile, Item, Listing
+from shardwright.sources.hooks import Hooks
 from shardwright.values.conform import Plain
 
 
-class StoredSource:
+class StoredSource(Hooks):
     def __init__(self, root: str) -> None:
         self.root = root
         self._manifest = manifest.load(root)

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from tensorflow_datasets.core import naming
 
-from shardwright import storage
+from shardwright import manifest, storage
 from shardwright.errors import DatasetError, UsageError
 from shardwright.schema import Field
-from shardwright.tfds_bridge import features as our_features
+from shardwright.tfds_metadata import features as our_features
 
 
 class Stock(NamedTuple):
@@ -25,9 +25,8 @@ class Stock(NamedTuple):
 
 
 def describe(folder: str) -> Stock:
-    path = storage.join(folder, "dataset_info.json")
+    path, info = storage.join(folder, manifest.TFDS_INFO), manifest.tfds_info(folder)
     try:
-        info = json.loads(storage.read(path))
         if (stored := info.get("fileFormat", "tfrecord")) != "tfrecord":
             raise DatasetError(f"{folder} is a TFDS dataset in {stored}, not in TFRecord")
         shards = {
@@ -38,13 +37,6 @@ def describe(folder: str) -> Stock:
     except (ValueError, KeyError, TypeError) as error:
         raise DatasetError(f"{path} is damaged ({type(error).__name__}: {error})") from error
     return Stock(shards, _fields(folder))
-
-
-def name(folder: str) -> str | None:
-    try:
-        return str(json.loads(storage.read(storage.join(folder, "dataset_info.json")))["name"])
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
-        return None
 
 
 def _names(dataset: str, split: Mapping[str, Any]) -> list[str]:

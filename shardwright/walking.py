@@ -33,13 +33,19 @@ def or_null(change: Change) -> Change:
     return lambda value: None if value is None else change(value)
 
 
+def each_value(change: Change) -> Change:
+    return lambda entries: {key: change(value) for key, value in entries.items()}
+
+
 def _change(field: Field, change_for: Callable[[Field], Change | None]) -> Change | None:
     change: Change | None
     if field.kind == "record":
         change = changing(field.children, change_for)
     elif field.children:
         inner = _change(field.element, change_for)
-        change = inner and (_each_element if field.kind == "list" else _each_value)(field, inner)
+        change = inner and (
+            _each_element(field, inner) if field.kind == "list" else each_value(inner)
+        )
     else:
         change = change_for(field)
     return or_null(change) if change and field.nullable else change
@@ -56,7 +62,3 @@ def _each_element(field: Field, change: Change) -> Change:
         return changed
 
     return change_list
-
-
-def _each_value(field: Field, change: Change) -> Change:
-    return lambda entries: {key: change(value) for key, value in entries.items()}

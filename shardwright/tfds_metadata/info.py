@@ -15,8 +15,8 @@ from tensorflow_datasets.core import features as tfds_features
 
 from shardwright import storage
 from shardwright.formats.columns import Columns
-from shardwright.manifest import TFDS_FILES, Manifest
-from shardwright.tfds_bridge.features import from_json
+from shardwright.manifest import TFDS_FILES, Manifest, tfds_info
+from shardwright.tfds_metadata.features import from_json
 
 
 class _OtherFormat(enum.Enum):
@@ -109,8 +109,7 @@ class Description:
 
     def with_stored_features(self) -> "Description":
         stored = json.loads(storage.read(storage.join(self.folder, "features.json")))
-        described = json.loads(storage.read(storage.join(self.folder, "dataset_info.json")))
-        return dataclasses.replace(self, features=stored).with_keys_of(described)
+        return dataclasses.replace(self, features=stored).with_keys_of(tfds_info(self.folder))
 
     def with_keys_of(self, described: dict[str, Any]) -> "Description":
         """Takes the supervised keys of a dataset_info.json, unless it has fitting ones itself."""
