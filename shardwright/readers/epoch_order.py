@@ -1,5 +1,7 @@
 """An epoch's order of examples, and how ranks and workers divide it."""
 
+import itertools
+
 import numpy as np
 
 _REGIONS = 64
@@ -46,7 +48,16 @@ def rank_share(count: int, rank: int, world_size: int, even_ranks: str | None) -
 
 
 def divide(whole: range, parts: int, multiple: int) -> list[range]:
-    """Cuts `whole` at multiples of `multiple` into even parts, the longer ones first."""
-    each, extra = divmod(-(-len(whole) // multiple), parts)
-    cuts = [(part * each + min(part, extra)) * multiple for part in range(parts + 1)]
-    return [whole[cuts[part] : cuts[part + 1]] for part in range(parts)]
+    """Cuts `whole` at multiples of `multiple` into even parts, the longer ones first.
+
+    Taken in turn, `multiple` at a time, the parts give what is left over last. So a rank with one
+    example more takes the same turns as the others.
+    """
+    units, left_over = divmod(len(whole), multiple)
+    each, extra = divmod(units, parts)
+    sizes = [(each + (part < extra)) * multiple for part in range(parts)]
+    # Only the stretch at the end can hold what is left over.
+    in_order = sorted(range(parts), key=lambda part: bool(left_over) and part == extra)
+    sizes[extra] += left_over
+    stops = dict(zip(in_order, itertools.accumulate(sizes[part] for part in in_order), strict=True))
+    return [whole[stops[part] - size : stops[part]] for part, size in enumerate(sizes)]

@@ -76,6 +76,7 @@ class Epochs(Generic[Item]):
         # Where the next pass starts, and the passes that workers have begun.
         self._note = SharedNote({"next": _Place(0), "begun": 0, "passes": []})
         self._passes_counted = 0
+        self._passes_joined = 0  # By this process, as a worker.
         self._current: _Place | None = None
         self._loaded_in_worker: _Place | None = None
 
@@ -154,7 +155,7 @@ class Epochs(Generic[Item]):
             # A DataLoader takes from its workers in turn, and passes over those that have ended.
             turns = (number % len(lanes) for number in range(turn, turn + len(lanes)))
             lane = next(each for each in turns if len(lanes[each]) - done[each] >= least)
-            done[lane] = min(done[lane] + step, len(lanes[lane]))
+            done[lane] += step  # Even past the lane's end, which another rank's may outrun.
             turn = (lane + 1) % len(lanes)
             self._current = _Place(epoch, done, turn)
             yield batch
@@ -198,7 +199,9 @@ class Epochs(Generic[Item]):
 
     def _join_pass(self, worker: Any) -> _Place:
         """The first worker to arrive begins a pass, and the others of its DataLoader join it."""
-        loader_key = [worker.seed - worker.id, worker.num_workers]
+        # With the count, since a persistent worker can begin a pass before another joins the last.
+        loader_key = [worker.seed - worker.id, worker.num_workers, self._passes_joined]
+        self._passes_joined += 1
         loaded, self._loaded_in_worker = self._loaded_in_worker, None
         with self._locked() as note:
             latest = next((each for each in note["passes"] if each["key"] == loader_key), None)

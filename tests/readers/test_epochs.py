@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import shardwright
 from shardwright import ImageLoader, UsageError
-from shardwright.readers.epoch_order import EpochOrder
+from shardwright.readers.epoch_order import EpochOrder, divide
 from shardwright.storage.local import LocalFile
 from tests import samples
 from tests.readers import rows
@@ -37,6 +37,18 @@ def numbers(examples):
 def test_an_order_has_each_position_once(count, run, seed):
     order = EpochOrder(count, run, np.random.default_rng(seed))
     assert sorted(order.positions(0, count)) == list(range(count))
+
+
+@given(st.integers(0, 200), st.integers(1, 6), st.integers(1, 20))
+def test_lanes_taken_in_turn_give_the_same_batches_and_the_short_one_last(count, parts, size):
+    def batches(lane):
+        return [lane[at : at + size] for at in range(0, len(lane), size)]
+
+    whole = range(5, 5 + count)
+    rounds = itertools.zip_longest(*map(batches, divide(whole, parts, size)))
+    found = list(itertools.chain(*rounds))[: -(-count // size)]
+    assert sorted(found, key=min) == batches(whole)
+    assert all(len(batch) == size for batch in found[:-1])
 
 
 @given(

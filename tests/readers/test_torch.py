@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import multiprocessing
 
 import pytest
 import torch
@@ -69,6 +70,30 @@ def test_persistent_workers_follow_the_epoch(table, start, workers):
     assert taken + numbers(loader) == epochs[0]
 
 
+class LateWorker(torch.utils.data.IterableDataset):
+    """Worker 1 starts its first pass only once worker 0 has started its second."""
+
+    def __init__(self, stream):
+        self.stream, self.passes, self.overtaken = stream, 0, multiprocessing.Event()
+
+    def __iter__(self):
+        if torch.utils.data.get_worker_info().id == 1:
+            assert self.overtaken.wait(60)
+        examples = iter(self.stream)
+        self.passes += 1
+        if self.passes == 2:
+            self.overtaken.set()
+        return examples
+
+
+def test_a_worker_that_is_late_for_a_peek_stays_in_step(table):
+    options = {"num_workers": 2, "persistent_workers": True, "multiprocessing_context": "fork"}
+    loader = DataLoader(LateWorker(table.to_torch()), 8, **options)
+    next(iter(loader))
+    assert is_whole(numbers(loader))
+    assert is_whole(numbers(loader))
+
+
 def test_epochs_differ_when_the_program_reseeds_pytorch(table):
     loader, epochs = DataLoader(table.to_torch(), 8, num_workers=2), []
     for _ in range(2):
@@ -82,7 +107,7 @@ def test_only_the_last_batch_is_short_if_the_stream_knows_the_size(table):
     loader = DataLoader(table.to_torch(loader_batch_size=10), 10, num_workers=3)
     batches = numbers(loader)
     assert is_whole(batches)
-    assert sorted(map(len, batches)) == [3] + [10] * (len(loader) - 1)
+    assert list(map(len, batches)) == [10] * (len(loader) - 1) + [3]
 
 
 def test_workers_may_outnumber_the_examples(table):
@@ -119,6 +144,18 @@ def test_one_ranks_state_resumes_another(table):
     assert len(list(itertools.islice(first.track(loader), 3))) == 3
     second.load_state_dict(first.state_dict())
     assert numbers(rest) == numbers(made(1)[1])[3:]
+
+
+@pytest.mark.parametrize("drop_last", [False, True])
+def test_a_state_from_an_epochs_end_resumes_a_rank_with_a_smaller_share(table, drop_last):
+    def made(rank):
+        stream = table[:97].to_torch(rank=rank, world_size=2, loader_batch_size=8)
+        return stream, DataLoader(stream, 8, num_workers=2, drop_last=drop_last)
+
+    (first, loader), (second, rest) = made(0), made(1)
+    assert len(list(itertools.islice(first.track(loader), len(rest)))) == 6
+    second.load_state_dict(first.state_dict())
+    assert numbers(rest) == []
 
 
 def test_a_state_that_would_be_wrong_is_refused(table):
