@@ -1,4 +1,4 @@
-"""An Avro schema as a graph of types, with names resolved and logical types set aside."""
+"""An Avro schema as a graph of types, with names resolved."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ TEXTS = ("bytes", "string", "fixed", "enum")
 NO_DEFAULT: Any = object()
 
 _AVRO_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_TEMPORAL = re.compile(r"date|(time|timestamp|local-timestamp)-(millis|micros|nanos)")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -37,6 +38,7 @@ class Type:
     symbols: tuple[str, ...] = ()
     default: str | None = None  # The symbol that stands for those an enum lacks.
     size: int = 0
+    unit: str = ""  # What the number counts, if a logical type says.
 
     @property
     def items(self) -> Type:
@@ -84,6 +86,13 @@ def _record(**fields: Type) -> Type:
     return Type("record", members=tuple(Member(name, each, name) for name, each in fields.items()))
 
 
+def _unit(schema: dict[str, Any]) -> str:
+    logical = str(schema.get("logicalType"))
+    if logical == "decimal":
+        return f"a decimal of scale {schema.get('scale', 0)}"
+    return logical if _TEMPORAL.fullmatch(logical) else ""
+
+
 class _Parser:
     def __init__(self, labels_in_doc: bool) -> None:
         self._labels_in_doc = labels_in_doc
@@ -110,7 +119,7 @@ class _Parser:
             return Type(kind, children=(entry,))
         if kind in ("record", "error", "enum", "fixed"):
             return self._define(schema, namespace)
-        return self.parse(kind, namespace)
+        return Type(kind, unit=_unit(schema)) if kind in PRIMITIVES else self.parse(kind, namespace)
 
     def _define(self, schema: dict[str, Any], namespace: str) -> Type:
         written, _, name = schema["name"].rpartition(".")
@@ -123,7 +132,7 @@ class _Parser:
             if not all(isinstance(symbol, str) for symbol in defined.symbols):
                 raise ValueError(f"a symbol of {name} is not a string")
         elif defined.kind == "fixed":
-            defined.size = schema["size"]
+            defined.size, defined.unit = schema["size"], _unit(schema)
             if not isinstance(defined.size, int) or not 0 <= defined.size < 2**31:
                 raise ValueError(f"{name} has the size {defined.size!r}")
         else:

@@ -204,6 +204,8 @@ def _default(value: Any, dtype: tf.DType, sizes: Sequence[int | None]) -> np.nda
             flat = tf.reshape(tf.convert_to_tensor(value, dtype), [-1]).numpy()
     except (TypeError, ValueError, OverflowError) as error:
         raise UsageError(f"the default_value {value!r} is not of {dtype.name}") from error
+    if dtype.is_integer and flat.tolist() != np.ravel(value).tolist():  # TensorFlow wraps or cuts.
+        raise UsageError(f"the default_value {value!r} does not fit {dtype.name}")
     if len(flat) not in sizes:
         raise UsageError(f"the default_value has {len(flat)} values, not {sizes[-1]}")
     return flat

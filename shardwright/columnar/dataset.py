@@ -4,7 +4,7 @@ import itertools
 import json
 import operator
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 import pyarrow as pa
@@ -118,6 +118,8 @@ def _parse(schema: Any) -> avro_types.Type:
 
 def _seeds(seed: int | None) -> list[int]:
     """From the argument and TensorFlow's global seed; if neither is set, from the system."""
+    if not isinstance(seed, SupportsIndex | None):
+        raise UsageError(f"shuffle_seed must be a whole number; got {seed!r}")
     with tf.init_scope():
         pair = tf.compat.v1.random.get_seed(seed)
     if pair[0] is None:

@@ -49,6 +49,8 @@ def plan(writer: Type, reader: Type, where: str = "") -> Plan:
     promoted = reader.kind in _PROMOTIONS.get(writer.kind, ())
     if not promoted and (writer.kind, writer.size) != (reader.kind, reader.size):
         raise _mismatch(writer, reader, where)
+    if writer.unit and reader.unit and writer.unit != reader.unit:
+        raise _mismatch(writer.unit, reader.unit, where)
     if writer.kind == "record":
         return _record(writer, reader, where)
     if writer.kind == "enum":
@@ -74,7 +76,7 @@ def plan(writer: Type, reader: Type, where: str = "") -> Plan:
     return Plan(writer, convert)
 
 
-def _mismatch(writer: Type, reader: Type, where: str) -> MismatchError:
+def _mismatch(writer: Type | str, reader: Type | str, where: str) -> MismatchError:
     return MismatchError(
         f"{where or 'a record'} is stored as {writer}, and cannot be read as {reader}"
     )

@@ -45,7 +45,7 @@ def parse(key: str, root: Type) -> Path:
     ends = [found.start() for found in re.finditer(r"[.\[:]|\Z", key)]
     at = next((end for end in reversed(ends) if root.member(key[:end])), 0)
     steps = [Step("field", key[:at])] if at else []
-    text = key if at or key.startswith("[") else f".{key}"
+    text = key if at or key.startswith(("[", ":")) else f".{key}"
     while at < len(text):
         found = _STEP.match(text, at)
         if not found:

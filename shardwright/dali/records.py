@@ -10,6 +10,7 @@ from shardwright.errors import UsageError
 from shardwright.formats.columns import Column, Columns
 from shardwright.formats.example_proto import FLAT_VALUES, ROW_LENGTHS
 from shardwright.formats.example_values import has_free_shape, storing
+from shardwright.manifest import Manifest, Shard
 from shardwright.readers.dataset import Dataset
 
 
@@ -32,10 +33,21 @@ def tfrecord_arguments(
     stored = manifest.settings["format"], manifest.settings["compression"]
     if stored != ("tfrecord", "none") or storage.of(dataset.path).remote:
         raise UsageError(f"DALI reads local, uncompressed TFRecord; convert or copy {dataset.path}")
+    if not spans:
+        raise UsageError(f"{split!r} of {dataset.path} has no examples")
     if any(stop - start != shard.examples for shard, start, stop in spans):
         raise UsageError(f"DALI reads whole shards, and {split!r} takes a part of one")
+    # Our own records hold a filler for a null. DALI gives stale memory for what a record lacks.
+    is_foreign = type(manifest) is not Manifest
+    lacking = [field.name for field in dataset._fields if is_foreign and field.nullable]
+    if lacking and features:
+        raise UsageError(
+            f"DALI cannot read {lacking[0]!r}, which some records of {dataset.path} lack. Run "
+            "`shardwright convert`, which marks it as null there"
+        )
     specs = {}
-    for column in Columns(manifest.fields, dataset._fields).all:
+    wanted = [field for field in dataset._fields if field.name not in lacking]
+    for column in Columns(manifest.fields, wanted).all:
         if its := _specs(column):
             specs.update(its)
         elif features or column.in_steps:
@@ -43,11 +55,13 @@ def tfrecord_arguments(
                 f"DALI cannot read {column.key!r}, a feature list or a list of strings. Build "
                 "with --clip-length, or use shardwright.dali.SequenceSource"
             )
+    if not specs:
+        raise UsageError(f"DALI cannot read any feature of {dataset.path}")
     pairs = [_pair(dataset, shard, index_dir) for shard, _, _ in spans]
     return {"path": [p for p, _ in pairs], "index_path": [i for _, i in pairs], "features": specs}
 
 
-def _pair(dataset: Dataset, shard: Any, index_dir: Any) -> tuple[str, str]:
+def _pair(dataset: Dataset, shard: Shard, index_dir: Any) -> tuple[str, str]:
     """DALI checks nothing, so each shard and index is checked here."""
     reader = dataset._selection.reader(shard)
     if shard.index:
@@ -55,7 +69,8 @@ def _pair(dataset: Dataset, shard: Any, index_dir: Any) -> tuple[str, str]:
         return reader.path, storage.join(dataset.path, shard.index.name)
     index = storage.join(storage.absolute(index_dir or "."), f"{os.path.basename(reader.path)}.idx")
     lines = storage.read(index).splitlines() if index_dir and os.path.isfile(index) else []
-    if len(lines) != shard.examples or sum(map(int, lines[-1].split())) != shard.size:
+    last = [int(word) for line in lines[-1:] for word in line.split() if word.isdigit()]
+    if len(lines) != shard.examples or sum(last) != shard.size:
         raise UsageError(
             f"{reader.path} has no index that fits it. Run `shardwright index {reader.path} --out "
             "DIR`, and pass index_dir"

@@ -1,16 +1,14 @@
 """An external source of clips, for the records that DALI's own reader cannot see into."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-import shardwright
-from shardwright.errors import UsageError
+from shardwright.errors import BadInputError, UsageError
+from shardwright.readers.array_types import array_type
 from shardwright.readers.dataset import Dataset
 from shardwright.schema import Example, Field
 from shardwright.settings import require_choice, require_whole
-
-_ARRAY_TYPES = {"int": np.int64, "float": np.float32, "double": np.float64, "bool": np.bool_}
 
 
 class SequenceSource:
@@ -31,35 +29,43 @@ class SequenceSource:
         batch_size: int,
         frames: int,
         *,
-        start: str = "random",
+        start: Literal["random", "first"] = "random",
         shuffle: bool = True,
         seed: int = 0,
         shard_id: int = 0,
         num_shards: int = 1,
     ) -> None:
-        for name, value in {
-            "batch_size": batch_size,
-            "frames": frames,
-            "num_shards": num_shards,
-        }.items():
-            require_whole(name, value)
+        if not isinstance(dataset, Dataset):
+            raise UsageError(f"Give a dataset that shardwright.open returned, not {dataset!r}")
+        require_whole("batch_size", batch_size)
+        require_whole("frames", frames)
+        require_whole("num_shards", num_shards)
         require_whole("seed", seed, least=0)
-        require_choice("shard_id", str(shard_id), list(map(str, range(num_shards))))
+        require_whole("shard_id", shard_id, least=0)
+        if shard_id >= num_shards:
+            raise UsageError(f"shard_id must be below num_shards, {num_shards}; got {shard_id}")
         require_choice("start", start, ("random", "first"))
-        steps = [field for field in dataset._fields if field.packing == "steps"]
-        self._lists = [f.name for f in steps or dataset._fields if f.kind == "list"]
-        if not self._lists:
-            raise UsageError(f"{dataset.path} has no lists of frames")
+        # By all stored features, so that leaving some out makes no list of the context per-frame.
+        stored = dataset._selection.manifest.fields
+        steps = [field for field in stored if field.packing == "steps"]
+        self._lists = {field.name for field in steps or stored if field.kind == "list"}
         self._dataset, self._batch_size, self._frames = dataset, batch_size, frames
         self._start, self._shuffle, self._seed = start, shuffle, seed
         self._share = slice(shard_id, None, num_shards)
         self._fields = [field for field in dataset._fields if self._width(field)]
+        if not any(field.name in self._lists for field in self._fields):
+            raise UsageError(
+                f"{dataset.path}: none of the features read is a per-frame list of numbers or "
+                "strings that cannot be null"
+            )
+        self._last_order: tuple[int, np.ndarray] | None = None
 
     def outputs(self, **options: Any) -> dict[str, Any]:
         """The nodes of `fn.external_source`, which takes the `options`, by feature.
 
         Encoded frames are a list of nodes. A list of numbers for each frame is its values and the
-        number of them in each frame. Lists of strings for each frame, and nulls, are left out.
+        number of them in each frame. Other nested features, tensors, and features that can be
+        null are left out.
         """
         from nvidia.dali import fn
 
@@ -68,24 +74,26 @@ class SequenceSource:
         found = {}
         for field in self._fields:
             its = [next(nodes) for _ in range(self._width(field))]
-            is_one = (
-                field.kind != "list"
-                or field.element.held_as in _ARRAY_TYPES
-                or field.name not in self._lists
-            )
+            is_one = field.name not in self._lists or array_type(field.element)
             found[field.name] = its[0] if is_one else its
         return found
 
     def __call__(self, batch: Any) -> list[list[np.ndarray]]:
-        order = np.arange(len(self._dataset))
-        if self._shuffle:
-            np.random.default_rng([self._seed, batch.epoch_idx]).shuffle(order)
         first = batch.iteration * self._batch_size
-        chosen = order[self._share][first : first + self._batch_size].tolist()
+        chosen = self._order(batch.epoch_idx)[first : first + self._batch_size].tolist()
         if not chosen:
             raise StopIteration
         samples = [self._sample(index, batch.epoch_idx) for index in chosen]
         return list(map(list, zip(*samples, strict=True)))
+
+    def _order(self, epoch: int) -> np.ndarray:
+        """This shard's videos. It is kept, since making it for each batch would take n² time."""
+        if self._last_order is None or self._last_order[0] != epoch:
+            order = np.arange(len(self._dataset))
+            if self._shuffle:
+                np.random.default_rng([self._seed, epoch]).shuffle(order)
+            self._last_order = epoch, order[self._share]
+        return self._last_order[1]
 
     def _width(self, field: Field) -> int:
         """How many outputs it has."""
@@ -99,18 +107,21 @@ class SequenceSource:
             or leaf.kind == "tensor"
         ):
             return 0
-        if leaf.held_as in _ARRAY_TYPES:
+        if array_type(leaf):
             return 2 if value is not leaf and field.name in self._lists else int(value is leaf)
         is_per_frame = field.name in self._lists and value is leaf
         return self._frames if is_per_frame else int(field is leaf)
 
     def _sample(self, index: int, epoch: int) -> list[np.ndarray]:
         video: Example = self._dataset._stored(index)
-        lengths = {len(video[f.name]) for f in self._fields if f.name in self._lists}
-        if len(lengths) != 1 or not min(lengths):
-            problem = shardwright.BadInputError("its lists are empty, or differ in length")
+        lengths = {f.name: len(video[f.name]) for f in self._fields if f.name in self._lists}
+        count = min(lengths.values())
+        if not 0 < count == max(lengths.values()):
+            problem = BadInputError(
+                f"its lists are empty, or differ in length: {lengths}. To leave one out, give "
+                "`features` to shardwright.open"
+            )
             raise self._dataset._undecodable(index, problem)
-        (count,) = lengths
         room = max(0, count - self._frames) if self._start == "random" else 0
         start = int(np.random.default_rng([self._seed, epoch, index]).integers(room + 1))
         places = [min(place, count - 1) for place in range(start, start + self._frames)]
@@ -128,8 +139,8 @@ def _arrays(field: Field, value: Any) -> list[np.ndarray]:
     if element.kind == "list":
         flat = [each for frame in value for each in frame]
         counts = np.array(list(map(len, value)), np.int64)
-        return [np.array(flat, _ARRAY_TYPES[element.element.held_as]), counts]
-    if element.held_as in _ARRAY_TYPES:
-        return [np.array(value, _ARRAY_TYPES[element.held_as])]
+        return [np.array(flat, array_type(element.element)), counts]
+    if dtype := array_type(element):
+        return [np.array(value, dtype)]
     strings = value if field.kind == "list" else [value]
     return [np.frombuffer(s.encode() if isinstance(s, str) else s, np.uint8) for s in strings]

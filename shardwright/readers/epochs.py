@@ -141,10 +141,7 @@ class Epochs(Generic[Item]):
         """
         if getattr(loader, "dataset", None) is not self or not getattr(loader, "in_order", True):
             raise UsageError("track takes a DataLoader of this very dataset, with in_order=True")
-        if not loader.num_workers:
-            yield from loader
-            return
-        lanes = self._lanes(loader.num_workers)
+        lanes = self._lanes(loader.num_workers or 1)
         step = self._item_size * (loader.batch_size or 1)
         least = step - self._item_size + 1 if loader.drop_last else 1
         with self._locked() as note:

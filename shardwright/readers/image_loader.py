@@ -11,21 +11,15 @@ from shardwright.errors import BadInputError, UsageError
 from shardwright.images import crops
 from shardwright.images.output import BatchMemory, ImageOutput
 from shardwright.readers import torch_context
+from shardwright.readers.array_types import array_type
 from shardwright.readers.dataset import Dataset
 from shardwright.readers.epoch_order import EpochOrder
 from shardwright.readers.epochs import Epochs
-from shardwright.schema import Field
+from shardwright.schema import TEMPORAL, Example, Field
 from shardwright.settings import require_choice, require_whole
+from shardwright.values.present import presenter
 
 Batch = dict[str, Any]
-
-_ARRAY_TYPES = {
-    "label": np.int64,
-    "int": np.int64,
-    "float": np.float32,
-    "double": np.float64,
-    "bool": np.bool_,
-}
 
 
 class ImageLoader(Epochs[Batch]):
@@ -33,7 +27,7 @@ class ImageLoader(Epochs[Batch]):
 
     A batch is a dict of the dataset's features: the image as a uint8 array of
     [batch, size, size, 3], numbers that cannot be null as arrays of [batch], and anything else as
-    a list. Using it turns off OpenCV's own threads, for the whole process.
+    a list of what the dataset gives. Using it turns off OpenCV's threads, for the whole process.
 
     Args:
       size: the side of the output images.
@@ -93,6 +87,10 @@ class ImageLoader(Epochs[Batch]):
         self._requests = storage.of(dataset.path).parallel_requests
         torch_context.mark_as_iterable_dataset(ImageLoader)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        torch_context.mark_as_iterable_dataset(ImageLoader)  # This may be a spawned rank.
+
     def _settings(self) -> dict[str, Any]:
         own = {"batch_size": self._item_size, "drop_remainder": self._whole_items}
         return {**super()._settings(), **own, "crop": self._crop, "size": self._output.size}
@@ -104,11 +102,20 @@ class ImageLoader(Epochs[Batch]):
         batches = (
             lane[at : at + self._item_size] for at in range(done, len(lane), self._item_size)
         )
-        load = functools.partial(self._load_batch, self._order(epoch), epoch, BatchMemory())
+        others = [field for field in self._dataset._fields if field != self._image]
+        present = presenter(others, self._dataset._decode)
+        load = functools.partial(
+            self._load_batch, self._order(epoch), epoch, BatchMemory(), present
+        )
         return parallel.ordered_map(load, batches, self._workers or cores)
 
     def _load_batch(
-        self, order: EpochOrder, epoch: int, memory: BatchMemory, places: range
+        self,
+        order: EpochOrder,
+        epoch: int,
+        memory: BatchMemory,
+        present: Callable[[Example], Example] | None,
+        places: range,
     ) -> Batch:
         indexes = order.positions(places.start, places.stop).tolist()
         random = np.random.default_rng([self._seed, epoch, places.start + 1])
@@ -122,6 +129,8 @@ class ImageLoader(Epochs[Batch]):
                 if data is None:
                     raise BadInputError("the image is null")
                 crops.decode_into(out, data, self._chooser(draws), flip, self._antialias)
+                if present:
+                    present(example)
             except BadInputError as error:
                 raise self._dataset._undecodable(index, error) from error
         return {
@@ -143,8 +152,7 @@ def image_field(dataset: Dataset) -> Field | None:
     return images[0] if len(images) == 1 else None
 
 
-def _column(field: Field, examples: list[dict[str, Any]]) -> Any:
+def _column(field: Field, examples: list[Example]) -> Any:
     values = [example[field.name] for example in examples]
-    if field.kind not in _ARRAY_TYPES or field.nullable:
-        return values
-    return np.array(values, dtype=_ARRAY_TYPES[field.kind])
+    dtype = None if field.nullable or field.kind in TEMPORAL else array_type(field)
+    return np.array(values, dtype) if dtype else values

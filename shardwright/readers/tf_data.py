@@ -15,6 +15,8 @@ _READ_BUFFER = 1 << 20
 # Each call from TensorFlow into Python is slow, so it fetches several records.
 _BYTES_IN_A_CALL = 1 << 20
 
+_plain = tf.autograph.experimental.do_not_convert
+
 
 def to_tf(dataset: Dataset) -> tf.data.Dataset:
     spans = dataset._spans()
@@ -26,8 +28,9 @@ def to_tf(dataset: Dataset) -> tf.data.Dataset:
     else:
         records = _read_through_python(dataset)
     parse = parser(dataset._selection.manifest.fields, dataset._fields, dataset._decode)
+    # A record that TensorFlow read comes after its number.
     return records.apply(tf.data.experimental.assert_cardinality(len(dataset))).map(
-        tf.autograph.experimental.do_not_convert(parse), num_parallel_calls=tf.data.AUTOTUNE
+        _plain(lambda *row: parse(row[-1])), num_parallel_calls=tf.data.AUTOTUNE
     )
 
 
@@ -40,13 +43,35 @@ def _read_natively(dataset: Dataset, spans: Sequence[Span]) -> tf.data.Dataset:
         paths.append(reader.path)
     compression = "GZIP" if selection.manifest.settings["compression"] == "gzip" else ""
 
-    @tf.autograph.experimental.do_not_convert
+    @_plain
     def read(path: tf.Tensor, skip: tf.Tensor, take: tf.Tensor) -> tf.data.Dataset:
-        return tf.data.TFRecordDataset(path, compression, _READ_BUFFER).skip(skip).take(take)
+        records = tf.data.TFRecordDataset(path, compression, _READ_BUFFER)
+        # TensorFlow's error names no file and cannot be caught, so a short read leads on to ours.
+        failure = _failure(path, _until_error(records, skip + take), skip + take)
+        return _until_error(records.skip(skip), take).concatenate(failure).take(take)
 
     skips = tf.constant([span.start for span in spans], tf.int64)
     takes = tf.constant([span.stop - span.start for span in spans], tf.int64)
     return tf.data.Dataset.from_tensor_slices((paths, skips, takes)).flat_map(read)
+
+
+def _until_error(records: tf.data.Dataset, most: tf.Tensor) -> tf.data.Dataset:
+    """Numbered, since an error then uses up a number: a missing file would be retried for ever."""
+    return tf.data.Dataset.zip(tf.data.Dataset.range(most), records).ignore_errors()
+
+
+def _failure(path: tf.Tensor, readable: tf.data.Dataset, most: tf.Tensor) -> tf.data.Dataset:
+    """Raises when it is read, and names the record that follows the `readable` ones."""
+
+    @_plain
+    def fail(counts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        number = tf.strings.as_string(counts[-1])
+        message = tf.strings.join([path, ", record ", number, ": it is damaged or cannot be read"])
+        with tf.control_dependencies([tf.debugging.Assert(False, [message])]):
+            return tf.identity(most), tf.identity(message)
+
+    counts = readable.map(_plain(lambda number, _: number + 1))
+    return tf.data.Dataset.range(1).concatenate(counts).batch(most + 1).map(fail)
 
 
 def _read_through_python(dataset: Dataset) -> tf.data.Dataset:

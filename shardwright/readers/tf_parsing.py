@@ -81,13 +81,7 @@ def _converted(field: Field, decode: bool, is_many: bool, stored: tf.Tensor) -> 
     if field.kind == "double":
         return tf.reshape(tf.io.decode_raw(stored, tf.float64), outer)
     if field.kind == "image" and decode:
-        decode_one = functools.partial(_decode_image, field)
-        dtype = tf.as_dtype(field.dtype or "uint8")
-        return (
-            tf.map_fn(decode_one, stored, fn_output_signature=dtype)
-            if is_many
-            else decode_one(stored)
-        )
+        return (_decode_images if is_many else _decode_image)(field, stored)
     if field.kind == "audio" and decode:
         ragged = tf.RaggedTensorSpec([None, None], tf.float32, ragged_rank=0)
         return (
@@ -103,11 +97,19 @@ def _converted(field: Field, decode: bool, is_many: bool, stored: tf.Tensor) -> 
 def _raw(field: Field, stored: tf.Tensor) -> tf.Tensor:
     if field.packing == "zlib":
         stored = tf.io.decode_compressed(stored, "ZLIB")
-    return tf.bitcast(
-        tf.io.decode_raw(
-            stored, {"uint64": "int64", "uint32": "int32"}.get(field.dtype or "", field.dtype)
-        ),
-        field.dtype,
+    if field.dtype in ("uint32", "uint64"):  # decode_raw has neither.
+        return tf.bitcast(tf.io.decode_raw(stored, field.dtype.removeprefix("u")), field.dtype)
+    return tf.io.decode_raw(stored, field.dtype)
+
+
+def _decode_images(field: Field, stored: tf.Tensor) -> tf.Tensor:
+    dtype = tf.as_dtype(field.dtype or "uint8")
+    decode_one = functools.partial(_decode_image, field)
+    # map_fn cannot tell the shape of no images.
+    return tf.cond(
+        tf.size(stored) > 0,
+        lambda: tf.map_fn(decode_one, stored, fn_output_signature=dtype),
+        lambda: tf.zeros([0, *(size or 0 for size in field.shape or (0, 0, 3))], dtype),
     )
 
 

@@ -94,8 +94,8 @@ class TorchStream(Epochs[Example], IterableDataset):
 
     def _read_group(self, wanted: np.ndarray) -> list[Example]:
         first, last = int(wanted[0]), int(wanted[-1])
-        if first == last:
-            return [self._dataset._stored(first)]
+        if first == last or self._dataset._positions.step != 1:  # Then there is no run to read.
+            return list(map(self._dataset._stored, wanted.tolist()))
         keep = np.zeros(last - first + 1, bool)
         keep[wanted - first] = True
         examples = self._dataset[first : last + 1]._all_stored()

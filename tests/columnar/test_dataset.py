@@ -140,6 +140,39 @@ def test_files_of_different_schemas_are_read_as_one(tmp_path):
     assert found == {"x": [1, 2], "y": [b"a", b"b"]}
 
 
+def test_a_file_of_several_kinds_of_record(tmp_path):
+    schema = [record("Click", url="string"), record("Sale", cents="int")]
+    path = write(tmp_path / "a", schema, [("Click", {"url": "u"}), ("Sale", {"cents": 5})])
+    assert only_batch(once(path)) == {
+        ":Click.url": [b"u", b""],
+        ":Click.url:null": [False, True],
+        ":Sale.cents": [0, 5],
+        ":Sale.cents:null": [True, False],
+    }
+
+
+def test_files_that_count_in_different_units_are_not_mixed(tmp_path):
+    for unit in ("micros", "millis"):
+        schema = record(x=["null", {"type": "long", "logicalType": f"timestamp-{unit}"}])
+        write(tmp_path / unit, schema, [{"x": 7}])
+    with pytest.raises(tf.errors.OpError, match=r"as timestamp-millis, and .* as timestamp-micros"):
+        list(once(tmp_path / "m*"))
+    assert column(once(tmp_path / "m*", reader_schema=NUMBER)) == [7, 7]
+    cents, mills = (
+        record(x={"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": scale})
+        for scale in (2, 3)
+    )
+    with pytest.raises(DatasetError, match="scale 2, and cannot be read as a decimal of scale 3"):
+        once(write(tmp_path / "cents", cents, []), reader_schema=mills)
+
+
+@pytest.mark.parametrize("default", [2**40 + 5, np.array(1.5)])
+def test_a_default_is_never_changed_to_fit(tmp_path, default):
+    path = write(tmp_path / "a", record(x=["null", "int"]), [{"x": None}])
+    with pytest.raises(UsageError, match="default_value"):
+        once(path, {"x": tf.io.FixedLenFeature([], tf.int32, default)})
+
+
 def test_shuffled_features_stay_together(tmp_path):
     rows = [
         {"x": n, "text": str(n), "list": [str(n)] * (n % 4), "two": [n, -n]} for n in range(900)

@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import types
 
 import numpy as np
 import pytest
@@ -42,6 +43,10 @@ def define():
     return frames, clip["image/id"], clip["point_2d/ragged_flat_values"], clip["count"]
 print(json.dumps(rows(run(define, 3).run())))
 """
+KEYS = """
+arguments = shardwright.dali.tfrecord_arguments(sys.argv[1], index_dir=sys.argv[2])
+print(json.dumps(list(arguments["features"])))
+"""
 SEQUENCES = """
 def epochs(shard_id):
     def define():
@@ -77,6 +82,31 @@ def test_dali_reads_our_shards_and_indexed_plain_files(pets, tmp_path):
     plain = records.write(tmp_path / "plain", records.read(samples.shard_paths(path)))
     samples.run("shardwright", "index", plain, "--out", tmp_path / "index")
     assert run(IMAGES, plain, tmp_path / "index") == expected
+
+
+def test_a_feature_that_a_plain_record_lacks_is_never_read(tmp_path):
+    both = [example({"a": 1, "b": 5, "c": b"x"}), example({"a": 2})]
+    plain = records.write(tmp_path / "plain", both)
+    first, second = (len(each) + 16 for each in both)
+    (tmp_path / "plain.idx").write_text(f"0 {first}\n{first} {second}\n")
+    assert run(KEYS, plain, tmp_path) == ["a"]
+    with pytest.raises(UsageError, match="'b', which some records"):
+        dali.tfrecord_arguments(plain, features=["a", "b"], index_dir=tmp_path)
+
+
+def test_a_list_of_the_context_is_never_cut_like_frames(tmp_path):
+    source = records.write(tmp_path / "in", [example({"tags": [7, 8, 9]}, {"a": [1], "b": [1, 2]})])
+    batch = types.SimpleNamespace(epoch_idx=0, iteration=0)
+
+    def clip(*features):
+        outputs = dali.SequenceSource(shardwright.open(source, features=features), 1, 2)(batch)
+        return sorted(each.tolist() for (each,) in outputs)
+
+    assert clip("tags", "b") == [[1, 2], [7, 8, 9]]
+    with pytest.raises(UsageError, match="per-frame list"):
+        clip("tags")
+    with pytest.raises(shardwright.DatasetError, match=r"record 0: .*'a': 1, 'b': 2"):
+        clip("a", "b")
 
 
 def test_dali_reads_clips(tmp_path):

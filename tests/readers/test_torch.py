@@ -133,6 +133,7 @@ def test_a_plain_data_loader_resumes_after_any_batch(table, workers, batch_size,
             state = stream.state_dict()
             break
     assert found == wanted
+    assert state["epoch"] == 0  # Or `set_epoch(0)` would start that epoch again.
 
 
 def test_one_ranks_state_resumes_another(table):

@@ -1,0 +1,96 @@
+"""`Dataset.to_tf` on damaged shards, and every reader on features that are seldom used."""
+
+import dataclasses
+import pathlib
+import pickle
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import tensorflow_datasets as tfds
+
+import shardwright
+from shardwright.readers import torch_context
+from tests import samples
+from tests.readers import rows
+
+
+@dataclasses.dataclass
+class TwoRows:
+    root: str
+
+    def list(self):
+        return shardwright.Listing(
+            [shardwright.Item("train", "a", (shardwright.FileRange("a", 1),))]
+        )
+
+    def load(self, item, files):
+        for count in (0, 2):
+            yield {
+                "image": samples.jpeg(),
+                "frames": [samples.jpeg(size=(8, 6))] * count,
+                "mask": np.array([True, False]),
+                "hash": 2**63 + count,
+            }
+
+
+class Unusual(shardwright.Builder):
+    def source(self, root):
+        return TwoRows(root)
+
+    def features(self, listing):
+        features = tfds.features
+        return features.FeaturesDict(
+            {
+                "image": features.Image(),
+                "frames": features.Sequence(features.Image()),
+                "mask": features.Tensor(shape=(2,), dtype=np.bool_, encoding="bytes"),
+                "hash": np.uint64,
+            }
+        )
+
+
+@pytest.fixture(scope="module")
+def unusual(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unusual")
+    return samples.build(samples.write_files(folder / "in", {"a": b"a"}), folder, Unusual).path
+
+
+def test_an_empty_list_of_images_and_packed_booleans(unusual):
+    pipeline = shardwright.open(unusual, decode=True).to_tf()
+    assert pipeline.element_spec["frames"].shape.as_list() == [None, None, None, 3]
+    found = [(each["frames"].shape, each["mask"].tolist()) for each in pipeline.as_numpy_iterator()]
+    assert found == [((0, 0, 0, 3), [True, False]), ((2, 6, 8, 3), [True, False])]
+
+
+def test_an_image_loader_gives_other_features_as_the_dataset_does(unusual):
+    dataset = shardwright.open(unusual)
+    (batch,) = shardwright.ImageLoader(dataset, size=8, shuffle=False)
+    assert batch["hash"].tolist() == [2**63, 2**63 + 2]
+    assert batch["mask"] == [each["mask"] for each in dataset]
+
+
+def test_an_image_loader_tells_pytorch_of_itself_in_a_spawned_rank(unusual, monkeypatch):
+    pickled, marked = pickle.dumps(shardwright.ImageLoader(shardwright.open(unusual))), []
+    monkeypatch.setattr(torch_context, "mark_as_iterable_dataset", marked.append)
+    assert len(pickle.loads(pickled)) == 1
+    assert marked == [shardwright.ImageLoader]
+
+
+def test_an_error_names_the_shard_and_the_record(tmp_path):
+    dataset = shardwright.open(rows.build(tmp_path, 40))
+    whole, part = dataset.to_tf(), dataset[22:].to_tf()
+    tf.train.Checkpoint(iterator=iter(whole)).write(str(tmp_path / "checkpoint"))
+    shard = samples.shard_paths(dataset.path)[1]
+    index = pathlib.Path(dataset.path, "index", f"{shard.name}.idx")
+    data = bytearray(shard.read_bytes())
+    data[int(index.read_text().splitlines()[7].split()[0]) + 20] ^= 1
+    shard.write_bytes(data)
+    for pipeline, sound in ((whole, 27), (part, 5)):
+        found = []
+        with pytest.raises(tf.errors.OpError, match=f"{shard.name}, record 7: it is damaged"):
+            found.extend(pipeline)
+        assert len(found) == sound
+    shard.unlink()
+    with pytest.raises(tf.errors.OpError, match=f"{shard.name}, record 0"):
+        list(whole)
