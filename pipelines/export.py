@@ -14,8 +14,10 @@ from shardwright.exports.base import Layout
 from shardwright.readers import rates
 from shardwright.running.runner import Runner
 from shardwright.schema import walk
+from shardwright.terminal import tell
 
 from .report import Report, table
+from .survey import Survey
 
 _FOLDER_NAME = re.compile(r"\w[\w.-]*")
 _VERSION = re.compile(r"\d+\.\d+\.\d+")
@@ -41,8 +43,10 @@ def export(
       splits: the name of each split to write, with its expression; by default the dataset's own.
     """
     settings.require_choice("format", format, exports.NAMES)
-    whole = shardwright.open(dataset_path, "all")
-    manifest = whole._selection.manifest
+    survey = Survey(dataset_path)
+    whole, manifest = survey.open("all"), survey.manifest
+    for note in survey.notes:
+        tell(f"Note: {note}")
     layout = _layout(whole, decoded, file_size)
     name = manifest.name if name is None else name
     splits = splits or {split: split for split in manifest.splits}
@@ -51,7 +55,7 @@ def export(
             raise UsageError(f"{each!r} cannot name a folder: use letters, digits, _, - and .")
     version = last if _VERSION.fullmatch(last := whole.path.rpartition("/")[2]) else "1.0.0"
     workspace = Workspace(storage.join(storage.absolute(data_dir), name, format, version))
-    parts = [part for each in splits.items() for part in _parts(dataset_path, *each)]
+    parts = [part for each in splits.items() for part in _parts(survey, *each)]
     if not parts:
         raise UsageError(f"{whole.path} has no examples")
     wanted = {
@@ -89,8 +93,8 @@ def _layout(dataset: shardwright.Dataset, decoded: bool, file_size: int | str | 
     return Layout(dataset._fields, decoded, size)
 
 
-def _parts(path: str, split: str, expression: str | None) -> list[job.Part]:
-    dataset = shardwright.open(path, expression)
+def _parts(survey: Survey, split: str, expression: str | None) -> list[job.Part]:
+    dataset = survey.open(expression)
     return [
         job.Part(split, number, shard, dataset[start:stop])
         for number, (shard, start, stop) in enumerate(rates.shard_parts(dataset))

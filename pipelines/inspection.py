@@ -4,14 +4,9 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import shardwright
 from shardwright import manifest as manifests
-from shardwright import storage
 from shardwright.errors import DatasetError
 from shardwright.formats.columns import Columns
-from shardwright.readers import foreign
-from shardwright.readers.dataset import select
-from shardwright.readers.selection import Selection
 from shardwright.schema import Field
 from shardwright.statistics import duplicates
 from shardwright.statistics.figures import Figures
@@ -20,6 +15,7 @@ from shardwright.statistics.spread import Spread
 from shardwright.values import notation
 
 from . import last_throughput
+from .survey import Survey
 
 _LONGEST_TYPE = 70
 _STAGES = {"raw": "raw read"}
@@ -35,19 +31,8 @@ class Measured(NamedTuple):
     mb_per_second: float = 0
 
 
-class Inspection:
+class Inspection(Survey):
     """Our datasets have their figures in the manifest. Any other is read to the end."""
-
-    def __init__(self, path: str) -> None:
-        self.path = manifests.locate(storage.absolute(path))
-        ours = manifests.find(self.path)
-        self.manifest = ours or foreign.survey(self.path, budget=None)
-        self.is_ours = ours is not None
-        self._notes = list(getattr(self.manifest, "notes", ()))
-        self._selecting = Selection if ours else foreign.ForeignSelection
-
-    def open(self, split: str, **options: Any) -> shardwright.Dataset:
-        return select(self._selecting, self.path, self.manifest, split, **options)
 
     def data(self) -> dict[str, Any]:
         manifest = self.manifest
@@ -80,7 +65,7 @@ class Inspection:
             "skipped": [each._asdict() for each in manifest.skipped],
             "converted": manifest.converted,
             "duplicates": repeats,
-            "notes": list(dict.fromkeys(self._notes)),
+            "notes": list(dict.fromkeys(self.notes)),
             "throughput": last_throughput.find(self.path),
         }
 
@@ -121,7 +106,7 @@ class Inspection:
                 name = opened[split][position][naming] if naming else None
             except DatasetError as error:  # The figures are still true of what was built.
                 name = None
-                self._notes.append(f"the name of a duplicate cannot be read: {error}")
+                self.notes.append(f"the name of a duplicate cannot be read: {error}")
             return {"split": split, "position": position, "name": name}
 
         return {**found, "groups": [[member(*each) for each in group] for group in found["groups"]]}

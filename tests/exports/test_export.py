@@ -12,8 +12,9 @@ from shardwright import exports, storage
 from shardwright.errors import BuildError, UsageError
 from shardwright.exports import folder
 from shardwright.pipelines.export import export
+from shardwright.readers import foreign
 from shardwright.running.runner import Runner
-from tests import samples
+from tests import records, samples
 from tests.cloud import workers
 
 each_format = pytest.mark.parametrize("name", exports.NAMES)
@@ -46,6 +47,15 @@ def test_parquet_holds_every_split_in_order_with_its_classes(decoded, built, tmp
                 assert stored["bytes"] == image
     features = json.loads(table.schema.metadata[b"huggingface"])["info"]["features"]
     assert features["label"]["names"] == samples.CLASSES
+
+
+def test_a_feature_that_only_a_late_record_has_is_exported(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(foreign.survey, "__defaults__", (1,))  # What `open` would sample.
+    rows = [{"blob": bytes(1 << 20)}] * 9 + [{"blob": b"", "late": 7}]
+    source = records.write(tmp_path / "old.tfrecord", map(records.example, rows))
+    path = exported(str(source), "parquet", tmp_path)["path"]
+    assert pq.read_table(f"{path}/train")["late"].to_pylist() == [None] * 9 + [7]
+    assert "late" in capsys.readouterr().err
 
 
 @each_format
