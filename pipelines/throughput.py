@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import sys
 from typing import Any
 
 import shardwright
@@ -23,6 +24,8 @@ def run(options: argparse.Namespace) -> Report:
         if on_beam:
             flag = (options.beam_flags or ["--beam"])[0]
             raise UsageError(f"--loaders runs on this machine alone, and takes no {flag}")
+        if not sys.platform.startswith("linux"):
+            raise UsageError("--loaders needs Linux, to pin loaders to cores and read their memory")
         from .comparison import command  # Late: the other ways do without psutil.
 
         report = command.run(options, lambda: _measure_here(options))

@@ -17,7 +17,7 @@ from ..diagnosis import diagnose, settings_of
 from ..rate_tables import require_positive
 from ..report import Report
 from ..throughput_arguments import COMPARISON_DEFAULTS
-from . import catalog, contest, page_cache, reports
+from . import catalog, contest, page_cache, reports, signals
 from .inputs import Inputs
 from .results import Entry
 
@@ -29,7 +29,7 @@ def run(given: argparse.Namespace, measure_stages: Callable[[], Report]) -> Repo
             setattr(options, name, default)
     rules = _rules(options)
     output = _local("--output-dir", options.output_dir)
-    with contextlib.ExitStack() as stack:
+    with signals.unwinding(), contextlib.ExitStack() as stack:
         scratch = options.scratch_dir or stack.enter_context(
             tempfile.TemporaryDirectory(prefix="shardwright-loaders-")
         )

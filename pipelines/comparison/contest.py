@@ -4,12 +4,11 @@ import contextlib
 import dataclasses
 import os
 import pathlib
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from shardwright.errors import BuildError, UsageError
+from shardwright.errors import BuildError
 from shardwright.terminal import tell
 
 from . import page_cache
@@ -33,8 +32,6 @@ class Rules:
 
 def run(entries: Sequence[Entry], rules: Rules, logs: pathlib.Path) -> None:
     """Fills in each entry. A loader that fails is ended, and the others go on."""
-    if sys.platform != "linux":
-        raise UsageError("--loaders needs Linux, to pin loaders to cores and read their memory")
     logs.mkdir(parents=True, exist_ok=True)
     contest = _Contest(entries, rules, logs)
     try:

@@ -21,7 +21,10 @@ _LEAST_SAMPLE_GAP = 0.1
 # Reading a process's memory takes milliseconds. This keeps it to 2% of one core.
 _GAP_TO_SAMPLE_TIME = 50
 _SECONDS_TO_EXIT = 10
+_SECONDS_AFTER_A_SIGNAL = 3
 _LONGEST_CAUSE = 400
+# Ray adds about 90 bytes for its sockets, whose paths may have 107.
+_LONGEST_TMPDIR = 16
 
 
 class LoaderError(Exception):
@@ -43,10 +46,9 @@ class LoaderProcess:
     ) -> None:
         self._loader, self._time_limit, self._log = loader, time_limit, log
         command = [loader.python, SCRIPTS / "serve.py", loader.script, loader.library, *cores]
-        self._temporary = tempfile.mkdtemp(prefix="sw-")
+        self._temporary = _temporary_folder()
         # TensorFlow's log and torchvision's warnings would bury the cause of a crash.
         quiet = {"TF_CPP_MIN_LOG_LEVEL": "2", "PYTHONWARNINGS": "ignore"}
-        own = {"SHARDWRIGHT_LOADER_TMP": self._temporary}
         try:
             with log.open("wb") as output:
                 self._process = subprocess.Popen(
@@ -55,7 +57,7 @@ class LoaderProcess:
                     stdout=subprocess.PIPE,
                     stderr=output,
                     bufsize=0,
-                    env={**quiet, **os.environ, **ENVIRONMENT, **own},
+                    env={**quiet, **os.environ, **ENVIRONMENT, "TMPDIR": self._temporary},
                     # In our session, so that the system ends a paused group if we are killed.
                     process_group=0,
                 )
@@ -77,28 +79,37 @@ class LoaderProcess:
         except (ValueError, TypeError):
             raise LoaderError("crashed", f"{self._loader.python} answered {line[:80]!r}") from None
         if reply.get("missing"):
-            fix = "Run `make peers` and pass --peer-python .venv-peers/bin/python"
+            fix = "Pass --peer-python with an interpreter that has it; `make peers` makes one"
             raise LoaderError("missing", f"{reply['error']} in {self._loader.python}. {fix}")
         if "error" in reply:
             raise LoaderError("crashed", reply["error"])
         return {**reply, "cpu_seconds": self._cpu_seconds() - cpu_before, "peak_bytes": peak}
 
     def end(self, gently: bool = True) -> None:
-        """A gentle end first lets the library remove its shared memory."""
+        """A gentle end first lets it exit by itself."""
         assert self._process.stdin is not None
         assert self._process.stdout is not None
         self._signal(signal.SIGCONT)
         self._process.stdin.close()
         try:
-            with contextlib.suppress(subprocess.TimeoutExpired):  # It is killed next.
+            with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(_SECONDS_TO_EXIT if gently else 0)
+            # Python's resource tracker outlives this signal, and then removes the shared memory.
+            self._signal(signal.SIGTERM)
+            self._wait_for_members()
         finally:
             self._signal(signal.SIGKILL)
             with contextlib.suppress(ProcessLookupError):  # The group is empty.
                 os.killpg(self._process.pid, signal.SIGKILL)
+            self._wait_for_members()
             self._process.wait()
             self._process.stdout.close()
             shutil.rmtree(self._temporary, ignore_errors=True)
+
+    def _wait_for_members(self) -> None:
+        deadline = time.monotonic() + _SECONDS_AFTER_A_SIGNAL
+        while any(map(_is_alive, self._members())) and time.monotonic() < deadline:
+            time.sleep(0.01)
 
     def _send(self, request: dict[str, Any]) -> None:
         """By a file, since a list of many paths would fill the pipe to a loader that hangs."""
@@ -158,6 +169,19 @@ class LoaderProcess:
             with contextlib.suppress(psutil.NoSuchProcess):  # Then its parent has its time.
                 total += sum(member.cpu_times()[:4])  # Its own, and its ended children's.
         return total
+
+
+def _temporary_folder() -> str:
+    is_long = len(os.fsencode(tempfile.gettempdir())) > _LONGEST_TMPDIR
+    usable = is_long and os.access("/tmp", os.W_OK)
+    return tempfile.mkdtemp(prefix="sw-", dir="/tmp" if usable else None)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def _memory(process: psutil.Process) -> int:

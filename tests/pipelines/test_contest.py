@@ -1,17 +1,23 @@
 """The machinery of `--loaders`, on loaders that the tests write."""
 
+import contextlib
 import csv
 import dataclasses
 import json
+import os
 import pathlib
+import signal
+import subprocess
 import sys
 import textwrap
+import time
+import types
 from xml.etree import ElementTree
 
 import psutil
 import pytest
 
-from shardwright.pipelines.comparison import catalog, contest, page_cache, reports
+from shardwright.pipelines.comparison import catalog, contest, page_cache, process, reports
 from shardwright.pipelines.comparison.inputs import Inputs
 from shardwright.pipelines.comparison.results import Entry
 from tests import samples
@@ -102,18 +108,51 @@ def test_each_failure_has_its_cause_and_no_figure_and_the_others_go_on(entry, tm
     assert len(drawn.findall("{*}rect[@x]")) == 1
 
 
-def test_a_loader_that_hangs_is_ended_with_its_children(entry, tmp_path):
+def is_gone(pid):
+    status = pathlib.Path(f"/proc/{pid}/status")
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return "zombie" in status.read_text()
+    return True
+
+
+def test_a_loader_that_hangs_is_ended_with_all_that_it_made(entry, tmp_path, monkeypatch):
     fault = (
+        "import tempfile\n"
+        "from multiprocessing.shared_memory import SharedMemory\n"
         "child = subprocess.Popen(['sleep', '600'], start_new_session=True)\n"
-        "(HERE / 'pid').write_text(str(child.pid))\n"
+        "memory = SharedMemory(create=True, size=8)\n"
+        "(HERE / 'made').write_text(f'{child.pid} /dev/shm/{memory.name} {tempfile.mkdtemp()}')\n"
+        "(HERE / 'hangs').touch()\n"
         "time.sleep(600)"
     )
-    rules = dataclasses.replace(RULES, time_limit=4)
-    rows = compare([entry("hangs", fault), entry("good")], tmp_path, rules)
+
+    def clock():
+        """Stands still, but for one jump to the limit when the loader hangs."""
+        return RULES.time_limit if (tmp_path / "hangs").exists() else 0
+
+    stopped = types.SimpleNamespace(**{**vars(time), "monotonic": clock})
+    monkeypatch.setattr(process, "time", stopped)
+    rows = compare([entry("hangs", fault), entry("good")], tmp_path)
     assert (rows["hangs"]["status"], rows["good"]["status"]) == ("timed out", "ok")
-    assert "an epoch took over 4 s" in rows["hangs"]["cause"]
-    status = pathlib.Path(f"/proc/{(tmp_path / 'pid').read_text()}/status")
-    assert not status.exists() or "zombie" in status.read_text()
+    assert "an epoch took over 60 s" in rows["hangs"]["cause"]
+    pid, *paths = (tmp_path / "made").read_text().split()
+    assert is_gone(pid)
+    assert not any(map(os.path.exists, paths))
+
+
+def test_sigterm_leaves_no_loader_and_no_copy_of_the_dataset(inputs, tmp_path):
+    stuck = "#!/bin/sh\necho $$ $TMPDIR > made\nread request\nkill -TERM $PPID\nexec sleep 600\n"
+    samples.write_files(tmp_path, {"python": stuck.encode(), "tmp/other": b""})
+    (tmp_path / "python").chmod(0o755)
+    words = [samples.BIN / "shardwright", "throughput", inputs.dataset.path, "--seconds=0.01"]
+    words += ["--loaders=dali", "--peer-python=./python"]
+    done = subprocess.run(words, cwd=tmp_path, env={**os.environ, "TMPDIR": str(tmp_path / "tmp")})
+    assert done.returncode == -signal.SIGTERM
+    pid, own = (tmp_path / "made").read_text().split()
+    assert is_gone(pid)
+    assert len(own) < 30  # Or Ray's sockets would not fit in it.
+    assert not os.path.exists(own)
+    assert os.listdir(tmp_path / "tmp") == ["other"]
 
 
 def test_loaders_take_turns_on_the_same_cores_while_the_others_are_paused(entry, tmp_path):
@@ -121,7 +160,8 @@ def test_loaders_take_turns_on_the_same_cores_while_the_others_are_paused(entry,
         "import psutil\n"
         "(HERE / f'{job.loader}.pid').write_text(str(os.getpid()))\n"
         "others = [p for p in HERE.glob('*.pid') if p.stem != job.loader]\n"
-        "assert all(psutil.Process(int(p.read_text())).status() == 'stopped' for p in others)\n"
+        "while any(psutil.Process(int(p.read_text())).status() != 'stopped' for p in others):\n"
+        "    time.sleep(0.01)  # A signal takes effect when its process next runs.\n"
         "assert len(os.sched_getaffinity(0)) == 1\n"
         "print(job.loader, end='', file=open(HERE / 'turns', 'a'))"
     )
@@ -131,12 +171,20 @@ def test_loaders_take_turns_on_the_same_cores_while_the_others_are_paused(entry,
 
 
 def test_memory_and_cpu_time_include_a_loaders_children(entry, tmp_path):
-    child = "import time\\nheld = b'x' * 100_000_000\\nwhile time.process_time() < 0.6: pass"
-    busy = entry("busy", f'subprocess.run([sys.executable, "-c", "{child}"], check=True)')
+    # The second child outlasts the epoch, since only the sample at its end is certain.
+    fault = (
+        "spins = 'import time\\nwhile time.process_time() < 0.3: pass'\n"
+        "subprocess.run([sys.executable, '-c', spins], check=True)\n"
+        "holds = 'held = b\"x\" * 100_000_000; print(flush=True); input()'\n"
+        "pipes = {'stdin': subprocess.PIPE, 'stdout': subprocess.PIPE}\n"
+        "load.child = subprocess.Popen([sys.executable, '-c', holds], **pipes)\n"
+        "load.child.stdout.readline()"
+    )
+    busy = entry("busy", fault)
     busy.wanted_epochs = 1
     rows = compare([busy, entry("idle")], tmp_path)
     assert rows["idle"]["peak_memory_mb"]["most"] < 80 < rows["busy"]["peak_memory_mb"]["least"]
-    assert rows["busy"]["cpu_ms_per_example"]["least"] * 60 > 550
+    assert rows["busy"]["cpu_ms_per_example"]["least"] * 60 > 250
 
 
 def test_cold_and_warm_are_checked_and_told_apart(entry, inputs, tmp_path):

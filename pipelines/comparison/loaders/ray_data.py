@@ -60,7 +60,7 @@ def start_on_loopback(cores: int) -> None:
     if ray.is_initialized():
         return
     # Not under the job's scratch folder, since the path of a socket must be short.
-    home = tempfile.mkdtemp(prefix="ray-", dir=os.environ.get("SHARDWRIGHT_LOADER_TMP"))
+    home = tempfile.mkdtemp(prefix="ray-")
     atexit.register(shutil.rmtree, home, ignore_errors=True)
     # Even with usage reports off, Ray asks three clouds' metadata servers which one it is on,
     # unless it finds this file in the home folder.
