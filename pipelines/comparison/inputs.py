@@ -43,8 +43,9 @@ class Inputs:
         self.media, self.feature = rates.media_of(self.dataset)
         self.folder = scratch / _identity(self.dataset)
         self._split = split
-        labels = [f.name for f in self.dataset._fields if f.kind == "label" and not f.nullable]
-        self._label = labels[0] if labels and self.media != "table" else None
+        labels = [f for f in self.dataset._fields if f.kind == "label" and not f.nullable]
+        self._label = labels[0].name if labels and self.media != "table" else None
+        self._classes = len(labels[0].class_names) if labels else 0
         self._made: dict[str, Input] = {}
 
     @functools.cached_property
@@ -111,7 +112,7 @@ class Inputs:
             for number, example in enumerate(self.dataset):
                 label = example[self._label] if self._label else NO_LABEL
                 if label == NO_LABEL:
-                    label = len(self.dataset.class_names)
+                    label = self._classes
                 data = example[self.feature]
                 extension = "jpg" if kinds.sniff(data) == "JPEG" else "png"
                 path = draft / f"{label:06}" / f"{number:09}.{extension}"

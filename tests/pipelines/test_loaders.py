@@ -11,6 +11,8 @@ from shardwright.builders.audio_folder import AudioFolder
 from shardwright.builders.table import Table
 from shardwright.builders.video_sequences import VideoSequences
 from shardwright.pipelines.comparison.inputs import Inputs
+from shardwright.pipelines.comparison.loaders import ours_to_tf, tf_data
+from shardwright.pipelines.comparison.loaders.job import Job
 from tests import samples
 
 QUICK = ["--seconds=0.01", "--epochs=1", "--batch-size=8", "--size=32"]
@@ -108,6 +110,25 @@ def test_audio_video_and_tables_have_their_own_workloads(make, shape, tmp_path, 
     ] * 2
     on_beam = json.loads(command("throughput", path, "--beam", "--json").out)
     assert ("decode" in report["stages"]) == ("decode" in on_beam["stages"]) == (make is not table)
+
+
+def epoch_in_this_process(script, path, **changes):
+    """Spares the start of another TensorFlow."""
+    common = {"batch_size": 8, "size": 32, "workers": 1, "examples": 0, "all_jpeg": True}
+    job = Job(**common, **changes, label=None, path=path, split=None, files=[])
+    return [tuple(data.shape) for data, _ in script.load(job)()]
+
+
+def test_tf_data_reads_clips_of_fixed_length(tmp_path):
+    path = video(tmp_path, clip_length=12).path
+    job = {"loader": "tf-data", "workload": "video", "feature": "image/encoded", "scratch": ""}
+    assert epoch_in_this_process(ours_to_tf, path, **job) == [(8, 8, 32, 32, 3), (2, 8, 32, 32, 3)]
+
+
+def test_tfds_reads_an_only_split_that_is_not_train(tmp_path):
+    path = samples.build(samples.image_folder(tmp_path / "in", test=1), tmp_path).path
+    job = {"loader": "tfds", "workload": "crop", "feature": "image", "scratch": str(tmp_path / "s")}
+    assert epoch_in_this_process(tf_data, path, **job) == [(3, 32, 32, 3)]
 
 
 def test_a_table_is_converted_for_the_loader_of_the_other_format(tmp_path, command):

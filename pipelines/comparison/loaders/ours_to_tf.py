@@ -37,7 +37,9 @@ def _audio_clip(samples: tf.Tensor, job: Job) -> tf.Tensor:
     return tf.pad(first_channel, [[0, tf.maximum(AUDIO_SAMPLES - length, 0)]])
 
 
-def _video_clip(frames: tf.Tensor, job: Job) -> tf.Tensor:
+def _video_clip(frames: Any, job: Job) -> tf.Tensor:
+    if isinstance(frames, dict):  # A clip of fixed length has a key for each frame.
+        frames = tf.stack([frames[str(number)] for number in range(len(frames))])
     length = tf.shape(frames)[0]
     chosen = tf.minimum(_random_start(length, VIDEO_FRAMES) + tf.range(VIDEO_FRAMES), length - 1)
     clip = tf.ensure_shape(tf.gather(frames, chosen), [VIDEO_FRAMES, None, None, 3])

@@ -57,7 +57,7 @@ def _stock_tfds(job: Job) -> tf.data.Dataset:
     link.symlink_to(job.path)
     examples = tfds.load(
         f"{name}:{info['version']}",
-        split=job.split or "train",
+        split=job.split or ("train" if len(info["splits"]) > 1 else info["splits"][0]["name"]),
         data_dir=job.scratch,
         download=False,
         shuffle_files=True,
