@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 from shardwright import formats
 from shardwright.manifest import Manifest
-from shardwright.readers.rates import Rate
+from shardwright.readers.dataset import Dataset
+from shardwright.readers.rates import Rate, media_of
+from shardwright.schema import walk
 
 _STEPS = {"raw": "storage", "parse": "parsing", "decode": "decoding"}
 _SHRINK = "--short-side 256 --quality 90"
@@ -34,7 +36,16 @@ def diagnose(stages: Mapping[str, Rate], media: str, settings: Mapping[str, Any]
     return Diagnosis(limit, shares, advise(media, settings))
 
 
-def settings_of(dataset: Manifest) -> dict[str, Any]:
+def diagnose_dataset(stages: Mapping[str, Rate], dataset: Dataset) -> Diagnosis:
+    media = media_of(dataset).kind
+    if media == "table":  # Its bytes and its time go to any media in its columns.
+        kinds = {field.kind for field in walk(dataset._fields)}
+        # As with a video's frames, ImageLoader does not read these images.
+        media = "video" if "image" in kinds else "audio" if "audio" in kinds else media
+    return diagnose(stages, media, _settings_of(dataset._selection.manifest))
+
+
+def _settings_of(dataset: Manifest) -> dict[str, Any]:
     """Images that are small by nature count as shrunk."""
     spreads = [each["spreads"] for each in dataset.statistics.get("splits", {}).values()]
     largest = [

@@ -9,6 +9,7 @@ from shardwright import storage
 from shardwright.errors import UsageError
 
 from .inspection import Inspection, throughput_groups, type_words
+from .rate_tables import figure
 from .report import Report, table
 
 _MOST_SHOWN = 10
@@ -97,7 +98,7 @@ def _throughput(report: Mapping[str, Any]) -> Iterator[str]:
     yield f"Latest throughput, measured at {report['measured_at']}:"
     for title, rates in throughput_groups(report).items():
         rows = [
-            (each.name, f"{each.examples_per_second:,.0f}", f"{each.mb_per_second:,.1f}")
+            (each.name, figure(each.examples_per_second), figure(each.mb_per_second, 1))
             if each.status == "ok"
             else (each.name, each.status, "")
             for each in rates

@@ -11,7 +11,14 @@ from shardwright.readers import rates
 from shardwright.settings import worker_count
 
 from . import last_throughput
-from .rate_tables import rate_table, require_positive, stage_data, stage_rows, with_diagnosis
+from .rate_tables import (
+    rate_table,
+    require_positive,
+    stage_data,
+    stage_rows,
+    too_slow,
+    with_diagnosis,
+)
 from .report import Report
 from .throughput_arguments import COMPARISON_DEFAULTS
 
@@ -86,5 +93,5 @@ def _held_to(min_rate: float | None, report: Report) -> Report:
     stage, rate = list(report.data["stages"].items())[-1]
     if min_rate is None or rate["examples_per_second"] >= min_rate:
         return report
-    found = f"The {stage} stage gave {rate['examples_per_second']:,.1f} examples/s"
-    return dataclasses.replace(report, failure=f"{found}, under --min-rate {min_rate:,.10g}")
+    failure = too_slow(f"The {stage} stage", rate["examples_per_second"], min_rate)
+    return dataclasses.replace(report, failure=failure)

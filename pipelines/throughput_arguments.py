@@ -20,8 +20,14 @@ COMPARISON_DEFAULTS: dict[str, Any] = {
 def add_to(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("dataset", metavar="DATASET", help="the version folder that a build printed")
-    add("--split", help="a name or a TFDS slice (default: train)")
-    add("--seconds", type=float, default=3, metavar="S", help="for each stage (default: 3)")
+    add("--split", help="a name or a TFDS slice (default: train; on Beam, all)")
+    add(
+        "--seconds",
+        type=float,
+        default=3,
+        metavar="S",
+        help="for each stage (default: 3)",
+    )
     add("--batch-size", type=int, default=32, metavar="N", help="default: 32")
     add("--size", type=int, default=224, metavar="PIXELS", help="default: 224")
     add("--workers", type=int, metavar="N", help="default: every core")

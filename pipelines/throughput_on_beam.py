@@ -16,7 +16,7 @@ from shardwright.running import scatter
 from shardwright.running.runner import Runner
 from shardwright.settings import require_whole
 
-from .rate_tables import rate_table, stage_data, stage_rows, with_diagnosis
+from .rate_tables import figure, rate_table, stage_data, stage_rows, with_diagnosis
 from .report import Report, table
 
 _MOST_SHOWN = 5
@@ -89,7 +89,7 @@ def _report(dataset: shardwright.Dataset, readings: Sequence[_Reading]) -> Repor
     }
     slow_workers = sorted(workers, key=lambda name: workers[name]["raw"].mb_per_second)
     worker_rows = [
-        (worker, *(f"{workers[worker][name].examples_per_second:,.0f}" for name in stages))
+        (worker, *(figure(workers[worker][name].examples_per_second) for name in stages))
         for worker in slow_workers[: 4 * _MOST_SHOWN]
     ]
     rows = stage_rows(total, dataset)

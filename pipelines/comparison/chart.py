@@ -6,6 +6,8 @@ from typing import Any
 
 from shardwright.terminal import printable
 
+from ..rate_tables import figure
+
 Row = Mapping[str, Any]
 
 _WIDTH, _MARGIN, _BARS_START, _BARS_WIDTH = 800, 16, 216, 500
@@ -62,7 +64,7 @@ def _row(row: Row, y: int, scale: float) -> Iterator[str]:
         f'height="{_BAR}" fill="{colour}"/>'
     )
     yield f'<path d="M{least:.1f} {top + _BAR / 2}H{most:.1f}" stroke="{_INK}"/>'
-    yield _text(round(most) + 6, y, f"{rate['median']:,.0f}")
+    yield _text(round(most) + 6, y, figure(rate["median"]))
 
 
 def _text(x: int, y: int, words: str, colour: str = _INK, style: str = "") -> str:

@@ -13,8 +13,8 @@ from shardwright.errors import UsageError
 from shardwright.readers import rates
 from shardwright.settings import require_whole, worker_count
 
-from ..diagnosis import diagnose, settings_of
-from ..rate_tables import require_positive
+from ..diagnosis import diagnose_dataset
+from ..rate_tables import figure, require_positive, too_slow
 from ..report import Report
 from ..throughput_arguments import COMPARISON_DEFAULTS
 from . import catalog, contest, page_cache, reports, signals
@@ -39,6 +39,8 @@ def run(given: argparse.Namespace, measure_stages: Callable[[], Report]) -> Repo
                 raise UsageError(f"{folder} is inside the dataset; choose another folder")
         if given.transform and inputs.media != "image":
             raise UsageError(f"--transform is for images, and this is a {inputs.media} dataset")
+        if options.cache != "warm" and inputs.reads_remotely:
+            raise UsageError(f"--cache {options.cache} needs a copy of the dataset on this machine")
         entries = _entries(options, inputs)
         stages = measure_stages()
         if options.cache != "warm":
@@ -90,8 +92,8 @@ def _with_cold_read(report: Report, inputs: Inputs, seconds: float, workers: int
     warm = {name: 1 / each["examples_per_second"] for name, each in report.data["stages"].items()}
     extra = max(0, 1 / cold.examples_per_second - warm["raw"])
     stages = {name: rates.Rate(1, 0, each + extra) for name, each in warm.items()}
-    found = diagnose(stages, inputs.media, settings_of(dataset._selection.manifest))
-    line = f"From a cold cache, a raw read gives {cold.mb_per_second:,.1f} MB/s. {found}"
+    found = diagnose_dataset(stages, dataset)
+    line = f"From a cold cache, a raw read gives {figure(cold.mb_per_second, 1)} MB/s. {found}"
     return Report(
         f"{report.text}\n{line}",
         {**report.data, "cold": {"raw": cold.to_dict(), "diagnosis": found._asdict()}},
@@ -104,7 +106,7 @@ def _failure(rows: Sequence[dict[str, Any]], min_rate: float | None) -> str | No
     failed = [row for row in judged if row["status"] != "ok"]
     if failed and (failed[0]["ours"] or min_rate or len(failed) == len(judged)):
         return f"{failed[0]['label']}: {failed[0]['status']}: {failed[0]['cause']}"
-    for row in judged if min_rate else ():
-        if (rate := row["examples_per_second"]["median"]) < min_rate:
-            return f"{row['label']} gave {rate:,.1f} examples/s, under --min-rate {min_rate:,.10g}"
+    for row in judged:
+        if min_rate and (rate := row["examples_per_second"]["median"]) < min_rate:
+            return too_slow(row["label"], rate, min_rate)
     return None

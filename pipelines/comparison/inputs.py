@@ -79,10 +79,14 @@ class Inputs:
     def _is_remote(self) -> bool:
         return storage.of(self.dataset.path).remote
 
+    @property
+    def reads_remotely(self) -> bool:
+        """The peers read local copies of remote images, so ours must too."""
+        return self._is_remote and self.media != "image"
+
     def _in_format(self, name: str) -> Input:
         same = self.dataset._selection.manifest.settings["format"] == name
-        # The peers read local copies of remote images, so ours must too.
-        if same and not (self._is_remote and self.media == "image"):
+        if same and (self.reads_remotely or not self._is_remote):
             return _shards(self.dataset.path, self._split, self.feature, self._label)
         if self.media == "image":
             return self._rebuilt(name)

@@ -10,6 +10,7 @@ from typing import Any
 from shardwright import storage
 from shardwright.terminal import printable
 
+from ..rate_tables import figure
 from ..report import table
 from . import chart
 from .contest import Rules
@@ -61,7 +62,8 @@ def groups(data: Row) -> dict[str, list[Row]]:
     for row in data["loaders"]:
         cache = "remote storage" if row.get("cached_share", 1) is None else f"{row['cache']} cache"
         title = _WORKLOADS[row["workload"]].format(size=data["size"])
-        found.setdefault("; ".join(filter(None, (title, row["variant"], cache))), []).append(row)
+        words = filter(None, (title, row.get("variant"), cache))
+        found.setdefault("; ".join(words), []).append(row)
     return {title: sorted(rows, key=lambda row: -_rate(row)) for title, rows in found.items()}
 
 
@@ -91,8 +93,8 @@ def _rate(row: Row) -> float:
 def _cells(row: Row) -> tuple[str, ...]:
     return (
         row["loader"],
-        *(f"{figure:,.0f}" for figure in row["examples_per_second"].values()),
-        f"{row['mb_per_second']['median']:,.1f}",
+        *map(figure, row["examples_per_second"].values()),
+        figure(row["mb_per_second"]["median"], 1),
         f"{row['first_batch_ms']['median']:,.0f}",
         f"{row['cpu_ms_per_example']['median']:,.3f}",
         f"{row['peak_memory_mb']['median']:,.0f}",

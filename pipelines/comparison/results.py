@@ -5,6 +5,8 @@ import statistics
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from shardwright.readers.rates import significant
+
 from .catalog import OTHER_WORKLOADS, Loader
 from .inputs import Inputs
 from .process import LoaderError
@@ -56,8 +58,8 @@ class Entry:
             "ours": self.loader.is_ours,
             "version": self.version,
             "workload": self.workload,
-            "variant": self.variant,
             "cache": self.cache,
+            **({"variant": self.variant} if self.variant else {}),
         }
         if self.error:
             return {**about, "status": self.error.status, "cause": str(self.error)}
@@ -84,4 +86,4 @@ class Entry:
 
 def _spread(values: Sequence[float]) -> dict[str, float]:
     figures = {"median": statistics.median(values), "least": min(values), "most": max(values)}
-    return {name: float(f"{value:.5g}") for name, value in figures.items()}
+    return {name: significant(value) for name, value in figures.items()}

@@ -14,6 +14,7 @@ from markupsafe import Markup
 from shardwright.terminal import printable
 
 from ..inspection import Inspection, throughput_groups, type_words
+from ..rate_tables import figure
 from . import charts, media, snippets
 from .samples import Sampler
 
@@ -78,7 +79,7 @@ def _hash(text: str) -> str:
 
 
 def _number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.1f}"
+    return f"{value:,.0f}" if value >= 100 or value == int(value) else figure(value, 1)
 
 
 def _size(count: float) -> str:

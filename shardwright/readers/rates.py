@@ -36,14 +36,19 @@ class Rate(NamedTuple):
         return {
             "examples": round(self.examples),
             "seconds": round(self.seconds, 4),
-            "examples_per_second": round(self.examples_per_second, 1),
-            "mb_per_second": round(self.mb_per_second, 3),
+            "examples_per_second": significant(self.examples_per_second),
+            "mb_per_second": significant(self.mb_per_second),
         }
 
 
 class Media(NamedTuple):
     kind: str  # "image", "video", "audio", or "table" for anything else.
     feature: str
+
+
+def significant(figure: float) -> float:
+    """Rounds to five digits, so that a slow rate does not become zero."""
+    return float(f"{figure:.5g}")
 
 
 def media_of(dataset: Dataset) -> Media:
@@ -90,7 +95,8 @@ def raw_read_once(dataset: Dataset, seconds: float, workers: int) -> Rate:
                 break
         return examples
 
-    examples = sum(parallel.ordered_map(read, _divided(dataset, workers), workers))
+    parts = (dataset[start:stop] for start, stop in itertools.pairwise(_bounds(dataset, workers)))
+    examples = sum(parallel.ordered_map(read, parts, workers))
     return _with_bytes(dataset, {"raw": (examples, time.perf_counter() - started)})["raw"]
 
 
@@ -166,20 +172,26 @@ def _has_media(dataset: Dataset) -> bool:
     return any(field.kind in MEDIA for field in walk(dataset._fields))
 
 
-def _divided(dataset: Dataset, workers: int) -> list[Dataset]:
+def _bounds(dataset: Dataset, workers: int) -> list[int]:
     workers = min(workers, len(dataset))
-    bounds = [len(dataset) * number // workers for number in range(workers + 1)]
-    return [dataset[start:stop] for start, stop in itertools.pairwise(bounds)]
+    return [len(dataset) * number // workers for number in range(workers + 1)]
 
 
 def _on_threads(read: Pass, dataset: Dataset, seconds: float, workers: int) -> tuple[float, float]:
-    """Gives each thread its own part of the dataset."""
-    parts = _divided(dataset, workers)
-    for part in parts:
-        next(read(part))  # Opens a shard and loads the parser, which is no part of the rate.
+    """Each thread goes round the whole dataset, from a place of its own.
+
+    If each repeated a part, the part with the cheapest examples would make up most of the count.
+    """
+
+    def timed_from(start: int) -> float:
+        parts = dataset[start:], dataset[:start]
+        return _timed(lambda: itertools.chain.from_iterable(map(read, parts)), seconds)[0]
+
+    starts = _bounds(dataset, workers)[:-1]
+    for start in starts:
+        next(read(dataset[start:]))  # Opens a shard and loads the parser: no part of the rate.
     started = time.perf_counter()
-    timings = parallel.ordered_map(lambda part: _timed(lambda: read(part), seconds), parts, workers)
-    return sum(examples for examples, _ in timings), time.perf_counter() - started
+    return sum(parallel.ordered_map(timed_from, starts, workers)), time.perf_counter() - started
 
 
 def _timed(one_pass: Callable[[], Iterator[float]], seconds: float) -> tuple[float, float]:

@@ -203,7 +203,7 @@ def test_the_latest_throughput_is_in_the_text_the_json_and_the_page(pets, tmp_pa
     report = json.loads(capsys.readouterr().out)
     assert Inspection(path).data()["throughput"]["stages"] == report["stages"]
 
-    row = {"workload": "crop", "variant": "", "cache": "warm"}
+    row = {"workload": "crop", "cache": "warm"}
     rates = {"examples_per_second": {"median": 1234.0}, "mb_per_second": {"median": 5.0}}
     loaders = [
         {**row, "loader": "dali", "status": "failed", "cause": "in /home/someone"},

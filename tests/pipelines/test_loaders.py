@@ -143,3 +143,10 @@ def test_images_on_gcs_are_copied_here_for_ours_too(gcs, pets, tmp_path):
     assert inputs.get("tfrecord") == inputs.get("plain")
     assert inputs.get("plain").path.startswith(str(tmp_path))
     assert len(shardwright.open(inputs.get("plain").path)) == 60
+
+
+def test_a_table_on_gcs_has_no_cold_cache(gcs, tmp_path, command):
+    (tmp_path / "t.csv").write_text("n\n1\n")
+    path = samples.build(tmp_path / "t.csv", "gs://bucket/out", Table).path
+    refused = command("throughput", path, "--loaders=ours", "--cache=both", status=2)
+    assert "--cache both needs a copy" in refused.err

@@ -4,8 +4,12 @@ import re
 
 import pytest
 
+import shardwright
+from shardwright.builders.table import Table
 from shardwright.pipelines import last_throughput
-from shardwright.pipelines.diagnosis import diagnose
+from shardwright.pipelines.diagnosis import diagnose, diagnose_dataset
+from shardwright.pipelines.rate_tables import rate_table
+from shardwright.readers import rates
 from shardwright.readers.rates import Rate
 from tests import samples
 
@@ -27,7 +31,8 @@ def test_throughput_on_beam_reads_every_shard(pets, tmp_path, command):
     path = samples.build(pets, tmp_path, num_shards=3).path
     report = json.loads(command("throughput", path, "--beam", "--json", "--workers=2").out)
     assert [stage["examples"] for stage in report["stages"].values()] == [72] * 3
-    assert [worker["shards"] for worker in report["per_worker"]] == [3, 3]
+    # A thread that ends early may take the other's shards too.
+    assert [worker["shards"] for worker in report["per_worker"]] in ([3, 3], [6])
     per_worker = [w["stages"]["raw"]["examples_per_second"] for w in report["per_worker"]]
     assert report["stages"]["raw"]["examples_per_second"] == pytest.approx(sum(per_worker), 0.01)
     assert "slowest shards" in command("throughput", path, "--runner=DirectRunner").out
@@ -69,6 +74,29 @@ def test_the_diagnosis_names_the_costliest_step(per_second, media, settings, lim
     assert advice in found.advice
     assert sum(found.shares.values()) == pytest.approx(1, abs=0.01)
     assert min(found.shares.values()) >= 0
+
+
+def test_a_table_of_sounds_gets_no_advice_about_images(tmp_path):
+    samples.write_files(tmp_path, {"0.flac": samples.sound(), "t.csv": b"v,n\n0.flac,1\n,2\n"})
+    path = samples.build(tmp_path / "t.csv", tmp_path / "out", Table, audio_column="v").path
+    stages = {name: Rate(rate, 0, 1) for name, rate in zip(STAGES, (900, 800, 9), strict=True)}
+    assert "shorter clips" in diagnose_dataset(stages, shardwright.open(path)).advice
+
+
+def test_a_slow_rate_is_not_given_as_zero():
+    slow = Rate(examples=1, stored_bytes=1000, seconds=40)
+    assert rate_table("stage", {"decode": slow}).split()[-2:] == ["0.025", "0.000025"]
+    assert slow.to_dict()["examples_per_second"] == 0.025
+
+
+def test_no_thread_repeats_only_its_own_examples(pets, tmp_path, monkeypatch):
+    """Or the cheapest would be counted most."""
+    passes = []
+    monkeypatch.setattr(rates, "_timed", lambda read, _: (passes.append(list(read())) or 1, 1))
+    dataset = shardwright.open(samples.build(pets, tmp_path).path)
+    rates._on_threads(lambda part: (example["filename"] for example in part), dataset, 1, 2)
+    names = [example["filename"] for example in dataset]
+    assert sorted(passes) == sorted([names, names[30:] + names[:30]])
 
 
 def test_the_last_report_is_kept_beside_the_dataset_until_it_changes(pets, tmp_path, command):
