@@ -74,7 +74,7 @@ def export(
             written = job.run(format, layout, parts, workspace, runner)
             if not still_held():
                 raise BuildError(f"Another export has taken over {workspace.target}")
-            metadata = exports.exporter(format).metadata(layout, written)
+            metadata = exports.exporter(format).metadata(layout, written, checksums.digest(wanted))
             record = {**wanted, "splits": written, "metadata": list(metadata)}
             folder.commit(workspace, record, metadata)
             workspace.clear()

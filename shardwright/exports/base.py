@@ -43,9 +43,12 @@ class Exporter(Protocol):
         """Writes plain examples, in order, to `path_of(0)`, `path_of(1)` and so on."""
 
     def metadata(
-        self, layout: Layout, splits: Mapping[str, Sequence[ExportedFile]]
+        self, layout: Layout, splits: Mapping[str, Sequence[ExportedFile]], digest: str
     ) -> dict[str, bytes]:
-        """The other files that its readers want, by their paths in the export's folder."""
+        """The other files that its readers want, by their paths in the export's folder.
+
+        `digest` differs between exports whose content does.
+        """
 
 
 def pixels(field: Field, data: bytes) -> np.ndarray:

@@ -57,7 +57,9 @@ def write(
         yield _write_file(next(paths), config, samples)
 
 
-def metadata(layout: Layout, splits: Mapping[str, Sequence[ExportedFile]]) -> dict[str, bytes]:
+def metadata(
+    layout: Layout, splits: Mapping[str, Sequence[ExportedFile]], digest: str
+) -> dict[str, bytes]:
     config = _config(layout)
 
     def index(files: Sequence[ExportedFile]) -> bytes:

@@ -47,13 +47,18 @@ def write(
         yield ExportedFile(posixpath.basename(path), rows, sink.size)
 
 
-def metadata(layout: Layout, splits: Mapping[str, Sequence[ExportedFile]]) -> dict[str, bytes]:
+def metadata(
+    layout: Layout, splits: Mapping[str, Sequence[ExportedFile]], digest: str
+) -> dict[str, bytes]:
     """The dataset card from which `load_dataset` learns the splits. JSON is valid YAML."""
     files = [
         {"split": name.replace("-", "_"), "path": f"{glob.escape(name)}/*.parquet"}
         for name in splits
     ]
-    configs = json.dumps([{"config_name": "default", "data_files": files}])
+    # Its cache knows a folder only by this card and the folder's last name, such as "1.0.0".
+    # Without the digest it would give the rows of whichever export it loaded first.
+    about = f"Shardwright export {digest}"
+    configs = json.dumps([{"config_name": "default", "description": about, "data_files": files}])
     return {"README.md": f"---\nconfigs: {configs}\n---\n".encode()}
 
 

@@ -50,6 +50,6 @@ EMPTY = {
 def export(name, folder, decoded):
     exporter, layout = exports.exporter(name), Layout(FIELDS, decoded, 1 << 20)
     files = list(exporter.write(layout, [FULL, EMPTY], lambda n: f"{folder}/train/{n}.{name}"))
-    for path, data in exporter.metadata(layout, {"train": files}).items():
+    for path, data in exporter.metadata(layout, {"train": files}, f"awkward {decoded}").items():
         storage.write(f"{folder}/{path}", data)
     return folder

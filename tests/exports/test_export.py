@@ -49,6 +49,16 @@ def test_parquet_holds_every_split_in_order_with_its_classes(decoded, built, tmp
     assert features["label"]["names"] == samples.CLASSES
 
 
+def test_each_parquet_export_has_a_card_of_its_own(built, tmp_path):
+    """Hugging Face caches by the card. tests/peers shows what a shared one would do."""
+    cards = set()
+    for split, decoded in [("train[:2]", False), ("train[2:4]", False), ("train[:2]", True)]:
+        options = {"splits": {"train": split}, "decoded": decoded, "overwrite": True}
+        path = exported(built, "parquet", tmp_path, **options)["path"]
+        cards.add(storage.read(f"{path}/README.md"))
+    assert len(cards) == 3
+
+
 def test_a_feature_that_only_a_late_record_has_is_exported(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(foreign.survey, "__defaults__", (1,))  # What `open` would sample.
     rows = [{"blob": bytes(1 << 20)}] * 9 + [{"blob": b"", "late": 7}]

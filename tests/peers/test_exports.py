@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import shardwright
+from shardwright.builders.table import Table
 from shardwright.pipelines.comparison import catalog
 from shardwright.pipelines.export import export
 from shardwright.running.runner import Runner
@@ -64,6 +65,19 @@ def test_images_and_labels_come_back(name, program, decoded, pets, tmp_path, in_
         for (filename, label, pixels), example in zip(sorted(found[split]), wanted, strict=True):
             assert (filename, label) == (example["filename"], example["label"])
             assert np.array_equal(pixels, samples.pixels(example["image"]))
+
+
+def test_hugging_face_does_not_take_one_export_for_another(tmp_path, in_peer):
+    for name in ("first", "other"):
+        (tmp_path / f"{name}.csv").write_text(f"word\n{name}\n")
+        source = samples.build(tmp_path / f"{name}.csv", tmp_path / name, Table).path
+        export(source, "parquet", str(tmp_path / name), Runner())
+    program = """
+import datasets
+folders = [f"{path}/{name}/table/parquet/1.0.0" for name in ("first", "other")]
+found = [datasets.load_dataset(folder)["train"][0]["word"] for folder in folders]
+"""
+    assert in_peer(program, tmp_path) == ["first", "other"]
 
 
 @pytest.mark.parametrize("decoded", [False, True])
