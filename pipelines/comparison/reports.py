@@ -33,6 +33,7 @@ _HEADER = (
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 # How far the cache may be from its name before the report says so.
 _CACHE_SLACK = 0.1
+_ENOUGH_BATCHES = 4  # For each worker.
 
 
 def describe(entries: Sequence[Entry], rules: Rules) -> dict[str, Any]:
@@ -48,6 +49,10 @@ def describe(entries: Sequence[Entry], rules: Rules) -> dict[str, Any]:
 
 def text(data: Row) -> str:
     sections = [f"{_conditions(data)} Figures are medians over the timed epochs."]
+    if data["examples"] < (enough := _ENOUGH_BATCHES * data["batch_size"] * data["workers"]):
+        sections[0] += (
+            f"\nWith under {enough:,} examples, they mostly show what it costs to start an epoch."
+        )
     for title, rows in groups(data).items():
         measured = [row for row in rows if row["status"] == "ok"]
         lines = [title, *([table([_HEADER, *map(_cells, measured)])] if measured else [])]

@@ -44,9 +44,11 @@ def test_ours_and_tf_data_read_the_same_examples_and_a_missing_peer_is_named(tmp
 
 def test_the_exit_status_follows_our_loaders(pets, tmp_path, command):
     words = ["throughput", samples.build(pets, tmp_path).path, *QUICK, "--transform=crop"]
+    words += ["--workers=2"]
     slow = command(*words, "--loaders=ours-tfrecord", "--min-rate=1e9", "--cache=cold", status=1)
     assert "ours-tfrecord+crop+cold gave" in slow.err
     assert "first batch ms" in slow.out
+    assert "With under 64 examples" in slow.out
     nothing = command(*words, "--loaders=dali", "--peer-python=nowhere", status=1)
     assert "error: dali+crop: missing" in nothing.err
 
