@@ -10,6 +10,7 @@ from shardwright.tables.options import TableOptions
 
 # A block is parsed at once, and its rows then take some twenty times this.
 BLOCK_SIZE = 1 << 20
+MAX_ROW = 128 << 20
 
 NumberedRow = tuple[int, dict[str, Any]]
 

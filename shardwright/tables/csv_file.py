@@ -10,11 +10,11 @@ from shardwright.errors import BadInputError, BuildError
 from shardwright.inputs.input_file import FileRange, InputFile
 from shardwright.stand_ins import refuse_stand_in
 from shardwright.tables import cells
-from shardwright.tables.base import BLOCK_SIZE, NumberedRow, RowBlock, Scan
+from shardwright.tables.base import BLOCK_SIZE, MAX_ROW, NumberedRow, RowBlock, Scan
 from shardwright.tables.csv_header import Dialect, Header, read_header
 from shardwright.tables.guess import guess, widen
 from shardwright.tables.options import TableOptions
-from shardwright.tables.text_file import MAX_ROW, TextFile, block_lines
+from shardwright.tables.text_file import TextFile, block_lines
 
 UNIT = "line"
 ANY = "text"

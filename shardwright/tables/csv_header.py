@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 from shardwright.errors import BadInputError, BuildError
 from shardwright.schema import free_name
 from shardwright.tables import cells
+from shardwright.tables.base import MAX_ROW
 from shardwright.tables.options import TableOptions
-from shardwright.tables.text_file import MAX_ROW, TextFile
+from shardwright.tables.text_file import TextFile
 
 _DELIMITERS = ",;\t|"
 _SAMPLE_SIZE, _SAMPLE_ROWS, _MOST_TITLE_ROWS = 64 << 10, 100, 20

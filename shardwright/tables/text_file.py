@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from shardwright.errors import BadInputError, BuildError
 from shardwright.inputs.input_file import FileRange, InputFile
+from shardwright.tables.base import MAX_ROW
 
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32-le",
@@ -14,7 +15,6 @@ _MARKS = {
     codecs.BOM_UTF16_LE: "utf-16-le",
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
-MAX_ROW = 128 << 20
 
 
 class TextFile:

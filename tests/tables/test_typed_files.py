@@ -221,3 +221,35 @@ def test_avros_own_test_files(shared_data, rows):
         with path.open("rb") as file:
             expected = weather if path.name.startswith("weather") else list(fastavro.reader(file))
         assert rows(path) == expected
+
+
+def test_a_named_range_index_of_pandas_is_a_column(rows):
+    frame = pandas.DataFrame({"n": range(7)}, pandas.RangeIndex(30, 9, -3, name="id"))
+    found = rows(frame.to_parquet(row_group_size=4), "t.parquet", num_shards=3)
+    assert found == frame.reset_index().to_dict("records")
+
+
+def test_arrows_views_and_extension_types(build):
+    pairs = pa.array([[1, 2], [3, 4]], pa.list_(pa.int8(), 2))
+    tensors = pa.ExtensionArray.from_storage(
+        pa.fixed_shape_tensor(pa.int8(), [2, 1], permutation=[0, 1]), pairs
+    )
+    table = pa.table({"view": pa.array(["a", None], pa.string_view()), "grid": tensors})
+    result = build(parquet(table), "t.parquet")
+    assert samples.examples(result) == [
+        {"view": "a", "grid": [1, 2]},
+        {"view": None, "grid": [3, 4]},
+    ]
+    assert "'grid' holds tensors" in result.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("column", "why"),
+    [
+        (pa.array([1], pa.timestamp("us", "Mars/Olympus")), "unknown time zone"),
+        (pa.StructArray.from_arrays([[1], [2]], ["x", "x"]), "two fields named 'x'"),
+    ],
+)
+def test_a_parquet_column_that_could_not_be_read_back_is_refused(column, why, build):
+    with pytest.raises(BuildError, match=rf"t\.parquet: the column 'a' has .*{why}"):
+        build(parquet(pa.table({"a": column})), "t.parquet")
