@@ -1,6 +1,7 @@
 """Avro container files from anywhere. A block is some of the file's blocks, with its header."""
 
 import contextlib
+import decimal
 import io
 import itertools
 import struct
@@ -119,6 +120,8 @@ def _for_reading(schema: Any) -> Any:
     if not isinstance(schema, dict):
         return schema
     is_kept = (schema.get("logicalType"), str(schema.get("type"))) in _CONVERTED
+    if is_kept and schema["type"] == "bytes":  # It would round a value that has more digits.
+        schema = {**schema, "precision": decimal.MAX_PREC}
     return {
         key: _for_reading(value) if key in ("type", "items", "values", "fields") else value
         for key, value in schema.items()

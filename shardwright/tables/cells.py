@@ -3,7 +3,6 @@
 import datetime
 import decimal
 import functools
-import json
 import math
 import re
 import uuid
@@ -12,6 +11,7 @@ from typing import Any
 
 from shardwright.errors import BadInputError, UsageError
 from shardwright.schema import TICKS_PER_SECOND, Field
+from shardwright.tables import json_lines
 from shardwright.tables.guess import EXACT_IN_A_DOUBLE, Guess, changed, guess
 from shardwright.values.conform import converter
 from shardwright.values.present import EPOCH
@@ -48,7 +48,7 @@ def _other(mark: str | None) -> str:
 
 @functools.cache
 def _lines_of(pattern: str) -> Callable[[str], Any]:
-    return re.compile(rf"(?>(?:{pattern})\n)+").fullmatch
+    return re.compile(rf"(?>(?:{pattern})\n)+", re.ASCII).fullmatch
 
 
 def is_number(cell: str) -> bool:
@@ -60,7 +60,9 @@ def guess_column(name: str, cells: Sequence[str], mark: str | None) -> Guess:
     lines = "\n".join(cells) + "\n"
     if lines.count("\n") == len(cells) and (numbers := _guess_number(name, cells, lines, mark)):
         return numbers  # With no nulls and no padding, as most columns of numbers are.
-    distinct = set(map(str.strip, set(cells)))
+    # Python's numbers take the same padding as `strip`, but for the four separator codes.
+    is_odd = any(code in lines for code in "\x1c\x1d\x1e\x1f")
+    distinct = set(cells) if is_odd else set(map(str.strip, set(cells)))
     values = distinct - NULLS
     lines = "\n".join(values) + "\n"
     found = guess(name, "null") if not values else None
@@ -119,10 +121,13 @@ def _guess_other(name: str, values: Collection[str], lines: str) -> Guess | None
         return None
     zone = datetime.UTC if len(zones) > 1 else next(iter(zones))
     unit = "ns" if re.search(r"\.[0-9]{7}", lines) else "us"
-    if unit == "ns" and not "1678" < min(values) <= max(values) < "2262":
+    large = not "1678" < min(values) <= max(values) < "2262"
+    if unit == "ns" and large:
         return None
     offset = zone and (str(zone).removeprefix("UTC") or "UTC")
-    return guess(name, "timestamp", unit=unit, zone=offset, has_several_zones=len(zones) > 1)
+    return guess(
+        name, "timestamp", unit=unit, zone=offset, large=large, has_several_zones=len(zones) > 1
+    )
 
 
 def parser(field: Field, mark: str, grouped: bool, is_known_to_fit: bool = False) -> Change:
@@ -147,7 +152,7 @@ def parser(field: Field, mark: str, grouped: bool, is_known_to_fit: bool = False
         try:
             value = read(cell)
             return value if is_plain else check(value)
-        except (ValueError, ArithmeticError, KeyError, TypeError) as error:
+        except (ValueError, ArithmeticError, KeyError, TypeError, RecursionError) as error:
             raise BadInputError(
                 f"its {field.name}, {cell!r}, is not a valid {field.kind}"
             ) from error
@@ -179,7 +184,7 @@ def _reader(field: Field, mark: str, grouped: bool) -> Callable[[str], Any]:
     if field.kind in ("uuid", "duration"):
         return uuid.UUID if field.kind == "uuid" else int
     if field.kind in ("json", "list", "record", "map"):
-        return json.loads
+        return json_lines.decode
     raise UsageError(f"The column {field.name!r} is text, which cannot be read as {field.kind}")
 
 

@@ -77,7 +77,9 @@ class Conversion:
         if field.kind in MEDIA and any(child.name == "bytes" for child in found.children):
             convert = converter(field)  # Hugging Face's {"bytes": ..., "path": ...}.
             return lambda value: convert(value and value["bytes"])
-        if not self._is_text(field) or (not self.is_csv and field.kind in ("text", "json")):
+        if not self._is_text(field) or (
+            not self.is_csv and field.kind in ("text", "bytes", "json")
+        ):
             return converter(field)
         mark = self.decimal or found.mark or "."
         return cells.parser(field, mark, bool(self.decimal), field == _settled(found, self.is_csv))
@@ -139,6 +141,8 @@ def _require_same_times(wanted: Field, found: Field) -> None:
                 f"The column {found.name!r} is {notation.written(found)}, and cannot be read as "
                 f"{notation.written(wanted)}"
             )
+    if wanted.kind == "json" and any(part.kind in TEMPORAL for part in walk([found])):
+        raise UsageError(f"The column {found.name!r} holds times, which json cannot")
     for child in wanted.children:
         for other in found.children:
             if wanted.kind != "record" or child.name == other.name:
@@ -169,6 +173,8 @@ def _check_numbers(conversion: Conversion, is_chosen: bool, notes: list[str]) ->
             notes.append(f"Took the commas in the column {field.name!r} for decimal marks.")
         if known.kind == "text" and known.has_numbers and not is_chosen:
             why = f"holds {known.stray!r}" if known.stray else "has numbers that no one type holds"
+            if not (known.stray or conversion.decimal):
+                why += "; if a mark separates thousands, pass --decimal"
             notes.append(f"The column {field.name!r} is text, since it {why}.")
         if known.has_several_zones and field.kind == "timestamp":
             notes.append(f"The times in {field.name!r} have several offsets, and come back in UTC.")

@@ -11,13 +11,14 @@ from shardwright.inputs.input_file import FileRange, InputFile
 from shardwright.stand_ins import refuse_stand_in
 from shardwright.tables import cells
 from shardwright.tables.base import BLOCK_SIZE, MAX_ROW, NumberedRow, RowBlock, Scan
-from shardwright.tables.csv_header import Dialect, Header, read_header
+from shardwright.tables.csv_header import Dialect, Header, doubts_about, read_header
 from shardwright.tables.guess import guess, widen
 from shardwright.tables.options import TableOptions
 from shardwright.tables.text_file import TextFile, block_lines
 
 UNIT = "line"
 ANY = "text"
+_BOM = "\ufeff"  # Files that were joined keep theirs, before each header.
 
 
 class _Parsed(NamedTuple):
@@ -50,6 +51,8 @@ def scan(root: str, file: FileRange, options: TableOptions) -> Scan:
         part, size = text.take(parsed.lines), BLOCK_SIZE
         found.bad_rows += parsed.problems
         blanks += parsed.blanks
+        if options.header is None and parsed.rows and not found.blocks:
+            found.notes += doubts_about(header, parsed.rows)
         for name, column in zip(header.names, zip(*parsed.rows, strict=True), strict=False):
             known = found.columns[name]
             if known.kind == ANY and (known.stray or not known.has_numbers):
@@ -80,6 +83,8 @@ def _parse(header: Header, lines: Sequence[str], first: int, is_at_end: bool) ->
 
 def _parse_if_regular(header: Header, lines: Sequence[str]) -> list[list[str]] | None:
     """The rows, if each line is a sound one. That takes no loop in Python."""
+    if _BOM in "".join(lines):
+        return None
     try:
         found = list(header.dialect.reader(lines))
     except csv.Error:
@@ -94,6 +99,11 @@ def _parse_with_care(header: Header, lines: Sequence[str], first: int, is_at_end
     numbers: list[int] = []
     found, problems = [], []
     used = blanks = 0
+    headers = []
+    if header.written:
+        name, *others = header.written
+        headers = [[_BOM + name, *others], [f'{_BOM}"{name}"', *others]]
+        headers += [header.written] if others else []
 
     def place() -> str:
         start, end = first + used, first + reader.line_num - 1
@@ -103,7 +113,7 @@ def _parse_with_care(header: Header, lines: Sequence[str], first: int, is_at_end
         try:
             for row in reader:
                 if len(row) == width and (row[0].strip() or width == 1 or "".join(row).strip()):
-                    if row == header.written and width > 1:
+                    if row in headers:
                         problems.append(f"{place()}: it repeats the header")
                     else:
                         numbers.append(first + used)
@@ -146,7 +156,3 @@ def _note_oddities(found: Scan, header: Header, blanks: int) -> None:
             del found.columns[name]  # What a delimiter at the end of each line leaves.
         elif name != written:
             found.notes.append(f"a column with no name is now {name}")
-    if numbers := [name for name in header.written or () if name.strip().isdecimal()]:
-        found.notes.append(
-            f"took {numbers[0]} for a column's name; if the first row is data, pass --header no"
-        )

@@ -2,8 +2,9 @@
 
 import collections
 import csv
+import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from shardwright.errors import BadInputError, BuildError
@@ -23,11 +24,19 @@ class Dialect(NamedTuple):
     escape: str | None = None
     is_padded: bool = False  # With a space after each delimiter.
 
-    def reader(self, lines: Sequence[str], strict: bool = True) -> Any:
+    def reader(self, lines: Iterable[str], strict: bool = True) -> Any:
+        if self.escape:
+            # Python drops a backslash that escapes nothing, as in C:\temp. Spark keeps it.
+            special = re.escape(f"\\\"'\r\n{self.delimiter}")
+            lines = map(functools.partial(re.compile(rf"(\\[{special}])|\\").sub, _escaped), lines)
         csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW))
         quoting = {"quoting": csv.QUOTE_NONE} if self.quote == "none" else {"quotechar": self.quote}
         details: dict[str, Any] = {"skipinitialspace": self.is_padded, "strict": strict, **quoting}
         return csv.reader(lines, delimiter=self.delimiter, escapechar=self.escape, **details)
+
+
+def _escaped(backslash: re.Match[str]) -> str:
+    return backslash[1] or "\\\\"
 
 
 class Header(NamedTuple):
@@ -70,6 +79,32 @@ def read_header(text: TextFile, name: str, options: TableOptions) -> Header:
         _refuse_likeness(rows, line)
     text.take(first.lines_to_its_end)
     return Header(dialect, _names(first.cells, line), first.cells)
+
+
+def doubts_about(header: Header, rows: Sequence[Sequence[str]]) -> list[str]:
+    """Notes on names that may be a row's values. `rows` are the first that follow them."""
+    written = header.written or []
+    recurring = [
+        name
+        for name, column in zip(written, zip(*rows, strict=True), strict=False)
+        if name.strip() and _is_usual(name, column)
+    ]
+    if len(recurring) > 1:  # One may be a column such as `spam`, which holds `spam` and `ham`.
+        raise BuildError(
+            f"its first row has {recurring[0]!r} and {recurring[1]!r}, which are also values of "
+            "their columns. Pass --header no if it is data, or --header yes"
+        )
+    odd = recurring or [name for name in written if name.strip().isdecimal()]
+    return [
+        f"took {name!r} for a column's name; if the first row is data, pass --header no"
+        for name in odd[:1]
+    ]
+
+
+def _is_usual(value: str, column: Sequence[str]) -> bool:
+    """A long list of different words may hold `word` by chance."""
+    count = column.count(value)
+    return bool(count) and (100 * count >= len(column) or 2 * len(set(column)) <= len(column))
 
 
 def _rows(dialect: Dialect, lines: Sequence[str]) -> Iterator[_Row]:
@@ -120,8 +155,7 @@ def _refuse_title(rows: Sequence[_Row], first_line: int) -> None:
         raise BuildError(
             f"line {first_line + first.lines_before} names {filled(first)} of {width} columns. If "
             f"it is a title, pass --skip-rows {first_line - 1 + fullest.lines_before}; if it is "
-            "the header, --header yes, and --delimiter if that is not "
-            "right"
+            "the header, --header yes, and --delimiter if that is not right"
         )
 
 

@@ -16,7 +16,7 @@ MOST_KEYS = 256
 class Guess(Field):
     """Its `kind` may also be "null", while no value has been seen."""
 
-    large: bool = False  # An int that a double may not hold.
+    large: bool = False  # An int that a double may not hold, or a time that nanoseconds cannot.
     absent: bool = False  # From some file.
     # The rest concerns the text of a CSV file.
     mark: str | None = None  # The decimal mark.
@@ -119,7 +119,8 @@ def _widen_scalars(first: Guess, second: Guess, any_kind: str | None) -> Guess |
     if bool(first.zone) != bool(second.zone):
         return None
     if first.unit != second.unit:  # Only text, which is parsed anew, can change its unit.
-        return None if not any_kind else changed(first, unit="ns", zone=_zone(first, second))
+        fits = any_kind and not (first.large or second.large)
+        return changed(first, unit="ns", zone=_zone(first, second)) if fits else None
     return changed(first, zone=_zone(first, second), stray=first.stray or second.stray)
 
 

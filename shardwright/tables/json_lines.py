@@ -4,7 +4,7 @@ import decimal
 import itertools
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from typing import Any
 
 from shardwright.errors import BadInputError
@@ -36,7 +36,7 @@ def _finite(text: str) -> float:
     return value
 
 
-_decode = json.JSONDecoder(object_pairs_hook=_object, parse_float=_finite).decode
+decode = json.JSONDecoder(object_pairs_hook=_object, parse_float=_finite).decode
 
 
 def scan(root: str, file: FileRange, options: TableOptions) -> Scan:
@@ -54,6 +54,7 @@ def scan(root: str, file: FileRange, options: TableOptions) -> Scan:
         if objects:
             tables = [found.columns] * bool(found.blocks) + [_guess_fields(objects, depth=0)]
             found.columns = merged(tables, ANY, are_files=False)
+            _require_few(found.columns)
             found.blocks.append(RowBlock((part,), [text.encoding, first], len(objects), part.size))
     return found
 
@@ -66,7 +67,7 @@ def rows(files: Sequence[InputFile], meta: Any, skip: int) -> Iterator[NumberedR
 def _parse(lines: Sequence[str], first: int, problems: list[str]) -> Iterator[NumberedRow]:
     for number, line in enumerate(lines, first):
         try:
-            row = _decode(line)
+            row = decode(line)
         except (ValueError, RecursionError) as error:
             if line.strip():
                 problems.append(f"line {number}: not valid JSON ({getattr(error, 'msg', error)})")
@@ -77,10 +78,14 @@ def _parse(lines: Sequence[str], first: int, problems: list[str]) -> Iterator[Nu
             problems.append(f"line {number}: not a JSON object")
 
 
+def _require_few(keys: Sized) -> None:
+    if len(keys) > _MOST_COLUMNS:
+        raise BadInputError(f"its objects have over {_MOST_COLUMNS:,} different keys")
+
+
 def _guess_fields(objects: Sequence[dict[str, Any]], depth: int) -> dict[str, Guess]:
     names = dict.fromkeys(itertools.chain.from_iterable(objects))
-    if len(names) > _MOST_COLUMNS:
-        raise BadInputError(f"its objects have over {_MOST_COLUMNS:,} different keys")
+    _require_few(names)
     return {name: _guess(name, [each.get(name) for each in objects], depth) for name in names}
 
 

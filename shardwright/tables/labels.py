@@ -19,6 +19,11 @@ def as_label(column: Field, values: Iterable[Any], notes: list[str]) -> Field:
     if names is None and column.kind == "int":
         names = sorted(present, key=int)
         notes.append(f"The values of {column.name!r} are the names of classes, numbered from 0.")
+    elif names is not None and str(NO_LABEL) in present:
+        notes.append(
+            f"Took -1 in {column.name!r} for no label. If it is a class, name the classes in a "
+            "--schema."
+        )
     nullable = any(value in (None, "") for value in values)
     return Field(
         column.name, "label", nullable=nullable, class_names=tuple(names or sorted(present))
@@ -26,13 +31,17 @@ def as_label(column: Field, values: Iterable[Any], notes: list[str]) -> Field:
 
 
 def label_converter(field: Field, read: Change) -> Change:
-    """A value is a class's name or, failing that, a whole number is the label itself."""
+    """A value is a class's name. A whole number is the label itself, unless names are numbers."""
     convert, names = converter(field), set(field.class_names)
+    has_numbers = any(name.removeprefix("-").isdecimal() for name in names)
 
     def to_label(given: Any) -> Any:
+        if isinstance(given, str) and given in names:
+            return convert(given)
         value = read(given)
         if value in (None, ""):
             return convert(None)
-        return convert(value if type(value) is int and str(value) not in names else str(value))
+        is_label = type(value) is int and (not has_numbers or value == NO_LABEL)
+        return convert(value if is_label and str(value) not in names else str(value))
 
     return to_label

@@ -91,5 +91,7 @@ def _encoding(head: bytes, given: str | None) -> tuple[str, int]:
     if head.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
         raise BadInputError("a spreadsheet or a zip file, not text; save it as CSV")
     if b"\0" in head:
-        raise BadInputError(f"not text: it starts with {head[:8]!r}")
+        raise BadInputError(
+            f"not text: it starts with {head[:8]!r}, and byte {head.index(0)} is NUL"
+        )
     return "utf-8", 0

@@ -233,3 +233,40 @@ def test_the_penguins(shared_data, build):
     assert (len(found), result.splits["train"]["shards"]) == (344, 4)
     assert [row["bill_length_mm"] for row in found[2:4]] == [40.3, None]
     assert [row["bill_length_mm_is_null"] for row in samples.through_tfds(result)[2:4]] == [0, 1]
+
+
+def test_a_first_row_whose_words_recur_below_it_is_doubted(build):
+    pets = "cat,black,Tom\ndog,white,Rex\ncat,white,Kit\ndog,black,Max\n"
+    with pytest.raises(BuildError, match=r"'cat' and 'black'.*--header no"):
+        build(pets)
+    assert not build(pets, header="yes").notes
+    [note] = build("good,Loved it\nbad,Dull\ngood,A gem\n").notes
+    assert "took 'good' for a column's name; if the first row is data, pass --header no" in note
+    words = "word,count\nword,1\n" + "".join(f"w{n},{n}\n" for n in range(200))
+    assert not build(words).notes
+
+
+@pytest.mark.parametrize("header", ["a,b", '"a","b"'])
+def test_the_header_of_a_joined_file_is_not_a_row(header, build):
+    with pytest.raises(BuildError, match="line 3: it repeats the header"):
+        build(f"\ufeff{header}\nx,y\n" * 2)
+
+
+def test_a_backslash_that_escapes_nothing_is_kept(rows):
+    found = rows('a,b,c\nC:\\temp,"\\\\\\"\\d",\\N\nx\\,y,,1\n', escape="\\")
+    assert [list(row.values()) for row in found] == [["C:\\temp", '\\"\\d', None], ["x,y", "", 1]]
+
+
+def test_what_only_looks_like_a_type_stays_text(rows, monkeypatch):
+    monkeypatch.setattr(csv_file, "BLOCK_SIZE", 1)
+    monkeypatch.setattr("shardwright.tables.csv_header._SAMPLE_SIZE", 1)
+    table = [["9999-12-31 00:00", "\u0130nf", "\x1c2"], ["2024-01-01 00:00:00.1234567", "1", "1"]]
+    found = rows("a,b,c\n" + "".join(",".join(row) + "\n" for row in table))
+    assert [list(row.values()) for row in found] == table
+
+
+def test_json_in_a_cell_is_read_as_strictly_as_a_line_of_it(build, tmp_path):
+    (tmp_path / "schema").write_text('{"a": "json"}')
+    content = f'a\n"{{""k"": 1, ""k"": 2}}"\n1e999\n{"[" * 5000}\n[1]\n'
+    result = build(content, schema=str(tmp_path / "schema"), on_error="skip", delimiter=",")
+    assert samples.examples(result) == [{"a": [1]}]

@@ -217,3 +217,13 @@ def test_missing_broken_and_changed_media_is_named(manifest, tmp_path):
         build(overwrite=True)
     result = build(overwrite=True, on_error="skip")
     assert collections.Counter(row["caption"] for row in samples.examples(result)) == {"Three": 1}
+
+
+def test_a_value_is_never_taken_for_another_class(build, rows, tmp_path):
+    schema = tmp_path / "schema"
+    schema.write_text('{"a": {"label": ["1", "2"]}}')
+    with pytest.raises(BuildError, match="line 3: its a, '0', is not one of the classes"):
+        build("a\n1\n0\n", schema=str(schema))
+    schema.write_text('{"a": {"label": ["1.1", "1.10"]}, "b": {"label": ["false", "true"]}}')
+    assert rows("a,b\n1.10,true\n", schema=str(schema)) == [{"a": 1, "b": 1}]
+    assert "Took -1 in 'a' for no label" in build("a\n1\n-1\n", label_column="a").notes[0]

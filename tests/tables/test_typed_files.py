@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from shardwright import BuildError
+from shardwright import BuildError, UsageError
 from shardwright.tables import json_lines
 from tests import samples
 
@@ -253,3 +253,25 @@ def test_arrows_views_and_extension_types(build):
 def test_a_parquet_column_that_could_not_be_read_back_is_refused(column, why, build):
     with pytest.raises(BuildError, match=rf"t\.parquet: the column 'a' has .*{why}"):
         build(parquet(pa.table({"a": column})), "t.parquet")
+
+
+def test_a_schema_changes_no_value_of_a_typed_file(rows, tmp_path):
+    schema = tmp_path / "schema"
+    schema.write_text('{"a": "bytes?"}')
+    assert rows('{"a": ""}', "t.jsonl", schema=str(schema)) == [{"a": b""}]
+    schema.write_text('{"a": "json"}')
+    with pytest.raises(UsageError, match="'a' holds times"):
+        rows(parquet(pa.table({"a": [[datetime.date.min]]})), "t.parquet", schema=str(schema))
+
+
+def test_a_decimal_past_its_stated_precision_is_not_rounded(rows):
+    records = [{"a": decimal.Decimal("1234567.89")}]
+    content = avro({"a": logical("bytes", "decimal", precision=9, scale=2)}, records)
+    assert rows(content.replace(b'"precision": 9', b'"precision": 4'), "t.avro") == records
+
+
+def test_keys_are_counted_over_the_whole_file(build, monkeypatch):
+    monkeypatch.setattr(json_lines, "BLOCK_SIZE", 1)
+    monkeypatch.setattr(json_lines, "_MOST_COLUMNS", 3)
+    with pytest.raises(BuildError, match="over 3 different keys"):
+        build(lines({key: 1} for key in "abcd"), "t.jsonl")
