@@ -55,6 +55,8 @@ class TableSource(Hooks):
             if found.rejected:
                 return Listing([], rejected=found.rejected)
             raise BuildError(f"{self.root} has no rows")
+        if not found.columns:
+            raise BuildError(f"{self.root} has no columns")
         self._kind = found.kind
         require_columns([c for c in (options.split_column, options.split_key) if c], found.columns)
         self._conversion = decide(found.columns, found.kind == "csv_file", options, found.notes)

@@ -1,11 +1,12 @@
 """Avro container files from anywhere. A block is some of the file's blocks, with its header."""
 
+import collections
 import contextlib
 import decimal
 import io
 import itertools
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import fastavro
@@ -85,13 +86,25 @@ def rows(files: Sequence[InputFile], meta: Any, skip: int) -> Iterator[NumberedR
         if number + count > wanted:
             with _blaming_the_file(f" in records {number} to {number + count - 1}"):
                 encoded = avro_container.records_of(data[start:stop], header)[1]
-                stream = io.BytesIO(encoded)
-                records = [fastavro.schemaless_reader(stream, schema) for _ in range(count)]
-                if stream.tell() != len(encoded):
-                    raise DamageError("a block is longer than its records")
-            numbered = enumerate(records if is_record else [{"value": r} for r in records], number)
+                records = _checked_records(encoded, schema, count)
+            numbered = enumerate(records if is_record else ({"value": r} for r in records), number)
             yield from itertools.islice(numbered, max(0, wanted - number), None)
         number += count
+
+
+def _checked_records(encoded: bytes, schema: Any, count: int) -> Iterable[Any]:
+    """Damage may show only at a block's end. One too large to hold decoded is read twice."""
+
+    def records() -> Iterator[Any]:
+        stream = io.BytesIO(encoded)
+        yield from (fastavro.schemaless_reader(stream, schema) for _ in range(count))
+        if stream.tell() != len(encoded):
+            raise DamageError("a block is longer than its records")
+
+    if max(len(encoded), count) <= 2 * BLOCK_SIZE:
+        return list(records())
+    collections.deque(records(), maxlen=0)
+    return records()
 
 
 @contextlib.contextmanager

@@ -66,8 +66,8 @@ def survey(root: str, options: TableOptions, chosen: Sequence[FileRange] | None)
     files = [file for file in files if file.name in splits and file.name not in empty]
     files.sort(key=lambda file: natural_order(file.name))
     by_kind: dict[str, str] = {}
-    columns: list[dict[str, Guess]] = []
-    headers_only: list[dict[str, Guess]] = []
+    columns: dict[str, dict[str, Guess]] = {}
+    headers_only: dict[str, dict[str, Guess]] = {}
     for file, result in zip(files, parallel.ordered_map(scan, files, _THREADS), strict=True):
         if isinstance(result, BadInputError):
             found.rejected.append((file.name, str(result)))
@@ -76,7 +76,7 @@ def survey(root: str, options: TableOptions, chosen: Sequence[FileRange] | None)
         by_kind.setdefault(found.kind, file.name)
         constants = _constants(tree.place(file), scanned)
         found.tables.append(Table(file, splits[file.name], constants, scanned.blocks))
-        (columns if scanned.blocks else headers_only).append(scanned.columns)
+        (columns if scanned.blocks else headers_only)[describe(root, file.name)] = scanned.columns
         found.rejected += [(file.name, problem) for problem in scanned.bad_rows]
         found.notes += [f"{file.name}: {note}." for note in scanned.notes]
     if len(by_kind) > 1:
@@ -84,12 +84,22 @@ def survey(root: str, options: TableOptions, chosen: Sequence[FileRange] | None)
             f"{root} holds tables of several kinds, such as {sample(by_kind.values())}. Give one "
             "file, or a folder of one kind"
         )
-    found.columns = merged(columns or headers_only, kinds.reader(found.kind).ANY, are_files=True)
+    found.columns = _columns_of_all(columns or headers_only, kinds.reader(found.kind).ANY)
     if absent := [name for name, known in found.columns.items() if known.absent]:
         found.notes.append(
             f"Some files lack these columns, which are null there: {sample(absent)}."
         )
     return found
+
+
+def _columns_of_all(files: dict[str, dict[str, Guess]], any_kind: str | None) -> dict[str, Guess]:
+    so_far: list[dict[str, Guess]] = []
+    for name, columns in files.items():
+        try:
+            so_far = [merged([*so_far, columns], any_kind, are_files=True)]
+        except BuildError as error:
+            raise BuildError(f"{name} differs from the files before it. {error}") from error
+    return so_far[0] if so_far else {}
 
 
 def _choose(tree: Tree, options: TableOptions, notes: list[str]) -> list[FileRange]:

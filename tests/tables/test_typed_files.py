@@ -275,3 +275,20 @@ def test_keys_are_counted_over_the_whole_file(build, monkeypatch):
     monkeypatch.setattr(json_lines, "_MOST_COLUMNS", 3)
     with pytest.raises(BuildError, match="over 3 different keys"):
         build(lines({key: 1} for key in "abcd"), "t.jsonl")
+
+
+def test_a_large_avro_block_is_checked_before_any_of_it_is_used(build, rows, monkeypatch):
+    monkeypatch.setattr("shardwright.tables.avro_file.BLOCK_SIZE", 1)
+    records = [{"n": n} for n in range(9)]
+    content = avro({"n": "long"}, records)
+    assert rows(content, "t.avro", num_shards=2) == records
+    with pytest.raises(BuildError, match="longer than its records"):
+        build(content.replace(b"\x12\x12\0\2", b"\x10\x12\0\2"), "t.avro")
+
+
+def test_files_whose_types_clash_or_that_have_no_columns_are_named(build, tmp_path):
+    files = {f"{value}.parquet": parquet(pa.table({"a": [value]})) for value in (1, "x")}
+    with pytest.raises(BuildError, match=r"x\.parquet differs.*'a' is int .* text"):
+        build(samples.write_files(tmp_path / "in", files))
+    with pytest.raises(BuildError, match=r"t\.jsonl has no columns"):
+        build("{}\n", "t.jsonl")
