@@ -37,6 +37,7 @@ class Field:
     """One feature, or a part of one. docs/format.md gives each kind's stored form.
 
     Attributes:
+      omits_null: whether TFRecord leaves a null out, as files made elsewhere do, with no mark.
       children: a record's fields, or the one element of a list or value of a map.
       dtype: NumPy's name for it, in a tensor, and in an int, float or image that is not the usual.
       shape: a tensor's, an image's if it is constrained, or (length,) for a list of fixed length.
@@ -51,6 +52,7 @@ class Field:
     kind: Kind
     _: dataclasses.KW_ONLY
     nullable: bool = False
+    omits_null: bool = False
     children: tuple["Field", ...] = ()
     class_names: tuple[str, ...] = ()
     dtype: str | None = None
@@ -67,6 +69,15 @@ class Field:
     @property
     def held_as(self) -> Kind:
         return _HELD_AS.get(self.kind, self.kind)
+
+    @property
+    def can_omit_null(self) -> bool:
+        """Whether it is nullable, and TFRecord holds all of it under one key."""
+        value = self.element if self.packing == "steps" else self
+        leaf = value.element if value.kind == "list" and not value.packing else value
+        inner = [part for part in (value, leaf) if part is not self]
+        is_simple = not leaf.children and leaf.kind != "tensor"
+        return self.nullable and is_simple and not any(part.nullable for part in inner)
 
     def but(self, **changes: Any) -> "Field":
         return dataclasses.replace(self, **changes)
@@ -96,6 +107,8 @@ class Field:
             raise ValueError(f"the field {field.name!r} has a detail of the wrong type")
         if field.kind in ("list", "map", "record") and not field.children:
             raise ValueError(f"the {field.kind} {field.name!r} has no children")
+        if field.omits_null and (depth or not field.can_omit_null):
+            raise ValueError(f"the field {field.name!r} cannot leave out a null")
         if field.kind in ("timestamp", "time", "duration") and field.unit not in TICKS_PER_SECOND:
             raise ValueError(f"the {field.kind} {field.name!r} has no known unit")
         return field
@@ -105,7 +118,7 @@ class Field:
         is_tensor, is_keyed = self.kind == "tensor", self.packing == "keyed"
         return (
             all(isinstance(text, str) for text in texts)
-            and isinstance(self.nullable, bool)
+            and {type(self.nullable), type(self.omits_null)} == {bool}
             and (self.dtype in _DTYPES or (self.dtype is None and not is_tensor))
             and self.packing in (None, *_PACKINGS.get(self.kind, ()))
             and all(size is None or (type(size) is int and size > 0) for size in self.shape or ())

@@ -10,7 +10,7 @@ from shardwright.errors import UsageError
 from shardwright.formats.columns import Column, Columns
 from shardwright.formats.example_proto import FLAT_VALUES, ROW_LENGTHS
 from shardwright.formats.example_values import has_free_shape, storing
-from shardwright.manifest import Manifest, Shard
+from shardwright.manifest import Shard
 from shardwright.readers.dataset import Dataset
 
 
@@ -37,13 +37,11 @@ def tfrecord_arguments(
         raise UsageError(f"{split!r} of {dataset.path} has no examples")
     if any(stop - start != shard.examples for shard, start, stop in spans):
         raise UsageError(f"DALI reads whole shards, and {split!r} takes a part of one")
-    # Our own records hold a filler for a null. DALI gives stale memory for what a record lacks.
-    is_foreign = type(manifest) is not Manifest
-    lacking = [field.name for field in dataset._fields if is_foreign and field.nullable]
+    # DALI gives stale memory for what a record lacks.
+    lacking = [field.name for field in dataset._fields if field.omits_null]
     if lacking and features:
         raise UsageError(
-            f"DALI cannot read {lacking[0]!r}, which some records of {dataset.path} lack. Run "
-            "`shardwright convert`, which marks it as null there"
+            f"DALI cannot read {lacking[0]!r}, which some records of {dataset.path} lack"
         )
     specs = {}
     wanted = [field for field in dataset._fields if field.name not in lacking]

@@ -1,7 +1,7 @@
 """Flattens nested and nullable fields into the columns of a tf.train.Example, as TFDS does.
 
 A list of records becomes a record of lists. A null becomes a filler, with a column beside it
-that says so.
+that says so, unless its field leaves nulls out.
 """
 
 import functools
@@ -34,6 +34,10 @@ class Column(NamedTuple):
     def in_steps(self) -> bool:
         """Whether it is a feature list of a SequenceExample."""
         return bool(self.lists) and self.lists[0].packing == "steps"
+
+    @property
+    def omits_null(self) -> bool:
+        return (*self.lists, self.field)[0].omits_null
 
 
 class _Part(NamedTuple):
@@ -77,7 +81,7 @@ def _part(field: Field, path: tuple[str, ...], lists: tuple[Field, ...], mark: s
         part = _list(_part(field.element, path, (*lists, field), f"{mark}_item"))
     else:
         part = _Part([Column(path, field, lists)], lambda v: [v], lambda v: v[0], is_leaf=True)
-    if not field.nullable:
+    if not field.nullable or field.omits_null:
         return part
     name = f"{mark}_is_null"
     null = [*part.split(_filler(field)), True]

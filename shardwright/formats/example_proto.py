@@ -25,11 +25,13 @@ class ExampleCodec:
     def __init__(self, fields: Sequence[Field], wanted: Sequence[Field] | None = None) -> None:
         self.columns = Columns(fields, wanted)
         self.is_sequence = any(field.packing == "steps" for field in fields)
-        self._writers = [(_writer(column), column.in_steps) for column in self.columns.all]
-        self._readers = [(column.key, _reader(column)) for column in self.columns.all]
+        self._writers = [(_omitting_writer(c), c.in_steps) for c in self.columns.all]
+        self._readers = [(c.key, _omitting_reader(c)) for c in self.columns.all]
         self._fields = wanted or fields
         # Its records are small, as a rule, so the cost of a call to Python is what counts.
-        self._is_of_small_scalars = all(f.held_as in _SMALL for f in self._fields)
+        self._is_of_small_scalars = all(
+            field.held_as in _SMALL and not field.omits_null for field in self._fields
+        )
         self._heads = [
             wire.Heads(c.key, storing(c.field, False).list_name) for c in self.columns.all
         ]
@@ -90,6 +92,21 @@ def load_parser() -> tuple[Any, type[Exception]]:
     from tensorflow_datasets.proto import tf_example_pb2
 
     return tf_example_pb2.SequenceExample, DecodeError
+
+
+def _omitting_writer(column: Column) -> Callable[[Any], Sequence[bytes]]:
+    write = _writer(column)
+    return (lambda value: () if value is None else write(value)) if column.omits_null else write
+
+
+def _omitting_reader(column: Column) -> Callable[[Any, Any], Any]:
+    key, read = column.key, _reader(column)
+
+    def read_if_there(features: Any, message: Any) -> Any:
+        present = message.feature_lists.feature_list if column.in_steps else features
+        return read(features, message) if key in present else None
+
+    return read_if_there if column.omits_null else read
 
 
 def _writer(column: Column) -> Callable[[Any], Sequence[bytes]]:

@@ -10,6 +10,7 @@ from shardwright.manifest import Manifest
 from shardwright.readers.dataset import Dataset
 from shardwright.readers.selection import Span
 from shardwright.readers.tf_parsing import parser
+from shardwright.schema import Field
 
 _READ_BUFFER = 1 << 20
 # Each call from TensorFlow into Python is slow, so it fetches several records.
@@ -22,16 +23,23 @@ def to_tf(dataset: Dataset) -> tf.data.Dataset:
     spans = dataset._spans()
     manifest = dataset._selection.manifest
     is_tfrecord = manifest.settings["format"] == "tfrecord" and type(manifest) is Manifest
+    fields, wanted = _with_marks(manifest.fields), _with_marks(dataset._fields)
+    is_as_stored = is_tfrecord and wanted == list(dataset._fields)
     # TensorFlow has a GCS client of its own, with other credentials and no emulator.
-    if spans and is_tfrecord and not storage.of(dataset.path).remote:
+    if spans and is_as_stored and not storage.of(dataset.path).remote:
         records = _read_natively(dataset, spans)
     else:
-        records = _read_through_python(dataset)
-    parse = parser(dataset._selection.manifest.fields, dataset._fields, dataset._decode)
+        records = _read_through_python(dataset, ExampleCodec(fields, wanted))
+    parse = parser(fields, wanted, dataset._decode)
     # A record that TensorFlow read comes after its number.
     return records.apply(tf.data.experimental.assert_cardinality(len(dataset))).map(
         _plain(lambda *row: parse(row[-1])), num_parallel_calls=tf.data.AUTOTUNE
     )
+
+
+def _with_marks(fields: Sequence[Field]) -> list[Field]:
+    """A tensor cannot be absent, so here each null is a filler and a mark."""
+    return [field.but(omits_null=False) for field in fields]
 
 
 def _read_natively(dataset: Dataset, spans: Sequence[Span]) -> tf.data.Dataset:
@@ -74,9 +82,7 @@ def _failure(path: tf.Tensor, readable: tf.data.Dataset, most: tf.Tensor) -> tf.
     return tf.data.Dataset.range(1).concatenate(counts).batch(most + 1).map(fail)
 
 
-def _read_through_python(dataset: Dataset) -> tf.data.Dataset:
-    codec = ExampleCodec(dataset._selection.manifest.fields, dataset._fields)
-
+def _read_through_python(dataset: Dataset, codec: ExampleCodec) -> tf.data.Dataset:
     def batches() -> Iterator[list[bytes]]:
         batch, size = [], 0
         for record in codec.encode_all(dataset._all_stored()):

@@ -50,7 +50,8 @@ class _Seen:
         is_single = self.sizes <= {1} or (strict and kind == "image" and 2 not in self.sizes)
         field = Field(name, kind) if is_single else list_of(name, kind)
         field = list_of(name, field, packing="steps") if in_steps else field
-        return field.but(nullable=not strict and self.first_lacking is not None)
+        is_optional = not strict and self.first_lacking is not None
+        return field.but(nullable=is_optional, omits_null=is_optional)
 
 
 class Survey:

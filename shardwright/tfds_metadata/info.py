@@ -90,8 +90,8 @@ class Description:
         info._fully_initialized = True
         if not is_readable_by_tfds(dataset):
             info.as_proto.is_blocked = (
-                "TFDS reads only uncompressed TFRecord of Examples. Open this dataset with "
-                "shardwright.open(path), whose to_tf() gives a tf.data.Dataset."
+                "TFDS reads only uncompressed TFRecord of Examples that lack no feature. Open this "
+                "dataset with shardwright.open(path), whose to_tf() gives a tf.data.Dataset."
             )
         return info
 
@@ -135,4 +135,5 @@ class Description:
 
 def is_readable_by_tfds(dataset: Manifest) -> bool:
     stored = dataset.settings["format"], dataset.settings["compression"]
-    return stored == ("tfrecord", "none") and all(f.packing != "steps" for f in dataset.fields)
+    is_regular = not any(f.packing == "steps" or f.omits_null for f in dataset.fields)
+    return stored == ("tfrecord", "none") and is_regular

@@ -140,6 +140,37 @@ def test_convert_loses_nothing_of_a_record_on_the_way_through_avro(is_sequence, 
     assert list(map(parse, records.read(samples.shard_paths(back)))) == list(map(parse, made))
 
 
+def test_a_feature_that_a_record_lacks_stays_absent(command, tmp_path):
+    made = [
+        example({"n": 0, "score": 0.5, "tags": [1, 2]}, {"steps": [1]}),
+        example({"n": 1}, {"steps": []}),
+        example({"n": 2, "tags": [3]}),
+    ]
+    path = source = records.write(tmp_path / "gaps.tfrecord", made)
+    for name in ("avro", "tfrecord"):
+        path = command("convert", path, "--format", name, "--data-dir", tmp_path)["path"]
+        dataset = shardwright.open(path)
+        assert list(dataset) == list(shardwright.open(source))
+        assert [each["steps"] for each in dataset] == [[1], [], None]
+        assert [bool(each["score_is_null"]) for each in dataset.to_tf()] == [False, True, True]
+    parse = tf.train.SequenceExample.FromString
+    found = map(parse, records.read(samples.shard_paths(path)))
+    assert [(m.context, dict(m.feature_lists.feature_list)) for m in found] == [
+        (m.context, dict(m.feature_lists.feature_list)) for m in map(parse, made)
+    ]
+
+
+def test_stock_tfds_refuses_examples_that_lack_a_feature(command, tmp_path):
+    made = [example({"n": 0, "score": 0.5}), example({"n": 1})]
+    source = records.write(tmp_path / "gaps.tfrecord", made)
+    path = command("convert", source, "--format=tfrecord", "--data-dir", tmp_path)["path"]
+    parse = tf.train.Example.FromString
+    assert list(map(parse, records.read(samples.shard_paths(path)))) == list(map(parse, made))
+    assert [int(each["n"]) for each in shardwright.open(path, features=["n"]).to_tf()] == [0, 1]
+    with pytest.raises(Exception, match="lack no feature"):
+        tfds.builder_from_directory(path).as_dataset()
+
+
 def test_convert_keeps_nulls_and_nesting_and_reuses_its_result(command, tmp_path):
     source = samples.write_files(tmp_path, {"t.jsonl": lines(NESTED).encode()}) / "t.jsonl"
     path = samples.build(source, tmp_path, Table).path
