@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import soundfile
 
-from shardwright.audio import kinds, mp3, truncation
+from shardwright.audio import extent, kinds, mp3
 from shardwright.errors import BadInputError
 
 try:
@@ -18,6 +18,7 @@ except ImportError:  # Not built, or built for another machine: slower, with the
     fast_path = None  # type: ignore[assignment]
 
 MAX_SAMPLES = 1 << 33  # A day of stereo at 48 kHz.
+_MOST_CHANNELS = 8  # More, and more than there are samples, is an array the wrong way round.
 _BLOCK_SAMPLES = 1 << 18
 _UNKNOWN_LENGTH = 1 << 62  # libsndfile gives about the largest number that it can.
 
@@ -30,48 +31,49 @@ class Sound(NamedTuple):
 
 def describe(data: bytes) -> Sound:
     """The true figures. They come from the header, where it has them."""
-    with _opened(data, in_bulk=False) as (file, kind):
-        estimated = kind == "MP3" and not mp3.states_its_length(data)
-        samples = _count_samples(file) if estimated else file.frames
-        return Sound(file.samplerate, file.channels, samples)
+    with _opened(data, in_bulk=False) as (file, _, length):
+        return Sound(file.samplerate, file.channels, length)
 
 
 def check(data: bytes, full: bool, sample_rate: int | None = None) -> None:
     """Checks that the file is all there and, if `full`, that every sample decodes."""
     is_sound = full and fast_path is not None and fast_path.check(data)
-    with _opened(data, in_bulk=full and not is_sound) as (file, kind):
+    with _opened(data, in_bulk=full and not is_sound) as (file, kind, length):
         if sample_rate not in (None, file.samplerate):
             raise BadInputError(f"its sample rate is {file.samplerate}, not {sample_rate}")
-        if truncation.is_cut_short(data, kind, file.extra_info, file.frames):
-            raise BadInputError(f"truncated {kind}")
-        if file.frames * file.channels > MAX_SAMPLES:
-            raise BadInputError(f"it claims {file.frames:,} samples, over the limit; cut it up")
-        if not file.frames:
+        if not is_sound:
+            extent.check(data, kind, file.extra_info, length, full)
+        if length * file.channels > MAX_SAMPLES:
+            raise BadInputError(f"it claims {length:,} samples, over the limit; cut it up")
+        if not length:
             raise BadInputError(f"the {kind} file has no samples")
         if is_sound:
+            file.read(1)  # The decoder objects to a damaged tag only now.
             return
-        if kind == "MP3" and not mp3.states_its_length(data):
-            found = file.frames if not full or _count_samples(file) else 0
-        elif full:
+        if full:
             found = _count_samples(file)
         elif file.seekable():
-            found = file.seek(file.frames - 1) + len(file.read(1))
+            found = file.seek(length - 1) + len(file.read(1))
         else:
-            found = file.frames
-        if found != file.frames:
+            found = length
+        if found != length:
             raise BadInputError(
-                f"truncated or corrupt {kind}: {found} of its {file.frames} samples decode"
+                f"truncated or corrupt {kind}: {found} of its {length} samples decode"
             )
 
 
 def decode(data: bytes) -> np.ndarray:
     """float32 in [-1, 1]: [samples] for one channel, else [samples, channels]."""
-    with _opened(data) as (file, _):
+    with _opened(data) as (file, _, _):
         return file.read(file.frames, dtype="float32")
 
 
 def encode(samples: np.ndarray, sample_rate: int) -> bytes:
     """Without loss: FLAC for 16-bit integers, and WAV for floats."""
+    if samples.ndim not in (1, 2) or samples.shape[1:] > (max(len(samples), _MOST_CHANNELS),):
+        raise BadInputError(f"its samples have the shape {samples.shape}, not [samples, channels]")
+    if samples.dtype.kind not in "if":  # Unsigned samples are silent at a value that we lack.
+        raise BadInputError(f"its samples are {samples.dtype}; give signed integers or floats")
     out = io.BytesIO()
     if samples.dtype.kind == "f":
         subtype = "DOUBLE" if samples.dtype == np.float64 else "FLOAT"
@@ -85,7 +87,7 @@ def encode(samples: np.ndarray, sample_rate: int) -> bytes:
 
 def cut(data: bytes, spans: list[tuple[int, int]]) -> Iterator[bytes]:
     """Each (start, stop) of a FLAC file, in samples, as a FLAC file with the very same samples."""
-    with _opened(data) as (file, kind):
+    with _opened(data) as (file, kind, _):
         if file.format != "FLAC":
             raise BadInputError(f"it is {kind}, and only FLAC can be cut into clips")
         for start, stop in spans:
@@ -99,19 +101,19 @@ def cut(data: bytes, spans: list[tuple[int, int]]) -> Iterator[bytes]:
 
 
 @contextlib.contextmanager
-def _opened(data: bytes, in_bulk: bool = True) -> Iterator[tuple[soundfile.SoundFile, str]]:
+def _opened(data: bytes, in_bulk: bool = True) -> Iterator[tuple[soundfile.SoundFile, str, int]]:
+    """With its kind, and its number of samples."""
     kind = kinds.identify(data)
+    data = data[kinds.after_id3(data) :]  # libsndfile takes one tag for part of a WAV's length.
     try:
-        is_estimated = kind == "MP3" and not mp3.states_its_length(data)
-        if is_estimated and not mp3.is_unbroken(data):
-            raise BadInputError("corrupt MP3: its frames break off, and it states no length")
-        if is_estimated and soundfile.info(io.BytesIO(data)).frames < mp3.walk(data).samples:
+        measured = mp3.measure(data) if kind == "MP3" and not mp3.stated_frames(data) else None
+        if measured and soundfile.info(io.BytesIO(data)).frames < measured:
             data = mp3.with_stated_length(data)
         with _as_file(data, in_bulk) as source, soundfile.SoundFile(source) as file:
             if file.frames >= _UNKNOWN_LENGTH:
                 state = "truncated OGG" if kind == "OGG" else f"the {kind} file"
                 raise BadInputError(f"{state} does not state its length; encode it again")
-            yield file, "FLAC" if file.format == "FLAC" else kind  # FLAC can follow an ID3 tag.
+            yield file, kind, min(file.frames, measured or file.frames)
     except soundfile.LibsndfileError as error:
         reason = error.error_string.removeprefix("Error : ")
         raise BadInputError(f"truncated or corrupt {kind}: {reason}") from error

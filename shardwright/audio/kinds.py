@@ -35,9 +35,19 @@ def sniff(data: bytes) -> str | None:
 
 def identify(data: bytes) -> str:
     """The kind of audio in `data`. Says what else it is, if it is none."""
-    if kind := sniff(data):
+    start = after_id3(data)
+    if kind := sniff(data[start : start + SNIFF_SIZE]) or sniff(data):
         return kind
     refuse_stand_in(data, "audio")
     if data[4:8] == b"ftyp":
         raise BadInputError("AAC or MP4, which libsndfile cannot decode; convert it to FLAC")
     raise BadInputError(f"not audio of a known kind: it starts with {data[:8]!r}")
+
+
+def after_id3(data: bytes, start: int = 0) -> int:
+    """Where the ID3v2 tags at `start` end, with their padding. FLAC can have them too."""
+    while data.startswith(b"ID3", start):
+        size = data[start + 6 : start + 10]
+        start += 10 + sum((byte & 127) << 7 * (3 - place) for place, byte in enumerate(size))
+        start += len(padding := data[start : start + 65536]) - len(padding.lstrip(b"\0"))
+    return start

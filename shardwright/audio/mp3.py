@@ -3,6 +3,9 @@
 import re
 from typing import NamedTuple
 
+from shardwright.audio.kinds import after_id3
+from shardwright.errors import BadInputError
+
 # By whether it is MPEG-1.
 _KILOBITS = {
     True: (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0),
@@ -10,6 +13,9 @@ _KILOBITS = {
 }
 _RATES = {3: (44100, 48000, 32000), 2: (22050, 24000, 16000), 0: (11025, 12000, 8000)}
 _ROOMY_BITRATE = 0x90
+_XING = re.compile(rb"(?:Xing|Info)...(.)(....)", re.DOTALL)
+_UNCOUNTED_FRAMES = 3  # The Xing frame itself, and those that an encoder adds as it ends.
+_ID3V1_SIZE = 128
 
 
 class Frames(NamedTuple):
@@ -17,34 +23,51 @@ class Frames(NamedTuple):
     end: int  # Past the end of the file if it is cut short. What follows is taken for a tag.
     number: int
     samples: int
+    is_uniform: bool  # In sample rate and number of channels.
 
 
-def states_its_length(data: bytes) -> bool:
-    start = _after_id3(data)
-    return re.search(rb"Xing|Info", data[start : start + 64]) is not None
+def stated_frames(data: bytes) -> int:
+    """What its Xing frame says; 0 if it has none, or one that leaves that open."""
+    start = after_id3(data)
+    found = _XING.search(data, start, start + 64)
+    return int.from_bytes(found[2]) if found and found[1][0] & 1 else 0
 
 
 def walk(data: bytes) -> Frames:
-    start = end = _after_id3(data)
-    number = 0
-    while size := _frame_size(data[end : end + 4]):
-        end += size
+    """Passes over the tags between files that were joined, as a decoder does."""
+    start = end = at = after_id3(data)
+    number, forms = 0, set()
+    while size := _frame_size(header := data[at : at + 4]):
+        forms.add((header[1] & 0x18, header[2] & 0x0C, header[3] >> 6 == 3))
         number += 1
-    return Frames(
-        start,
-        end,
-        number,
-        number and number * (1152 if _is_mpeg1(data[start : start + 4]) else 576),
-    )
+        end = at + size
+        at = after_id3(data, end + _ID3V1_SIZE * data.startswith(b"TAG", end))
+    samples = number and number * (1152 if _is_mpeg1(data[start : start + 4]) else 576)
+    return Frames(start, end, number, samples, len(forms) < 2)
 
 
-def is_unbroken(data: bytes) -> bool:
-    """Whether only padding or a tag follows its run of frames, so that they give its length."""
+def measure(data: bytes) -> int:
+    """The samples in its frames. Only padding or a tag may follow them."""
     frames = walk(data)
     rest = data[frames.end :].lstrip(b"\0")
     is_tag = rest.startswith((b"APETAGEX", b"LYRICS")) or (rest[:3] == b"TAG" and len(rest) < 512)
     # A decoder trusts a frame only if another follows it, and else looks for a stream within it.
-    return frames.number > 1 and (len(rest) < 4 or is_tag)
+    if frames.number < 2 or not (len(rest) < 4 or is_tag):
+        raise BadInputError("corrupt MP3: its frames break off, and it states no length")
+    return frames.samples
+
+
+def check(data: bytes) -> None:
+    frames, stated = walk(data), stated_frames(data)
+    if frames.end > len(data):
+        raise BadInputError("truncated MP3")
+    if not frames.is_uniform:
+        raise BadInputError("the MP3 changes its sample rate or channels part way; encode it again")
+    if stated and frames.number > stated + _UNCOUNTED_FRAMES:
+        raise BadInputError(
+            f"the MP3 states {stated:,} frames and has {frames.number - 1:,}, as when files are "
+            "joined, so the rest would not decode; encode it again"
+        )
 
 
 def with_stated_length(data: bytes) -> bytes:
@@ -72,10 +95,3 @@ def _frame_size(header: bytes) -> int:
         return 0
     per_kilobit = 144_000 if _is_mpeg1(header) else 72_000
     return per_kilobit * kilobits // _RATES[version][rate] + (header[2] >> 1 & 1)
-
-
-def _after_id3(data: bytes) -> int:
-    if not data.startswith(b"ID3"):
-        return 0
-    end = 10 + sum((byte & 127) << 7 * (3 - place) for place, byte in enumerate(data[6:10]))
-    return end + len(padding := data[end : end + 65536]) - len(padding.lstrip(b"\0"))

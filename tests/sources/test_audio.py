@@ -1,6 +1,7 @@
 import io
 import json
 import math
+import re
 
 import numpy as np
 import pytest
@@ -269,3 +270,65 @@ def test_clips_cover_all_speech_once_and_fit_where_they_can(stretches, seconds):
     assert sum(len(clip.voice_activity) for clip in chosen) == len(activity)
     if len(speech) == sum(length for _, length in stretches):  # None overlap.
         assert all(c.stop - c.start <= seconds or len(c.voice_activity) == 1 for c in chosen)
+
+
+ID3 = b"ID3\3\0\0\0\0\0\x0a" + bytes(10)
+
+
+@pytest.mark.parametrize("kind", ["FLAC", "OGG", "MP3", "WAV"])
+@pytest.mark.parametrize("full", [True, False], ids=["full", "header"])
+def test_joined_files_are_not_taken_for_the_first_of_them(kind, full):
+    between = b"TAG".ljust(128) + ID3 if kind == "MP3" else b""
+    with pytest.raises(BadInputError, match=f"joined|corrupt {kind}"):
+        codec.check(sound(1, kind=kind) + between + sound(2, kind=kind), full)
+
+
+def test_joined_mp3s_that_state_no_length_are_one_recording_if_they_are_alike():
+    bare = without_length_header(sound(seconds=2, kind="MP3"))
+    joined = ID3 + bare + b"TAG".ljust(128) + ID3 + bare
+    codec.check(joined, full=True)
+    assert 64000 <= codec.describe(joined).num_samples == len(codec.decode(joined))
+    with pytest.raises(BadInputError, match="changes its sample rate"):
+        codec.check(bare + without_length_header(sound(rate=22050, kind="MP3")), full=True)
+
+
+def test_an_mp3_is_decoded_once_in_a_build(tmp_path, monkeypatch):
+    counted, count = [], codec._count_samples
+    monkeypatch.setattr(codec, "_count_samples", lambda file: counted.append(1) or count(file))
+    files = {"a.mp3": without_length_header(sound(kind="MP3"))}
+    samples.build(samples.write_files(tmp_path / "in", files), tmp_path, AudioFolder)
+    assert len(counted) == 1
+
+
+def test_a_damaged_or_missing_page_of_an_ogg_file_is_noticed():
+    whole = sound(seconds=6, kind="OGG")
+    pages = [found.start() for found in re.finditer(b"OggS", whole)]
+    for start in pages[2:]:
+        damaged = bytearray(whole)
+        damaged[start + 400] ^= 4
+        with pytest.raises(BadInputError, match="fails its checksum"):
+            codec.check(bytes(damaged), full=True)
+    with pytest.raises(BadInputError, match="a page is missing"):
+        codec.check(whole[: pages[3]] + whole[pages[4] :], full=False)
+
+
+def test_a_wav_that_goes_on_past_its_stated_length_is_named():
+    wav = sound(kind="WAV")
+    with pytest.raises(BadInputError, match="states 1,000 samples, but 14,000 more bytes"):
+        codec.check(wav[:40] + (2000).to_bytes(4, "little") + wav[44:], full=False)
+    for harmless in (b"note\0\x10\0\0" + b"x" * 4096, bytes(4096), b"TAG".ljust(128)):
+        codec.check(wav + harmless, full=True)
+
+
+@pytest.mark.parametrize("kind", ["FLAC", "MP3", "WAV"])
+def test_id3_tags_in_front_make_no_difference(kind):
+    tagged = 2 * ID3 + sound(kind=kind)
+    codec.check(tagged, full=True)
+    assert np.array_equal(codec.decode(tagged), codec.decode(sound(kind=kind)))
+
+
+def test_a_flac_whose_damaged_tag_stops_the_decoder_is_noticed():
+    damaged = bytearray(sound())
+    damaged[damaged.index(b"\xff\xf8", 42) - 4] = 4  # The number of comments.
+    with pytest.raises(BadInputError, match="corrupt FLAC"):
+        codec.check(bytes(damaged), full=True)

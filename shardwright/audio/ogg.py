@@ -1,0 +1,46 @@
+"""Checks the pages of an Ogg file. libsndfile passes over a damaged one without a word."""
+
+import struct
+import zlib
+
+from shardwright.errors import BadInputError
+
+_HEADER = struct.Struct("<5xB8xIIIB")
+_CHECKSUM = slice(22, 26)
+_FIRST_PAGE, _LAST_PAGE = 2, 4
+_MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
+
+
+def check(data: bytes, full: bool) -> None:
+    """With `full`, also the pages' checksums."""
+    start, flags = 0, _FIRST_PAGE
+    expected: dict[int, int] = {}  # The number of each stream's next page.
+    while data.startswith(b"OggS", start):
+        if start + _HEADER.size > len(data):
+            raise BadInputError("truncated OGG")
+        is_at_the_start = flags & _FIRST_PAGE
+        flags, stream, number, checksum, segments = _HEADER.unpack_from(data, start)
+        table = start + _HEADER.size
+        end = table + segments + sum(data[table : table + segments])
+        if end > len(data):
+            raise BadInputError("truncated OGG")
+        if full and _checksum(data[start:end]) != checksum:
+            raise BadInputError(f"corrupt OGG: the page at byte {start} fails its checksum")
+        if flags & _FIRST_PAGE and not is_at_the_start:
+            raise BadInputError(
+                "several OGG files joined into one, of which only the first would decode; "
+                "encode it again"
+            )
+        if expected.get(stream, number) != number:
+            raise BadInputError(f"corrupt OGG: a page is missing at byte {start}")
+        start, expected[stream] = end, number + 1
+    if not flags & _LAST_PAGE:
+        raise BadInputError("truncated OGG")
+
+
+def _checksum(page: bytes) -> int:
+    """zlib's CRC, but with the bits in the other order, and not inverted at either end."""
+    mirrored = bytearray(page.translate(_MIRRORED))
+    mirrored[_CHECKSUM] = bytes(4)
+    crc = zlib.crc32(mirrored, 0xFFFF_FFFF) ^ 0xFFFF_FFFF
+    return int.from_bytes(crc.to_bytes(4, "little").translate(_MIRRORED))
