@@ -100,7 +100,7 @@ def plain(value):
 
 
 def archive(path, files):
-    """A zip, tar or tar.gz file, by the ending of `path`."""
+    """A zip or tar file, compressed or not, by the ending of `path`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.suffix == ".zip":
         with zipfile.ZipFile(path, "w") as made:
@@ -109,7 +109,7 @@ def archive(path, files):
                     name, data, zipfile.ZIP_DEFLATED if number % 2 else zipfile.ZIP_STORED
                 )
         return path
-    with tarfile.open(path, "w" if path.suffix == ".tar" else "w:gz") as made:
+    with tarfile.open(path, f"w:{path.suffix[1:].replace('tgz', 'gz')}") as made:
         for name, data in files.items():
             member = tarfile.TarInfo(name)
             member.size = len(data)

@@ -11,12 +11,11 @@ from typing import NamedTuple
 
 from shardwright import storage
 from shardwright.errors import BadInputError
-from shardwright.inputs import packing
-from shardwright.inputs.input_file import FileRange, InputFile, Stream
+from shardwright.inputs import packing, spooling
+from shardwright.inputs.input_file import FileRange, InputFile
 from shardwright.stand_ins import refuse_stand_in
 
-_EXTENSION = re.compile(r"\.(zip|tar|t[gx]z|tbz2?|tar\.(gz|bz2|xz|zst))$", re.IGNORECASE)
-_OTHER_CODECS = re.compile(rb"BZh\d|\xfd7zXZ|\x28\xb5\x2f\xfd")
+_EXTENSION = re.compile(r"\.(zip|tar|t[gx]z|tbz2?|tzst|tar\.(gz|bz2|xz|zst))$", re.IGNORECASE)
 _TAR_BLOCK = 512
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
 
@@ -60,11 +59,9 @@ def members(root: str, archive: FileRange) -> list[Member]:
     found: dict[str, Member] = {}
     try:
         head = InputFile(root, archive).head(256)
-        if _OTHER_CODECS.match(head):
-            raise BadInputError("only zip, tar and tar.gz can be read in place; repack it as tar")
         refuse_stand_in(head, "an archive")
         is_zip = head.startswith((b"PK\3\4", b"PK\5\6"))
-        for member in _zip(root, archive) if is_zip else _tar(root, gunzipped(root, archive)):
+        for member in _zip(root, archive) if is_zip else _tar(root, _bare(root, archive, head)):
             if member.name in found:
                 member = Member(member.name, None, "the archive has two files of this name")
             found[member.name] = member
@@ -75,6 +72,18 @@ def members(root: str, archive: FileRange) -> list[Member]:
     return list(found.values())
 
 
+def _bare(root: str, tar: FileRange, head: bytes) -> FileRange:
+    """A tar file without its compression."""
+    codec = spooling.codec_of(head)
+    if not codec:
+        return gunzipped(root, tar)
+    if tar.offset is not None:
+        raise BadInputError("it is compressed within an archive; unpack one of the two")
+    file = InputFile(root, tar)
+    packed, size = packing.of_spooled(file.path, file.random_access(), codec)
+    return FileRange(tar.path, size, 0, None, tar.alias, packed)
+
+
 def _tidy(name: str) -> str:
     return posixpath.normpath("/" + name).lstrip("/")
 
@@ -83,7 +92,7 @@ def _zip(root: str, archive: FileRange) -> Iterator[Member]:
     if archive.offset is not None:
         raise BadInputError("it is a zip file within an archive; unpack one of the two")
     file = InputFile(root, archive).random_access()
-    with zipfile.ZipFile(io.BufferedReader(Stream(file))) as opened:
+    with zipfile.ZipFile(io.BufferedReader(packing.Stream(file))) as opened:
         packing.require_modest(sum(info.file_size for info in opened.infolist()), file.size)
         for info in opened.infolist():
             name = _zip_name(info)

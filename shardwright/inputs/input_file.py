@@ -9,6 +9,7 @@ from typing import Any, BinaryIO, NamedTuple
 from shardwright import checksums, storage
 from shardwright.errors import BadInputError, BuildError
 from shardwright.inputs import packing as packings
+from shardwright.inputs.packing import Stream
 
 # A tf.train.Example, like any protobuf message, must stay under 2 GB.
 MAX_READ = (1 << 31) - (1 << 20)
@@ -31,6 +32,11 @@ class FileRange(NamedTuple):
         return self.alias or self.path
 
     def part(self, start: int, size: int) -> "FileRange":
+        """Like a slice, it stops at the end: another member of an archive may lie beyond."""
+        if start < 0 or size < 0:
+            raise ValueError(f"a part of {self.name} cannot start at {start} with {size} bytes")
+        start = min(start, self.size)
+        size = min(size, self.size - start)
         return self._replace(size=size, offset=(self.offset or 0) + start, crc32c=None)
 
 
@@ -141,27 +147,3 @@ class InputFile:
 
     def _changed(self) -> BuildError:
         return BuildError(f"{self.path} changed during the build; run the build again")
-
-
-class Stream(io.RawIOBase):
-    """Gives an OpenFile a position."""
-
-    def __init__(self, file: storage.OpenFile) -> None:
-        self._file = file
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = max(0, offset + (0, self._position, self._file.size)[whence])
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._file.read(self._position, len(buffer))
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)

@@ -1,18 +1,19 @@
-"""Random access to the unpacked bytes of a gzip file or of a zip file's member.
+"""Random access to the unpacked bytes of a compressed file or of a zip file's member.
 
 A packing is a short list that can travel as JSON. It starts with its kind, then the size of the
 file that it was measured on.
 """
 
+import io
 import struct
 import zipfile
 import zlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, BinaryIO
 
 from shardwright import storage
 from shardwright.errors import BadInputError
-from shardwright.inputs import inflating
+from shardwright.inputs import inflating, spooling
 
 GZIP_SIGNATURE = b"\x1f\x8b\x08"
 ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
@@ -31,6 +32,38 @@ class Window:
 
     def read(self, offset: int, size: int) -> bytes:
         return self._file.read(self._start + offset, max(0, min(size, self.size - offset)))
+
+
+class Stream(io.RawIOBase):
+    """Gives an OpenFile a position."""
+
+    def __init__(self, file: storage.OpenFile) -> None:
+        self._file = file
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, self._file.size)[whence])
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._file.read(self._position, len(buffer))
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+
+def of_spooled(path: str, file: storage.OpenFile, codec: str) -> tuple[tuple[Any, ...], int]:
+    """As `of_gzip`, for the codecs that `spooling` reads."""
+    packing = (codec, file.size, _tail(file))
+    size = _spooled(path, file, packing, anew=True).size
+    require_modest(size, file.size)
+    return packing, size
 
 
 def of_gzip(path: str, file: storage.OpenFile) -> tuple[tuple[Any, ...], int]:
@@ -79,6 +112,8 @@ def whole_crc32(packing: Sequence[Any], size: int) -> int | None:
 def unpacked(path: str, file: storage.OpenFile, packing: Sequence[Any]) -> storage.OpenFile:
     if packing[0] == "gzip":
         return inflating.Inflated(file, (path, *packing), gzip=True)
+    if packing[0] != "zip":
+        return _spooled(path, file, packing, anew=False)
     _, _, offset, deflated, packed_size, size, _ = packing
     header = file.read(offset, _ZIP_HEADER.size).ljust(_ZIP_HEADER.size, b"\0")
     signature, name_size, extra_size = _ZIP_HEADER.unpack(header)
@@ -89,6 +124,15 @@ def unpacked(path: str, file: storage.OpenFile, packing: Sequence[Any]) -> stora
         raise BadInputError("the archive gives it two sizes")
     data = Window(file, start, packed_size)
     return inflating.Inflated(data, (path, *packing), gzip=False) if deflated else data
+
+
+def _spooled(
+    path: str, file: storage.OpenFile, packing: Sequence[Any], anew: bool
+) -> storage.OpenFile:
+    def open_packed() -> BinaryIO:
+        return io.BufferedReader(Stream(file), 4 << 20)
+
+    return spooling.spooled((path, *packing), open_packed, packing[0], _room(file.size), anew)
 
 
 def _tail(file: storage.OpenFile) -> str:

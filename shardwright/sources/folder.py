@@ -65,7 +65,9 @@ def list_folder(root: str, media: MediaType, options: FolderOptions) -> Listing:
         item._replace(files=(*item.files, *beside.get(item.key, {}).values()))
         for item in listing.items
     ]
-    return dataclasses.replace(listing, items=items, fields=sidecars.fields(beside, len(files)))
+    notes = [*listing.notes, *sidecars.notes(beside, [item.key for item in items])]
+    fields = sidecars.fields(beside, len(files))
+    return dataclasses.replace(listing, items=items, notes=notes, fields=fields)
 
 
 def choose_media(tree: Tree, media: MediaType) -> tuple[list[FileRange], list[FileRange]]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from shardwright import parallel
 from shardwright.errors import BadInputError
+from shardwright.inputs.folder_layout import sample
 from shardwright.inputs.input_file import FileRange, InputFile
 from shardwright.inputs.tree import Tree
 from shardwright.schema import Example, Field
@@ -23,13 +24,22 @@ def take(tree: Tree, is_media: Callable[[str], bool]) -> dict[str, Sidecars]:
     members = [file for file in tree.files if file.name in tree.places]
     for file in members:
         key, extension = _key_and_extension(file.name)
-        if extension in ("cls", *_FIELDS) and file.name not in tree.problems:
+        if extension in ("cls", *_FIELDS):
             by_key[key][extension] = file
     found = {
         file.name: by_key[key]
         for file in members
         if is_media(file.name) and (key := _key_and_extension(file.name)[0]) in by_key
     }
+    for name, its in found.items():
+        for file in its.values():
+            if file.name in tree.problems:
+                tree.problems.setdefault(name, f"{file.name}: {tree.problems[file.name]}")
+    owners = collections.Counter(_key_and_extension(name)[0] for name in found)
+    if twins := [name for name in found if owners[_key_and_extension(name)[0]] > 1]:
+        tree.notes.append(
+            f"Each of these is an example, though they share their sidecars: {sample(twins)}."
+        )
     if taken := {file.name for each in found.values() for file in each.values()}:
         tree.files = [file for file in tree.files if file.name not in taken]
     return found
@@ -47,7 +57,7 @@ def read_classes(tree: Tree, sidecars: Mapping[str, Sidecars]) -> dict[str, str]
             tree.problems[name], text = str(error), ""
         return text
 
-    names = [name for name, each in sidecars.items() if "cls" in each]
+    names = [name for name, each in sidecars.items() if "cls" in each and name not in tree.problems]
     return dict(zip(names, parallel.ordered_map(read, names, 8), strict=True))
 
 
@@ -57,6 +67,15 @@ def fields(sidecars: Mapping[str, Sidecars], media_count: int) -> list[Field]:
         field.but(nullable=counts[extension] < media_count)
         for extension, field in _FIELDS.items()
         if counts[extension]
+    ]
+
+
+def notes(sidecars: Mapping[str, Sidecars], media: Sequence[str]) -> list[str]:
+    return [
+        f"These have no .{extension} file, so their {field.name} is null: {sample(lacking)}."
+        for extension, field in _FIELDS.items()
+        for lacking in [[name for name in media if extension not in sidecars.get(name, ())]]
+        if 0 < len(lacking) < len(media)
     ]
 
 

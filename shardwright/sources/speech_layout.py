@@ -1,7 +1,7 @@
 """The layout that LibriSpeech and Libri-Light share: `<subset>/<speaker>/<book>/<file>`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from shardwright.errors import BuildError
 from shardwright.inputs import archives
@@ -22,12 +22,25 @@ def is_flac(name: str) -> bool:
     return name.lower().endswith(".flac")
 
 
+def _require_distinct(tree: Tree, items: Iterable[Item]) -> None:
+    """Catches a subset that is there twice, as in an archive and in a part of it unpacked."""
+    seen: dict[tuple[str, ...], str] = {}
+    for item in sorted(items, key=lambda item: item.key):
+        place = item.key.split("/")[-3:]
+        if (twin := seen.setdefault((item.split, *place), item.key)) != item.key:
+            raise BuildError(
+                f"In {tree.root}, {twin} and {item.key} are the same recording of the split "
+                f"{item.split}; remove one"
+            )
+
+
 def listing_of(
     tree: Tree, items: list[Item], rejected: list[tuple[str, str]], ignored: Sequence[str]
 ) -> Listing:
     if not items and not rejected:
         only = f", only {sample(ignored)}" if ignored else ""
         raise BuildError(f"{tree.root} holds no FLAC files{only}")
+    _require_distinct(tree, items)
     notes = list(tree.notes)
     if ignored:
         notes.append(f"Passed over other files: {sample(ignored)}.")

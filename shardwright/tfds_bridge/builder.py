@@ -17,6 +17,7 @@ from tensorflow_datasets.core import features as tfds_features
 from shardwright import manifest, storage
 from shardwright.building.result import BuildResult
 from shardwright.errors import BadInputError, BuildError, ShardwrightError, UsageError
+from shardwright.inputs import spooling
 from shardwright.schema import Field
 from shardwright.settings import Settings
 from shardwright.sources.base import InputFile, Item, Listing, Source
@@ -205,7 +206,10 @@ class Builder(ReadingBuilder, skip_registration=True):  # type: ignore[call-arg]
             repair=repair,
             show_progress=progress,
         )
-        result = launcher.build(request, runner)
+        try:
+            result = launcher.build(request, runner)
+        finally:
+            spooling.release()
         for cached in ("_stored_info", "_example_specs", "dl_manager"):
             self.__dict__.pop(cached, None)
         return result

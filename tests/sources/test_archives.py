@@ -1,6 +1,8 @@
+import bz2
 import gzip
 import itertools
 import json
+import lzma
 import tarfile
 import zipfile
 
@@ -11,12 +13,12 @@ from hypothesis import strategies as st
 import shardwright
 from shardwright import BuildError, UsageError
 from shardwright.builders.audio_folder import AudioFolder
-from shardwright.inputs import archives, inflating, tree
+from shardwright.inputs import archives, inflating, spooling, tree
 from shardwright.inputs.input_file import FileRange, InputFile
 from tests import samples
 from tests.samples import archive, jpeg
 
-ENDINGS = ["zip", "tar", "tar.gz"]
+ENDINGS = ["zip", "tar", "tar.gz", "tar.bz2", "tar.xz"]
 
 
 def found(result):
@@ -106,7 +108,10 @@ def test_webdataset_shards_give_labels_captions_and_metadata(tmp_path):
         archive(tmp_path / f"in/{shard}.tar", files)
     result = samples.build(tmp_path / "in", tmp_path)
     by_label = {each["label"]: each for each in samples.examples(result)}
-    assert (set(result.splits), set(by_label), result.notes) == ({"train", "val"}, {0, 2, 10}, ())
+    assert (set(result.splits), set(by_label)) == ({"train", "val"}, {0, 2, 10})
+    assert result.notes == (
+        "These have no .json file, so their metadata is null: pets-train-000.tar/0.jpg.",
+    )
     assert by_label[10] == {
         "image": jpeg(10),
         "label": 10,
@@ -210,3 +215,31 @@ def test_hashed_fractions_divide_train_and_stay_as_it_grows(tmp_path):
     assert before == {name for name in after if int(name[8:-4]) < 100}
     with pytest.raises(UsageError, match="name test, which the source already has"):
         samples.build(tmp_path / "in", tmp_path, split_fractions="train=0.5,test=0.5")
+
+
+@pytest.mark.parametrize("compress", [bz2.compress, lzma.compress, spooling.zstd.compress])
+def test_a_worker_unpacks_for_itself_what_cannot_be_read_in_place(compress, tmp_path, monkeypatch):
+    monkeypatch.setattr(spooling, "_PIECE", 1000)
+    files = {f"{n}.jpg": jpeg(n) for n in range(3)}
+    tar = archive(tmp_path / "a.tar", files).read_bytes()
+    packed = compress(tar[:3000]) + compress(tar[3000:])  # As parallel compressors write it.
+    source = samples.write_files(tmp_path / "in", {"a.tar.zst": packed}) / "a.tar.zst"
+    listed = shardwright.find_files(source)
+    spooling.release()
+    assert {file.name: InputFile("", file).read() for file in listed} == files
+    source.write_bytes(packed[:20] + bytes(99) + packed[119:])
+    with pytest.raises(BuildError, match=r"a\.tar\.zst: .*damaged"):
+        shardwright.find_files(source)
+
+
+def test_a_part_of_a_member_stops_at_its_end(tmp_path):
+    (file, _) = shardwright.find_files(archive(tmp_path / "a.tar", {"a": b"abcde", "b": b"f"}))
+    assert [InputFile("", file.part(at, 3)).read() for at in (0, 3, 6)] == [b"abc", b"de", b""]
+
+
+def test_a_sidecar_that_is_unreadable_or_shared_is_named(tmp_path):
+    files = dict.fromkeys(["0.jpg", "1.jpg", "1.mask.jpg"], jpeg()) | {"1.txt": b"One"}
+    packed = archive(tmp_path / "a.tar", files | {"0.txt": b"Nought", "./0.txt": b"Zero"})
+    result = samples.build(packed, tmp_path, on_error="skip")
+    assert result.skipped == (("0.jpg", "0.txt: the archive has two files of this name"),)
+    assert "share their sidecars: 1.jpg, 1.mask.jpg" in result.notes[0]

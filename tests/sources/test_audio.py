@@ -329,6 +329,13 @@ def test_id3_tags_in_front_make_no_difference(kind):
 
 def test_a_flac_whose_damaged_tag_stops_the_decoder_is_noticed():
     damaged = bytearray(sound())
-    damaged[damaged.index(b"\xff\xf8", 42) - 4] = 4  # The number of comments.
+    damaged[damaged.index(b"\xff\xf8", 42) - 2] = 4  # The number of comments.
     with pytest.raises(BadInputError, match="corrupt FLAC"):
         codec.check(bytes(damaged), full=True)
+
+
+def test_a_subset_that_is_there_packed_and_partly_unpacked_is_not_stored_twice(tmp_path):
+    source = samples.write_files(tmp_path / "in", LIBRISPEECH)
+    samples.archive(source / "all.tar", {**LIBRISPEECH, "BOOKS.TXT": b""})
+    with pytest.raises(BuildError, match=r"all\.tar/dev-clean/.* and dev-clean/.* same recording"):
+        samples.build(source, tmp_path, LibrispeechFlac)
