@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-from shardwright.errors import BadInputError
+from shardwright.errors import BadInputError, UsageError
 from shardwright.images import kinds as image_kinds
 from shardwright.images.decode import stored_size
 from shardwright.inputs.tree import walk
@@ -11,6 +11,7 @@ from shardwright.records import finding
 from shardwright.schema import Example
 from shardwright.settings import Settings
 from shardwright.sources.base import InputFile, Item, Listing
+from shardwright.sources.folder import FolderOptions
 from shardwright.sources.hooks import Hooks
 from shardwright.sources.image_folder import IMAGES
 from shardwright.sources.video_frames import VideoFrames
@@ -33,6 +34,9 @@ class VideoSource(Hooks):
         unsure = [file for file in tree.files if not image_kinds.has_image_extension(file.name)]
         shards, others = finding.choose(dataclasses.replace(tree, files=unsure))
         if shards or tree.is_one_file:
+            for name, default in vars(FolderOptions()).items():
+                if getattr(self._options, name) != default:
+                    raise UsageError(f"{name} is for folders of frames, not for records")
             self._videos = VideoRecords(self._options.schema)
             listing = self._videos.list(
                 tree, shards or tree.files, [*others, *frames] if shards else []

@@ -1,34 +1,27 @@
 """Videos that are folders of frames: `[<split>/][<class>/]<video>/<frame>`."""
 
-import collections
 import dataclasses
-import itertools
-import posixpath
 import re
 from collections.abc import Sequence
 
 from shardwright.errors import BadInputError, BuildError, UsageError
-from shardwright.inputs.folder_layout import natural_order, sample
+from shardwright.inputs.folder_layout import sample
 from shardwright.inputs.tree import Tree
 from shardwright.schema import NO_LABEL, Example, Field, list_of
+from shardwright.sources import frame_depth, frame_names
 from shardwright.sources.base import FileRange, InputFile, Item, Listing
 from shardwright.sources.folder import classify
-from shardwright.sources.image_folder import read_image
 from shardwright.sources.video_layouts import VideoOptions
 from shardwright.values.conform import conformer
 
-_FOLDER_FIELDS = (
-    Field("sequence_id", "text"),
-    Field("count", "int"),
-    list_of("image/encoded", "image", packing="steps"),
-    list_of("image/filename", "text", packing="steps"),
-)
+_DEEP_FRAME = Field("", "image", shape=(None, None, 1), dtype="uint16")
 
 
 class VideoFrames:
     def __init__(self, options: VideoOptions) -> None:
         self._options = options
-        self.fields: Sequence[Field] = _FOLDER_FIELDS
+        self._deep = False
+        self.fields: Sequence[Field] = ()
 
     def list(self, tree: Tree, frames: Sequence[FileRange], others: Sequence[FileRange]) -> Listing:
         if self._options.schema:
@@ -43,43 +36,77 @@ class VideoFrames:
         if not frames and not tree.broken:
             only = f", only {sample(file.name for file in others)}" if others else ""
             raise BuildError(f"{tree.root} holds no frames and no SequenceExample shards{only}")
-        videos = collections.defaultdict(list)
-        for frame in sorted(frames, key=lambda file: natural_order(file.name)):
-            videos[posixpath.dirname(frame.name) or "."].append(frame)
+        videos = frame_names.videos(tree, frames)
         # A video stands where a file does in the other folder builders.
-        problems = {posixpath.dirname(n) or ".": f"{n}: {why}" for n, why in tree.problems.items()}
-        places = {name: tree.folder(its[0]) or name for name, its in videos.items()}
+        problems = {n: why for n, its in videos.items() if (why := _problem(tree, its))}
+        places = {name: frame_names.place(tree, its[0]) for name, its in videos.items()}
         shape = dataclasses.replace(tree, places=places, problems=problems, empty_folders=[])
         stand_ins = [its[0]._replace(alias=name) for name, its in videos.items()]
         listing = classify(shape, stand_ins, others, "frames", self._options, {})
+        items = [item._replace(files=tuple(videos[item.key])) for item in listing.items]
+        self._deep = frame_depth.starts_deep(InputFile(tree.root, i.files[0]) for i in items)
         label = Field("label", "label", class_names=tuple(listing.class_names))
-        self.fields = (*_FOLDER_FIELDS, label) if listing.class_names else _FOLDER_FIELDS
+        self.fields = (
+            Field("sequence_id", "text"),
+            Field("count", "int"),
+            list_of("image/encoded", _DEEP_FRAME if self._deep else "image", packing="steps"),
+            list_of("image/filename", "text", packing="steps"),
+            *[label] * bool(listing.class_names),
+        )
         notes = [*listing.notes]
+        if self._deep:
+            notes.append("The frames are 16-bit gray. They keep their values and size, as PNG.")
         if tree.empty_folders:
             notes.append(f"Folders with no frames: {sample(tree.empty_folders)}.")
-        if gaps := [name for name, its in videos.items() if _has_gap(its)]:
-            notes.append(f"The numbers of the frames have gaps in: {sample(gaps)}.")
-        items = [item._replace(files=tuple(videos[item.key])) for item in listing.items]
+        if joined := [item.key for item in items if frame_names.span_folders(item.files)]:
+            notes.append(f"These videos go on in another archive: {sample(joined)}.")
+        if mixed := [item.key for item in items if not frame_names.are_alike(item.files)]:
+            notes.append(
+                "The frames' names differ in more than numbers; check that they are all frames, "
+                f"and sort in order, in: {sample(mixed)}."
+            )
+        if gaps := [item.key for item in items if frame_names.have_a_gap(item.files)]:
+            notes.append(
+                f"The numbers of the frames have gaps, or start again, in: {sample(gaps)}."
+            )
         return dataclasses.replace(listing, items=items, notes=notes)
 
     def load(self, item: Item, files: Sequence[InputFile]) -> Example:
-        if sum(file.size for file in files) >= 2**31:
-            raise BadInputError("its frames come to over 2 GB; cut it into shorter videos")
         video = {
             "sequence_id": item.key,
             "count": len(files),
-            "image/encoded": list(map(read_image, files)),
+            "image/encoded": [],
             "image/filename": [file.name for file in files],
         }
         if len(self.fields) > len(video):
             video["label"] = item.group or NO_LABEL
-        return conformer(self.fields)(video)
+        video = conformer(self.fields)(video)
+        frames = _Frames(files, self._deep)
+        if self._options.video_layout in ("frame", "clip"):
+            return {**video, "image/encoded": frames}
+        if sum(file.size for file in files) >= 2**31:
+            raise BadInputError("its frames come to over 2 GB; pass --clip-length, or cut it up")
+        return {**video, "image/encoded": [frames[n] for n in range(len(frames))]}
 
 
-def _has_gap(frames: Sequence[FileRange]) -> bool:
-    matches = [
-        re.search(r"([0-9]{1,9})\D*$", posixpath.splitext(f.name)[0].split("/")[-1]) for f in frames
-    ]
-    numbers = [int(match[1]) for match in matches if match]
-    steps = collections.Counter(b - a for a, b in itertools.pairwise(numbers))
-    return len(numbers) == len(frames) and len(steps) > 1 and 1 in steps
+@dataclasses.dataclass
+class _Frames:
+    """Reads each frame when it is asked for, so that a long video is not held whole."""
+
+    files: Sequence[InputFile]
+    deep: bool
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __getitem__(self, index: int) -> bytes:
+        return frame_depth.read_frame(self.files[index], self.deep)
+
+
+def _problem(tree: Tree, frames: Sequence[FileRange]) -> str | None:
+    for frame in frames:
+        if frame.name in tree.problems:
+            return f"{frame.name}: {tree.problems[frame.name]}"
+    if twins := frame_names.twins(frames):
+        return f"it holds two series of frames, as in {' and '.join(twins)}; give each its folder"
+    return None

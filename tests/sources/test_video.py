@@ -1,6 +1,8 @@
+import itertools
 import json
 import tracemalloc
 
+import cv2
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -10,7 +12,7 @@ from PIL import Image
 import shardwright
 from shardwright import BuildError
 from shardwright.builders.video_sequences import VideoSequences
-from shardwright.sources import video_records
+from shardwright.sources import base, video_records
 from tests import records, samples
 from tests.records import example, video
 
@@ -236,3 +238,93 @@ def test_memory_is_a_few_times_the_largest_record(name, shards, tmp_path):
     finally:
         tracemalloc.stop()
     assert peak < {"tfrecord": 2.5, "avro": 4.5}[name] * len(record)
+
+
+def frames_of(result, split=None):
+    return {each["sequence_id"]: each["image/filename"] for each in in_order(result, split)}
+
+
+def test_an_archive_for_each_video_keeps_its_split_and_class(tmp_path):
+    for name in ("train/run/0.tar", "train/sit/v_1.zip", "test/run/v_2.zip"):
+        inner = "v_2/" * name.endswith("v_2.zip")
+        samples.archive(tmp_path / "in" / name, {f"{inner}{n}.jpg": samples.jpeg() for n in (1, 2)})
+    result = build(tmp_path / "in", tmp_path)
+    labels = {split: [each["label"] for each in in_order(result, split)] for split in result.splits}
+    assert labels == {"train": [0, 1], "test": [0]}
+
+
+def test_a_video_that_spans_shards_is_one_video(tmp_path):
+    shards = {"part-0.tar": ["a/1", "a/2", "b/1"], "part-1.tar": ["a/1", "b/2", "b/10"]}
+    for shard, names in shards.items():
+        samples.archive(tmp_path / "in" / shard, {f"{n}.jpg": samples.jpeg() for n in names})
+    result = build(tmp_path / "in", tmp_path)
+    assert "go on in another archive: part-0.tar/b." in result.notes[0]
+    assert frames_of(result) == {
+        "part-0.tar/a": ["part-0.tar/a/1.jpg", "part-0.tar/a/2.jpg"],
+        "part-0.tar/b": ["part-0.tar/b/1.jpg", "part-1.tar/b/2.jpg", "part-1.tar/b/10.jpg"],
+        "part-1.tar/a": ["part-1.tar/a/1.jpg"],
+    }
+
+
+def test_the_names_of_frames_give_one_series_in_order(tmp_path):
+    videos = {
+        "timed": ["0.0", "0.25", "0.5", "10.125"],
+        "counted": ["1.9", "1.10", "1.11"],
+        "stray": ["1", "2", "cover"],
+    }
+    expected = {name: [f"{name}/{n}.jpg" for n in its] for name, its in videos.items()}
+    two = [f"two/{series}_{n}.jpg" for series in ("flow", "img") for n in (1, 2)]
+    source = samples.write_files(tmp_path / "in", [*itertools.chain(*expected.values()), *two])
+    result = build(source, tmp_path, on_error="skip")
+    assert frames_of(result) == expected
+    assert result.skipped[0][0] == "two"
+    assert "as in flow_1.jpg and img_1.jpg" in result.skipped[0][1]
+    assert result.notes[0].endswith("in: stray.")
+
+
+DEPTH = np.arange(12, dtype=np.uint16).reshape(3, 4) * 5001
+
+
+@pytest.mark.parametrize("options", [{}, {"config": "avro"}, {"clip_length": 2}], ids=str)
+def test_16_bit_frames_keep_their_values(options, tmp_path):
+    files = {
+        "a/0.png": samples.encoded(Image.fromarray(DEPTH), "PNG"),
+        "a/1.tif": samples.encoded(Image.fromarray(DEPTH.astype(">u2")), "TIFF"),
+    }
+    result = build(samples.write_files(tmp_path / "in", files), tmp_path, **options)
+    values = [DEPTH[..., None].tolist()] * 2
+    assert np.array_equal(samples.examples(result, decode=True)[0]["image/encoded"], values)
+    if not options:
+        assert samples.through_tfds(result)[0]["image/encoded"] == values
+
+
+def test_a_frame_that_would_lose_bits_or_pictures_is_named(tmp_path):
+    pictures = [samples.picture(n) for n in range(2)]
+    files = {
+        "a/0.png": samples.encoded(pictures[0], "PNG"),
+        "b/0.png": samples.encoded(Image.fromarray(DEPTH), "PNG"),
+        "c/0.png": cv2.imencode(".png", np.dstack([DEPTH] * 3))[1].tobytes(),
+        "d/0.tif": cv2.imencode(".tif", np.dstack([DEPTH] * 3))[1].tobytes(),
+        "e/0.gif": samples.encoded(pictures[0], "GIF", save_all=True, append_images=pictures[1:]),
+    }
+    result = build(samples.write_files(tmp_path / "in", files), tmp_path, on_error="skip")
+    assert [reason.partition(",")[0].partition(";")[0] for _, reason in result.skipped] == [
+        "b/0.png: it is 16-bit gray",
+        "c/0.png: the PNG has over 8 bits",
+        "d/0.tif: the TIFF has over 8 bits",
+        "e/0.gif: the GIF holds several pictures",
+    ]
+
+
+def test_options_of_folders_are_not_ignored_for_records(shards, tmp_path):
+    with pytest.raises(shardwright.UsageError, match="label_pattern is for folders"):
+        build(shards, tmp_path, label_pattern="(.*)_")
+
+
+def test_a_folder_is_read_a_clip_at_a_time(tmp_path):
+    samples.write_files(tmp_path, [f"a/{n}.jpg" for n in range(4)])
+    source = VideoSequences(data_dir=tmp_path, clip_length=2).source(str(tmp_path))
+    (item,) = source.list().items
+    (tmp_path / "a/2.jpg").unlink()
+    first = next(source.load(item, base.input_files(source.root, item)))
+    assert first["image/encoded"] == [samples.jpeg(0), samples.jpeg(1)]
