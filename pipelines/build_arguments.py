@@ -14,7 +14,11 @@ def add_to(build: argparse.ArgumentParser, needs_data_dir: bool = True) -> None:
         help="image_folder, audio_folder, librispeech_flac, librilight, video_sequences or table; "
         "a file; or a module",
     )
-    add("source", metavar="SOURCE", help="the input: a folder, a zip or tar file, or a table")
+    source = add(
+        "source", metavar="SOURCE", help="the input: a folder, a zip or tar file, or a table"
+    )
+    # A builder that only downloads is built with none. With nargs="?", it could not follow options.
+    source.required = not needs_data_dir
     add("--data-dir", required=needs_data_dir, metavar="DIR", help="it goes in DIR/NAME/FORMAT")
     add("--format", choices=formats.NAMES, default="tfrecord", help="default: tfrecord")
     add("--overwrite", action="store_true", help="replace a finished dataset that differs")

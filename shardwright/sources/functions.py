@@ -5,8 +5,10 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from shardwright import storage
-from shardwright.errors import BadInputError, BuildError
+from shardwright.errors import BadInputError, BuildError, UsageError
 from shardwright.inputs.folder_layout import sample
 from shardwright.inputs.input_file import locate
 from shardwright.inputs.tree import walk
@@ -58,7 +60,11 @@ class FunctionSource:
             return Item(DEFAULT_SPLIT, file.name, (file,))
         if isinstance(given.files, str | os.PathLike | FileRange):
             given = given._replace(files=[given.files])
-        return given._replace(key=str(given.key), files=tuple(map(self._as_file, given.files)))
+        for name, value in (("split", given.split), ("group", given.group)):
+            if not isinstance(value, str):  # A class of 7 would be taken for the eighth.
+                raise UsageError(f"The {name} of the item {given.key} must be a str, not {value!r}")
+        files = tuple(map(self._as_file, given.files))
+        return given._replace(key=str(given.key), files=files, meta=_as_json(given.meta, given))
 
     def _as_file(self, given: Any) -> FileRange:
         """Paths are kept relative where they can be, so that a moved source is the same input."""
@@ -71,3 +77,17 @@ class FunctionSource:
         if given.path == self.root:
             return given._replace(path="", alias=given.alias or os.path.basename(self.root))
         return given._replace(path=given.path.removeprefix(f"{self.root}/"))
+
+
+def _as_json(meta: Any, item: Item) -> Any:
+    """Refuses what JSON would change, as it turns the key 1 into "1"."""
+    if isinstance(meta, np.number | np.bool_):
+        meta = meta.item()
+    if meta is None or isinstance(meta, str | int | float):
+        return meta
+    if isinstance(meta, list | tuple):
+        return [_as_json(each, item) for each in meta]
+    if isinstance(meta, Mapping) and all(isinstance(key, str) for key in meta):
+        return {key: _as_json(each, item) for key, each in meta.items()}
+    what = "a key that is not a str" if isinstance(meta, Mapping) else f"a {type(meta).__name__}"
+    raise UsageError(f"The meta of the item {item.key} travels as JSON, which cannot hold {what}")

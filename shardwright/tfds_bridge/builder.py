@@ -113,7 +113,7 @@ class Builder(ReadingBuilder, skip_registration=True):  # type: ignore[call-arg]
 
     def build(
         self,
-        source: str | os.PathLike[str],
+        source: str | os.PathLike[str] | None = None,
         *,
         overwrite: bool = False,
         repair: bool = False,
@@ -126,6 +126,7 @@ class Builder(ReadingBuilder, skip_registration=True):  # type: ignore[call-arg]
         """Builds the dataset from `source`, or finishes a build that was cut off.
 
         Args:
+          source: a builder that only downloads needs none.
           overwrite: replace a finished dataset whose inputs or settings differ.
           repair: only rebuild the damaged shards of a finished dataset.
           workers: local parallelism; by default every core.
@@ -136,7 +137,18 @@ class Builder(ReadingBuilder, skip_registration=True):  # type: ignore[call-arg]
         """
         runner = _runner(beam_options, beam_runner, workers, dry_run)
         self._downloading = None, download.DownloadConfig(manual_dir=source)
-        return self._build(self.settings, source, runner, overwrite, progress, repair)
+        if source is not None:
+            return self._build(self.settings, source, runner, overwrite, progress, repair)
+        needs_one = f"{self.name} needs a SOURCE: the folder or file to build from"
+        if type(self).items is Builder.items:
+            raise UsageError(needs_one)
+        root = storage.absolute(self.data_dir_root / "downloads/manual")  # TFDS's default.
+        try:
+            return self._build(self.settings, root, runner, overwrite, progress, repair)
+        except (ShardwrightError, FileNotFoundError) as error:
+            if root not in str(error) or storage.of(root).has_files(root):
+                raise
+            raise UsageError(f"{needs_one}. Without one: {error}") from error
 
     def download_and_prepare(
         self,

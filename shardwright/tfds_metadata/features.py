@@ -20,6 +20,12 @@ from shardwright.schema import Field, list_of, walk
 _DTYPES = {"int": "int64", "float": "float32", "double": "float64", "bool": "bool"}
 _CLASS_NAME = re.compile(r'"(?:pythonClassName|python_class_name|type)": "([^"]*)"')
 _RECORDS = (tfds_features.FeaturesDict, tfds_features.Translation)
+_LISTS = (
+    tfds_features.Sequence,
+    tfds_features.Video,
+    tfds_features.Dataset,
+    tfds_features.TranslationVariableLanguages,
+)
 _TENSORS = (tfds_features.Tensor, tfds_features.Scalar, tfds_features.BBoxFeature)
 
 
@@ -146,7 +152,7 @@ def _to_field(name: str, given: Any, in_list: bool) -> Field:
     if kind in _RECORDS and len(feature):
         children = (_to_field(key, each, in_list) for key, each in feature.items())
         return Field(name, "record", children=tuple(children))
-    if kind in (tfds_features.Sequence, tfds_features.Video):
+    if kind in _LISTS:
         length = feature._length
         element = _to_field(name, feature.feature, in_list=True)
         return list_of(name, element, shape=None if length is None else (length,))
@@ -157,7 +163,10 @@ def _to_field(name: str, given: Any, in_list: bool) -> Field:
     if kind is tfds_features.Text:
         return Field(name, "text", nullable=feature.get_tensor_info().optional)
     found = None
-    if kind in (tfds_features.Image, tfds_features.LabeledImage):
+    if kind is tfds_features.Image and np.dtype(feature.np_dtype).kind == "f":
+        # TFDS disguises the floats as an RGBA PNG, which no other reader would see through.
+        found = _tensor(name, tfds_features.Tensor(shape=feature.shape, dtype=np.float32), in_list)
+    elif kind in (tfds_features.Image, tfds_features.LabeledImage):
         found = _image(name, feature)
     elif kind in _TENSORS:
         found = _tensor(name, feature, in_list)

@@ -8,7 +8,7 @@ import decimal
 import json
 import numbers
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -137,6 +137,8 @@ def _real(field: Field) -> Change:
         is_real: bool = type(value) is float or isinstance(value, numbers.Real)
         if not is_real:
             raise _wrong_type(field, value, "float")
+        if isinstance(value, np.integer):
+            value = int(value)
         too_large = most < abs(value) < float("inf")
         if too_large or (type(value) is int and field.kind == "double" and float(value) != value):
             raise BadInputError(f"its {field.name}, {value}, does not fit in {limits.dtype}")
@@ -170,6 +172,9 @@ def _tensor(field: Field) -> Change:
         with np.errstate(over="ignore"):
             array = given.astype(dtype)
         kept = np.isinf(array) == np.isinf(given) if dtype.kind == "f" else array == given
+        if dtype == np.float64 and given.dtype.kind != "f":  # NumPy would compare them as floats.
+            large = np.abs(array) >= 2**53
+            kept = np.array(array[large].tolist() == given[large].tolist())
         if not kept.all():
             raise BadInputError(f"its {field.name} has a value that does not fit in {dtype}")
         return array
@@ -179,10 +184,17 @@ def _tensor(field: Field) -> Change:
 
 def _list(field: Field) -> Change:
     convert_element = converter(field.element)
+    takes_languages = [child.name for child in field.element.children] == [
+        "language",
+        "translation",
+    ]
 
     def convert(value: Any) -> list[Any]:
         if isinstance(value, Mapping) and field.element.kind == "record":  # TFDS's dict of lists.
-            value = _transposed(field, value)
+            is_by_language = takes_languages and value.keys() != {"language", "translation"}
+            value = _translations(value) if is_by_language else _transposed(field, value)
+        elif isinstance(value, Iterator | range):
+            value = list(value)
         if not isinstance(value, list | tuple | np.ndarray):
             raise _wrong_type(field, value, "a list")
         if field.shape and (len(value),) != field.shape:
@@ -192,7 +204,20 @@ def _list(field: Field) -> Change:
     return convert
 
 
+def _translations(by_language: Mapping[str, Any]) -> list[Example]:
+    """As TranslationVariableLanguages takes them: one text or several for each language."""
+    pairs = sorted(
+        (language, text)
+        for language, texts in by_language.items()
+        for text in (texts if isinstance(texts, list | tuple) else [texts])
+    )
+    return [{"language": language, "translation": text} for language, text in pairs]
+
+
 def _transposed(field: Field, lists: Mapping[str, Any]) -> list[Example]:
+    for column in lists.values():
+        if isinstance(column, str | bytes):  # It would come apart into its letters.
+            raise _wrong_type(field, column, "a list under each key")
     columns = [_transposed(field, v) if isinstance(v, Mapping) else v for v in lists.values()]
     if len(set(map(len, columns))) > 1:
         raise BadInputError(f"the lists of its {field.name} differ in length")

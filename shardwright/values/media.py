@@ -7,10 +7,37 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from shardwright.errors import BadInputError
+from shardwright.images import kinds, pillow, png
 from shardwright.schema import Field
+
+_PNG_COLOR_TYPE = slice(25, 26)
 
 
 def encoded_image(field: Field, value: Any) -> bytes:
+    data = _encoded_image(field, value)
+    is_mask = field.shape and field.shape[-1] == 1 and kinds.sniff(data) == "PNG"
+    return _indexes(field, data) if is_mask and data[_PNG_COLOR_TYPE] == b"\3" else data
+
+
+def _indexes(field: Field, data: bytes) -> bytes:
+    """A mask with a palette as a gray one. TensorFlow would give the brightness of its colours."""
+    png.check_checksums(data)
+    image = pillow.open_image(data, "PNG")
+    pillow.load(image)
+    indexes = np.asarray(image)
+    with pillow.blaming_the_file("PNG"):
+        colours = np.asarray(image.convert("RGBA"))[..., :3]
+    palette = np.reshape(image.getpalette() or [], (-1, 3))
+    if (palette == palette[:, :1]).all() and (colours[..., 0] != indexes).any():
+        raise BadInputError(
+            f"its {field.name} has a palette of grays, so its values may be the indexes or the "
+            "grays; give an array of the ones that you mean"
+        )
+    return _encoded_image(field, Image.fromarray(indexes))
+
+
+def _encoded_image(field: Field, value: Any) -> bytes:
     if isinstance(value, np.ndarray):
         if value.dtype != (field.dtype or "uint8") or value.ndim not in (2, 3):
             raise TypeError(

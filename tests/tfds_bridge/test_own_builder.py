@@ -13,6 +13,8 @@ from PIL import Image
 
 import shardwright
 from shardwright import BuildError, Item, UsageError
+from shardwright.builders.image_folder import ImageFolder
+from shardwright.pipelines import cli, find_builder
 from shardwright.testing import build_examples
 from tests import samples
 from tests.cloud.fixtures import in_background
@@ -20,6 +22,14 @@ from tests.cloud.fixtures import in_background
 F = tfds.features
 MASK = np.arange(12, dtype=np.uint8).reshape(3, 4, 1)
 PIXELS = np.asarray(samples.picture(size=(4, 3)))
+
+
+def with_palette(colours):
+    image = Image.frombytes("P", (4, 3), MASK.tobytes())
+    image.putpalette(colours)
+    return samples.encoded(image, "PNG")
+
+
 # Each feature, what a builder gives for it, and what stock TFDS then reads.
 STANDARD = {
     "int": (np.int32, np.int8(3), 3),
@@ -47,6 +57,14 @@ STANDARD = {
         {"box": [F.BBox(0.0, 0.25, 0.5, 1.0)], "kind": ["b"]},
         {"box": [[0, 0.25, 0.5, 1]], "kind": [1]},
     ),
+    "floats": (F.Image(shape=(3, 4, 1), dtype=np.float32), MASK / 4, (MASK / 4).tolist()),
+    "any floats": (F.Image(shape=(None, None, 1), dtype=np.float32), MASK / 8, (MASK / 8).tolist()),
+    "palette": (F.Image(shape=(None, None, 1)), with_palette([0, 99, 7] * 12), MASK.tolist()),
+    "languages": (
+        F.TranslationVariableLanguages(["de", "en"]),
+        {"en": ["yes", "aye"], "de": "ja"},
+        {"language": [b"de", b"en", b"en"], "translation": [b"ja", b"aye", b"yes"]},
+    ),
     "ragged": (F.Sequence(F.Sequence(np.int64)), [[1], []], [[1], []]),
 }
 
@@ -73,7 +91,7 @@ def test_tfdss_standard_features_are_stored_as_stock_tfds_reads_them(tmp_path):
     assert samples.examples(samples.build(tmp_path, tmp_path, builder, config="avro")) == [stored]
     assert (stored["maybe"], stored["objects"]) == (None, [{"box": [0, 0.25, 0.5, 1], "kind": 1}])
     (decoded,) = samples.examples(result, decode=True)
-    for name in ("free", "image", "mask", "depth"):
+    for name in ("free", "image", "mask", "depth", "floats", "palette"):
         assert decoded[name].tolist() == read[name]
     assert "cannot notice a change" in result.notes[0]
 
@@ -91,8 +109,14 @@ def test_tfdss_standard_features_are_stored_as_stock_tfds_reads_them(tmp_path):
         (F.Image(shape=(None, None, 1)), samples.jpeg(), "the mode RGB"),
         (F.Image(), "/a/b.jpg", "List that file in the item"),
         (shardwright.Audio(sample_rate=8000), samples.sound(), "rate is 16000, not 8000"),
+        (np.float64, np.int64(2**53 + 1), "does not fit in float64"),
+        (F.Tensor(shape=(2,), dtype=np.float64), [1, 2**53 + 1], "does not fit in float64"),
+        (F.Sequence({"a": np.int64, "b": F.Text()}), {"a": [1, 2], "b": "hi"}, "a list under"),
+        (F.Image(shape=(None, None, 1)), with_palette([99] * 36), "a palette of grays"),
+        (shardwright.Audio(sample_rate=8000), np.zeros((2, 99)), r"not \[samples, channels\]"),
+        (shardwright.Audio(sample_rate=8000), np.uint8([128]), "its samples are uint8"),
     ],
-    ids=range(10),
+    ids=range(16),
 )
 def test_a_value_that_does_not_fit_is_never_changed(feature, value, message, tmp_path):
     with pytest.raises(BuildError, match=message):
@@ -161,7 +185,7 @@ def test_the_download_manager_fetches_and_extracts(tmp_path):
         builder.download_and_prepare()
     found = {each["label"]: each["image"] for each in shardwright.open(builder.data_dir)}
     assert found == {0: samples.jpeg(1), 1: samples.jpeg(2)}
-    assert Fetched(data_dir=tmp_path / "out").build(tmp_path / "site").shards_written == 0
+    assert Fetched(data_dir=tmp_path / "out").build().shards_written == 0
 
 
 def test_mistakes_in_a_builder_are_explained(tmp_path):
@@ -194,3 +218,46 @@ def test_imagenets_keys_describe_the_stored_image(pets, tmp_path):
         iter(tfds.load("image_folder", data_dir=tmp_path, split="test", as_supervised=True))
     )
     assert image.shape[0] == height
+
+
+def test_a_dataset_feature_takes_an_iterator_and_gives_tfds_a_nested_dataset(tmp_path):
+    steps = F.Dataset(
+        {"reward": np.float32, "seen": F.Image(), "at": F.Tensor(shape=(2,), dtype=np.int64)}
+    )
+    given = iter([{"reward": n, "seen": PIXELS, "at": [n, 1]} for n in range(2)])
+    result = samples.build(tmp_path, tmp_path, builder_of({"steps": steps}, {"steps": given}))
+    (episode,) = tfds.builder_from_directory(result.path).as_dataset("train")
+    assert list(map(samples.as_python, episode["steps"])) == [
+        {"reward": n, "seen": PIXELS.tolist(), "at": [n, 1]} for n in range(2)
+    ]
+    assert [step["at"] for step in samples.examples(result)[0]["steps"]] == [[0, 1], [1, 1]]
+
+
+def test_an_item_reaches_the_worker_as_it_was_given_or_is_refused(tmp_path):
+    builder = builder_of({"x": np.int64}, {})
+    builder.examples = staticmethod(lambda item, files: [item.meta])
+    for item, message in [
+        (Item("train", "a", meta={"x": {1: 2}}), "item a .* a key that is not a str"),
+        (Item("train", "a", meta=[tmp_path]), "cannot hold a PosixPath"),
+        (Item("train", "a", group=7), "group of the item a must be a str"),
+    ]:
+        builder.items = lambda self, root, item=item: [item]
+        with pytest.raises(UsageError, match=message):
+            samples.build(tmp_path, tmp_path, builder)
+    builder.items = lambda self, root: [Item("train", "a", meta={"x": np.int8(3)})]
+    assert samples.examples(samples.build(tmp_path, tmp_path, builder)) == [{"x": 3}]
+
+
+def test_a_source_is_needed_only_by_a_builder_that_reads_one(tmp_path, monkeypatch, capsys):
+    def status(builder, *more):
+        monkeypatch.setattr(find_builder, "find_builder", lambda name: builder)
+        return cli.main(["build", "own.py", "--data-dir", str(tmp_path), "--no-throughput", *more])
+
+    builder = builder_of({"x": F.Text()}, {"x": "a"})
+    assert status(builder) == 0
+    builder.items = lambda self, root: shardwright.find_files(root)
+    for each in (builder, ImageFolder):
+        assert status(each) == 2
+        assert "needs a SOURCE" in capsys.readouterr().err
+    source = samples.write_files(tmp_path / "in", ["a.jpg"])
+    assert status(ImageFolder, str(source)) == 0
