@@ -146,8 +146,12 @@ def _add_archives(tree: Tree, found: Sequence[FileRange], is_hidden: Callable[[s
     held, unpacked = {}, []
     for archive, listed in zip(found, listings, strict=True):
         members = [m for m in listed if m.name and not any(map(is_hidden, m.name.split("/")))]
-        if _lie_unpacked(archive.name, members, loose):
+        rest = _not_unpacked(archive.name, members, loose)
+        if members and not rest:
             unpacked.append(archive.name)
+        elif 2 * len(rest) < len(members):
+            why = f"most of it lies unpacked here too, but not {sample(rest)}; move one of the two"
+            tree.broken.append((archive.name, why))
         else:
             held[archive.name] = members
             tree.broken += [(archive.name, str(m.problem)) for m in listed if not m.name]
@@ -163,12 +167,17 @@ def _add_archives(tree: Tree, found: Sequence[FileRange], is_hidden: Callable[[s
     tree.must_be_read_in_order = bool(held) and sum(gzipped) > MOST_GZIPPED_TO_SHUFFLE
 
 
-def _lie_unpacked(archive: str, members: Sequence[archives.Member], loose: set[Any]) -> bool:
+def _not_unpacked(archive: str, members: Sequence[archives.Member], loose: set[Any]) -> list[str]:
+    """The members that do not also lie beside it, or in a folder that is named for it."""
+
+    def lacking_in(folder: str) -> list[str]:
+        sized = ((m.name, m.where and m.where.size) for m in members)
+        return [name for name, size in sized if (posixpath.join(folder, name), size) not in loose]
+
+    if not loose:
+        return [member.name for member in members]
     beside = posixpath.dirname(archive)
-    return bool(members) and any(
-        all((posixpath.join(folder, m.name), m.where and m.where.size) in loose for m in members)
-        for folder in (beside, posixpath.join(beside, archives.stem(archive)))
-    )
+    return min(map(lacking_in, (beside, posixpath.join(beside, archives.stem(archive)))), key=len)
 
 
 def _add_member(tree: Tree, archive: str, member: archives.Member, place: str) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from shardwright import storage
 from shardwright.errors import BadInputError, BuildError, UsageError
-from shardwright.inputs.folder_layout import sample
+from shardwright.inputs.folder_layout import is_split_name, sample
 from shardwright.inputs.input_file import locate
 from shardwright.inputs.tree import walk
 from shardwright.sources.base import FileRange, InputFile, Item, Listing
@@ -46,8 +46,17 @@ class FunctionSource:
         return {name: value for name, value in vars(self).items() if name != "_items"}
 
     def list(self) -> Listing:
-        items = list(map(self._as_item, self._items(self.root)))
-        notes = []
+        items, notes = [], []
+        other_splits: set[str] = set()
+        for given in self._items(self.root):
+            items.append(item := self._as_item(given))
+            if not isinstance(given, Item):
+                other_splits.update(filter(is_split_name, item.key.lower().split("/")[:-1]))
+        if other_splits := other_splits - {DEFAULT_SPLIT}:
+            notes.append(
+                f"The files under {sample(other_splits)} are in the split train. To keep them "
+                "apart, let `items` give Item(split, key, files)."
+            )
         if bare := [item.key for item in items if not item.files]:
             notes.append(
                 f"A rerun cannot notice a change in what items with no files read: {sample(bare)}."

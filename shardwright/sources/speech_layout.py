@@ -23,7 +23,7 @@ def is_flac(name: str) -> bool:
 
 
 def _require_distinct(tree: Tree, items: Iterable[Item]) -> None:
-    """Catches a subset that is there twice, as in an archive and in a part of it unpacked."""
+    """Catches a subset that is there twice, as in an archive and unpacked elsewhere."""
     seen: dict[tuple[str, ...], str] = {}
     for item in sorted(items, key=lambda item: item.key):
         place = item.key.split("/")[-3:]

@@ -82,11 +82,19 @@ def stored_features(fields: Sequence[Field], given: Mapping[str, Any]) -> Any:
     """The JSON of features.json. A `given` feature is kept wherever it describes what is stored."""
     tree = _feature_tree(fields)
     for field in fields:
+        if isinstance(given.get(field.name), tfds_features.Dataset):
+            tree[field.name] = tfds_features.Dataset(_element_of(tree[field.name]))
         if field.name in given and all(part.kind != "audio" for part in walk([field])):
             own, made = (features_dict.to_feature(each[field.name]) for each in (given, tree))
             if _layout(own) == _layout(made):
                 tree[field.name] = own
     return json_format.MessageToDict(tfds_features.FeaturesDict(tree).to_proto())
+
+
+def _element_of(lists: Any) -> Any:
+    if isinstance(lists, dict):
+        return {name: _element_of(each) for name, each in lists.items()}
+    return lists.feature
 
 
 def _feature_tree(fields: Sequence[Field]) -> dict[str, Any]:

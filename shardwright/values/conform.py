@@ -18,6 +18,8 @@ from shardwright.schema import NO_LABEL, Example, Field, is_utf8
 from shardwright.values import media
 from shardwright.walking import Change, or_null
 
+_TRANSLATION = ["language", "translation"]
+
 
 class Plain(Example):
     """An example that is known to be plain and to fit its fields."""
@@ -184,14 +186,11 @@ def _tensor(field: Field) -> Change:
 
 def _list(field: Field) -> Change:
     convert_element = converter(field.element)
-    takes_languages = [child.name for child in field.element.children] == [
-        "language",
-        "translation",
-    ]
+    takes_languages = [child.name for child in field.element.children] == _TRANSLATION
 
     def convert(value: Any) -> list[Any]:
         if isinstance(value, Mapping) and field.element.kind == "record":  # TFDS's dict of lists.
-            is_by_language = takes_languages and value.keys() != {"language", "translation"}
+            is_by_language = takes_languages and value.keys().isdisjoint(_TRANSLATION)
             value = _translations(value) if is_by_language else _transposed(field, value)
         elif isinstance(value, Iterator | range):
             value = list(value)

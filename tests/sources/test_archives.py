@@ -138,6 +138,9 @@ def test_an_archive_beside_its_unpacked_files_is_not_read_twice(tmp_path):
     result = samples.build(source, tmp_path)
     assert result.splits["train"]["examples"] == 2
     assert "download.zip" in result.notes[0]
+    archive(source / "download.zip", {"cat/1.jpg": jpeg(0), "dog/2.jpg": jpeg(1), "dog/3.jpg": b""})
+    with pytest.raises(BuildError, match=r"download\.zip: most of it .* but not dog/3\.jpg"):
+        samples.build(source, tmp_path)
     source = samples.write_files(tmp_path / "other", ["train/cat/1.jpg"])
     archive(source / "test.zip", {"cat/1.jpg": jpeg(0)})
     assert set(samples.build(source, tmp_path / "out").splits) == {"train", "test"}

@@ -334,8 +334,8 @@ def test_a_flac_whose_damaged_tag_stops_the_decoder_is_noticed():
         codec.check(bytes(damaged), full=True)
 
 
-def test_a_subset_that_is_there_packed_and_partly_unpacked_is_not_stored_twice(tmp_path):
+def test_a_subset_that_is_there_twice_is_not_stored_twice(tmp_path):
     source = samples.write_files(tmp_path / "in", LIBRISPEECH)
-    samples.archive(source / "all.tar", {**LIBRISPEECH, "BOOKS.TXT": b""})
-    with pytest.raises(BuildError, match=r"all\.tar/dev-clean/.* and dev-clean/.* same recording"):
+    samples.write_files(source / "copy", LIBRISPEECH)
+    with pytest.raises(BuildError, match=r"copy/dev-clean/.* and dev-clean/.* same recording"):
         samples.build(source, tmp_path, LibrispeechFlac)

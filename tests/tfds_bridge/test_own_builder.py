@@ -222,7 +222,7 @@ def test_imagenets_keys_describe_the_stored_image(pets, tmp_path):
 
 def test_a_dataset_feature_takes_an_iterator_and_gives_tfds_a_nested_dataset(tmp_path):
     steps = F.Dataset(
-        {"reward": np.float32, "seen": F.Image(), "at": F.Tensor(shape=(2,), dtype=np.int64)}
+        {"reward": np.float64, "seen": F.Image(), "at": F.Tensor(shape=(2,), dtype=np.int64)}
     )
     given = iter([{"reward": n, "seen": PIXELS, "at": [n, 1]} for n in range(2)])
     result = samples.build(tmp_path, tmp_path, builder_of({"steps": steps}, {"steps": given}))
@@ -261,3 +261,10 @@ def test_a_source_is_needed_only_by_a_builder_that_reads_one(tmp_path, monkeypat
         assert "needs a SOURCE" in capsys.readouterr().err
     source = samples.write_files(tmp_path / "in", ["a.jpg"])
     assert status(ImageFolder, str(source)) == 0
+
+
+def test_bare_files_from_a_test_folder_do_not_join_train_unnoticed(tmp_path):
+    builder = builder_of({"x": F.Text()}, {"x": "a"})
+    builder.items = lambda self, root: shardwright.find_files(root)
+    source = samples.write_files(tmp_path / "in", ["train/a.jpg", "Test/b.jpg"])
+    assert "under test are in the split train" in samples.build(source, tmp_path, builder).notes[0]
