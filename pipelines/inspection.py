@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 from shardwright import manifest as manifests
 from shardwright.errors import DatasetError
-from shardwright.formats.columns import Columns
-from shardwright.schema import Field
+from shardwright.schema import NO_LABEL, Field
 from shardwright.statistics import duplicates
 from shardwright.statistics.figures import Figures
-from shardwright.statistics.gathering import Gatherer
+from shardwright.statistics.gathering import Gatherer, named
 from shardwright.statistics.spread import Spread
 from shardwright.values import notation
 
@@ -18,6 +17,7 @@ from . import last_throughput
 from .survey import Survey
 
 _LONGEST_TYPE = 70
+_MOST_PLAIN_CLASSES = 100_000
 _STAGES = {"raw": "raw read"}
 _NAMING_FEATURES = ("filename", "image/filename", "id", "sequence_id")
 
@@ -70,7 +70,8 @@ class Inspection(Survey):
         }
 
     def _gather(self) -> dict[str, Any]:
-        gatherers = {name: Gatherer(self.manifest.fields) for name in self.manifest.splits}
+        fields = [f.but(kind="label") if is_label(f) else f for f in self.manifest.fields]
+        gatherers = {name: Gatherer(fields) for name in self.manifest.splits}
         for name, gatherer in gatherers.items():
             for example in self.open(name)._all_stored():
                 gatherer.add(example)
@@ -81,13 +82,18 @@ class Inspection(Survey):
 
     def _classes(self, figures: Mapping[str, Figures]) -> dict[str, list[dict[str, Any]]]:
         """For each label feature, each class with its count in each split."""
-        names = {c.key: c.field.class_names for c in Columns(self.manifest.fields).all}
+        names = {n: f.class_names for f, n in named(self.manifest.fields) if f.kind == "label"}
         found = {}
         for feature, seen in Figures.joined(figures.values()).classes.items():
-            classes = dict(enumerate(names.get(feature.replace("[]", ""), ())))
+            if feature not in names and len(seen) > _MOST_PLAIN_CLASSES:
+                self.notes.append(f"{feature} has {len(seen):,} values, too many to be classes")
+                continue
+            classes = dict(enumerate(names.get(feature, ())))
+            # In plain files -1 may well be a class.
+            words = {NO_LABEL: "(no label)", **classes} if feature in names else {}
             found[feature] = [
                 {
-                    "name": classes.get(label, "(no label)" if label < 0 else str(label)),
+                    "name": words.get(label, str(label)),
                     "examples": {s: f.classes[feature][label] for s, f in figures.items()},
                 }
                 for label in sorted({*classes, *seen})
@@ -109,7 +115,15 @@ class Inspection(Survey):
                 self.notes.append(f"the name of a duplicate cannot be read: {error}")
             return {"split": split, "position": position, "name": name}
 
-        return {**found, "groups": [[member(*each) for each in group] for group in found["groups"]]}
+        groups = [[member(*each) for each in group] for group in found["groups"]]
+        # An older manifest has only the counts for each two splits.
+        leaked = found.get("leaked", sum(each["examples"] for each in found["across"]))
+        return {**found, "leaked": leaked, "groups": groups}
+
+
+def is_label(field: Field) -> bool:
+    """Plain files have no label feature, only a number that is named like one."""
+    return field.kind == "label" or (field.kind == "int" and field.name.endswith("label"))
 
 
 def naming_feature(fields: Sequence[Field]) -> str | None:

@@ -1,7 +1,7 @@
 """Finds the examples that are there more than once, from their fingerprints."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ def find(fingerprints: Mapping[str, bytes]) -> dict[str, Any]:
     Returns:
       within: for each split, how many examples repeat an earlier one of it.
       across: for each two splits that share some, how many of the second's are in the first too.
+      leaked: how many examples `across` counts, each only once.
       groups: a few sets of equal examples, as (split, position); those that cross splits first.
     """
     found = {name: np.frombuffer(data, np.uint64) for name, data in fingerprints.items()}
@@ -26,11 +27,13 @@ def find(fingerprints: Mapping[str, bytes]) -> dict[str, Any]:
         within[name] = len(values) - len(counts)
         repeated += distinct[name][counts > 1][:_MOST_GROUPS].tolist()
     across, crossing = [], []
-    for first, second in itertools.combinations(sorted(found, key=lambda n: (n != "train", n)), 2):
+    leaks: dict[str, np.ndarray] = {}
+    for first, second in itertools.combinations(train_first(found), 2):
         shared = np.intersect1d(distinct[first], distinct[second], assume_unique=True)
         if len(shared):
-            count = int(np.isin(found[second], shared).sum())
-            across.append({"splits": [first, second], "examples": count})
+            is_shared = np.isin(found[second], shared)
+            leaks[second] = is_shared | leaks.get(second, False)
+            across.append({"splits": [first, second], "examples": int(is_shared.sum())})
             crossing += shared[:_MOST_GROUPS].tolist()
     groups = [
         [
@@ -40,4 +43,9 @@ def find(fingerprints: Mapping[str, bytes]) -> dict[str, Any]:
         ]
         for value in list(dict.fromkeys([*crossing, *repeated]))[:_MOST_GROUPS]
     ]
-    return {"within": within, "across": across, "groups": groups}
+    leaked = sum(int(each.sum()) for each in leaks.values())
+    return {"within": within, "across": across, "leaked": leaked, "groups": groups}
+
+
+def train_first(splits: Iterable[str]) -> list[str]:
+    return sorted(splits, key=lambda name: (name != "train", name))

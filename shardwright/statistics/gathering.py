@@ -4,7 +4,7 @@ import collections
 import contextlib
 import marshal
 import operator
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from shardwright.errors import BadInputError
 from shardwright.images.decode import stored_size
 from shardwright.schema import MEDIA, Example, Field, walk
 from shardwright.statistics.figures import Figures
+from shardwright.statistics.sounds import SoundMeter
 from shardwright.statistics.spread import Spread
 
 _FOLD_EVERY = 1024
@@ -32,12 +33,16 @@ class Gatherer:
         self._figures = Figures()
         self._values: dict[str, list[int]] = {}  # Not yet in a spread.
         self._media: list[bytes] = []
-        self._names = {field.name for field in fields}
+        self._fields = fields
         self._example: Example = {}
         self._watches = [(f.name, watch) for f in fields if (watch := self._watch(f, f.name))]
-        compared = [field.name for field in fields if field.name not in incidental]
-        self._content = operator.itemgetter(*compared or self._names)
-        self._has_blobs = any(field.kind in ("tensor", "bytes") for field in walk(fields))
+        compared = [field for field in fields if field.name not in incidental] or fields
+        self._content = operator.itemgetter(*(field.name for field in compared))
+        self._irregular = [
+            field.name
+            for field in compared
+            if any(part.kind in ("tensor", "bytes", "map") for part in walk([field]))
+        ]
 
     def add(self, example: Example) -> Example:
         self._example = example
@@ -47,10 +52,11 @@ class Gatherer:
             self.fingerprints += xxhash.xxh3_64_digest(b"".join(self._media))
             self._media.clear()
         else:
-            content = self._content(example)
+            plain = example
+            if self._irregular:
+                plain = example | {name: _digested(example[name]) for name in self._irregular}
             # Version 2 spells equal values alike, whichever objects hold them.
-            spelled = marshal.dumps(_digested(content) if self._has_blobs else content, 2)
-            self.fingerprints += xxhash.xxh3_64_digest(spelled)
+            self.fingerprints += xxhash.xxh3_64_digest(marshal.dumps(self._content(plain), 2))
         self._example = {}
         if not len(self.fingerprints) % (8 * _FOLD_EVERY):
             self._fold()
@@ -77,9 +83,7 @@ class Gatherer:
 
     def _watch_present(self, field: Field, name: str) -> _Watch | None:
         if field.kind == "record":
-            parts = [
-                (c.name, w) for c in field.children if (w := self._watch(c, f"{name}/{c.name}"))
-            ]
+            parts = [(c.name, w) for c, n in _parts(field, name) if (w := self._watch(c, n))]
             return (lambda record: _each(parts, record)) if parts else None
         if field.kind in ("list", "map"):
             return self._watch_many(field, name)
@@ -97,7 +101,7 @@ class Gatherer:
         return self._watch_media(field, name) if field.kind in MEDIA else None
 
     def _watch_many(self, field: Field, name: str) -> _Watch | None:
-        inner = self._watch(field.element, f"{name}[]" if field.element.nullable else name)
+        inner = self._watch(*_parts(field, name)[0])
         count = self._counter(f"{name}: frames") if field.element.kind == "image" else None
 
         def watch(values: Any) -> None:
@@ -110,19 +114,17 @@ class Gatherer:
 
     def _watch_media(self, field: Field, name: str) -> _Watch:
         size = self._counter(f"{name}: bytes")
-        measures = ("width", "height") if field.kind == "image" else ("milliseconds",)
+        measures = ("width", "height") if field.kind == "image" else ("milliseconds", "sample rate")
         counters = [self._counter(f"{name}: {measure}") for measure in measures]
-        is_described = name == "audio" and {"num_samples", "sample_rate"} <= self._names
+        meter = SoundMeter(self._fields, name)
 
         def watch(data: bytes) -> None:
             self._media.append(xxhash.xxh3_64_digest(data))
             size(len(data))
             # Files made elsewhere are unchecked. One that has no header has no such figures.
             with contextlib.suppress(BadInputError):
-                if field.kind == "image":
-                    found: Sequence[int] = stored_size(data)
-                else:
-                    found = [_milliseconds(self._example if is_described else None, data)]
+                is_image = field.kind == "image"
+                found = stored_size(data) if is_image else meter.measure(data, self._example)
                 for count, value in zip(counters, found, strict=False):
                     count(value)
 
@@ -140,25 +142,31 @@ class Gatherer:
                 values.clear()
 
 
+def named(fields: Sequence[Field]) -> Iterator[tuple[Field, str]]:
+    """The fields and all of their parts, each with the name that its figures have."""
+    pending = [(field, field.name) for field in fields]
+    while pending:
+        yield (found := pending.pop())
+        pending += _parts(*found)
+
+
+def _parts(field: Field, name: str) -> list[tuple[Field, str]]:
+    if field.kind == "record":
+        return [(child, f"{name}/{child.name}") for child in field.children]
+    return [(child, f"{name}[]" if child.nullable else name) for child in field.children]
+
+
 def _each(parts: Sequence[tuple[str, _Watch]], record: Example) -> None:
     for name, watch in parts:
         watch(record[name])
 
 
-def _milliseconds(described: Example | None, data: bytes) -> int:
-    if not (described and described["sample_rate"] and described["num_samples"]):
-        from shardwright.audio import codec  # Late: it loads libsndfile.
-
-        described = codec.describe(data)._asdict()
-    return round(1000 * described["num_samples"] / described["sample_rate"])
-
-
 def _digested(value: Any) -> Any:
-    """The same, with a hash for each array, and for bytes that may be large."""
+    """The same, with a hash for each array, and for bytes that may be large. Keys are sorted."""
     if isinstance(value, np.ndarray):
         return value.shape, xxhash.xxh3_64_intdigest(value.tobytes())
     if isinstance(value, bytes):
         return xxhash.xxh3_64_intdigest(value)
     if isinstance(value, dict):
-        return {key: _digested(each) for key, each in value.items()}
+        return {key: _digested(value[key]) for key in sorted(value)}
     return list(map(_digested, value)) if isinstance(value, list | tuple) else value

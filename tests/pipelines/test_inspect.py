@@ -7,8 +7,11 @@ from hypothesis import strategies as st
 from shardwright.builders.audio_folder import AudioFolder
 from shardwright.builders.table import Table
 from shardwright.pipelines.inspection import Inspection
+from shardwright.schema import Field
+from shardwright.statistics import duplicates
+from shardwright.statistics.gathering import Gatherer
 from shardwright.statistics.spread import Spread
-from tests import samples
+from tests import records, samples
 from tests.samples import jpeg
 
 
@@ -62,3 +65,63 @@ def test_a_joined_spread_has_the_median_of_the_whole(first, second):
     whole = sorted(first + second)
     assert (spread.least, spread.most, spread.total) == (whole[0], whole[-1], sum(whole))
     assert spread.quantile(0.5) == pytest.approx(whole[(len(whole) - 1) // 2], rel=0.025)
+
+
+def table_of(folder, files, **options):
+    samples.write_files(folder, files)
+    return Inspection(samples.build(folder / next(iter(files)), folder, Table, **options).path)
+
+
+@pytest.mark.parametrize("stated", ["48000,1,5", "16k,1,5"])
+def test_a_users_columns_do_not_decide_how_long_a_sound_is(stated, tmp_path):
+    rows = "audio,sample_rate,channels,num_samples\n" + f"a.flac,{stated}\n" * 2
+    files = {"t.csv": rows.encode(), "a.flac": samples.sound(seconds=2)}
+    spreads = table_of(tmp_path, files, audio_column="audio").data()["spreads"]
+    assert spreads["audio: milliseconds"]["total"] == 4000
+    assert spreads["audio: sample rate"]["max"] == 16000
+
+
+def test_a_builders_figures_of_a_sound_must_agree_with_its_header():
+    stated = {"sample_rate": 48000, "channels": 1, "num_samples": 5}
+    gatherer = Gatherer([Field("audio", "audio"), *(Field(name, "int") for name in stated)])
+    for _ in range(3):
+        gatherer.add({"audio": samples.sound(seconds=1), **stated})
+    assert gatherer.figures().spreads["audio: milliseconds"].total == 3000
+
+
+def test_classes_have_their_names_wherever_the_label_is(tmp_path):
+    label = {"label": ["dog", "cat"]}
+    schema = {
+        "x[]": label,
+        "m": {"map": label},
+        "r": {"record": {"l": {"list": {"label?": ["cat"]}}}},
+    }
+    row = {"x[]": "cat", "m": {"a": "cat"}, "r": {"l": ["cat", None]}}
+    files = {"t.jsonl": json.dumps(row).encode(), "s.json": json.dumps(schema).encode()}
+    classes = table_of(tmp_path, files, schema=str(tmp_path / "s.json")).data()["classes"]
+    cat = {"name": "cat", "examples": {"train": 1}}
+    assert {name: each[-1] for name, each in classes.items()} == dict.fromkeys(
+        ["x[]", "m", "r/l[]"], cat
+    )
+
+
+def test_plain_files_have_the_balance_of_a_number_named_label(tmp_path):
+    path = records.write(tmp_path / "a", [records.example({"label": n}) for n in (-1, 1, 1)])
+    assert Inspection(str(path)).data()["classes"]["label"] == [
+        {"name": "-1", "examples": {"train": 1}},
+        {"name": "1", "examples": {"train": 2}},
+    ]
+
+
+def test_maps_are_equal_in_any_order():
+    gatherer = Gatherer([Field("m", "map", children=(Field("m", "int"),))])
+    for entries in ({"a": 1, "b": 2}, {"b": 2, "a": 1}, {"a": 2, "b": 1}):
+        assert list(gatherer.add({"m": entries})["m"]) == list(entries)
+    assert duplicates.find({"train": bytes(gatherer.fingerprints)})["within"] == {"train": 1}
+
+
+def test_an_example_in_three_splits_leaks_once_into_each():
+    one, two = b"1" * 8, b"2" * 8
+    found = duplicates.find({"test": one + two, "train": one, "val": one + two})
+    assert [each["examples"] for each in found["across"]] == [1, 1, 2]
+    assert found["leaked"] == 3
