@@ -3,8 +3,10 @@
 import contextlib
 import gc
 import importlib
+import io
 import json
 import logging
+import os
 import sys
 import traceback
 from collections.abc import Sequence
@@ -24,6 +26,8 @@ def console() -> int:
     # Beam brings many long-lived objects. Scanning them for cycles, as they load and again
     # at exit, would slow every build.
     gc.set_threshold(200_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a letter of a name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return main()
     finally:
@@ -32,6 +36,9 @@ def console() -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = arguments.parser()
+    if not (sys.argv[1:] if argv is None else argv):
+        parser.print_help(sys.stderr)
+        return _WRONG_USAGE
     options, beam_flags = parser.parse_known_args(argv)
     options.beam_flags = beam_flags
     if options.beam_flags and options.command not in _TAKE_BEAM_OPTIONS:
@@ -44,16 +51,24 @@ def main(argv: Sequence[str] | None = None) -> int:
                 options
             )
     except KeyboardInterrupt:
-        print("\nInterrupted. A build resumes when you run it again.", file=sys.stderr)
+        advice = " A build resumes when you run it again." if options.command == "build" else ""
+        print(f"\nInterrupted.{advice}", file=sys.stderr)
         return _INTERRUPTED
     except (ShardwrightError, OSError) as error:
         if options.verbose:
             traceback.print_exc()
         print(f"shardwright: error: {printable(str(error))}", file=sys.stderr)
         if options.json:
-            print(json.dumps({"error": str(error)}))
+            _print(json.dumps({"error": str(error)}))
         return _WRONG_USAGE if isinstance(error, UsageError) else _FAILED
-    print(json.dumps(report.data, indent=1) if options.json else printable(report.text))
+    _print(json.dumps(report.data, indent=1) if options.json else printable(report.text))
     if report.failure:
         print(f"shardwright: error: {printable(report.failure)}", file=sys.stderr)
     return _FAILED if report.failure else 0
+
+
+def _print(text: str) -> None:
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:  # As under `head`, which has all it wants. The job's status stands.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or exit flushes again.

@@ -2,13 +2,14 @@
 
 import argparse
 import pathlib
+import shlex
 import tempfile
 
 from shardwright import formats, storage
 from shardwright.errors import UsageError
 from shardwright.terminal import tell
 
-from . import throughput, verify
+from . import last_throughput, throughput, verify
 from .find_builder import find_builder
 from .report import Report
 from .sample_images import draw_folder
@@ -24,7 +25,9 @@ def run(options: argparse.Namespace) -> Report:
     if "://" in options.data_dir:
         raise UsageError("The demo runs on this machine alone; give a local --data-dir")
     folder = storage.absolute(options.data_dir)
-    return _demo(folder, f"The images and both datasets are in {folder}")
+    dataset = shlex.quote(storage.join(folder, "demo/tfrecord/1.0.0"))
+    next_step = f"shardwright inspect {dataset} --html page.html"
+    return _demo(folder, f"The images and both datasets are in {folder}. Next:\n  {next_step}")
 
 
 def _demo(data_dir: str, closing_line: str) -> Report:
@@ -42,6 +45,7 @@ def _demo(data_dir: str, closing_line: str) -> Report:
         if checked.failure:
             return checked
         rates = throughput.measure(result.path, "train", _SECONDS)
+        last_throughput.keep(result.path, rates.data)
         texts.append(f"{name}: {result.path}\n{checked.text}\n{rates.text}")
         datasets[name] = {**result.to_dict(), "throughput": rates.data}
     return Report("\n\n".join([*texts, closing_line]), {"datasets": datasets})

@@ -2,25 +2,27 @@
 
 import argparse
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from shardwright import storage
 from shardwright.errors import UsageError
+from shardwright.statistics.duplicates import train_first
 
 from .inspection import Inspection, throughput_groups, type_words
 from .rate_tables import figure
-from .report import Report, table
+from .report import Report, size, table
 
 _MOST_SHOWN = 10
-_QUANTILES = ("min", "p5", "median", "p95", "max")
+_QUANTILES = {"min": "min", "p5": "~p5", "median": "~median", "p95": "~p95", "max": "max"}
+_PAGE_START = b"<!doctype html>"
 
 
 def run(options: argparse.Namespace) -> Report:
     target = None if options.html is None else _page_path(options.html, options.dataset)
     inspection = Inspection(options.dataset)
     data = inspection.data()
-    text = "\n\n".join(filter(None, _sections(data)))
+    text = "\n\n".join(filter(None, _sections(_on_one_line(data), inspection.is_ours)))
     if target is None:
         return Report(text, data)
     from .page import document  # Late: the text needs no templates or codecs.
@@ -34,22 +36,44 @@ def _page_path(given: str, dataset: str) -> str:
     if os.path.isdir(target):
         raise UsageError(f"--html takes the name of a file, and {target} is a folder")
     real, real_folder = (p if "://" in p else os.path.realpath(p) for p in (target, folder))
-    is_inside = real.startswith(f"{real_folder}/") and not real.endswith((".html", ".htm"))
-    if real == real_folder or is_inside:
+    is_named_as_page = real.lower().endswith((".html", ".htm"))
+    if real == real_folder or (real.startswith(f"{real_folder}/") and not is_named_as_page):
         raise UsageError(f"--html {given} could replace a file of the dataset; choose another name")
+    if not is_named_as_page and _holds_something_else(target):
+        raise UsageError(
+            f"--html {given} would replace a file that is no page; choose another name"
+        )
     return target
 
 
-def _sections(data: Mapping[str, Any]) -> Iterator[str]:
-    splits = list(data["splits"])
+def _holds_something_else(path: str) -> bool:
+    if os.path.exists(path) and not os.path.isfile(path):  # Opening a pipe would wait.
+        return True
+    try:
+        return storage.of(path).open(path).read(0, len(_PAGE_START)) not in (b"", _PAGE_START)
+    except FileNotFoundError:
+        return False
+
+
+def _on_one_line(value: Any) -> Any:
+    """A line break in a name must not pass for a line of the report."""
+    if isinstance(value, dict):
+        return {_on_one_line(key): _on_one_line(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_on_one_line, value))
+    return value.replace("\n", "\\n") if isinstance(value, str) else value
+
+
+def _sections(data: Mapping[str, Any], is_ours: bool) -> Iterator[str]:
+    splits = train_first(data["splits"])
     compressed = (
         "" if data["compression"] in ("none", None) else f", compression: {data['compression']}"
     )
     yield f"{data['name']}: {data['format']}, each record one {data['record']}{compressed}"
     yield table(
         [
-            ("split", "examples", "shards", "MB", "examples in a shard", "MB in a shard"),
-            *_split_rows(data["splits"]),
+            ("split", "examples", "shards", "size", "examples in a shard", "size of a shard"),
+            *(_split_row(name, data["splits"][name]) for name in splits),
         ]
     )
     width = max(map(len, ["feature", *data["features"]]))
@@ -60,34 +84,45 @@ def _sections(data: Mapping[str, Any]) -> Iterator[str]:
     spreads = [
         (name, *(f"{each[q]:,}" for q in _QUANTILES)) for name, each in data["spreads"].items()
     ]
-    yield table([("spread", *_QUANTILES), *spreads]) if spreads else ""
-    nulls = [(name, *(f"{n:,}" for n in counts.values())) for name, counts in data["nulls"].items()]
+    yield table([("spread", *_QUANTILES.values()), *spreads]) if spreads else ""
+    for feature, counts in data["sounds"].items():
+        rows = [(encoding, f"{count:,}") for encoding, count in counts.items()]
+        yield table([(feature, "sounds"), *rows]) if rows else ""
+    nulls = [(name, *(f"{each[s]:,}" for s in splits)) for name, each in data["nulls"].items()]
     yield table([("nulls", *splits), *nulls]) if nulls else ""
     yield "\n".join(f"Images {how}: {count:,}" for how, count in data["converted"].items())
-    skipped = [f"  {each['source']}: {each['reason']}" for each in data["skipped"][:_MOST_SHOWN]]
-    yield "\n".join([f"Skipped sources: {len(data['skipped']):,}", *skipped])
+    yield "\n".join(_skipped(data["skipped"])) if is_ours else ""
     yield "\n".join(_duplicates(data["duplicates"]))
     yield "\n".join(_throughput(data["throughput"])).rstrip() if data["throughput"] else ""
     yield "\n".join(f"Note: {note}" for note in data["notes"])
 
 
-def _split_rows(splits: Mapping[str, Any]) -> Iterator[Sequence[str]]:
-    for name, split in splits.items():
-        counts, sizes = split["shard_examples"], split["shard_bytes"]
-        yield (
-            name,
-            f"{split['examples']:,}",
-            f"{split['shards']:,}",
-            f"{split['bytes'] / 1e6:,.1f}",
-            f"{min(counts, default=0):,} to {max(counts, default=0):,}",
-            f"{min(sizes, default=0) / 1e6:,.1f} to {max(sizes, default=0) / 1e6:,.1f}",
-        )
+def _split_row(name: str, split: Mapping[str, Any]) -> Sequence[str]:
+    def span(values: Sequence[int], words: Callable[[int], str]) -> str:
+        ends = min(values, default=0), max(values, default=0)
+        return " to ".join(dict.fromkeys(map(words, ends)))
+
+    return (
+        name,
+        f"{split['examples']:,}",
+        f"{split['shards']:,}",
+        size(split["bytes"]),
+        span(split["shard_examples"], "{:,}".format),
+        span(split["shard_bytes"], size),
+    )
+
+
+def _skipped(skipped: Sequence[Mapping[str, str]]) -> Iterator[str]:
+    yield f"Skipped sources: {len(skipped):,}"
+    yield from (f"  {each['source']}: {each['reason']}" for each in skipped[:_MOST_SHOWN])
+    if len(skipped) > _MOST_SHOWN:
+        yield f"  and {len(skipped) - _MOST_SHOWN:,} more; --json has them all"
 
 
 def _classes(feature: str, classes: Sequence[Any], splits: Sequence[str]) -> str:
     """Of many, the largest and the smallest."""
     by_size = sorted(classes, key=lambda each: -sum(each["examples"].values()))
-    rows = [(c["name"], *(f"{count:,}" for count in c["examples"].values())) for c in by_size]
+    rows = [(c["name"], *(f"{c['examples'][split]:,}" for split in splits)) for c in by_size]
     if len(rows) > 2 * _MOST_SHOWN:
         gap = (f"({len(rows) - 2 * _MOST_SHOWN:,} more)", *[""] * len(splits))
         rows = [*rows[:_MOST_SHOWN], gap, *rows[-_MOST_SHOWN:]]
@@ -118,6 +153,8 @@ def _duplicates(found: Mapping[str, Any] | None) -> Iterator[str]:
     for split, count in found["within"].items():
         if count:
             yield f"  examples that repeat another within {split}: {count:,}"
+    if found["groups"]:
+        yield "  Some sets of equal examples, leaks first:"
     for group in found["groups"][:_MOST_SHOWN]:
         names = (f"{m['split']}[{m['position']}] {m['name'] or ''}".rstrip() for m in group)
         yield "    " + " = ".join(names)

@@ -1,7 +1,7 @@
 """What is in a dataset, as the data that `inspect` prints and draws."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from shardwright import manifest as manifests
@@ -45,6 +45,7 @@ class Inspection(Survey):
         except (ValueError, OverflowError, LookupError, TypeError, AttributeError) as error:
             raise DatasetError(f"The statistics of {self.path} are damaged ({error!r})") from error
         whole = Figures.joined(figures.values())
+        self.notes += _broken_headers(self.manifest.fields, whole.spreads)
         is_sequence = any(field.packing == "steps" for field in manifest.fields)
         is_tfrecord = manifest.settings["format"] == "tfrecord"
         return {
@@ -61,6 +62,7 @@ class Inspection(Survey):
             "features": {field.name: notation.written(field) for field in manifest.fields},
             "classes": classes,
             "spreads": {name: _spread(spread) for name, spread in whole.spreads.items()},
+            "sounds": {name: dict(counts.most_common()) for name, counts in whole.sounds.items()},
             "nulls": {n: {s: f.nulls[n] for s, f in figures.items()} for n in whole.nulls},
             "skipped": [each._asdict() for each in manifest.skipped],
             "converted": manifest.converted,
@@ -161,6 +163,14 @@ def throughput_groups(report: Mapping[str, Any]) -> dict[str, list[Measured]]:
                 for row in rows
             ]
     return found
+
+
+def _broken_headers(fields: Sequence[Field], spreads: Mapping[str, Spread]) -> Iterator[str]:
+    for field, name in named(fields):
+        if measure := {"image": "width", "audio": "milliseconds"}.get(field.kind):
+            seen, read = (spreads.get(f"{name}: {m}", Spread()).count for m in ("bytes", measure))
+            if broken := seen - read:
+                yield f"{name}: {broken:,} of {seen:,} have a broken header, and count only in bytes"
 
 
 def _split(shards: tuple[manifests.Shard, ...]) -> dict[str, Any]:

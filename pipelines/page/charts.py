@@ -82,10 +82,14 @@ def class_balance(classes: Sequence[Mapping[str, Any]], splits: Sequence[str]) -
     }
 
 
+def count_bars(counts: Mapping[str, int], what: str) -> list[Bar]:
+    return bars([(name, {what: count}) for name, count in counts.items()])
+
+
 def reason_bars(skipped: Sequence[Mapping[str, str]]) -> list[Bar]:
     """The commonest reasons, without the details that follow a colon."""
     counts = collections.Counter(each["reason"].partition(": ")[0] for each in skipped)
-    return bars([(reason, {"sources": n}) for reason, n in counts.most_common(_MOST_BARS // 2)])
+    return count_bars(dict(counts.most_common(_MOST_BARS // 2)), "sources")
 
 
 def rate_bars(rates: Sequence[Measured]) -> list[Bar]:

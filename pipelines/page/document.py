@@ -11,10 +11,12 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from shardwright.statistics.duplicates import train_first
 from shardwright.terminal import printable
 
 from ..inspection import Inspection, throughput_groups, type_words
 from ..rate_tables import figure
+from ..report import size
 from . import charts, media, snippets
 from .samples import Sampler
 
@@ -37,13 +39,15 @@ def render(inspection: Inspection, data: Mapping[str, Any], path: str) -> str:
     return environment.get_template("page.html").render(
         data=data,
         path=path,
+        order=train_first(data["splits"]),
+        is_ours=inspection.is_ours,
         skipped=[{k: _FOLDERS.sub("…/", v) for k, v in each.items()} for each in data["skipped"]],
         sampler=sampler,
         samples=samples,
         duplicates=duplicates,
         unreadable=list({(s.split, s.position): s for s in shown if s.problems}.values()),
         rates=throughput_groups(data["throughput"]) if data["throughput"] else {},
-        programs=snippets.programs(inspection, sampler.media, path),
+        programs=snippets.programs(inspection, sampler.media, path, data["sounds"]),
         excerpt_seconds=media.EXCERPT_SECONDS,
         style=style,
         script=script,
@@ -65,7 +69,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.globals["charts"] = charts
-    environment.filters.update(number=_number, size=_size, measure=_measure, type=type_words)
+    environment.filters.update(number=_number, size=size, measure=_measure, type=type_words)
     return environment
 
 
@@ -82,15 +86,8 @@ def _number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 or value == int(value) else figure(value, 1)
 
 
-def _size(count: float) -> str:
-    for unit, scale in {"TB": 1e12, "GB": 1e9, "MB": 1e6, "kB": 1e3}.items():
-        if count >= scale:
-            return f"{count / scale:,.1f} {unit}"
-    return f"{count:.0f} B"
-
-
 def _measure(value: float, name: str) -> str:
     """A value of the spread `name`, in a unit that suits it."""
     if name.endswith(": milliseconds"):
         return f"{value / 3.6e6:,.1f} h" if value >= 3.6e6 else f"{value / 1000:,.2f} s"
-    return _size(value) if name.endswith(": bytes") else _number(value)
+    return size(value) if name.endswith(": bytes") else _number(value)

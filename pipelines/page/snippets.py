@@ -1,6 +1,6 @@
 """Programs that read this dataset in each framework."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jinja2
@@ -9,16 +9,19 @@ from shardwright import storage
 from shardwright.readers.rates import Media
 from shardwright.schema import Field
 
-from ..inspection import Inspection
+from ..inspection import Inspection, is_label
 
 _TEMPLATES = {"tf.data": "tf_data", "PyTorch": "pytorch", "Grain": "grain", "DALI": "dali"}
 _NUMBERS = {"label": "int64", "int": "int64", "float": "float32", "double": "float64"}
 _NUMBERS |= {"bool": "bool"}
+_DALI_DECODES = ("FLAC", "WAV")  # Not MP3, and Ogg only if it holds Vorbis.
 _CLIP_FRAMES = 8
 _MOST_DALI_COLUMNS = 16
 
 
-def programs(inspection: Inspection, media: Media, path: str) -> dict[str, str]:
+def programs(
+    inspection: Inspection, media: Media, path: str, sounds: Mapping[str, Mapping[str, int]]
+) -> dict[str, str]:
     """By framework. `path` is the dataset's, as the programs are to spell it."""
     # Every value is written as a Python literal, so no name can become code.
     environment = jinja2.Environment(
@@ -29,6 +32,9 @@ def programs(inspection: Inspection, media: Media, path: str) -> dict[str, str]:
         lstrip_blocks=True,
     )
     facts = _facts(inspection, media, path)
+    encodings = [words.split(", ") for words in sounds.get(media.feature, ())]
+    facts["has_mixed_rates"] = len({rate for _, rate, _ in encodings}) > 1
+    facts["dali_reads_shards"] &= all(kind in _DALI_DECODES for kind, _, _ in encodings)
     return {
         title: environment.get_template(f"{name}.py.jinja").render(facts).strip() + "\n"
         for title, name in _TEMPLATES.items()
@@ -67,8 +73,5 @@ def _facts(inspection: Inspection, media: Media, path: str) -> dict[str, Any]:
 
 
 def _label(fields: Sequence[Field]) -> str | None:
-    """Plain files have no label feature, only a number that is named like one."""
-    present = [field for field in fields if not field.nullable]
-    labels = [field.name for field in present if field.kind == "label"]
-    named = [f.name for f in present if f.kind == "int" and f.name.endswith("label")]
-    return next(iter(labels or named), None)
+    labels = [field for field in fields if is_label(field) and not field.nullable]
+    return min(labels, key=lambda field: field.kind != "label").name if labels else None

@@ -114,19 +114,35 @@ class Gatherer:
 
     def _watch_media(self, field: Field, name: str) -> _Watch:
         size = self._counter(f"{name}: bytes")
-        measures = ("width", "height") if field.kind == "image" else ("milliseconds", "sample rate")
-        counters = [self._counter(f"{name}: {measure}") for measure in measures]
-        meter = SoundMeter(self._fields, name)
+        measure = self._watch_image(name) if field.kind == "image" else self._watch_sound(name)
 
         def watch(data: bytes) -> None:
             self._media.append(xxhash.xxh3_64_digest(data))
             size(len(data))
-            # Files made elsewhere are unchecked. One that has no header has no such figures.
+            # Files made elsewhere are unchecked. `inspect` says how many have no figures.
             with contextlib.suppress(BadInputError):
-                is_image = field.kind == "image"
-                found = stored_size(data) if is_image else meter.measure(data, self._example)
-                for count, value in zip(counters, found, strict=False):
-                    count(value)
+                measure(data)
+
+        return watch
+
+    def _watch_image(self, name: str) -> _Watch:
+        widths, heights = self._counter(f"{name}: width"), self._counter(f"{name}: height")
+
+        def watch(data: bytes) -> None:
+            width, height = stored_size(data)
+            widths(width)
+            heights(height)
+
+        return watch
+
+    def _watch_sound(self, name: str) -> _Watch:
+        meter, durations = SoundMeter(self._fields, name), self._counter(f"{name}: milliseconds")
+        encodings = self._figures.sounds.setdefault(name, collections.Counter())
+
+        def watch(data: bytes) -> None:
+            milliseconds, encoding = meter.measure(data, self._example)
+            durations(milliseconds)
+            encodings[encoding] += 1
 
         return watch
 

@@ -1,7 +1,8 @@
-"""The duration and the sample rate of each sound, without opening every file once more."""
+"""The duration and the encoding of each sound, without opening every file once more."""
 
 from collections.abc import Sequence
 
+from shardwright.audio import kinds
 from shardwright.schema import Example, Field
 
 _DESCRIPTION = ("sample_rate", "channels", "num_samples")
@@ -16,23 +17,31 @@ class SoundMeter:
     """
 
     def __init__(self, fields: Sequence[Field], name: str) -> None:
-        kinds = {field.name: field.kind for field in fields if not field.nullable}
+        held = {field.name: field.kind for field in fields if not field.nullable}
         self._is_described = (
-            name == "audio" == kinds.get(name)
-            and all(kinds.get(key) == "int" for key in _DESCRIPTION)
-            and "audio_path" not in kinds  # A table's columns are never ours.
+            name == "audio" == held.get(name)
+            and all(held.get(key) == "int" for key in _DESCRIPTION)
+            and "audio_path" not in held  # A table's columns are never ours.
         )
         self._seen = 0
 
-    def measure(self, data: bytes, example: Example) -> tuple[int, int]:
-        """Milliseconds, and samples in a second."""
+    def measure(self, data: bytes, example: Example) -> tuple[int, str]:
+        """Milliseconds, and words such as "FLAC, 16,000 Hz, 1 channel"."""
         stated = tuple(example[key] for key in _DESCRIPTION) if self._is_described else None
         if stated and self._seen % _CHECK_EVERY and min(stated) > 0:
-            rate, _, samples = stated
+            rate, channels, samples = stated
         else:
             from shardwright.audio import codec  # Late: it loads libsndfile.
 
-            rate, _, samples = found = codec.describe(data)
+            rate, channels, samples = found = codec.describe(data)
             self._is_described = stated == found
         self._seen += 1
-        return round(1000 * samples / rate), rate
+        encoding = f"{_kind(data)}, {rate:,} Hz, {channels} channel{'s' * (channels > 1)}"
+        return round(1000 * samples / rate), encoding
+
+
+def _kind(data: bytes) -> str:
+    if data.startswith(b"ID3"):  # FLAC can have such a tag too.
+        end = 10 + sum(byte << 7 * place for place, byte in enumerate(data[9:5:-1]))
+        return "FLAC" if data.startswith(b"fLaC", end) else "MP3"
+    return kinds.identify(data)

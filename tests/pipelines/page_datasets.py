@@ -43,6 +43,7 @@ def make_all(root):
         "images": build("images", photos, on_error="skip", num_shards=2),
         "imagenet": build("imagenet", photos, on_error="skip", keys="imagenet", config="avro"),
         "audio": build("audio", sounds, AudioFolder),
+        "mp3": build("mp3", {"a/x.mp3": sound(1, 1, 16000, 1, "MP3")}, AudioFolder),
         "librilight": build("librilight", speech, Librilight, config="avro"),
         "video": build("video", videos, VideoSequences, config="avro"),
         "sequence": build("sequence", videos, VideoSequences, video_layout="sequence"),

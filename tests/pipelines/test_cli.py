@@ -1,11 +1,13 @@
 import json
+import os
 import pathlib
 import re
+import subprocess
 
 import pytest
 
 import shardwright
-from shardwright.pipelines import arguments
+from shardwright.pipelines import arguments, last_throughput
 from shardwright.running.options import beam_parser
 from tests import samples
 from tests.samples import run
@@ -29,6 +31,24 @@ def test_the_demo_builds_and_measures_both_formats(tmp_path):
     assert len(re.findall(r"decode \+ augment +[\d,]+ +[\d,.]+", done.stdout)) == 2
     for name in ("tfrecord", "avro"):
         assert len(shardwright.open(tmp_path / "demo" / name / "1.0.0")) == 400
+    *_, dataset, _, _ = done.stdout.split()  # Of the command to run next.
+    assert list(last_throughput.find(dataset)["stages"]) == STAGES
+
+
+def test_with_no_command_it_lists_them(command):
+    assert "show what is in a dataset" in command(status=2).err
+
+
+def test_a_closed_pipe_or_a_narrow_encoding_is_no_crash(tmp_path):
+    path = samples.build(samples.write_files(tmp_path / "in", ["café/a.jpg"]), tmp_path).path
+    words = [samples.BIN / "shardwright", "inspect", path]
+    environment = {**os.environ, "PYTHONIOENCODING": "ascii"}
+    assert rb"caf\xe9" in subprocess.check_output(words, env=environment)
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as closed:
+        done = subprocess.run(words, stdout=closed, stderr=subprocess.PIPE, check=False)
+    assert (done.returncode, done.stderr) == (0, b"")
 
 
 def test_a_build_reports_as_json_with_progress_and_no_noise(tmp_path):

@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import pytest
@@ -76,9 +77,20 @@ def table_of(folder, files, **options):
 def test_a_users_columns_do_not_decide_how_long_a_sound_is(stated, tmp_path):
     rows = "audio,sample_rate,channels,num_samples\n" + f"a.flac,{stated}\n" * 2
     files = {"t.csv": rows.encode(), "a.flac": samples.sound(seconds=2)}
-    spreads = table_of(tmp_path, files, audio_column="audio").data()["spreads"]
-    assert spreads["audio: milliseconds"]["total"] == 4000
-    assert spreads["audio: sample rate"]["max"] == 16000
+    data = table_of(tmp_path, files, audio_column="audio").data()
+    assert data["spreads"]["audio: milliseconds"]["total"] == 4000
+    assert data["sounds"] == {"audio": {"FLAC, 16,000 Hz, 1 channel": 2}}
+
+
+def test_each_encoding_of_audio_is_counted():
+    tag = b"ID3\4\0\0\0\0\1\2" + bytes(130)
+    stated = {"sample_rate": 16000, "channels": 1, "num_samples": 8000}
+    gatherer = Gatherer([Field("audio", "audio"), *(Field(name, "int") for name in stated)])
+    flac, mp3 = samples.sound(), samples.sound(kind="MP3")
+    for data in (flac, tag + flac, mp3, tag + mp3):
+        gatherer.add({"audio": data, **stated})
+    expected = {"FLAC, 16,000 Hz, 1 channel": 2, "MP3, 16,000 Hz, 1 channel": 2}
+    assert gatherer.figures().sounds == {"audio": expected}
 
 
 def test_a_builders_figures_of_a_sound_must_agree_with_its_header():
@@ -125,3 +137,25 @@ def test_an_example_in_three_splits_leaks_once_into_each():
     found = duplicates.find({"test": one + two, "train": one, "val": one + two})
     assert [each["examples"] for each in found["across"]] == [1, 1, 2]
     assert found["leaked"] == 3
+
+
+def test_the_text_keeps_a_name_on_its_line_and_says_what_it_leaves_out(tmp_path, command):
+    files = {f"train/a/{n}.jpg": b"" for n in range(12)}
+    files |= {"train/a/x\nLEAK.jpg": jpeg(), "train/a/y.jpg": jpeg(), "test/a/z.jpg": jpeg(1)}
+    path = samples.build(
+        samples.write_files(tmp_path / "in", files), tmp_path, on_error="skip"
+    ).path
+    lines = command("inspect", path).out.splitlines()
+    assert not [line for line in lines if line.startswith("LEAK")]
+    assert "  and 2 more; --json has them all" in lines
+    assert [["label", "train", "test"], ["a", "2", "1"]] in map(
+        list, itertools.pairwise(map(str.split, lines))
+    )
+    plain = records.write(tmp_path / "plain", [records.example({"n": 1})])
+    assert "Skipped" not in command("inspect", plain).out  # Nobody knows.
+
+
+def test_media_with_a_broken_header_gets_a_note(tmp_path):
+    rows = [records.example({"image": data}) for data in (jpeg(), jpeg(1), jpeg()[:8])]
+    data = Inspection(str(records.write(tmp_path / "a", rows))).data()
+    assert data["notes"][-1] == "image: 1 of 3 have a broken header, and count only in bytes"

@@ -23,6 +23,7 @@ SHOWN = {
     "images": (9, 0, 8),
     "imagenet": (9, 0, 8),
     "audio": (0, 2, 2),
+    "mp3": (0, 1, 1),
     "librilight": (0, 1, 1),
     "video": (8, 0, 2),
     "sequence": (8, 0, 2),
@@ -155,6 +156,7 @@ def test_the_programs_run(framework, pages, root):
         **dict.fromkeys(["video", "sequence"], "8, 224, 224, 3"),
         "clip": "3, 224, 224, 3",
         "audio": "80000",
+        "mp3": "16000|80000",
         "librilight": "8000",
     }
     rows = {"nested": 3, "media": 2, "awkward": 3, "plain_avro": 2}
@@ -231,6 +233,21 @@ def test_the_page_never_replaces_the_dataset(datasets, capsys):
     for dataset, page in [(plain, plain), (ours, f"{ours}/manifest.json"), (plain, ours)]:
         assert cli.main(["inspect", dataset, "--html", page]) == 2
         assert "--html" in capsys.readouterr().err
+
+
+def test_the_page_replaces_only_a_page(datasets, tmp_path, command):
+    (tmp_path / "t.csv").write_text("a\n1\n")
+    done = command("inspect", datasets["plain"], "--html", tmp_path / "t.csv", status=2)
+    assert "t.csv would replace" in done.err
+    for _ in range(2):
+        write_page(datasets["plain"], tmp_path / "page")
+
+
+def test_programs_that_do_not_resample_say_when_rates_differ(pages):
+    assert "WAV, 9,000 Hz, 2 channels" in pages["audio"].read_text()
+    for framework in ("tf.data", "PyTorch", "Grain"):
+        assert "resample" in programs(pages["audio"])[framework]
+        assert "resample" not in programs(pages["mp3"])[framework]
 
 
 def test_the_wheel_has_the_templates(wheel_python):
