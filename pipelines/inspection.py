@@ -170,7 +170,7 @@ def _broken_headers(fields: Sequence[Field], spreads: Mapping[str, Spread]) -> I
         if measure := {"image": "width", "audio": "milliseconds"}.get(field.kind):
             seen, read = (spreads.get(f"{name}: {m}", Spread()).count for m in ("bytes", measure))
             if broken := seen - read:
-                yield f"{name}: {broken:,} of {seen:,} have a broken header, and count only in bytes"
+                yield f"{name}: {broken:,} of {seen:,} have a broken header and count only in bytes"
 
 
 def _split(shards: tuple[manifests.Shard, ...]) -> dict[str, Any]:

@@ -1,12 +1,15 @@
 """The duration and the encoding of each sound, without opening every file once more."""
 
+import functools
+import operator
 from collections.abc import Sequence
 
 from shardwright.audio import kinds
 from shardwright.schema import Example, Field
 
 _DESCRIPTION = ("sample_rate", "channels", "num_samples")
-_CHECK_EVERY = 64
+_STATED = operator.itemgetter(*_DESCRIPTION)
+_CHECK_EVERY = 256
 
 
 class SoundMeter:
@@ -27,7 +30,7 @@ class SoundMeter:
 
     def measure(self, data: bytes, example: Example) -> tuple[int, str]:
         """Milliseconds, and words such as "FLAC, 16,000 Hz, 1 channel"."""
-        stated = tuple(example[key] for key in _DESCRIPTION) if self._is_described else None
+        stated = _STATED(example) if self._is_described else None
         if stated and self._seen % _CHECK_EVERY and min(stated) > 0:
             rate, channels, samples = stated
         else:
@@ -36,8 +39,12 @@ class SoundMeter:
             rate, channels, samples = found = codec.describe(data)
             self._is_described = stated == found
         self._seen += 1
-        encoding = f"{_kind(data)}, {rate:,} Hz, {channels} channel{'s' * (channels > 1)}"
-        return round(1000 * samples / rate), encoding
+        return round(1000 * samples / rate), _words(_kind(data), rate, channels)
+
+
+@functools.lru_cache
+def _words(kind: str, rate: int, channels: int) -> str:
+    return f"{kind}, {rate:,} Hz, {channels} channel{'s' * (channels > 1)}"
 
 
 def _kind(data: bytes) -> str:

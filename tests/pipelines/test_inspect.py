@@ -158,4 +158,4 @@ def test_the_text_keeps_a_name_on_its_line_and_says_what_it_leaves_out(tmp_path,
 def test_media_with_a_broken_header_gets_a_note(tmp_path):
     rows = [records.example({"image": data}) for data in (jpeg(), jpeg(1), jpeg()[:8])]
     data = Inspection(str(records.write(tmp_path / "a", rows))).data()
-    assert data["notes"][-1] == "image: 1 of 3 have a broken header, and count only in bytes"
+    assert data["notes"][-1] == "image: 1 of 3 have a broken header and count only in bytes"
