@@ -9,8 +9,7 @@ from typing import NamedTuple
 from shardwright import checksums, storage
 from shardwright.building.plan import PlannedShard
 from shardwright.building.workspace import Workspace
-from shardwright.inputs.input_file import Stream
-from shardwright.inputs.packing import Window
+from shardwright.inputs.packing import Stream, Window
 from shardwright.schema import Field
 from shardwright.settings import Settings
 from shardwright.sources.base import FileRange, Item, Source

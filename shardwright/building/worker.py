@@ -78,7 +78,8 @@ def _supervised(job: Job, task: Task) -> receipts.Receipt:
 def _write_shard(job: Job, task: Task, loader: ShardLoader) -> receipts.Receipt:
     workspace, name, threads = job.workspace, task.shard_name, job.threads
     shard_format = formats.create(job.settings.format, job.settings.compression, job.fields)
-    gatherer = Gatherer(job.fields, hooks_of(job.source).incidental)
+    hooks = hooks_of(job.source)
+    gatherer = Gatherer(job.fields, hooks.incidental, hooks.describes_audio)
 
     def share() -> int:
         # Shards split the cores, so the last one standing takes them all. One more than its

@@ -75,7 +75,9 @@ class ImageLoader(Epochs[Batch]):
             raise UsageError(f"center_fraction must be over 0 and at most 1: {center_fraction!r}")
         image = image_field(dataset)
         if image is None:
-            raise UsageError(f"ImageLoader needs exactly one image feature; {dataset.path} has not")
+            raise UsageError(
+                f"ImageLoader needs exactly one image feature of 8 bits; {dataset.path} has not"
+            )
         self._image = image
         self._workers = workers
         self._item_size = self._multiple = batch_size
@@ -147,8 +149,8 @@ class ImageLoader(Epochs[Batch]):
 
 
 def image_field(dataset: Dataset) -> Field | None:
-    """The dataset's one image feature; None if it has none, or several."""
-    images = [field for field in dataset._fields if field.kind == "image"]
+    """The dataset's one 8-bit image feature; None if it has none, or several."""
+    images = [field for field in dataset._fields if field.kind == "image" and not field.dtype]
     return images[0] if len(images) == 1 else None
 
 

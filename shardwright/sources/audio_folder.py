@@ -8,12 +8,19 @@ from shardwright.schema import NO_LABEL, Example, Field
 from shardwright.sources import sidecars
 from shardwright.sources.base import InputFile, Item, Listing
 from shardwright.sources.folder import FolderOptions, MediaType, list_folder
+from shardwright.sources.hooks import Hooks
 
 AUDIO = MediaType("audio files", kinds.has_audio_extension, kinds.sniff, kinds.SNIFF_SIZE)
 
 
+class DescribingSource(Hooks):
+    """One whose examples each hold what `described` gives."""
+
+    describes_audio = True
+
+
 @dataclasses.dataclass(frozen=True)
-class AudioFolderSource:
+class AudioFolderSource(DescribingSource):
     root: str
     options: FolderOptions = dataclasses.field(default_factory=FolderOptions)
 

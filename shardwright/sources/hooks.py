@@ -11,7 +11,8 @@ from shardwright.sources.base import Source
 class Hooks:
     """A source inherits this to override some of it. No other source's names are looked at."""
 
-    incidental: Sequence[str | None] = ()  # The features in which duplicates may differ.
+    incidental: Sequence[str] = ()  # The features in which duplicates may differ.
+    describes_audio = False  # Whether its examples have the figures of their sound's header.
 
     def media_settings(self, settings: Settings) -> Settings | None:
         """Those by which media is checked and converted; None for neither."""

@@ -33,7 +33,7 @@ class ImageFolderSource:
     def list(self) -> Listing:
         listing = list_folder(self.root, IMAGES, self.options)
         if listing.items and not listing.class_names:
-            note = "No class folders: the label is -1."
+            note = "No class folders: the label is -1. --label-pattern takes classes from names."
             return dataclasses.replace(listing, notes=[*listing.notes, note])
         return listing
 

@@ -10,7 +10,7 @@ from shardwright.errors import BadInputError, UsageError
 from shardwright.inputs.tree import walk
 from shardwright.schema import Example, Field
 from shardwright.sources import sidecars, speech_layout
-from shardwright.sources.audio_folder import described
+from shardwright.sources.audio_folder import DescribingSource, described
 from shardwright.sources.base import InputFile, Item, Listing
 
 _CLIP_FIELDS = (Field("recording_id", "text"), Field("start_sample", "int"))
@@ -27,7 +27,7 @@ class LibriLightOptions:
 
 
 @dataclasses.dataclass(frozen=True)
-class LibriLightSource:
+class LibriLightSource(DescribingSource):
     root: str
     options: LibriLightOptions = dataclasses.field(default_factory=LibriLightOptions)
 

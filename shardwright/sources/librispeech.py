@@ -10,7 +10,7 @@ from shardwright.errors import BadInputError, BuildError
 from shardwright.inputs.tree import Tree, walk
 from shardwright.schema import Example, Field
 from shardwright.sources import speech_layout
-from shardwright.sources.audio_folder import described
+from shardwright.sources.audio_folder import DescribingSource, described
 from shardwright.sources.base import FileRange, InputFile, Item, Listing
 
 _UTTERANCE = re.compile(r"([0-9]+)-([0-9]+)-[0-9]+")
@@ -21,7 +21,7 @@ _Rejected = list[tuple[str, str]]
 
 
 @dataclasses.dataclass(frozen=True)
-class LibriSpeechSource:
+class LibriSpeechSource(DescribingSource):
     root: str
 
     def list(self) -> Listing:

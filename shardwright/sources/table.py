@@ -44,7 +44,7 @@ class TableSource(Hooks):
         self._fractions = Fractions.parse(split_fractions) if split_fractions else None
         if options.split_key and not split_fractions:
             raise UsageError("split_key says what split_fractions hash, so it needs them")
-        self.incidental = [options.split_column]  # Rows that differ only there are duplicates.
+        self.incidental = [options.split_column] if options.split_column else []
         self._kind = "csv_file"
         self._conversion = Conversion((), {}, False, None)
         self._media: MediaRows | None = None

@@ -13,8 +13,8 @@ import xxhash
 from shardwright.errors import BadInputError
 from shardwright.images.decode import stored_size
 from shardwright.schema import MEDIA, Example, Field, walk
+from shardwright.statistics import sounds
 from shardwright.statistics.figures import Figures
-from shardwright.statistics.sounds import SoundMeter
 from shardwright.statistics.spread import Spread
 
 _FOLD_EVERY = 1024
@@ -25,15 +25,21 @@ class Gatherer:
     """`fingerprints` has 8 bytes for each example, which are equal for duplicates.
 
     Where there is media, only that is compared, so that a photo counts whatever its name or label.
-    Otherwise all is, but for the `incidental` features.
+    Otherwise all is, but for the `incidental` features. With `describes_audio`, an example has the
+    figures of its sound's header.
     """
 
-    def __init__(self, fields: Sequence[Field], incidental: Collection[str | None] = ()) -> None:
+    def __init__(
+        self,
+        fields: Sequence[Field],
+        incidental: Collection[str] = (),
+        describes_audio: bool = False,
+    ) -> None:
         self.fingerprints = bytearray()
         self._figures = Figures()
         self._values: dict[str, list[int]] = {}  # Not yet in a spread.
         self._media: list[bytes] = []
-        self._fields = fields
+        self._describes_audio = describes_audio
         self._example: Example = {}
         self._watches = [(f.name, watch) for f in fields if (watch := self._watch(f, f.name))]
         compared = [field for field in fields if field.name not in incidental] or fields
@@ -136,11 +142,12 @@ class Gatherer:
         return watch
 
     def _watch_sound(self, name: str) -> _Watch:
-        meter, durations = SoundMeter(self._fields, name), self._counter(f"{name}: milliseconds")
+        durations = self._counter(f"{name}: milliseconds")
         encodings = self._figures.sounds.setdefault(name, collections.Counter())
 
         def watch(data: bytes) -> None:
-            milliseconds, encoding = meter.measure(data, self._example)
+            described = self._example if self._describes_audio else None
+            milliseconds, encoding = sounds.measure(data, described)
             durations(milliseconds)
             encodings[encoding] += 1
 

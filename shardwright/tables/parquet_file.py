@@ -14,7 +14,8 @@ import pyarrow.parquet as pq
 
 from shardwright import storage
 from shardwright.errors import BadInputError, BuildError
-from shardwright.inputs.input_file import FileRange, InputFile, Stream
+from shardwright.inputs.input_file import FileRange, InputFile
+from shardwright.inputs.packing import Stream
 from shardwright.schema import MAX_DEPTH
 from shardwright.stand_ins import refuse_stand_in
 from shardwright.tables.base import NumberedRow, RowBlock, Scan

@@ -85,7 +85,7 @@ def test_a_users_columns_do_not_decide_how_long_a_sound_is(stated, tmp_path):
 def test_each_encoding_of_audio_is_counted():
     tag = b"ID3\4\0\0\0\0\1\2" + bytes(130)
     stated = {"sample_rate": 16000, "channels": 1, "num_samples": 8000}
-    gatherer = Gatherer([Field("audio", "audio"), *(Field(name, "int") for name in stated)])
+    gatherer = Gatherer([Field("audio", "audio")], describes_audio=True)
     flac, mp3 = samples.sound(), samples.sound(kind="MP3")
     for data in (flac, tag + flac, mp3, tag + mp3):
         gatherer.add({"audio": data, **stated})
@@ -93,7 +93,7 @@ def test_each_encoding_of_audio_is_counted():
     assert gatherer.figures().sounds == {"audio": expected}
 
 
-def test_a_builders_figures_of_a_sound_must_agree_with_its_header():
+def test_a_builders_own_figures_of_a_sound_are_not_believed():
     stated = {"sample_rate": 48000, "channels": 1, "num_samples": 5}
     gatherer = Gatherer([Field("audio", "audio"), *(Field(name, "int") for name in stated)])
     for _ in range(3):

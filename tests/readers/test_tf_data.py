@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tensorflow_datasets as tfds
+from PIL import Image
 
 import shardwright
+from shardwright.builders.video_sequences import VideoSequences
 from shardwright.readers import torch_context
 from tests import samples
 from tests.readers import rows
@@ -68,6 +70,14 @@ def test_an_image_loader_gives_other_features_as_the_dataset_does(unusual):
     (batch,) = shardwright.ImageLoader(dataset, size=8, shuffle=False)
     assert batch["hash"].tolist() == [2**63, 2**63 + 2]
     assert batch["mask"] == [each["mask"] for each in dataset]
+
+
+def test_an_image_loader_never_cuts_a_depth_map_to_8_bits(tmp_path):
+    depth = samples.encoded(Image.fromarray(np.full((4, 4), 40_000, np.uint16)), "PNG")
+    source = samples.write_files(tmp_path / "in", {"walk/1.png": depth})
+    path = samples.build(source, tmp_path, VideoSequences, video_layout="frame").path
+    with pytest.raises(shardwright.UsageError, match="of 8 bits"):
+        shardwright.ImageLoader(shardwright.open(path))
 
 
 def test_an_image_loader_tells_pytorch_of_itself_in_a_spawned_rank(unusual, monkeypatch):
