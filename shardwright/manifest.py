@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -172,8 +173,10 @@ def tfds_info(folder: str) -> dict[str, Any]:
 
 
 def missing(folder: str) -> DatasetError:
+    is_there = storage.of(folder).remote or os.path.exists(folder)
+    why = f"it has no {FILE_NAME}" if is_there else "it does not exist"
     return DatasetError(
-        f"{folder} holds no finished dataset: it has no {FILE_NAME}. Give the version folder that "
+        f"{folder} holds no finished dataset: {why}. Give the version folder that "
         "the build printed, such as DIR/image_folder/tfrecord/1.0.0"
     )
 
