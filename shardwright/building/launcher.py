@@ -29,6 +29,7 @@ from shardwright.errors import BuildError, UsageError
 from shardwright.inputs.folder_layout import sample
 from shardwright.inputs.input_file import locate
 from shardwright.manifest import Manifest
+from shardwright.running import live_code
 from shardwright.running.runner import Runner
 from shardwright.running.user_code import UserCode
 from shardwright.schema import Field
@@ -56,6 +57,14 @@ class Request:
 
 
 def build(request: Request, runner: Runner) -> BuildResult:
+    with live_code.fingerprinted(request.source, request.code) as live:
+        recipe = reuse.recipe_digest(
+            request.code, live, request.listing, request.fields, request.settings
+        )
+        return _build(request, runner, recipe)
+
+
+def _build(request: Request, runner: Runner, recipe: str) -> BuildResult:
     listing, target = request.listing, request.target
     _require_usable(request.source.root, target)
     _refuse_own_output(request.source.root, listing, target)
@@ -65,7 +74,6 @@ def build(request: Request, runner: Runner) -> BuildResult:
         items = plan.deal(items, Fractions.parse(request.settings.split_fractions))
     shards, notes = plan.make_plan(request.name, items, request.settings, listing.ordered)
     notes = [*listing.notes, *notes]
-    recipe = reuse.recipe_digest(request.code, listing, request.fields, request.settings)
     workspace = Workspace(target)
     job = Job(request.source, request.fields, request.settings, workspace, recipe)
     plan_digest = checksums.digest([recipe, [(s.name, s.digest) for s in shards], rejected])

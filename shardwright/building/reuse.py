@@ -22,13 +22,14 @@ _THREADS = 16
 
 
 def recipe_digest(
-    code: UserCode, listing: Listing, fields: Sequence[Field], settings: Settings
+    code: UserCode, live: str | None, listing: Listing, fields: Sequence[Field], settings: Settings
 ) -> str:
     """Covers all that turns an item into stored bytes."""
     # Not on_error: after a failure, a rerun that skips can keep the finished shards.
     described = {**settings.recorded(), "on_error": "fail"}
     features = [field.to_dict() for field in fields]
-    return checksums.digest([described, features, dict(listing.settings), code.fingerprint()])
+    own_code = [*code.fingerprint(), *filter(None, [live])]
+    return checksums.digest([described, features, dict(listing.settings), own_code])
 
 
 def standing_dataset(
@@ -62,7 +63,7 @@ def other_recipe(job: Job, plan_digest: str, stored: Manifest) -> str | None:
     if changed:
         return f"was built with other settings ({', '.join(changed)})"
     if stored.plan_digest != plan_digest:
-        return "was built from other files, classes or builder code"
+        return "was built from other files, classes or builder code, or other values that it uses"
     return None
 
 

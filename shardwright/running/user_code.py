@@ -2,7 +2,6 @@
 
 import ast
 import dataclasses
-import inspect
 import pathlib
 import sys
 import types
@@ -19,17 +18,17 @@ class UserCode:
     files: the text of each of the user's modules, by its path in a package tree.
     modules: the names of those modules.
     imports: the other top-level modules that they import, less the standard library.
-    typed_in: a fingerprint of classes that have no file, such as a notebook's.
+    folders: those that their package trees start from.
     """
 
     files: dict[str, bytes] = dataclasses.field(default_factory=dict)
     modules: frozenset[str] = frozenset()
     imports: frozenset[str] = frozenset()
-    typed_in: tuple[str, ...] = ()
+    folders: frozenset[str] = frozenset()
 
     def fingerprint(self) -> list[str]:
         # Not the names: `tfds build PATH` and an import give one file different ones.
-        return [*sorted(text.hex() for text in self.files.values() if text), *self.typed_in]
+        return sorted(text.hex() for text in self.files.values() if text)
 
 
 def behind(source: object) -> UserCode:
@@ -41,14 +40,11 @@ def behind(source: object) -> UserCode:
         if _top(getattr(each, "__module__", None) or "builtins") not in _NOT_THE_USERS
     ]
     own_packages = {_top(each.__module__) for each in starts}
-    waiting = []
-    typed_in: list[str] = []
-    for each in starts:
-        if path := _file_of(sys.modules.get(each.__module__)):
-            waiting.append((each.__module__, path))
-        else:
-            members = vars(each).values() if inspect.isclass(each) else [each]
-            typed_in += map(_compiled, members)
+    waiting = [
+        (each.__module__, path)
+        for each in starts
+        if (path := _file_of(sys.modules.get(each.__module__)))
+    ]
     found: dict[str, pathlib.Path] = {}
     imports = set()
     while waiting:
@@ -66,7 +62,8 @@ def behind(source: object) -> UserCode:
                 imports.add(_top(imported))
     files = {_tree_path(name, path): path.read_bytes() for name, path in found.items()}
     others = imports - set(map(_top, found))
-    return UserCode(files, frozenset(found), frozenset(others), tuple(typed_in))
+    folders = (str(_tree_root(name, path)) for name, path in found.items())
+    return UserCode(files, frozenset(found), frozenset(others), frozenset(folders))
 
 
 def loaded_modules(code: UserCode) -> list[types.ModuleType]:
@@ -79,6 +76,16 @@ def loaded_modules(code: UserCode) -> list[types.ModuleType]:
         and _top(name) not in _NOT_THE_USERS
         and (name in code.modules or ((path := _file_of(module)) and not is_installed(path)))
     ]
+
+
+def is_the_users(module_name: object, code: UserCode) -> bool:
+    """Whether a module is the user's own, as one with no file is."""
+    name = str(module_name)
+    if name in code.modules or _top(name) in _NOT_THE_USERS:
+        return name in code.modules
+    file = getattr(sys.modules.get(_top(name)), "__dict__", {}).get("__file__")
+    file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__", file)
+    return not (file and is_installed(pathlib.Path(file)))
 
 
 def is_installed(path: pathlib.Path) -> bool:
@@ -97,6 +104,10 @@ def _file_of(module: object) -> pathlib.Path | None:
 
 def _tree_path(name: str, path: pathlib.Path) -> str:
     return name.replace(".", "/") + ("/__init__.py" if path.name == "__init__.py" else ".py")
+
+
+def _tree_root(name: str, path: pathlib.Path) -> pathlib.Path:
+    return path.parents[min(_tree_path(name, path).count("/"), len(path.parents) - 1)]
 
 
 def _imported_by(name: str, path: pathlib.Path) -> Iterator[str]:
@@ -119,17 +130,9 @@ def _locate(name: str, importer: str, importer_path: pathlib.Path) -> pathlib.Pa
     """The file of a module, without importing it."""
     if name in sys.modules:
         return _file_of(sys.modules[name])
-    root = importer_path.parents[_tree_path(importer, importer_path).count("/")]
-    for folder in (root, *map(pathlib.Path, sys.path)):
+    for folder in (_tree_root(importer, importer_path), *map(pathlib.Path, sys.path)):
         stem = folder.joinpath(*name.split("."))
         for path in (stem / "__init__.py", stem.with_suffix(".py")):
             if path.is_file():
                 return path.absolute()
     return None
-
-
-def _compiled(member: object) -> str:
-    code = getattr(member, "__code__", member)
-    if not inspect.iscode(code):
-        return repr(code) if isinstance(code, str | bytes | int | float) else ""
-    return repr((code.co_code, code.co_names, [_compiled(each) for each in code.co_consts]))
