@@ -45,6 +45,7 @@ class Gcs(http.server.ThreadingHTTPServer):
         self.lock = threading.RLock()
         self.faults, self.log, self.uploaded = [], [], []
         self.in_flight = self.most_in_flight = 0
+        self.hold = lambda line: None  # Called with each request, before its answer.
 
     def handle_error(self, request, client_address):
         if not isinstance(sys.exception(), ConnectionError):  # Tests kill clients.
@@ -56,6 +57,12 @@ class Gcs(http.server.ThreadingHTTPServer):
         described |= {"generation": str(time.time_ns()), "md5Hash": "", "contentType": "a/b"}
         with self.lock:
             self.storage.create_file("bucket", name, data, described)
+
+    def outdate_locks(self):
+        """Makes a renewal that a killed build had sent fail, however late it is served."""
+        with self.lock:
+            for name in [name for name in self.objects if name.endswith("/lock")]:
+                self.put(name, b"a dead build")
 
     def put_folder(self, folder, prefix):
         for path in pathlib.Path(folder).rglob("*"):
@@ -83,7 +90,10 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
     def serve(self):
         gcs = self.server
-        body = self.rfile.read(int(self.headers.get("Content-Length") or 0))
+        body = self.rfile.read(size := int(self.headers.get("Content-Length") or 0))
+        if len(body) < size:  # Its sender was killed, and GCS would drop it too.
+            self.close_connection = True
+            return
         query = dict(urllib.parse.parse_qsl(urllib.parse.urlsplit(self.path).query))
         named = re.search(rb'\{"name": ("(?:[^"\\]|\\.)*")', body[:2000])
         name = json.loads(named[1]) if named and self.command == "POST" else ""
@@ -94,6 +104,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             gcs.in_flight += 1
             gcs.most_in_flight = max(gcs.most_in_flight, gcs.in_flight)
         time.sleep(gcs.latency)
+        gcs.hold(line)
         with gcs.lock:
             gcs.in_flight -= 1
             status, headers, content = self.fault(line) or self.answer(body, query, name)

@@ -86,6 +86,9 @@ def trial(home, chance):
 
     def aftermath():
         workspace = Workspace(target)
+        if workspace.files.remote and "lock" in workspace.names():
+            # A renewal that is still on its way then fails.
+            storage.write(workspace.path("lock"), b"a dead build")
         finished, visible = len(workspace.names("receipts")), seen(target)
         new = seen(target.replace(out, clean))
         assert visible in (old, new)

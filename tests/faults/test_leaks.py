@@ -7,7 +7,7 @@ import pytest
 from tests import samples
 
 PROGRAM = """
-import gc, json, shutil, sys, threading, time
+import gc, json, shutil, sys, threading
 import keras, psutil, shardwright
 from shardwright.builders.image_folder import ImageFolder
 from shardwright.builders.table import Table
@@ -32,7 +32,9 @@ for number in range(rounds):
     shutil.rmtree("out")
     del batches
     gc.collect()
-    time.sleep(0.3)
+    for thread in threading.enumerate():
+        if thread.name.startswith("shardwright"):
+            thread.join(60)  # They have been told to end, and nothing waits for them.
     ours = sum(thread.name.startswith("shardwright") for thread in threading.enumerate())
     megabytes = process.memory_info().rss / 1e6
     print(json.dumps([megabytes, process.num_threads(), process.num_fds(), ours]))

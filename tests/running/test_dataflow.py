@@ -100,6 +100,7 @@ def test_a_launcher_that_was_cut_off_rejoins_its_job(dataflow, gcs, source, loca
             assert launcher.poll() is None
             time.sleep(0.05)
         launcher.kill()
+    gcs.outdate_locks()
     with pytest.raises(BuildError, match="job-1 was started on this dataset"):
         samples.build(source, OUT, num_shards=4)
     dataflow.may_start.set()

@@ -1,5 +1,7 @@
+import itertools
 import json
 import re
+import threading
 
 import pytest
 
@@ -54,7 +56,9 @@ def test_one_example_costs_one_ranged_request(gcs, source):
     first = dataset[0]
     gcs.log.clear()
     assert dataset[30] != first
-    ((start, stop),) = [re.search(r"bytes=(\d+)-(\d+)", line).groups() for line in gcs.log]
+    # Not the look at the bucket, which Google's client takes in the background.
+    (request,) = [line for line in gcs.log if "/b/bucket?" not in line]
+    start, stop = re.search(r"bytes=(\d+)-(\d+)", request).groups()
     assert int(stop) - int(start) < 5000
 
 
@@ -68,10 +72,18 @@ def test_a_build_never_imports_tensorflow(gcs, source):
 @pytest.mark.parametrize("requests", [1, 8])
 def test_prefetch_is_parallel_and_bounded(requests, gcs, source, tmp_path, monkeypatch):
     monkeypatch.setenv("SHARDWRIGHT_GCS_REQUESTS", str(requests))
-    gcs.latency = 0.03
+    downloads, all_there = itertools.count(1), threading.Event()
+
+    def hold_the_first_downloads(line):
+        if re.match(r"GET /download.*\.jpg", line):
+            if next(downloads) == requests:
+                all_there.set()
+            assert all_there.wait(300)
+
+    gcs.hold, gcs.latency = hold_the_first_downloads, 0.01
     build(source, tmp_path, workers=1)
     # Google's client also looks the bucket up once, in the background.
-    assert requests / 2 < gcs.most_in_flight <= requests + 1
+    assert requests <= gcs.most_in_flight <= requests + 1
 
 
 def test_passing_faults_change_nothing_and_no_shard_goes_up_twice(gcs, source, clean):
