@@ -1,11 +1,14 @@
 """Checks stored shards against the manifest."""
 
 import contextlib
+import errno
 import json
+from collections.abc import Iterator
 
 from shardwright import checksums, parallel, storage
 from shardwright import manifest as manifests
 from shardwright.errors import DatasetError
+from shardwright.formats.columns import Columns
 from shardwright.manifest import Manifest, Shard
 from shardwright.readers.shard import ShardReader
 
@@ -46,6 +49,11 @@ def file_problems(folder: str, shard: Shard) -> list[str]:
         except FileNotFoundError:
             problems.append(f"{file.name} is missing")
             continue
+        except OSError as error:
+            if error.errno != errno.EIO:  # That is a bad sector, which a repair mends.
+                raise
+            problems.append(f"{file.name} cannot be read ({error.strerror})")
+            continue
         if size != file.size:
             problems.append(f"{file.name} has {size} bytes, not {file.size}")
         elif checksums.as_hex(crc) != file.crc32c:
@@ -66,6 +74,20 @@ def metadata_problems(folder: str, dataset: Manifest) -> list[str]:
                 problems.append(f"{name} gives other counts than the manifest")
         except FileNotFoundError:
             problems.append(f"{name} is missing")
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
             problems.append(f"{name} is damaged ({error})")
-    return problems
+    return [*problems, *_label_problems(folder, dataset)]
+
+
+def _label_problems(folder: str, dataset: Manifest) -> Iterator[str]:
+    """Stock TFDS takes the names of classes from these files, and checks none of them."""
+    for column in Columns(dataset.fields).all:
+        if class_names := column.field.class_names:
+            name = "-".join(part.replace("/", ".") for part in column.path) + ".labels.txt"
+            try:
+                stored = storage.read(storage.join(folder, name))
+            except FileNotFoundError:
+                yield f"{name} is missing"
+                continue
+            if stored.decode(errors="replace") != "\n".join(class_names) + "\n":
+                yield f"{name} names other classes than the manifest"

@@ -13,7 +13,23 @@ Result = TypeVar("Result")
 
 # A thread that is in native code when the interpreter ends can crash it, so tasks get this long.
 _EXIT_SECONDS = 2
-_WAKE_SECONDS = 0.1
+_WAKE_SECONDS = 0.25
+_LONGEST_GAP_SECONDS = 5
+
+
+class Stopwatch:
+    """Must be read often. It passes over a long gap, in which the process was suspended."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._seconds, self._last = 0.0, time.monotonic()
+
+    def seconds(self) -> float:
+        before, self._last = self._last, time.monotonic()
+        self._seconds += min(self._last - before, _LONGEST_GAP_SECONDS)
+        return self._seconds
 
 
 class Pool:
@@ -56,14 +72,16 @@ def in_background(function: Callable[[], Result]) -> Future[Result]:
     return future
 
 
-def interruptibly(function: Callable[[], Result]) -> Result:
+def interruptibly(function: Callable[[], Result], *looks: Callable[[], None]) -> Result:
     """Calls a function that waits with no time limit, and still heeds Ctrl-C.
 
     The kernel may hand the signal to any thread, and Python acts only when the main one wakes.
+    Each of `looks` is called now and then, and ends the wait if it raises.
     """
     future = in_background(function)
-    while not future.done():
-        wait([future], _WAKE_SECONDS)
+    while not wait([future], _WAKE_SECONDS).done:
+        for look in looks:
+            look()
     return future.result()
 
 

@@ -80,7 +80,8 @@ def _build(request: Request, runner: Runner, recipe: str) -> BuildResult:
 
     if manifest.locate(target) != target and not runner.dry_run:
         with workspace.locked():
-            publish.finish_cut_off(workspace)
+            if manifest.locate(target) != target:  # Else its own build has just finished it.
+                publish.finish_cut_off(workspace)
     seen = _version_of(target)
     if request.repair:
         return _repair(request, job, shards, plan_digest, runner, notes)
@@ -90,6 +91,7 @@ def _build(request: Request, runner: Runner, recipe: str) -> BuildResult:
         is_left = workspace.files.has_files(workspace.folder) or os.path.isdir(workspace.folder)
         if is_left and not runner.dry_run:
             with workspace.locked():
+                _take_over(workspace, runner)
                 workspace.clear()
         if runner.makes_template and not runner.dry_run:
             runner.run_nothing(request.name)  # Whoever asked for a template expects to find one.
@@ -101,13 +103,11 @@ def _build(request: Request, runner: Runner, recipe: str) -> BuildResult:
     with workspace.locked() as still_locked:
         if _version_of(target) != seen:
             raise BuildError(f"Another build has just written {target}; run this one again")
-        runner.wait_for_earlier_job(_job_record(workspace))
-        if at_hand := traces.of_the_dead(workspace):
-            tell(f"Note: an earlier run ended abruptly, while it was reading {sample(at_hand)}.")
-        workspace = workspace.for_writing()
+        _take_over(workspace, runner)
+        workspace = workspace.for_writing().for_a_new_run()
         if workspace.in_place:
             workspace.mark(IN_PLACE)
-            publish.withdraw(target)  # A commit that was cut off may have begun.
+        publish.withdraw(workspace.output)  # A commit that was cut off may have begun.
         job = dataclasses.replace(job, workspace=workspace)
         commit = Commit(
             name=request.name,
@@ -127,8 +127,7 @@ def _build(request: Request, runner: Runner, recipe: str) -> BuildResult:
             return BuildResult.planned(target, shards, rejected, notes)
         if pending:
             _write(request, job, pending, runner)
-        if not still_locked():
-            raise BuildError(f"Another build took over {target} while this one was stalled")
+        _require_lock(still_locked, target)
         dataset = commit.run()
     if dropped := len(shards) - len(list(dataset.shards)):
         notes.append(f"Dropped {dropped} of the shards, since none of their inputs was kept.")
@@ -149,19 +148,36 @@ def _repair(
     target, workspace = request.target, job.workspace
     if _version_of(target) is None:
         raise BuildError(f"There is no dataset to repair in {target}; build it without --repair")
-    with workspace.locked():
+    with workspace.locked() as still_locked:
         dataset = manifest.load(target)
         if difference := reuse.other_recipe(job, plan_digest, dataset):
             raise BuildError(f"{target} {difference}, and a repair needs the same ones.")
         broken = list(integrity.damaged_files(target, dataset))
         rebuilt = repair.to_rebuild(dataset, broken, shards)
+        _take_over(workspace, runner)
         workspace.clear()
         if rebuilt:
+            job = dataclasses.replace(job, workspace=workspace.for_a_new_run())
             _write(request, job, rebuilt, runner)
+        _require_lock(still_locked, target)
         is_sound = not broken and not integrity.metadata_problems(target, dataset)
         repair.replace(job, broken, rebuilt, {} if is_sound else request.metadata(dataset))
         workspace.clear()
     return BuildResult.of(target, dataset, len(list(dataset.shards)) - len(broken), notes)
+
+
+def _take_over(workspace: Workspace, runner: Runner) -> None:
+    """Waits for a job that an earlier run left going, and says where one died."""
+    runner.wait_for_earlier_job(_job_record(workspace))
+    for earlier in workspace.earlier_runs():
+        if at_hand := traces.of_the_dead(earlier):
+            tell(f"Note: an earlier run ended abruptly, while it was reading {sample(at_hand)}.")
+        traces.forget(earlier)
+
+
+def _require_lock(still_locked: Callable[[], bool], target: str) -> None:
+    if not still_locked():
+        raise BuildError(f"Another build took over {target} while this one was stalled")
 
 
 def _require_usable(root: str, target: str) -> None:
@@ -206,7 +222,6 @@ def _write(
     commit_in_the_job: Commit | None = None,
 ) -> None:
     workspace, plans = job.workspace, job.workspace.path("plans")
-    workspace.files.remove_tree(workspace.path("run"))
     threads = runner.threads_in_each_process(len(shards))
     job = dataclasses.replace(job, threads=threads, remote=not runner.is_local)
     parcel = runner.ship(job, request.code, plans)
@@ -216,23 +231,16 @@ def _write(
             commit_in_the_job, runner.ship(commit_in_the_job, request.code, plans)
         )
     bar = progress.shown(workspace, {shard.name: shard.count for shard in shards})
-    try:
-        with bar if request.show_progress and not commit_in_the_job else contextlib.nullcontext():
-            run = functools.partial(
-                runner.run,
-                transform,
-                len(shards),
-                request.name,
-                request.code,
-                _job_record(workspace),
-            )
-            if runner.is_local and not runner.in_process:
-                traces.watch(workspace, run)
-            else:
-                run()
-    except BaseException as error:
-        if runner.is_local:
-            worker.stop(workspace, _STOP_SECONDS)
-        if isinstance(error, UsageError) or not isinstance(error, Exception):
-            raise
-        raise failures.first_cause(workspace, error) from error
+    look = functools.partial(traces.require_no_death, workspace)
+    is_shown = request.show_progress and not commit_in_the_job
+    with traces.wanted(workspace):
+        try:
+            with bar if is_shown else contextlib.nullcontext():
+                record = _job_record(workspace)
+                runner.run(transform, len(shards), request.name, request.code, record, look)
+        except BaseException as error:
+            if runner.is_local:
+                worker.stop(workspace, _STOP_SECONDS)
+            if not isinstance(error, Exception):
+                raise
+            raise failures.first_cause(workspace, error) from error

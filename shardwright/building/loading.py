@@ -12,7 +12,7 @@ from shardwright.building import failures, plan
 from shardwright.building.job import Job
 from shardwright.building.media import media_preparer
 from shardwright.building.watchdog import Activity
-from shardwright.errors import BadInputError, BuildError, ShardwrightError
+from shardwright.errors import BadInputError, BuildError, ShardwrightError, UsageError
 from shardwright.inputs.input_file import describe
 from shardwright.manifest import Skipped
 from shardwright.schema import MEDIA, Example, walk
@@ -149,9 +149,12 @@ class ShardLoader:
                 lost = f" (all after its first {yielded} examples is left out)" if yielded else ""
                 yield self._skip(item, f"{error}{lost}")
             done = _ItemDone(item.count, [file.fingerprint() for file in files])
-        except ShardwrightError:
+        except (BuildError, GeneratorExit, KeyboardInterrupt):
             raise
-        except (Exception, SystemExit) as error:
+        except ShardwrightError as error:
+            kind = UsageError if isinstance(error, UsageError) else BuildError
+            raise kind(f"{self._describe(item)}: {error}") from error
+        except BaseException as error:  # Such as SystemExit, or a panic in Rust code.
             raise failures.blame(self._describe(item), error) from error
         activity.finish(position)
         yield done

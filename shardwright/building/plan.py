@@ -33,14 +33,7 @@ class PlannedShard:
     @functools.cached_property
     def digest(self) -> str:
         """Covers what the shard holds, short of the files' content."""
-        return checksums.digest(
-            [
-                checksums.digest(
-                    [(*i[:2], [(*f[:3], *f[4:]) for f in i.files], *i[3:]) for i in items]
-                )
-                for items in self.batches()
-            ]
-        )
+        return checksums.digest(list(map(_digest, self.batches())))
 
     def batches(self) -> Iterator[Sequence[Item]]:
         """A shard of tiny files has too many items to spell out at once."""
@@ -51,6 +44,20 @@ class PlannedShard:
         return sum(item.count for item in self.items)
 
 
+def _digest(items: Sequence[Item]) -> str:
+    try:
+        return checksums.digest(
+            [(*i[:2], [(*f[:3], *f[4:]) for f in i.files], *i[3:]) for i in items]
+        )
+    except (TypeError, ValueError) as error:
+        for item in items if len(items) > 1 else ():
+            _digest([item])
+        raise BuildError(
+            f"{items[0].key}: an item travels as JSON, and this one cannot ({error}). Give plain "
+            "values in its `meta` and `group`."
+        ) from error
+
+
 def make_plan(
     dataset: str, items: Iterable[Item], settings: Settings, ordered: bool = False
 ) -> tuple[list[PlannedShard], list[str]]:
@@ -59,8 +66,8 @@ def make_plan(
     for item in items:
         splits[item.split].append(item)
     shards, notes = [], []
-    for split in sorted(splits):
-        if split == "all" or not _SPLIT_NAME.fullmatch(split):
+    for split in sorted(splits, key=str):
+        if not isinstance(split, str) or split == "all" or not _SPLIT_NAME.fullmatch(split):
             raise BuildError(
                 f"{split!r} (from {splits[split][0].key}) cannot name a split: TFDS allows "
                 "letters, digits, - and _, and reserves 'all'"

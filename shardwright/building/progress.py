@@ -15,6 +15,7 @@ from shardwright.building.workspace import Workspace
 _LOG = logging.getLogger(__name__)
 _BAR = "{desc} {percentage:3.0f}%|{bar}| {n:,}/{total:,}, {rate_noinv_fmt}, {remaining} left"
 _POLL_SECONDS = 0.25
+_LAST_LOOK_SECONDS = 1  # In an outage, a look takes minutes.
 _LOG_FILE_SECONDS = 10  # Between updates where standard error is not a terminal.
 
 
@@ -31,7 +32,8 @@ class _Lines:
 
 
 def report(workspace: Workspace, shard_name: str, items_done: int) -> None:
-    storage.write(workspace.path("run", "progress", shard_name), b"%d" % items_done)
+    with workspace.hasty_files.create(workspace.path("run", "progress", shard_name)) as write:
+        write(b"%d" % items_done)
 
 
 @contextlib.contextmanager
@@ -68,7 +70,7 @@ def shown(workspace: Workspace, items_by_shard: Mapping[str, int]) -> Iterator[N
             yield
         finally:
             ended.set()
-            follower.join()
+            follower.join(_LAST_LOOK_SECONDS)
         bar.update(total - bar.n)
 
 

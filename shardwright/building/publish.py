@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from shardwright import manifest, parallel, storage
 from shardwright.building.workspace import REPLACING, Workspace
+from shardwright.errors import BuildError
 from shardwright.manifest import Manifest
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
@@ -14,8 +15,15 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 def publish(workspace: Workspace, dataset: Manifest, metadata: Mapping[str, bytes]) -> None:
     """`metadata` is written in its order, and the manifest after it."""
-    stored = {file.name for shard in dataset.shards for file in shard.files}
-    _remove_all_but(workspace.output, stored)
+    stored = [file for shard in dataset.shards for file in shard.files]
+    present = _remove_all_but(workspace.output, {file.name for file in stored})
+    for file in stored:
+        found = present.get(file.name)
+        if not found or found.size != file.size or found.crc32c not in (None, int(file.crc32c, 16)):
+            raise BuildError(
+                f"{storage.join(workspace.output, file.name)} was removed or changed during the "
+                "build; run the build again"
+            )
     for name, data in {**metadata, manifest.FILE_NAME: dataset.to_json()}.items():
         storage.write(storage.join(workspace.output, name), data)
     if not workspace.files.remote:
@@ -56,16 +64,17 @@ def withdraw(folder: str) -> None:
         storage.of(folder).remove(storage.join(folder, name))
 
 
-def _remove_all_but(folder: str, wanted: set[str]) -> None:
-    """Removes what a killed worker, other settings or an old dataset left."""
+def _remove_all_but(folder: str, wanted: set[str]) -> dict[str, storage.Entry]:
+    """Removes what a killed worker, other settings or an old dataset left. Returns what it saw."""
     files = storage.of(folder)
 
     def remove(name: str) -> None:
         path = storage.join(folder, name)
         (files.remove_tree if name.endswith("/") and not files.remote else files.remove)(path)
 
-    present = {entry.path for entry in files.walk(folder, hidden=lambda name: False)}
-    list(parallel.ordered_map(remove, present - wanted, files.parallel_requests))
+    present = {entry.path: entry for entry in files.walk(folder, hidden=lambda name: False)}
+    list(parallel.ordered_map(remove, present.keys() - wanted, files.parallel_requests))
+    return present
 
 
 def move_into_place(workspace: Workspace) -> None:

@@ -8,6 +8,7 @@ from shardwright.building.job import Job
 from shardwright.building.plan import PlannedShard
 from shardwright.errors import BuildError
 from shardwright.manifest import Manifest, Shard
+from shardwright.storage.local import DRAFT
 
 
 def to_rebuild(
@@ -43,3 +44,6 @@ def replace(
             )
     for name, data in metadata.items():
         storage.write(storage.join(workspace.target, name), data)
+    for entry in list(files.walk(workspace.target, hidden=lambda name: False)):
+        if entry.path.rpartition("/")[2].startswith(DRAFT):  # Of a repair that was killed.
+            files.remove(storage.join(workspace.target, entry.path))

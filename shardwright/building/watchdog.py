@@ -1,6 +1,5 @@
 """Runs a shard's work on a thread of its own, so that a stuck item can be named and left behind."""
 
-import time
 from collections.abc import Callable
 from concurrent.futures import wait
 from typing import TypeVar
@@ -46,13 +45,14 @@ def supervise(
 ) -> Result:
     """Calls `look` now and then, and gives up if it raises, or if `seconds` pass with no step."""
     future = threads.in_background(work)
-    steps, since = activity.steps, time.monotonic()
+    steps, stuck = activity.steps, threads.Stopwatch()
     try:
         while not wait([future], _LOOK_SECONDS).done:
             look()
             if activity.steps != steps:
-                steps, since = activity.steps, time.monotonic()
-            elif time.monotonic() - since > seconds:
+                steps = activity.steps
+                stuck.reset()
+            elif stuck.seconds() > seconds:
                 raise BuildError(
                     f"{activity.holding_up() or name}: a worker has been stuck on it for "
                     f"{seconds:g} s. If it is only slow, raise --item-timeout."

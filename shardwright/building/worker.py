@@ -28,9 +28,8 @@ _stopping: set[Workspace] = set()
 def run_task(job: Job, task: Task) -> receipts.Receipt:
     workspace = job.workspace
     with _counted_as_writing(workspace):
-        if workspace in _stopping or workspace.stop_requested():
-            raise failures.StoppedError(task.shard_name)
         try:
+            _require_permit(workspace, task.shard_name)
             found = receipts.find(workspace, task.shard_name, task.digest)
             return found or _supervised(job, task)
         except failures.StoppedError:
@@ -45,11 +44,16 @@ def stop(workspace: Workspace, seconds: float) -> None:
     _stopping.add(workspace)
     try:
         workspace.request_stop()
-    except OSError as error:  # A full disk, say. The build's own failure is the one to report.
+    except OSError as error:  # An outage, say. The build's own failure is the one to report.
         _LOG.warning("Could not signal the workers of other processes to stop: %s", error)
     with _writing_changed:
         _writing_changed.wait_for(lambda: workspace not in _writing, seconds)
     _stopping.discard(workspace)
+
+
+def _require_permit(workspace: Workspace, shard_name: str, patient: bool = True) -> None:
+    if workspace in _stopping or workspace.stop_requested(patient):
+        raise failures.StoppedError(f"{shard_name}: its run has ended, or a later one has begun")
 
 
 def _supervised(job: Job, task: Task) -> receipts.Receipt:
@@ -63,10 +67,12 @@ def _supervised(job: Job, task: Task) -> receipts.Receipt:
         if workspace in _stopping:
             raise failures.StoppedError(name)
         if time.monotonic() >= next_heartbeat:
+            try:
+                _require_permit(workspace, name, patient=False)
+                progress.report(workspace, name, loader.progress)
+            except OSError as error:  # If it lasts, the shard's own writes fail.
+                _LOG.warning("Cannot report the progress of %s: %s", name, error)
             next_heartbeat = time.monotonic() + period
-            if workspace.stop_requested():
-                raise failures.StoppedError(name)
-            progress.report(workspace, name, loader.progress)
 
     with traces.kept(workspace) as record:
         activity = watchdog.Activity(record)
@@ -93,6 +99,7 @@ def _write_shard(job: Job, task: Task, loader: ShardLoader) -> receipts.Receipt:
     ):
         tally = checksums.Tally(write)
         index_bytes = shard_format.write(map(gatherer.add, examples), tally.write)
+        _require_permit(workspace, name)  # Else it could replace a later run's shard.
     storage.write(workspace.path("fingerprints", name), bytes(gatherer.fingerprints))
     index = None
     if index_bytes is not None and (index_name := shard_format.index_name(name)):

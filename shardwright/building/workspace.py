@@ -6,7 +6,7 @@
       receipts/    one for each finished shard
       fingerprints/  of each finished shard's examples, for finding duplicates
       state/       marks that outlast a run
-      run/         what lasts for one run only: progress, failures, the signal to stop
+      run/         what lasts for one run only: progress, failures, the workers' permit
 
 TFDS passes over it, since its name is not a version. On GCS, where moving an object copies it,
 a new dataset's shards go straight to the version folder; only a replacement is staged.
@@ -14,6 +14,7 @@ a new dataset's shards go straight to the version folder; only a replacement is 
 
 import contextlib
 import dataclasses
+import uuid
 from collections.abc import Callable, Iterator
 
 from shardwright import manifest, storage
@@ -27,6 +28,7 @@ REPLACING = "replacing"  # The old dataset is gone, and the staged one is being 
 class Workspace:
     target: str  # The version folder.
     in_place: bool = False
+    run: str = ""  # Tells this run's workers from those that an earlier one left going.
 
     @property
     def folder(self) -> str:
@@ -39,6 +41,11 @@ class Workspace:
     @property
     def files(self) -> storage.Storage:
         return storage.of(self.target)
+
+    @property
+    def hasty_files(self) -> storage.Storage:
+        """For what must not hold up a build that is failing, or has been interrupted."""
+        return storage.of(self.target, patient=False)
 
     def path(self, *names: str) -> str:
         return storage.join(self.folder, *names)
@@ -62,16 +69,28 @@ class Workspace:
         ours = not present or (IN_PLACE in state and manifest.FILE_NAME not in present)
         return Workspace(self.target, in_place=ours and REPLACING not in state)
 
-    def request_stop(self) -> None:
-        if not self.stop_requested():
-            storage.write(self.path("run", "stop", "now"), b"")
+    def for_a_new_run(self) -> "Workspace":
+        """Workers write only while their run's permit is there, so this stops any earlier ones."""
+        self.files.remove_tree(self.path("run"))
+        new = dataclasses.replace(self, run=uuid.uuid4().hex)
+        storage.write(new.path("run", "permits", new.run), b"")
+        return new
 
-    def stop_requested(self) -> bool:
-        return bool(self.names("run", "stop"))
+    def earlier_runs(self) -> list["Workspace"]:
+        """Those that nothing has stopped: their launcher died."""
+        return [dataclasses.replace(self, run=run) for run in self.names("run", "permits")]
+
+    def request_stop(self) -> None:
+        self.hasty_files.remove(self.path("run", "permits", self.run))
+
+    def stop_requested(self, patient: bool = True) -> bool:
+        return self.run not in storage.of(self.target, patient).names(self.path("run", "permits"))
 
     def clear(self) -> None:
         """Removes all but the lock, which takes the empty folder with it."""
-        for name in sorted(self.files.names(self.folder), key=lambda name: name != "plans"):
+        # A mark must not outlast the files that it vouches for.
+        order = {"plans": 0, "state": 1}
+        for name in sorted(self.files.names(self.folder), key=lambda name: order.get(name, 2)):
             if name != "lock":
                 self.files.remove_tree(self.path(name))
 

@@ -3,7 +3,7 @@
 import copy
 import logging
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import apache_beam as beam
@@ -14,7 +14,7 @@ from apache_beam.transforms import environments
 
 from shardwright import threads
 from shardwright.errors import BuildError, UsageError
-from shardwright.running import dataflow, options, shipping, staging
+from shardwright.running import dataflow, options, shipping, staging, worker_processes
 from shardwright.running.user_code import UserCode
 from shardwright.settings import worker_count
 
@@ -119,10 +119,12 @@ class Runner:
         name: str,
         code: UserCode | None = None,
         record_path: str | None = None,
+        look: Callable[[], None] = lambda: None,
     ) -> None:
         """Runs `transform`, which has `tasks` things to do side by side, to its end.
 
-        A Dataflow job's id is kept at `record_path` for as long as it runs.
+        A Dataflow job's id is kept at `record_path` for as long as it runs. While local worker
+        processes run, `look` is called now and then, and may raise.
         """
         beam_options = copy.deepcopy(self._options)
         if self.is_local:
@@ -138,7 +140,11 @@ class Runner:
                 staging.stage(beam_options.view_as(groups.SetupOptions), code, folder)
             pipeline = self._pipeline(beam_options)
             pipeline | transform
-            result = threads.interruptibly(pipeline.run) if self.is_local else pipeline.run()
+            if self.is_local:
+                looks = () if self.in_process else (look, worker_processes.watcher())
+                result = threads.interruptibly(pipeline.run, *looks)
+            else:
+                result = pipeline.run()
             if self.is_dataflow:
                 dataflow.follow(result, pipeline.options, record_path)
             elif (state := result.wait_until_finish()) != PipelineState.DONE:

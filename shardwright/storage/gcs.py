@@ -187,7 +187,7 @@ class GcsStorage:
         list(parallel.ordered_map(self.remove, paths, self.parallel_requests))
 
     def lock(self, path: str) -> contextlib.AbstractContextManager[Callable[[], bool]]:
-        return gcs_lock.held(self, path)
+        return gcs_lock.held(self, GcsStorage(patient=False), path)
 
     def _list(self, folder: str, **options: Any) -> Iterator[tuple[str, Any]]:
         """Paths relative to `folder`, a page at a time. A subfolder comes with no blob."""

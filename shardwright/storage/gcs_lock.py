@@ -23,7 +23,8 @@ _WATCH_SECONDS = 0.25
 
 
 @contextlib.contextmanager
-def held(files: GcsStorage, path: str) -> Iterator[Callable[[], bool]]:
+def held(files: GcsStorage, hasty: GcsStorage, path: str) -> Iterator[Callable[[], bool]]:
+    """It is freed through `hasty`, so that an outage cannot hold up a build that is ending."""
     token = uuid.uuid4().hex.encode()
 
     def generation() -> int:
@@ -32,9 +33,9 @@ def held(files: GcsStorage, path: str) -> Iterator[Callable[[], bool]]:
         except FileNotFoundError:
             return 0
 
-    def is_mine() -> bool:
+    def is_mine(through: GcsStorage = files) -> bool:
         try:
-            return files.read(path) == token
+            return through.read(path) == token
         except FileNotFoundError:
             return False
 
@@ -69,6 +70,9 @@ def held(files: GcsStorage, path: str) -> Iterator[Callable[[], bool]]:
         yield is_mine
     finally:
         released.set()
-        renewer.join()
-        if is_mine():
-            files.remove(path)
+        renewer.join(_RENEW_SECONDS)  # A renewal that comes later fails its precondition.
+        try:
+            if is_mine(hasty):
+                hasty.remove(path)
+        except OSError as error:  # It must not hide how the build ended.
+            _LOG.warning("Could not free the lock %s, which will go stale: %s", path, error)

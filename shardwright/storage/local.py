@@ -14,8 +14,10 @@ from collections.abc import Callable, Iterator
 from shardwright import checksums
 from shardwright.storage.base import Entry
 
+DRAFT = ".draft-"
 # Small enough to stay in the processor's cache between the copy and the checksum.
 _BUFFER_SIZE = 1 << 20
+_REMOVAL_TRIES = 100
 
 
 class LocalFile:
@@ -100,7 +102,7 @@ class LocalStorage:
 
     def size_and_crc32c(self, path: str) -> tuple[int, int]:
         size = crc = 0
-        with open(path, "rb", buffering=0) as file:
+        with _named(path), open(path, "rb", buffering=0) as file:
             while data := file.read(_BUFFER_SIZE):
                 size += len(data)
                 crc = checksums.extend_crc32c(crc, data)
@@ -111,7 +113,7 @@ class LocalStorage:
         folder = os.path.dirname(path)
         os.makedirs(folder, exist_ok=True)
         # A name of its own, since Beam may run one bundle twice at once.
-        draft = os.path.join(folder, f".draft-{uuid.uuid4().hex}")
+        draft = os.path.join(folder, f"{DRAFT}{uuid.uuid4().hex}")
         try:
             with open(draft, "wb", buffering=_BUFFER_SIZE) as file:
                 yield file.write
@@ -132,10 +134,10 @@ class LocalStorage:
             os.unlink(path)
 
     def remove_tree(self, folder: str) -> None:
-        if os.path.islink(folder):
+        if os.path.islink(folder) or os.path.isfile(folder):
             os.unlink(folder)
         elif os.path.exists(folder):
-            shutil.rmtree(folder)
+            _remove_folder(folder)
 
     @contextlib.contextmanager
     def lock(self, path: str) -> Iterator[Callable[[], bool]]:
@@ -143,7 +145,8 @@ class LocalStorage:
         folder = os.path.dirname(path)
         os.makedirs(folder, exist_ok=True)
         with open(path, "wb") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            with _named(path):
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
             def still_held() -> bool:
                 found = os.path.exists(path)
@@ -154,6 +157,31 @@ class LocalStorage:
             try:
                 yield still_held
             finally:
-                self.remove(path)
+                if still_held():
+                    self.remove(path)
                 with contextlib.suppress(OSError):  # Not empty.
                     os.rmdir(folder)
+
+
+def _remove_folder(folder: str) -> None:
+    """Workers that are still stopping may remove a file, or add one, at the same time."""
+    for tries_left in reversed(range(_REMOVAL_TRIES)):
+        try:
+            shutil.rmtree(folder)
+        except OSError as error:
+            if not os.path.lexists(folder):
+                return
+            if not tries_left or error.errno not in (errno.ENOENT, errno.ENOTEMPTY):
+                raise
+        else:
+            return
+
+
+@contextlib.contextmanager
+def _named(path: str) -> Iterator[None]:
+    """An error from a file that is already open names none."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = error.filename or path
+        raise

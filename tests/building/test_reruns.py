@@ -1,12 +1,14 @@
+import errno
 import os
 import pathlib
 
 import pytest
 
 import shardwright
-from shardwright import BuildError
+from shardwright import BuildError, checksums
 from shardwright.building import publish
 from shardwright.building.workspace import Workspace
+from shardwright.pipelines import verify
 from tests import samples
 from tests.samples import build, contents
 
@@ -126,6 +128,32 @@ def test_a_rerun_removes_the_empty_workspace_of_a_build_killed_in_its_last_step(
     workspace.mkdir()
     build(source, out)
     assert not workspace.exists()
+
+
+def test_a_file_that_a_browser_left_in_the_workspace_goes_with_it(unfinished, source, out):
+    (unfinished / ".DS_Store").touch()
+    build(source, out, num_shards=4)
+    assert not unfinished.exists()
+
+
+@pytest.mark.parametrize("text", [None, "bird\ndog\ncat\n"])
+def test_damaged_class_names_are_found_and_repaired(text, source, out):
+    labels = pathlib.Path(build(source, out).path, "label.labels.txt")
+    whole = contents(out)
+    labels.write_text(text) if text else labels.unlink()
+    labels.with_name(".draft-of-a-killed-repair").touch()
+    assert "label.labels.txt" in verify.check(str(labels.parent)).failure
+    assert build(source, out, repair=True).shards_written == 0
+    assert contents(out) == whole
+
+
+def test_a_bad_sector_is_damage(source, out, monkeypatch):
+    def unreadable(*_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    path = build(source, out).path
+    monkeypatch.setattr(checksums, "extend_crc32c", unreadable)
+    assert "00000-of-00001 cannot be read (Input/output error)" in verify.check(path).failure
 
 
 def test_a_version_folder_that_is_a_link_is_refused(source, out, tmp_path):

@@ -1,5 +1,6 @@
 """The other kind of source: one whose items are blocks that each hold many examples."""
 
+import asyncio
 import dataclasses
 import os
 import threading
@@ -10,7 +11,15 @@ import pytest
 import tensorflow_datasets as tfds
 
 import shardwright
-from shardwright import BadInputError, BuildError, FileRange, Item, Listing
+from shardwright import (
+    BadInputError,
+    BuildError,
+    DatasetError,
+    FileRange,
+    Item,
+    Listing,
+    UsageError,
+)
 from shardwright.building import worker
 from tests import samples
 
@@ -84,6 +93,31 @@ def test_a_bug_is_never_skipped_and_names_its_input_and_line(tmp_path):
     with pytest.raises(BuildError, match=r"numbers@160: ValueError.*test_sources_of_blocks\.py:"):
         samples.build(numbers(tmp_path, {25: "twenty"}), tmp_path, Numbers, on_error="skip")
     assert not worker._writing
+
+
+@pytest.mark.parametrize("kind", [asyncio.CancelledError, DatasetError, UsageError])
+def test_an_error_of_any_kind_names_its_input(kind, tmp_path, monkeypatch):
+    def load(*_):
+        raise kind("why")
+
+    monkeypatch.setattr(NumberSource, "load", load)
+    with pytest.raises(
+        kind if kind is UsageError else BuildError, match=r"numbers@\d+: .*why( .at .*)?$"
+    ):
+        samples.build(numbers(tmp_path), tmp_path, Numbers, on_error="skip")
+
+
+@pytest.mark.parametrize(
+    ("item", "message"),
+    [
+        (Item("train", "odd", meta=np.int64(1)), r"^odd: .*JSON.*int64"),
+        (Item(None, "odd"), r"None \(from odd\) cannot name a split"),
+    ],
+)
+def test_an_item_that_cannot_be_planned_is_named(item, message, tmp_path, monkeypatch):
+    monkeypatch.setattr(NumberSource, "list", lambda _: Listing([Item("train", "sound"), item]))
+    with pytest.raises(BuildError, match=message):
+        samples.build(numbers(tmp_path), tmp_path, Numbers)
 
 
 def test_a_feature_that_cannot_be_stored_is_refused_by_name(tmp_path):

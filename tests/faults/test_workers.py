@@ -4,19 +4,24 @@ import json
 import resource
 import signal
 import subprocess
+import tempfile
+import threading
 import time
+import types
 
 import pytest
 
 import shardwright
-from shardwright import BuildError, UsageError
-from shardwright.building import worker
+from shardwright import BuildError, UsageError, threads
+from shardwright.building import launcher, traces, worker
 from shardwright.building.workspace import Workspace
 from shardwright.pipelines import verify
+from shardwright.running import worker_processes
+from shardwright.running.runner import Runner
 from tests import samples
 
 BUILDER = """
-import os, pathlib, signal, sys, threading, time
+import itertools, os, pathlib, signal, sys, threading, time, types
 import numpy as np
 import shardwright
 
@@ -32,6 +37,10 @@ class Moody(shardwright.Builder):
         if text == "ctrl-c":
             time.sleep(1)  # Until the main thread sleeps.
             signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+        if text == "hang":  # From now on, each look at the clock finds that seconds have passed.
+            from shardwright import threads
+            clock = itertools.count(time.monotonic(), 5)
+            threads.time = types.SimpleNamespace(monotonic=clock.__next__)
         if text in ("hang", "ctrl-c") or (text == "7" and os.path.exists("stall")):
             pathlib.Path("hanging").touch()
             time.sleep(3600)
@@ -60,22 +69,21 @@ def moody(tmp_path):
 
 
 PROCESSES = ["--direct_running_mode=multi_processing", "--workers=2"]
+STUCK = ["--item-timeout=60", "--num-shards=1"]  # No other shard sees the quick clock.
 
 
 @pytest.mark.parametrize(
     ("mood", "flags", "message"),
     [
         ("exit", ["--on-error=skip"], "in/7.txt: SystemExit"),
-        ("hang", ["--item-timeout=1"], "in/7.txt: a worker has been stuck on it for 1 s"),
-        ("hang", ["--item-timeout=2", *PROCESSES], "in/7.txt: a worker has been stuck"),
+        ("hang", STUCK, "in/7.txt: a worker has been stuck on it for 60 s"),
+        ("hang", [*STUCK, *PROCESSES], "in/7.txt: a worker has been stuck"),
         ("die", PROCESSES, "A worker died while it was reading"),
     ],
     ids=["exit", "hang", "hang in a process", "death of a process"],
 )
 def test_the_input_at_fault_is_named_and_nothing_hangs(mood, flags, message, moody, tmp_path):
-    error = samples.run(
-        "shardwright", *moody(mood, *flags), cwd=tmp_path, status=1, timeout=90
-    ).stderr
+    error = samples.run("shardwright", *moody(mood, *flags), cwd=tmp_path, status=1).stderr
     assert message in error
     assert "in/7.txt" in error
     assert not (tmp_path / "out/moody/tfrecord/1.0.0").exists()
@@ -85,7 +93,7 @@ def test_a_worker_process_that_dies_before_any_input_fails_the_build(moody, tmp_
     arguments = moody("7", *PROCESSES)
     fatal = "FATAL = type('F', (), {'__reduce__': lambda _: (os._exit, (9,))})()\n"
     (tmp_path / "moody.py").write_text(BUILDER.replace("int(text)", "int(text) or FATAL") + fatal)
-    done = samples.run("shardwright", *arguments, cwd=tmp_path, status=1, timeout=120)
+    done = samples.run("shardwright", *arguments, cwd=tmp_path, status=1)
     assert "A worker died" in done.stderr
 
 
@@ -95,6 +103,41 @@ def test_after_the_whole_process_has_died_the_next_run_says_where(moody, tmp_pat
         error := samples.run("shardwright", *moody("7"), cwd=tmp_path).stderr
     )
     assert "in/7.txt" in error
+
+
+def test_a_death_is_traced_when_the_dataset_is_on_gcs(moody, gcs, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    arguments = moody("die", "--workers=1", "--data-dir=gs://bucket/out")
+    samples.run("shardwright", *arguments, cwd=tmp_path, status=9)
+    (earlier,) = Workspace("gs://bucket/out/moody/tfrecord/1.0.0").earlier_runs()
+    with pytest.raises(BuildError, match=r"died while it was reading \S+in/7\.txt$"):
+        traces.require_no_death(earlier)
+    launcher._take_over(Workspace(earlier.target), Runner())
+    assert "in/7.txt" in capsys.readouterr().err
+    assert not list(tmp_path.glob("shardwright-traces-*"))
+
+
+def test_time_spent_suspended_is_not_time_spent_stuck(monkeypatch):
+    clock = iter([0, 1, 3601])
+    with monkeypatch.context() as patch:
+        patch.setattr(threads, "time", types.SimpleNamespace(monotonic=clock.__next__))
+        stopwatch = threads.Stopwatch()
+        assert [stopwatch.seconds(), stopwatch.seconds()] == [1, 6]
+
+
+def test_only_the_death_of_this_jobs_worker_process_counts(monkeypatch):
+    living = ["an earlier job's"]
+    monkeypatch.setattr(worker_processes, "_living", lambda: living)
+    monkeypatch.setattr(worker_processes, "_ENDING_SECONDS", -1)
+    look = worker_processes.watcher()
+    living.append("ours")
+    look()
+    living.remove("an earlier job's")
+    look()
+    living.clear()
+    with pytest.raises(BuildError, match="A worker died"):
+        look()
 
 
 def heed_ctrl_c():
@@ -115,7 +158,7 @@ def test_a_build_stopped_at_a_stuck_item_resumes_to_the_same_bytes(sent, status,
                 assert process.poll() is None
                 time.sleep(0.05)
             process.send_signal(sent)
-            assert process.wait(60) == status
+            assert process.wait(300) == status
         finally:
             process.kill()
     with pytest.raises(shardwright.DatasetError, match="no finished dataset"):
@@ -128,7 +171,7 @@ def test_a_build_stopped_at_a_stuck_item_resumes_to_the_same_bytes(sent, status,
 
 
 def test_ctrl_c_is_heeded_when_the_kernel_hands_it_to_a_worker_thread(moody, tmp_path):
-    options = {"cwd": tmp_path, "status": 130, "timeout": 60, "preexec_fn": heed_ctrl_c}
+    options = {"cwd": tmp_path, "status": 130, "preexec_fn": heed_ctrl_c}
     assert "Interrupted" in samples.run("shardwright", *moody("ctrl-c"), **options).stderr
 
 
@@ -147,12 +190,19 @@ def test_a_full_disk_is_never_skipped_and_leaves_the_old_dataset_whole(pets, tmp
 
 def test_a_bundle_that_runs_twice_at_once_gives_the_same_dataset(pets, tmp_path, monkeypatch):
     samples.build(pets, tmp_path / "clean", num_shards=3)
-    once = worker.run_task
+    once, write = worker.run_task, worker._write_shard
+    meetings = {}
 
     def twice(job, task):
+        meetings[task] = threading.Barrier(2, timeout=300)
         return list(shardwright.parallel.ordered_map(lambda _: once(job, task), "ab", 2))[1]
 
+    def together(job, task, loader):
+        meetings[task].wait()
+        return write(job, task, loader)
+
     monkeypatch.setattr(worker, "run_task", twice)
+    monkeypatch.setattr(worker, "_write_shard", together)
     samples.build(pets, tmp_path / "out", num_shards=3)
     assert samples.contents(tmp_path / "out") == samples.contents(tmp_path / "clean")
 

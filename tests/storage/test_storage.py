@@ -1,5 +1,6 @@
 """What every storage must do, locally and on GCS."""
 
+import contextlib
 import functools
 import gc
 import random
@@ -146,3 +147,12 @@ def test_a_download_carries_the_clients_credentials(gcs, monkeypatch):
     gcs.put("a", b"x")
     assert storage.read("gs://bucket/a") == b"x"
     assert gcs.last_headers["Authorization"] == "Bearer secret"
+
+
+def test_a_holder_whose_lock_was_deleted_leaves_the_next_ones_alone(tmp_path):
+    files, path = storage.of(str(tmp_path)), f"{tmp_path}/lock"
+    with contextlib.ExitStack() as second:
+        with files.lock(path):
+            files.remove(path)
+            still_held = second.enter_context(files.lock(path))
+        assert still_held()
