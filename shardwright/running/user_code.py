@@ -18,7 +18,7 @@ class UserCode:
     files: the text of each of the user's modules, by its path in a package tree.
     modules: the names of those modules.
     imports: the other top-level modules that they import, less the standard library.
-    folders: those that their package trees start from.
+    folders: those that hold them.
     """
 
     files: dict[str, bytes] = dataclasses.field(default_factory=dict)
@@ -62,7 +62,7 @@ def behind(source: object) -> UserCode:
                 imports.add(_top(imported))
     files = {_tree_path(name, path): path.read_bytes() for name, path in found.items()}
     others = imports - set(map(_top, found))
-    folders = (str(_tree_root(name, path)) for name, path in found.items())
+    folders = (str(path.parent) for path in found.values())
     return UserCode(files, frozenset(found), frozenset(others), frozenset(folders))
 
 
@@ -106,10 +106,6 @@ def _tree_path(name: str, path: pathlib.Path) -> str:
     return name.replace(".", "/") + ("/__init__.py" if path.name == "__init__.py" else ".py")
 
 
-def _tree_root(name: str, path: pathlib.Path) -> pathlib.Path:
-    return path.parents[min(_tree_path(name, path).count("/"), len(path.parents) - 1)]
-
-
 def _imported_by(name: str, path: pathlib.Path) -> Iterator[str]:
     """Every name that may be a module: those in functions too, and each one's packages."""
     package = name.split(".") if path.name == "__init__.py" else name.split(".")[:-1]
@@ -130,7 +126,8 @@ def _locate(name: str, importer: str, importer_path: pathlib.Path) -> pathlib.Pa
     """The file of a module, without importing it."""
     if name in sys.modules:
         return _file_of(sys.modules[name])
-    for folder in (_tree_root(importer, importer_path), *map(pathlib.Path, sys.path)):
+    root = importer_path.parents[_tree_path(importer, importer_path).count("/")]
+    for folder in (root, *map(pathlib.Path, sys.path)):
         stem = folder.joinpath(*name.split("."))
         for path in (stem / "__init__.py", stem.with_suffix(".py")):
             if path.is_file():

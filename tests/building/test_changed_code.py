@@ -118,9 +118,10 @@ with live_code.fingerprinted(Source(), user_code.behind(Source())) as found:
 
 
 def test_another_process_and_another_folder_are_no_change(tmp_path):
-    samples.write_files(tmp_path, {f"{seed}/mine.py": PROGRAM.encode() for seed in "12"})
+    samples.write_files(tmp_path, {f"{folder}/mine.py": PROGRAM.encode() for folder in "ab"})
+    # The second is in a package, as `tfds build` imports a file.
     first, second = (
-        samples.run("python", tmp_path / n / "mine.py", env={**os.environ, "PYTHONHASHSEED": n})
-        for n in "12"
+        samples.run("python", *how, cwd=tmp_path, env={**os.environ, "PYTHONHASHSEED": seed})
+        for seed, how in (("1", ["a/mine.py"]), ("2", ["-c", "import b.mine"]))
     )
     assert first.stdout == second.stdout
