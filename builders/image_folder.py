@@ -12,6 +12,8 @@ from shardwright.sources.image_folder import (
     ImageNetKeysSource,
 )
 
+_IMAGE_AND_LABEL = {"tfds": ("image", "label"), "imagenet": ("image/encoded", "image/class/label")}
+
 
 class ImageFolder(shardwright.Builder):
     """Images with a label each, from a folder for each class."""
@@ -21,15 +23,14 @@ class ImageFolder(shardwright.Builder):
 
     @property
     def SUPERVISED_KEYS(self) -> tuple[str, str]:  # type: ignore[override]
-        is_classic = self.options.keys == "imagenet"
-        return ("image/encoded", "image/class/label") if is_classic else ("image", "label")
+        return _IMAGE_AND_LABEL[self.options.keys]
 
     def source(self, root: str) -> shardwright.Source:
         is_classic = self.options.keys == "imagenet"
         return (ImageNetKeysSource if is_classic else ImageFolderSource)(root, self.options)
 
     def features(self, listing: shardwright.Listing) -> dict[str, Any]:
-        image, label = self.SUPERVISED_KEYS
+        image, label = _IMAGE_AND_LABEL[self.options.keys]
         features = {
             image: tfds.features.Image(),
             label: tfds.features.ClassLabel(names=listing.class_names),

@@ -34,6 +34,7 @@ class Commit:
     fields: tuple[Field, ...]
     expected: Sequence[Expected]
     rejected: Sequence[Skipped]
+    incidental: Sequence[str]  # The features in which duplicates may differ.
     plan_digest: str
     metadata: Callable[[Manifest], Mapping[str, bytes]]  # The files to store beside the manifest.
 
@@ -97,6 +98,7 @@ class Commit:
             "duplicates": duplicates.find({k: fingerprints(v) for k, v in by_split.items()})
             if fits
             else None,
+            "incidental": list(self.incidental),
         }
 
     def _without_empty_shards(self, split: str, shards: Sequence[Shard]) -> tuple[Shard, ...]:

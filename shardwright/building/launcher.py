@@ -35,6 +35,7 @@ from shardwright.running.user_code import UserCode
 from shardwright.schema import Field
 from shardwright.settings import Settings
 from shardwright.sources.base import Listing, Source
+from shardwright.sources.hooks import hooks_of
 from shardwright.splitting import Fractions
 from shardwright.terminal import tell
 
@@ -116,6 +117,7 @@ def _build(request: Request, runner: Runner, recipe: str) -> BuildResult:
             fields=request.fields,
             expected=[Expected(s.split, s.name, job.shard_digest(s)) for s in shards],
             rejected=rejected,
+            incidental=hooks_of(request.source).incidental,
             plan_digest=plan_digest,
             metadata=request.metadata,
         )

@@ -63,6 +63,7 @@ class InputFile:
         self._crc32c = where.crc32c
         self._zip_crc32 = packings.whole_crc32(where.packing, where.size) if where.packing else None
         self._fetched: bytes | None = None
+        self._version: object = None
 
     def prefetch(self) -> None:
         with contextlib.suppress(BadInputError):  # The source's own read will raise it again.
@@ -112,7 +113,7 @@ class InputFile:
 
     def random_access(self) -> storage.OpenFile:
         _, size, offset, _, _, packing = self._where
-        file = storage.of(self.path).open(self.path)
+        file = self._open_unchanged()
         if packing and not packings.still_fits(packing, file):
             raise self._changed()
         if packing:
@@ -122,9 +123,12 @@ class InputFile:
         return packings.Window(file, offset or 0, size)
 
     def checksum(self) -> int:
-        if self._crc32c is None and self.size <= _STREAM_BUFFER:
-            self.read()
-        if self._crc32c is None:
+        if self._crc32c is not None:
+            return self._crc32c
+        was_streamed = self._version is not None
+        if self.size <= _STREAM_BUFFER:
+            crc = checksums.crc32c(self.read())
+        else:
             crc = zip_crc = 0
             with self._stream(_STREAM_BUFFER) as stream:
                 while data := stream.read(_STREAM_BUFFER):
@@ -132,8 +136,10 @@ class InputFile:
                     zip_crc = zip_crc if self._zip_crc32 is None else zlib.crc32(data, zip_crc)
             if self._zip_crc32 not in (None, zip_crc):
                 raise BadInputError("it fails the archive's checksum")
-            self._crc32c = crc
-        return self._crc32c
+        if was_streamed:  # Else this could be the checksum of other content than was handed out.
+            self._open_unchanged()
+        self._crc32c = crc
+        return crc
 
     def fingerprint(self) -> int:
         """The checksum, or a mark that there is none to be had."""
@@ -141,6 +147,14 @@ class InputFile:
             return self.checksum()
         except BadInputError:
             return _UNREADABLE
+
+    def _open_unchanged(self) -> storage.OpenFile:
+        file = storage.of(self.path).open(self.path)
+        version = getattr(file, "version", None)
+        if self._version not in (None, version):
+            raise self._changed()
+        self._version = version
+        return file
 
     def _stream(self, buffer_size: int) -> BinaryIO:
         return io.BufferedReader(Stream(self.random_access()), max(1, min(buffer_size, self.size)))

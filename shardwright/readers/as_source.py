@@ -17,6 +17,7 @@ class StoredSource(Hooks):
     def __init__(self, root: str) -> None:
         self.root = root
         self._manifest = manifest.load(root)
+        self.incidental = self._manifest.statistics.get("incidental", ())
 
     def list(self) -> Listing:
         items = [

@@ -6,7 +6,9 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from shardwright import manifest as manifests
 from shardwright import storage
+from shardwright.errors import DatasetError
 from shardwright.formats import Format
 from shardwright.manifest import Manifest, Shard
 from shardwright.readers.shard import ShardReader
@@ -22,6 +24,29 @@ class Span(NamedTuple):
     stop: int
 
 
+class _ManifestWatch:
+    """A shard of a dataset that replaced this one may have the same size, last bytes and index."""
+
+    def __init__(self, folder: str, opened: Manifest) -> None:
+        self._folder, self._opened = folder, opened
+        self._version: object = None
+
+    def require_same(self) -> None:
+        try:
+            file = storage.of(self._folder).open(storage.join(self._folder, manifests.FILE_NAME))
+        except FileNotFoundError as error:
+            raise self._replaced() from error
+        version = getattr(file, "version", None)
+        if version != self._version:
+            stored = manifests.find(self._folder)
+            if not stored or stored.splits != self._opened.splits:
+                raise self._replaced()
+            self._version = version
+
+    def _replaced(self) -> DatasetError:
+        return DatasetError(f"{self._folder} was replaced or removed; open it again")
+
+
 class Selection:
     def __init__(
         self, folder: str, manifest: Manifest, spans: Sequence[Span], fields: tuple[Field, ...]
@@ -33,6 +58,7 @@ class Selection:
         self._starts = [0, *itertools.accumulate(span.stop - span.start for span in spans)]
         self._is_local = not storage.of(folder).remote  # A remote file holds no descriptor.
         self._made_format: Format | None = None
+        self._watch = _ManifestWatch(folder, manifest)
         self._readers: dict[str, ShardReader] = {}
         self._open_names: collections.OrderedDict[str, None] = collections.OrderedDict()
 
@@ -76,7 +102,7 @@ class Selection:
         return self._made_format
 
     def _make_reader(self, shard: Shard) -> ShardReader:
-        return ShardReader(self.folder, shard, self._format)
+        return ShardReader(self.folder, shard, self._format, self._watch.require_same)
 
     def close(self) -> None:
         self._open_names.clear()

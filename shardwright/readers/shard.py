@@ -16,9 +16,19 @@ _MOST_READS_AHEAD = 4
 
 
 class ShardReader:
-    """Safe to share between threads. Holds a file open until `close`, and reopens it on demand."""
+    """Safe to share between threads. Holds a file open until `close`, and reopens it on demand.
 
-    def __init__(self, folder: str, shard: Shard, shard_format: Format) -> None:
+    `on_new_file` is called, and may raise, when it has opened a file that it has not seen before.
+    """
+
+    def __init__(
+        self,
+        folder: str,
+        shard: Shard,
+        shard_format: Format,
+        on_new_file: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._on_new_file = on_new_file
         self._folder = folder
         self._shard = shard
         self._format = shard_format
@@ -94,8 +104,10 @@ class ShardReader:
             if tail.hex() != self._shard.tail:
                 raise DatasetError(f"{self.path} is damaged at its end, or is another shard")
             version = getattr(file, "version", None)
-            if self._table and version != self._version:  # It was replaced while it was closed.
-                self._read_index()
+            if version != self._version:
+                self._on_new_file()
+                if self._table:  # It was replaced while it was closed.
+                    self._read_index()
             self._version = version
             self._file = file
         return file

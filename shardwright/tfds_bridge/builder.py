@@ -162,9 +162,7 @@ class Builder(ReadingBuilder, skip_registration=True):  # type: ignore[call-arg]
         _refuse_other_formats(file_format)
         config = download_config or download.DownloadConfig()
         if config.download_mode == download.GenerateMode.UPDATE_DATASET_INFO:
-            stored = manifest.load(self.data_dir)
-            for name, data in self._description().with_stored_features().metadata(stored).items():
-                storage.write(storage.join(self.data_dir, name), data)
+            self._description().with_stored_features().refresh(manifest.load(self.data_dir))
             return
         overwrite = config.download_mode.overwrite_dataset
         root = config.manual_dir
@@ -205,6 +203,7 @@ class Builder(ReadingBuilder, skip_registration=True):  # type: ignore[call-arg]
             data_dir = storage.absolute(self.data_dir_root)
             preflight.require_none(preflight.problems(runner, source, code, source.root, data_dir))
         listing, fields, features = self._survey(source)
+        description = dataclasses.replace(self._description(), features=features)
         request = launcher.Request(
             name=self.name,
             target=storage.absolute(self.data_dir),
@@ -213,7 +212,7 @@ class Builder(ReadingBuilder, skip_registration=True):  # type: ignore[call-arg]
             listing=listing,
             fields=fields,
             settings=settings,
-            metadata=dataclasses.replace(self._description(), features=features).metadata,
+            metadata=description.metadata,
             overwrite=overwrite,
             repair=repair,
             show_progress=progress,
@@ -222,6 +221,11 @@ class Builder(ReadingBuilder, skip_registration=True):  # type: ignore[call-arg]
             result = launcher.build(request, runner)
         finally:
             spooling.release()
+        # The shards may stand though the docstring or the supervised keys have changed.
+        is_kept = result.committed and not (result.shards_written or runner.dry_run)
+        if is_kept and (changed := description.refresh(manifest.load(request.target))):
+            note = f"Updated {' and '.join(changed)} to the builder's description."
+            result = dataclasses.replace(result, notes=(*result.notes, note))
         for cached in ("_stored_info", "_example_specs", "dl_manager"):
             self.__dict__.pop(cached, None)
         return result

@@ -102,6 +102,20 @@ class Description:
         """
         path = storage.join(self.folder.rsplit("/", 2)[0], ".config", "metadata.json")
         storage.write(path, json.dumps({"default_config_name": self.default_config}).encode())
+        return self._files(dataset)
+
+    def refresh(self, dataset: Manifest) -> list[str]:
+        """Rewrites those of a finished dataset's files that say something else, and names them."""
+        present = storage.of(self.folder).names(self.folder)
+        changed = []
+        for name, data in self._files(dataset).items():
+            path = storage.join(self.folder, name)
+            if name not in present or storage.read(path) != data:
+                storage.write(path, data)
+                changed.append(name)
+        return changed
+
+    def _files(self, dataset: Manifest) -> dict[str, bytes]:
         with tempfile.TemporaryDirectory() as folder:
             self.info(dataset).write_to_directory(folder)
             paths = sorted(pathlib.Path(folder).iterdir(), key=lambda p: (p.name in TFDS_FILES, p))

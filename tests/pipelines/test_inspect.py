@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from shardwright.builders.audio_folder import AudioFolder
 from shardwright.builders.table import Table
+from shardwright.pipelines.convert import convert
 from shardwright.pipelines.inspection import Inspection
 from shardwright.schema import Field
 from shardwright.statistics import duplicates
@@ -52,9 +53,9 @@ def test_durations_nulls_and_rows_that_differ_only_in_their_split(tmp_path):
     assert Inspection(path).data()["spreads"]["audio: milliseconds"]["total"] == 3000
 
     (tmp_path / "t.csv").write_text("a,set\n1,train\n,train\n1,test\n2,test\n")
-    data = Inspection(
-        samples.build(tmp_path / "t.csv", tmp_path, Table, split_column="set").path
-    ).data()
+    path = samples.build(tmp_path / "t.csv", tmp_path, Table, split_column="set").path
+    data = Inspection(path).data()
+    assert Inspection(convert(path, "avro", tmp_path)).data()["duplicates"] == data["duplicates"]
     assert data["nulls"] == {"a": {"test": 0, "train": 1}}
     assert data["duplicates"]["across"] == [{"splits": ["train", "test"], "examples": 1}]
 
