@@ -7,7 +7,7 @@ import shardwright
 from shardwright.running.runner import Runner
 from shardwright.terminal import tell
 
-from . import last_throughput, throughput, throughput_on_beam
+from . import throughput, throughput_on_beam
 from .find_builder import builder_for
 from .report import Report, table
 
@@ -35,8 +35,6 @@ def run(options: argparse.Namespace) -> Report:
     try:
         if runner.is_local or runner.makes_template or runner.dry_run:
             rates = throughput.measure(result.path, largest, _BRIEF_SECONDS, options.workers)
-            if result.shards_written:  # A rerun with nothing changed writes nothing.
-                last_throughput.keep(result.path, rates.data)
         else:
             rates = throughput_on_beam.measure(result.path, runner)
     except shardwright.ShardwrightError as error:

@@ -123,7 +123,7 @@ def test_an_item_that_cannot_be_planned_is_named(item, message, tmp_path, monkey
 def test_a_feature_that_cannot_be_stored_is_refused_by_name(tmp_path):
     class Complex(Numbers, skip_registration=True):
         def features(self, listing):
-            return {"episode": tfds.features.Dataset({"reward": np.float32})}
+            return {"episode": tfds.features.Tensor(shape=(2, 2), dtype=np.str_)}
 
     with pytest.raises(shardwright.UsageError, match="feature 'episode'"):
         samples.build(numbers(tmp_path), tmp_path, Complex)

@@ -103,10 +103,7 @@ def test_the_last_report_is_kept_beside_the_dataset_until_it_changes(pets, tmp_p
     built = command("build", "image_folder", pets, "--data-dir", tmp_path, "--json")
     path = json.loads(built.out)["path"]
     before = samples.contents(path)
-    of_the_build = last_throughput.find(path)
-    assert of_the_build["stages"] == json.loads(built.out)["throughput"]["stages"]
-    command("build", "image_folder", pets, "--data-dir", tmp_path)
-    assert last_throughput.find(path) == of_the_build
+    assert last_throughput.find(path) is None
     printed = json.loads(command("throughput", path, "--seconds=0.01", "--json").out)
     kept = last_throughput.find(f"{path}/")
     assert kept == {**printed, "measured_at": kept["measured_at"]}
