@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pathlib
+import resource
 import statistics
 import subprocess
 import sys
@@ -52,7 +53,9 @@ def run(command: Sequence[object]) -> Run:
             log.seek(0)
             output = log.read()[-3000:].decode(errors="replace")
             raise SystemExit(f"{command} ended with {process.returncode}:\n{output}")
-    peak = max(*samples, usage.ru_maxrss * 1024)
+    # A child starts with its parent's peak, which making a workload can have raised.
+    is_its_own = usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    peak = max(*samples, usage.ru_maxrss * 1024 * is_its_own)
     return Run(seconds, usage.ru_utime + usage.ru_stime, peak / 1e6)
 
 
