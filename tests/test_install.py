@@ -57,7 +57,7 @@ def checkout(tmp_path_factory):
 
 def requirement(route, checkout, folder):
     if route == "git":
-        return f"shardwright @ git+{checkout.as_uri()}"
+        return f"git+{checkout.as_uri()}"
     copy = shutil.copytree(checkout, folder / "source", ignore=shutil.ignore_patterns(".git"))
     build = f"from setuptools import build_meta; build_meta.build_{route}('../dist')"
     samples.run("python", "-c", build, cwd=copy)

@@ -77,7 +77,7 @@ class Avro:
         return index.decode(index_bytes, columns=len(Block._fields))
 
     def parse(self, data: bytes, block: Block) -> list[Example]:
-        if crc32c(data) != block.crc32c:
+        if not data or crc32c(data) != block.crc32c:  # That of nothing is 0.
             raise DamageError("a block fails its checksum")
         stream = io.BytesIO(data)
         count: Any = fastavro.schemaless_reader(stream, "long")

@@ -100,8 +100,7 @@ class Description:
 
         Also records the default config, which lets `tfds.load(name)` work with none given.
         """
-        path = storage.join(self.folder.rsplit("/", 2)[0], ".config", "metadata.json")
-        storage.write(path, json.dumps({"default_config_name": self.default_config}).encode())
+        self._record_default_config()
         return self._files(dataset)
 
     def refresh(self, dataset: Manifest) -> list[str]:
@@ -114,6 +113,16 @@ class Description:
                 storage.write(path, data)
                 changed.append(name)
         return changed
+
+    def _record_default_config(self) -> None:
+        path = storage.join(self.folder.rsplit("/", 2)[0], ".config", "metadata.json")
+        data = json.dumps({"default_config_name": self.default_config}).encode()
+        if storage.of(path).remote:
+            storage.write(path, data)
+        elif not (file := pathlib.Path(path)).is_file() or file.read_bytes() != data:
+            # With no draft, which a kill would leave outside the workspace for good.
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(data)
 
     def _files(self, dataset: Manifest) -> dict[str, bytes]:
         with tempfile.TemporaryDirectory() as folder:

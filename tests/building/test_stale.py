@@ -47,3 +47,9 @@ def test_a_changed_description_reaches_a_finished_dataset(pets, tmp_path):
     assert (result.shards_written, "Updated dataset_info.json" in result.notes[-1]) == (0, True)
     info = tfds.builder_from_directory(result.path).info
     assert (info.description, info.supervised_keys) == ("After.", ("image", "filename"))
+
+
+def test_a_default_config_that_a_kill_left_empty_is_written_again(pets, tmp_path):
+    torn = samples.write_files(tmp_path, {"image_folder/.config/metadata.json": b""})
+    samples.build(pets, tmp_path)
+    assert b"tfrecord" in (torn / "image_folder/.config/metadata.json").read_bytes()
