@@ -99,7 +99,7 @@ def record_payload(data):
     ExampleCodec(FIELDS).decode(data)
 
 
-@target(shard("tfrecord", "none")[1], shard("avro", "none")[1])
+@target(shard("tfrecord", "none")[1], shard("avro", "none")[1], b"0 0 1 0\n")
 def index(data):
     for name in formats.NAMES:
         with contextlib.suppress(DamageError):
