@@ -83,7 +83,7 @@ def _label_problems(folder: str, dataset: Manifest) -> Iterator[str]:
     """Stock TFDS takes the names of classes from these files, and checks none of them."""
     for column in Columns(dataset.fields).all:
         if class_names := column.field.class_names:
-            name = "-".join(part.replace("/", ".") for part in column.path) + ".labels.txt"
+            name = manifests.labels_name(column.path)
             try:
                 stored = storage.read(storage.join(folder, name))
             except FileNotFoundError:

@@ -187,6 +187,11 @@ def shard_name(dataset: str, split: str, format_name: str, number: int, count: i
     return f"{dataset}-{split}.{format_name}-{number:0{digits}}-of-{count:0{digits}}"
 
 
+def labels_name(path: Sequence[str]) -> str:
+    """Of the file in which TFDS keeps the class names of the feature at `path`."""
+    return "-".join(path).replace("/", ".") + ".labels.txt"
+
+
 def _checksum(fields: Any) -> str:
     return checksums.as_hex(checksums.crc32c(json.dumps(fields, sort_keys=True).encode()))
 

@@ -123,12 +123,10 @@ class InputFile:
         return packings.Window(file, offset or 0, size)
 
     def checksum(self) -> int:
-        if self._crc32c is not None:
-            return self._crc32c
-        was_streamed = self._version is not None
-        if self.size <= _STREAM_BUFFER:
-            crc = checksums.crc32c(self.read())
-        else:
+        was_streamed = self._crc32c is None and self._version is not None
+        if self._crc32c is None and self.size <= _STREAM_BUFFER:
+            self.read()
+        if self._crc32c is None:
             crc = zip_crc = 0
             with self._stream(_STREAM_BUFFER) as stream:
                 while data := stream.read(_STREAM_BUFFER):
@@ -136,10 +134,10 @@ class InputFile:
                     zip_crc = zip_crc if self._zip_crc32 is None else zlib.crc32(data, zip_crc)
             if self._zip_crc32 not in (None, zip_crc):
                 raise BadInputError("it fails the archive's checksum")
+            self._crc32c = crc
         if was_streamed:  # Else this could be the checksum of other content than was handed out.
             self._open_unchanged()
-        self._crc32c = crc
-        return crc
+        return self._crc32c
 
     def fingerprint(self) -> int:
         """The checksum, or a mark that there is none to be had."""

@@ -65,7 +65,7 @@ def _with_class_names(folder: str, field: Field, path: tuple[str, ...]) -> Field
     path = (*path, field.name)
     if field.kind == "record":
         return field.but(children=tuple(_with_class_names(folder, c, path) for c in field.children))
-    name = "-".join(path).replace("/", ".") + ".labels.txt"
+    name = manifest.labels_name(path)
     if field.kind != "label" or name not in storage.of(folder).names(folder):
         return field
     lines = storage.read(storage.join(folder, name)).decode().split("\n")
