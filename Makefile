@@ -23,7 +23,7 @@ peers: $(PEERS)/.installed
 
 # The tests that need the libraries which `throughput --loaders` compares.
 test-peers: install-dev peers
-	SHARDWRIGHT_PEER_PYTHON=$(abspath $(PEERS))/bin/python $(BIN)/python -m pytest tests/peers
+	SHARDWRIGHT_PEER_PYTHON=$(abspath $(PEERS))/bin/python $(BIN)/python -m pytest tests/integration/peers
 
 # Needs root, buildah, debootstrap, and the package registries.
 test-container: install-dev
@@ -38,12 +38,12 @@ soak: install-dev
 
 fuzz: install-dev
 	$(BIN)/python -m pip install -q atheris
-	$(BIN)/python -m tests.fuzz .fuzz $(FUZZ_SECONDS)
+	$(BIN)/python -m tests.integration.fuzz .fuzz $(FUZZ_SECONDS)
 
 # Runs TensorFlow I/O's Avro reader, in an environment of its own, and compares ours with it.
 compare-tfio: install-dev .venv-tfio/.installed
-	$(BIN)/python -m tests.columnar.record_original .venv-tfio/bin/python
-	TFIO_PYTHON=.venv-tfio/bin/python $(BIN)/python -m pytest tests/columnar/test_original.py
+	$(BIN)/python -m tests.readers.tfio_avro.record_original .venv-tfio/bin/python
+	TFIO_PYTHON=.venv-tfio/bin/python $(BIN)/python -m pytest tests/readers/tfio_avro/test_original.py
 
 lint: install-dev
 	$(BIN)/ruff check .
@@ -68,7 +68,7 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Shardwright needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.installed: requirements.txt pyproject.toml setup.py $(wildcard shardwright/*/native/*) | $(BIN)/python
+$(VENV)/.installed: requirements.txt pyproject.toml setup.py $(wildcard shardwright/media/*/native/*) | $(BIN)/python
 	$(BIN)/python -m pip install -q --no-deps -r requirements.txt
 	$(BIN)/python -m pip install -q --no-deps -e .
 	touch $@
@@ -84,7 +84,7 @@ $(PEERS)/.installed: benchmarks/peers/requirements.txt
 	$(PEERS)/bin/python -m pip install -q -r $<
 	touch $@
 
-.venv-tfio/.installed: tests/columnar/original-requirements.txt
+.venv-tfio/.installed: tests/readers/tfio_avro/original-requirements.txt
 	$(PYTHON) -m venv .venv-tfio
 	.venv-tfio/bin/python -m pip install -q -r $<
 	touch $@

@@ -11,9 +11,9 @@ from setuptools import Extension, find_packages, setup
 def speed_up(package: str, name: str) -> Extension:
     """With no C compiler, all but --restart-markers works, and gives the same results."""
     return Extension(
-        f"shardwright.{package}._{name}",
-        [f"shardwright/{package}/native/{name}.c"],
-        depends=sorted(glob.glob(f"shardwright/{package}/native/*.h")),
+        f"shardwright.media.{package}._{name}",
+        [f"shardwright/media/{package}/native/{name}.c"],
+        depends=sorted(glob.glob(f"shardwright/media/{package}/native/*.h")),
         define_macros=[("Py_LIMITED_API", "0x030B0000")],
         extra_compile_args=["-O3", "-fwrapv"],
         py_limited_api=True,
@@ -35,10 +35,10 @@ setup(
     },
     package_data={
         "shardwright": ["py.typed"],
-        "shardwright.images": ["*.pyi"],
-        "shardwright.audio": ["*.pyi"],
+        "shardwright.media.image": ["*.pyi"],
+        "shardwright.media.audio": ["*.pyi"],
         "shardwright.pipelines.page": ["templates/*"],
     },
-    ext_modules=[speed_up("images", "jpeg_blocks"), speed_up("audio", "flac_frames")],
+    ext_modules=[speed_up("image", "jpeg_blocks"), speed_up("audio", "flac_frames")],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

@@ -15,7 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 from benchmarks import measure
-from shardwright.columnar.dataset import make_avro_record_dataset
+from shardwright.readers.tfio_avro.dataset import make_avro_record_dataset
 
 BATCH = 1024
 FILES = 4

@@ -12,9 +12,9 @@ from collections.abc import Callable
 import numpy as np
 
 from benchmarks import measure, workloads
-from shardwright.formats import tfrecord
-from shardwright.formats.example_proto import ExampleCodec
-from shardwright.schema import Field, list_of
+from shardwright.formats.tfrecord import shard
+from shardwright.formats.tfrecord.example import ExampleCodec
+from shardwright.schema.field import Field, list_of
 
 STOCK = pathlib.Path(__file__).parent / "peers/stock_tfds.py"
 ROWS, FLAC_BYTES, VIDEO_BYTES, VIDEOS = 1_000_000, 2 * 10**9, 150 * 10**6, 8
@@ -60,7 +60,7 @@ def write_videos(path: pathlib.Path, options: argparse.Namespace) -> None:
     )
     with path.open("wb") as file:
         record = codec.encode({"count": len(frames), "image/encoded": frames})
-        file.writelines([*tfrecord.frame(record)] * VIDEOS)
+        file.writelines([*shard.frame(record)] * VIDEOS)
 
 
 def made(name: str, write: Callable[..., None], options: argparse.Namespace) -> pathlib.Path:

@@ -25,7 +25,7 @@ def main() -> None:
         "one request at a time": ["env", "SHARDWRIGHT_GCS_REQUESTS=1", *build, "--workers=1"],
     }
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
-    emulator = [sys.executable, "-m", "tests.cloud.gcs", str(source), str(LATENCY)]
+    emulator = [sys.executable, "-m", "tests.support.cloud.gcs", str(source), str(LATENCY)]
     with subprocess.Popen(emulator, stdout=subprocess.PIPE, text=True) as server:
         try:
             os.environ["STORAGE_EMULATOR_HOST"] = next(iter(server.stdout or ())).strip()

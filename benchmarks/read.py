@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from benchmarks import measure, workloads
-from shardwright.parallel import core_count
+from shardwright.concurrency import core_count
 
 # By name, since only an installed Shardwright has these packages under its own.
 catalog, contest, inputs, reports, results = (

@@ -1,8 +1,8 @@
 """Builds a CSV, TSV, JSON Lines, Parquet or Avro file, or a folder of them. See docs/tables.md."""
 
 import shardwright
-from shardwright.sources.table import TableSource
-from shardwright.tables.options import TableOptions
+from shardwright.sources.table.options import TableOptions
+from shardwright.sources.table.source import TableSource
 
 
 class Table(shardwright.Builder):

@@ -1,8 +1,8 @@
 """Builds SequenceExample shards, or a folder of frames for each video. See docs/video.md."""
 
 import shardwright
-from shardwright.sources.video import VideoSource
-from shardwright.sources.video_layouts import VideoOptions
+from shardwright.sources.video.layouts import VideoOptions
+from shardwright.sources.video.source import VideoSource
 
 
 class VideoSequences(shardwright.Builder):

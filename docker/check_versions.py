@@ -2,8 +2,8 @@
 
 import sys
 
-from shardwright.running import versions
+from shardwright.runners import versions
 
 for what, wanted in zip(("Python", "Beam"), sys.argv[1:], strict=True):
-    if versions.here()[what] != wanted:
-        sys.exit(f"The image has {what} {versions.here()[what]}, but was asked for {wanted}")
+    if versions.installed()[what] != wanted:
+        sys.exit(f"The image has {what} {versions.installed()[what]}, but was asked for {wanted}")

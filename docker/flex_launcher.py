@@ -8,7 +8,7 @@ import shlex
 import sys
 
 from shardwright.pipelines import cli
-from shardwright.running import options
+from shardwright.runners import options
 
 
 def main() -> int:

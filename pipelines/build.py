@@ -4,14 +4,14 @@ import argparse
 import time
 
 import shardwright
-from shardwright.running.runner import Runner
+from shardwright.runners.runner import Runner
 from shardwright.terminal import tell
 
 from . import throughput, throughput_on_beam
 from .find_builder import builder_for
 from .report import Report, table
 
-_MOST_SKIPPED_SHOWN = 10
+_MAX_SKIPPED_SHOWN = 10
 _BRIEF_SECONDS = 0.5
 
 
@@ -61,5 +61,5 @@ def summary(result: shardwright.BuildResult, seconds: float) -> Report:
     ]
     if result.skipped:
         lines.append(f"Left out, and listed in manifest.json: {len(result.skipped):,}")
-        lines += [f"  {path}: {why}" for path, why in result.skipped[:_MOST_SKIPPED_SHOWN]]
+        lines += [f"  {path}: {why}" for path, why in result.skipped[:_MAX_SKIPPED_SHOWN]]
     return Report("\n".join(lines), {**result.to_dict(), "seconds": round(seconds, 3)})

@@ -6,12 +6,13 @@ import time
 from typing import Any
 
 import shardwright
-from shardwright import formats, manifest, storage
+from shardwright import formats, storage
 from shardwright.errors import UsageError
-from shardwright.readers.as_source import StoredSource
-from shardwright.readers.foreign import name_of
-from shardwright.running.runner import Runner
-from shardwright.sources import foreign
+from shardwright.formats import manifest
+from shardwright.readers.external import name_of
+from shardwright.runners.runner import Runner
+from shardwright.sources import external
+from shardwright.sources.dataset import StoredSource
 
 from .build import summary
 from .report import Report
@@ -72,7 +73,7 @@ def _builder(dataset: str, format: str, data_dir: str, **options: Any) -> shardw
         VERSION = last if re.fullmatch(r"\d+\.\d+\.\d+", last) else "1.0.0"
 
         def source(self, root: str) -> shardwright.Source:
-            return StoredSource(root) if ours else foreign.source_of(root, budget=None)
+            return StoredSource(root) if ours else external.source_of(root, budget=None)
 
         def _description(self) -> Any:
             return super()._description().with_keys_of(described)

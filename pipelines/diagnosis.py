@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from shardwright import formats
-from shardwright.manifest import Manifest
-from shardwright.readers.dataset import Dataset
+from shardwright.formats.manifest import Manifest
+from shardwright.readers.dataset import Dataset, view_of
 from shardwright.readers.rates import Rate, media_of
-from shardwright.schema import walk
+from shardwright.schema.field import walk
 
 _STEPS = {"raw": "storage", "parse": "parsing", "decode": "decoding"}
 _SHRINK = "--short-side 256 --quality 90"
@@ -39,10 +39,10 @@ def diagnose(stages: Mapping[str, Rate], media: str, settings: Mapping[str, Any]
 def diagnose_dataset(stages: Mapping[str, Rate], dataset: Dataset) -> Diagnosis:
     media = media_of(dataset).kind
     if media == "table":  # Its bytes and its time go to any media in its columns.
-        kinds = {field.kind for field in walk(dataset._fields)}
+        kinds = {field.kind for field in walk(view_of(dataset).fields)}
         # As with a video's frames, ImageLoader does not read these images.
         media = "video" if "image" in kinds else "audio" if "audio" in kinds else media
-    return diagnose(stages, media, _settings_of(dataset._selection.manifest))
+    return diagnose(stages, media, _settings_of(view_of(dataset).manifest))
 
 
 def _settings_of(dataset: Manifest) -> dict[str, Any]:

@@ -6,15 +6,19 @@ from collections.abc import Mapping
 from typing import Any
 
 import shardwright
-from shardwright import checksums, exports, settings, storage
-from shardwright.building.workspace import Workspace
+from shardwright import settings, storage
 from shardwright.errors import BuildError, UsageError
-from shardwright.exports import folder, job
-from shardwright.exports.base import Layout
+from shardwright.formats import export as exports
+from shardwright.formats.export import Layout
+from shardwright.options import check_choice, check_int, parse_size
 from shardwright.readers import rates
-from shardwright.running.runner import Runner
-from shardwright.schema import walk
+from shardwright.readers.dataset import view_of
+from shardwright.runners.runner import Runner
+from shardwright.schema.field import walk
+from shardwright.storage import checksums
 from shardwright.terminal import tell
+from shardwright.writer import export_folder, export_job
+from shardwright.writer.workspace import Workspace
 
 from .report import Report, table
 from .survey import Survey
@@ -42,7 +46,7 @@ def export(
       file_size: no file is larger; by default 128MB.
       splits: the name of each split to write, with its expression; by default the dataset's own.
     """
-    settings.require_choice("format", format, exports.NAMES)
+    check_choice("format", format, exports.NAMES)
     survey = Survey(dataset_path)
     whole, manifest = survey.open("all"), survey.manifest
     for note in survey.notes:
@@ -66,17 +70,17 @@ def export(
         "fields": json.loads(json.dumps([field.to_dict() for field in layout.fields])),
     }
     with workspace.locked() as still_held:
-        if record := folder.reusable(workspace, wanted, overwrite):
+        if record := export_folder.reusable(workspace, wanted, overwrite):
             workspace.clear()
             return _report(workspace.target, record, reused=True)
         try:
             _remove_drafts(workspace)
-            written = job.run(format, layout, parts, workspace, runner)
+            written = export_job.run(format, layout, parts, workspace, runner)
             if not still_held():
                 raise BuildError(f"Another export has taken over {workspace.target}")
             metadata = exports.exporter(format).metadata(layout, written, checksums.digest(wanted))
             record = {**wanted, "splits": written, "metadata": list(metadata)}
-            folder.commit(workspace, record, metadata)
+            export_folder.commit(workspace, record, metadata)
             workspace.clear()
         finally:
             if still_held():
@@ -85,25 +89,25 @@ def export(
 
 
 def _layout(dataset: shardwright.Dataset, decoded: bool, file_size: int | str | None) -> Layout:
-    if decoded and not any(field.kind == "image" for field in walk(dataset._fields)):
+    if decoded and not any(field.kind == "image" for field in walk(view_of(dataset).fields)):
         raise UsageError(f"{dataset.path} has no images to decode")
-    size = settings.parse_size(file_size) if isinstance(file_size, str) else file_size
+    size = parse_size(file_size) if isinstance(file_size, str) else file_size
     size = settings.DEFAULT_SHARD_SIZE if size is None else size
-    settings.require_whole("file_size", size)
-    return Layout(dataset._fields, decoded, size)
+    check_int("file_size", size)
+    return Layout(view_of(dataset).fields, decoded, size)
 
 
-def _parts(survey: Survey, split: str, expression: str | None) -> list[job.Part]:
+def _parts(survey: Survey, split: str, expression: str | None) -> list[export_job.Part]:
     dataset = survey.open(expression)
     return [
-        job.Part(split, number, shard, dataset[start:stop])
+        export_job.Part(split, number, shard, dataset[start:stop])
         for number, (shard, start, stop) in enumerate(rates.shard_parts(dataset))
     ]
 
 
-def _digest(whole: shardwright.Dataset, parts: list[job.Part]) -> str:
-    facts = [(part.split, part.examples._identity()) for part in parts]
-    return checksums.digest([facts, whole._selection.content_digest()])
+def _digest(whole: shardwright.Dataset, parts: list[export_job.Part]) -> str:
+    facts = [(part.split, view_of(part.examples).fingerprint()) for part in parts]
+    return checksums.digest([facts, view_of(whole).selection.content_digest()])
 
 
 def _remove_drafts(workspace: Workspace) -> None:

@@ -5,13 +5,16 @@ import collections
 import posixpath
 from typing import Any, NamedTuple
 
-from shardwright import checksums, parallel, storage
+from shardwright import concurrency, storage
 from shardwright.errors import BadInputError, UsageError
-from shardwright.formats import DamageError, avro_container, index
-from shardwright.inputs.input_file import FileRange, InputFile, describe
-from shardwright.inputs.tree import walk
-from shardwright.records import finding, framing
-from shardwright.records.survey import Survey
+from shardwright.formats import DamageError, index
+from shardwright.formats.avro import container
+from shardwright.formats.tfrecord import discovery
+from shardwright.formats.tfrecord import files as framing
+from shardwright.formats.tfrecord.inference import RecordScan
+from shardwright.storage import checksums
+from shardwright.storage.input_file import FileRange, InputFile, describe
+from shardwright.storage.listing import list_files
 from shardwright.terminal import tell
 
 from .report import Report, table
@@ -48,7 +51,7 @@ def run(options: argparse.Namespace) -> Report:
             "holds": made.holds,
         }
 
-    results = list(parallel.ordered_map(write, files, parallel.core_count()))
+    results = list(concurrency.ordered_map(write, files, concurrency.core_count()))
     done = [each for each in results if "index" in each]
     for each in done:
         if "SequenceExample" in each["holds"]:
@@ -63,10 +66,10 @@ def run(options: argparse.Namespace) -> Report:
 
 def _files(path: str) -> list[tuple[str, FileRange]]:
     """A folder stands for its TFRecord and Avro files."""
-    tree = walk(path)
+    tree = list_files(path)
     if tree.is_one_file:
         return [(path, tree.files[0])]
-    records, others = finding.choose(tree)
+    records, others = discovery.choose(tree)
     found = sorted(f for f in [*records, *others] if f in records or f.name.endswith(".avro"))
     if not found or any(file.offset is not None for file in found):
         raise UsageError(f"{path} holds no TFRecord or Avro files, or holds them in an archive")
@@ -76,7 +79,7 @@ def _files(path: str) -> list[tuple[str, FileRange]]:
 def _index(root: str, where: FileRange) -> _Indexed:
     file = InputFile(root, where)
     head = file.head(framing.SNIFF_SIZE)
-    if head.startswith(avro_container.MAGIC):
+    if head.startswith(container.MAGIC):
         return _index_avro(file.random_access())
     if (compression := framing.compression_of(head)) in ("gzip", "zlib"):
         raise BadInputError(
@@ -94,15 +97,15 @@ def _index(root: str, where: FileRange) -> _Indexed:
     rows = (
         (start, stop - start) for start, stop in zip(found.bounds, found.bounds[1:], strict=False)
     )
-    holds = Survey(root, [found], _SAMPLE_BUDGET).description
+    holds = RecordScan(root, [found], _SAMPLE_BUDGET).description
     return _Indexed(".idx", index.encode(rows), found.records, holds)
 
 
 def _index_avro(file: storage.OpenFile) -> _Indexed:
-    header = avro_container.read_header(file)
+    header = container.read_header(file)
     blocks = []
-    for block, data in avro_container.blocks_with_data(file, header):
-        avro_container.records_of(data, header)
+    for block, data in container.blocks_with_data(file, header):
+        container.records_of(data, header)
         blocks.append(block._replace(crc32c=checksums.crc32c(data)))
     count = sum(block.examples for block in blocks)
     return _Indexed(".blocks", index.encode(blocks), count, f"{count:,} Avro records")

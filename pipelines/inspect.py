@@ -7,13 +7,13 @@ from typing import Any
 
 from shardwright import storage
 from shardwright.errors import UsageError
-from shardwright.statistics.duplicates import train_first
+from shardwright.formats.statistics.duplicates import train_first
 
 from .inspection import Inspection, throughput_groups, type_words
 from .rate_tables import figure
 from .report import Report, size, table
 
-_MOST_SHOWN = 10
+_MAX_SHOWN = 10
 _QUANTILES = {"min": "min", "p5": "~p5", "median": "~median", "p95": "~p95", "max": "max"}
 _PAGE_START = b"<!doctype html>"
 
@@ -50,7 +50,10 @@ def _holds_something_else(path: str) -> bool:
     if os.path.exists(path) and not os.path.isfile(path):  # Opening a pipe would wait.
         return True
     try:
-        return storage.of(path).open(path).read(0, len(_PAGE_START)) not in (b"", _PAGE_START)
+        return storage.get_filesystem(path).open(path).read(0, len(_PAGE_START)) not in (
+            b"",
+            _PAGE_START,
+        )
     except FileNotFoundError:
         return False
 
@@ -114,18 +117,18 @@ def _split_row(name: str, split: Mapping[str, Any]) -> Sequence[str]:
 
 def _skipped(skipped: Sequence[Mapping[str, str]]) -> Iterator[str]:
     yield f"Skipped sources: {len(skipped):,}"
-    yield from (f"  {each['source']}: {each['reason']}" for each in skipped[:_MOST_SHOWN])
-    if len(skipped) > _MOST_SHOWN:
-        yield f"  and {len(skipped) - _MOST_SHOWN:,} more; --json has them all"
+    yield from (f"  {each['source']}: {each['reason']}" for each in skipped[:_MAX_SHOWN])
+    if len(skipped) > _MAX_SHOWN:
+        yield f"  and {len(skipped) - _MAX_SHOWN:,} more; --json has them all"
 
 
 def _classes(feature: str, classes: Sequence[Any], splits: Sequence[str]) -> str:
     """Of many, the largest and the smallest."""
     by_size = sorted(classes, key=lambda each: -sum(each["examples"].values()))
     rows = [(c["name"], *(f"{c['examples'][split]:,}" for split in splits)) for c in by_size]
-    if len(rows) > 2 * _MOST_SHOWN:
-        gap = (f"({len(rows) - 2 * _MOST_SHOWN:,} more)", *[""] * len(splits))
-        rows = [*rows[:_MOST_SHOWN], gap, *rows[-_MOST_SHOWN:]]
+    if len(rows) > 2 * _MAX_SHOWN:
+        gap = (f"({len(rows) - 2 * _MAX_SHOWN:,} more)", *[""] * len(splits))
+        rows = [*rows[:_MAX_SHOWN], gap, *rows[-_MAX_SHOWN:]]
     return table([(feature, *splits), *rows])
 
 
@@ -155,6 +158,6 @@ def _duplicates(found: Mapping[str, Any] | None) -> Iterator[str]:
             yield f"  examples that repeat another within {split}: {count:,}"
     if found["groups"]:
         yield "  Some sets of equal examples, leaks first:"
-    for group in found["groups"][:_MOST_SHOWN]:
+    for group in found["groups"][:_MAX_SHOWN]:
         names = (f"{m['split']}[{m['position']}] {m['name'] or ''}".rstrip() for m in group)
         yield "    " + " = ".join(names)

@@ -4,20 +4,20 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from shardwright import manifest as manifests
 from shardwright.errors import DatasetError
-from shardwright.schema import NO_LABEL, Field
-from shardwright.statistics import duplicates
-from shardwright.statistics.figures import Figures
-from shardwright.statistics.gathering import Gatherer, named
-from shardwright.statistics.spread import Spread
-from shardwright.values import notation
+from shardwright.formats import manifest as manifests
+from shardwright.formats.statistics import duplicates
+from shardwright.formats.statistics.collector import StatisticsCollector, named
+from shardwright.formats.statistics.summary import FeatureStatistics, LogHistogram
+from shardwright.readers.dataset import view_of
+from shardwright.schema import notation
+from shardwright.schema.field import NO_LABEL, Field
 
 from . import last_throughput
 from .survey import Survey
 
 _LONGEST_TYPE = 70
-_MOST_PLAIN_CLASSES = 100_000
+_MAX_PLAIN_CLASSES = 100_000
 _STAGES = {"raw": "raw read"}
 _NAMING_FEATURES = ("filename", "image/filename", "id", "sequence_id")
 
@@ -39,12 +39,13 @@ class Inspection(Survey):
         statistics = manifest.statistics or self._gather()
         try:
             figures = {
-                name: Figures.from_dict(statistics["splits"][name]) for name in manifest.splits
+                name: FeatureStatistics.from_dict(statistics["splits"][name])
+                for name in manifest.splits
             }
             classes, repeats = self._classes(figures), self._duplicates(statistics["duplicates"])
         except (ValueError, OverflowError, LookupError, TypeError, AttributeError) as error:
             raise DatasetError(f"The statistics of {self.path} are damaged ({error!r})") from error
-        whole = Figures.joined(figures.values())
+        whole = FeatureStatistics.joined(figures.values())
         self.notes += _broken_headers(self.manifest.fields, whole.spreads)
         is_sequence = any(field.packing == "steps" for field in manifest.fields)
         is_tfrecord = manifest.settings["format"] == "tfrecord"
@@ -72,22 +73,22 @@ class Inspection(Survey):
         }
 
     def _gather(self) -> dict[str, Any]:
-        fields = [f.but(kind="label") if is_label(f) else f for f in self.manifest.fields]
-        gatherers = {name: Gatherer(fields) for name in self.manifest.splits}
+        fields = [f.replace(kind="label") if is_label(f) else f for f in self.manifest.fields]
+        gatherers = {name: StatisticsCollector(fields) for name in self.manifest.splits}
         for name, gatherer in gatherers.items():
-            for example in self.open(name)._all_stored():
+            for example in view_of(self.open(name)).read_all():
                 gatherer.add(example)
         return {
             "splits": {name: each.figures().to_dict() for name, each in gatherers.items()},
             "duplicates": duplicates.find({n: bytes(g.fingerprints) for n, g in gatherers.items()}),
         }
 
-    def _classes(self, figures: Mapping[str, Figures]) -> dict[str, list[dict[str, Any]]]:
+    def _classes(self, figures: Mapping[str, FeatureStatistics]) -> dict[str, list[dict[str, Any]]]:
         """For each label feature, each class with its count in each split."""
         names = {n: f.class_names for f, n in named(self.manifest.fields) if f.kind == "label"}
         found = {}
-        for feature, seen in Figures.joined(figures.values()).classes.items():
-            if feature not in names and len(seen) > _MOST_PLAIN_CLASSES:
+        for feature, seen in FeatureStatistics.joined(figures.values()).classes.items():
+            if feature not in names and len(seen) > _MAX_PLAIN_CLASSES:
                 self.notes.append(f"{feature} has {len(seen):,} values, too many to be classes")
                 continue
             classes = dict(enumerate(names.get(feature, ())))
@@ -165,10 +166,12 @@ def throughput_groups(report: Mapping[str, Any]) -> dict[str, list[Measured]]:
     return found
 
 
-def _broken_headers(fields: Sequence[Field], spreads: Mapping[str, Spread]) -> Iterator[str]:
+def _broken_headers(fields: Sequence[Field], spreads: Mapping[str, LogHistogram]) -> Iterator[str]:
     for field, name in named(fields):
         if measure := {"image": "width", "audio": "milliseconds"}.get(field.kind):
-            seen, read = (spreads.get(f"{name}: {m}", Spread()).count for m in ("bytes", measure))
+            seen, read = (
+                spreads.get(f"{name}: {m}", LogHistogram()).count for m in ("bytes", measure)
+            )
             if broken := seen - read:
                 yield f"{name}: {broken:,} of {seen:,} have a broken header and count only in bytes"
 
@@ -183,7 +186,7 @@ def _split(shards: tuple[manifests.Shard, ...]) -> dict[str, Any]:
     }
 
 
-def _spread(spread: Spread) -> dict[str, Any]:
+def _spread(spread: LogHistogram) -> dict[str, Any]:
     """The quantiles are within about 2%."""
     shares = {"p5": 0.05, "median": 0.5, "p95": 0.95}
     return {

@@ -6,7 +6,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from shardwright import manifest, storage
+from shardwright import storage
+from shardwright.formats import manifest
 from shardwright.terminal import tell
 
 
@@ -42,7 +43,7 @@ def _path(dataset_path: str) -> str:
 def _identity(dataset_path: str) -> str | None:
     """None on GCS, and for files made elsewhere, among which a report would be a stray."""
     folder = storage.absolute(dataset_path)
-    if storage.of(folder).remote:
+    if storage.get_filesystem(folder).remote:
         return None
     try:
         return hashlib.sha256(storage.read(storage.join(folder, manifest.FILE_NAME))).hexdigest()

@@ -3,8 +3,8 @@
 import argparse
 
 from shardwright import storage
-from shardwright.running import preflight, user_code, versions
-from shardwright.running.runner import Runner
+from shardwright.runners import preflight, user_code, versions
+from shardwright.runners.runner import Runner
 
 from .find_builder import builder_for
 from .report import Report
@@ -14,7 +14,7 @@ def run(options: argparse.Namespace) -> Report:
     builder = builder_for(options)
     runner = Runner(options.beam_flags)
     source = builder.source(storage.absolute(options.source))
-    code = user_code.behind(source)
+    code = user_code.find_user_code(source)
     data_dir = storage.absolute(options.data_dir) if options.data_dir else None
     found = preflight.problems(runner, source, code, source.root, data_dir)
     notes = []

@@ -4,9 +4,9 @@ import argparse
 
 from shardwright import storage
 from shardwright.errors import BuildError
-from shardwright.inputs.input_file import describe
+from shardwright.schema import notation
+from shardwright.storage.input_file import describe
 from shardwright.terminal import tell
-from shardwright.values import notation
 
 from .find_builder import builder_for
 from .report import Report

@@ -7,8 +7,8 @@ from typing import Any
 
 import shardwright
 from shardwright.errors import UsageError
+from shardwright.options import worker_count
 from shardwright.readers import rates
-from shardwright.settings import worker_count
 
 from . import last_throughput
 from .rate_tables import (
@@ -79,7 +79,7 @@ def _measure_here(options: argparse.Namespace) -> Report:
 
 def _measure_on_beam(options: argparse.Namespace) -> Report:
     # Late, since they import Beam.
-    from shardwright.running.runner import Runner
+    from shardwright.runners.runner import Runner
 
     from . import throughput_on_beam
 

@@ -10,16 +10,16 @@ from typing import NamedTuple
 
 import shardwright
 from shardwright.errors import UsageError
+from shardwright.options import check_int
 from shardwright.readers import rates
 from shardwright.readers.rates import Rate
-from shardwright.running import scatter
-from shardwright.running.runner import Runner
-from shardwright.settings import require_whole
+from shardwright.runners import scatter
+from shardwright.runners.runner import Runner
 
 from .rate_tables import figure, rate_table, stage_data, stage_rows, with_diagnosis
 from .report import Report, table
 
-_MOST_SHOWN = 5
+_MAX_SHOWN = 5
 
 
 class _Reading(NamedTuple):
@@ -31,8 +31,8 @@ class _Reading(NamedTuple):
 def measure(
     path: str, runner: Runner, split: str | None = None, batch_size: int = 32, size: int = 224
 ) -> Report:
-    require_whole("batch_size", batch_size)
-    require_whole("size", size)
+    check_int("batch_size", batch_size)
+    check_int("size", size)
     dataset = shardwright.open(path, split or "all")
     parts = rates.shard_parts(dataset)
     if not parts:
@@ -71,7 +71,7 @@ def _report(dataset: shardwright.Dataset, readings: Sequence[_Reading]) -> Repor
         for worker, done in sorted(by_worker.items())
     }
     total = {name: rates.side_by_side([each[name] for each in workers.values()]) for name in stages}
-    slowest = sorted(readings, key=lambda each: each.stages["raw"].mb_per_second)[:_MOST_SHOWN]
+    slowest = sorted(readings, key=lambda each: each.stages["raw"].mb_per_second)[:_MAX_SHOWN]
     data = {
         "path": dataset.path,
         "examples": len(dataset),
@@ -90,7 +90,7 @@ def _report(dataset: shardwright.Dataset, readings: Sequence[_Reading]) -> Repor
     slow_workers = sorted(workers, key=lambda name: workers[name]["raw"].mb_per_second)
     worker_rows = [
         (worker, *(figure(workers[worker][name].examples_per_second) for name in stages))
-        for worker in slow_workers[: 4 * _MOST_SHOWN]
+        for worker in slow_workers[: 4 * _MAX_SHOWN]
     ]
     rows = stage_rows(total, dataset)
     summary = (

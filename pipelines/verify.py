@@ -3,8 +3,10 @@
 import argparse
 import functools
 
-from shardwright import integrity, manifest, storage
-from shardwright.settings import worker_count
+from shardwright import storage
+from shardwright.formats import manifest
+from shardwright.options import worker_count
+from shardwright.readers import integrity
 
 from .report import Report
 
@@ -15,8 +17,8 @@ def run(options: argparse.Namespace) -> Report:
     if not (options.beam or options.beam_flags):
         return check(options.dataset, options.workers)
     # Late, since they import Beam.
-    from shardwright.running import scatter
-    from shardwright.running.runner import Runner
+    from shardwright.runners import scatter
+    from shardwright.runners.runner import Runner
 
     folder, dataset = _load(options.dataset)
     checks = [

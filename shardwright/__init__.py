@@ -16,16 +16,16 @@ from shardwright.errors import (
 )
 
 if TYPE_CHECKING:
-    from shardwright.building.result import BuildResult
-    from shardwright.columnar.dataset import make_avro_record_dataset
-    from shardwright.columnar.features import VarLenFeatureWithRank
-    from shardwright.inputs.input_file import FileRange, InputFile
+    from shardwright.builder import Builder
+    from shardwright.formats.tfds.features import Audio
     from shardwright.readers.dataset import Dataset, open
     from shardwright.readers.image_loader import ImageLoader
+    from shardwright.readers.tfio_avro.dataset import make_avro_record_dataset
+    from shardwright.readers.tfio_avro.features import VarLenFeatureWithRank
     from shardwright.sources.base import Item, Listing, Source
     from shardwright.sources.functions import find_files
-    from shardwright.tfds_bridge.builder import Builder
-    from shardwright.tfds_metadata.features import Audio
+    from shardwright.storage.input_file import FileRange, InputFile
+    from shardwright.writer.result import BuildResult
 
 __version__ = "0.1.0"
 
@@ -52,19 +52,19 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Audio": "tfds_metadata.features",
-    "BuildResult": "building.result",
-    "Builder": "tfds_bridge.builder",
+    "Audio": "formats.tfds.features",
+    "BuildResult": "writer.result",
+    "Builder": "builder",
     "Dataset": "readers.dataset",
-    "FileRange": "inputs.input_file",
+    "FileRange": "storage.input_file",
     "ImageLoader": "readers.image_loader",
-    "InputFile": "inputs.input_file",
+    "InputFile": "storage.input_file",
     "Item": "sources.base",
     "Listing": "sources.base",
     "Source": "sources.base",
-    "VarLenFeatureWithRank": "columnar.features",
+    "VarLenFeatureWithRank": "readers.tfio_avro.features",
     "find_files": "sources.functions",
-    "make_avro_record_dataset": "columnar.dataset",
+    "make_avro_record_dataset": "readers.tfio_avro.dataset",
     "open": "readers.dataset",
 }
 

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Iterable
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -15,3 +16,9 @@ def tell(message: str) -> None:
     import tqdm  # Late, for the sake of `--help`.
 
     tqdm.tqdm.write(printable(message), file=sys.stderr)  # Above any progress bar.
+
+
+def sample_names(names: Iterable[str], most: int = 3) -> str:
+    ordered = sorted(names)
+    more = f" and {len(ordered) - most} more" if len(ordered) > most else ""
+    return ", ".join(ordered[:most]) + more

@@ -6,9 +6,11 @@ from collections.abc import Iterable
 from typing import Any
 
 import shardwright
-from shardwright import formats, integrity, manifest, storage
+from shardwright import formats, storage
 from shardwright.errors import BuildError
-from shardwright.running import preflight, user_code
+from shardwright.formats import manifest
+from shardwright.readers import integrity
+from shardwright.runners import preflight, user_code
 
 __all__ = ["build_examples"]
 
@@ -32,7 +34,7 @@ def build_examples(
             _require_none(integrity.verify(result.path, manifest.load(result.path), workers=1))
             built.append({split: _examples(result.path, split) for split in result.splits})
     shipped = made.source(storage.absolute(source))
-    _require_none(preflight.code_problems(shipped, user_code.behind(shipped)))
+    _require_none(preflight.code_problems(shipped, user_code.find_user_code(shipped)))
     if repr(built[0]) != repr(built[1]):  # Not the values, among which NaN differs from itself.
         raise BuildError("Two builds gave different examples: is there a clock or chance in them?")
     return built[0]

@@ -5,11 +5,11 @@ import runpy
 import hypothesis
 import pytest
 
-from tests import samples
+from tests.support import samples
 
-pytest_plugins = ["tests.cloud.fixtures"]
+pytest_plugins = ["tests.support.cloud.fixtures"]
 
-OFFLINE = pathlib.Path(__file__).parent / "offline"
+OFFLINE = pathlib.Path(__file__).parent / "support/offline"
 runpy.run_path(str(OFFLINE / "sitecustomize.py"))
 # Nothing listens there: a test that forgets the `gcs` fixture fails, and stays on this machine.
 os.environ["STORAGE_EMULATOR_HOST"] = "http://127.0.0.1:9"

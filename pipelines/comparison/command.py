@@ -10,8 +10,8 @@ from typing import Any
 
 from shardwright import storage
 from shardwright.errors import UsageError
+from shardwright.options import check_int, worker_count
 from shardwright.readers import rates
-from shardwright.settings import require_whole, worker_count
 
 from ..diagnosis import diagnose_dataset
 from ..rate_tables import figure, require_positive, too_slow
@@ -58,14 +58,14 @@ def run(given: argparse.Namespace, measure_stages: Callable[[], Report]) -> Repo
 
 def _rules(options: argparse.Namespace) -> contest.Rules:
     for name in ("epochs", "batch_size", "size"):
-        require_whole(name, getattr(options, name))
+        check_int(name, getattr(options, name))
     require_positive("--time-limit", options.time_limit)
     workers = worker_count(options.workers)
     return contest.Rules(options.batch_size, options.size, workers, options.time_limit)
 
 
 def _local(option: str, path: str) -> pathlib.Path:
-    if storage.of(path).remote:
+    if storage.get_filesystem(path).remote:
         raise UsageError(f"{option} must be on this machine; got {path}")
     return pathlib.Path(storage.absolute(path))
 
@@ -86,7 +86,10 @@ def _entries(options: argparse.Namespace, inputs: Inputs) -> list[Entry]:
 def _with_cold_read(report: Report, inputs: Inputs, seconds: float, workers: int) -> Report:
     """The three stages repeat a dataset, so they see the disk only if it is large."""
     dataset = inputs.dataset
-    if storage.of(dataset.path).remote or page_cache.evict(rates.shard_paths(dataset)) > 0.1:
+    if (
+        storage.get_filesystem(dataset.path).remote
+        or page_cache.evict(rates.shard_paths(dataset)) > 0.1
+    ):
         return report
     cold = rates.raw_read_once(dataset, seconds, workers)
     warm = {name: 1 / each["examples_per_second"] for name, each in report.data["stages"].items()}

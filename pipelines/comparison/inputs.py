@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 import shardwright
 from shardwright import storage
-from shardwright.images import kinds
+from shardwright.media.image import kinds
 from shardwright.readers import rates
-from shardwright.schema import NO_LABEL
+from shardwright.readers.dataset import view_of
+from shardwright.schema.field import NO_LABEL
 from shardwright.terminal import tell
 
 # Small enough that a loader which works by the file has several to share out.
@@ -43,7 +44,7 @@ class Inputs:
         self.media, self.feature = rates.media_of(self.dataset)
         self.folder = scratch / _identity(self.dataset)
         self._split = split
-        labels = [f for f in self.dataset._fields if f.kind == "label" and not f.nullable]
+        labels = [f for f in view_of(self.dataset).fields if f.kind == "label" and not f.nullable]
         self._label = labels[0].name if labels and self.media != "table" else None
         self._classes = len(labels[0].class_names) if labels else 0
         self._made: dict[str, Input] = {}
@@ -77,7 +78,7 @@ class Inputs:
 
     @property
     def _is_remote(self) -> bool:
-        return storage.of(self.dataset.path).remote
+        return storage.get_filesystem(self.dataset.path).remote
 
     @property
     def reads_remotely(self) -> bool:
@@ -85,7 +86,7 @@ class Inputs:
         return self._is_remote and self.media != "image"
 
     def _in_format(self, name: str) -> Input:
-        same = self.dataset._selection.manifest.settings["format"] == name
+        same = view_of(self.dataset).manifest.settings["format"] == name
         if same and (self.reads_remotely or not self._is_remote):
             return _shards(self.dataset.path, self._split, self.feature, self._label)
         if self.media == "image":
@@ -98,10 +99,10 @@ class Inputs:
             not self._is_remote
             and (self.feature, self._label) == ("image", "label")
             and os.path.exists(storage.join(self.dataset.path, "dataset_info.json"))
-            and self.dataset._selection.manifest.settings["compression"] == "none"
+            and view_of(self.dataset).manifest.settings["compression"] == "none"
             and all(
                 shard.index and stop - start == shard.examples
-                for shard, start, stop in self.dataset._spans() or ()
+                for shard, start, stop in view_of(self.dataset).spans() or ()
             )
         )
         return self.get("tfrecord") if is_plain else self._rebuilt("tfrecord")
@@ -132,7 +133,7 @@ class Inputs:
         builder = find_builder("image_folder")(
             data_dir=self.folder,
             config=name,
-            num_shards=len(self.dataset._spans() or ()),
+            num_shards=len(view_of(self.dataset).spans() or ()),
             check="header",
             keep_orientation=True,
         )
@@ -140,7 +141,7 @@ class Inputs:
         return _shards(path, "train", "image", "label")
 
     def _exported(self, name: str) -> Input:
-        from shardwright.running.runner import Runner  # Late: this imports Beam.
+        from shardwright.runners.runner import Runner  # Late: this imports Beam.
 
         from ..export import export
 
@@ -172,12 +173,12 @@ def _files(folder: pathlib.Path, pattern: str) -> Input:
 
 def _shards(path: str, split: str | None, feature: str, label: str | None) -> Input:
     dataset = shardwright.open(path, split)
-    files = [] if storage.of(path).remote else rates.shard_paths(dataset)
+    files = [] if storage.get_filesystem(path).remote else rates.shard_paths(dataset)
     return Input(dataset.path, split, files, rates.stored_bytes(dataset), feature, label)
 
 
 def _identity(dataset: shardwright.Dataset) -> str:
     """Changes with the examples, so that no run reads another dataset's copies."""
-    local = [] if storage.of(dataset.path).remote else rates.shard_paths(dataset)
-    facts = (dataset.path, dataset._spans(), [os.stat(path).st_mtime_ns for path in local])
+    local = [] if storage.get_filesystem(dataset.path).remote else rates.shard_paths(dataset)
+    facts = (dataset.path, view_of(dataset).spans(), [os.stat(path).st_mtime_ns for path in local])
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]

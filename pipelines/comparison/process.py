@@ -17,7 +17,7 @@ import psutil
 
 from .catalog import ENVIRONMENT, SCRIPTS, Loader
 
-_LEAST_SAMPLE_GAP = 0.1
+_MIN_SAMPLE_GAP = 0.1
 # Reading a process's memory takes milliseconds. This keeps it to 2% of one core.
 _GAP_TO_SAMPLE_TIME = 50
 _SECONDS_TO_EXIT = 10
@@ -124,7 +124,7 @@ class LoaderProcess:
     def _wait_for_line(self, do: str) -> tuple[bytes, int]:
         assert self._process.stdout is not None
         deadline = time.monotonic() + self._time_limit
-        line, peak, gap = b"", 0, _LEAST_SAMPLE_GAP
+        line, peak, gap = b"", 0, _MIN_SAMPLE_GAP
         while not line.endswith(b"\n"):
             left = deadline - time.monotonic()
             if left <= 0:
@@ -139,7 +139,7 @@ class LoaderProcess:
                 raise self._ended()
             started = time.thread_time()
             peak = max(peak, sum(map(_memory, self._members())))
-            gap = max(_LEAST_SAMPLE_GAP, (time.thread_time() - started) * _GAP_TO_SAMPLE_TIME)
+            gap = max(_MIN_SAMPLE_GAP, (time.thread_time() - started) * _GAP_TO_SAMPLE_TIME)
         return line, peak
 
     def _ended(self) -> LoaderError:

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from shardwright.errors import BadInputError
-from shardwright.schema import MEDIA, Field, walk
-from shardwright.values.present import presenter
+from shardwright.schema.decoding import make_decoder
+from shardwright.schema.field import MEDIA, Field, walk
 
 from . import media
 
-_MOST_ELEMENTS, _MOST_LETTERS = 6, 240
+_MAX_ELEMENTS, _MAX_LETTERS = 6, 240
 
 
 @dataclasses.dataclass
@@ -64,17 +64,17 @@ def words(field: Field, value: Any) -> str:
         return "(no label)"
     if field.kind == "float":
         return f"{value:.7g}"
-    present = None if field.held_as == "text" else presenter([field], decode=False)
+    present = None if field.held_as == "text" else make_decoder([field], decode=False)
     return str(present({field.name: value})[field.name] if present else value)
 
 
 def abridged(text: str) -> str:
-    return text if len(text) <= _MOST_LETTERS else text[: _MOST_LETTERS - 1] + "…"
+    return text if len(text) <= _MAX_LETTERS else text[: _MAX_LETTERS - 1] + "…"
 
 
 def _some(parts: Iterable[str], count: int) -> str:
-    rest = [f"… {count - _MOST_ELEMENTS:,} more"] if count > _MOST_ELEMENTS else []
-    return ", ".join([*itertools.islice(parts, _MOST_ELEMENTS), *rest])
+    rest = [f"… {count - _MAX_ELEMENTS:,} more"] if count > _MAX_ELEMENTS else []
+    return ", ".join([*itertools.islice(parts, _MAX_ELEMENTS), *rest])
 
 
 def _media_in(field: Field, value: Any, where: str) -> Iterator[tuple[str, str, bytes]]:

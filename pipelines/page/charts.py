@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from ..inspection import Measured
 
-_MOST_COLUMNS = 100
-_MOST_BINS = 40
+_MAX_COLUMNS = 100
+_MAX_BINS = 40
 _STEPS_IN_A_DOUBLING = 16  # As in a Spread. A bin of part of a bucket would look like a dip.
-_MOST_BARS = 24
+_MAX_BARS = 24
 
 
 class Column(NamedTuple):
@@ -32,7 +32,7 @@ class Bar(NamedTuple):
 
 def columns(values: Sequence[float]) -> list[Column]:
     """Neighbours share a column when there are many, in a way that hides no outlier."""
-    step, top = math.ceil(len(values) / _MOST_COLUMNS) or 1, max(values, default=0)
+    step, top = math.ceil(len(values) / _MAX_COLUMNS) or 1, max(values, default=0)
     found = []
     for first in range(0, len(values), step):
         part = values[first : first + step]
@@ -49,7 +49,7 @@ def histogram(spread: Mapping[str, Any]) -> list[Column]:
         if middle:
             buckets[round(math.log2(middle) * _STEPS_IN_A_DOUBLING)] += count
     steps = range(min(buckets, default=0), max(buckets, default=-1) + 1)
-    width = math.ceil(len(steps) / _MOST_BINS) or 1
+    width = math.ceil(len(steps) / _MAX_BINS) or 1
     bins = [sum(buckets[first + n] for n in range(width)) for first in steps[::width]]
     zeros = spread["count"] - buckets.total()
     return columns([zeros, *bins] if zeros else bins)
@@ -74,7 +74,7 @@ def class_balance(classes: Sequence[Mapping[str, Any]], splits: Sequence[str]) -
         (each["name"], {split: each["examples"][split] for split in splits}) for each in classes
     ]
     ranked = bars(sorted(rows, key=lambda row: -sum(row[1].values())))
-    is_many, end = len(ranked) > _MOST_BARS, _MOST_BARS // 3
+    is_many, end = len(ranked) > _MAX_BARS, _MAX_BARS // 3
     return {
         "all": ranked,
         "ends": [ranked[:end], ranked[-end:]] if is_many else [ranked],
@@ -89,7 +89,7 @@ def count_bars(counts: Mapping[str, int], what: str) -> list[Bar]:
 def reason_bars(skipped: Sequence[Mapping[str, str]]) -> list[Bar]:
     """The commonest reasons, without the details that follow a colon."""
     counts = collections.Counter(each["reason"].partition(": ")[0] for each in skipped)
-    return count_bars(dict(counts.most_common(_MOST_BARS // 2)), "sources")
+    return count_bars(dict(counts.most_common(_MAX_BARS // 2)), "sources")
 
 
 def rate_bars(rates: Sequence[Measured]) -> list[Bar]:

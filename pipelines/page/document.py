@@ -11,7 +11,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from shardwright.statistics.duplicates import train_first
+from shardwright.formats.statistics.duplicates import train_first
 from shardwright.terminal import printable
 
 from ..inspection import Inspection, throughput_groups, type_words

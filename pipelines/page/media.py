@@ -8,10 +8,10 @@ import numpy as np
 import soundfile
 from PIL import Image
 
-from shardwright.audio import kinds as audio_kinds
 from shardwright.errors import BadInputError
-from shardwright.images import kinds, pillow
-from shardwright.images.decode import decode_image
+from shardwright.media.audio import kinds as audio_kinds
+from shardwright.media.image import kinds, pillow
+from shardwright.media.image.decode import decode_image
 
 EXCERPT_SECONDS = 5
 _MP3_RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)

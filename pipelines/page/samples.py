@@ -6,15 +6,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from shardwright.errors import DatasetError
-from shardwright.readers.dataset import Dataset
+from shardwright.readers.dataset import Dataset, view_of
 from shardwright.readers.rates import media_of
-from shardwright.schema import Field
+from shardwright.schema.field import Field
 
 from ..inspection import Inspection, naming_feature
 from .cells import Cell, abridged, cell, words
 
-_MOST_SPLITS, _MOST_ROWS, _MOST_COLUMNS = 6, 12, 40
-_COUNTS = {"image": 24, "video": 6, "audio": 12, "table": _MOST_ROWS}
+_MAX_SPLITS, _MAX_ROWS, _MAX_COLUMNS = 6, 12, 40
+_COUNTS = {"image": 24, "video": 6, "audio": 12, "table": _MAX_ROWS}
 _LARGE, _SMALL = 224, 112
 _FRAMES = 6
 _COLUMNS_OF_A_DUPLICATE = 6
@@ -43,12 +43,12 @@ class Sampler:
         self._naming = naming_feature(fields)
         self._label = next((field for field in fields if field.kind == "label"), None)
         others = [field for field in fields if field is not self._main]
-        self.columns = others[:_MOST_COLUMNS]
+        self.columns = others[:_MAX_COLUMNS]
         self.more_columns = len(others) - len(self.columns)
 
     def samples(self) -> list[Sample]:
         """Only the first few of each split have their `cells`."""
-        names = sorted(self._splits, key=lambda name: -len(self._splits[name]))[:_MOST_SPLITS]
+        names = sorted(self._splits, key=lambda name: -len(self._splits[name]))[:_MAX_SPLITS]
         return [sample for name in names for sample in self._of_split(name, len(names))]
 
     def duplicate(self, group: Sequence[Mapping[str, Any]]) -> Sample:
@@ -60,7 +60,7 @@ class Sampler:
         size = len(self._splits[split])
         count = min(size, _COUNTS[self.media.kind] // among)
         for number, position in enumerate(sorted(random.Random(0).sample(range(size), count))):
-            columns = self.columns if number < _MOST_ROWS // among else ()
+            columns = self.columns if number < _MAX_ROWS // among else ()
             yield self._read(split, position, columns, _LARGE, _FRAMES)
 
     def _read(
@@ -68,7 +68,7 @@ class Sampler:
     ) -> Sample:
         sample = Sample(split, position)
         try:
-            example = self._splits[split]._stored(position)
+            example = view_of(self._splits[split]).read(position)
         except DatasetError as error:
             sample.problems.append(str(error))
             return sample

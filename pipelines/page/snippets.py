@@ -7,7 +7,7 @@ import jinja2
 
 from shardwright import storage
 from shardwright.readers.rates import Media
-from shardwright.schema import Field
+from shardwright.schema.field import Field
 
 from ..inspection import Inspection, is_label
 
@@ -16,7 +16,7 @@ _NUMBERS = {"label": "int64", "int": "int64", "float": "float32", "double": "flo
 _NUMBERS |= {"bool": "bool"}
 _DALI_DECODES = ("FLAC", "WAV")  # Not MP3, and Ogg only if it holds Vorbis.
 _CLIP_FRAMES = 8
-_MOST_DALI_COLUMNS = 16
+_MAX_DALI_COLUMNS = 16
 
 
 def programs(
@@ -50,7 +50,9 @@ def _facts(inspection: Inspection, media: Media, path: str) -> dict[str, Any]:
     label = _label(fields)
     clip_length = frames.shape[0] if frames and frames.packing == "keyed" and frames.shape else None
     stored = manifest.settings["format"], manifest.settings["compression"]
-    is_direct = stored == ("tfrecord", "none") and not storage.of(inspection.path).remote
+    is_direct = (
+        stored == ("tfrecord", "none") and not storage.get_filesystem(inspection.path).remote
+    )
     sizes = {name: sum(s.examples for s in shards) for name, shards in manifest.splits.items()}
     return {
         "path": path,
@@ -66,9 +68,9 @@ def _facts(inspection: Inspection, media: Media, path: str) -> dict[str, Any]:
         "has_index": inspection.is_ours,
         "numbers": {
             field.name: "float64" if field.nullable else field.dtype or _NUMBERS[field.kind]
-            for field in [f for f in fields if f.kind in _NUMBERS][:_MOST_DALI_COLUMNS]
+            for field in [f for f in fields if f.kind in _NUMBERS][:_MAX_DALI_COLUMNS]
         },
-        "texts": [field.name for field in fields if field.kind == "text"][:_MOST_DALI_COLUMNS],
+        "texts": [field.name for field in fields if field.kind == "text"][:_MAX_DALI_COLUMNS],
     }
 
 

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 from shardwright.formats.base import Block, DamageError, Format
 
 if TYPE_CHECKING:
-    from shardwright.schema import Field
+    from shardwright.schema.field import Field
 
 __all__ = ["NAMES", "Block", "DamageError", "Format", "codecs", "create"]
 
 # Format, then compression, to the class that implements the pair.
 _CLASSES = {
-    "tfrecord": {"none": "tfrecord.TFRecord", "gzip": "tfrecord_gzip.GzipTFRecord"},
-    "avro": dict.fromkeys(("none", "deflate", "snappy", "zstandard"), "avro.Avro"),
+    "tfrecord": {"none": "tfrecord.shard.TFRecord", "gzip": "tfrecord.gzip_shard.GzipTFRecord"},
+    "avro": dict.fromkeys(("none", "deflate", "snappy", "zstandard"), "avro.shard.Avro"),
 }
 
 NAMES = tuple(_CLASSES)
@@ -30,6 +30,6 @@ def create(
     name: str, compression: str, fields: Sequence[Field], wanted: Sequence[Field] | None = None
 ) -> Format:
     """Given `wanted`, it reads only those of the fields."""
-    module, class_name = _CLASSES[name][compression].split(".")
+    module, class_name = _CLASSES[name][compression].rsplit(".", 1)
     format_class = getattr(importlib.import_module(f"{__name__}.{module}"), class_name)
     return format_class(fields, compression, wanted or fields)

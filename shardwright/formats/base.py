@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 if TYPE_CHECKING:
     import numpy as np
 
-    from shardwright.schema import Example
+    from shardwright.schema.field import Example
     from shardwright.storage import OpenFile
 
 

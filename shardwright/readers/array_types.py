@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from shardwright.schema import Field
+from shardwright.schema.field import Field
 
 _TYPES = {"int": np.int64, "float": np.float32, "double": np.float64, "bool": np.bool_}
 

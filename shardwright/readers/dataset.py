@@ -7,12 +7,11 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, overload
 
-from shardwright import checksums, storage
-from shardwright import manifest as manifests
-from shardwright.errors import BadInputError, DatasetError, UsageError
-from shardwright.readers.selection import Selection, Span
-from shardwright.schema import Example, Field, walk
-from shardwright.values.present import presenter
+from shardwright import storage
+from shardwright.errors import UsageError
+from shardwright.formats import manifest as manifests
+from shardwright.readers.view import DatasetView, Selection, Span
+from shardwright.schema.field import Example, Field, walk
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -38,9 +37,9 @@ def open(
     folder = manifests.locate(storage.absolute(path))
     manifest, selecting = manifests.find(folder), Selection
     if manifest is None:
-        from shardwright.readers import foreign  # Late: our own datasets need none of it.
+        from shardwright.readers import external  # Late: our own datasets need none of it.
 
-        manifest, selecting = foreign.survey(folder), foreign.ForeignSelection
+        manifest, selecting = external.survey(folder), external.ExternalSelection
     return select(selecting, folder, manifest, split, decode, features)
 
 
@@ -56,11 +55,11 @@ def select(
         if "train" not in manifest.splits and len(manifest.splits) != 1:
             raise UsageError(f"Choose a split of {folder}: {', '.join(manifest.splits)}")
         split = "train" if "train" in manifest.splits else next(iter(manifest.splits))
-    from shardwright.tfds_metadata import slices  # Late: TFDS takes a moment to import.
+    from shardwright.formats.tfds import slices  # Late: TFDS takes a moment to import.
 
     spans = [Span(*span) for span in slices.resolve(manifest, split)]
     selection = selecting(folder, manifest, spans, _chosen(manifest.fields, features))
-    return Dataset(selection, range(len(selection)), decode)
+    return Dataset(DatasetView(selection, range(len(selection)), decode))
 
 
 def _chosen(fields: tuple[Field, ...], names: Sequence[str] | None) -> tuple[Field, ...]:
@@ -78,30 +77,20 @@ class Dataset:
     Safe to share between threads, to pickle, and to use after a fork. Made by `shardwright.open`.
     """
 
-    def __init__(self, selection: Selection, positions: range, decode: bool) -> None:
-        self._selection = selection
-        self._positions = positions
-        self._decode = decode
-        self._present = presenter(selection.fields, decode)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Dataset, (self._selection, self._positions, self._decode)
+    def __init__(self, view: DatasetView) -> None:
+        self._view = view
 
     @property
     def path(self) -> str:
-        return self._selection.folder
+        return self._view.path
 
     @property
     def class_names(self) -> list[str]:
         """The name of each number in the first label feature; empty if there is none."""
-        return next((list(f.class_names) for f in walk(self._fields) if f.kind == "label"), [])
-
-    @property
-    def _fields(self) -> tuple[Field, ...]:
-        return self._selection.fields
+        return next((list(f.class_names) for f in walk(self._view.fields) if f.kind == "label"), [])
 
     def __len__(self) -> int:
-        return len(self._positions)
+        return len(self._view)
 
     @overload
     def __getitem__(self, key: slice) -> Dataset: ...
@@ -109,18 +98,17 @@ class Dataset:
     def __getitem__(self, key: SupportsIndex) -> Example: ...
     def __getitem__(self, key: slice | SupportsIndex) -> Dataset | Example:
         if isinstance(key, slice):
-            return Dataset(self._selection, self._positions[key], self._decode)
+            return Dataset(self._view[key])
         if not -len(self) <= operator.index(key) < len(self):
             raise IndexError(f"There is no example {key} among {len(self)}")
-        return self._decoded(self._stored(operator.index(key)), operator.index(key))
+        return self._view.decode(self._view.read(operator.index(key)), operator.index(key))
 
     def __iter__(self) -> Iterator[Example]:
-        for index, example in enumerate(self._all_stored()):
-            yield self._decoded(example, index)
+        return iter(self._view)
 
     def __repr__(self) -> str:
         # Grain tells by this whether a checkpoint is of the same examples.
-        return f"<shardwright.Dataset of {len(self)} examples in {self.path}, {self._identity()}>"
+        return f"<shardwright.Dataset of {len(self)} examples in {self.path}, {self._view.fingerprint()}>"
 
     def to_torch(
         self,
@@ -144,7 +132,7 @@ class Dataset:
         from shardwright.readers.torch_stream import TorchStream  # Late: this imports PyTorch.
 
         return TorchStream(
-            self,
+            self._view,
             seed=seed,
             shuffle=shuffle,
             shuffle_buffer=shuffle_buffer,
@@ -158,11 +146,11 @@ class Dataset:
         """The same examples in the same order, as dicts of tensors."""
         from shardwright.readers import tf_data  # Late: this imports TensorFlow.
 
-        return tf_data.to_tf(self)
+        return tf_data.to_tf(self._view)
 
     def close(self) -> None:
         """Closes the shards. A later read opens them again."""
-        self._selection.close()
+        self._view.close()
 
     def __enter__(self) -> Dataset:
         return self
@@ -170,41 +158,9 @@ class Dataset:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    # The other readers build on what follows.
 
-    def _identity(self) -> str:
-        """The same for the same examples of the same shards, wherever they are stored."""
-        spans = self._selection.spans(0, len(self._selection))
-        parts = [
-            (shard.name, shard.size, shard.crc32c, start, stop) for shard, start, stop in spans
-        ]
-        return checksums.digest([parts, repr(self._positions)])[:16]
-
-    def _stored(self, index: int) -> Example:
-        reader, position = self._selection.locate(self._positions[index])
-        return reader.read(position)
-
-    def _spans(self) -> list[Span] | None:
-        """Where the examples lie, unless a slice with a step has scattered them."""
-        if self._positions.step != 1:
-            return None
-        return list(self._selection.spans(self._positions.start, self._positions.stop))
-
-    def _all_stored(self) -> Iterator[Example]:
-        spans = self._spans()
-        if spans is None:
-            yield from map(self._stored, range(len(self)))
-        for shard, start, stop in spans or ():
-            yield from self._selection.reader(shard).read_range(start, stop)
-
-    def _undecodable(self, index: int, error: BadInputError) -> DatasetError:
-        reader, position = self._selection.locate(self._positions[index])
-        filename = self._stored(index).get("filename")
-        origin = f" ({filename})" if isinstance(filename, str) else ""
-        return DatasetError(f"{reader.path}, record {position}{origin}: {error}")
-
-    def _decoded(self, example: Example, index: int) -> Example:
-        try:
-            return self._present(example) if self._present else example
-        except BadInputError as error:
-            raise self._undecodable(index, error) from error
+def view_of(dataset: Dataset) -> DatasetView:
+    """Returns the internal interface of a dataset that a user has passed in."""
+    if not isinstance(dataset, Dataset):
+        raise UsageError(f"Give a dataset that shardwright.open returned, not {dataset!r}")
+    return dataset._view

@@ -11,11 +11,11 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 import numpy as np
 
 from shardwright.errors import UsageError
+from shardwright.options import check_int
 from shardwright.readers import torch_context
-from shardwright.readers.dataset import Dataset
 from shardwright.readers.epoch_order import EpochOrder, divide, rank_share
-from shardwright.readers.shared_note import SharedNote
-from shardwright.settings import require_whole
+from shardwright.readers.shared_state import SharedState
+from shardwright.readers.view import DatasetView
 
 Item = TypeVar("Item")
 
@@ -49,32 +49,30 @@ class Epochs(Generic[Item]):
 
     def __init__(
         self,
-        dataset: Dataset,
+        dataset: DatasetView,
         seed: int,
         shuffle: bool,
         rank: int | None,
         world_size: int | None,
         even_ranks: str | None,
     ) -> None:
-        if not isinstance(dataset, Dataset):
-            raise UsageError(f"Give a dataset that shardwright.open returned, not {dataset!r}")
-        require_whole("seed", seed, least=0)
+        check_int("seed", seed, least=0)
         if even_ranks not in (None, "pad", "drop"):
             raise UsageError(f'even_ranks must be "pad", "drop" or None; got {even_ranks!r}')
         if (rank is None) != (world_size is None):
             raise UsageError("Give both rank and world_size, or neither")
         if rank is not None and world_size is not None:
-            require_whole("world_size", world_size)
-            require_whole("rank", rank, least=0)
+            check_int("world_size", world_size)
+            check_int("rank", rank, least=0)
             if rank >= world_size:
                 raise UsageError(f"rank must be below world_size, {world_size}; got {rank}")
         self._dataset, self._seed, self._shuffle = dataset, seed, bool(shuffle)
         self._even_ranks = even_ranks
         self._finds_rank = rank is None
         self._known_rank = rank or 0, world_size or 1
-        self._fingerprint = dataset._identity()
+        self._fingerprint = dataset.fingerprint()
         # Where the next pass starts, and the passes that workers have begun.
-        self._note = SharedNote({"next": _Place(0), "begun": 0, "passes": []})
+        self._note = SharedState({"next": _Place(0), "begun": 0, "passes": []})
         self._passes_counted = 0
         self._passes_joined = 0  # By this process, as a worker.
         self._current: _Place | None = None
@@ -96,7 +94,7 @@ class Epochs(Generic[Item]):
 
     def set_epoch(self, epoch: int) -> None:
         """Sets which epoch the next pass is, from 0. A state loaded for that epoch is kept."""
-        require_whole("epoch", epoch, least=0)
+        check_int("epoch", epoch, least=0)
         with self._locked() as note:
             if _Place(*note["next"]).epoch != epoch:
                 note["next"] = _Place(epoch)
@@ -121,7 +119,7 @@ class Epochs(Generic[Item]):
         except (KeyError, TypeError, ValueError) as error:
             raise UsageError(f"This is not what state_dict returns: {state!r}") from error
         for count in (place.epoch, place.turn, *place.done):
-            require_whole("Each count in a state", count, least=0)
+            check_int("Each count in a state", count, least=0)
         for name, value in self._settings().items():
             if name not in saved or saved[name] != value:
                 raise UsageError(

@@ -6,18 +6,18 @@ from typing import Any, Literal
 
 import numpy as np
 
-from shardwright import parallel, storage
+from shardwright import concurrency, storage
 from shardwright.errors import BadInputError, UsageError
-from shardwright.images import crops
-from shardwright.images.output import BatchMemory, ImageOutput
+from shardwright.media.image import crops
+from shardwright.media.image.output import BatchMemory, ImageOutput
+from shardwright.options import check_choice, check_int
 from shardwright.readers import torch_context
 from shardwright.readers.array_types import array_type
-from shardwright.readers.dataset import Dataset
+from shardwright.readers.dataset import Dataset, view_of
 from shardwright.readers.epoch_order import EpochOrder
 from shardwright.readers.epochs import Epochs
-from shardwright.schema import TEMPORAL, Example, Field
-from shardwright.settings import require_choice, require_whole
-from shardwright.values.present import presenter
+from shardwright.schema.decoding import make_decoder
+from shardwright.schema.field import TEMPORAL, Example, Field
 
 Batch = dict[str, Any]
 
@@ -65,12 +65,12 @@ class ImageLoader(Epochs[Batch]):
         world_size: int | None = None,
         even_ranks: Literal["pad", "drop"] | None = None,
     ) -> None:
-        super().__init__(dataset, seed, shuffle, rank, world_size, even_ranks)
+        super().__init__(view_of(dataset), seed, shuffle, rank, world_size, even_ranks)
         if workers is not None:
-            require_whole("workers", workers)
-        require_whole("batch_size", batch_size)
-        require_whole("size", size)
-        require_choice("crop", crop, ("random", "center", "none"))
+            check_int("workers", workers)
+        check_int("batch_size", batch_size)
+        check_int("size", size)
+        check_choice("crop", crop, ("random", "center", "none"))
         if not (isinstance(center_fraction, int | float) and 0 < center_fraction <= 1):
             raise UsageError(f"center_fraction must be over 0 and at most 1: {center_fraction!r}")
         image = image_field(dataset)
@@ -86,7 +86,7 @@ class ImageLoader(Epochs[Batch]):
         self._center_fraction = center_fraction
         self._antialias = bool(antialias)
         self._output = ImageOutput(size, mean, std, channels_first)
-        self._requests = storage.of(dataset.path).parallel_requests
+        self._requests = storage.get_filesystem(dataset.path).parallel_requests
         torch_context.mark_as_iterable_dataset(ImageLoader)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -100,16 +100,16 @@ class ImageLoader(Epochs[Batch]):
     def _read(self, epoch: int, lane: range, done: int) -> Generator[Batch, None, None]:
         crops.turn_off_opencv_threads()
         worker = torch_context.worker()
-        cores = max(1, parallel.core_count() // (worker.num_workers if worker else 1))
+        cores = max(1, concurrency.core_count() // (worker.num_workers if worker else 1))
         batches = (
             lane[at : at + self._item_size] for at in range(done, len(lane), self._item_size)
         )
-        others = [field for field in self._dataset._fields if field != self._image]
-        present = presenter(others, self._dataset._decode)
+        others = [field for field in self._dataset.fields if field != self._image]
+        present = make_decoder(others, self._dataset.decodes_media)
         load = functools.partial(
             self._load_batch, self._order(epoch), epoch, BatchMemory(), present
         )
-        return parallel.ordered_map(load, batches, self._workers or cores)
+        return concurrency.ordered_map(load, batches, self._workers or cores)
 
     def _load_batch(
         self,
@@ -123,7 +123,7 @@ class ImageLoader(Epochs[Batch]):
         random = np.random.default_rng([self._seed, epoch, places.start + 1])
         all_draws = random.random((len(indexes), crops.DRAWS + 1)).tolist()
         images = self._output.new_batch(len(indexes), memory)
-        examples = list(parallel.prefetched(self._dataset._stored, indexes, self._requests))
+        examples = list(concurrency.prefetched(self._dataset.read, indexes, self._requests))
         slots = self._output.slots(images)
         for out, index, example, draws in zip(slots, indexes, examples, all_draws, strict=True):
             data, flip = example[self._image.name], self._crop == "random" and draws[-1] < 0.5
@@ -134,10 +134,10 @@ class ImageLoader(Epochs[Batch]):
                 if present:
                     present(example)
             except BadInputError as error:
-                raise self._dataset._undecodable(index, error) from error
+                raise self._dataset.error_at(index, error) from error
         return {
             field.name: images if field == self._image else _column(field, examples)
-            for field in self._dataset._fields
+            for field in self._dataset.fields
         }
 
     def _chooser(self, draws: Sequence[float]) -> Callable[[int, int], crops.Box]:
@@ -150,7 +150,9 @@ class ImageLoader(Epochs[Batch]):
 
 def image_field(dataset: Dataset) -> Field | None:
     """The dataset's one 8-bit image feature; None if it has none, or several."""
-    images = [field for field in dataset._fields if field.kind == "image" and not field.dtype]
+    images = [
+        field for field in view_of(dataset).fields if field.kind == "image" and not field.dtype
+    ]
     return images[0] if len(images) == 1 else None
 
 

@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from shardwright import parallel
-from shardwright.formats import example_proto
-from shardwright.readers.dataset import Dataset
+from shardwright import concurrency
+from shardwright.formats.tfrecord import example
+from shardwright.readers.dataset import Dataset, view_of
 from shardwright.readers.image_loader import ImageLoader, image_field
-from shardwright.schema import MEDIA, walk
+from shardwright.schema.field import MEDIA, walk
 
 _DECODED_SAMPLE = 256
 _DECODED_CLIPS = 16
@@ -55,7 +55,7 @@ def media_of(dataset: Dataset) -> Media:
     """What the dataset mainly holds, which decides how it is read."""
     if (image := image_field(dataset)) and not image.nullable:
         return Media("image", image.name)
-    for field in dataset._fields:
+    for field in view_of(dataset).fields:
         if field.kind == "list" and field.element.kind == "image" and not field.nullable:
             return Media("video", field.name)
         if field.kind == "audio" and not field.nullable:
@@ -96,13 +96,13 @@ def raw_read_once(dataset: Dataset, seconds: float, workers: int) -> Rate:
         return examples
 
     parts = (dataset[start:stop] for start, stop in itertools.pairwise(_bounds(dataset, workers)))
-    examples = sum(parallel.ordered_map(read, parts, workers))
+    examples = sum(concurrency.ordered_map(read, parts, workers))
     return _with_bytes(dataset, {"raw": (examples, time.perf_counter() - started)})["raw"]
 
 
 def measure_once(dataset: Dataset, decoded: Dataset, batch_size: int, size: int) -> dict[str, Rate]:
     """One pass on one thread. Decoding, which costs the most and varies least, is sampled."""
-    example_proto.load_parser()  # No part of the rate.
+    example.load_parser()  # No part of the rate.
     passes = {"raw": _read_bytes(dataset), "parse": _read_examples(dataset)}
     if media_of(dataset).kind == "image":
         loader = ImageLoader(dataset[:_DECODED_SAMPLE], batch_size, size, workers=1)
@@ -119,19 +119,21 @@ def measure_once(dataset: Dataset, decoded: Dataset, batch_size: int, size: int)
 def shard_parts(dataset: Dataset) -> list[tuple[str, int, int]]:
     """Each shard's name, with the positions in `dataset` where its examples start and stop."""
     parts, position = [], 0
-    for shard, start, stop in dataset._spans() or ():
+    for shard, start, stop in view_of(dataset).spans() or ():
         parts.append((shard.name, position, position := position + stop - start))
     return parts
 
 
 def shard_paths(dataset: Dataset) -> list[str]:
-    readers = (dataset._selection.reader(span.shard) for span in dataset._spans() or ())
+    readers = (
+        view_of(dataset).selection.reader(span.shard) for span in view_of(dataset).spans() or ()
+    )
     return [reader.path for reader in readers]
 
 
 def stored_bytes(dataset: Dataset) -> float:
     """Where it takes a part of a shard, that part's share."""
-    spans = dataset._spans() or []
+    spans = view_of(dataset).spans() or []
     return sum(shard.size * (stop - start) / shard.examples for shard, start, stop in spans)
 
 
@@ -154,8 +156,8 @@ def _with_bytes(dataset: Dataset, timings: dict[str, tuple[float, float]]) -> di
 
 
 def _read_bytes(dataset: Dataset) -> Iterator[float]:
-    for shard, start, stop in dataset._spans() or ():
-        yield from dataset._selection.reader(shard).read_bytes(start, stop)
+    for shard, start, stop in view_of(dataset).spans() or ():
+        yield from view_of(dataset).selection.reader(shard).read_bytes(start, stop)
 
 
 def _read_examples(dataset: Dataset) -> Iterator[float]:
@@ -169,7 +171,7 @@ def _read_batches(loader: ImageLoader) -> Iterator[float]:
 
 
 def _has_media(dataset: Dataset) -> bool:
-    return any(field.kind in MEDIA for field in walk(dataset._fields))
+    return any(field.kind in MEDIA for field in walk(view_of(dataset).fields))
 
 
 def _bounds(dataset: Dataset, workers: int) -> list[int]:
@@ -191,7 +193,7 @@ def _on_threads(read: Pass, dataset: Dataset, seconds: float, workers: int) -> t
     for start in starts:
         next(read(dataset[start:]))  # Opens a shard and loads the parser: no part of the rate.
     started = time.perf_counter()
-    return sum(parallel.ordered_map(timed_from, starts, workers)), time.perf_counter() - started
+    return sum(concurrency.ordered_map(timed_from, starts, workers)), time.perf_counter() - started
 
 
 def _timed(one_pass: Callable[[], Iterator[float]], seconds: float) -> tuple[float, float]:

@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from shardwright import checksums, parallel, storage
+from shardwright import concurrency, storage
 from shardwright.errors import DatasetError
 from shardwright.formats import Block, DamageError, Format
-from shardwright.manifest import Shard
-from shardwright.schema import Example
+from shardwright.formats.manifest import Shard
+from shardwright.schema.field import Example
+from shardwright.storage import checksums
 
 # In order, a few large requests fill the link.
-_MOST_READS_AHEAD = 4
+_MAX_READS_AHEAD = 4
 
 
 class ShardReader:
@@ -33,7 +34,7 @@ class ShardReader:
         self._shard = shard
         self._format = shard_format
         self.path = storage.join(folder, shard.name)
-        self._files = storage.of(folder)
+        self._files = storage.get_filesystem(folder)
         self._file: storage.OpenFile | None = None
         self._version: object = None
         # The blocks, and the position after each one's last example.
@@ -78,8 +79,8 @@ class ShardReader:
             yield (stop - start) * size / (end - begin)
 
     def _ahead(self, fetch: Callable[[Any], Any], parts: Iterable[Any]) -> Iterator[Any]:
-        requests = min(self._files.parallel_requests, _MOST_READS_AHEAD)
-        return parallel.prefetched(fetch, parts, requests)
+        requests = min(self._files.parallel_requests, _MAX_READS_AHEAD)
+        return concurrency.prefetched(fetch, parts, requests)
 
     def _extent(self, start: int, stop: int) -> tuple[storage.OpenFile, int, int]:
         """The file, and the offsets between which a range of examples lies."""

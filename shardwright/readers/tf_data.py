@@ -5,12 +5,11 @@ from collections.abc import Iterator, Sequence
 import tensorflow as tf
 
 from shardwright import storage
-from shardwright.formats.example_proto import ExampleCodec
-from shardwright.manifest import Manifest
-from shardwright.readers.dataset import Dataset
-from shardwright.readers.selection import Span
+from shardwright.formats.manifest import Manifest
+from shardwright.formats.tfrecord.example import ExampleCodec
 from shardwright.readers.tf_parsing import parser
-from shardwright.schema import Field
+from shardwright.readers.view import DatasetView, Span
+from shardwright.schema.field import Field
 
 _READ_BUFFER = 1 << 20
 # Each call from TensorFlow into Python is slow, so it fetches several records.
@@ -19,18 +18,18 @@ _BYTES_IN_A_CALL = 1 << 20
 _plain = tf.autograph.experimental.do_not_convert
 
 
-def to_tf(dataset: Dataset) -> tf.data.Dataset:
-    spans = dataset._spans()
-    manifest = dataset._selection.manifest
+def to_tf(dataset: DatasetView) -> tf.data.Dataset:
+    spans = dataset.spans()
+    manifest = dataset.manifest
     is_tfrecord = manifest.settings["format"] == "tfrecord" and type(manifest) is Manifest
-    fields, wanted = _with_marks(manifest.fields), _with_marks(dataset._fields)
-    is_as_stored = is_tfrecord and wanted == list(dataset._fields)
+    fields, wanted = _with_marks(manifest.fields), _with_marks(dataset.fields)
+    is_as_stored = is_tfrecord and wanted == list(dataset.fields)
     # TensorFlow has a GCS client of its own, with other credentials and no emulator.
-    if spans and is_as_stored and not storage.of(dataset.path).remote:
+    if spans and is_as_stored and not storage.get_filesystem(dataset.path).remote:
         records = _read_natively(dataset, spans)
     else:
         records = _read_through_python(dataset, ExampleCodec(fields, wanted))
-    parse = parser(fields, wanted, dataset._decode)
+    parse = parser(fields, wanted, dataset.decodes_media)
     # A record that TensorFlow read comes after its number.
     return records.apply(tf.data.experimental.assert_cardinality(len(dataset))).map(
         _plain(lambda *row: parse(row[-1])), num_parallel_calls=tf.data.AUTOTUNE
@@ -39,11 +38,11 @@ def to_tf(dataset: Dataset) -> tf.data.Dataset:
 
 def _with_marks(fields: Sequence[Field]) -> list[Field]:
     """A tensor cannot be absent, so here each null is a filler and a mark."""
-    return [field.but(omits_null=False) for field in fields]
+    return [field.replace(omits_null=False) for field in fields]
 
 
-def _read_natively(dataset: Dataset, spans: Sequence[Span]) -> tf.data.Dataset:
-    selection = dataset._selection
+def _read_natively(dataset: DatasetView, spans: Sequence[Span]) -> tf.data.Dataset:
+    selection = dataset.selection
     paths = []
     for span in spans:
         reader = selection.reader(span.shard)
@@ -82,10 +81,10 @@ def _failure(path: tf.Tensor, readable: tf.data.Dataset, most: tf.Tensor) -> tf.
     return tf.data.Dataset.range(1).concatenate(counts).batch(most + 1).map(fail)
 
 
-def _read_through_python(dataset: Dataset, codec: ExampleCodec) -> tf.data.Dataset:
+def _read_through_python(dataset: DatasetView, codec: ExampleCodec) -> tf.data.Dataset:
     def batches() -> Iterator[list[bytes]]:
         batch, size = [], 0
-        for record in codec.encode_all(dataset._all_stored()):
+        for record in codec.encode_all(dataset.read_all()):
             batch.append(record)
             size += len(record)
             if size >= _BYTES_IN_A_CALL:

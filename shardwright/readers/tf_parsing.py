@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from shardwright.formats.columns import Column, Columns
-from shardwright.formats.example_proto import FLAT_VALUES, ROW_LENGTHS
-from shardwright.formats.example_values import has_free_shape, storing
-from shardwright.schema import Field
+from shardwright.formats.tfrecord.columns import Column, Columns
+from shardwright.formats.tfrecord.example import FLAT_VALUES, ROW_LENGTHS
+from shardwright.formats.tfrecord.values import has_free_shape, storing
+from shardwright.schema.field import Field
 
 _STORED_TYPES = {"bytes_list": tf.string, "int64_list": tf.int64, "float_list": tf.float32}
 
@@ -127,7 +127,7 @@ def _decode_image(field: Field, data: tf.Tensor) -> tf.Tensor:
 
 def _decode_audio(data: tf.Tensor) -> tf.Tensor:
     """Always [samples, channels], since a graph needs one rank."""
-    from shardwright.audio import codec
+    from shardwright.media.audio import codec
 
     def samples(audio: bytes) -> np.ndarray:
         decoded = codec.decode(audio) if audio else np.empty((0, 1), np.float32)  # A null.

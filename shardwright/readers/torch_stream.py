@@ -7,13 +7,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from shardwright import parallel, storage
+from shardwright import concurrency, storage
 from shardwright.errors import UsageError
-from shardwright.readers.dataset import Dataset
+from shardwright.options import check_int
 from shardwright.readers.epoch_order import EpochOrder
 from shardwright.readers.epochs import Epochs
-from shardwright.schema import Example
-from shardwright.settings import require_whole
+from shardwright.readers.view import DatasetView
+from shardwright.schema.field import Example
 
 try:
     from torch.utils.data import IterableDataset
@@ -23,8 +23,8 @@ except ModuleNotFoundError as error:
 # A few blocks of Avro or gzip: the blocks at a run's two ends are parsed partly for nothing.
 _RUN_BYTES = 128 << 10
 _BUFFER_BYTES, _BUFFER_EXAMPLES = 64 << 20, 1 << 17
-_LEAST_RUNS_IN_BUFFER, _MOST_RUNS_IN_BUFFER = 128, 1024
-_LEAST_RUNS_FOR_RANK = 256
+_MIN_RUNS_IN_BUFFER, _MAX_RUNS_IN_BUFFER = 128, 1024
+_MIN_RUNS_FOR_RANK = 256
 _LONGEST_GAP = 1024
 
 
@@ -33,7 +33,7 @@ class TorchStream(Epochs[Example], IterableDataset):
 
     def __init__(
         self,
-        dataset: Dataset,
+        dataset: DatasetView,
         *,
         seed: int = 0,
         shuffle: bool = True,
@@ -44,15 +44,15 @@ class TorchStream(Epochs[Example], IterableDataset):
         loader_batch_size: int = 1,
     ) -> None:
         super().__init__(dataset, seed, shuffle, rank, world_size, even_ranks)
-        require_whole("loader_batch_size", loader_batch_size)
+        check_int("loader_batch_size", loader_batch_size)
         self._multiple = loader_batch_size
         example_size = _mean_example_size(dataset)
         self._longest_run = max(1, _RUN_BYTES // example_size)
         if shuffle_buffer is None:
-            runs = _MOST_RUNS_IN_BUFFER if shuffle else _LEAST_RUNS_IN_BUFFER
+            runs = _MAX_RUNS_IN_BUFFER if shuffle else _MIN_RUNS_IN_BUFFER
             fitting = max(1, _BUFFER_BYTES // example_size)
             shuffle_buffer = min(_BUFFER_EXAMPLES, fitting, runs * self._longest_run)
-        require_whole("shuffle_buffer", shuffle_buffer)
+        check_int("shuffle_buffer", shuffle_buffer)
         self._buffer = shuffle_buffer
 
     def _settings(self) -> dict[str, Any]:
@@ -62,17 +62,17 @@ class TorchStream(Epochs[Example], IterableDataset):
     def _read(self, epoch: int, lane: range, done: int) -> Generator[Example, None, None]:
         run = min(
             self._longest_run,
-            self._buffer // _LEAST_RUNS_IN_BUFFER,
-            len(self._dataset) // self._rank()[1] // _LEAST_RUNS_FOR_RANK,
+            self._buffer // _MIN_RUNS_IN_BUFFER,
+            len(self._dataset) // self._rank()[1] // _MIN_RUNS_FOR_RANK,
         )
         # Windows of even size, since a small last one would mix badly.
         count = -(-len(lane) // self._buffer)
         cuts = [len(lane) * number // count for number in range(count + 1)]
         windows = [(lane[a:b], max(0, done - a)) for a, b in itertools.pairwise(cuts) if b > done]
         load = functools.partial(self._load_window, self._order(epoch, max(1, run)), epoch)
-        for indexes, examples in parallel.ordered_map(load, windows, threads=1):
+        for indexes, examples in concurrency.ordered_map(load, windows, threads=1):
             while indexes:  # Popped, so that a window shrinks while the next one grows.
-                yield self._dataset._decoded(examples.pop(), indexes.pop())
+                yield self._dataset.decode(examples.pop(), indexes.pop())
 
     def _load_window(
         self, order: EpochOrder, epoch: int, task: tuple[range, int]
@@ -87,21 +87,21 @@ class TorchStream(Epochs[Example], IterableDataset):
         # Records within about a block of each other cost less in one read than in two.
         gap = min(self._longest_run // 4, _LONGEST_GAP)
         groups = np.split(wanted, np.flatnonzero(np.diff(wanted) > gap + 1) + 1)
-        requests = storage.of(self._dataset.path).parallel_requests
-        read = parallel.prefetched(self._read_group, groups, requests)
+        requests = storage.get_filesystem(self._dataset.path).parallel_requests
+        read = concurrency.prefetched(self._read_group, groups, requests)
         examples = list(itertools.chain.from_iterable(read))
         return indexes.tolist(), [examples[place] for place in places.tolist()]
 
     def _read_group(self, wanted: np.ndarray) -> list[Example]:
         first, last = int(wanted[0]), int(wanted[-1])
-        if first == last or self._dataset._positions.step != 1:  # Then there is no run to read.
-            return list(map(self._dataset._stored, wanted.tolist()))
+        if first == last or self._dataset.positions.step != 1:  # Then there is no run to read.
+            return list(map(self._dataset.read, wanted.tolist()))
         keep = np.zeros(last - first + 1, bool)
         keep[wanted - first] = True
-        examples = self._dataset[first : last + 1]._all_stored()
+        examples = self._dataset[first : last + 1].read_all()
         return list(itertools.compress(examples, keep.tolist()))
 
 
-def _mean_example_size(dataset: Dataset) -> int:
-    shards = [span.shard for span in dataset._selection.spans(0, len(dataset._selection))]
+def _mean_example_size(dataset: DatasetView) -> int:
+    shards = [span.shard for span in dataset.selection.spans(0, len(dataset.selection))]
     return max(1, sum(s.size for s in shards) // max(1, sum(s.examples for s in shards)))

@@ -3,8 +3,8 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-from shardwright.audio import codec, kinds
-from shardwright.schema import NO_LABEL, Example, Field
+from shardwright.media.audio import codec, kinds
+from shardwright.schema.field import NO_LABEL, Example, Field
 from shardwright.sources import sidecars
 from shardwright.sources.base import InputFile, Item, Listing
 from shardwright.sources.folder import FolderOptions, MediaType, list_folder

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from shardwright.errors import BadInputError
-from shardwright.inputs.input_file import FileRange, InputFile
-from shardwright.schema import Field
+from shardwright.schema.field import Field
+from shardwright.storage.input_file import FileRange, InputFile
 
 
 class Item(NamedTuple):

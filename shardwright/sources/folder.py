@@ -5,14 +5,14 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from shardwright.errors import BuildError, UsageError
-from shardwright.inputs import classes
-from shardwright.inputs.folder_layout import LAYOUTS, Layout, find_layout, is_split_name, sample
-from shardwright.inputs.input_file import FileRange
-from shardwright.inputs.tree import Tree, walk
-from shardwright.settings import require_choice
+from shardwright.options import check_choice
+from shardwright.schema import classes
 from shardwright.sources import sidecars
 from shardwright.sources.base import Item, Listing
-from shardwright.splitting import DEFAULT_SPLIT
+from shardwright.splits import DEFAULT_SPLIT, LAYOUTS, Layout, find_layout, is_split_name
+from shardwright.storage.input_file import FileRange
+from shardwright.storage.listing import FileTree, list_files
+from shardwright.terminal import sample_names
 
 IN_ORDER_NOTE = (
     "The gzipped archives are too large to jump about in, so the examples keep their order. For a "
@@ -29,7 +29,7 @@ class FolderOptions:
     label_pattern: str | None = None
 
     def __post_init__(self) -> None:
-        require_choice("layout", self.layout, LAYOUTS)
+        check_choice("layout", self.layout, LAYOUTS)
         if self.label_pattern is not None:
             try:
                 groups = re.compile(self.label_pattern).groups
@@ -54,7 +54,7 @@ class MediaType:
 def list_folder(root: str, media: MediaType, options: FolderOptions) -> Listing:
     """Each item has its file and then any sidecars, its name for a key, and its class (or "")
     for a group."""
-    tree = walk(root)
+    tree = list_files(root)
     beside = sidecars.take(tree, media.has_extension)
     files, others = choose_media(tree, media)
     stated = sidecars.read_classes(tree, beside)
@@ -70,16 +70,16 @@ def list_folder(root: str, media: MediaType, options: FolderOptions) -> Listing:
     return dataclasses.replace(listing, items=items, notes=notes, fields=fields)
 
 
-def choose_media(tree: Tree, media: MediaType) -> tuple[list[FileRange], list[FileRange]]:
+def choose_media(tree: FileTree, media: MediaType) -> tuple[list[FileRange], list[FileRange]]:
     files, others = tree.choose(media.has_extension, media.sniff, media.sniff_size)
     if not files and not tree.broken:
-        only = f", only {sample(file.name for file in others)}" if others else ""
+        only = f", only {sample_names(file.name for file in others)}" if others else ""
         raise BuildError(f"{tree.root} holds no {media.plural}{only}")
     return files, others
 
 
 def classify(
-    tree: Tree,
+    tree: FileTree,
     files: Sequence[FileRange],
     others: Sequence[FileRange],
     plural: str,
@@ -95,7 +95,9 @@ def classify(
         *filter(None, [layout.note, None if stated else _note_on_foreign_classes(items)]),
     ]
     if others:
-        notes.append(f"Passed over files that are not {plural}: {sample(f.name for f in others)}.")
+        notes.append(
+            f"Passed over files that are not {plural}: {sample_names(f.name for f in others)}."
+        )
     if tree.must_be_read_in_order:
         notes.append(IN_ORDER_NOTE)
         items.sort(key=lambda item: (item.files[0].path, item.files[0].offset or 0))
@@ -112,9 +114,9 @@ def classify(
         places = map(layout.place, tree.empty_folders)
         empty = {name for split, name in places if name and split in splits} - found
     if empty:
-        notes.append(f"Classes with no {plural}: {sample(empty)}.")
+        notes.append(f"Classes with no {plural}: {sample_names(empty)}.")
     if found and (unlabelled := {item.split for item in items if not item.group}):
-        notes.append(f"No classes in {sample(unlabelled)}: the label there is -1.")
+        notes.append(f"No classes in {sample_names(unlabelled)}: the label there is -1.")
 
     numbered = classes.numbered(found) if stated else None
     if options.labels_file:
@@ -124,7 +126,7 @@ def classify(
             items = [item._replace(group=named.get(item.group, "")) for item in items]
         elif unknown := found - set(class_names):
             raise BuildError(
-                f"{options.labels_file} lacks classes that {tree.root} has: {sample(unknown)}"
+                f"{options.labels_file} lacks classes that {tree.root} has: {sample_names(unknown)}"
             )
     else:
         class_names = numbered or sorted(
@@ -136,7 +138,7 @@ def classify(
 
 
 def _place(
-    tree: Tree,
+    tree: FileTree,
     files: Sequence[FileRange],
     layout: Layout,
     label_pattern: str | None,
@@ -175,6 +177,4 @@ def _note_on_foreign_classes(items: Iterable[Item]) -> str | None:
     if not (trained and apart):
         return None
     names = {name for split, name in pairs if split in apart}
-    return (
-        f"No class of {sample(apart)} is in train. Check that these are classes: {sample(names)}."
-    )
+    return f"No class of {sample_names(apart)} is in train. Check that these are classes: {sample_names(names)}."

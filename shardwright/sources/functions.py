@@ -9,11 +9,11 @@ import numpy as np
 
 from shardwright import storage
 from shardwright.errors import BadInputError, BuildError, UsageError
-from shardwright.inputs.folder_layout import is_split_name, sample
-from shardwright.inputs.input_file import locate
-from shardwright.inputs.tree import walk
 from shardwright.sources.base import FileRange, InputFile, Item, Listing
-from shardwright.splitting import DEFAULT_SPLIT
+from shardwright.splits import DEFAULT_SPLIT, is_split_name
+from shardwright.storage.input_file import locate
+from shardwright.storage.listing import list_files
+from shardwright.terminal import sample_names
 
 Examples = Callable[[Item, Sequence[InputFile]], Iterable[Mapping[str, Any] | BadInputError]]
 
@@ -25,10 +25,10 @@ def find_files(root: str | os.PathLike[str], pattern: str = "*") -> list[FileRan
     Hidden files, and what operating systems leave behind, are left out.
     """
     root = storage.absolute(root)
-    tree = walk(root)
+    tree = list_files(root)
     files, problems = tree.readable(f for f in tree.files if fnmatch.fnmatchcase(f.name, pattern))
     if problems:
-        raise BuildError(f"In {root}: {sample(': '.join(each) for each in problems)}")
+        raise BuildError(f"In {root}: {sample_names(': '.join(each) for each in problems)}")
     found = (file._replace(path=locate(root, file.path), alias=file.name) for file in files)
     return sorted(found, key=lambda file: file.name)
 
@@ -54,12 +54,12 @@ class FunctionSource:
                 other_splits.update(filter(is_split_name, item.key.lower().split("/")[:-1]))
         if other_splits := other_splits - {DEFAULT_SPLIT}:
             notes.append(
-                f"The files under {sample(other_splits)} are in the split train. To keep them "
+                f"The files under {sample_names(other_splits)} are in the split train. To keep them "
                 "apart, let `items` give Item(split, key, files)."
             )
         if bare := [item.key for item in items if not item.files]:
             notes.append(
-                f"A rerun cannot notice a change in what items with no files read: {sample(bare)}."
+                f"A rerun cannot notice a change in what items with no files read: {sample_names(bare)}."
             )
         return Listing(items, sorted({item.group for item in items} - {""}), notes=notes)
 
@@ -82,7 +82,7 @@ class FunctionSource:
                 raise TypeError(f"`items` gives an Item, a path or a found file, not {given!r}")
             path = os.fspath(given)
             path = storage.absolute(path if path.startswith("gs:") else locate(self.root, path))
-            given = FileRange(path, storage.of(path).open(path).size)
+            given = FileRange(path, storage.get_filesystem(path).open(path).size)
         if given.path == self.root:
             return given._replace(path="", alias=given.alias or os.path.basename(self.root))
         return given._replace(path=given.path.removeprefix(f"{self.root}/"))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from shardwright.errors import BadInputError
-from shardwright.schema import Example
+from shardwright.schema.field import Example
 from shardwright.settings import Settings
 from shardwright.sources.base import Source
 

@@ -3,10 +3,10 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-from shardwright.images import kinds
-from shardwright.images.decode import stored_size
-from shardwright.schema import NO_LABEL, Example
-from shardwright.settings import require_choice
+from shardwright.media.image import kinds
+from shardwright.media.image.decode import stored_size
+from shardwright.options import check_choice
+from shardwright.schema.field import NO_LABEL, Example
 from shardwright.sources import sidecars
 from shardwright.sources.base import InputFile, Item, Listing
 from shardwright.sources.folder import FolderOptions, MediaType, list_folder
@@ -22,7 +22,7 @@ class ImageFolderOptions(FolderOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_choice("keys", self.keys, ("tfds", "imagenet"))
+        check_choice("keys", self.keys, ("tfds", "imagenet"))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,13 +5,13 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from shardwright.audio import clips, codec
 from shardwright.errors import BadInputError, UsageError
-from shardwright.inputs.tree import walk
-from shardwright.schema import Example, Field
+from shardwright.media.audio import clips, codec
+from shardwright.schema.field import Example, Field
 from shardwright.sources import sidecars, speech_layout
 from shardwright.sources.audio_folder import DescribingSource, described
 from shardwright.sources.base import InputFile, Item, Listing
+from shardwright.storage.listing import list_files
 
 _CLIP_FIELDS = (Field("recording_id", "text"), Field("start_sample", "int"))
 
@@ -33,7 +33,7 @@ class LibriLightSource(DescribingSource):
 
     def list(self) -> Listing:
         """An item's `meta` is the recording's id."""
-        tree = walk(self.root)
+        tree = list_files(self.root)
         ignored = {f.name for f in tree.files if not f.name.lower().endswith((".flac", ".json"))}
         files, rejected = tree.readable(file for file in tree.files if file.name not in ignored)
         beside = {file.name[:-5]: file for file in files if not speech_layout.is_flac(file.name)}

@@ -5,13 +5,13 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 
-from shardwright import parallel
+from shardwright import concurrency
 from shardwright.errors import BadInputError, BuildError
-from shardwright.inputs.tree import Tree, walk
-from shardwright.schema import Example, Field
+from shardwright.schema.field import Example, Field
 from shardwright.sources import speech_layout
 from shardwright.sources.audio_folder import DescribingSource, described
 from shardwright.sources.base import FileRange, InputFile, Item, Listing
+from shardwright.storage.listing import FileTree, list_files
 
 _UTTERANCE = re.compile(r"([0-9]+)-([0-9]+)-[0-9]+")
 _SPEAKER_FIELDS = (Field("speaker_sex", "text"), Field("speaker_name", "text"))
@@ -26,7 +26,7 @@ class LibriSpeechSource(DescribingSource):
 
     def list(self) -> Listing:
         """An item's `meta` holds its features, but for the audio."""
-        tree = walk(self.root)
+        tree = list_files(self.root)
         flacs, rejected = tree.readable(f for f in tree.files if speech_layout.is_flac(f.name))
         texts = _read_transcripts(tree, rejected)
         speakers = _read_speakers(tree)
@@ -70,7 +70,7 @@ def _is_known(name: str) -> bool:
     return bool(is_about) or speech_layout.is_flac(name) or _is_transcript(name)
 
 
-def _lines(tree: Tree, file: FileRange) -> list[str]:
+def _lines(tree: FileTree, file: FileRange) -> list[str]:
     if file.name in tree.problems:
         raise BadInputError(tree.problems[file.name])
     try:
@@ -79,7 +79,7 @@ def _lines(tree: Tree, file: FileRange) -> list[str]:
         raise BadInputError(f"it is not UTF-8 text: {error}") from error
 
 
-def _read_transcripts(tree: Tree, rejected: _Rejected) -> dict[str, tuple[str, str]]:
+def _read_transcripts(tree: FileTree, rejected: _Rejected) -> dict[str, tuple[str, str]]:
     """The transcript's name and the text, by the audio's name less its extension."""
 
     def read(file: FileRange) -> list[str]:
@@ -91,7 +91,7 @@ def _read_transcripts(tree: Tree, rejected: _Rejected) -> dict[str, tuple[str, s
 
     texts: dict[str, tuple[str, str]] = {}
     files = sorted(file for file in tree.files if _is_transcript(file.name))
-    for file, lines in zip(files, parallel.ordered_map(read, files, 16), strict=True):
+    for file, lines in zip(files, concurrency.ordered_map(read, files, 16), strict=True):
         for utterance, *text in (line.split(maxsplit=1) for line in lines if line.strip()):
             path = posixpath.join(posixpath.dirname(file.name), utterance)
             entry = file.name, "".join(text).rstrip()
@@ -101,7 +101,7 @@ def _read_transcripts(tree: Tree, rejected: _Rejected) -> dict[str, tuple[str, s
     return texts
 
 
-def _read_speakers(tree: Tree) -> dict[int, dict[str, str]]:
+def _read_speakers(tree: FileTree) -> dict[int, dict[str, str]]:
     speakers = {}
     for file in sorted(f for f in tree.files if f.name.upper().split("/")[-1] == "SPEAKERS.TXT"):
         try:

@@ -3,17 +3,17 @@
 from collections.abc import Iterator, Sequence
 
 from shardwright.errors import BadInputError, BuildError
-from shardwright.formats import DamageError, tfrecord
-from shardwright.formats.example_proto import ExampleCodec
-from shardwright.inputs.tree import Tree
-from shardwright.manifest import TFDS_INFO
-from shardwright.records import decoding, finding, framing
-from shardwright.records.survey import Survey
-from shardwright.schema import Example, Field
+from shardwright.formats import DamageError
+from shardwright.formats.manifest import TFDS_INFO
+from shardwright.formats.tfrecord import discovery, external_example, shard
+from shardwright.formats.tfrecord import files as framing
+from shardwright.formats.tfrecord.example import ExampleCodec
+from shardwright.formats.tfrecord.inference import RecordScan
+from shardwright.schema.field import Example, Field, StoredExample
 from shardwright.settings import Settings
 from shardwright.sources.base import FileRange, InputFile, Item, Listing
 from shardwright.sources.hooks import Hooks
-from shardwright.values.conform import Plain
+from shardwright.storage.listing import FileTree
 
 _BLOCK_SIZE = 256 << 10
 
@@ -21,9 +21,13 @@ _BLOCK_SIZE = 256 << 10
 class RecordsSource(Hooks):
     """Infers the features from about `budget` bytes of the records, or from all if that is None."""
 
-    def __init__(self, tree: Tree, files: Sequence[FileRange], budget: int | None) -> None:
+    def __init__(self, tree: FileTree, files: Sequence[FileRange], budget: int | None) -> None:
         self.root = tree.root
-        self._unlisted: tuple[Tree, Sequence[FileRange], int | None] | None = tree, files, budget
+        self._unlisted: tuple[FileTree, Sequence[FileRange], int | None] | None = (
+            tree,
+            files,
+            budget,
+        )
         self._fields: Sequence[Field] = ()
         self._known: set[str] | None = None  # None where TFDS's features describe the records.
         self.compression = "none"
@@ -33,18 +37,18 @@ class RecordsSource(Hooks):
         (tree, files, budget), self._unlisted = self._unlisted, None
         stock = None
         if any(file.name == TFDS_INFO for file in tree.files):
-            from shardwright.tfds_metadata import stock as stocks  # Late: TFDS is slow to import.
+            from shardwright.formats.tfds import stock as stocks  # Late: TFDS is slow to import.
 
             stock = stocks.describe(self.root)
             files = [file for file in tree.files if file.name in stock.shards]
-        found = finding.read(tree, files, stock and {k: v[0] for k, v in stock.shards.items()})
+        found = discovery.read(tree, files, stock and {k: v[0] for k, v in stock.shards.items()})
         notes = found.notes
         if stock:
             found.rejected.extend(stock.differences({f.where.name: f.records for f in found.files}))
         if stock and stock.fields:
             self._fields = stock.fields
         else:
-            survey = Survey(self.root, found.files, budget)
+            survey = RecordScan(self.root, found.files, budget)
             if not survey.records and not found.rejected:
                 raise BuildError(f"{self.root}: {survey.first_fault or 'it holds no records'}")
             self._fields, self._known = survey.fields(strict=False), survey.names
@@ -66,14 +70,14 @@ class RecordsSource(Hooks):
         codec = ExampleCodec(self._fields) if self._known is None else None
         for number in range(stop):
             try:
-                begin, offset = offset, offset + tfrecord.record_size(data, offset)
+                begin, offset = offset, offset + shard.record_size(data, offset)
                 if number >= start:
                     payload = framing.payload_of(data[begin:offset])
                     yield (
-                        Plain(codec.decode(payload))
+                        StoredExample(codec.decode(payload))
                         if codec
-                        else decoding.values_of(
-                            decoding.parse(payload), self._fields, self._known or ()
+                        else external_example.values_of(
+                            external_example.parse(payload), self._fields, self._known or ()
                         )
                     )
             except (BadInputError, DamageError) as error:

@@ -6,19 +6,19 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from shardwright import parallel
+from shardwright import concurrency
 from shardwright.errors import BadInputError
-from shardwright.inputs.folder_layout import sample
-from shardwright.inputs.input_file import FileRange, InputFile
-from shardwright.inputs.tree import Tree
-from shardwright.schema import Example, Field
+from shardwright.schema.field import Example, Field
+from shardwright.storage.input_file import FileRange, InputFile
+from shardwright.storage.listing import FileTree
+from shardwright.terminal import sample_names
 
 _FIELDS = {"txt": Field("text", "text"), "json": Field("metadata", "json")}
 
 Sidecars = dict[str, FileRange]  # By extension.
 
 
-def take(tree: Tree, is_media: Callable[[str], bool]) -> dict[str, Sidecars]:
+def take(tree: FileTree, is_media: Callable[[str], bool]) -> dict[str, Sidecars]:
     """Moves the sidecars out of the tree. Returns them by the name of their media file."""
     by_key: dict[str, Sidecars] = collections.defaultdict(dict)
     members = [file for file in tree.files if file.name in tree.places]
@@ -38,14 +38,14 @@ def take(tree: Tree, is_media: Callable[[str], bool]) -> dict[str, Sidecars]:
     owners = collections.Counter(_key_and_extension(name)[0] for name in found)
     if twins := [name for name in found if owners[_key_and_extension(name)[0]] > 1]:
         tree.notes.append(
-            f"Each of these is an example, though they share their sidecars: {sample(twins)}."
+            f"Each of these is an example, though they share their sidecars: {sample_names(twins)}."
         )
     if taken := {file.name for each in found.values() for file in each.values()}:
         tree.files = [file for file in tree.files if file.name not in taken]
     return found
 
 
-def read_classes(tree: Tree, sidecars: Mapping[str, Sidecars]) -> dict[str, str]:
+def read_classes(tree: FileTree, sidecars: Mapping[str, Sidecars]) -> dict[str, str]:
     """The class of each media file that has a `.cls`. One that is unusable becomes its problem."""
 
     def read(name: str) -> str:
@@ -58,13 +58,13 @@ def read_classes(tree: Tree, sidecars: Mapping[str, Sidecars]) -> dict[str, str]
         return text
 
     names = [name for name, each in sidecars.items() if "cls" in each and name not in tree.problems]
-    return dict(zip(names, parallel.ordered_map(read, names, 8), strict=True))
+    return dict(zip(names, concurrency.ordered_map(read, names, 8), strict=True))
 
 
 def fields(sidecars: Mapping[str, Sidecars], media_count: int) -> list[Field]:
     counts = collections.Counter(extension for each in sidecars.values() for extension in each)
     return [
-        field.but(nullable=counts[extension] < media_count)
+        field.replace(nullable=counts[extension] < media_count)
         for extension, field in _FIELDS.items()
         if counts[extension]
     ]
@@ -72,7 +72,7 @@ def fields(sidecars: Mapping[str, Sidecars], media_count: int) -> list[Field]:
 
 def notes(sidecars: Mapping[str, Sidecars], media: Sequence[str]) -> list[str]:
     return [
-        f"These have no .{extension} file, so their {field.name} is null: {sample(lacking)}."
+        f"These have no .{extension} file, so their {field.name} is null: {sample_names(lacking)}."
         for extension, field in _FIELDS.items()
         for lacking in [[name for name in media if extension not in sidecars.get(name, ())]]
         if 0 < len(lacking) < len(media)

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable, Sequence
 
 from shardwright.errors import BuildError
-from shardwright.inputs import archives
-from shardwright.inputs.folder_layout import sample
-from shardwright.inputs.tree import Tree
 from shardwright.sources.base import FileRange, Item, Listing
 from shardwright.sources.folder import IN_ORDER_NOTE
-from shardwright.splitting import DEFAULT_SPLIT
+from shardwright.splits import DEFAULT_SPLIT
+from shardwright.storage import archives
+from shardwright.storage.listing import FileTree
+from shardwright.terminal import sample_names
 
 
 def split_of(file: FileRange) -> str:
@@ -22,7 +22,7 @@ def is_flac(name: str) -> bool:
     return name.lower().endswith(".flac")
 
 
-def _require_distinct(tree: Tree, items: Iterable[Item]) -> None:
+def _require_distinct(tree: FileTree, items: Iterable[Item]) -> None:
     """Catches a subset that is there twice, as in an archive and unpacked elsewhere."""
     seen: dict[tuple[str, ...], str] = {}
     for item in sorted(items, key=lambda item: item.key):
@@ -35,15 +35,15 @@ def _require_distinct(tree: Tree, items: Iterable[Item]) -> None:
 
 
 def listing_of(
-    tree: Tree, items: list[Item], rejected: list[tuple[str, str]], ignored: Sequence[str]
+    tree: FileTree, items: list[Item], rejected: list[tuple[str, str]], ignored: Sequence[str]
 ) -> Listing:
     if not items and not rejected:
-        only = f", only {sample(ignored)}" if ignored else ""
+        only = f", only {sample_names(ignored)}" if ignored else ""
         raise BuildError(f"{tree.root} holds no FLAC files{only}")
     _require_distinct(tree, items)
     notes = list(tree.notes)
     if ignored:
-        notes.append(f"Passed over other files: {sample(ignored)}.")
+        notes.append(f"Passed over other files: {sample_names(ignored)}.")
     if tree.must_be_read_in_order:
         notes.append(IN_ORDER_NOTE)
         items.sort(key=lambda item: (item.files[0].path, item.files[0].offset or 0))

@@ -7,12 +7,12 @@ from shardwright.errors import UsageError
 from shardwright.storage.base import Entry, OpenFile, Storage
 from shardwright.storage.local import LocalStorage
 
-__all__ = ["Entry", "OpenFile", "Storage", "absolute", "join", "of", "read", "write"]
+__all__ = ["Entry", "OpenFile", "Storage", "absolute", "get_filesystem", "join", "read", "write"]
 
 _LOCAL = LocalStorage()
 
 
-def of(path: str, patient: bool = True) -> Storage:
+def get_filesystem(path: str, patient: bool = True) -> Storage:
     """The storage that holds `path`. An impatient one gives up on a failing service in seconds."""
     if path.startswith("gs://"):
         from shardwright.storage.gcs import GcsStorage  # Late: Google's client is slow to import.
@@ -28,7 +28,7 @@ def absolute(path: str | os.PathLike[str]) -> str:
     path = os.fspath(path)
     if path.startswith("gs:/") and not path.startswith("gs://"):
         path = "gs://" + path[4:]  # pathlib folds the two slashes into one.
-    if of(path).remote:
+    if get_filesystem(path).remote:
         return path.rstrip("/")
     return os.path.abspath(os.path.expanduser(path))
 
@@ -38,9 +38,9 @@ def join(folder: str, *names: str) -> str:
 
 
 def read(path: str) -> bytes:
-    return of(path).read(path)
+    return get_filesystem(path).read(path)
 
 
 def write(path: str, data: bytes) -> None:
-    with of(path).create(path) as write_bytes:
+    with get_filesystem(path).create(path) as write_bytes:
         write_bytes(data)

@@ -13,9 +13,9 @@ from google.auth import exceptions as auth_errors
 from google.cloud.storage import exceptions as transfer_errors
 from google.cloud.storage.retry import DEFAULT_RETRY
 
-from shardwright import checksums, parallel
+from shardwright import concurrency
 from shardwright.errors import UsageError
-from shardwright.storage import gcs_connection, gcs_lock
+from shardwright.storage import checksums, gcs_connection, gcs_lock
 from shardwright.storage.base import Entry
 
 _DEFAULT_REQUESTS = 32
@@ -184,7 +184,7 @@ class GcsStorage:
 
     def remove_tree(self, folder: str) -> None:
         paths = [f"{folder}/{path}" for path, _ in self._list(folder)]
-        list(parallel.ordered_map(self.remove, paths, self.parallel_requests))
+        list(concurrency.ordered_map(self.remove, paths, self.parallel_requests))
 
     def lock(self, path: str) -> contextlib.AbstractContextManager[Callable[[], bool]]:
         return gcs_lock.held(self, GcsStorage(patient=False), path)

@@ -13,7 +13,7 @@ import requests
 import urllib3
 from google.api_core import exceptions as api_errors
 
-from shardwright import checksums
+from shardwright.storage import checksums
 
 _POOL_SIZE = 512
 _TIMEOUT_SECONDS = 60

@@ -11,7 +11,7 @@ import uuid
 import weakref
 from collections.abc import Callable, Iterator
 
-from shardwright import checksums
+from shardwright.storage import checksums
 from shardwright.storage.base import Entry
 
 DRAFT = ".draft-"

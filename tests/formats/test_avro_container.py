@@ -5,9 +5,10 @@ import zlib
 import fastavro
 import pytest
 
-from shardwright.formats import DamageError, avro_container
-from shardwright.formats.avro_container import decode_long, encode_long
-from tests import samples
+from shardwright.formats import DamageError
+from shardwright.formats.avro import container
+from shardwright.formats.avro.container import decode_long, encode_long
+from tests.support import samples
 
 CODECS = ["null", "deflate", "snappy", "zstandard", "bzip2", "xz"]
 SCHEMA = {"type": "record", "name": "Row", "fields": [{"name": "text", "type": "string"}]}
@@ -31,10 +32,10 @@ def written(codec="null", rows=ROWS):
 
 def read_all(data):
     file = InMemory(data)
-    header = avro_container.read_header(file)
+    header = container.read_header(file)
     rows = []
-    for _, stored in avro_container.blocks_with_data(file, header):
-        count, payload = avro_container.records_of(stored, header)
+    for _, stored in container.blocks_with_data(file, header):
+        count, payload = container.records_of(stored, header)
         stream = io.BytesIO(payload)
         rows += [fastavro.schemaless_reader(stream, header.schema) for _ in range(count)]
         assert not stream.read()
@@ -49,14 +50,14 @@ def framed(header, count, data):
 def test_blocks_and_records_match_fastavro(codec):
     data = written(codec)
     file = InMemory(data)
-    header = avro_container.read_header(file)
+    header = container.read_header(file)
     assert (header.schema, header.codec) == (SCHEMA, codec)
     expected = [
         (b.offset, b.size, b.num_records, 0) for b in fastavro.block_reader(io.BytesIO(data))
     ]
     assert len(expected) > 3
-    assert list(avro_container.blocks(file, header)) == expected
-    assert [block for block, _ in avro_container.blocks_with_data(file, header)] == expected
+    assert list(container.blocks(file, header)) == expected
+    assert [block for block, _ in container.blocks_with_data(file, header)] == expected
     assert read_all(data) == ROWS
     assert read_all(written(codec, [])) == []
 
@@ -72,21 +73,21 @@ def test_avros_own_files(shared_data):
 
 def test_every_cut_but_one_between_blocks_is_noticed():
     data = written()
-    header = avro_container.read_header(InMemory(data))
-    between = {block.offset for block in avro_container.blocks(InMemory(data), header)}
+    header = container.read_header(InMemory(data))
+    between = {block.offset for block in container.blocks(InMemory(data), header)}
     for size in set(range(len(data))) - between:
         with pytest.raises(DamageError):
             read_all(data[:size])
         if size > header.size:
             with pytest.raises(DamageError, match=r"block at byte \d+ is cut short"):
-                list(avro_container.blocks(InMemory(data[:size]), header))
+                list(container.blocks(InMemory(data[:size]), header))
 
 
 def test_a_wrong_marker_is_noticed():
     data = written()[:-16] + bytes(16)
     file = InMemory(data)
     with pytest.raises(DamageError, match="sync marker"):
-        list(avro_container.blocks(file, avro_container.read_header(file)))
+        list(container.blocks(file, container.read_header(file)))
     with pytest.raises(DamageError, match="sync marker"):
         read_all(data)
 
@@ -96,7 +97,7 @@ def test_a_claimed_size_is_not_asked_of_the_file():
     for data in (b"Obj\x01\x02" + encode_long(1 << 50), empty + b"\x02" + encode_long(1 << 50)):
         file = InMemory(data + bytes(50))
         with pytest.raises(DamageError, match="claims"):
-            list(avro_container.blocks_with_data(file, avro_container.read_header(file)))
+            list(container.blocks_with_data(file, container.read_header(file)))
         assert max(file.reads) <= 4 << 20
 
 
@@ -111,34 +112,34 @@ def test_a_claimed_size_is_not_asked_of_the_file():
 )
 def test_other_files_are_refused(data, message):
     with pytest.raises(DamageError, match=message):
-        avro_container.read_header(InMemory(data))
+        container.read_header(InMemory(data))
 
 
 @pytest.mark.parametrize("codec", CODECS[1:])
 def test_compressed_data_that_ends_early_is_damage(codec):
     file = InMemory(written(codec))
-    header = avro_container.read_header(file)
-    block, stored = next(avro_container.blocks_with_data(file, header))
+    header = container.read_header(file)
+    block, stored = next(container.blocks_with_data(file, header))
     packed = stored[decode_long(stored, 1)[1] : -16]
     with pytest.raises(DamageError):
-        avro_container.records_of(framed(header, block.examples, packed[:-8]), header)
+        container.records_of(framed(header, block.examples, packed[:-8]), header)
 
 
 @pytest.mark.parametrize("codec", ["deflate", "zstandard", "bzip2", "xz"])
 def test_expansion_is_bounded(codec, monkeypatch):
-    monkeypatch.setattr(avro_container, "_MOST_BYTES", 1 << 20)
+    monkeypatch.setattr(container, "_MAX_BYTES", 1 << 20)
     with pytest.raises(DamageError, match="expands to more than 1 MB"):
         read_all(written(codec, [{"text": "0" * (2 << 20)}]))
 
 
 def test_snappys_checksum_and_claimed_size_are_checked():
-    header = avro_container.read_header(InMemory(written("snappy")))
+    header = container.read_header(InMemory(written("snappy")))
     sound = b"\x01\x00\x00" + zlib.crc32(b"\x00").to_bytes(4, "big")
-    assert avro_container.records_of(framed(header, 1, sound), header) == (1, b"\x00")
+    assert container.records_of(framed(header, 1, sound), header) == (1, b"\x00")
     with pytest.raises(DamageError, match="checksum"):
-        avro_container.records_of(framed(header, 1, sound[:3] + bytes(4)), header)
+        container.records_of(framed(header, 1, sound[:3] + bytes(4)), header)
     with pytest.raises(DamageError, match="claims more"):
-        avro_container.records_of(framed(header, 1, b"\xff\xff\xff\x7f" + sound[1:]), header)
+        container.records_of(framed(header, 1, b"\xff\xff\xff\x7f" + sound[1:]), header)
 
 
 @pytest.mark.parametrize("number", [0, -1, 1, 63, 64, -65, 2**63 - 1, -(2**63)])
@@ -151,4 +152,4 @@ def test_numbers_are_encoded_as_fastavro_does(number):
 
 def test_it_imports_no_framework():
     check = "assert not {'tensorflow', 'polars', 'apache_beam'} & set(sys.modules)"
-    samples.run("python", "-c", f"import sys, shardwright.formats.avro_container; {check}")
+    samples.run("python", "-c", f"import sys, shardwright.formats.avro.container; {check}")

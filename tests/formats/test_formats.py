@@ -11,9 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardwright import formats
-from shardwright.formats import Block, DamageError, tfrecord_gzip
-from shardwright.schema import Field, list_of
-from tests.samples import LAYOUTS
+from shardwright.formats import Block, DamageError
+from shardwright.formats.tfrecord import gzip_shard
+from shardwright.schema.field import Field, list_of
+from tests.support.samples import LAYOUTS
 
 # Sizes around a block's, and bytes that look like a gzip reset or do not compress.
 BYTES = st.one_of(
@@ -159,4 +160,4 @@ def test_a_gzip_block_is_not_split_at_bytes_that_only_look_like_a_reset():
     inflater = zlib.decompressobj(-15)
     size = (2 * len(record)).to_bytes(2, "little")
     assert inflater.decompress(b"\0" + size + bytes(b ^ 255 for b in size) + record) == record
-    assert not tfrecord_gzip._is_reset(inflater)
+    assert not gzip_shard._is_reset(inflater)

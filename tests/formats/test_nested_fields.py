@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from shardwright import BuildError, formats
-from shardwright.formats.columns import Columns
-from shardwright.formats.example_proto import ExampleCodec
+from shardwright.formats.tfds.features import stored_features
+from shardwright.formats.tfrecord.columns import Columns
+from shardwright.formats.tfrecord.example import ExampleCodec
 from shardwright.readers.tf_parsing import parser
-from shardwright.schema import Field, list_of
-from shardwright.tfds_metadata.features import stored_features
-from tests import samples
+from shardwright.schema.field import Field, list_of
 from tests.formats.test_formats import read_backwards, write
+from tests.support import samples
 
 INT64 = st.integers(-(2**63), 2**63 - 1)
 LEAVES = {
@@ -41,12 +41,16 @@ NAMES = st.sampled_from(["a", "b c", "é", "1", "a_is_null", "x/y"])
 
 def records(parts):
     return st.dictionaries(NAMES, parts, min_size=1, max_size=3).map(
-        lambda named: Field("", "record", children=tuple(f.but(name=n) for n, f in named.items()))
+        lambda named: Field(
+            "", "record", children=tuple(f.replace(name=n) for n, f in named.items())
+        )
     )
 
 
 def maybe_null(fields):
-    return st.builds(lambda field, nullable: field.but(nullable=nullable), fields, st.booleans())
+    return st.builds(
+        lambda field, nullable: field.replace(nullable=nullable), fields, st.booleans()
+    )
 
 
 TYPES = st.recursive(
@@ -68,7 +72,7 @@ def values(field):
     elif field.kind == "map":
         present = st.dictionaries(st.text(max_size=2), values(field.element), max_size=2)
     else:
-        present = LEAVES[field.but(name="", nullable=False)]
+        present = LEAVES[field.replace(name="", nullable=False)]
     return st.none() | present if field.nullable else present
 
 

@@ -8,9 +8,9 @@ import pytest
 
 import shardwright
 from shardwright.pipelines import arguments, last_throughput
-from shardwright.running.options import beam_parser
-from tests import samples
-from tests.samples import run
+from shardwright.runners.options import beam_parser
+from tests.support import samples
+from tests.support.samples import run
 
 STAGES = ["raw", "parse", "decode"]
 

@@ -20,7 +20,7 @@ import pytest
 from shardwright.pipelines.comparison import catalog, contest, page_cache, process, reports
 from shardwright.pipelines.comparison.inputs import Inputs
 from shardwright.pipelines.comparison.results import Entry
-from tests import samples
+from tests.support import samples
 
 RULES = contest.Rules(batch_size=8, size=16, workers=1, time_limit=60)
 SCRIPT = """

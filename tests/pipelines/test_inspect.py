@@ -7,14 +7,14 @@ from hypothesis import strategies as st
 
 from shardwright.builders.audio_folder import AudioFolder
 from shardwright.builders.table import Table
+from shardwright.formats.statistics import duplicates
+from shardwright.formats.statistics.collector import StatisticsCollector
+from shardwright.formats.statistics.summary import LogHistogram
 from shardwright.pipelines.convert import convert
 from shardwright.pipelines.inspection import Inspection
-from shardwright.schema import Field
-from shardwright.statistics import duplicates
-from shardwright.statistics.gathering import Gatherer
-from shardwright.statistics.spread import Spread
-from tests import records, samples
-from tests.samples import jpeg
+from shardwright.schema.field import Field
+from tests.support import records, samples
+from tests.support.samples import jpeg
 
 
 @pytest.mark.parametrize("name", ["tfrecord", "avro"])
@@ -62,8 +62,10 @@ def test_durations_nulls_and_rows_that_differ_only_in_their_split(tmp_path):
 
 @given(st.lists(st.integers(0, 10**9), min_size=1), st.lists(st.integers(0, 10**9), min_size=1))
 def test_a_joined_spread_has_the_median_of_the_whole(first, second):
-    parts = [Spread.of({value: part.count(value) for value in part}) for part in (first, second)]
-    spread = Spread.from_dict(Spread.joined(parts).to_dict())
+    parts = [
+        LogHistogram.of({value: part.count(value) for value in part}) for part in (first, second)
+    ]
+    spread = LogHistogram.from_dict(LogHistogram.joined(parts).to_dict())
     whole = sorted(first + second)
     assert (spread.least, spread.most, spread.total) == (whole[0], whole[-1], sum(whole))
     assert spread.quantile(0.5) == pytest.approx(whole[(len(whole) - 1) // 2], rel=0.025)
@@ -86,7 +88,7 @@ def test_a_users_columns_do_not_decide_how_long_a_sound_is(stated, tmp_path):
 def test_each_encoding_of_audio_is_counted():
     tag = b"ID3\4\0\0\0\0\1\2" + bytes(130)
     stated = {"sample_rate": 16000, "channels": 1, "num_samples": 8000}
-    gatherer = Gatherer([Field("audio", "audio")], describes_audio=True)
+    gatherer = StatisticsCollector([Field("audio", "audio")], describes_audio=True)
     flac, mp3 = samples.sound(), samples.sound(kind="MP3")
     for data in (flac, tag + flac, mp3, tag + mp3):
         gatherer.add({"audio": data, **stated})
@@ -96,7 +98,9 @@ def test_each_encoding_of_audio_is_counted():
 
 def test_a_builders_own_figures_of_a_sound_are_not_believed():
     stated = {"sample_rate": 48000, "channels": 1, "num_samples": 5}
-    gatherer = Gatherer([Field("audio", "audio"), *(Field(name, "int") for name in stated)])
+    gatherer = StatisticsCollector(
+        [Field("audio", "audio"), *(Field(name, "int") for name in stated)]
+    )
     for _ in range(3):
         gatherer.add({"audio": samples.sound(seconds=1), **stated})
     assert gatherer.figures().spreads["audio: milliseconds"].total == 3000
@@ -127,7 +131,7 @@ def test_plain_files_have_the_balance_of_a_number_named_label(tmp_path):
 
 
 def test_maps_are_equal_in_any_order():
-    gatherer = Gatherer([Field("m", "map", children=(Field("m", "int"),))])
+    gatherer = StatisticsCollector([Field("m", "map", children=(Field("m", "int"),))])
     for entries in ({"a": 1, "b": 2}, {"b": 2, "a": 1}, {"a": 2, "b": 1}):
         assert list(gatherer.add({"m": entries})["m"]) == list(entries)
     assert duplicates.find({"train": bytes(gatherer.fingerprints)})["within"] == {"train": 1}

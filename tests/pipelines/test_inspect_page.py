@@ -14,9 +14,9 @@ from shardwright import storage
 from shardwright.pipelines import cli, last_throughput
 from shardwright.pipelines.inspection import Inspection
 from shardwright.pipelines.page import document
-from tests import records, samples
 from tests.pipelines import browser as browsers
 from tests.pipelines.page_datasets import AWKWARD, MARKUP, make_all
+from tests.support import records, samples
 
 # The images, the players and the rows among each dataset's samples.
 SHOWN = {

@@ -13,7 +13,7 @@ from shardwright.builders.video_sequences import VideoSequences
 from shardwright.pipelines.comparison.inputs import Inputs
 from shardwright.pipelines.comparison.loaders import ours_to_tf, tf_data
 from shardwright.pipelines.comparison.loaders.job import Job
-from tests import samples
+from tests.support import samples
 
 QUICK = ["--seconds=0.01", "--epochs=1", "--batch-size=8", "--size=32"]
 

@@ -11,7 +11,7 @@ from shardwright.pipelines.diagnosis import diagnose, diagnose_dataset
 from shardwright.pipelines.rate_tables import rate_table
 from shardwright.readers import rates
 from shardwright.readers.rates import Rate
-from tests import samples
+from tests.support import samples
 
 STAGES = ["raw", "parse", "decode"]
 

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 import shardwright
-from tests import samples
+from tests.support import samples
 
 
 @dataclasses.dataclass

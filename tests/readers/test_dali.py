@@ -10,8 +10,8 @@ import pytest
 import shardwright
 from shardwright import UsageError, dali
 from shardwright.builders.video_sequences import VideoSequences
-from tests import records, samples
-from tests.records import example, video
+from tests.support import records, samples
+from tests.support.records import example, video
 
 pytestmark = pytest.mark.skipif(
     not importlib.util.find_spec("nvidia"), reason="DALI runs on Linux only"

@@ -11,8 +11,8 @@ import pytest
 import shardwright
 from shardwright import DatasetError, UsageError
 from shardwright.pipelines import verify
-from shardwright.readers import selection
-from tests import samples
+from shardwright.readers import view
+from tests.support import samples
 
 
 def test_positions_and_slices_match_a_list(any_dataset):
@@ -86,7 +86,7 @@ def test_few_files_stay_open_and_none_after_closing(pets, tmp_path, monkeypatch)
     def open_shards():
         return sum(str(tmp_path) in file.path for file in psutil.Process().open_files())
 
-    monkeypatch.setattr(selection, "_MOST_OPEN_FILES", 4)
+    monkeypatch.setattr(view, "_MAX_OPEN_FILES", 4)
     with shardwright.open(samples.build(pets, tmp_path, num_shards=20).path) as dataset:
         assert list(dataset) == list(dataset)
         assert open_shards() == 4

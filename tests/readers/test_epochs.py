@@ -15,8 +15,8 @@ import shardwright
 from shardwright import ImageLoader, UsageError
 from shardwright.readers.epoch_order import EpochOrder, divide
 from shardwright.storage.local import LocalFile
-from tests import samples
 from tests.readers import rows
+from tests.support import samples
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,7 @@
 """`shardwright.open` as a source for real Grain, in a process of its own."""
 
-from tests import samples
 from tests.readers import rows
+from tests.support import samples
 
 PROGRAM = """
 import itertools, sys

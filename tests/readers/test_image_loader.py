@@ -6,7 +6,7 @@ from PIL import Image
 
 import shardwright
 from shardwright import ImageLoader
-from tests import samples
+from tests.support import samples
 
 
 @pytest.fixture(scope="module")

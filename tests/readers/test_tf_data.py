@@ -13,8 +13,8 @@ from PIL import Image
 import shardwright
 from shardwright.builders.video_sequences import VideoSequences
 from shardwright.readers import torch_context
-from tests import samples
 from tests.readers import rows
+from tests.support import samples
 
 
 @dataclasses.dataclass

@@ -1,7 +1,7 @@
 import pathlib
 import re
 
-from tests import samples
+from tests.support import samples
 
 PAGE = pathlib.Path(__file__).parents[2] / "docs/training.md"
 

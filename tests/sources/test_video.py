@@ -12,9 +12,10 @@ from PIL import Image
 import shardwright
 from shardwright import BuildError
 from shardwright.builders.video_sequences import VideoSequences
-from shardwright.sources import base, video_records
-from tests import records, samples
-from tests.records import example, video
+from shardwright.sources import base
+from shardwright.sources.video import records as video_records
+from tests.support import records, samples
+from tests.support.records import example, video
 
 BOTH = pytest.mark.parametrize("name", ["tfrecord", "avro"])
 

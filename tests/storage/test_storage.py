@@ -9,10 +9,10 @@ import pytest
 from google.cloud.storage import Client
 from google.oauth2.credentials import Credentials
 
-from shardwright import checksums, storage
+from shardwright import storage
+from shardwright.storage import checksums, gcs_lock
 from shardwright.storage import gcs as gcs_storage
-from shardwright.storage import gcs_lock
-from tests.cloud.gcs import Fault
+from tests.support.cloud.gcs import Fault
 
 LARGE = random.Random(0).randbytes(900_000)
 
@@ -32,14 +32,14 @@ def root(request, tmp_path):
 
 
 def stream(path, data):
-    with storage.of(path).create(path) as write:
+    with storage.get_filesystem(path).create(path) as write:
         for start in range(0, len(data), 70_000):
             write(data[start : start + 70_000])
 
 
 @pytest.mark.parametrize("size", [0, 10, 512 << 10, len(LARGE)])
 def test_a_file_comes_back_whole_and_in_ranges(root, size):
-    files, path, data = storage.of(root), f"{root}/a/b #1?.bin", LARGE[:size]
+    files, path, data = storage.get_filesystem(root), f"{root}/a/b #1?.bin", LARGE[:size]
     stream(path, data)
     assert files.read(path) == data
     assert files.size_and_crc32c(path) == (size, checksums.crc32c(data))
@@ -54,7 +54,7 @@ def test_a_file_comes_back_whole_and_in_ranges(root, size):
 @pytest.mark.parametrize("size", [10, len(LARGE)])
 def test_a_write_that_fails_leaves_the_old_file(root, size):
     def fail():
-        with storage.of(root).create(f"{root}/a") as write:
+        with storage.get_filesystem(root).create(f"{root}/a") as write:
             write(LARGE[:size])
             raise KeyboardInterrupt
 
@@ -62,11 +62,11 @@ def test_a_write_that_fails_leaves_the_old_file(root, size):
     with pytest.raises(KeyboardInterrupt):
         fail()
     gc.collect()
-    assert (storage.of(root).names(root), storage.read(f"{root}/a")) == (["a"], b"old")
+    assert (storage.get_filesystem(root).names(root), storage.read(f"{root}/a")) == (["a"], b"old")
 
 
 def test_folders_are_listed_over_many_pages_and_kept_apart(root):
-    files, names = storage.of(root), [f"in/{n % 30}/{n}" for n in range(60)]
+    files, names = storage.get_filesystem(root), [f"in/{n % 30}/{n}" for n in range(60)]
     for name in [*names, "in/.hidden/x", "in_too/x"]:
         storage.write(f"{root}/{name}", b"12")
     found = files.walk(f"{root}/in", lambda name: name.startswith("."))
@@ -80,7 +80,7 @@ def test_folders_are_listed_over_many_pages_and_kept_apart(root):
 
 
 def test_a_lock_keeps_others_out_until_it_is_freed(root):
-    files, path = storage.of(root), f"{root}/work/lock"
+    files, path = storage.get_filesystem(root), f"{root}/work/lock"
     with files.lock(path) as still_held:
         with pytest.raises(BlockingIOError), files.lock(path):
             pytest.fail("locked twice")
@@ -93,7 +93,7 @@ def test_a_lock_keeps_others_out_until_it_is_freed(root):
 def test_a_dead_holders_lock_is_taken_over_and_a_lost_one_is_noticed(gcs, monkeypatch):
     monkeypatch.setattr(gcs_lock, "_STALE_SECONDS", 0.3)
     gcs.put("lock", b"a dead build")
-    with storage.of("gs://bucket").lock("gs://bucket/lock") as still_held:
+    with storage.get_filesystem("gs://bucket").lock("gs://bucket/lock") as still_held:
         assert still_held()
         gcs.put("lock", b"the next build")
         assert not still_held()
@@ -103,7 +103,7 @@ def test_a_dead_holders_lock_is_taken_over_and_a_lost_one_is_noticed(gcs, monkey
 def test_folder_markers_are_not_files(gcs):
     for name in ("in/", "in/a/", "in/a/1", "in/empty/"):
         gcs.put(name, b"")
-    found = storage.of("gs://bucket").walk("gs://bucket/in", lambda name: False)
+    found = storage.get_filesystem("gs://bucket").walk("gs://bucket/in", lambda name: False)
     assert sorted(entry.path for entry in found) == ["a/1", "empty/"]
 
 
@@ -150,7 +150,7 @@ def test_a_download_carries_the_clients_credentials(gcs, monkeypatch):
 
 
 def test_a_holder_whose_lock_was_deleted_leaves_the_next_ones_alone(tmp_path):
-    files, path = storage.of(str(tmp_path)), f"{tmp_path}/lock"
+    files, path = storage.get_filesystem(str(tmp_path)), f"{tmp_path}/lock"
     with contextlib.ExitStack() as second:
         with files.lock(path):
             files.remove(path)

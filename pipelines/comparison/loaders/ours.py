@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 import shardwright
-from shardwright import parallel
+from shardwright import concurrency
 
 from .job import AUDIO_SAMPLES, VIDEO_FRAMES, Batch, Epoch, Job
 
@@ -48,7 +48,7 @@ def _clips(
         example = dataset[index]
         return clip(example[job.feature], job), job.label and example[job.label]
 
-    loaded = parallel.ordered_map(one, range(len(dataset)), job.workers)
+    loaded = concurrency.ordered_map(one, range(len(dataset)), job.workers)
     while batch := list(itertools.islice(loaded, job.batch_size)):
         clips, labels = zip(*batch, strict=True)
         yield np.stack(clips), np.array(labels) if job.label else None

@@ -1,1 +1,0 @@
-"""Recognising, checking, cutting and decoding audio."""

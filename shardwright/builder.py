@@ -1,0 +1,366 @@
+"""`shardwright.Builder`: a TFDS builder whose build is ours."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from absl import logging
+from etils import epath
+from tensorflow_datasets.core import dataset_builder, download
+from tensorflow_datasets.core import features as tfds_features
+from tensorflow_datasets.core.utils import shard_utils
+
+from shardwright import storage
+from shardwright.errors import BadInputError, BuildError, DatasetError, ShardwrightError, UsageError
+from shardwright.formats import manifest
+from shardwright.formats.tfds import info as infos
+from shardwright.formats.tfds.features import stored_features, to_fields
+from shardwright.readers import dataset as datasets
+from shardwright.schema.field import Field
+from shardwright.settings import Settings
+from shardwright.sources.base import InputFile, Item, Listing, Source
+from shardwright.sources.functions import FunctionSource
+from shardwright.storage import spool
+from shardwright.writer.result import BuildResult
+
+if TYPE_CHECKING:
+    from shardwright.runners.runner import Runner
+
+# TFDS lowers the case of a name before it looks for the folder.
+_NAME = re.compile(r"[a-z][a-z0-9_]*")
+
+
+class Config(dataset_builder.BuilderConfig):
+    """What `tfds build --config '{"name": "avro", "compression": "snappy"}'` makes."""
+
+    def __init__(self, name: str = "tfrecord", **options: Any) -> None:
+        super().__init__(name=name)
+        self.options = options
+
+
+def split_options(
+    builder_name: str, format_name: str, options: dict[str, Any], source_options: type | None
+) -> tuple[Settings, Any]:
+    """Deals a builder's keyword arguments out to the settings and to the source's options."""
+    ours = {field.name for field in dataclasses.fields(Settings)} - {"format"}
+    its = {field.name for field in dataclasses.fields(source_options)} if source_options else set()
+    if unknown := options.keys() - ours - its:
+        raise UsageError(
+            f"{builder_name} has no option {', '.join(sorted(unknown))}; "
+            f"it has {', '.join(sorted(ours | its))}"
+        )
+    settings = Settings(format=format_name, **{k: v for k, v in options.items() if k in ours})
+    if not source_options:
+        return settings, None
+    return settings, source_options(**{k: v for k, v in options.items() if k in its})
+
+
+def with_download_config(settings: Settings, config: download.DownloadConfig) -> Settings:
+    """Applies what `tfds build` passes outside the builder's config."""
+    given = {
+        "num_shards": config.num_shards,
+        "max_examples_per_split": config.max_examples_per_split,
+    }
+    # TFDS's default cannot be told from a choice, and ours stays under it anyway.
+    if config.max_shard_size != shard_utils.DEFAULT_MAX_SHARD_SIZE:
+        given["shard_size"] = config.max_shard_size
+    return dataclasses.replace(settings, **{k: v for k, v in given.items() if v is not None})
+
+
+class ReadingBuilder(dataset_builder.FileReaderBuilder, skip_registration=True):  # type: ignore[call-arg]
+    _constructed = False
+
+    def _description(self) -> infos.Description:
+        raise NotImplementedError
+
+    @functools.cached_property
+    def _stored_info(self) -> infos.Info:
+        try:
+            if stored := manifest.find(self.data_dir):
+                return self._description().with_stored_features().info(stored)
+        except (DatasetError, FileNotFoundError, ValueError) as error:
+            # Not raised, or nothing could overwrite it. Building and reading both report it.
+            logging.warning("Ignoring the dataset in %s: %s", self.data_dir, error)
+        return self._info()
+
+    # What follows overrides TFDS. Its constructor looks at `info` and `data_path`, and for gs://
+    # it would import TensorFlow to do so; until it is done, both stand for "nothing there".
+
+    @property
+    def info(self) -> infos.Info:
+        return self._stored_info if self._constructed else self._info()
+
+    @property
+    def data_path(self) -> epath.Path:
+        return epath.Path(self.data_dir if self._constructed else "/nonexistent")
+
+    def _info(self) -> infos.Info:
+        return self._description().info(None)
+
+    def _create_builder_config(self, builder_config: Config, version: Any) -> Config:
+        return builder_config
+
+    def is_prepared(self) -> bool:
+        files = storage.get_filesystem(self.data_dir)
+        return manifest.FILE_NAME in files.names(self.data_dir)
+
+    def _download_and_prepare(self, *args: Any, **kwargs: Any) -> None:
+        raise TypeError("TFDS's own build cannot resume; call download_and_prepare or build")
+
+    def _as_dataset(
+        self, split: Any, decoders: Any = None, read_config: Any = None, shuffle_files: bool = False
+    ) -> Any:
+        if infos.is_readable_by_tfds(manifest.load(self.data_dir)):
+            return super()._as_dataset(split, decoders, read_config, shuffle_files)
+        if decoders or shuffle_files or getattr(read_config, "input_context", None):
+            raise UsageError(
+                "decoders, shuffle_files and input_context need uncompressed TFRecord; for "
+                f"{self.data_dir}, start from shardwright.open(path).to_tf()"
+            )
+        return datasets.open(self.data_dir, split, decode=True).to_tf()
+
+
+class Builder(ReadingBuilder, skip_registration=True):  # type: ignore[call-arg]
+    """The base class of a dataset's definition. docs/builders.md shows how to write one.
+
+    A subclass gives `FEATURES` or `features`, and either `items` and `examples` or a `source`.
+
+    Args:
+      data_dir: where datasets go; by default TFDS's.
+      config: the format, "tfrecord" or "avro".
+      name: the dataset's name; by default the class's, in snake case.
+      **options: the options of `shardwright build` that shape the data, such as `num_shards`,
+        `compression` or `short_side`, and the fields of the class's `OPTIONS`.
+    """
+
+    VERSION = "1.0.0"
+    # Only the default, since `tfds build` builds every config that is listed.
+    BUILDER_CONFIGS: ClassVar[list[Config]] = [Config("tfrecord")]
+    SUPERVISED_KEYS: ClassVar[tuple[str, str] | None] = None
+    # A dataclass of the builder's own options. An instance of it is `self.options`.
+    OPTIONS: ClassVar[type | None] = None
+    FEATURES: ClassVar[Mapping[str, Any]] = {}
+
+    def features(self, listing: Listing) -> Mapping[str, Any] | tfds_features.FeaturesDict:
+        """The TFDS features of the examples, by name, for when they depend on what was found."""
+        return self.FEATURES
+
+    def items(self, root: str) -> Iterable[Any]:
+        """Lists the input, on the launcher: each an `Item`, or a path or a found file.
+
+        `root` is `SOURCE` on the command line, or TFDS's `manual_dir`.
+        """
+        raise UsageError(f"{type(self).__name__} must define `items` and `examples`, or `source`")
+
+    @staticmethod
+    def examples(item: Item, files: Sequence[InputFile]) -> Iterable[Any]:
+        """Yields an item's examples, on a worker. See `Source.load`."""
+        raise NotImplementedError
+
+    def source(self, root: str) -> Source:
+        """What lists and loads `root`. By default, `items` and `examples`."""
+        examples = inspect.getattr_static(self, "examples")
+        if not isinstance(examples, staticmethod) or examples is vars(Builder)["examples"]:
+            raise UsageError(
+                f"{type(self).__name__} must define `examples(item, files)` as a @staticmethod: it "
+                "runs on workers, which never get the builder. Put what it needs in `item.meta`."
+            )
+        return FunctionSource(root, self.items, examples.__func__)
+
+    @functools.cached_property
+    def dl_manager(self) -> download.DownloadManager:
+        """TFDS's download manager, for `items`. It keeps its files in `<data_dir>/downloads`."""
+        return self._make_download_manager(*self._downloading)
+
+    def __init__(
+        self,
+        *,
+        data_dir: str | os.PathLike[str] | None = None,
+        config: str | Config | None = None,
+        version: Any = None,
+        name: str | None = None,
+        file_format: Any = None,
+        **options: Any,
+    ) -> None:
+        _refuse_other_formats(file_format)
+        self.name: str = self.name if name is None else name
+        if not _NAME.fullmatch(self.name):
+            raise UsageError(
+                f"{self.name!r} cannot name a dataset: use a-z, 0-9 and _, starting with a letter"
+            )
+        chosen = Config(config or "tfrecord") if isinstance(config, str | None) else config
+        options = {**getattr(chosen, "options", {}), **options}
+        self.settings, self.options = split_options(self.name, chosen.name, options, self.OPTIONS)
+        data_dir = storage.absolute(data_dir) if data_dir else None
+        self._downloading: tuple[Any, Any] = None, download.DownloadConfig()
+        super().__init__(data_dir=data_dir, config=Config(chosen.name), version=version)
+        self._constructed = True
+        self._original_state.update(name=name, **options)
+
+    def build(
+        self,
+        source: str | os.PathLike[str] | None = None,
+        *,
+        overwrite: bool = False,
+        repair: bool = False,
+        workers: int | None = None,
+        beam_options: Sequence[str] | Any = None,
+        beam_runner: Any = None,
+        dry_run: bool = False,
+        progress: bool = True,
+    ) -> BuildResult:
+        """Builds the dataset from `source`, or finishes a build that was cut off.
+
+        Args:
+          source: a builder that only downloads needs none.
+          overwrite: replace a finished dataset whose inputs or settings differ.
+          repair: only rebuild the damaged shards of a finished dataset.
+          workers: local parallelism; by default every core.
+          beam_options: Beam's PipelineOptions, or its command-line flags.
+          beam_runner: a Beam runner, or its name.
+          dry_run: check and plan, but submit and write nothing.
+          progress: show a bar on standard error.
+        """
+        runner = _runner(beam_options, beam_runner, workers, dry_run)
+        self._downloading = None, download.DownloadConfig(manual_dir=source)
+        if source is not None:
+            return self._build(self.settings, source, runner, overwrite, progress, repair)
+        needs_one = f"{self.name} needs a SOURCE: the folder or file to build from"
+        if type(self).items is Builder.items:
+            raise UsageError(needs_one)
+        root = storage.absolute(self.data_dir_root / "downloads/manual")  # TFDS's default.
+        try:
+            return self._build(self.settings, root, runner, overwrite, progress, repair)
+        except (ShardwrightError, FileNotFoundError) as error:
+            if root not in str(error) or storage.get_filesystem(root).has_files(root):
+                raise
+            raise UsageError(f"{needs_one}. Without one: {error}") from error
+
+    def download_and_prepare(
+        self,
+        *,
+        download_dir: Any = None,
+        download_config: download.DownloadConfig | None = None,
+        file_format: Any = None,
+        permissions: Any = None,
+    ) -> None:
+        """TFDS's way into `build`. The source is `download_config.manual_dir`."""
+        _refuse_other_formats(file_format)
+        config = download_config or download.DownloadConfig()
+        if config.download_mode == download.GenerateMode.UPDATE_DATASET_INFO:
+            self._description().with_stored_features().refresh(manifest.load(self.data_dir))
+            return
+        overwrite = config.download_mode.overwrite_dataset
+        root = config.manual_dir
+        if root is None:
+            if not overwrite and manifest.find(self.data_dir):
+                return  # As `tfds.load` calls it: with no source, there is nothing to compare.
+            root = f"{download_dir or self.data_dir_root / 'downloads'}/manual"
+            may_download = type(self).items is not Builder.items
+            if not may_download and not storage.get_filesystem(root).has_files(root):
+                raise UsageError(
+                    f"{self.data_dir} is not built yet. Give the source as --manual_dir, or as "
+                    "download_config=tfds.download.DownloadConfig(manual_dir=...)"
+                )
+        self._downloading = download_dir, config
+        settings = with_download_config(self.settings, config)
+        runner = _runner(config.beam_options, config.beam_runner)
+        result = self._build(settings, root, runner, overwrite, progress=True)
+        for note in result.notes:
+            logging.warning("%s", note)
+        if result.skipped:
+            logging.warning("Left out %d inputs; manifest.json lists them.", len(result.skipped))
+
+    def _build(
+        self,
+        settings: Settings,
+        root: str | os.PathLike[str],
+        runner: Runner,
+        overwrite: bool,
+        progress: bool,
+        repair: bool = False,
+    ) -> BuildResult:
+        from shardwright import launcher
+        from shardwright.runners import preflight, user_code
+
+        source = self.source(storage.absolute(root))
+        code = user_code.find_user_code(source)
+        if not runner.is_local:
+            data_dir = storage.absolute(self.data_dir_root)
+            preflight.require_none(preflight.problems(runner, source, code, source.root, data_dir))
+        listing, fields, features = self._survey(source)
+        description = dataclasses.replace(self._description(), features=features)
+        request = launcher.Request(
+            name=self.name,
+            target=storage.absolute(self.data_dir),
+            source=source,
+            code=code,
+            listing=listing,
+            fields=fields,
+            settings=settings,
+            metadata=description.metadata,
+            overwrite=overwrite,
+            repair=repair,
+            show_progress=progress,
+        )
+        try:
+            result = launcher.build(request, runner)
+        finally:
+            spool.release()
+        # The shards may stand though the docstring or the supervised keys have changed.
+        is_kept = result.committed and not (result.shards_written or runner.dry_run)
+        if is_kept and (changed := description.refresh(manifest.load(request.target))):
+            note = f"Updated {' and '.join(changed)} to the builder's description."
+            result = dataclasses.replace(result, notes=(*result.notes, note))
+        for cached in ("_stored_info", "_example_specs", "dl_manager"):
+            self.__dict__.pop(cached, None)
+        return result
+
+    def _survey(self, source: Source) -> tuple[Listing, tuple[Field, ...], Any]:
+        """What the source holds, its fields, and TFDS's description of how they are stored."""
+        from shardwright.writer import failures
+
+        try:
+            listing = source.list()
+            given = dict(self.features(listing).items())
+        except BadInputError as error:
+            raise BuildError(f"{source.root}: {error}") from error
+        except (ShardwrightError, OSError):
+            raise
+        except Exception as error:
+            raise failures.blame(f"Listing {source.root}", error) from error
+        fields = (*to_fields(given), *listing.fields)
+        if listing.items and not fields:
+            raise UsageError(f"{type(self).__name__} has no features; give them as FEATURES")
+        return listing, fields, stored_features(fields, given)
+
+    def _description(self) -> infos.Description:
+        return infos.Description(
+            name=self.name,
+            config=self.settings.format,
+            default_config=self.BUILDER_CONFIGS[0].name,
+            version=str(self.version),
+            folder=storage.absolute(self.data_dir),
+            text=type(self).__doc__,
+            supervised_keys=self.SUPERVISED_KEYS,
+        )
+
+
+def _refuse_other_formats(file_format: Any) -> None:
+    if getattr(file_format, "value", file_format) not in (None, "tfrecord"):
+        raise UsageError(f"Cannot write {file_format}; pass the config tfrecord or avro")
+
+
+def _runner(
+    beam_options: Any, beam_runner: Any, workers: int | None = None, dry_run: bool = False
+) -> Runner:
+    # Late, so that reading a dataset through its builder does not import Beam.
+    from shardwright.runners.runner import Runner
+
+    return Runner(beam_options, beam_runner, workers, dry_run)

@@ -1,1 +1,0 @@
-"""A build: plan, write on Beam, commit. docs/architecture.md walks through it."""

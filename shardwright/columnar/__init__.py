@@ -1,1 +1,0 @@
-"""Avro files into tf.data, a column at a time."""

@@ -1,0 +1,161 @@
+"""Thread-based mapping that keeps order and bounds the work in flight."""
+
+import atexit
+import collections
+import os
+import queue
+import threading
+import time
+import weakref
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, wait
+from typing import Any, TypeVar
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+_MAX_BYTES = 64 << 20
+
+
+def core_count() -> int:
+    """The cores that this process may use, which can be fewer than the machine has."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def ordered_map(
+    function: Callable[[Task], Result],
+    tasks: Iterable[Task],
+    threads: int,
+    ahead: Callable[[], int] | None = None,
+    size: Callable[[Task], int] | None = None,
+) -> Generator[Result, None, None]:
+    """Yields `function(task)` for each task, in order.
+
+    `ahead()` is how many tasks may be in flight; by default two a thread. It is asked before each
+    task, and at 1 the task runs on the caller's thread. Given each result's `size` in bytes, it
+    also holds no more than 64 MB, or one result. Closing the generator ends the threads.
+    """
+    pending: collections.deque[tuple[Future[Result], int]] = collections.deque()
+    held = 0
+    pool = Pool(threads)
+    try:
+        for task in tasks:
+            limit = ahead() if ahead else 2 * threads
+            if limit <= 1 and not pending:
+                yield function(task)
+                continue
+            pending.append((pool.submit(function, task), size(task) if size else 0))
+            held += pending[-1][1]
+            while pending and (len(pending) >= limit or held >= _MAX_BYTES):
+                held -= pending[0][1]
+                yield pending.popleft()[0].result()
+        while pending:
+            yield pending.popleft()[0].result()
+    finally:
+        # The garbage collector can close us from a pool thread, which cannot wait for itself.
+        pool.close()
+
+
+def prefetched(
+    fetch: Callable[[Task], Result],
+    tasks: Iterable[Task],
+    requests: int,
+    size: Callable[[Task], int] | None = None,
+) -> Generator[Result, None, None]:
+    """`ordered_map` with so many `requests` in flight; with 1, it uses no thread."""
+    return ordered_map(fetch, tasks, requests, lambda: 2 * requests - 1, size)
+
+
+# A thread that is in native code when the interpreter ends can crash it, so tasks get this long.
+_EXIT_SECONDS = 2
+_WAKE_SECONDS = 0.25
+_LONGEST_GAP_SECONDS = 5
+
+
+class Stopwatch:
+    """Must be read often. It passes over a long gap, in which the process was suspended."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._seconds, self._last = 0.0, time.monotonic()
+
+    def seconds(self) -> float:
+        before, self._last = self._last, time.monotonic()
+        self._seconds += min(self._last - before, _LONGEST_GAP_SECONDS)
+        return self._seconds
+
+
+class Pool:
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._tasks: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._threads: list[threading.Thread] = []
+        self._closed = False
+        _POOLS.add(self)
+
+    def submit(self, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
+        future: Future[Result] = Future()
+        self._tasks.put((future, function, arguments))
+        if len(self._threads) < self._size:
+            self._threads.append(
+                threading.Thread(target=self._work, name="shardwright", daemon=True)
+            )
+            self._threads[-1].start()
+        return future
+
+    def close(self, finish: bool = False) -> None:
+        """Does not wait. Unless `finish`, it drops the tasks that have not started."""
+        self._closed = not finish
+        for _ in self._threads:
+            self._tasks.put(None)
+
+    def _work(self) -> None:
+        while task := self._tasks.get():
+            if self._closed:
+                task[0].cancel()
+            else:
+                _run(*task)
+            del task  # Its result may be large.
+
+
+def in_background(function: Callable[[], Result]) -> Future[Result]:
+    pool = Pool(1)
+    future = pool.submit(function)
+    pool.close(finish=True)
+    return future
+
+
+def interruptibly(function: Callable[[], Result], *looks: Callable[[], None]) -> Result:
+    """Calls a function that waits with no time limit, and still heeds Ctrl-C.
+
+    The kernel may hand the signal to any thread, and Python acts only when the main one wakes.
+    Each of `looks` is called now and then, and ends the wait if it raises.
+    """
+    future = in_background(function)
+    while not wait([future], _WAKE_SECONDS).done:
+        for look in looks:
+            look()
+    return future.result()
+
+
+def _run(future: Future[Any], function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+    try:
+        future.set_result(function(*arguments))
+    except BaseException as error:
+        future.set_exception(error)
+
+
+_POOLS: weakref.WeakSet[Pool] = weakref.WeakSet()
+
+
+@atexit.register
+def _end_pools() -> None:
+    pools, deadline = list(_POOLS), time.monotonic() + _EXIT_SECONDS
+    for pool in pools:
+        pool.close()
+    for thread in [thread for pool in pools for thread in pool._threads]:
+        thread.join(max(0, deadline - time.monotonic()))

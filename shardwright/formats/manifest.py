@@ -1,0 +1,209 @@
+"""manifest.json: what a dataset holds. docs/format.md describes it."""
+
+import dataclasses
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from shardwright import formats, storage
+from shardwright.errors import DatasetError
+from shardwright.schema.field import Field
+from shardwright.storage import checksums
+
+FILE_NAME = "manifest.json"
+FORMAT_VERSION = 1
+TFDS_INFO = "dataset_info.json"
+TFDS_FILES = (TFDS_INFO, "features.json")
+
+_STORED_NAME = re.compile(r"(index/)?\w[\w.-]*")
+
+
+class Skipped(NamedTuple):
+    """An input that was left out, and why."""
+
+    source: str
+    reason: str
+
+
+@dataclasses.dataclass(frozen=True)
+class StoredFile:
+    """A shard or an index. `name` is relative to the dataset's folder."""
+
+    name: str
+    size: int
+    crc32c: str
+
+    def __post_init__(self) -> None:
+        # A manifest from elsewhere must not point a reader outside its folder.
+        if not _STORED_NAME.fullmatch(self.name):
+            raise ValueError(f"{self.name!r} is not the name of a shard or an index")
+        _require_count(self.size)
+
+
+@dataclasses.dataclass(frozen=True)
+class Shard(StoredFile):
+    examples: int
+    index: StoredFile | None
+    # The last bytes, in hex. In TFRecord they are a checksum, which tells at the cost of one small
+    # read that this is the right shard.
+    tail: str
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _require_count(self.examples)
+
+    @property
+    def files(self) -> tuple[StoredFile, ...]:
+        return (self, self.index) if self.index else (self,)
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Shard":
+        index = stored["index"] and StoredFile(**stored["index"])
+        return cls(**{**stored, "index": index})
+
+
+@dataclasses.dataclass(frozen=True)
+class Manifest:
+    """Holds no time, path or host, so equal inputs give equal manifests."""
+
+    name: str
+    settings: dict[str, Any]
+    fields: tuple[Field, ...]
+    splits: dict[str, tuple[Shard, ...]]
+    skipped: tuple[Skipped, ...]
+    converted: dict[str, int]
+    plan_digest: str
+    content_digest: str
+    statistics: dict[str, Any]  # See formats.statistics.
+
+    @property
+    def shards(self) -> Iterator[Shard]:
+        for shards in self.splits.values():
+            yield from shards
+
+    def shard_format(self, wanted: Sequence[Field] | None = None) -> formats.Format:
+        settings = self.settings
+        return formats.create(settings["format"], settings["compression"], self.fields, wanted)
+
+    def to_json(self) -> bytes:
+        stored = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
+        stored["splits"] = {
+            split: {"examples": sum(shard["examples"] for shard in shards), "shards": shards}
+            for split, shards in stored["splits"].items()
+        }
+        stored["fields"] = [field.to_dict() for field in self.fields]
+        stored["fields_crc32c"] = _checksum(stored["fields"])
+        stored["skipped"] = [skipped._asdict() for skipped in self.skipped]
+        return json.dumps(stored, indent=1).encode() + b"\n"
+
+    @classmethod
+    def from_json(cls, text: bytes) -> "Manifest":
+        stored = json.loads(text)
+        if stored["format_version"] != FORMAT_VERSION:
+            raise DatasetError(
+                f"it has format version {stored['format_version']!r}, and this Shardwright reads "
+                f"version {FORMAT_VERSION}; upgrade Shardwright"
+            )
+        settings = stored["settings"]
+        if settings["compression"] not in formats.codecs(settings["format"]):
+            raise ValueError(f"unknown compression {settings['compression']!r}")
+        # Sound shards would be misread by other fields.
+        fields = tuple(map(Field.from_dict, stored["fields"]))
+        if _checksum(stored["fields"]) != stored["fields_crc32c"]:
+            raise ValueError("its fields fail their checksum")
+        return cls(
+            name=stored["name"],
+            settings=settings,
+            fields=fields,
+            splits={name: _shards(name, split) for name, split in stored["splits"].items()},
+            skipped=tuple(Skipped(**skipped) for skipped in stored["skipped"]),
+            converted=dict(stored["converted"]),
+            plan_digest=stored["plan_digest"],
+            content_digest=stored["content_digest"],
+            statistics=dict(stored["statistics"]),
+        )
+
+
+def locate(folder: str) -> str:
+    """Where the dataset is to be read: `folder`, except while a whole new one is copied over it."""
+    try:
+        storage.get_filesystem(folder).open(storage.join(folder, FILE_NAME))
+    except FileNotFoundError:
+        files, workspace = storage.get_filesystem(folder), f"{folder}.unfinished"
+        is_replacing = "replacing" in files.names(storage.join(workspace, "state"))
+        if is_replacing and FILE_NAME in files.names(storage.join(workspace, "dataset")):
+            return storage.join(workspace, "dataset")
+    except NotADirectoryError:
+        pass  # It is a file, which may hold records.
+    return folder
+
+
+def find(folder: str) -> Manifest | None:
+    """The manifest of the dataset in `folder`, or None if no finished dataset is there."""
+    path = storage.join(folder, FILE_NAME)
+    try:
+        text = storage.read(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    try:
+        return Manifest.from_json(text)
+    except DatasetError as error:
+        raise DatasetError(f"Cannot read {path}: {error}") from error
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise DatasetError(f"{path} is damaged ({type(error).__name__}: {error})") from error
+
+
+def load(folder: str) -> Manifest:
+    manifest = find(folder)
+    if manifest is None:
+        raise missing(folder)
+    return manifest
+
+
+def tfds_info(folder: str) -> dict[str, Any]:
+    """What the folder's dataset_info.json says, whoever wrote it; nothing if there is none."""
+    path = storage.join(folder, TFDS_INFO)
+    try:
+        return dict(json.loads(storage.read(path)))
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except (ValueError, TypeError, RecursionError) as error:
+        raise DatasetError(f"{path} is damaged: {error}") from error
+
+
+def missing(folder: str) -> DatasetError:
+    is_there = storage.get_filesystem(folder).remote or os.path.exists(folder)
+    why = f"it has no {FILE_NAME}" if is_there else "it does not exist"
+    return DatasetError(
+        f"{folder} holds no finished dataset: {why}. Give the version folder that "
+        "the build printed, such as DIR/image_folder/tfrecord/1.0.0"
+    )
+
+
+def shard_name(dataset: str, split: str, format_name: str, number: int, count: int) -> str:
+    """TFDS's naming scheme."""
+    digits = max(5, len(str(count)))
+    return f"{dataset}-{split}.{format_name}-{number:0{digits}}-of-{count:0{digits}}"
+
+
+def labels_name(path: Sequence[str]) -> str:
+    """Of the file in which TFDS keeps the class names of the feature at `path`."""
+    return "-".join(path).replace("/", ".") + ".labels.txt"
+
+
+def _checksum(fields: Any) -> str:
+    return checksums.as_hex(checksums.crc32c(json.dumps(fields, sort_keys=True).encode()))
+
+
+def _shards(split: str, stored: Mapping[str, Any]) -> tuple[Shard, ...]:
+    shards = tuple(map(Shard.from_dict, stored["shards"]))
+    if sum(shard.examples for shard in shards) != stored["examples"]:
+        raise ValueError(f"the shards of {split} do not add up to its count of examples")
+    return shards
+
+
+def _require_count(value: object) -> None:
+    if not isinstance(value, int) or value < 0:
+        raise ValueError(f"{value!r} is not a count")

@@ -1,0 +1,51 @@
+"""Finds the examples that are there more than once, from their fingerprints."""
+
+import itertools
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+# Finding them takes about 25 bytes of the launcher's memory for each example.
+MAX_EXAMPLES = 20_000_000
+_MAX_GROUPS, _MAX_IN_A_GROUP = 20, 4
+
+
+def find(fingerprints: Mapping[str, bytes]) -> dict[str, Any]:
+    """Takes each split's, in the order of its examples.
+
+    Returns:
+      within: for each split, how many examples repeat an earlier one of it.
+      across: for each two splits that share some, how many of the second's are in the first too.
+      leaked: how many examples `across` counts, each only once.
+      groups: a few sets of equal examples, as (split, position); those that cross splits first.
+    """
+    found = {name: np.frombuffer(data, np.uint64) for name, data in fingerprints.items()}
+    distinct, within, repeated = {}, {}, []
+    for name, values in found.items():
+        distinct[name], counts = np.unique(values, return_counts=True)
+        within[name] = len(values) - len(counts)
+        repeated += distinct[name][counts > 1][:_MAX_GROUPS].tolist()
+    across, crossing = [], []
+    leaks: dict[str, np.ndarray] = {}
+    for first, second in itertools.combinations(train_first(found), 2):
+        shared = np.intersect1d(distinct[first], distinct[second], assume_unique=True)
+        if len(shared):
+            is_shared = np.isin(found[second], shared)
+            leaks[second] = is_shared | leaks.get(second, False)
+            across.append({"splits": [first, second], "examples": int(is_shared.sum())})
+            crossing += shared[:_MAX_GROUPS].tolist()
+    groups = [
+        [
+            [name, position]
+            for name, values in found.items()
+            for position in np.flatnonzero(values == np.uint64(value))[:_MAX_IN_A_GROUP].tolist()
+        ]
+        for value in list(dict.fromkeys([*crossing, *repeated]))[:_MAX_GROUPS]
+    ]
+    leaked = sum(int(each.sum()) for each in leaks.values())
+    return {"within": within, "across": across, "leaked": leaked, "groups": groups}
+
+
+def train_first(splits: Iterable[str]) -> list[str]:
+    return sorted(splits, key=lambda name: (name != "train", name))

@@ -1,0 +1,221 @@
+"""A builder's TFDS features as fields, and fields as the features that stock TFDS reads."""
+
+import functools
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from google.protobuf import json_format
+from tensorflow_datasets.core import features as tfds_features
+from tensorflow_datasets.core.features import features_dict
+from tensorflow_datasets.core.utils import py_utils
+
+from shardwright.errors import UsageError
+from shardwright.formats.tfrecord.columns import Column, Columns
+from shardwright.media.image import prepare
+from shardwright.schema.field import Field, list_of, walk
+
+_DTYPES = {"int": "int64", "float": "float32", "double": "float64", "bool": "bool"}
+_CLASS_NAME = re.compile(r'"(?:pythonClassName|python_class_name|type)": "([^"]*)"')
+_RECORDS = (tfds_features.FeaturesDict, tfds_features.Translation)
+_LISTS = (
+    tfds_features.Sequence,
+    tfds_features.Video,
+    tfds_features.Dataset,
+    tfds_features.TranslationVariableLanguages,
+)
+_TENSORS = (tfds_features.Tensor, tfds_features.Scalar, tfds_features.BBoxFeature)
+
+
+class Audio(tfds_features.Tensor):
+    """A feature for encoded audio, which is checked and stored as it is.
+
+    Stock TFDS reads it as a scalar string. `tfds.features.Audio` is stored the same way, but
+    making one imports TensorFlow.
+
+    Args:
+      sample_rate: the rate that every file must have; needed in order to give samples.
+    """
+
+    def __init__(self, *, sample_rate: int | None = None, doc: str | None = None) -> None:
+        super().__init__(shape=(), dtype=np.str_, doc=doc)
+        self.sample_rate = sample_rate
+
+
+def to_fields(features: Mapping[str, Any]) -> tuple[Field, ...]:
+    return tuple(_to_field(name, feature, in_list=False) for name, feature in features.items())
+
+
+def from_json(described: Any) -> Any:
+    """TFDS imports any class that the JSON names, which is to run code. Only its own may be."""
+    for name in _CLASS_NAME.findall(json.dumps(described)):
+        if not name.startswith("tensorflow_datasets.core.features."):
+            raise ValueError(f"features.json names {name!r}, which is no feature of TFDS")
+    return tfds_features.FeatureConnector.from_json(described)
+
+
+def fields_as_stored(features: Mapping[str, Any]) -> tuple[Field, ...] | None:
+    """The fields of a dataset that TFDS wrote; None if its records do not lie as ours would."""
+    fields = tuple(_rounded(_to_field(name, f, False), f) for name, f in features.items())
+    made = _feature_tree(fields)
+    is_ours = _layout(tfds_features.FeaturesDict(made)) == _layout(
+        tfds_features.FeaturesDict(features)
+    )
+    return fields if is_ours else None
+
+
+def _rounded(field: Field, given: Any) -> Field:
+    """TFDS stores a float64 as a float32, unless its tensor is encoded."""
+    feature = features_dict.to_feature(given)
+    if field.kind == "record":
+        return field.replace(children=tuple(_rounded(c, feature[c.name]) for c in field.children))
+    if field.kind == "list" and isinstance(feature, tfds_features.Sequence):
+        return field.replace(children=(_rounded(field.element, feature.feature),))
+    if "float64" in (_DTYPES.get(field.kind), field.dtype) and not feature._encoded_to_bytes:
+        return (
+            field.replace(dtype="float32", packing=None)
+            if field.shape
+            else field.replace(kind="float")
+        )
+    return field
+
+
+def stored_features(fields: Sequence[Field], given: Mapping[str, Any]) -> Any:
+    """The JSON of features.json. A `given` feature is kept wherever it describes what is stored."""
+    tree = _feature_tree(fields)
+    for field in fields:
+        if isinstance(given.get(field.name), tfds_features.Dataset):
+            tree[field.name] = tfds_features.Dataset(_element_of(tree[field.name]))
+        if field.name in given and all(part.kind != "audio" for part in walk([field])):
+            own, made = (features_dict.to_feature(each[field.name]) for each in (given, tree))
+            if _layout(own) == _layout(made):
+                tree[field.name] = own
+    return json_format.MessageToDict(tfds_features.FeaturesDict(tree).to_proto())
+
+
+def _element_of(lists: Any) -> Any:
+    if isinstance(lists, dict):
+        return {name: _element_of(each) for name, each in lists.items()}
+    return lists.feature
+
+
+def _feature_tree(fields: Sequence[Field]) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for column in Columns(fields).all:
+        record = functools.reduce(lambda at, key: at.setdefault(key, {}), column.path[:-1], tree)
+        record[column.path[-1]] = _to_feature(column)
+    return tree
+
+
+def _layout(feature: Any) -> dict[str, Any]:
+    """How it lies in a record: each key's shape and kind of list."""
+    lists = {"b": "int", "i": "int", "u": "int", "f": "float"}
+    infos = py_utils.flatten_nest_dict({"": feature.get_serialized_info()})
+    return {
+        key: (info.shape, lists.get(np.dtype(info.np_dtype).kind), info.optional)
+        for key, info in infos.items()
+    }
+
+
+def _to_feature(column: Column) -> Any:
+    field = column.field
+    feature: Any
+    if field.kind == "image":
+        feature = tfds_features.Image(
+            shape=field.shape, dtype=np.dtype(field.dtype or "uint8").type
+        )
+    elif field.kind == "label":
+        feature = tfds_features.ClassLabel(num_classes=len(field.class_names))
+    elif field.held_as == "text":
+        feature = tfds_features.Text(doc=_meaning(field))
+    else:
+        dtype = np.dtype(field.dtype or _DTYPES.get(field.held_as, "str")).type
+        encoding = "bytes" if field.kind == "double" else field.packing or "none"
+        feature = tfds_features.Tensor(
+            shape=field.shape or (), dtype=dtype, encoding=encoding, doc=_meaning(field)
+        )
+    # TFDS cannot read back a list of lists that has a fixed length.
+    length = column.lists[0].shape if len(column.lists) == 1 else None
+    for _ in column.lists:
+        feature = tfds_features.Sequence(feature, length=length[0] if length else None)
+    return feature
+
+
+def _meaning(field: Field) -> str | None:
+    return {
+        "audio": "An encoded audio file.",
+        "timestamp": f"{field.unit} since 1970-01-01 {'UTC' if field.zone else 'local time'}.",
+        "date": "Days since 1970-01-01.",
+        "time": f"{field.unit} since midnight.",
+        "duration": f"A duration in {field.unit}.",
+        "decimal": "A decimal number.",
+        "json": "JSON text.",
+    }.get(field.kind)
+
+
+def _to_field(name: str, given: Any, in_list: bool) -> Field:
+    try:
+        feature = features_dict.to_feature(given)
+    except ValueError as error:
+        raise UsageError(f"The feature {name!r}, {given!r}, is not a TFDS feature") from error
+    kind = type(feature)
+    if kind in _RECORDS and len(feature):
+        children = (_to_field(key, each, in_list) for key, each in feature.items())
+        return Field(name, "record", children=tuple(children))
+    if kind in _LISTS:
+        length = feature._length
+        element = _to_field(name, feature.feature, in_list=True)
+        return list_of(name, element, shape=None if length is None else (length,))
+    if kind in (Audio, tfds_features.Audio):
+        return Field(name, "audio", sample_rate=feature.sample_rate)
+    if kind is tfds_features.ClassLabel:
+        return Field(name, "label", class_names=tuple(feature.names if feature.num_classes else ()))
+    if kind is tfds_features.Text:
+        return Field(name, "text", nullable=feature.get_tensor_info().optional)
+    found = None
+    if kind is tfds_features.Image and np.dtype(feature.np_dtype).kind == "f":
+        # TFDS disguises the floats as an RGBA PNG, which no other reader would see through.
+        found = _tensor(name, tfds_features.Tensor(shape=feature.shape, dtype=np.float32), in_list)
+    elif kind in (tfds_features.Image, tfds_features.LabeledImage):
+        found = _image(name, feature)
+    elif kind in _TENSORS:
+        found = _tensor(name, feature, in_list)
+    if found is None:
+        raise UsageError(
+            f"Cannot store the feature {name!r}, {feature!r}; docs/builders.md lists those that "
+            "can be"
+        )
+    return found
+
+
+def _image(name: str, feature: Any) -> Field | None:
+    shape, dtype = tuple(feature.shape), np.dtype(feature.np_dtype).name
+    if len(shape) != 3 or not prepare.can_store(dtype, shape[-1]):
+        return None
+    is_usual = shape == (None, None, 3)
+    return Field(
+        name, "image", shape=None if is_usual else shape, dtype=None if dtype == "uint8" else dtype
+    )
+
+
+def _tensor(name: str, feature: Any, in_list: bool) -> Field | None:
+    shape, dtype = tuple(feature.shape), np.dtype(feature.np_dtype)
+    field = Field(name, "bytes", nullable=feature.get_tensor_info().optional)
+    if (in_list and None in shape) or 0 in shape:
+        return None
+    if dtype.kind in "OUS":
+        if len(shape) > 1:
+            return None
+        fixed = shape if shape != (None,) else None
+        return list_of(name, "bytes", shape=fixed, nullable=field.nullable) if shape else field
+    if dtype.kind not in "biuf":
+        return None
+    if shape:
+        packing = feature._encoding.value
+        if packing == "none":  # TFDS would round float64 to float32.
+            packing = "bytes" if dtype == np.float64 or shape.count(None) > 1 else None
+        return field.replace(kind="tensor", shape=shape, dtype=dtype.name, packing=packing)
+    kind = "double" if dtype == np.float64 else {"b": "bool", "f": "float"}.get(dtype.kind, "int")
+    return field.replace(kind=kind, dtype=None if dtype.name == _DTYPES[kind] else dtype.name)

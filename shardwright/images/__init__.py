@@ -1,1 +1,0 @@
-"""Recognising, checking, converting and decoding images."""

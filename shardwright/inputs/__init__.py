@@ -1,1 +1,0 @@
-"""Finding and reading input files, in folders and archives. Every source builds on it."""

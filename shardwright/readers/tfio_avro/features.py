@@ -1,0 +1,81 @@
+"""The features that a caller asks for, or that a schema implies."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from shardwright.errors import UsageError
+from shardwright.formats.avro.types import TEXTS, Type
+from shardwright.readers.tfio_avro import keys
+from shardwright.readers.tfio_avro.selection import branch_name
+
+_DTYPES = {
+    "boolean": tf.bool,
+    "int": tf.int32,
+    "long": tf.int64,
+    "float": tf.float32,
+    "double": tf.float64,
+    **dict.fromkeys(TEXTS, tf.string),
+}
+# Unions whose branches one dtype holds exactly.
+_COMMON = [({"int", "long"}, tf.int64), ({"int", "float", "double"}, tf.float64)]
+_FILLERS = {tf.bool: False, tf.string: b"", tf.float32: float("nan"), tf.float64: float("nan")}
+_MAX_DERIVED = 100_000
+
+
+@dataclasses.dataclass(frozen=True)
+class VarLenFeatureWithRank:
+    """Lists of any length, as a `tf.SparseTensor` with `rank` dimensions after the batch's."""
+
+    dtype: tf.DType
+    rank: int = 1
+
+
+def derive(root: Type) -> dict[str, Any]:
+    """A feature for each leaf of the schema, which together lose no value."""
+    features: dict[str, Any] = {}
+    for key, feature in _features(root, "", 0, False, ()):
+        if key in features:
+            raise UsageError(f"Two leaves of the schema have the key {key!r}; give `features`")
+        features[key] = feature
+        if len(features) > _MAX_DERIVED:
+            raise UsageError(f"The schema has over {_MAX_DERIVED} leaves; give `features`")
+    if not features:
+        raise UsageError("The schema has no fields to read")
+    return features
+
+
+def _features(
+    of: Type, key: str, rank: int, optional: bool, above: tuple[Type, ...]
+) -> Iterator[tuple[str, Any]]:
+    if of in above:
+        raise UsageError(f"{key} is recursive, so no features can be derived; give `features`")
+    optional = optional or of.nullable or (len(of.options) > 1 and not _dtype(of))
+    if (dtype := _dtype(of)) and rank:
+        yield key, VarLenFeatureWithRank(dtype, rank)
+    elif dtype or not of.options:
+        if dtype:
+            filler = _FILLERS.get(dtype, 0) if optional else None
+            yield key, tf.io.FixedLenFeature([], dtype, filler)
+        if optional and not rank:
+            yield f"{key}:null", tf.io.FixedLenFeature([], tf.bool)
+    elif of.kind == "union":
+        for option in of.options:
+            chosen = f"{key}:{branch_name(option)}" if len(of.options) > 1 else key
+            yield from _features(option, chosen, rank, optional, above)
+    elif of.kind == "record":
+        for member in of.members:
+            inner = keys.of_field(key, member.label)
+            yield from _features(member.type, inner, rank, optional, (*above, of))
+    else:
+        yield from _features(of.items, f"{key}[*]", rank + 1, optional, above)
+
+
+def _dtype(of: Type) -> tf.DType | None:
+    dtypes = {_DTYPES.get(option.kind) for option in of.options}
+    if len(dtypes) <= 1:
+        return next(iter(dtypes), None)
+    kinds = {option.kind for option in of.options}
+    return next((dtype for held, dtype in _COMMON if kinds <= held), None)

@@ -1,0 +1,105 @@
+"""Reads a file as tables with a column for each feature, and names the record in an error."""
+
+import bisect
+import contextlib
+import functools
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from shardwright.errors import DatasetError, UsageError
+from shardwright.formats.avro import arrays, types
+from shardwright.formats.avro.arrays import BadValueError
+from shardwright.formats.avro.decoding import Decoder, UndecodableError
+from shardwright.formats.avro.types import Type
+from shardwright.readers.tfio_avro import columns, evolution, keys
+from shardwright.readers.tfio_avro.blocks import BlockReader
+from shardwright.readers.tfio_avro.files import AvroFile
+
+
+class FeatureReader:
+    """Checks the features against the reader's schema, `root`. Threads can share it."""
+
+    def __init__(self, root: Type, features: Mapping[str, Any]) -> None:
+        self.columns = []
+        for key, feature in features.items():
+            with _naming(key):
+                self.columns.append(columns.create(key, feature, root))
+        self._wanted = keys.narrowed(root, [path for each in self.columns for path in each.paths])
+        self._table(pa.array([], arrays.arrow_type(self._wanted)))
+        self._plans = functools.lru_cache(16)(self._plan)
+
+    def check(self, file: AvroFile) -> None:
+        """Raises if the file's schema cannot be read as the reader's."""
+        self._open(file)
+
+    def tables(self, file: AvroFile, size: int) -> Iterator[pa.Table]:
+        blocks, decoder, plan = self._open(file)
+        for run in blocks.runs(size):
+            try:
+                records = decoder.decode(run)
+            except UndecodableError as error:
+                raise DatasetError(f"{file.path}, {error}") from error
+            try:
+                table = self._table(plan.convert(records, 0))
+            except BadValueError as error:
+                number, problem = self._first_problem(records, plan)
+                raise DatasetError(
+                    f"{file.path}, record {run[0].first + number}: {problem}"
+                ) from error
+            yield table
+
+    def _open(self, file: AvroFile) -> tuple[BlockReader, Decoder, evolution.Plan]:
+        blocks = BlockReader(file)
+        try:
+            return blocks, *self._plans(json.dumps(blocks.header.schema))
+        except evolution.MismatchError as error:
+            raise DatasetError(f"{file.path} does not fit the reader's schema: {error}") from error
+        except ValueError as error:
+            raise _unsound(file, error) from error
+
+    def _plan(self, schema: str) -> tuple[Decoder, evolution.Plan]:
+        writer = types.parse(json.loads(schema))
+        plan = evolution.plan(writer, self._wanted)
+        return Decoder(writer, plan.stored), plan
+
+    def _table(self, records: pa.Array) -> pa.Table:
+        extracted = {}
+        for number, column in enumerate(self.columns):
+            with _naming(column.key):
+                extracted[str(number)] = column.extract(records)
+        return pa.table(extracted)
+
+    def _first_problem(self, records: pa.Array, plan: evolution.Plan) -> tuple[int, str]:
+        """Whole columns are checked at once, so the record is found by halving."""
+
+        def problem(start: int, stop: int) -> str:
+            try:
+                self._table(plan.convert(records[start:stop], 0))
+            except BadValueError as error:
+                return str(error)
+            return ""
+
+        first = bisect.bisect(range(len(records)), False, key=lambda n: bool(problem(0, n + 1)))
+        return first, problem(first, first + 1)
+
+
+def schema_of(file: AvroFile) -> Type:
+    try:
+        return types.parse(BlockReader(file).header.schema)
+    except ValueError as error:
+        raise _unsound(file, error) from error
+
+
+def _unsound(file: AvroFile, error: ValueError) -> DatasetError:
+    return DatasetError(f"{file.path}: its schema is not sound: {error}")
+
+
+@contextlib.contextmanager
+def _naming(key: str) -> Iterator[None]:
+    try:
+        yield
+    except (UsageError, BadValueError) as error:
+        raise type(error)(f"Feature {key!r}: {error}") from error

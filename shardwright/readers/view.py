@@ -1,0 +1,191 @@
+"""`DatasetView`: the internal interface to stored examples, on which every reader is built.
+
+The public `Dataset` wraps a view, and offers only the part of it that users may rely on.
+"""
+
+import bisect
+import collections
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from shardwright import storage
+from shardwright.errors import BadInputError, DatasetError
+from shardwright.formats import Format
+from shardwright.formats import manifest as manifests
+from shardwright.formats.manifest import Manifest, Shard
+from shardwright.readers.shard import ShardReader
+from shardwright.schema.decoding import make_decoder
+from shardwright.schema.field import Example, Field
+from shardwright.storage import checksums
+
+# Well under the usual limit of 1,024 descriptors, and macOS's 256.
+_MAX_OPEN_FILES = 128
+
+
+class Span(NamedTuple):
+    shard: Shard
+    start: int
+    stop: int
+
+
+class _ManifestWatch:
+    """A shard of a dataset that replaced this one may have the same size, last bytes and index."""
+
+    def __init__(self, folder: str, opened: Manifest) -> None:
+        self._folder, self._opened = folder, opened
+        self._version: object = None
+
+    def require_same(self) -> None:
+        try:
+            file = storage.get_filesystem(self._folder).open(
+                storage.join(self._folder, manifests.FILE_NAME)
+            )
+        except FileNotFoundError as error:
+            raise self._replaced() from error
+        version = getattr(file, "version", None)
+        if version != self._version:
+            stored = manifests.find(self._folder)
+            if not stored or stored.splits != self._opened.splits:
+                raise self._replaced()
+            self._version = version
+
+    def _replaced(self) -> DatasetError:
+        return DatasetError(f"{self._folder} was replaced or removed; open it again")
+
+
+class Selection:
+    def __init__(
+        self, folder: str, manifest: Manifest, spans: Sequence[Span], fields: tuple[Field, ...]
+    ) -> None:
+        self.folder = folder
+        self.manifest = manifest
+        self.fields = fields  # Those that are read.
+        self._spans = spans
+        self._starts = [0, *itertools.accumulate(span.stop - span.start for span in spans)]
+        self._is_local = not storage.get_filesystem(
+            folder
+        ).remote  # A remote file holds no descriptor.
+        self._made_format: Format | None = None
+        self._watch = _ManifestWatch(folder, manifest)
+        self._readers: dict[str, ShardReader] = {}
+        self._open_names: collections.OrderedDict[str, None] = collections.OrderedDict()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.folder, self.manifest, self._spans, self.fields)
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def locate(self, position: int) -> tuple[ShardReader, int]:
+        number = bisect.bisect_right(self._starts, position) - 1
+        span = self._spans[number]
+        return self.reader(span.shard), span.start + position - self._starts[number]
+
+    def spans(self, start: int, stop: int) -> Iterator[Span]:
+        """The parts of shards that hold the positions from `start` to `stop`."""
+        for span, first in zip(self._spans, self._starts, strict=False):
+            shift = span.start - first
+            part = Span(span.shard, max(span.start, start + shift), min(span.stop, stop + shift))
+            if part.start < part.stop:
+                yield part
+
+    def reader(self, shard: Shard) -> ShardReader:
+        # No lock, which a fork could copy while it is held: each step here is atomic.
+        reader = self._readers.get(shard.name) or self._readers.setdefault(
+            shard.name, self._make_reader(shard)
+        )
+        if self._is_local and shard.name not in self._open_names:
+            self._open_names[shard.name] = None
+            if len(self._open_names) > _MAX_OPEN_FILES:
+                self._readers[self._open_names.popitem(last=False)[0]].close()
+        return reader
+
+    def content_digest(self) -> str:
+        return self.manifest.content_digest
+
+    @property
+    def _format(self) -> Format:
+        # Not a cached_property, whose lock a fork could copy while it is held.
+        self._made_format = self._made_format or self.manifest.shard_format(self.fields)
+        return self._made_format
+
+    def _make_reader(self, shard: Shard) -> ShardReader:
+        return ShardReader(self.folder, shard, self._format, self._watch.require_same)
+
+    def close(self) -> None:
+        self._open_names.clear()
+        for reader in list(self._readers.values()):
+            reader.close()
+
+
+class DatasetView:
+    """Some positions of a `Selection`. An index counts the view's own examples from 0.
+
+    A stored example has the values that the formats hold. `decode` turns one into what users get.
+    """
+
+    def __init__(self, selection: Selection, positions: range, decodes_media: bool) -> None:
+        self.selection = selection
+        self.positions = positions
+        self.decodes_media = decodes_media
+        self.path, self.manifest = selection.folder, selection.manifest
+        self.fields = selection.fields
+        self._decoder = make_decoder(selection.fields, decodes_media)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DatasetView, (self.selection, self.positions, self.decodes_media)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, key: slice) -> "DatasetView":
+        return DatasetView(self.selection, self.positions[key], self.decodes_media)
+
+    def __iter__(self) -> Iterator[Example]:
+        for index, example in enumerate(self.read_all()):
+            yield self.decode(example, index)
+
+    def read(self, index: int) -> Example:
+        """Returns one stored example."""
+        reader, position = self.selection.locate(self.positions[index])
+        return reader.read(position)
+
+    def read_all(self) -> Iterator[Example]:
+        """Yields the stored examples in order."""
+        spans = self.spans()
+        if spans is None:
+            yield from map(self.read, range(len(self)))
+        for shard, start, stop in spans or ():
+            yield from self.selection.reader(shard).read_range(start, stop)
+
+    def decode(self, example: Example, index: int) -> Example:
+        """Converts the stored example at `index`, in place, to the values that users get."""
+        try:
+            return self._decoder(example) if self._decoder else example
+        except BadInputError as error:
+            raise self.error_at(index, error) from error
+
+    def spans(self) -> list[Span] | None:
+        """Returns the parts of shards that hold the examples, or None for a slice with a step."""
+        if self.positions.step != 1:
+            return None
+        return list(self.selection.spans(self.positions.start, self.positions.stop))
+
+    def fingerprint(self) -> str:
+        """Identifies the same examples of the same shards, wherever they are stored."""
+        spans = self.selection.spans(0, len(self.selection))
+        parts = [
+            (shard.name, shard.size, shard.crc32c, start, stop) for shard, start, stop in spans
+        ]
+        return checksums.digest([parts, repr(self.positions)])[:16]
+
+    def error_at(self, index: int, error: Exception) -> DatasetError:
+        """Returns `error` with the shard, the record and the file name of the example."""
+        reader, position = self.selection.locate(self.positions[index])
+        filename = self.read(index).get("filename")
+        origin = f" ({filename})" if isinstance(filename, str) else ""
+        return DatasetError(f"{reader.path}, record {position}{origin}: {error}")
+
+    def close(self) -> None:
+        self.selection.close()

@@ -1,0 +1,137 @@
+"""Follows a Dataflow job: its link, its counters, and the first cause of its failure."""
+
+import datetime
+import logging
+import re
+import time
+import urllib.parse
+from typing import Any
+
+from apache_beam.options.pipeline_options import GoogleCloudOptions
+
+from shardwright import storage, terminal
+from shardwright.errors import BuildError
+
+_LOG = logging.getLogger(__name__)
+_FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.5, 15
+_LATE_ERROR_SECONDS = 50
+_ENDED = ("DONE", "FAILED", "CANCELLED", "DRAINED", "UPDATED")
+# Dataflow's own summaries, which say only that something else went wrong.
+_SUMMARY = re.compile(
+    r"^[^\n]*work item (was attempted|has failed)[^\n]*$|StoppedError", re.IGNORECASE
+)
+
+
+def job_name(dataset: str) -> str:
+    """A letter, then letters, digits and hyphens; short enough to be a label's value too."""
+    middle = re.sub(r"[^a-z0-9]+", "-", dataset.lower())[:35].strip("-")
+    return f"shardwright-{middle}-{datetime.datetime.now(datetime.UTC):%Y%m%d-%H%M%S}"
+
+
+def follow(result: Any, options: Any, record_path: str | None) -> None:
+    """Waits for the job that `result` stands for, unless only a template was written."""
+    if not result.has_job:
+        return
+    if record_path:
+        storage.write(record_path, f"{_home(options)} {result.job_id()}".encode())
+    client = _client(options)
+    state = _watch(client, result.job_id(), options, record_path)
+    if state != "DONE":
+        # Dataflow can publish the reason half a minute after the state.
+        deadline = time.monotonic() + _LATE_ERROR_SECONDS * (state == "FAILED")
+        while not (cause := _first_error(client, result.job_id())) and time.monotonic() < deadline:
+            time.sleep(1)
+        raise BuildError(f"The Dataflow job ended as {state}" + (f": {cause}" if cause else ""))
+
+
+def rejoin(options: Any | None, record_path: str) -> None:
+    """Waits for the job recorded at `record_path`, if any, so that no shard is written twice."""
+    try:
+        home, _, job_id = storage.read(record_path).decode().rpartition(" ")
+    except FileNotFoundError:
+        return
+    advice = f"If that job has ended, delete {record_path}."
+    if options is None or _home(options) != home:
+        raise BuildError(
+            f"The Dataflow job {job_id} was started on this dataset. Rerun with {home}. {advice}"
+        )
+    terminal.tell("An earlier launch left a job; waiting for it.")
+    try:
+        _watch(_client(options), job_id, options, record_path)
+    except BuildError as error:
+        raise BuildError(f"{error}\n{advice}") from error
+
+
+def _home(options: Any) -> str:
+    cloud = options.view_as(GoogleCloudOptions)
+    return f"--runner DataflowRunner --project {cloud.project} --region {cloud.region}"
+
+
+def _client(options: Any) -> Any:
+    # Late: Dataflow's client library takes a second to import.
+    from apache_beam.runners.dataflow.internal import apiclient
+
+    return apiclient.DataflowApplicationClient(options)
+
+
+def _watch(client: Any, job_id: str, options: Any, record_path: str | None) -> str:
+    """Reports until the job ends, and returns its last state."""
+    from google.api_core.exceptions import GoogleAPIError
+
+    cloud = options.view_as(GoogleCloudOptions)
+    path = urllib.parse.quote(f"dataflow/jobs/{cloud.region}/{job_id}")
+    query = urllib.parse.urlencode({"project": cloud.project})
+    terminal.tell(f"Dataflow job: https://console.cloud.google.com/{path}?{query}")
+    pause, shown = _FIRST_POLL_SECONDS, None
+    try:
+        while True:
+            state = client.get_job(job_id).current_state.name.removeprefix("JOB_STATE_")
+            line = ", ".join([state.capitalize(), *_counters(client, job_id)])
+            if line != shown:
+                terminal.tell(shown := line)
+            if state in _ENDED:
+                break
+            time.sleep(pause)
+            pause = min(1.5 * pause, _LONGEST_POLL_SECONDS)
+    except GoogleAPIError as error:
+        raise BuildError(f"Cannot follow the Dataflow job {job_id}: {error}") from error
+    except KeyboardInterrupt:
+        terminal.tell(
+            "The job goes on. To cancel it: "
+            f"gcloud dataflow jobs cancel {job_id} --region {cloud.region}"
+        )
+        raise
+    if record_path:
+        storage.get_filesystem(record_path).remove(record_path)
+    return state
+
+
+def _counters(client: Any, job_id: str) -> list[str]:
+    from google.api_core.exceptions import GoogleAPIError
+
+    try:
+        metrics = client.get_job_metrics(job_id).metrics
+    except GoogleAPIError as error:  # No reason to give up on the job.
+        _LOG.warning("Cannot read the job's counters: %s", error)
+        return []
+    counts: dict[str, int] = {}
+    for metric in metrics:
+        # Each comes twice: as committed, and as a tentative value that runs ahead.
+        if metric.name.context.get("namespace") == "shardwright" and metric.scalar is not None:
+            counts[metric.name.name] = max(counts.get(metric.name.name, 0), int(metric.scalar))
+    return [f"{name} {count:,}" for name, count in sorted(counts.items())]
+
+
+def _first_error(client: Any, job_id: str) -> str | None:
+    messages, token = client.list_messages(job_id, minimum_importance="JOB_MESSAGE_ERROR")
+    errors = list(messages)
+    while token:
+        messages, token = client.list_messages(
+            job_id, page_token=token, minimum_importance="JOB_MESSAGE_ERROR"
+        )
+        errors += messages
+    texts = [error.message_text.strip() for error in sorted(errors, key=lambda error: error.time)]
+    first = next((text for text in texts if not _SUMMARY.search(text)), "")
+    # A chain of tracebacks starts with its cause, whose message is its first unindented line.
+    cause = re.search(r"Traceback \(most recent call last\):\n(?:\s.*\n)+(\S.*)", first)
+    return cause[1] if cause else first or None

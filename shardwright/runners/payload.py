@@ -1,0 +1,120 @@
+"""Sends objects to workers that cannot import the code that defines them.
+
+The user's modules are pickled by value, so nothing at their top level runs again on a worker.
+Their files travel too, for the imports that a function makes only when it is called.
+"""
+
+import abc
+import dataclasses
+import functools
+import hashlib
+import importlib
+import io
+import json
+import pathlib
+import pickle
+import sys
+import tempfile
+import threading
+import zipfile
+from typing import Any, Generic, TypeVar
+
+from shardwright import storage
+from shardwright.errors import BuildError
+from shardwright.runners import user_code, versions
+from shardwright.runners.user_code import UserCode
+
+Content = TypeVar("Content", covariant=True)
+
+_VERSIONS, _PICKLE, _CODE = "versions.json", "content.pickle", "code/"
+_opening = threading.Lock()
+
+
+class WorkerPayload(abc.ABC, Generic[Content]):
+    """Small enough to sit in a job's graph."""
+
+    @abc.abstractmethod
+    def open(self) -> Content: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class InProcessPayload(WorkerPayload[Content]):
+    """For workers that are threads of this process."""
+
+    content: Content
+
+    def open(self) -> Content:
+        return self.content
+
+
+@dataclasses.dataclass(frozen=True)
+class StagedPayload(WorkerPayload[Any]):
+    path: str
+
+    def open(self) -> Any:
+        with _opening:
+            return _fetch(self.path)
+
+
+def stage(content: object, code: UserCode, folder: str) -> StagedPayload:
+    packed = pack(content, code)
+    path = storage.join(folder, f"{hashlib.sha256(packed).hexdigest()[:16]}-parcel.zip")
+    storage.write(path, packed)
+    return StagedPayload(path)
+
+
+def pack(content: object, code: UserCode) -> bytes:
+    out = io.BytesIO()
+    with zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(_VERSIONS, json.dumps(versions.installed()))
+        archive.writestr(_PICKLE, _pickled(content, code))
+        for path, text in code.files.items():
+            if path != "__main__.py":
+                archive.writestr(_CODE + path, text)
+    return out.getvalue()
+
+
+def unpack(packed: bytes) -> Any:
+    with zipfile.ZipFile(io.BytesIO(packed)) as archive:
+        # First: a pickle from another version of Python can crash the interpreter.
+        versions.require_same(json.loads(archive.read(_VERSIONS)))
+        if code := [name for name in archive.namelist() if name.startswith(_CODE)]:
+            folder = _code_folder(hashlib.sha256(packed).hexdigest())
+            archive.extractall(folder.name, code)
+            sys.path.insert(0, str(pathlib.Path(folder.name, _CODE)))
+            importlib.invalidate_caches()
+        return pickle.loads(archive.read(_PICKLE))
+
+
+@functools.cache
+def _code_folder(key: str) -> tempfile.TemporaryDirectory[str]:
+    """Cached, so that it lasts until the worker exits."""
+    return tempfile.TemporaryDirectory(prefix="shardwright-code-")
+
+
+@functools.lru_cache(maxsize=2)
+def _fetch(path: str) -> Any:
+    return unpack(storage.read(path))
+
+
+def _pickled(content: object, code: UserCode) -> bytes:
+    from apache_beam.internal.cloudpickle import cloudpickle
+
+    registered = cloudpickle.list_registry_pickle_by_value()
+    modules = [m for m in user_code.loaded_modules(code) if m.__name__ not in registered]
+    for module in modules:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        return cloudpickle.dumps(content)
+    except (pickle.PicklingError, TypeError, RecursionError):
+        pass  # Some global cannot be copied. Workers can still import its module.
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)
+    try:
+        return cloudpickle.dumps(content)
+    except (pickle.PicklingError, TypeError, RecursionError) as error:
+        raise BuildError(
+            f"The builder's source cannot be sent to workers: {error}. Keep open files and "
+            "connections out of it, and make them in `load`."
+        ) from error

@@ -1,0 +1,164 @@
+"""Gives Shardwright and the user's requirements to workers that run Beam's own image.
+
+Shardwright goes as a wheel made from the installed files, however it was installed. A requirement
+that names a URL or a repository is built into a wheel here, so the workers need no git.
+"""
+
+import base64
+import hashlib
+import importlib
+import importlib.metadata
+import json
+import pathlib
+import re
+import subprocess
+import sys
+import tempfile
+import zipfile
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import shardwright
+from shardwright import terminal
+from shardwright.errors import BuildError, UsageError
+from shardwright.runners.user_code import UserCode
+
+# Workers get the launcher's versions of these, since they decide the bytes that are written.
+# Of the names in one tuple, the first that is installed is taken.
+_WORKER_PACKAGES = (
+    *[(name,) for name in ("backports.zstd", "cramjam", "fastavro", "google-crc32c", "numpy")],
+    *[(name,) for name in ("importlib_resources", "pillow", "simplejpeg", "tqdm")],
+    ("soundfile",),
+    ("xxhash",),
+    ("opencv-python-headless", "opencv-contrib-python-headless", "opencv-python"),
+    ("tensorflow-datasets", "tfds-nightly"),
+)
+# Beam is there already, and TensorFlow would add minutes to the start of each worker.
+_NEVER_ADDED = frozenset({"apache-beam", "tensorflow", "tensorflow-cpu", "shardwright"})
+_DIRECT = re.compile(r"^(?:-e\s+|--editable[ =]\s*)?([^-].*://.*|[./].*)")
+_SHARDWRIGHT = re.compile(r"^shardwright(?![\w.-])|#egg=shardwright(?![\w.-])", re.IGNORECASE)
+
+
+def stage(setup_options: Any, code: UserCode | None, folder: str) -> None:
+    """Adds to Beam's `extra_packages` and rewrites its `requirements_file`, in `folder`."""
+    pinned, direct = _requirements(_needed_packages(code.imports if code else ()))
+    if setup_options.requirements_file:
+        lines = list(_requirement_lines(pathlib.Path(setup_options.requirements_file)))
+        direct += [match[1] for match in map(_DIRECT.match, lines) if match]
+        plain = [line for line in lines if not _DIRECT.match(line)]
+        rewritten = pathlib.Path(folder, "requirements.txt")
+        rewritten.write_text("".join(f"{line}\n" for line in plain))
+        setup_options.requirements_file = str(rewritten) if plain else None
+    built = {path.name: path for each in direct for path in _build_wheels(each, folder)}
+    wheels = [path for name, path in built.items() if not name.startswith("shardwright-")]
+    wheels.append(_own_wheel(folder, pinned))
+    setup_options.extra_packages = [*(setup_options.extra_packages or ()), *map(str, wheels)]
+
+
+def _needed_packages(imports: Iterable[str]) -> set[str]:
+    providers = {
+        module: set(map(_normal, names))
+        for module, names in importlib.metadata.packages_distributions().items()
+    }
+    installed = set().union(*providers.values())
+    needed = set()
+    for choices in _WORKER_PACKAGES:
+        needed.update([name for name in map(_normal, choices) if name in installed][:1])
+    for module in imports:
+        owners = providers.get(module, set())
+        if len(owners) == 1:
+            needed |= owners
+        elif owners and not owners & needed:
+            terminal.tell(
+                f"Note: several packages provide `{module}`, so none is staged. If Beam's image "
+                "lacks the one that the builder needs, name it in --requirements_file."
+            )
+    return needed - _NEVER_ADDED
+
+
+def _normal(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def _requirements(packages: Iterable[str]) -> tuple[list[str], list[str]]:
+    """Pins for the packages that came from an index, and URLs for the rest."""
+    pinned, direct = [], []
+    for name in sorted(packages):
+        package = importlib.metadata.distribution(name)
+        origin = json.loads(package.read_text("direct_url.json") or "{}")
+        if "vcs_info" in origin:
+            vcs = origin["vcs_info"]
+            inside = f"#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else ""
+            direct.append(f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}{inside}")
+        elif origin and package.read_text("INSTALLER") not in ("conda", "conda\n"):
+            direct.append(origin["url"])
+        else:
+            pinned.append(f"{name}=={package.version.partition('+')[0]}")
+    return pinned, direct
+
+
+def _requirement_lines(path: pathlib.Path) -> Iterator[str]:
+    """The file's lines, with those of the files it includes, less any that name Shardwright."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise UsageError(f"Cannot read the requirements file {path}: {error.strerror}") from error
+    for line in text.replace("\\\n", " ").splitlines():
+        line = re.sub(r"(^|\s)#.*", "", line).strip()
+        if included := re.match(r"(?:-r|--requirement)[ =]\s*(\S+)", line):
+            yield from _requirement_lines(path.parent / included[1])
+        elif line and not _SHARDWRIGHT.search(line):
+            yield line
+
+
+def _build_wheels(requirement: str, folder: str) -> list[pathlib.Path]:
+    out = tempfile.mkdtemp(dir=folder)
+    requirement = re.sub(r"^[\w.-]+\s*@\s*(?=\S+$)", "", requirement)  # Older pips need a bare URL.
+    command = [
+        sys.executable,
+        "-m",
+        "pip",
+        "wheel",
+        "--no-deps",
+        "-q",
+        "-w",
+        out,
+        "--",
+        requirement,
+    ]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        shown = re.sub(r"://[^/@\s]+@", "://", requirement)  # It may hold a token.
+        raise BuildError(f"Cannot build {shown} for the workers:\n{done.stderr.strip()[-600:]}")
+    return list(pathlib.Path(out).glob("*.whl"))
+
+
+def _own_wheel(folder: str, requirements: Iterable[str]) -> pathlib.Path:
+    files = {}
+    for name in ("shardwright", "shardwright.builders", "shardwright.pipelines"):
+        root = pathlib.Path(importlib.import_module(name).__path__[0])
+        # A worker that cannot load the compiled JPEG path does without it.
+        for path in (*root.rglob("*.py"), *root.rglob("*.abi3.so")):
+            inside = f"{name.replace('.', '/')}/{path.relative_to(root).as_posix()}"
+            files[inside] = path.read_bytes()
+    stem = f"shardwright-{shardwright.__version__}"
+    described = {
+        "METADATA": [
+            *("Metadata-Version: 2.1", "Name: shardwright", f"Version: {shardwright.__version__}"),
+            *(f"Requires-Dist: {requirement}" for requirement in requirements),
+        ],
+        "WHEEL": ["Wheel-Version: 1.0", "Root-Is-Purelib: true", "Tag: py3-none-any"],
+    }
+    for name, lines in described.items():
+        files[f"{stem}.dist-info/{name}"] = "".join(f"{line}\n" for line in lines).encode()
+    record = "".join(f"{name},sha256={_hash(data)},{len(data)}\n" for name, data in files.items())
+    files[f"{stem}.dist-info/RECORD"] = f"{record}{stem}.dist-info/RECORD,,\n".encode()
+    wheel = pathlib.Path(folder, f"{stem}-py3-none-any.whl")
+    with zipfile.ZipFile(wheel, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+    return wheel
+
+
+def _hash(data: bytes) -> str:
+    return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()

@@ -1,1 +1,0 @@
-"""Getting a pipeline, and the code it needs, onto a Beam runner."""

@@ -1,0 +1,50 @@
+"""The names of classes."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+from shardwright import storage
+from shardwright.errors import BuildError, UsageError
+from shardwright.schema.field import is_utf8
+
+_MAX_NUMBERED = 25_000  # Past this, sparse numbers are codes.
+
+
+def read_labels(path: str) -> list[str]:
+    try:
+        text = storage.read(storage.absolute(path)).decode("utf-8-sig")
+    except (FileNotFoundError, IsADirectoryError, UnicodeDecodeError) as error:
+        raise UsageError(f"Cannot read the labels file {path} as UTF-8 text: {error}") from error
+    names = [line.strip() for line in text.rstrip().splitlines()]
+    seen: set[str] = set()
+    for number, name in enumerate(names, 1):
+        if not name or name in seen:
+            fault = f"repeats {name!r}" if name else "is blank"
+            raise BuildError(f"{path}: line {number} {fault}; give one class on each line")
+        seen.add(name)
+    return names
+
+
+def numbered(names: Iterable[str]) -> list[str] | None:
+    """If the classes are numbers, the names under which each keeps its number."""
+    names = set(names)
+    if not all(re.fullmatch("0|[1-9][0-9]{0,8}", name) for name in names):
+        return None
+    count = max(map(int, names), default=-1) + 1
+    return list(map(str, range(count))) if count <= max(_MAX_NUMBERED, 2 * len(names)) else None
+
+
+def require_storable(class_names: Iterable[str]) -> None:
+    seen: dict[str, str] = {}
+    for name in class_names:
+        if (twin := seen.setdefault(unicodedata.normalize("NFC", name), name)) != name:
+            raise BuildError(
+                f"The classes {twin!a} and {name!a} are one name in two Unicode forms; rename one"
+            )
+        # TFDS keeps class names as stripped lines of UTF-8.
+        if name != name.strip() or "\n" in name or "\r" in name or not is_utf8(name):
+            raise BuildError(
+                f"The class name {name!r} has a space at one end, a line break or bytes that are "
+                "not UTF-8, which TFDS cannot store; rename it"
+            )

@@ -1,0 +1,87 @@
+"""Turns stored plain values into what a reader gives."""
+
+import datetime
+import decimal
+import functools
+import json
+import uuid
+import zoneinfo
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from shardwright.media.image.decode import decode_image
+from shardwright.schema.field import TICKS_PER_SECOND, Example, Field
+from shardwright.schema.traversal import Converter, map_leaves
+
+EPOCH = datetime.datetime(1970, 1, 1)
+
+_PARSERS: dict[str, Converter] = {"decimal": decimal.Decimal, "uuid": uuid.UUID, "json": json.loads}
+
+
+def make_decoder(fields: Sequence[Field], decode: bool) -> Callable[[Example], Example] | None:
+    """With `decode`, media and tensors become arrays. None if plain values will do."""
+    return map_leaves(fields, functools.partial(_change, decode))
+
+
+def time_zone(name: str) -> datetime.tzinfo:
+    """Takes UTC, an offset such as +02:00, or a name such as Europe/Paris."""
+    if name == "UTC":
+        return datetime.UTC
+    if name[:1] in ("+", "-"):
+        return datetime.datetime.strptime(name, "%z").tzinfo or datetime.UTC
+    return zoneinfo.ZoneInfo(name)
+
+
+def _change(decode: bool, field: Field) -> Converter | None:
+    if field.kind == "image" and decode:
+        return functools.partial(decode_image, channels=field.shape[-1] if field.shape else 3)
+    if field.kind == "audio" and decode:
+        from shardwright.media.audio import codec  # Late: it loads libsndfile.
+
+        return codec.decode
+    if field.kind == "tensor" and not decode:
+        return np.ndarray.tolist
+    if field.kind == "date":
+        return _date
+    if field.kind == "timestamp":
+        return functools.partial(_timestamp, field.unit, field.zone and time_zone(field.zone))
+    if field.kind in ("time", "duration"):
+        return functools.partial(_time if field.kind == "time" else _duration, field.unit)
+    return _PARSERS.get(field.kind)
+
+
+# Where Python's types cannot hold a value, NumPy's or pandas's give it exactly.
+
+
+def _date(days: int) -> Any:
+    try:
+        return EPOCH.date() + datetime.timedelta(days)
+    except OverflowError:
+        return np.datetime64(days, "D")
+
+
+def _duration(unit: Any, ticks: int) -> Any:
+    microseconds, finer = divmod(ticks * 10**6, TICKS_PER_SECOND[unit])
+    if finer or abs(microseconds) >= 86_400 * 10**6 * datetime.timedelta.max.days:
+        return np.timedelta64(ticks, unit)
+    return datetime.timedelta(microseconds=microseconds)
+
+
+def _time(unit: Any, ticks: int) -> Any:
+    passed = _duration(unit, ticks)
+    is_of_a_day = isinstance(passed, datetime.timedelta) and passed.days == 0
+    return (EPOCH + passed).time() if is_of_a_day else passed
+
+
+def _timestamp(unit: Any, zone: Any, ticks: int) -> Any:
+    if unit == "ns" and ticks % 1000:
+        import pandas  # Its Timestamp is a datetime with nanoseconds.
+
+        return pandas.Timestamp(ticks, tz=zone)
+    try:
+        reading = EPOCH + datetime.timedelta(microseconds=ticks * 10**6 // TICKS_PER_SECOND[unit])
+        return reading.replace(tzinfo=datetime.UTC).astimezone(zone) if zone else reading
+    except OverflowError:
+        return np.datetime64(ticks, unit)

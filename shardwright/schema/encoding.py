@@ -1,0 +1,253 @@
+"""Checks what a source yields against its fields, and makes it plain.
+
+A value of the wrong type is a TypeError: a bug in the source, which is never skipped. A value of
+the right type that does not fit is a BadInputError.
+"""
+
+import decimal
+import json
+import numbers
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from shardwright.errors import BadInputError
+from shardwright.schema import media_values
+from shardwright.schema.field import NO_LABEL, Example, Field, is_utf8
+from shardwright.schema.traversal import Converter, or_null
+
+_TRANSLATION = ["language", "translation"]
+
+
+def make_encoder(fields: Sequence[Field]) -> Callable[[Mapping[str, Any]], Example]:
+    """An example must have each of the fields, unless it is nullable, and nothing else."""
+    converters = [(field.name, make_value_encoder(field)) for field in fields]
+    names = {field.name for field in fields}
+    needed = {field.name for field in fields if not field.nullable}
+
+    def conform(example: Mapping[str, Any]) -> Example:
+        if not isinstance(example, Mapping):
+            raise TypeError(f"expected a dict of {sorted(names)}, not {type(example).__name__}")
+        if not needed <= example.keys() <= names:
+            raise TypeError(f"the example has the features {sorted(example)}, not {sorted(names)}")
+        return {name: convert(example.get(name)) for name, convert in converters}
+
+    return conform
+
+
+def make_value_encoder(field: Field) -> Converter:
+    convert = _MAKERS[field.kind](field)
+    return or_null(convert) if field.nullable else convert
+
+
+def _wrong_type(field: Field, value: Any, wanted: str) -> TypeError:
+    found = "null" if value is None else type(value).__name__
+    return TypeError(f"feature {field.name!r} takes {wanted}, not {found}")
+
+
+def _bytes(field: Field) -> Converter:
+    def convert(value: Any) -> bytes:
+        if isinstance(value, str):  # As TFDS's string tensors take it.
+            return _checked_text(field, value).encode()
+        if not isinstance(value, bytes | bytearray | memoryview):
+            raise _wrong_type(field, value, "bytes")
+        return bytes(value)
+
+    return convert
+
+
+def _checked_text(field: Field, text: str) -> str:
+    if not is_utf8(text):
+        raise BadInputError(f"its {field.name} is not valid UTF-8")
+    return text
+
+
+def _text(field: Field) -> Converter:
+    def convert(value: Any) -> str:
+        if isinstance(value, bytes):
+            value = value.decode(errors="surrogateescape")
+        if not isinstance(value, str):
+            raise _wrong_type(field, value, "str")
+        value = str.__str__(value)  # Not a subclass.
+        return value if value.isascii() else _checked_text(field, value)
+
+    return convert
+
+
+def _spelled(*types: type) -> Callable[[Field], Converter]:
+    def make(field: Field) -> Converter:
+        def convert(value: Any) -> str:
+            if not isinstance(value, types):
+                raise _wrong_type(field, value, types[0].__name__)
+            return str(value)
+
+        return convert
+
+    return make
+
+
+def _json(field: Field) -> Converter:
+    return lambda value: _checked_text(field, json.dumps(value, ensure_ascii=False))
+
+
+def _int(field: Field) -> Converter:
+    limits = np.iinfo(field.dtype or "int64")
+    least, most = limits.min, limits.max
+
+    def convert(value: Any) -> int:
+        if type(value) is not int:
+            if not isinstance(value, int | np.integer):
+                raise _wrong_type(field, value, "int")
+            value = int(value)
+        if not least <= value <= most:
+            raise BadInputError(f"its {field.name}, {value}, does not fit in {limits.dtype}")
+        return value
+
+    return convert
+
+
+def _label(field: Field) -> Converter:
+    numbers = {name: number for number, name in enumerate(field.class_names)}
+    to_int = _int(field)
+
+    def convert(value: Any) -> int:
+        if isinstance(value, str):
+            if value not in numbers:
+                raise BadInputError(f"its {field.name}, {value!r}, is not one of the classes")
+            return numbers[value]
+        number = to_int(value)
+        if not NO_LABEL <= number < len(numbers):
+            raise BadInputError(
+                f"its {field.name} is {number}, but there are {len(numbers)} classes"
+            )
+        return number
+
+    return convert
+
+
+def _real(field: Field) -> Converter:
+    limits = np.finfo(field.dtype or ("float64" if field.kind == "double" else "float32"))
+    most = float(limits.max)
+
+    def convert(value: Any) -> float:
+        is_real: bool = type(value) is float or isinstance(value, numbers.Real)
+        if not is_real:
+            raise _wrong_type(field, value, "float")
+        if isinstance(value, np.integer):
+            value = int(value)
+        too_large = most < abs(value) < float("inf")
+        if too_large or (type(value) is int and field.kind == "double" and float(value) != value):
+            raise BadInputError(f"its {field.name}, {value}, does not fit in {limits.dtype}")
+        return float(limits.dtype.type(value) if field.dtype else value)
+
+    return convert
+
+
+def _bool(field: Field) -> Converter:
+    def convert(value: Any) -> bool:
+        if not isinstance(value, bool | np.bool_):
+            raise _wrong_type(field, value, "bool")
+        return bool(value)
+
+    return convert
+
+
+def _tensor(field: Field) -> Converter:
+    shape, dtype = field.shape or (), np.dtype(field.dtype)
+
+    def convert(value: Any) -> np.ndarray:
+        given = np.asarray(value)
+        if given.shape == (0,) and None in shape:
+            return np.empty([size or 0 for size in shape], dtype)
+        if given.dtype.kind not in ("biuf" if dtype.kind == "f" else "biu"):
+            raise _wrong_type(field, given.flat[0] if given.size else value, f"{dtype} values")
+        if given.ndim != len(shape) or any(
+            size not in (None, found) for size, found in zip(shape, given.shape, strict=True)
+        ):
+            raise BadInputError(f"its {field.name} has the shape {given.shape}, not {shape}")
+        with np.errstate(over="ignore"):
+            array = given.astype(dtype)
+        kept = np.isinf(array) == np.isinf(given) if dtype.kind == "f" else array == given
+        if dtype == np.float64 and given.dtype.kind != "f":  # NumPy would compare them as floats.
+            large = np.abs(array) >= 2**53
+            kept = np.array(array[large].tolist() == given[large].tolist())
+        if not kept.all():
+            raise BadInputError(f"its {field.name} has a value that does not fit in {dtype}")
+        return array
+
+    return convert
+
+
+def _list(field: Field) -> Converter:
+    convert_element = make_value_encoder(field.element)
+    takes_languages = [child.name for child in field.element.children] == _TRANSLATION
+
+    def convert(value: Any) -> list[Any]:
+        if isinstance(value, Mapping) and field.element.kind == "record":  # TFDS's dict of lists.
+            is_by_language = takes_languages and value.keys().isdisjoint(_TRANSLATION)
+            value = _translations(value) if is_by_language else _transposed(field, value)
+        elif isinstance(value, Iterator | range):
+            value = list(value)
+        if not isinstance(value, list | tuple | np.ndarray):
+            raise _wrong_type(field, value, "a list")
+        if field.shape and (len(value),) != field.shape:
+            raise BadInputError(f"its {field.name} has {len(value)} elements, not {field.shape[0]}")
+        return list(map(convert_element, value))
+
+    return convert
+
+
+def _translations(by_language: Mapping[str, Any]) -> list[Example]:
+    """As TranslationVariableLanguages takes them: one text or several for each language."""
+    pairs = sorted(
+        (language, text)
+        for language, texts in by_language.items()
+        for text in (texts if isinstance(texts, list | tuple) else [texts])
+    )
+    return [{"language": language, "translation": text} for language, text in pairs]
+
+
+def _transposed(field: Field, lists: Mapping[str, Any]) -> list[Example]:
+    for column in lists.values():
+        if isinstance(column, str | bytes):  # It would come apart into its letters.
+            raise _wrong_type(field, column, "a list under each key")
+    columns = [_transposed(field, v) if isinstance(v, Mapping) else v for v in lists.values()]
+    if len(set(map(len, columns))) > 1:
+        raise BadInputError(f"the lists of its {field.name} differ in length")
+    return [dict(zip(lists, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _map(field: Field) -> Converter:
+    convert_key, convert_value = _text(field), make_value_encoder(field.element)
+
+    def convert(value: Any) -> dict[str, Any]:
+        if not isinstance(value, Mapping | list):  # Arrow gives a list of pairs.
+            raise _wrong_type(field, value, "a dict")
+        entries = {convert_key(key): convert_value(each) for key, each in dict(value).items()}
+        if len(entries) != len(value):
+            raise BadInputError(f"its {field.name} has a key twice")
+        return entries
+
+    return convert
+
+
+_MAKERS: dict[str, Callable[[Field], Converter]] = {
+    "image": lambda field: lambda value: media_values.encoded_image(field, value),
+    "audio": lambda field: lambda value: media_values.encoded_audio(field, value),
+    "bytes": _bytes,
+    "text": _text,
+    "decimal": _spelled(decimal.Decimal, int),
+    "uuid": _spelled(uuid.UUID),
+    "json": _json,
+    **dict.fromkeys(("int", "timestamp", "date", "time", "duration"), _int),
+    "label": _label,
+    "float": _real,
+    "double": _real,
+    "bool": _bool,
+    "tensor": _tensor,
+    "list": _list,
+    "record": lambda field: make_encoder(field.children),
+    "map": _map,
+}

@@ -1,0 +1,197 @@
+"""Finds a CSV file's delimiter and header. Where two readings are likely, it says so."""
+
+import collections
+import csv
+import functools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from shardwright.errors import BadInputError, BuildError
+from shardwright.schema.field import free_name
+from shardwright.sources.table import cells
+from shardwright.sources.table.base import MAX_ROW
+from shardwright.sources.table.options import TableOptions
+from shardwright.sources.table.text_file import TextFile
+
+_DELIMITERS = ",;\t|"
+_SAMPLE_SIZE, _SAMPLE_ROWS, _MAX_TITLE_ROWS = 64 << 10, 100, 20
+
+
+class Dialect(NamedTuple):
+    delimiter: str
+    quote: str
+    escape: str | None = None
+    is_padded: bool = False  # With a space after each delimiter.
+
+    def reader(self, lines: Iterable[str], strict: bool = True) -> Any:
+        if self.escape:
+            # Python drops a backslash that escapes nothing, as in C:\temp. Spark keeps it.
+            special = re.escape(f"\\\"'\r\n{self.delimiter}")
+            lines = map(functools.partial(re.compile(rf"(\\[{special}])|\\").sub, _escaped), lines)
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW))
+        quoting = {"quoting": csv.QUOTE_NONE} if self.quote == "none" else {"quotechar": self.quote}
+        details: dict[str, Any] = {"skipinitialspace": self.is_padded, "strict": strict, **quoting}
+        return csv.reader(lines, delimiter=self.delimiter, escapechar=self.escape, **details)
+
+
+def _escaped(backslash: re.Match[str]) -> str:
+    return backslash[1] or "\\\\"
+
+
+class Header(NamedTuple):
+    dialect: Dialect
+    names: list[str]
+    written: list[str] | None  # Its cells, if the file has a header.
+
+
+class _Row(NamedTuple):
+    lines_before: int
+    lines_to_its_end: int
+    cells: list[str]
+
+
+def read_header(text: TextFile, name: str, options: TableOptions) -> Header:
+    """Takes the lines up to the first row of data."""
+    for _ in range(options.skip_rows or 0):
+        text.take(len(text.peek(1)[:1]))
+    delimiter = options.delimiter
+    if stated := re.fullmatch(r'"?sep=(.)"?\s*', "".join(text.peek(1)[:1])):  # Excel's hint.
+        delimiter = delimiter or stated[1]
+        text.take(1)
+    lines = text.peek(_SAMPLE_SIZE)
+    dialect = Dialect(",", options.quote or '"', options.escape)
+    dialect = dialect._replace(delimiter=delimiter or _find_delimiter(lines, name, dialect))
+    rows = list(_rows(dialect, lines))
+    if not rows:
+        raise BadInputError("empty file")
+    first = rows[0]
+    line = text.line_number + first.lines_before
+    if len(first.cells) > 1 and all(cell.startswith(" ") for cell in first.cells[1:]):
+        dialect = dialect._replace(is_padded=dialect.delimiter != " ")
+        first = next(_rows(dialect, lines))
+    if options.header == "no":
+        return Header(dialect, [f"column_{n + 1}" for n in range(len(first.cells))], None)
+    if options.skip_rows is None and options.header is None:
+        _refuse_title(rows, text.line_number)
+    if options.header is None:
+        _refuse_data(first.cells, line)
+        _refuse_likeness(rows, line)
+    text.take(first.lines_to_its_end)
+    return Header(dialect, _names(first.cells, line), first.cells)
+
+
+def doubts_about(header: Header, rows: Sequence[Sequence[str]]) -> list[str]:
+    """Notes on names that may be a row's values. `rows` are the first that follow them."""
+    written = header.written or []
+    recurring = [
+        name
+        for name, column in zip(written, zip(*rows, strict=True), strict=False)
+        if name.strip() and _is_usual(name, column)
+    ]
+    if len(recurring) > 1:  # One may be a column such as `spam`, which holds `spam` and `ham`.
+        raise BuildError(
+            f"its first row has {recurring[0]!r} and {recurring[1]!r}, which are also values of "
+            "their columns. Pass --header no if it is data, or --header yes"
+        )
+    odd = recurring or [name for name in written if name.strip().isdecimal()]
+    return [
+        f"took {name!r} for a column's name; if the first row is data, pass --header no"
+        for name in odd[:1]
+    ]
+
+
+def _is_usual(value: str, column: Sequence[str]) -> bool:
+    """A long list of different words may hold `word` by chance."""
+    count = column.count(value)
+    return bool(count) and (100 * count >= len(column) or 2 * len(set(column)) <= len(column))
+
+
+def _rows(dialect: Dialect, lines: Sequence[str]) -> Iterator[_Row]:
+    reader, before, count = dialect.reader(lines, strict=False), 0, 0
+    for row in reader:
+        if "".join(row).strip():
+            yield _Row(before, reader.line_num, row)
+            if (count := count + 1) == _SAMPLE_ROWS:
+                return
+        before = reader.line_num
+
+
+def _usual_width(rows: Sequence[_Row]) -> tuple[int, float]:
+    """The most common number of cells, and the share of the rows that have it."""
+    counts = collections.Counter(len(row.cells) for row in rows)
+    width, count = max(counts.items(), key=lambda each: each[1], default=(1, 0))
+    return width, count / max(1, len(rows))
+
+
+def _find_delimiter(lines: Sequence[str], name: str, dialect: Dialect) -> str:
+    scores = {}
+    for delimiter in _DELIMITERS:
+        rows = list(_rows(dialect._replace(delimiter=delimiter), lines))
+        width, share = _usual_width(rows)
+        in_header = len(rows[0].cells) if rows else 1
+        if in_header > 1 or (width > 1 and (share > 0.5 or delimiter == ",")):
+            scores[delimiter] = (share if width > 1 else 0, in_header == width, in_header > 1)
+    is_tsv = re.search(r"\.(tsv|tab)(\.gz)?$", name, re.IGNORECASE)
+    if is_tsv and ("\t" in scores or not any(score[1] for score in scores.values())):
+        return "\t"
+    best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
+    if len(best) > 1:
+        raise BuildError(
+            f"its cells could be separated by {' or by '.join(map(repr, best))}. Pass --delimiter"
+        )
+    return best[0] if best else ","
+
+
+def _refuse_title(rows: Sequence[_Row], first_line: int) -> None:
+    def filled(row: _Row) -> int:
+        return sum(bool(cell.strip()) for cell in row.cells)
+
+    width, share = _usual_width(rows)
+    first, fullest = rows[0], max(rows[:_MAX_TITLE_ROWS], key=filled)
+    is_short = len(first.cells) < width and share * len(rows) >= 2
+    is_padded = bool(first.cells[0].strip()) and filled(first) <= filled(fullest) / 2
+    if is_short or (is_padded and len(first.cells) == len(fullest.cells)):
+        raise BuildError(
+            f"line {first_line + first.lines_before} names {filled(first)} of {width} columns. If "
+            f"it is a title, pass --skip-rows {first_line - 1 + fullest.lines_before}; if it is "
+            "the header, --header yes, and --delimiter if that is not right"
+        )
+
+
+def _refuse_data(first: Sequence[str], line: int) -> None:
+    numbers = [cell for cell in first if cells.is_number(cell) and re.search("[0-9]", cell)]
+    filled = [cell for cell in first if cell.strip()]
+    if numbers and (numbers == filled or not all(re.fullmatch(r"\s*\d+\s*", n) for n in numbers)):
+        raise BuildError(
+            f"line {line} has numbers, such as {numbers[0]}, where the columns' names should be. "
+            "Pass --header no if it is data, or --header yes"
+        )
+
+
+def _refuse_likeness(rows: Sequence[_Row], line: int) -> None:
+    """A name such as `img1.jpg` above `img2.jpg` and `img3.jpg` is a value."""
+    for column in zip(*(row.cells for row in rows), strict=False) if len(rows) > 2 else ():
+        shapes = {re.sub("[0-9]+", "0", cell) for cell in column}
+        if (
+            len(shapes) == 1
+            and shapes != {"0"}
+            and re.search("[0-9].*[-./]|[-./].*[0-9]", column[0])
+        ):
+            raise BuildError(
+                f"line {line} has {column[0]!r} where a column's name should be, which is like "
+                "the values below it. Pass --header no if it is data, or --header yes"
+            )
+
+
+def _names(written: Sequence[str], line: int) -> list[str]:
+    for name, count in collections.Counter(filter(str.strip, written)).items():
+        if count > 1:
+            raise BuildError(
+                f"line {line} names two columns {name!r}. Rename one, or pass --header no if it "
+                "is data"
+            )
+    return [
+        name if name.strip() else free_name(f"column_{number}", written)
+        for number, name in enumerate(written, 1)
+    ]

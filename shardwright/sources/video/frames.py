@@ -1,0 +1,180 @@
+"""Videos that are folders of frames: `[<split>/][<class>/]<video>/<frame>`."""
+
+import dataclasses
+import io
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from PIL import Image, TiffImagePlugin
+
+from shardwright.errors import BadInputError, BuildError, UsageError
+from shardwright.media.image import kinds, pillow
+from shardwright.schema.encoding import make_encoder
+from shardwright.schema.field import NO_LABEL, Example, Field, list_of
+from shardwright.sources.base import FileRange, InputFile, Item, Listing
+from shardwright.sources.folder import classify
+from shardwright.sources.image_folder import read_image
+from shardwright.sources.video import frame_names
+from shardwright.sources.video.layouts import VideoOptions
+from shardwright.storage.listing import FileTree
+from shardwright.terminal import sample_names
+
+_DEEP_FRAME = Field("", "image", shape=(None, None, 1), dtype="uint16")
+
+
+class VideoFrames:
+    def __init__(self, options: VideoOptions) -> None:
+        self._options = options
+        self._deep = False
+        self.fields: Sequence[Field] = ()
+
+    def list(
+        self, tree: FileTree, frames: Sequence[FileRange], others: Sequence[FileRange]
+    ) -> Listing:
+        if self._options.schema:
+            raise UsageError("schema is for SequenceExample records, not for folders of frames")
+        if movies := [
+            f.name for f in others if re.search(r"(?i)\.(mp4|avi|mov|mkv|webm)$", f.name)
+        ]:
+            others = [file for file in others if file.name not in movies]
+            tree.broken += [
+                (name, "a video file; extract its frames into a folder") for name in movies
+            ]
+        if not frames and not tree.broken:
+            only = f", only {sample_names(file.name for file in others)}" if others else ""
+            raise BuildError(f"{tree.root} holds no frames and no SequenceExample shards{only}")
+        videos = frame_names.videos(tree, frames)
+        # A video stands where a file does in the other folder builders.
+        problems = {n: why for n, its in videos.items() if (why := _problem(tree, its))}
+        places = {name: frame_names.place(tree, its[0]) for name, its in videos.items()}
+        shape = dataclasses.replace(tree, places=places, problems=problems, empty_folders=[])
+        stand_ins = [its[0]._replace(alias=name) for name, its in videos.items()]
+        listing = classify(shape, stand_ins, others, "frames", self._options, {})
+        items = [item._replace(files=tuple(videos[item.key])) for item in listing.items]
+        self._deep = starts_deep(InputFile(tree.root, i.files[0]) for i in items)
+        label = Field("label", "label", class_names=tuple(listing.class_names))
+        self.fields = (
+            Field("sequence_id", "text"),
+            Field("count", "int"),
+            list_of("image/encoded", _DEEP_FRAME if self._deep else "image", packing="steps"),
+            list_of("image/filename", "text", packing="steps"),
+            *[label] * bool(listing.class_names),
+        )
+        notes = [*listing.notes]
+        if self._deep:
+            notes.append("The frames are 16-bit gray. They keep their values and size, as PNG.")
+        if tree.empty_folders:
+            notes.append(f"Folders with no frames: {sample_names(tree.empty_folders)}.")
+        if joined := [item.key for item in items if frame_names.span_folders(item.files)]:
+            notes.append(f"These videos go on in another archive: {sample_names(joined)}.")
+        if mixed := [item.key for item in items if not frame_names.are_alike(item.files)]:
+            notes.append(
+                "The frames' names differ in more than numbers; check that they are all frames, "
+                f"and sort in order, in: {sample_names(mixed)}."
+            )
+        if gaps := [item.key for item in items if frame_names.have_a_gap(item.files)]:
+            notes.append(
+                f"The numbers of the frames have gaps, or start again, in: {sample_names(gaps)}."
+            )
+        return dataclasses.replace(listing, items=items, notes=notes)
+
+    def load(self, item: Item, files: Sequence[InputFile]) -> Example:
+        video = {
+            "sequence_id": item.key,
+            "count": len(files),
+            "image/encoded": [],
+            "image/filename": [file.name for file in files],
+        }
+        if len(self.fields) > len(video):
+            video["label"] = item.group or NO_LABEL
+        video = make_encoder(self.fields)(video)
+        frames = _Frames(files, self._deep)
+        if self._options.video_layout in ("frame", "clip"):
+            return {**video, "image/encoded": frames}
+        if sum(file.size for file in files) >= 2**31:
+            raise BadInputError("its frames come to over 2 GB; pass --clip-length, or cut it up")
+        return {**video, "image/encoded": [frames[n] for n in range(len(frames))]}
+
+
+@dataclasses.dataclass
+class _Frames:
+    """Reads each frame when it is asked for, so that a long video is not held whole."""
+
+    files: Sequence[InputFile]
+    deep: bool
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __getitem__(self, index: int) -> bytes:
+        return read_frame(self.files[index], self.deep)
+
+
+def _problem(tree: FileTree, frames: Sequence[FileRange]) -> str | None:
+    for frame in frames:
+        if frame.name in tree.problems:
+            return f"{frame.name}: {tree.problems[frame.name]}"
+    if twins := frame_names.twins(frames):
+        return f"it holds two series of frames, as in {' and '.join(twins)}; give each its folder"
+    return None
+
+
+_PNG_DEPTH = 24  # The place of that byte.
+_DEEP_PPM = re.compile(rb"P[36]\s+\d+\s+\d+\s+(?:\d{4,}|[3-9]\d\d|2[6-9]\d|25[6-9])\s")
+
+
+def starts_deep(frames: Iterable[InputFile]) -> bool:
+    """Whether the first of them that can be opened is 16-bit gray."""
+    for frame in frames:
+        try:
+            data = read_image(frame)
+            return _is_deep_gray(pillow.open_image(data, kinds.identify(data)))
+        except BadInputError:
+            continue  # Loading it will name it.
+    return False
+
+
+def read_frame(file: InputFile, deep: bool) -> bytes:
+    """With `deep` it must be 16-bit gray, and becomes a PNG of the same values; else 8-bit."""
+    try:
+        data = read_image(file)
+        kind = kinds.identify(data)
+        return data if kind == "JPEG" and not deep else _checked(data, kind, deep)
+    except BadInputError as error:
+        raise BadInputError(f"{file.name}: {error}") from error
+
+
+def _checked(data: bytes, kind: str, deep: bool) -> bytes:
+    image = pillow.open_image(data, kind)
+    with pillow.blaming_the_file(kind):
+        if getattr(image, "is_animated", False):
+            raise BadInputError(f"the {kind} holds several pictures; extract each as a frame")
+    if deep != _is_deep_gray(image):
+        raise BadInputError(
+            f"it is {'not ' * deep}16-bit gray, unlike the first frame of the source; build the "
+            "two kinds apart"
+        )
+    if not deep and _has_over_eight_bits(data, image):
+        raise BadInputError(
+            f"the {kind} has over 8 bits, which a frame keeps only as 16-bit gray; convert it"
+        )
+    if not deep or kind == "PNG":
+        return data
+    pillow.load(image)
+    out = io.BytesIO()
+    Image.fromarray(np.asarray(image).astype(np.uint16)).save(out, "PNG", compress_level=3)
+    return out.getvalue()
+
+
+def _is_deep_gray(image: Image.Image) -> bool:
+    return image.mode.startswith("I;16") and image.mode != "I;16S"
+
+
+def _has_over_eight_bits(data: bytes, image: Image.Image) -> bool:
+    """Pillow opens deep colour as plain RGB."""
+    if isinstance(image, TiffImagePlugin.TiffImageFile):
+        return max(image.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE, (1,))) > 8
+    if image.format == "PNG":
+        return data[_PNG_DEPTH] > 8
+    return image.mode in ("I", "F") or _DEEP_PPM.match(data) is not None

@@ -1,0 +1,185 @@
+"""Deals examples to splits by a hash, so that each stays where it is as the data grows."""
+
+import bisect
+import collections
+import dataclasses
+import hashlib
+import itertools
+import math
+import re
+from collections.abc import Collection, Iterable, Mapping
+
+from shardwright.errors import BuildError, UsageError
+from shardwright.terminal import sample_names
+
+DEFAULT_SPLIT = "train"
+_SALT = b"shardwright-deal"
+
+
+@dataclasses.dataclass(frozen=True)
+class Fractions:
+    names: tuple[str, ...]
+    bounds: tuple[float, ...]  # Where each share but the last ends.
+
+    @classmethod
+    def parse(cls, text: str) -> "Fractions":
+        """Reads `train=0.8,test=0.2`, or the same in percent. The order makes no difference."""
+        try:
+            pairs = sorted((name.strip(), share) for name, share in _pairs(text))
+            shares = [float(s.strip(" %")) / (100 if "%" in s else 1) for _, s in pairs]
+        except ValueError as error:
+            raise UsageError(
+                f"Write split_fractions like train=0.8,test=0.2, not {text!r}"
+            ) from error
+        if len(dict(pairs)) < len(pairs) or not all(share > 0 for share in shares):
+            raise UsageError(f"split_fractions {text!r} must give each split one share above 0")
+        if not math.isclose(sum(shares), 1):
+            raise UsageError(f"split_fractions {text!r} add up to {sum(shares):g}, not 1")
+        return cls(tuple(dict(pairs)), tuple(itertools.accumulate(shares[:-1])))
+
+    def split_of(self, key: str) -> str:
+        digest = hashlib.blake2b(key.encode(errors="surrogatepass"), digest_size=8, salt=_SALT)
+        return self.names[bisect.bisect(self.bounds, int.from_bytes(digest.digest()) / 2**64)]
+
+    def require_room(self, existing: Collection[str]) -> None:
+        """The fractions divide `train`, and other splits stay as they are."""
+        if DEFAULT_SPLIT not in existing:
+            found = ", ".join(sorted(existing))
+            raise UsageError(f"split_fractions divide the split train, and there is only {found}")
+        if taken := sorted(set(self.names) & set(existing) - {DEFAULT_SPLIT}):
+            raise UsageError(f"split_fractions name {taken[0]}, which the source already has")
+
+    def require_filled(self, filled: Collection[str]) -> None:
+        if empty := sorted(set(self.names) - set(filled)):
+            raise BuildError(f"Split {empty[0]} is empty: its share of so few inputs came to none")
+
+
+def as_text(fractions: str | Mapping[str, float]) -> str:
+    """The form that the settings keep."""
+    if isinstance(fractions, Mapping):
+        fractions = ",".join(f"{name}={share}" for name, share in fractions.items())
+    Fractions.parse(fractions)
+    return ",".join(sorted(fractions.replace(" ", "").split(",")))
+
+
+def _pairs(text: str) -> list[list[str]]:
+    return [part.split("=") for part in text.split(",")]
+
+
+LAYOUTS = ("auto", "classes", "splits")
+
+_SPLIT_WORD = r"(train(ing)?|test(ing)?|val(id(ation)?)?|dev|eval(uation)?)"
+_SPLIT_NAME = re.compile(_SPLIT_WORD + r"\d*", re.IGNORECASE)
+_LIKE_A_SPLIT_NAME = re.compile(rf"(.*[_-])?{_SPLIT_WORD}\d*([_-].*)?", re.IGNORECASE)
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_SHARD_OF = re.compile(r"([\w-]+)-\d+-of-\d+.*")
+
+
+def is_split_name(name: str) -> bool:
+    return _SPLIT_NAME.fullmatch(name) is not None
+
+
+def splits_of(paths: Collection[str]) -> dict[str, str | None]:
+    """The split that each path names, for files that hold many examples; None if it names none.
+
+    That is a folder such as `train/`, or a word as in `train-00003` or `reviews_test`. What differs
+    after the word, as in `dev-clean` and `dev-other`, keeps splits apart.
+    """
+    named = {path: _split_and_rest(path) for path in paths}
+    rests = collections.defaultdict(set)
+    for split, rest in named.values():
+        rests[split].add(rest)
+    found = {
+        path: split and (split + rest if len(rests[split]) > 1 else split)
+        for path, (split, rest) in named.items()
+    }
+    for path, split in found.items():
+        shard = _SHARD_OF.fullmatch(path.rpartition("/")[2])
+        if shard and not split and len(rests) > 1:  # As in unsupervised-00000-of-00001.
+            found[path] = shard[1].lower()
+    return found
+
+
+def _split_and_rest(path: str) -> tuple[str | None, str]:
+    *folders, name = path.split("/")
+    in_folder = next((folder.lower() for folder in folders if is_split_name(folder)), None)
+    in_name, rest = _split_word(re.sub(r"-\d+-of-\d+.*|(\.[A-Za-z]\w*)+$", "", name))
+    if in_folder:
+        is_another = in_name and not in_folder.startswith(in_name[:3])
+        return f"{in_folder}_{in_name}" if is_another else in_folder, ""
+    found = (each for each in map(_split_word, reversed(folders)) if each[0])
+    return (in_name, rest) if in_name else next(found, (None, ""))
+
+
+def _split_word(stem: str) -> tuple[str | None, str]:
+    """The one word of `stem` that is a split's name, and what follows it but for numbers."""
+    words = [w for w in _WORD.finditer(stem) if re.fullmatch(_SPLIT_WORD, w[0].lower())]
+    if len(words) != 1:
+        return None, ""
+    rest = re.sub(r"[-_. ]*\d+|[^\w-]", "", stem[words[0].end() :])
+    return words[0][0].lower(), rest.lower()
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    has_splits: bool
+    note: str | None = None  # Set where the tree could be read either way.
+
+    def place(self, folder: str) -> tuple[str | None, str | None]:
+        """The split and the class of a file in `folder`; None for what its path does not give."""
+        parts: list[str | None] = [*filter(None, folder.split("/", 2)), None, None]
+        if not self.has_splits:
+            return DEFAULT_SPLIT, parts[0]
+        return parts[0] and parts[0].lower(), parts[1]
+
+
+def find_layout(folders: Collection[str], wanted: str) -> Layout:
+    """Decides whether the top folders are splits. `folders` are those that hold examples."""
+    below: dict[str, set[str]] = collections.defaultdict(set)  # "" stands for files.
+    for folder in filter(None, folders):
+        top, second = [*folder.split("/", 2), ""][:2]
+        below[top].add(second)
+    layout = _guess(below) if wanted == "auto" else Layout(wanted == "splits")
+    if layout.has_splits:
+        _require_distinct(below)
+    return layout
+
+
+def _guess(below: dict[str, set[str]]) -> Layout:
+    named = [top for top in below if is_split_name(top)]
+    all_nested = all("" not in names for names in below.values())
+    if (named or all_nested) and all(map(_LIKE_A_SPLIT_NAME.fullmatch, below)):
+        return Layout(has_splits=bool(below))
+    if not named and not all_nested:
+        return Layout(has_splits=False)
+    uses = collections.Counter(name for names in below.values() for name in names if name)
+    if len(below) == 1 and all(map(is_split_name, uses)):
+        raise UsageError(
+            f"{sample_names(below)}/ holds the splits {sample_names(uses)}. Give that folder as the source, "
+            "or pass --layout."
+        )
+    # A class can be called "train" too. But splits share their classes, and the subfolders of
+    # classes seldom share names.
+    nested = [top for top, names in below.items() if "" not in names]
+    shared = len(uses) > 1 and (len(below) == 1 or max(uses.values()) > 1)
+    only_named_are_nested = len(uses) > 1 and bool(nested) and set(nested) <= set(named)
+    return _unsure(below, has_splits=(shared and bool(nested)) or only_named_are_nested)
+
+
+def _unsure(tops: Iterable[str], has_splits: bool) -> Layout:
+    taken, other = ("splits", "classes") if has_splits else ("classes", "splits")
+    return Layout(
+        has_splits,
+        f"Took the top folders ({sample_names(tops)}) for {taken}. "
+        f"If they are {other}, pass --layout {other}.",
+    )
+
+
+def _require_distinct(tops: Iterable[str]) -> None:
+    seen: dict[str, str] = {}
+    for top in sorted(tops):
+        if seen.setdefault(top.lower(), top) != top:
+            raise BuildError(
+                f"The folders {seen[top.lower()]}/ and {top}/ both name the split "
+                f"{top.lower()!r}; merge them or rename one"
+            )

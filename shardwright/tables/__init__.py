@@ -1,1 +1,0 @@
-"""Readers of tables, one module for each kind of file. `base.Reader` is their protocol."""

@@ -1,0 +1,245 @@
+"""Turns a shard's items into checked examples, on several threads and in bounded memory."""
+
+import collections
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from shardwright import concurrency, storage
+from shardwright.errors import BadInputError, BuildError, ShardwrightError, UsageError
+from shardwright.formats.manifest import Skipped
+from shardwright.media.image.prepare import prepare_image, prepare_shaped
+from shardwright.schema.encoding import make_encoder
+from shardwright.schema.field import MEDIA, Example, Field, StoredExample, walk
+from shardwright.schema.traversal import Converter, map_leaves
+from shardwright.settings import Settings
+from shardwright.sources.base import InputFile, Item, input_files
+from shardwright.sources.hooks import hooks_of
+from shardwright.storage.input_file import describe
+from shardwright.writer import failures, plan
+from shardwright.writer.job import Job
+from shardwright.writer.watchdog import Activity
+
+# A thread takes this much at a time: enough to make the hand-over cheap.
+_CHUNK_BYTES = 1 << 20
+_CHUNK_ITEMS = 64
+_AHEAD_BYTES = 16 << 20
+# An item larger than this may hold any number of examples, so they are not loaded ahead.
+_STREAM_BYTES = 32 << 20
+
+
+class _Converted(NamedTuple):
+    how: str
+
+
+class _ItemDone(NamedTuple):
+    count: int  # type: ignore[assignment]
+    file_checksums: list[int]
+
+
+_Input = tuple[Item, list[InputFile], int]  # With its position in the shard.
+_Event = Example | Skipped | _Converted | _ItemDone
+
+
+class ShardLoader:
+    """Yields one shard's examples in order, and keeps account of its inputs."""
+
+    def __init__(self, job: Job, activity: Activity) -> None:
+        self._job = job
+        self._activity = activity
+        self._conform = make_encoder(job.fields)
+        self._hooks = hooks_of(job.source)
+        self._media_settings = self._hooks.media_settings(job.settings)
+        self._has_media = any(field.kind in MEDIA for field in walk(job.fields))
+        self._remote = storage.get_filesystem(job.source.root).remote
+        self.examples = 0
+        self.progress = 0  # In the terms of `Item.count`.
+        self.skipped: list[Skipped] = []
+        self.converted: collections.Counter[str] = collections.Counter()
+        self.file_checksums: list[int] = []
+
+    def load(
+        self,
+        items: Iterable[Item],
+        threads: int,
+        share: Callable[[], int],
+    ) -> Generator[Example, None, None]:
+        """`share()` is how many of the `threads` to use just now."""
+        requests = storage.get_filesystem(self._job.source.root).parallel_requests
+        inputs = concurrency.prefetched(self._fetch, enumerate(items), requests, _held_bytes)
+        chunks = concurrency.ordered_map(self._load_chunk, _chunks(inputs), threads, share)
+        with contextlib.closing(inputs), contextlib.closing(chunks):
+            for events in chunks:
+                for event in events:
+                    if isinstance(event, dict):
+                        self.examples += 1
+                        yield event
+                        del event  # It may be large, and the next one is about to load.
+                    elif isinstance(event, _ItemDone):
+                        self.progress += event.count
+                        self.file_checksums += event.file_checksums
+                    elif isinstance(event, Skipped):
+                        self.skipped.append(event)
+                    else:
+                        self.converted[event.how] += 1
+                    if self._activity.abandoned:
+                        raise failures.StoppedError
+
+    def _fetch(self, placed: tuple[int, Item]) -> _Input:
+        position, item = placed
+        files = input_files(self._job.source.root, item)
+        if self._remote and not _is_streamed(item):
+            for file in files:
+                file.prefetch()
+        return item, files, position
+
+    def _load_chunk(self, chunk: Sequence[_Input]) -> Iterable[_Event]:
+        changes: list[str] = []
+        settings = self._media_settings
+        prepare = settings and media_preparer(self._job.fields, settings, changes.append)
+
+        def stored(given: Any) -> Iterable[_Event]:
+            if isinstance(given, BadInputError):
+                raise given
+            example = given if isinstance(given, StoredExample) else self._conform(given)
+            if not prepare:
+                return (example,)
+            changes.clear()
+            try:
+                prepare(example)
+            except BadInputError as error:
+                name = self._hooks.file_of(example, error)
+                raise BadInputError(f"{name}: {error}" if name else str(error)) from error
+            self._hooks.finish(example)
+            return (*map(_Converted, changes), example)
+
+        events = itertools.chain.from_iterable(self._load_item(*each, stored) for each in chunk)
+        # The rows of a block take many times their stored size as Python objects.
+        first = chunk[0][0]
+        return events if first.span or _is_streamed(first) else _loaded_ahead(events)
+
+    def _load_item(
+        self,
+        item: Item,
+        files: Sequence[InputFile],
+        position: int,
+        stored: Callable[[Any], Iterable[_Event]],
+    ) -> Iterator[_Event]:
+        yielded, activity = 0, self._activity
+        activity.start(position, functools.partial(self._describe, item))
+        try:
+            try:
+                for given in self._job.source.load(item, files):
+                    yielded += 1
+                    activity.steps += 1
+                    try:
+                        if type(given) is StoredExample and not self._has_media:
+                            yield given
+                        else:
+                            yield from stored(given)
+                    except BadInputError as error:
+                        # A block with a span says for itself where in it an example is.
+                        is_placed = yielded == 1 or (item.span and error is given)
+                        number = yielded + (item.span[0] if item.span else 0)
+                        yield self._skip(
+                            item, f"{'' if is_placed else f'example {number}: '}{error}"
+                        )
+                    del given
+            except BadInputError as error:
+                lost = f" (all after its first {yielded} examples is left out)" if yielded else ""
+                yield self._skip(item, f"{error}{lost}")
+            done = _ItemDone(item.count, [file.fingerprint() for file in files])
+        except (BuildError, GeneratorExit, KeyboardInterrupt):
+            raise
+        except ShardwrightError as error:
+            kind = UsageError if isinstance(error, UsageError) else BuildError
+            raise kind(f"{self._describe(item)}: {error}") from error
+        except BaseException as error:  # Such as SystemExit, or a panic in Rust code.
+            raise failures.blame(self._describe(item), error) from error
+        activity.finish(position)
+        yield done
+
+    def _skip(self, item: Item, reason: str) -> Skipped:
+        if self._job.settings.on_error != "skip":
+            raise BuildError(f"{self._describe(item)}: {reason}\n{failures.SKIP_HINT}")
+        return Skipped(item.key, reason)
+
+    def _describe(self, item: Item) -> str:
+        if not item.files:
+            return item.key
+        root, name = self._job.source.root, item.files[0].name
+        if item.key.startswith(name):
+            return describe(root, name) + item.key[len(name) :]
+        if name.startswith(f"{item.key}/"):
+            return describe(root, item.key)
+        return f"{item.key} ({describe(root, item.files[0].path or name)})"
+
+
+def _held_bytes(placed: tuple[int, Item]) -> int:
+    return 0 if _is_streamed(placed[1]) else plan.weight(placed[1])
+
+
+def _loaded_ahead(events: Iterator[_Event]) -> Iterable[_Event]:
+    """A small item may still yield any number of examples. The rest then wait their turn."""
+    ahead: collections.deque[_Event] = collections.deque()
+    held = 0
+    for event in events:
+        ahead.append(event)
+        held += _rough_size(event) if isinstance(event, dict) else 0
+        if held > _AHEAD_BYTES:
+            return itertools.chain((ahead.popleft() for _ in range(len(ahead))), events)
+    return ahead
+
+
+def _rough_size(value: Any) -> int:
+    if isinstance(value, dict | list):
+        return 64 + sum(map(_rough_size, value.values() if isinstance(value, dict) else value))
+    return 48 + (len(value) if isinstance(value, bytes | str) else getattr(value, "nbytes", 0))
+
+
+def _is_streamed(item: Item) -> bool:
+    return max(plan.weight(item), sum(file.size for file in item.files)) > _STREAM_BYTES
+
+
+def _chunks(inputs: Iterable[_Input]) -> Iterator[list[_Input]]:
+    chunk: list[_Input] = []
+    size = 0
+    for each in inputs:
+        item = each[0]
+        weight = _CHUNK_BYTES + 1 if _is_streamed(item) else plan.weight(item)
+        if chunk and (size + weight > _CHUNK_BYTES or len(chunk) == _CHUNK_ITEMS):
+            yield chunk
+            chunk, size = [], 0
+        chunk.append(each)
+        size += weight
+    if chunk:
+        yield chunk
+
+
+def media_preparer(
+    fields: Sequence[Field], settings: Settings, on_change: Callable[[str], None]
+) -> Callable[[Example], Example] | None:
+    """Works in place, and tells `on_change` of each conversion. None if there is no media."""
+
+    def image(field: Field, data: bytes) -> bytes:
+        if field.shape:
+            stored, change = prepare_shaped(data, field, settings)
+        else:
+            stored, change = prepare_image(data, settings)
+        if change:
+            on_change(change)
+        return stored
+
+    def audio(field: Field, data: bytes) -> bytes:
+        from shardwright.media.audio import codec  # Late: it loads libsndfile.
+
+        codec.check(data, settings.check == "full", field.sample_rate)
+        return data
+
+    def change_for(field: Field) -> Converter | None:
+        prepare = {"image": image, "audio": audio}.get(field.kind)
+        return functools.partial(prepare, field) if prepare else None
+
+    return map_leaves(fields, change_for)

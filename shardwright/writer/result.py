@@ -1,0 +1,59 @@
+"""What a build reports."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from shardwright.formats.manifest import Manifest, Skipped
+from shardwright.writer.plan import PlannedShard, weight
+
+
+@dataclasses.dataclass(frozen=True)
+class BuildResult:
+    """The outcome of `Builder.build`.
+
+    Attributes:
+    path: the version folder, which `shardwright.open` takes.
+    splits: for each split, its numbers of "examples", "shards" and "bytes".
+    skipped: each input that was left out, as (source, reason).
+    converted: how many images were stored with other bytes than their file's, by cause.
+    notes: what else the user should know.
+    committed: False after a dry run or a template; `splits` then counts the inputs.
+    """
+
+    path: str
+    splits: dict[str, dict[str, int]]
+    skipped: tuple[Skipped, ...]
+    converted: dict[str, int]
+    shards_written: int
+    shards_reused: int
+    notes: tuple[str, ...]
+    committed: bool = True
+
+    @classmethod
+    def of(cls, path: str, dataset: Manifest, reused: int, notes: list[str]) -> "BuildResult":
+        splits = {
+            name: {
+                "examples": sum(shard.examples for shard in shards),
+                "shards": len(shards),
+                "bytes": sum(shard.size for shard in shards),
+            }
+            for name, shards in dataset.splits.items()
+        }
+        written = sum(split["shards"] for split in splits.values()) - reused
+        return cls(path, splits, dataset.skipped, dataset.converted, written, reused, tuple(notes))
+
+    @classmethod
+    def planned(
+        cls, path: str, shards: Sequence[PlannedShard], rejected: list[Skipped], notes: list[str]
+    ) -> "BuildResult":
+        splits: dict[str, dict[str, int]] = {}
+        for shard in shards:
+            split = splits.setdefault(shard.split, {"examples": 0, "shards": 0, "bytes": 0})
+            split["examples"] += shard.count
+            split["shards"] += 1
+            split["bytes"] += sum(map(weight, shard.items))
+        return cls(path, splits, tuple(rejected), {}, 0, 0, tuple(notes), committed=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**dataclasses.asdict(self), "skipped": [each._asdict() for each in self.skipped]}

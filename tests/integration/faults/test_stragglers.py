@@ -1,0 +1,133 @@
+"""Workers that outlive their run, and storage that fails while a build is ending."""
+
+import threading
+
+import pytest
+
+import shardwright
+from shardwright import BuildError, launcher, storage
+from shardwright.pipelines import verify
+from shardwright.storage import gcs as gcs_storage
+from shardwright.writer import commit, failures, publish, worker
+from shardwright.writer.job import read_tasks, stage_tasks
+from shardwright.writer.workspace import Workspace
+from tests.integration.faults.test_every_builder import contents
+from tests.support import samples
+from tests.support.cloud.gcs import Fault
+
+OUT = "gs://bucket/out"
+DATASET = f"{OUT}/image_folder/tfrecord/1.0.0"
+
+
+@pytest.fixture
+def source(tmp_path):
+    return samples.write_files(tmp_path / "in", ["a/1.jpg", "a/2.jpg"])
+
+
+@pytest.fixture(params=["local", "gcs"])
+def out(request, tmp_path):
+    if request.param == "local":
+        return str(tmp_path / "out")
+    request.getfixturevalue("gcs")
+    return OUT
+
+
+def test_a_worker_of_an_earlier_run_cannot_touch_a_later_dataset(source, out, monkeypatch):
+    begun, go_on, stragglers, outcomes = threading.Event(), threading.Event(), [], []
+    load = worker.ShardLoader.load
+
+    def slowly(*arguments):
+        examples = list(load(*arguments))
+        begun.set()
+        go_on.wait()
+        yield from examples
+
+    def straggle(job, task):
+        try:
+            worker._write_shard(job, task, worker.ShardLoader(job, worker.watchdog.Activity()))
+        except failures.StoppedError:
+            outcomes.append("stopped")
+
+    def launch_and_die(request, job, shards, runner):
+        (task,) = read_tasks(stage_tasks(job, shards))
+        stragglers.append(threading.Thread(target=straggle, args=[job, task], daemon=True))
+        stragglers[0].start()
+        assert begun.wait(300)
+        raise ZeroDivisionError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(worker.ShardLoader, "load", slowly)
+        patch.setattr(launcher, "_write", launch_and_die)
+        with pytest.raises(ZeroDivisionError):
+            samples.build(source, out, quality=10)
+    samples.build(source, out)
+    whole = contents(out)
+    go_on.set()
+    stragglers[0].join()
+    assert (outcomes, contents(out)) == (["stopped"], whole)
+
+
+def test_a_shard_that_changes_before_the_commit_is_not_published(source, out, monkeypatch):
+    run = commit.Commit.run
+
+    def tampered(self):
+        storage.write(f"{self.workspace.output}/{self.expected[0].shard_name}", b"another's")
+        return run(self)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(commit.Commit, "run", tampered)
+        with pytest.raises(BuildError, match="00000-of-00001 was removed or changed"):
+            samples.build(source, out)
+    assert not verify.check(samples.build(source, out).path).failure
+
+
+def test_the_mark_of_an_abandoned_replacement_never_shows_a_later_builds_part(
+    source, gcs, monkeypatch
+):
+    samples.build(source, OUT)
+    with monkeypatch.context() as patch:
+        patch.setattr(publish, "_copy_into_place", lambda _: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            samples.build(source, OUT, quality=10, overwrite=True)
+        patch.setattr(publish, "publish", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            samples.build(source, OUT, quality=20, overwrite=True)
+    storage.get_filesystem(OUT).remove_tree(DATASET)
+    with pytest.raises(shardwright.DatasetError, match="no finished dataset"):
+        shardwright.open(DATASET)
+
+
+def test_a_replacement_that_its_own_build_finishes_meanwhile_is_left_alone(
+    source, gcs, monkeypatch
+):
+    samples.build(source, OUT)
+    gcs.faults.append(Fault("^POST .*manifest.json/rewriteTo", 403))
+    with pytest.raises(PermissionError):
+        samples.build(source, OUT, quality=10, overwrite=True)
+    locked = Workspace.locked
+
+    def just_after_the_other_build(workspace):
+        monkeypatch.setattr(Workspace, "locked", locked)
+        publish.finish_cut_off(workspace)
+        return locked(workspace)
+
+    monkeypatch.setattr(Workspace, "locked", just_after_the_other_build)
+    assert samples.build(source, OUT, quality=10).shards_written == 0
+
+
+@pytest.mark.parametrize(
+    ("raised", "expected", "message"),
+    [(KeyboardInterrupt, KeyboardInterrupt, "first"), (OSError, BuildError, "failed: first")],
+)
+def test_an_outage_neither_holds_up_a_build_that_is_ending_nor_hides_why(
+    raised, expected, message, source, gcs, monkeypatch
+):
+    def fail(*_):
+        gcs.faults.append(Fault("", 503, times=float("inf")))
+        raise raised("first")
+
+    # A patient request would now outlast the test.
+    monkeypatch.setattr(gcs_storage, "_HASTY", gcs_storage._HASTY.with_timeout(0.01))
+    monkeypatch.setattr(launcher.Runner, "run", fail)
+    with pytest.raises(expected, match=message):
+        samples.build(source, OUT)

@@ -1,0 +1,60 @@
+import json
+import os
+
+import psutil
+import pytest
+
+from shardwright.pipelines.comparison import catalog, contest
+from shardwright.pipelines.comparison.inputs import Inputs
+from shardwright.pipelines.comparison.process import LoaderProcess
+from shardwright.pipelines.comparison.results import Entry
+from tests.conftest import OFFLINE
+from tests.support import samples
+
+# Ray catches the error of the usual guard, so this one also leaves a trace.
+NOTING = """
+def _noting(event, arguments):
+    try:
+        _refuse_the_network(event, arguments)
+    except RuntimeError as error:
+        print(error, sys.argv, file=open({log!r}, "a"))
+        raise
+
+sys.addaudithook(_noting)
+"""
+
+
+@pytest.mark.parametrize("family", ["tf", "tfds", "torch", "hf", "ray", "mosaic", "dali"])
+def test_every_loader_gives_every_example(family, peer_python, pets, tmp_path):
+    path = samples.build(pets, tmp_path, num_shards=3).path
+    flags = ["--seconds=0.01", "--epochs=2", "--batch-size=8", "--size=32", "--json"]
+    flags += [f"--loaders={family}", f"--peer-python={peer_python}"]
+    report = json.loads(samples.run("shardwright", "throughput", path, *flags, cwd=tmp_path).stdout)
+    assert [(row["label"], row.get("cause"), row.get("examples")) for row in report["loaders"]] == [
+        (f"{loader.name}+{workload}", None, 60)
+        for workload in ("crop", "resize")
+        for loader in catalog.choose(family, workload)
+    ]
+
+
+def test_ray_listens_on_loopback_and_asks_no_cloud(peer_python, pets, tmp_path, monkeypatch):
+    guard = (OFFLINE / "sitecustomize.py").read_text().rpartition("sys.addaudithook")[0]
+    guard += NOTING.format(log=str(tmp_path / "attempts"))
+    samples.write_files(tmp_path, {"guard/sitecustomize.py": guard.encode()})
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "guard"))
+    processes, addresses, end = set(), set(), LoaderProcess.end
+
+    def look_and_end(self, gently):
+        processes.update(psutil.Process(os.getpid()).children(recursive=True))
+        for each in processes:
+            addresses.update(c.laddr.ip for c in each.net_connections() if c.status == "LISTEN")
+        end(self, gently)
+
+    monkeypatch.setattr(LoaderProcess, "end", look_and_end)
+    inputs = Inputs(samples.build(pets, tmp_path).path, None, tmp_path / "scratch")
+    entry = Entry(*catalog.choose("ray-images", "crop", [peer_python]), inputs, "crop")
+    contest.run([entry], contest.Rules(8, 32, 2, 200), tmp_path)
+    assert entry.error is None
+    assert {address.removeprefix("::ffff:") for address in addresses} == {"127.0.0.1"}
+    assert not (tmp_path / "attempts").exists()
+    assert all(not each.is_running() or each.status() == "zombie" for each in processes)

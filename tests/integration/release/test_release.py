@@ -1,0 +1,97 @@
+"""The two promises, held against what the released commit did. record.py made the files."""
+
+import json
+import pathlib
+import re
+import shutil
+import zipfile
+
+import pytest
+
+import shardwright
+from tests.integration.release import cases
+from tests.support import samples
+
+RELEASED = json.loads(cases.INTERFACE.read_text())
+FLAGS = RELEASED.pop("flags")
+
+
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("release")
+    with zipfile.ZipFile(cases.ARCHIVE) as archive:
+        archive.extractall(folder)
+    return folder
+
+
+def stored_data(folder):
+    """Each file's bytes. The reasons for skipped inputs may be reworded, so they are left out."""
+    files = samples.contents(folder)
+    for name in [name for name in files if name.endswith("manifest.json")]:
+        manifest = json.loads(files[name])
+        if manifest["skipped"]:
+            manifest["skipped"] = [each["source"] for each in manifest["skipped"]]
+            files[name] = manifest | {"plan_digest": None}
+    return files
+
+
+def stamps(folder):
+    paths = pathlib.Path(folder).rglob("*")
+    return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in paths if path.is_file()}
+
+
+@pytest.mark.parametrize("case", cases.CASES)
+def test_a_command_stores_the_released_bytes(case, release, tmp_path):
+    cases.run(cases.CASES[case], release / "inputs", tmp_path)
+    assert stored_data(tmp_path) == stored_data(release / "datasets" / case)
+
+
+@pytest.mark.parametrize("case", [case for case in cases.CASES if case.startswith("hashed")])
+def test_each_row_stays_in_its_hashed_split(case, release, tmp_path):
+    path = pathlib.Path(cases.run(cases.CASES[case], release / "inputs", tmp_path)["path"])
+    released = release / "datasets" / case / path.relative_to(tmp_path)
+    for split in ("train", "test", "validation"):
+        assert list(shardwright.open(path, split)) == list(shardwright.open(released, split)) != []
+
+
+@pytest.mark.parametrize("case", cases.CASES)
+def test_a_rerun_on_a_released_dataset_writes_nothing(case, release, tmp_path):
+    data_dir = shutil.copytree(release / "datasets" / case, tmp_path / "datasets")
+    before = stamps(data_dir)
+    report = cases.run(cases.CASES[case], release / "inputs", data_dir)
+    assert report["shards_written"] == 0 < report["shards_reused"]
+    assert stamps(data_dir) == before
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        *(f"{name}-tfrecord" for name in cases.BUILDERS),
+        *("imagenet-keys", "speakers", "clips-of-speech", "video-as-clips", "hashed-key"),
+    ],
+)
+def test_an_unchanged_copy_of_a_released_builder_builds_the_same(case, release, tmp_path):
+    _, name, rest = cases.CASES[case].split(" ", 2)
+    command = f"build {release / 'builders' / name}.py {rest}"
+    cases.run(command, release / "inputs", tmp_path)
+    assert stored_data(tmp_path) == stored_data(release / "datasets" / case)
+
+
+def test_every_released_name_is_still_public():
+    assert RELEASED.keys() - cases.public_objects().keys() == set()
+
+
+@pytest.mark.parametrize("name", [name for name, found in RELEASED.items() if found is not None])
+def test_every_released_call_still_binds_the_same_way(name):
+    released, now = RELEASED[name], cases.parameters(cases.public_objects()[name])
+    positional = [each for each in released if each[1].startswith("POSITIONAL")]
+    assert [each[0] for each in now[: len(positional)]] == [each[0] for each in positional]
+    assert [each for each in released if each not in now] == []
+    required = [each for each in now if each[2] is None and not each[1].startswith("VAR")]
+    assert [each for each in required if each not in released] == []
+
+
+@pytest.mark.parametrize("command", FLAGS)
+def test_every_released_flag_is_still_there(command):
+    now = set(re.findall(r"(?m)^  (--[\w-]+)", cases.help_text(command)))
+    assert set(FLAGS[command]) <= now

@@ -1,0 +1,47 @@
+import importlib.metadata
+import pathlib
+import subprocess
+import types
+import zipfile
+
+from shardwright.runners import staging
+from shardwright.runners.user_code import UserCode
+from tests.support import samples
+
+
+def staged(folder, requirements=None, imports=()):
+    options = types.SimpleNamespace(requirements_file=requirements, extra_packages=["theirs.whl"])
+    staging.stage(options, UserCode(imports=frozenset(imports)), str(folder))
+    return options
+
+
+def test_the_wheel_pins_what_workers_and_the_builder_import(tmp_path):
+    theirs, wheel = staged(
+        tmp_path, imports=["yaml", "tensorflow", "google", "absent"]
+    ).extra_packages
+    assert theirs == "theirs.whl"
+    (package,) = importlib.metadata.distributions(path=[wheel])
+    pins = dict(requirement.lower().split("==") for requirement in package.requires)
+    assert {"pillow", "fastavro", "simplejpeg", "pyyaml"} <= set(pins)
+    assert not {"tensorflow", "absent"} & set(pins)
+    assert all(importlib.metadata.version(name) == version for name, version in pins.items())
+    assert "shardwright/pipelines/throughput_on_beam.py" in zipfile.ZipFile(wheel).namelist()
+
+
+def test_a_git_requirement_becomes_a_wheel_and_shardwrights_own_is_dropped(tmp_path, monkeypatch):
+    monkeypatch.setenv("PIP_NO_BUILD_ISOLATION", "0")  # pip reads this one backwards.
+    setup = b"import setuptools; setuptools.setup(name='tools', version='1', py_modules=['tools'])"
+    repository = samples.write_files(tmp_path / "tools", {"setup.py": setup, "tools.py": b""})
+    git = ["git", "-C", repository, "-c", "user.name=test", "-c", "user.email=test@example.test"]
+    for step in (["init", "-q"], ["add", "."], ["commit", "-qm", "Start"]):
+        subprocess.run([*git, *step], check=True)
+    lines = {
+        "all.txt": f"-r base.txt\ntools @ git+file://{repository}  # ours\n"
+        "shardwright @ git+https://example.test/shardwright.git\n",
+        "base.txt": "six==1.17.0\n",
+    }
+    samples.write_files(tmp_path, {name: text.encode() for name, text in lines.items()})
+    options = staged(tmp_path, str(tmp_path / "all.txt"))
+    assert pathlib.Path(options.requirements_file).read_text() == "six==1.17.0\n"
+    names = [pathlib.Path(path).name.split("-")[0] for path in options.extra_packages[1:]]
+    assert names == ["tools", "shardwright"]

@@ -1,0 +1,68 @@
+"""Worker processes in an environment that has a Shardwright wheel, and none of the tests' code."""
+
+import contextlib
+import os
+import pathlib
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import sysconfig
+import time
+import venv
+
+from tests.support import samples
+
+REPOSITORY = pathlib.Path(__file__).parents[3]
+
+
+def build_wheel(folder):
+    ignored = shutil.ignore_patterns(".*", "build", "*.egg-info", "*.so", "benchmarks", "tests")
+    copy = shutil.copytree(REPOSITORY, folder / "source", ignore=ignored)
+    offline = ["--no-deps", "--no-index", "--no-build-isolation"]
+    samples.run("python", "-m", "pip", "wheel", *offline, "-w", folder, copy)
+    return next(folder.glob("*.whl"))
+
+
+def environment_with(folder, *wheels):
+    """Borrows the dependencies of this environment, but not its editable Shardwright."""
+    venv.create(folder, symlinks=True)
+    python = folder / "bin/python"
+    pip = [sys.executable, "-m", "pip", "--python", python]
+    samples.run(*pip, "install", "--no-deps", "--no-index", "--no-compile", *wheels)
+    packages = next(folder.glob("lib/*/site-packages"))
+    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    return python
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+@contextlib.contextmanager
+def serving(command, port, **options):
+    """Runs a server, with all that it starts, until the block ends."""
+    process = subprocess.Popen(list(map(str, command)), start_new_session=True, **options)
+    try:
+        for _ in range(2400):
+            assert process.poll() is None, f"{command} ended"
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", port)) == 0:
+                    break
+            time.sleep(0.05)
+        yield f"localhost:{port}"
+    finally:
+        os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def pool(python):
+    """Beam's worker pool, started from an empty folder. It runs the `python` on PATH."""
+    empty = python.parents[1] / "empty"
+    empty.mkdir(exist_ok=True)
+    port = free_port()
+    command = [python, "-m", "apache_beam.runners.worker.worker_pool_main", "--service_port", port]
+    path = f"{python.parent}{os.pathsep}{os.environ['PATH']}"
+    return serving(command, port, cwd=empty, env={**os.environ, "PATH": path})
