@@ -1,1 +1,4 @@
-"""Dataset definitions, one short file each. Copy one to start your own."""
+"""The built-in datasets, one file each.
+
+librispeech_flac.py uses only the public API, so it is the one to copy for a dataset of your own.
+"""

@@ -1,11 +1,16 @@
 """Builds `[<split>/][<class>/]<audio>`. docs/audio.md has the details."""
 
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
 import numpy as np
 import tensorflow_datasets as tfds
 
 import shardwright
-from shardwright.sources.audio_folder import AudioFolderSource
-from shardwright.sources.folder import FolderOptions
+from shardwright.schema.field import NO_LABEL, Field
+from shardwright.sources import sidecars
+from shardwright.sources.folder import AUDIO, FolderOptions, list_folder
 
 
 class AudioFolder(shardwright.Builder):
@@ -22,5 +27,28 @@ class AudioFolder(shardwright.Builder):
         "filename": tfds.features.Text(),
     }
 
-    def source(self, root: str) -> shardwright.Source:
-        return AudioFolderSource(root, self.options)
+    def items(self, root: str) -> shardwright.Listing:
+        return list_recordings(root, self.options)
+
+    @staticmethod
+    def examples(
+        item: shardwright.Item, files: Sequence[shardwright.InputFile]
+    ) -> Iterator[dict[str, Any]]:
+        audio = files[0].read()
+        yield {
+            "audio": audio,
+            **shardwright.describe_audio(audio)._asdict(),
+            "filename": item.key,
+            **({"label": item.group or NO_LABEL} if item.meta else {}),
+            **sidecars.load(files[1:]),
+        }
+
+
+def list_recordings(root: str, options: FolderOptions) -> shardwright.Listing:
+    """Lists the audio files. An item's `meta` says whether the dataset has labels."""
+    listing = list_folder(root, AUDIO, options)
+    if not listing.class_names:
+        return listing
+    label = Field("label", "label", class_names=tuple(listing.class_names))
+    items = [item._replace(meta=True) for item in listing.items]
+    return dataclasses.replace(listing, items=items, fields=[label, *listing.fields])

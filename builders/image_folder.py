@@ -1,18 +1,80 @@
 """Builds `[<split>/]<class>/<image>`. docs/images.md has the details."""
 
+import dataclasses
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
 
 import shardwright
-from shardwright.sources.image_folder import (
-    ImageFolderOptions,
-    ImageFolderSource,
-    ImageNetKeysSource,
-)
+from shardwright import InputFile, Item, Listing
+from shardwright.media.image import kinds
+from shardwright.media.image.decode import stored_size
+from shardwright.options import check_choice
+from shardwright.schema.field import NO_LABEL, Example
+from shardwright.sources import sidecars
+from shardwright.sources.base import Processing
+from shardwright.sources.folder import IMAGES, FolderOptions, list_folder, read_image
 
 _IMAGE_AND_LABEL = {"tfds": ("image", "label"), "imagenet": ("image/encoded", "image/class/label")}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ImageFolderOptions(FolderOptions):
+    keys: str = "tfds"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("keys", self.keys, ("tfds", "imagenet"))
+
+
+@dataclasses.dataclass(frozen=True)
+class ImageFolderSource:
+    root: str
+    options: FolderOptions = dataclasses.field(default_factory=FolderOptions)
+
+    def list(self) -> Listing:
+        listing = list_folder(self.root, IMAGES, self.options)
+        if listing.items and not listing.class_names:
+            note = "No class folders: the label is -1. --label-pattern takes classes from names."
+            return dataclasses.replace(listing, notes=[*listing.notes, note])
+        return listing
+
+    def load(self, item: Item, files: Sequence[InputFile]) -> Iterator[Example]:
+        yield {
+            "image": read_image(files[0]),
+            "label": item.group or NO_LABEL,
+            "filename": item.key,
+            **sidecars.load(files[1:]),
+        }
+
+
+class ImageNetKeysSource(ImageFolderSource):
+    """Stores the same examples under the keys of the classic ImageNet TFRecords."""
+
+    def list(self) -> Listing:
+        processing = Processing(finalize=_describe_stored_image)
+        return dataclasses.replace(super().list(), processing=processing)
+
+    def load(self, item: Item, files: Sequence[InputFile]) -> Iterator[Example]:
+        yield {
+            "image/encoded": read_image(files[0]),
+            "image/class/label": item.group or NO_LABEL,
+            "image/class/text": item.group,
+            "image/filename": item.key,
+            "image/format": "",
+            "image/height": 0,
+            "image/width": 0,
+            **sidecars.load(files[1:]),
+        }
+
+
+def _describe_stored_image(example: Example) -> None:
+    """The stored image may have been rotated, shrunk or converted since it was loaded."""
+    data = example["image/encoded"]
+    example["image/format"] = kinds.identify(data)
+    example["image/width"], example["image/height"] = stored_size(data)
 
 
 class ImageFolder(shardwright.Builder):
@@ -29,7 +91,7 @@ class ImageFolder(shardwright.Builder):
         is_classic = self.options.keys == "imagenet"
         return (ImageNetKeysSource if is_classic else ImageFolderSource)(root, self.options)
 
-    def features(self, listing: shardwright.Listing) -> dict[str, Any]:
+    def features(self, listing: Listing) -> dict[str, Any]:
         image, label = _IMAGE_AND_LABEL[self.options.keys]
         features = {
             image: tfds.features.Image(),

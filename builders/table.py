@@ -1,8 +1,7 @@
 """Builds a CSV, TSV, JSON Lines, Parquet or Avro file, or a folder of them. See docs/tables.md."""
 
 import shardwright
-from shardwright.sources.table.options import TableOptions
-from shardwright.sources.table.source import TableSource
+from shardwright.sources.table import TableOptions, TableSource
 
 
 class Table(shardwright.Builder):

@@ -1,8 +1,7 @@
 """Builds SequenceExample shards, or a folder of frames for each video. See docs/video.md."""
 
 import shardwright
-from shardwright.sources.video.layouts import VideoOptions
-from shardwright.sources.video.source import VideoSource
+from shardwright.sources.video import VideoOptions, VideoSource
 
 
 class VideoSequences(shardwright.Builder):

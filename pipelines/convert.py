@@ -73,7 +73,7 @@ def _builder(dataset: str, format: str, data_dir: str, **options: Any) -> shardw
         VERSION = last if re.fullmatch(r"\d+\.\d+\.\d+", last) else "1.0.0"
 
         def source(self, root: str) -> shardwright.Source:
-            return StoredSource(root) if ours else external.source_of(root, budget=None)
+            return StoredSource(root, ours) if ours else external.source_of(root, budget=None)
 
         def _description(self) -> Any:
             return super()._description().with_keys_of(described)

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import shardwright
-from shardwright import settings, storage
-from shardwright.errors import BuildError, UsageError
+from shardwright import launcher, settings, storage
+from shardwright.errors import UsageError
 from shardwright.formats import export as exports
 from shardwright.formats.export import Layout
 from shardwright.options import check_choice, check_int, parse_size
@@ -17,7 +17,7 @@ from shardwright.runners.runner import Runner
 from shardwright.schema.field import walk
 from shardwright.storage import checksums
 from shardwright.terminal import tell
-from shardwright.writer import export_folder, export_job
+from shardwright.writer.export import ExportJob, Part, find_up_to_date_export
 from shardwright.writer.workspace import Workspace
 
 from .report import Report, table
@@ -69,23 +69,21 @@ def export(
         "source": _digest(whole, parts),
         "fields": json.loads(json.dumps([field.to_dict() for field in layout.fields])),
     }
-    with workspace.locked() as still_held:
-        if record := export_folder.reusable(workspace, wanted, overwrite):
+    launch = launcher.Launch(name="export", runner=runner)
+    launcher.check_side_job(launch, whole.path, workspace.folder)
+    job = ExportJob(format, layout, parts, wanted)
+    with launcher.locked(workspace, runner):
+        record = find_up_to_date_export(workspace, wanted, overwrite)
+        if record:
             workspace.clear()
-            return _report(workspace.target, record, reused=True)
-        try:
-            _remove_drafts(workspace)
-            written = export_job.run(format, layout, parts, workspace, runner)
-            if not still_held():
-                raise BuildError(f"Another export has taken over {workspace.target}")
-            metadata = exports.exporter(format).metadata(layout, written, checksums.digest(wanted))
-            record = {**wanted, "splits": written, "metadata": list(metadata)}
-            export_folder.commit(workspace, record, metadata)
-            workspace.clear()
-        finally:
-            if still_held():
+        else:
+            try:
                 _remove_drafts(workspace)
-    return _report(workspace.target, record, reused=False)
+                launcher.write_and_commit(job, job.tasks, job, workspace.for_a_new_run(), launch)
+            finally:
+                _remove_drafts(workspace)
+    stored = json.loads(storage.read(storage.join(workspace.target, exports.FILE_NAME)))
+    return _report(workspace.target, stored, reused=bool(record))
 
 
 def _layout(dataset: shardwright.Dataset, decoded: bool, file_size: int | str | None) -> Layout:
@@ -97,23 +95,23 @@ def _layout(dataset: shardwright.Dataset, decoded: bool, file_size: int | str | 
     return Layout(view_of(dataset).fields, decoded, size)
 
 
-def _parts(survey: Survey, split: str, expression: str | None) -> list[export_job.Part]:
+def _parts(survey: Survey, split: str, expression: str | None) -> list[Part]:
     dataset = survey.open(expression)
     return [
-        export_job.Part(split, number, shard, dataset[start:stop])
-        for number, (shard, start, stop) in enumerate(rates.shard_parts(dataset))
+        Part(split, number, view_of(dataset)[start:stop])
+        for number, (_, start, stop) in enumerate(rates.shard_parts(dataset))
     ]
 
 
-def _digest(whole: shardwright.Dataset, parts: list[export_job.Part]) -> str:
-    facts = [(part.split, view_of(part.examples).fingerprint()) for part in parts]
+def _digest(whole: shardwright.Dataset, parts: list[Part]) -> str:
+    facts = [(part.split, part.examples.fingerprint()) for part in parts]
     return checksums.digest([facts, view_of(whole).selection.content_digest()])
 
 
 def _remove_drafts(workspace: Workspace) -> None:
-    """Keeps the mark of a copy on GCS that was cut short, by which a rerun may finish it."""
-    for path in (workspace.output, workspace.path("run")):
-        workspace.files.remove_tree(path)
+    """An export does not resume. Only the mark of an interrupted copy is kept for a rerun."""
+    for name in ("dataset", "plans", "receipts", "run"):
+        workspace.files.remove_tree(workspace.path(name))
 
 
 def _report(path: str, record: Mapping[str, Any], reused: bool) -> Report:

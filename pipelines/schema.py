@@ -7,6 +7,7 @@ from shardwright.errors import BuildError
 from shardwright.schema import notation
 from shardwright.storage.input_file import describe
 from shardwright.terminal import tell
+from shardwright.writer.recipe import infer_schema, list_inputs
 
 from .find_builder import builder_for
 from .report import Report
@@ -15,7 +16,8 @@ from .report import Report
 def run(options: argparse.Namespace) -> Report:
     builder = builder_for(options)
     source = builder.source(storage.absolute(options.source))
-    listing, fields, _ = builder._survey(source)
+    listing, declared = list_inputs(source, builder.features)
+    fields = infer_schema(listing, declared)
     problems = [f"{describe(source.root, name)}: {why}" for name, why in listing.rejected]
     if not listing.items:
         raise BuildError(

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import operator
 import os
 import socket
 import threading
@@ -9,11 +10,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import shardwright
+from shardwright import launcher, transforms
 from shardwright.errors import UsageError
 from shardwright.options import check_int
 from shardwright.readers import rates
 from shardwright.readers.rates import Rate
-from shardwright.runners import scatter
 from shardwright.runners.runner import Runner
 
 from .rate_tables import figure, rate_table, stage_data, stage_rows, with_diagnosis
@@ -40,7 +41,14 @@ def measure(
     decoded = shardwright.open(path, split or "all", decode=True)
     read = functools.partial(_read, batch_size, size, runner.in_process)
     calls = [functools.partial(read, dataset[a:b], decoded[a:b]) for _, a, b in parts]
-    results = scatter.run(runner, "throughput", calls, dataset.path)
+    results = launcher.collect(
+        lambda shards, count, path: (
+            transforms.MapShards(operator.call, shards, count) | transforms.CollectResults(path)
+        ),
+        calls,
+        dataset.path,
+        launcher.Launch(name="throughput", runner=runner),
+    )
     readings = [
         _Reading(shard, worker, {name: Rate(*rate) for name, rate in stages.items()})
         for (shard, _, _), (worker, stages) in zip(parts, results, strict=True)

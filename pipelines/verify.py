@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import operator
 
 from shardwright import storage
 from shardwright.formats import manifest
@@ -17,15 +18,20 @@ def run(options: argparse.Namespace) -> Report:
     if not (options.beam or options.beam_flags):
         return check(options.dataset, options.workers)
     # Late, since they import Beam.
-    from shardwright.runners import scatter
+    from shardwright import launcher, transforms
     from shardwright.runners.runner import Runner
 
     folder, dataset = _load(options.dataset)
     checks = [
         functools.partial(integrity.shard_problems, folder, dataset, s) for s in dataset.shards
     ]
-    found = scatter.run(
-        Runner(options.beam_flags, workers=options.workers), "verify", checks, folder
+    found = launcher.collect(
+        lambda shards, count, path: (
+            transforms.MapShards(operator.call, shards, count) | transforms.CollectResults(path)
+        ),
+        checks,
+        folder,
+        launcher.Launch(name="verify", runner=Runner(options.beam_flags, workers=options.workers)),
     )
     problems = [*integrity.metadata_problems(folder, dataset), *(p for each in found for p in each)]
     return _report(folder, dataset, problems)

@@ -7,6 +7,7 @@ costs neither Beam nor TensorFlow.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from shardwright import compat
 from shardwright.errors import (
     BadInputError,
     BuildError,
@@ -14,10 +15,12 @@ from shardwright.errors import (
     ShardwrightError,
     UsageError,
 )
+from shardwright.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from shardwright.builder import Builder
     from shardwright.formats.tfds.features import Audio
+    from shardwright.media.audio.codec import describe_audio
     from shardwright.readers.dataset import Dataset, open
     from shardwright.readers.image_loader import ImageLoader
     from shardwright.readers.tfio_avro.dataset import make_avro_record_dataset
@@ -25,9 +28,10 @@ if TYPE_CHECKING:
     from shardwright.sources.base import Item, Listing, Source
     from shardwright.sources.functions import find_files
     from shardwright.storage.input_file import FileRange, InputFile
+    from shardwright.storage.listing import FileTree, list_files
     from shardwright.writer.result import BuildResult
 
-__version__ = "0.1.0"
+compat.install()
 
 __all__ = [
     "Audio",
@@ -38,6 +42,7 @@ __all__ = [
     "Dataset",
     "DatasetError",
     "FileRange",
+    "FileTree",
     "ImageLoader",
     "InputFile",
     "Item",
@@ -46,7 +51,9 @@ __all__ = [
     "Source",
     "UsageError",
     "VarLenFeatureWithRank",
+    "describe_audio",
     "find_files",
+    "list_files",
     "make_avro_record_dataset",
     "open",
 ]
@@ -63,6 +70,9 @@ _HOMES = {
     "Listing": "sources.base",
     "Source": "sources.base",
     "VarLenFeatureWithRank": "readers.tfio_avro.features",
+    "FileTree": "storage.listing",
+    "describe_audio": "media.audio.codec",
+    "list_files": "storage.listing",
     "find_files": "sources.functions",
     "make_avro_record_dataset": "readers.tfio_avro.dataset",
     "open": "readers.dataset",

@@ -17,16 +17,14 @@ from tensorflow_datasets.core import features as tfds_features
 from tensorflow_datasets.core.utils import shard_utils
 
 from shardwright import storage
-from shardwright.errors import BadInputError, BuildError, DatasetError, ShardwrightError, UsageError
+from shardwright.errors import DatasetError, ShardwrightError, UsageError
 from shardwright.formats import manifest
 from shardwright.formats.tfds import info as infos
-from shardwright.formats.tfds.features import stored_features, to_fields
 from shardwright.readers import dataset as datasets
-from shardwright.schema.field import Field
 from shardwright.settings import Settings
-from shardwright.sources.base import InputFile, Item, Listing, Source
+from shardwright.sources.base import Item, Listing, Source
 from shardwright.sources.functions import FunctionSource
-from shardwright.storage import spool
+from shardwright.storage.input_file import InputFile
 from shardwright.writer.result import BuildResult
 
 if TYPE_CHECKING:
@@ -151,8 +149,8 @@ class Builder(ReadingBuilder, skip_registration=True):  # type: ignore[call-arg]
         """The TFDS features of the examples, by name, for when they depend on what was found."""
         return self.FEATURES
 
-    def items(self, root: str) -> Iterable[Any]:
-        """Lists the input, on the launcher: each an `Item`, or a path or a found file.
+    def items(self, root: str) -> Iterable[Any] | Listing:
+        """Lists the input on the launcher, as Items, paths or found files, or as a Listing.
 
         `root` is `SOURCE` on the command line, or TFDS's `manual_dir`.
         """
@@ -286,59 +284,21 @@ class Builder(ReadingBuilder, skip_registration=True):  # type: ignore[call-arg]
         progress: bool,
         repair: bool = False,
     ) -> BuildResult:
-        from shardwright import launcher
-        from shardwright.runners import preflight, user_code
+        from shardwright import launcher  # Late: reading through a builder needs no Beam.
 
-        source = self.source(storage.absolute(root))
-        code = user_code.find_user_code(source)
-        if not runner.is_local:
-            data_dir = storage.absolute(self.data_dir_root)
-            preflight.require_none(preflight.problems(runner, source, code, source.root, data_dir))
-        listing, fields, features = self._survey(source)
-        description = dataclasses.replace(self._description(), features=features)
-        request = launcher.Request(
-            name=self.name,
-            target=storage.absolute(self.data_dir),
-            source=source,
-            code=code,
-            listing=listing,
-            fields=fields,
+        request = launcher.BuildRequest(
+            source=self.source(storage.absolute(root)),
+            features=self.features,
+            description=self._description(),
             settings=settings,
-            metadata=description.metadata,
             overwrite=overwrite,
             repair=repair,
             show_progress=progress,
         )
-        try:
-            result = launcher.build(request, runner)
-        finally:
-            spool.release()
-        # The shards may stand though the docstring or the supervised keys have changed.
-        is_kept = result.committed and not (result.shards_written or runner.dry_run)
-        if is_kept and (changed := description.refresh(manifest.load(request.target))):
-            note = f"Updated {' and '.join(changed)} to the builder's description."
-            result = dataclasses.replace(result, notes=(*result.notes, note))
+        result = launcher.build(request, runner)
         for cached in ("_stored_info", "_example_specs", "dl_manager"):
             self.__dict__.pop(cached, None)
         return result
-
-    def _survey(self, source: Source) -> tuple[Listing, tuple[Field, ...], Any]:
-        """What the source holds, its fields, and TFDS's description of how they are stored."""
-        from shardwright.writer import failures
-
-        try:
-            listing = source.list()
-            given = dict(self.features(listing).items())
-        except BadInputError as error:
-            raise BuildError(f"{source.root}: {error}") from error
-        except (ShardwrightError, OSError):
-            raise
-        except Exception as error:
-            raise failures.blame(f"Listing {source.root}", error) from error
-        fields = (*to_fields(given), *listing.fields)
-        if listing.items and not fields:
-            raise UsageError(f"{type(self).__name__} has no features; give them as FEATURES")
-        return listing, fields, stored_features(fields, given)
 
     def _description(self) -> infos.Description:
         return infos.Description(

@@ -1,192 +1,316 @@
-"""Runs a build from start to end: plan, reuse what stands, write on Beam, commit."""
+"""The launcher: the process that plans a job, holds its lock, starts it on Beam and waits."""
 
 import contextlib
 import dataclasses
 import functools
+import json
 import os
 import pathlib
-from collections.abc import Callable, Mapping, Sequence
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from shardwright import storage
-from shardwright.errors import BuildError, UsageError
+from shardwright.errors import BuildError, DatasetError, ShardwrightError, UsageError
 from shardwright.formats import manifest
 from shardwright.formats.manifest import Manifest
+from shardwright.formats.tfds.features import stored_features
+from shardwright.formats.tfds.info import Description
 from shardwright.readers import integrity
-from shardwright.runners import fingerprint
+from shardwright.runners import fingerprint, preflight
 from shardwright.runners.runner import Runner
-from shardwright.runners.user_code import UserCode
-from shardwright.schema.field import Field
+from shardwright.runners.user_code import UserCode, find_user_code
 from shardwright.settings import Settings
-from shardwright.sources.base import Listing, Source
-from shardwright.sources.hooks import hooks_of
+from shardwright.sources.base import Listing, Source, loader_of
 from shardwright.splits import Fractions
-from shardwright.storage import checksums
+from shardwright.storage import spool
 from shardwright.storage.input_file import locate
 from shardwright.terminal import sample_names, tell
-from shardwright.transforms import CommitDataset, WriteShards
-from shardwright.writer import (
-    failures,
-    plan,
-    progress,
-    publish,
-    repair,
-    reuse,
-    skipping,
-    traces,
-    worker,
-)
-from shardwright.writer.commit import Commit, Expected
-from shardwright.writer.job import Job, stage_tasks
-from shardwright.writer.plan import PlannedShard
+from shardwright.transforms import CommitDataset, ReadPlan, WriteShards
+from shardwright.writer import commit, crash_log, progress, repair, resume
+from shardwright.writer.assembly import DatasetCommitter, ExpectedShard, check_skipped_share
+from shardwright.writer.job import Committer, Job, Task, stage_tasks
+from shardwright.writer.plan import assign_splits, make_plan
+from shardwright.writer.recipe import Features, Recipe, accept_rejected, infer_schema, list_inputs
 from shardwright.writer.result import BuildResult
-from shardwright.writer.workspace import IN_PLACE, Workspace
+from shardwright.writer.source_job import BuildPlan, SourceJob
+from shardwright.writer.worker import Worker, is_committed
+from shardwright.writer.workspace import Workspace
 
 _STOP_SECONDS = 10
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Request:
+class Launch:
+    """How to run a job on Beam."""
+
     name: str
-    target: str  # The version folder.
+    runner: Runner
+    code: UserCode = dataclasses.field(default_factory=UserCode)
+    timeout: float = Settings.item_timeout
+    show_progress: bool = False
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BuildRequest:
     source: Source
-    code: UserCode
-    listing: Listing
-    fields: tuple[Field, ...]
+    features: Features
+    description: Description  # It names the dataset and its version folder.
     settings: Settings
-    metadata: Callable[[Manifest], Mapping[str, bytes]]
-    overwrite: bool
-    repair: bool
-    show_progress: bool
+    overwrite: bool = False
+    repair: bool = False
+    show_progress: bool = False
 
 
-def build(request: Request, runner: Runner) -> BuildResult:
-    with fingerprint.fingerprinted(request.source, request.code) as live:
-        recipe = reuse.recipe_digest(
-            request.code, live, request.listing, request.fields, request.settings
+def build(request: BuildRequest, runner: Runner) -> BuildResult:
+    """Builds a dataset from a source, or resumes, reuses or repairs an earlier build of it."""
+    source, settings, target = request.source, request.settings, request.description.folder
+    code = find_user_code(source)
+    if not runner.is_local:
+        data_dir = target.rsplit("/", 3)[0]
+        preflight.require_none(preflight.problems(runner, source, code, source.root, data_dir))
+    launch = Launch(
+        name=request.description.name,
+        runner=runner,
+        code=code,
+        timeout=settings.item_timeout,
+        show_progress=request.show_progress,
+    )
+    with contextlib.ExitStack() as stack:
+        stack.callback(spool.release)
+        listing, declared = list_inputs(source, request.features)
+        fields = infer_schema(listing, declared)
+        features = stored_features(fields, declared)
+        description = dataclasses.replace(request.description, features=features)
+        recipe = Recipe(
+            source.root, loader_of(source, listing), listing.processing, fields, settings
         )
-        return _build(request, runner, recipe)
+        code_digests = stack.enter_context(fingerprint.of_code(source, code))
+        plan, notes = _plan(recipe, listing, description, recipe.digest(listing, code_digests))
+        workspace = Workspace(target)
+        if not runner.dry_run:
+            _finish_interrupted_commit(workspace)
+        if request.repair:
+            if request.overwrite or runner.makes_template or runner.dry_run:
+                raise UsageError("repair goes with neither overwrite, a template nor a dry run")
+            return _repair(plan, description, workspace, launch, notes)
+        return _build(plan, description, workspace, launch, notes, request.overwrite)
 
 
-def _build(request: Request, runner: Runner, recipe: str) -> BuildResult:
-    listing, target = request.listing, request.target
-    _require_usable(request.source.root, target)
-    _refuse_own_output(request.source.root, listing, target)
-    rejected = skipping.accept_rejected(request.source.root, listing, request.settings)
+@contextlib.contextmanager
+def locked(workspace: Workspace, runner: Runner) -> Iterator[None]:
+    """Keeps other builds out, and waits for any job that an earlier run left running."""
+    with workspace.locked():
+        runner.wait_for_earlier_job(_job_record(workspace))
+        for earlier in workspace.earlier_runs():
+            if inputs := crash_log.inputs_in_flight(earlier):
+                names = sample_names(inputs)
+                tell(f"Note: an earlier run ended abruptly, while it was reading {names}.")
+            crash_log.remove(earlier)
+        yield
+
+
+def write_and_commit(
+    job: Job, tasks: Sequence[Task], committer: Committer, workspace: Workspace, launch: Launch
+) -> None:
+    """Runs the tasks and the commit on Beam. The caller holds the lock, and has begun a run."""
+    runner = launch.runner
+    if not tasks and not runner.makes_template:  # A commit alone is not worth a job.
+        committer.commit(workspace)
+        workspace.clear()
+        return
+    on_cluster, plans = not runner.is_local, workspace.path("plans")
+    threads = runner.threads_in_each_process(len(tasks))
+    worker = Worker(job, workspace, threads, launch.timeout, on_cluster)
+    with contextlib.ExitStack() as stack:
+        for_writing = stack.enter_context(runner.ship(worker, launch.code, plans))
+        for_commit = stack.enter_context(runner.ship(committer, launch.code, plans))
+        graph = (
+            ReadPlan(stage_tasks(workspace, tasks))
+            | WriteShards(workspace, for_writing)
+            | CommitDataset(workspace, for_commit, committer.proof, on_cluster)
+        )
+        stack.enter_context(crash_log.enabled(workspace))
+        check = functools.partial(crash_log.check_workers, workspace)
+        bar = progress.progress_bar(workspace, {task.name: task.size for task in tasks})
+        is_shown = launch.show_progress and not runner.makes_template
+        try:
+            with bar if is_shown else contextlib.nullcontext():
+                runner.run(
+                    graph, len(tasks), launch.name, launch.code, _job_record(workspace), check
+                )
+        except BaseException as error:
+            if runner.is_local:
+                worker.stop(_STOP_SECONDS)
+            if not isinstance(error, Exception):
+                raise
+            raise progress.first_cause(workspace, error) from error
+    if not (runner.makes_template or is_committed(workspace, committer.proof)):
+        raise BuildError(
+            f"The Beam job ended, but nothing was committed to {workspace.target}. The workers "
+            "and the launcher must see the same storage."
+        )
+
+
+def collect(
+    graph: Callable[[Any, int, str], Any], shards: Sequence[Any], reads: str, launch: Launch
+) -> list[Any]:
+    """Runs a job that only reads the folder `reads`, and returns its result for each shard.
+
+    `graph` takes the payload of `shards`, their number, and the path for its results.
+    """
+    runner = launch.runner
+    check_side_job(launch, reads)
+    # Remote workers may share nothing with the launcher except the dataset's own storage.
+    home = tempfile.gettempdir() if runner.is_local else runner.option("temp_location")
+    scratch = storage.join(home or reads.rpartition("/")[0], f".shardwright-{uuid.uuid4().hex}")
+    path = storage.join(scratch, "results.json")
+    try:
+        with runner.ship(shards, launch.code, scratch) as payload:
+            runner.run(graph(payload, len(shards), path), len(shards), launch.name)
+    except ShardwrightError:
+        raise
+    except Exception as error:
+        raise BuildError(f"The Beam job failed: {error}") from error
+    else:
+        outcomes = [outcome for _, outcome in sorted(json.loads(storage.read(path)))]
+    finally:
+        storage.get_filesystem(scratch).remove_tree(scratch)
+    for outcome in outcomes:
+        if "damage" in outcome:
+            raise DatasetError(outcome["damage"])
+    return [outcome["result"] for outcome in outcomes]
+
+
+def check_side_job(launch: Launch, reads: str, writes: str | None = None) -> None:
+    """Runs the preflight checks of a job that is not a build."""
+    runner = launch.runner
+    if runner.makes_template or runner.dry_run:
+        raise UsageError(f"`{launch.name}` has no template and no dry run")
+    if not runner.is_local:
+        preflight.require_none(preflight.problems(runner, None, launch.code, reads, writes))
+
+
+def _plan(
+    recipe: Recipe, listing: Listing, description: Description, recipe_digest: str
+) -> tuple[BuildPlan, list[str]]:
+    settings = recipe.settings
+    _check_target(recipe.root, description.folder)
+    _reject_own_output(recipe.root, listing, description.folder)
+    rejected = accept_rejected(recipe.root, listing, settings)
     items = listing.items
-    if request.settings.split_fractions and not listing.dealt:
-        items = plan.assign_splits(items, Fractions.parse(request.settings.split_fractions))
-    shards, notes = plan.make_plan(request.name, items, request.settings, listing.ordered)
-    notes = [*listing.notes, *notes]
-    workspace = Workspace(target)
-    job = Job(request.source, request.fields, request.settings, workspace, recipe)
-    plan_digest = checksums.digest([recipe, [(s.name, s.digest) for s in shards], rejected])
+    if settings.split_fractions and not listing.dealt:
+        items = assign_splits(items, Fractions.parse(settings.split_fractions))
+    shards, notes = make_plan(description.name, items, settings, listing.ordered)
+    return BuildPlan(recipe, recipe_digest, shards, rejected), [*listing.notes, *notes]
 
-    if manifest.locate(target) != target and not runner.dry_run:
-        with workspace.locked():
-            if manifest.locate(target) != target:  # Else its own build has just finished it.
-                publish.finish_cut_off(workspace)
-    seen = _version_of(target)
-    if request.repair:
-        return _repair(request, job, shards, plan_digest, runner, notes)
-    if standing := reuse.find_up_to_date_dataset(job, shards, plan_digest, request.overwrite):
-        skipping.require_few(standing, request.settings, None)
-        # A kill in the very last step leaves the workspace there, and empty.
-        is_left = workspace.files.has_files(workspace.folder) or os.path.isdir(workspace.folder)
-        if is_left and not runner.dry_run:
-            with workspace.locked():
-                _take_over(workspace, runner)
-                workspace.clear()
-        if runner.makes_template and not runner.dry_run:
-            runner.run_nothing(request.name)  # Whoever asked for a template expects to find one.
-        return BuildResult.of(target, standing, len(list(standing.shards)), notes)
+
+def _build(
+    plan: BuildPlan,
+    description: Description,
+    workspace: Workspace,
+    launch: Launch,
+    notes: list[str],
+    overwrite: bool,
+) -> BuildResult:
+    runner, target = launch.runner, workspace.target
+    seen = _read_manifest(target)
+    if dataset := resume.find_up_to_date_dataset(plan, workspace, overwrite):
+        return _reuse(dataset, plan, description, workspace, launch, notes)
     if runner.dry_run:
-        notes.append("A dry run: nothing was submitted or written.")
-        return BuildResult.planned(target, shards, rejected, notes)
-
-    with workspace.locked() as still_locked:
-        if _version_of(target) != seen:
-            raise BuildError(f"Another build has just written {target}; run this one again")
-        _take_over(workspace, runner)
-        workspace = workspace.for_writing().for_a_new_run()
-        if workspace.in_place:
-            workspace.mark(IN_PLACE)
-        publish.withdraw(workspace.output)  # A commit that was cut off may have begun.
-        job = dataclasses.replace(job, workspace=workspace)
-        commit = Commit(
-            name=request.name,
-            workspace=workspace,
-            settings=request.settings,
-            fields=request.fields,
-            expected=[Expected(s.split, s.name, job.shard_digest(s)) for s in shards],
-            rejected=rejected,
-            incidental=hooks_of(request.source).incidental,
-            plan_digest=plan_digest,
-            metadata=request.metadata,
+        notes.append("This was a dry run: nothing was submitted or written.")
+        return BuildResult.planned(target, plan.shards, plan.rejected, notes)
+    with locked(workspace, runner):
+        if _read_manifest(target) != seen:  # The job of an earlier launch may have committed.
+            if not (dataset := resume.find_up_to_date_dataset(plan, workspace, overwrite=True)):
+                raise BuildError(f"Another build has just written {target}; run this one again")
+            workspace.clear()
+            return BuildResult.of(target, dataset, len(list(dataset.shards)), notes)
+        workspace = workspace.for_a_new_run().for_writing()
+        committer = DatasetCommitter(
+            name=description.name,
+            settings=plan.recipe.settings,
+            fields=plan.recipe.fields,
+            expected=[ExpectedShard(s.split, s.name, plan.task_digest(s)) for s in plan.shards],
+            rejected=plan.rejected,
+            incidental=plan.recipe.processing.incidental,
+            plan_digest=plan.digest(),
+            metadata=description.metadata,
         )
-        reused = reuse.finished_shards(job, shards)
-        pending = [shard for shard in shards if shard.name not in reused]
+        reused = resume.valid_receipts(plan, workspace)
+        tasks = plan.stage(workspace, [shard for shard in plan.shards if shard.name not in reused])
+        write_and_commit(SourceJob(plan.recipe), tasks, committer, workspace, launch)
         if runner.makes_template:
-            _write(request, job, pending, runner, commit)
             notes.append("Wrote the template. Its job, when run, writes and commits the dataset.")
-            return BuildResult.planned(target, shards, rejected, notes)
-        if pending:
-            _write(request, job, pending, runner)
-        _require_lock(still_locked, target)
-        dataset = commit.run()
-    if dropped := len(shards) - len(list(dataset.shards)):
+            return BuildResult.planned(target, plan.shards, plan.rejected, notes)
+        dataset = manifest.load(target)
+    if dropped := len(plan.shards) - len(list(dataset.shards)):
         notes.append(f"Dropped {dropped} of the shards, since none of their inputs was kept.")
-    kept = sum(receipt.shard.examples > 0 for receipt in reused.values())
+    kept = sum(receipt.shards[0].examples > 0 for receipt in reused.values())
     return BuildResult.of(target, dataset, kept, notes)
 
 
-def _repair(
-    request: Request,
-    job: Job,
-    shards: Sequence[PlannedShard],
-    plan_digest: str,
-    runner: Runner,
+def _reuse(
+    dataset: Manifest,
+    plan: BuildPlan,
+    description: Description,
+    workspace: Workspace,
+    launch: Launch,
     notes: list[str],
 ) -> BuildResult:
-    if request.overwrite or runner.makes_template or runner.dry_run:
-        raise UsageError("repair goes with neither overwrite, a template nor a dry run")
-    target, workspace = request.target, job.workspace
-    if _version_of(target) is None:
+    check_skipped_share(dataset, plan.recipe.settings, None)
+    if not launch.runner.dry_run:
+        # A kill in the very last step of a build leaves its workspace behind, perhaps empty.
+        if workspace.files.has_files(workspace.folder) or os.path.isdir(workspace.folder):
+            with locked(workspace, launch.runner):
+                workspace.clear()
+        if launch.runner.makes_template:  # Whoever asked for a template expects to find one.
+            launch.runner.run_nothing(launch.name)
+        # The shards can be valid although the docstring or the supervised keys have changed.
+        if changed := description.refresh(dataset):
+            notes.append(f"Updated {' and '.join(changed)} to the builder's description.")
+    return BuildResult.of(workspace.target, dataset, len(list(dataset.shards)), notes)
+
+
+def _repair(
+    plan: BuildPlan,
+    description: Description,
+    workspace: Workspace,
+    launch: Launch,
+    notes: list[str],
+) -> BuildResult:
+    target = workspace.target
+    if _read_manifest(target) is None:
         raise BuildError(f"There is no dataset to repair in {target}; build it without --repair")
-    with workspace.locked() as still_locked:
+    with locked(workspace, launch.runner):
         dataset = manifest.load(target)
-        if difference := reuse.other_recipe(job, plan_digest, dataset):
+        if difference := resume.plan_difference(plan, dataset):
             raise BuildError(f"{target} {difference}, and a repair needs the same ones.")
         broken = list(integrity.damaged_files(target, dataset))
-        rebuilt = repair.to_rebuild(dataset, broken, shards)
-        _take_over(workspace, runner)
+        is_valid = not broken and not integrity.metadata_problems(target, dataset)
         workspace.clear()
-        if rebuilt:
-            job = dataclasses.replace(job, workspace=workspace.for_a_new_run())
-            _write(request, job, rebuilt, runner)
-        _require_lock(still_locked, target)
-        is_sound = not broken and not integrity.metadata_problems(target, dataset)
-        repair.replace(job, broken, rebuilt, {} if is_sound else request.metadata(dataset))
-        workspace.clear()
+        workspace = workspace.for_a_new_run()
+        tasks = plan.stage(workspace, repair.shards_to_rebuild(dataset, broken, plan.shards))
+        committer = repair.RepairCommitter(
+            broken,
+            {task.name: task.digest for task in tasks},
+            {} if is_valid else description.metadata(dataset),
+            dataset.plan_digest,
+        )
+        write_and_commit(SourceJob(plan.recipe), tasks, committer, workspace, launch)
     return BuildResult.of(target, dataset, len(list(dataset.shards)) - len(broken), notes)
 
 
-def _take_over(workspace: Workspace, runner: Runner) -> None:
-    """Waits for a job that an earlier run left going, and says where one died."""
-    runner.wait_for_earlier_job(_job_record(workspace))
-    for earlier in workspace.earlier_runs():
-        if at_hand := traces.inputs_in_flight(earlier):
-            tell(
-                f"Note: an earlier run ended abruptly, while it was reading {sample_names(at_hand)}."
-            )
-        traces.forget(earlier)
+def _finish_interrupted_commit(workspace: Workspace) -> None:
+    target = workspace.target
+    if manifest.locate(target) != target:
+        with workspace.locked():
+            if manifest.locate(target) != target:  # Otherwise its own build has just finished it.
+                commit.finish_interrupted(workspace)
 
 
-def _require_lock(still_locked: Callable[[], bool], target: str) -> None:
-    if not still_locked():
-        raise BuildError(f"Another build took over {target} while this one was stalled")
-
-
-def _require_usable(root: str, target: str) -> None:
+def _check_target(root: str, target: str) -> None:
     source, output = (path if "://" in path else os.path.realpath(path) for path in (root, target))
     if f"{source}/".startswith(f"{output}/"):
         raise UsageError(f"The source {root} lies inside the dataset's own folder, {target}")
@@ -197,7 +321,7 @@ def _require_usable(root: str, target: str) -> None:
             raise UsageError(f"Cannot build in {path}: it is a file, not a folder")
 
 
-def _refuse_own_output(root: str, listing: Listing, target: str) -> None:
+def _reject_own_output(root: str, listing: Listing, target: str) -> None:
     home = target.rsplit("/", 2)[0] + "/"  # It holds every format and version of this dataset.
     if not home.startswith(f"{root}/"):
         return
@@ -209,7 +333,7 @@ def _refuse_own_output(root: str, listing: Listing, target: str) -> None:
             )
 
 
-def _version_of(target: str) -> bytes | None:
+def _read_manifest(target: str) -> bytes | None:
     try:
         return storage.read(storage.join(target, manifest.FILE_NAME))
     except FileNotFoundError:
@@ -218,35 +342,3 @@ def _version_of(target: str) -> bytes | None:
 
 def _job_record(workspace: Workspace) -> str:
     return workspace.path("state", "dataflow-job")
-
-
-def _write(
-    request: Request,
-    job: Job,
-    shards: Sequence[PlannedShard],
-    runner: Runner,
-    commit_in_the_job: Commit | None = None,
-) -> None:
-    workspace, plans = job.workspace, job.workspace.path("plans")
-    threads = runner.threads_in_each_process(len(shards))
-    job = dataclasses.replace(job, threads=threads, remote=not runner.is_local)
-    parcel = runner.ship(job, request.code, plans)
-    transform = WriteShards(workspace, parcel, stage_tasks(job, shards))
-    if commit_in_the_job:
-        transform |= CommitDataset(
-            commit_in_the_job, runner.ship(commit_in_the_job, request.code, plans)
-        )
-    bar = progress.shown(workspace, {shard.name: shard.count for shard in shards})
-    look = functools.partial(traces.require_no_death, workspace)
-    is_shown = request.show_progress and not commit_in_the_job
-    with traces.wanted(workspace):
-        try:
-            with bar if is_shown else contextlib.nullcontext():
-                record = _job_record(workspace)
-                runner.run(transform, len(shards), request.name, request.code, record, look)
-        except BaseException as error:
-            if runner.is_local:
-                worker.stop(workspace, _STOP_SECONDS)
-            if not isinstance(error, Exception):
-                raise
-            raise failures.first_cause(workspace, error) from error

@@ -1,21 +1,23 @@
-"""What each exported format provides."""
+"""The protocol of an export: a format that is written for other libraries, and not read here."""
 
 import dataclasses
 import importlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-import numpy as np
-
-from shardwright.media.image.decode import decode_image
+from shardwright.formats.base import Record, ShardEncoder
 from shardwright.schema.field import Example, Field
+
+NAMES = ("parquet", "mds")
+# This file is written last. A folder without it is not a finished export.
+FILE_NAME = "export.json"
 
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
     fields: tuple[Field, ...]
     decoded: bool  # Whether images are stored as pixels.
-    file_size: int  # No file is larger.
+    file_size: int  # The maximum size of a file.
 
 
 class ExportedFile(NamedTuple):
@@ -25,7 +27,7 @@ class ExportedFile(NamedTuple):
 
 
 class ExampleError(Exception):
-    """The example at `position`, among those that `write` was given, cannot be stored."""
+    """The example at `position`, among those that `split_into_files` got, cannot be stored."""
 
     def __init__(self, position: int, reason: str) -> None:
         super().__init__(reason)
@@ -37,28 +39,19 @@ class ExampleError(Exception):
         return cls(position, f"{reason}; raise the file size")
 
 
-class Exporter(Protocol):
-    def write(
-        self, layout: Layout, examples: Iterable[Example], path_of: Callable[[int], str]
-    ) -> Iterator[ExportedFile]:
-        """Writes plain examples, in order, to `path_of(0)`, `path_of(1)` and so on."""
+class ExportFormat(ShardEncoder, Protocol):
+    def split_into_files(self, examples: Iterable[Example]) -> Iterator[Iterable[Record]]:
+        """Yields the records of each file. Each must be consumed before the next is asked for."""
 
     def metadata(
-        self, layout: Layout, splits: Mapping[str, Sequence[ExportedFile]], digest: str
+        self, splits: Mapping[str, Sequence[ExportedFile]], digest: str
     ) -> dict[str, bytes]:
-        """The other files that its readers want, by their paths in the export's folder.
+        """Returns the other files that its readers need, by their paths in the export's folder.
 
-        `digest` differs between exports whose content does.
+        `digest` differs between exports whose content differs.
         """
 
 
-def pixels(field: Field, data: bytes) -> np.ndarray:
-    """Height x width x channels."""
-    return decode_image(data, channels=field.shape[-1] if field.shape else 3)
-
-
-NAMES = ("parquet", "mds")
-
-
-def exporter(name: str) -> Exporter:
-    return importlib.import_module(f"shardwright.formats.{name}")  # Late: Arrow is large.
+def create(name: str, layout: Layout) -> ExportFormat:
+    module = importlib.import_module(f"shardwright.formats.{name}")  # Late: pyarrow is large.
+    return getattr(module, name.title())(layout)

@@ -16,8 +16,10 @@ FILE_NAME = "manifest.json"
 FORMAT_VERSION = 1
 TFDS_INFO = "dataset_info.json"
 TFDS_FILES = (TFDS_INFO, "features.json")
+# The files by which TFDS and our readers know that a dataset is complete, in order of writing.
+MARKERS = (*reversed(TFDS_FILES), FILE_NAME)
 
-_STORED_NAME = re.compile(r"(index/)?\w[\w.-]*")
+_STORED_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 
 
 class Skipped(NamedTuple):

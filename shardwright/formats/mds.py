@@ -8,16 +8,16 @@ import base64
 import functools
 import itertools
 import json
-import posixpath
 import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardwright import storage
 from shardwright.errors import BadInputError
-from shardwright.formats.export import ExampleError, ExportedFile, Layout, pixels
+from shardwright.formats.base import Record, serialize
+from shardwright.formats.export import ExampleError, ExportedFile, Layout
+from shardwright.schema.decoding import pixels
 from shardwright.schema.field import Example, Field
 
 _LARGEST_FILE = (1 << 32) - 1  # Offsets have 32 bits.
@@ -32,58 +32,61 @@ class _Column(NamedTuple):
     size: int | None = None  # None if it varies.
 
 
-def write(
-    layout: Layout, examples: Iterable[Example], path_of: Callable[[int], str]
-) -> Iterator[ExportedFile]:
-    columns, config = _columns(layout), json.dumps(_config(layout), sort_keys=True).encode()
-    limit, empty = min(layout.file_size, _LARGEST_FILE), 2 * _WORD + len(config)
-    paths = map(path_of, itertools.count())
-    samples: list[bytes] = []
-    size = empty
-    for position, example in enumerate(examples):
-        try:
-            sample = _sample(columns, example)
-        except BadInputError as error:
-            raise ExampleError(position, str(error)) from error
-        needed = _WORD + len(sample)
-        if empty + needed > limit:
-            raise ExampleError.too_large(position, empty + needed, limit)
-        if size + needed > limit:
-            yield _write_file(next(paths), config, samples)
-            samples, size = [], empty
-        samples.append(sample)
-        size += needed
-    if samples:
-        yield _write_file(next(paths), config, samples)
+class Mds:
+    def __init__(self, layout: Layout) -> None:
+        self._fields, self._columns = layout.fields, _columns(layout)
+        self._config = _config(layout)
+        self._header = json.dumps(self._config, sort_keys=True).encode()
 
+    def index_name(self, shard_name: str) -> None:
+        return None
 
-def metadata(
-    layout: Layout, splits: Mapping[str, Sequence[ExportedFile]], digest: str
-) -> dict[str, bytes]:
-    config = _config(layout)
+    def split_into_files(self, examples: Iterable[Example]) -> Iterator[list[bytes]]:
+        limit, empty = self._config["size_limit"], 2 * _WORD + len(self._header)
+        samples: list[bytes] = []
+        size = empty
+        for position, sample in enumerate(self._encode_all(examples)):
+            needed = _WORD + len(sample)
+            if empty + needed > limit:
+                raise ExampleError.too_large(position, empty + needed, limit)
+            if size + needed > limit:
+                yield samples
+                samples, size = [], empty
+            samples.append(sample)
+            size += needed
+        if samples:
+            yield samples
 
-    def index(files: Sequence[ExportedFile]) -> bytes:
-        shards = [
-            {
-                **config,
-                "raw_data": {"basename": file.name, "bytes": file.size, "hashes": {}},
-                "samples": file.examples,
-                "zip_data": None,
-            }
-            for file in files
-        ]
-        return json.dumps({"shards": shards, "version": 2}, sort_keys=True).encode()
+    def write(self, records: Iterable[Record], out: Callable[[bytes], object]) -> None:
+        samples = list(serialize(records, self._fields, self._encode_all))
+        first = _WORD * (len(samples) + 2) + len(self._header)
+        offsets = itertools.accumulate(map(len, samples), initial=first)
+        for part in (_words(len(samples), *offsets), self._header, *samples):
+            out(part)
 
-    return {f"{name}/index.json": index(files) for name, files in splits.items()}
+    def metadata(
+        self, splits: Mapping[str, Sequence[ExportedFile]], digest: str
+    ) -> dict[str, bytes]:
+        def index(files: Sequence[ExportedFile]) -> bytes:
+            shards = [
+                {
+                    **self._config,
+                    "raw_data": {"basename": file.name, "bytes": file.size, "hashes": {}},
+                    "samples": file.examples,
+                    "zip_data": None,
+                }
+                for file in files
+            ]
+            return json.dumps({"shards": shards, "version": 2}, sort_keys=True).encode()
 
+        return {f"{name}/index.json": index(files) for name, files in splits.items()}
 
-def _write_file(path: str, config: bytes, samples: Sequence[bytes]) -> ExportedFile:
-    first = _WORD * (len(samples) + 2) + len(config)
-    offsets = list(itertools.accumulate(map(len, samples), initial=first))
-    with storage.get_filesystem(path).create(path) as write_bytes:
-        for part in (_words(len(samples), *offsets), config, *samples):
-            write_bytes(part)
-    return ExportedFile(posixpath.basename(path), len(samples), offsets[-1])
+    def _encode_all(self, examples: Iterable[Example]) -> Iterator[bytes]:
+        for position, example in enumerate(examples):
+            try:
+                yield _sample(self._columns, example)
+            except BadInputError as error:
+                raise ExampleError(position, str(error)) from error
 
 
 def _config(layout: Layout) -> dict[str, Any]:

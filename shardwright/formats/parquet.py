@@ -1,19 +1,18 @@
 """Parquet, as Hugging Face Datasets and Ray Data read it."""
 
-import collections
 import glob
 import io
 import itertools
 import json
-import posixpath
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shardwright import storage
 from shardwright.errors import BadInputError, BuildError
+from shardwright.formats.base import Record
 from shardwright.formats.export import ExampleError, ExportedFile, Layout
 from shardwright.schema import arrow
 from shardwright.schema.field import MEDIA, Example, walk
@@ -25,82 +24,80 @@ _MAX_ROWS_IN_A_GROUP = 65_536
 _FOOTER_GROWTH_PER_COLUMN = 64
 
 
-def write(
-    layout: Layout, examples: Iterable[Example], path_of: Callable[[int], str]
-) -> Iterator[ExportedFile]:
-    groups = _Groups(layout, examples)
-    for number in itertools.count():
-        group = groups.take(layout.file_size - groups.overhead, is_first=True)
-        if group is None:
-            return
-        path, rows, room = path_of(number), 0, layout.file_size - groups.overhead
-        with storage.get_filesystem(path).create(path) as write_bytes:
-            sink = _Sink(write_bytes)
-            with groups.writer(sink) as writer:
-                while group is not None:
-                    table, size = group
-                    writer.write_table(table)
-                    rows, room = rows + len(table), room - size
-                    group = groups.take(room, is_first=False)
-            if sink.size > layout.file_size:
-                raise BuildError(f"{path} came to {sink.size:,} bytes, which is over the limit")
-        yield ExportedFile(posixpath.basename(path), rows, sink.size)
+class Parquet:
+    """Writes each Arrow batch as one row group."""
 
-
-def metadata(
-    layout: Layout, splits: Mapping[str, Sequence[ExportedFile]], digest: str
-) -> dict[str, bytes]:
-    """The dataset card from which `load_dataset` learns the splits. JSON is valid YAML."""
-    files = [
-        {"split": name.replace("-", "_"), "path": f"{glob.escape(name)}/*.parquet"}
-        for name in splits
-    ]
-    # Its cache knows a folder only by this card and the folder's last name, such as "1.0.0".
-    # Without the digest it would give the rows of whichever export it loaded first.
-    about = f"Shardwright export {digest}"
-    configs = json.dumps([{"config_name": "default", "description": about, "data_files": files}])
-    return {"README.md": f"---\nconfigs: {configs}\n---\n".encode()}
-
-
-class _Groups:
-    """Cuts examples into row groups, and finds each one's size by writing it to nowhere."""
-
-    def __init__(self, layout: Layout, examples: Iterable[Example]) -> None:
+    def __init__(self, layout: Layout) -> None:
         self._limit = layout.file_size
-        self._row = arrow.row_column(layout)
+        self._row = arrow.row_column(layout.fields, layout.decoded)
         self._schema = arrow.schema(self._row)
         is_media = any(field.kind in MEDIA for field in walk(layout.fields))
         # Media does not shrink or repeat, and pixels are stored to spare the reader work.
         plain = {"compression": "none", "use_dictionary": False, "write_statistics": False}
         self._options = plain if is_media else {}
-        self._leaves = 3 * sum(1 for _ in walk(layout.fields))  # At most.
-        self.overhead = self._file_size(None)
-        self._tables = self._gather(examples)
-        self._waiting: collections.deque[pa.Table] = collections.deque()
-        self._taken = 0
+        max_columns = 3 * sum(1 for _ in walk(layout.fields))
+        self._footer_growth = max_columns * _FOOTER_GROWTH_PER_COLUMN
 
-    def writer(self, sink: "_Sink") -> pq.ParquetWriter:
-        return pq.ParquetWriter(sink, self._schema, write_page_checksum=True, **self._options)
-
-    def take(self, room: int, is_first: bool) -> tuple[pa.Table, int] | None:
-        """The next group and the most that it adds to a file; None if no more fits or is left."""
-        table = self._waiting.popleft() if self._waiting else next(self._tables, None)
-        while table is not None:
-            size = self._file_size(table) - self.overhead
-            size += 0 if is_first else self._leaves * _FOOTER_GROWTH_PER_COLUMN
-            if size <= room:
-                self._taken += len(table)
-                return table, size
-            if not is_first:
-                self._waiting.appendleft(table)
-                return None
-            if len(table) == 1:
-                raise ExampleError.too_large(self._taken, size + self.overhead, self._limit)
-            self._waiting.appendleft(table[len(table) // 2 :])
-            table = table[: len(table) // 2]
+    def index_name(self, shard_name: str) -> None:
         return None
 
-    def _gather(self, examples: Iterable[Example]) -> Iterator[pa.Table]:
+    def split_into_files(self, examples: Iterable[Example]) -> Iterator[Iterable[Record]]:
+        numbered = self._numbered_groups(self._row_groups(examples))
+        for _, groups in itertools.groupby(numbered, operator.itemgetter(0)):
+            yield map(operator.itemgetter(1), groups)
+
+    def write(self, records: Iterable[Record], out: Callable[[bytes], object]) -> None:
+        if (size := self._write_groups(records, out)) > self._limit:
+            raise BuildError(f"A Parquet file came to {size:,} bytes, which is over the limit")
+
+    def metadata(
+        self, splits: Mapping[str, Sequence[ExportedFile]], digest: str
+    ) -> dict[str, bytes]:
+        """Returns the dataset card, from which `load_dataset` learns the splits."""
+        files = [
+            {"split": name.replace("-", "_"), "path": f"{glob.escape(name)}/*.parquet"}
+            for name in splits
+        ]
+        # Its cache knows a folder only by this card and the folder's last name, such as "1.0.0".
+        # Without the digest it would give the rows of whichever export it loaded first.
+        about = f"Shardwright export {digest}"
+        configs = [{"config_name": "default", "description": about, "data_files": files}]
+        return {"README.md": f"---\nconfigs: {json.dumps(configs)}\n---\n".encode()}  # As YAML.
+
+    def _write_groups(self, groups: Iterable[Record], out: Callable[[bytes], object]) -> int:
+        sink = _Sink(out)
+        with pq.ParquetWriter(sink, self._schema, write_page_checksum=True, **self._options) as to:
+            for group in groups:
+                to.write_batch(group)
+        return sink.size
+
+    def _numbered_groups(self, groups: Iterable[Any]) -> Iterator[tuple[int, pa.RecordBatch]]:
+        """Gives each row group the number of its file, and halves one that fits in no file.
+
+        It finds the size of a group by writing it to nowhere.
+        """
+        overhead = self._write_groups([], len)
+        capacity = self._limit - overhead
+        number = position = room = 0
+        for whole in groups:
+            waiting = [whole]
+            while waiting:
+                group = waiting.pop()
+                size = self._write_groups([group], len) - overhead
+                if size + self._footer_growth <= room:
+                    room -= size + self._footer_growth
+                elif size <= capacity:
+                    number, room = number + 1, capacity - size
+                elif len(group) > 1:
+                    waiting += [group[len(group) // 2 :], group[: len(group) // 2]]
+                    room = 0
+                    continue
+                else:
+                    raise ExampleError.too_large(position, size + overhead, self._limit)
+                position += len(group)
+                yield number, group
+
+    def _row_groups(self, examples: Iterable[Example]) -> Iterator[pa.RecordBatch]:
         rows, size, enough = [], 0, min(_GROUP_SIZE, self._limit // 5)
         for position, example in enumerate(examples):
             try:
@@ -109,17 +106,10 @@ class _Groups:
                 raise ExampleError(position, str(error)) from error
             size += _rough_size(rows[-1])
             if size >= enough or len(rows) == _MAX_ROWS_IN_A_GROUP:
-                yield pa.Table.from_pylist(rows, self._schema)
+                yield pa.RecordBatch.from_pylist(rows, self._schema)
                 rows, size = [], 0
         if rows:
-            yield pa.Table.from_pylist(rows, self._schema)
-
-    def _file_size(self, table: pa.Table | None) -> int:
-        sink = _Sink(len)
-        with self.writer(sink) as writer:
-            if table is not None:
-                writer.write_table(table)
-        return sink.size
+            yield pa.RecordBatch.from_pylist(rows, self._schema)
 
 
 class _Sink(io.RawIOBase):

@@ -13,7 +13,7 @@ from shardwright.formats.manifest import Manifest, Shard, tfds_info
 from shardwright.readers.view import Selection, Span
 from shardwright.schema.field import Example, Field
 from shardwright.sources import external
-from shardwright.sources.base import Item, Source, input_files
+from shardwright.sources.base import Item, input_files
 from shardwright.storage import checksums
 from shardwright.storage.input_file import describe
 
@@ -32,7 +32,7 @@ class ExternalShard(Shard):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ExternalManifest(Manifest):
-    source: Source
+    source: Any
     notes: Sequence[str]
 
 
@@ -57,7 +57,7 @@ def survey(path: str, budget: int | None = SAMPLE_BUDGET) -> ExternalManifest:
         name=name_of(path),
         settings={
             "format": "tfrecord" if is_records else "avro",
-            "compression": getattr(source, "compression", None),
+            "compression": getattr(listing.loader, "compression", None),
         },
         fields=tuple(listing.fields),
         splits={split: tuple(splits[split]) for split in sorted(splits)},
@@ -66,7 +66,7 @@ def survey(path: str, budget: int | None = SAMPLE_BUDGET) -> ExternalManifest:
         plan_digest="",
         content_digest="",
         statistics={},
-        source=source,
+        source=listing.loader,
         notes=listing.notes,
     )
 
@@ -93,22 +93,25 @@ class ExternalSelection(Selection):
         return checksums.digest([file.fingerprint() for file in files])
 
     def _make_reader(self, shard: Any) -> Any:
-        return _ForeignReader(self._source, shard, [field.name for field in self.fields])
+        return _ForeignReader(
+            self.folder, self._source, shard, [field.name for field in self.fields]
+        )
 
 
 class _ForeignReader:
     """Does what a ShardReader does."""
 
-    def __init__(self, source: Source, shard: ExternalShard, names: Sequence[str]) -> None:
+    def __init__(self, root: str, source: Any, shard: ExternalShard, names: Sequence[str]) -> None:
         self._source, self._items, self._names = source, shard.items, names
         self._starts = [0, *itertools.accumulate(item.count for item in shard.items)]
-        self.path = describe(source.root, shard.name)
+        self.path = describe(root, shard.name)
+        self._root = root
 
     def close(self) -> None:
         """It keeps no file open."""
 
     def open_file(self) -> Any:
-        return input_files(self._source.root, self._items[0])[0].random_access()
+        return input_files(self._root, self._items[0])[0].random_access()
 
     def read(self, position: int) -> Example:
         return next(self.read_range(position, position + 1))
@@ -116,7 +119,7 @@ class _ForeignReader:
     def read_range(self, start: int, stop: int) -> Iterator[Example]:
         try:
             for item in self._parts(start, stop):
-                for example in self._source.load(item, input_files(self._source.root, item)):
+                for example in self._source.load(item, input_files(self._root, item)):
                     if isinstance(example, BadInputError):
                         raise example
                     yield {name: example[name] for name in self._names}
@@ -125,7 +128,7 @@ class _ForeignReader:
 
     def read_bytes(self, start: int, stop: int) -> Iterator[float]:
         for item in self._parts(start, stop):
-            input_files(self._source.root, item)[0].read()
+            input_files(self._root, item)[0].read()
             yield item.count
 
     def _parts(self, start: int, stop: int) -> Iterator[Item]:

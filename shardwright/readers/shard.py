@@ -104,7 +104,7 @@ class ShardReader:
             tail = file.read(max(0, file.size - checksums.TAIL_SIZE), checksums.TAIL_SIZE)
             if tail.hex() != self._shard.tail:
                 raise DatasetError(f"{self.path} is damaged at its end, or is another shard")
-            version = getattr(file, "version", None)
+            version = file.version
             if version != self._version:
                 self._on_new_file()
                 if self._table:  # It was replaced while it was closed.

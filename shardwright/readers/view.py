@@ -43,7 +43,7 @@ class _ManifestWatch:
             )
         except FileNotFoundError as error:
             raise self._replaced() from error
-        version = getattr(file, "version", None)
+        version = file.version
         if version != self._version:
             stored = manifests.find(self._folder)
             if not stored or stored.splits != self._opened.splits:

@@ -49,15 +49,18 @@ _before: dict[str, str] = {}
 
 
 @contextlib.contextmanager
-def fingerprinted(source: Any, code: UserCode) -> Iterator[str | None]:
-    """None for a built-in source. What the block changes, such as a cache, is no later change."""
+def of_code(source: Any, code: UserCode) -> Iterator[list[str]]:
+    """Yields the fingerprints of the user's files and values. A built-in source has none.
+
+    What the block itself changes, such as a cache, does not count as a change in a later build.
+    """
     found = _Walk(source, code).digest()
     if found is None:
-        yield None
+        yield code.fingerprint()
         return
     found = _before.get(found, found)
     try:
-        yield found
+        yield [*code.fingerprint(), found]
     finally:
         _before[_Walk(source, code).digest() or found] = found
 
@@ -76,7 +79,10 @@ class _Walk:
 
     def digest(self) -> str | None:
         source, load = self._source, _attributes(self._source).get("load")
-        if load is None and not self._is_the_users(type(source)):
+        is_built_in = load is None or str(getattr(load, "__module__", "")).startswith(
+            "shardwright.builders."
+        )
+        if is_built_in and not self._is_the_users(type(source)):
             return None
         self._seen[id(source)] = 0, source
         self._unvisited.append(_attributes(source))

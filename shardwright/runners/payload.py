@@ -5,6 +5,7 @@ Their files travel too, for the imports that a function makes only when it is ca
 """
 
 import abc
+import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -16,7 +17,9 @@ import pickle
 import sys
 import tempfile
 import threading
+import uuid
 import zipfile
+from collections.abc import Iterator
 from typing import Any, Generic, TypeVar
 
 from shardwright import storage
@@ -28,6 +31,7 @@ Content = TypeVar("Content", covariant=True)
 
 _VERSIONS, _PICKLE, _CODE = "versions.json", "content.pickle", "code/"
 _opening = threading.Lock()
+_shared: dict[str, Any] = {}
 
 
 class WorkerPayload(abc.ABC, Generic[Content]):
@@ -38,13 +42,13 @@ class WorkerPayload(abc.ABC, Generic[Content]):
 
 
 @dataclasses.dataclass(frozen=True)
-class InProcessPayload(WorkerPayload[Content]):
-    """For workers that are threads of this process."""
+class InProcessPayload(WorkerPayload[Any]):
+    """Serves workers that are threads of this process. Beam pickles only its key."""
 
-    content: Content
+    key: str
 
-    def open(self) -> Content:
-        return self.content
+    def open(self) -> Any:
+        return _shared[self.key]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,9 +60,19 @@ class StagedPayload(WorkerPayload[Any]):
             return _fetch(self.path)
 
 
+@contextlib.contextmanager
+def share(content: object) -> Iterator[InProcessPayload]:
+    key = uuid.uuid4().hex
+    _shared[key] = content
+    try:
+        yield InProcessPayload(key)
+    finally:
+        del _shared[key]
+
+
 def stage(content: object, code: UserCode, folder: str) -> StagedPayload:
     packed = pack(content, code)
-    path = storage.join(folder, f"{hashlib.sha256(packed).hexdigest()[:16]}-parcel.zip")
+    path = storage.join(folder, f"{hashlib.sha256(packed).hexdigest()[:16]}-payload.zip")
     storage.write(path, packed)
     return StagedPayload(path)
 

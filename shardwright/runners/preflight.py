@@ -10,14 +10,11 @@ import uuid
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import shardwright
 from shardwright import storage
 from shardwright.errors import BuildError, UsageError
 from shardwright.runners import payload, versions
 from shardwright.runners.runner import Runner
 from shardwright.runners.user_code import UserCode
-from shardwright.sources.base import Source
-from shardwright.storage.gcs import GcsStorage
 
 _NEEDED_BY_DATAFLOW = {
     "project": "PROJECT_ID",
@@ -41,7 +38,7 @@ class Problem(NamedTuple):
 
 
 def problems(
-    runner: Runner, source: Source | None, code: UserCode, read: str, write: str | None
+    runner: Runner, source: object, code: UserCode, read: str, write: str | None
 ) -> list[Problem]:
     """Checks a job that reads the folder `read` and writes in the folder `write`."""
     usage = [*_option_problems(runner), *_path_problems(runner, read, write)]
@@ -123,8 +120,10 @@ def _storage_problems(runner: Runner, read: str, write: str | None) -> Iterator[
 
 
 def _bucket_problems(folder: str) -> Iterator[str]:
+    from shardwright.storage.gcs import GcsStorage  # Late: Google's client is slow to import.
+
     try:
-        GcsStorage(patient=False).look_up_bucket(folder)
+        GcsStorage(fail_fast=True).look_up_bucket(folder)
     except PermissionError:
         yield (
             f"Beam must look up the bucket of {folder}, and may not. Grant storage.buckets.get, "
@@ -133,7 +132,7 @@ def _bucket_problems(folder: str) -> Iterator[str]:
 
 
 def _holds_something(path: str) -> bool:
-    files = storage.get_filesystem(path, patient=False)
+    files = storage.get_filesystem(path, fail_fast=True)
     if files.has_files(path):
         return True
     try:
@@ -143,7 +142,7 @@ def _holds_something(path: str) -> bool:
 
 
 def _try_writing(folder: str) -> None:
-    files = storage.get_filesystem(folder, patient=False)
+    files = storage.get_filesystem(folder, fail_fast=True)
     path = storage.join(folder, f".shardwright-preflight-{uuid.uuid4().hex}")
     with files.create(path) as write:
         write(b"")
@@ -155,7 +154,7 @@ def _nearest_existing(folder: str) -> pathlib.Path:
     return next(each for each in (path, *path.parents) if each.exists())
 
 
-def code_problems(source: Source | None, code: UserCode) -> Iterator[str]:
+def code_problems(source: object, code: UserCode) -> Iterator[str]:
     if source is None:
         return
     try:
@@ -163,7 +162,7 @@ def code_problems(source: Source | None, code: UserCode) -> Iterator[str]:
     except BuildError as error:
         yield str(error)
         return
-    home = str(pathlib.Path(shardwright.__file__).parents[1])
+    home = str(versions.package_folders()["shardwright"].parent)
     with tempfile.TemporaryDirectory() as empty:
         # -I hides the working folder and PYTHONPATH, as a worker would not have them.
         command = [sys.executable, "-I", "-c", _UNPACK, home]

@@ -17,7 +17,7 @@ from apache_beam.transforms import environments
 from shardwright import concurrency
 from shardwright.errors import BuildError, UsageError
 from shardwright.options import worker_count
-from shardwright.runners import dataflow, options, payload, staging
+from shardwright.runners import dataflow, options, payload
 from shardwright.runners.user_code import UserCode
 
 Content = TypeVar("Content")
@@ -101,13 +101,13 @@ class Runner:
             return _REMOTE_THREADS
         return self._workers if self.in_process else -(-self._workers // min(self._workers, tasks))
 
-    def ship(self, content: Content, code: UserCode, folder: str) -> payload.WorkerPayload[Content]:
-        """Packs `content` for the workers. If they are other processes, it goes by `folder`."""
-        return (
-            payload.InProcessPayload(content)
-            if self.in_process
-            else payload.stage(content, code, folder)
-        )
+    def ship(
+        self, content: Content, code: UserCode, folder: str
+    ) -> contextlib.AbstractContextManager[payload.WorkerPayload[Content]]:
+        """Makes `content` available to the workers. Other processes get it through `folder`."""
+        if self.in_process:
+            return payload.share(content)
+        return contextlib.nullcontext(payload.stage(content, code, folder))
 
     def wait_for_earlier_job(self, record_path: str) -> None:
         """Waits for a Dataflow job whose launcher was cut off."""
@@ -141,6 +141,8 @@ class Runner:
             beam_options.view_as(groups.GoogleCloudOptions).job_name = dataflow.job_name(name)
         with tempfile.TemporaryDirectory(prefix="shardwright-staging-") as folder:
             if self.needs_staging:
+                from shardwright.runners import staging  # Late: only a launcher needs `wheel`.
+
                 staging.stage(beam_options.view_as(groups.SetupOptions), code, folder)
             pipeline = self._pipeline(beam_options)
             pipeline | transform

@@ -4,8 +4,6 @@ Shardwright goes as a wheel made from the installed files, however it was instal
 that names a URL or a repository is built into a wheel here, so the workers need no git.
 """
 
-import base64
-import hashlib
 import importlib
 import importlib.metadata
 import json
@@ -14,14 +12,17 @@ import re
 import subprocess
 import sys
 import tempfile
-import zipfile
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import shardwright
+from packaging.utils import canonicalize_name
+from wheel.wheelfile import WheelFile
+
 from shardwright import terminal
 from shardwright.errors import BuildError, UsageError
+from shardwright.runners import versions
 from shardwright.runners.user_code import UserCode
+from shardwright.version import __version__
 
 # Workers get the launcher's versions of these, since they decide the bytes that are written.
 # Of the names in one tuple, the first that is installed is taken.
@@ -57,13 +58,13 @@ def stage(setup_options: Any, code: UserCode | None, folder: str) -> None:
 
 def _needed_packages(imports: Iterable[str]) -> set[str]:
     providers = {
-        module: set(map(_normal, names))
+        module: set(map(canonicalize_name, names))
         for module, names in importlib.metadata.packages_distributions().items()
     }
     installed = set().union(*providers.values())
-    needed = set()
+    needed: set[str] = set()
     for choices in _WORKER_PACKAGES:
-        needed.update([name for name in map(_normal, choices) if name in installed][:1])
+        needed.update([name for name in map(canonicalize_name, choices) if name in installed][:1])
     for module in imports:
         owners = providers.get(module, set())
         if len(owners) == 1:
@@ -74,10 +75,6 @@ def _needed_packages(imports: Iterable[str]) -> set[str]:
                 "lacks the one that the builder needs, name it in --requirements_file."
             )
     return needed - _NEVER_ADDED
-
-
-def _normal(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def _requirements(packages: Iterable[str]) -> tuple[list[str], list[str]]:
@@ -134,31 +131,24 @@ def _build_wheels(requirement: str, folder: str) -> list[pathlib.Path]:
 
 
 def _own_wheel(folder: str, requirements: Iterable[str]) -> pathlib.Path:
-    files = {}
-    for name in ("shardwright", "shardwright.builders", "shardwright.pipelines"):
-        root = pathlib.Path(importlib.import_module(name).__path__[0])
-        # A worker that cannot load the compiled JPEG path does without it.
-        for path in (*root.rglob("*.py"), *root.rglob("*.abi3.so")):
-            inside = f"{name.replace('.', '/')}/{path.relative_to(root).as_posix()}"
-            files[inside] = path.read_bytes()
-    stem = f"shardwright-{shardwright.__version__}"
-    described = {
+    stem = f"shardwright-{__version__}"
+    headers = {
         "METADATA": [
-            *("Metadata-Version: 2.1", "Name: shardwright", f"Version: {shardwright.__version__}"),
+            *("Metadata-Version: 2.1", "Name: shardwright", f"Version: {__version__}"),
             *(f"Requires-Dist: {requirement}" for requirement in requirements),
         ],
         "WHEEL": ["Wheel-Version: 1.0", "Root-Is-Purelib: true", "Tag: py3-none-any"],
     }
-    for name, lines in described.items():
-        files[f"{stem}.dist-info/{name}"] = "".join(f"{line}\n" for line in lines).encode()
-    record = "".join(f"{name},sha256={_hash(data)},{len(data)}\n" for name, data in files.items())
-    files[f"{stem}.dist-info/RECORD"] = f"{record}{stem}.dist-info/RECORD,,\n".encode()
-    wheel = pathlib.Path(folder, f"{stem}-py3-none-any.whl")
-    with zipfile.ZipFile(wheel, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, data in files.items():
-            archive.writestr(name, data)
-    return wheel
-
-
-def _hash(data: bytes) -> str:
-    return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
+    path = pathlib.Path(folder, f"{stem}-py3-none-any.whl")
+    files = {
+        f"{name.replace('.', '/')}/{file.relative_to(root).as_posix()}": file
+        for name, root in versions.package_folders().items()
+        # A worker that cannot load a compiled extension does without it.
+        for file in (*root.rglob("*.py"), *root.rglob("*.abi3.so"))
+    }
+    with WheelFile(path, "w") as wheel:
+        for name, file in files.items():
+            wheel.writestr(name, file.read_bytes())
+        for name, lines in headers.items():
+            wheel.writestr(f"{stem}.dist-info/{name}", "".join(f"{line}\n" for line in lines))
+    return path

@@ -3,13 +3,15 @@
 import functools
 import hashlib
 import importlib.metadata
+import importlib.util
 import pathlib
 import re
 import sys
 from collections.abc import Mapping
+from typing import Any
 
-import shardwright
 from shardwright.errors import BuildError
+from shardwright.version import __version__
 
 # Beam's images, and the tags that docker/cloudbuild.yaml gives ours.
 _IN_IMAGE_NAMES = {
@@ -23,7 +25,7 @@ def installed() -> dict[str, str]:
     return {
         "Python": f"{sys.version_info.major}.{sys.version_info.minor}",
         "Beam": importlib.metadata.version("apache-beam"),
-        "Shardwright": f"{shardwright.__version__}+{_library_digest()}",
+        "Shardwright": f"{__version__}+{_library_digest()}",
     }
 
 
@@ -42,11 +44,15 @@ def require_same(launcher: Mapping[str, str]) -> None:
             )
 
 
+def package_folders() -> dict[str, pathlib.Path]:
+    """Returns the folder of each top package. An editable install keeps the three apart."""
+    names = ("shardwright", "shardwright.builders", "shardwright.pipelines")
+    specs: dict[str, Any] = {name: importlib.util.find_spec(name) for name in names}
+    return {name: pathlib.Path(spec.origin).parent for name, spec in specs.items()}
+
+
 def _library_digest() -> str:
-    """Tells apart two commits with one version number."""
-    root = pathlib.Path(shardwright.__file__).parent
-    # An editable install keeps these two elsewhere.
-    apart = ("builders", "pipelines")
-    paths = (p for p in root.rglob("*.py") if p.relative_to(root).parts[0] not in apart)
+    """Distinguishes two commits that have the same version number."""
+    paths = {path for folder in package_folders().values() for path in folder.rglob("*.py")}
     texts = sorted(path.read_bytes().replace(b"\r\n", b"\n") for path in paths)
     return hashlib.sha256(b"".join(texts)).hexdigest()[:8]

@@ -1,13 +1,14 @@
 """Fields as Arrow columns, with the notes by which Hugging Face Datasets knows their meaning."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from shardwright.formats.export import Layout, pixels
-from shardwright.schema.field import Field
+from shardwright.schema.decoding import pixels
+from shardwright.schema.encoding import make_encoder
+from shardwright.schema.field import Example, Field
 
 _ENCODED = pa.struct({"bytes": pa.binary(), "path": pa.string()})
 _SCALARS = {
@@ -26,9 +27,19 @@ class Column(NamedTuple):
         return self.convert(plain) if self.convert and plain is not None else plain
 
 
-def row_column(layout: Layout) -> Column:
+def to_examples(batch: pa.RecordBatch, fields: Sequence[Field]) -> Iterator[Example]:
+    """Checks the rows of a batch whose columns hold stored values, and yields them as dicts."""
+    return map(make_encoder(list(map(_as_stored, fields))), batch.to_pylist())
+
+
+def _as_stored(field: Field) -> Field:
+    kind = field.kind if field.kind == "label" else field.held_as
+    return field.replace(kind=kind, children=tuple(map(_as_stored, field.children)))
+
+
+def row_column(fields: Sequence[Field], decoded: bool) -> Column:
     """A whole example, as a struct."""
-    return _struct({field.name: _column(field, layout.decoded) for field in layout.fields})
+    return _struct({field.name: _column(field, decoded) for field in fields})
 
 
 def schema(row: Column) -> pa.Schema:

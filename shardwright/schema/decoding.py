@@ -36,7 +36,7 @@ def time_zone(name: str) -> datetime.tzinfo:
 
 def _change(decode: bool, field: Field) -> Converter | None:
     if field.kind == "image" and decode:
-        return functools.partial(decode_image, channels=field.shape[-1] if field.shape else 3)
+        return functools.partial(pixels, field)
     if field.kind == "audio" and decode:
         from shardwright.media.audio import codec  # Late: it loads libsndfile.
 
@@ -85,3 +85,8 @@ def _timestamp(unit: Any, zone: Any, ticks: int) -> Any:
         return reading.replace(tzinfo=datetime.UTC).astimezone(zone) if zone else reading
     except OverflowError:
         return np.datetime64(ticks, unit)
+
+
+def pixels(field: Field, data: bytes) -> np.ndarray:
+    """Decodes a stored image to an array of height x width x channels."""
+    return decode_image(data, channels=field.shape[-1] if field.shape else 3)

@@ -1,46 +1,95 @@
-"""The protocol of a source: it lists small items on the launcher, and loads them on workers."""
+"""The protocol of a source, which lists small items on the launcher and loads them on workers."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, Protocol
 
 from shardwright.errors import BadInputError
-from shardwright.schema.field import Field
+from shardwright.schema.field import Example, Field
 from shardwright.storage.input_file import FileRange, InputFile
+from shardwright.storage.listing import FileTree
+
+IN_ORDER_NOTE = (
+    "The gzipped archives are too large for random access, so the examples keep their order. For a "
+    "shuffled dataset, gunzip them."
+)
+
+Loaded = Iterable[Mapping[str, Any] | BadInputError]
 
 
 class Item(NamedTuple):
-    """A reference to one example, or to a block of input that holds many."""
+    """A reference to the input of one example, or to a block of input that holds many.
+
+    Attributes:
+      split: the name of the split that its examples go in.
+      key: orders the item, and names it in errors. It is unique in a shuffled split.
+      files: the files, or byte ranges of files, that it is loaded from.
+      meta: whatever else `load` needs. It travels as JSON.
+      group: a name such as the class. Each group is spread evenly over the shards.
+      span: for a block that can be loaded in part, the (start, stop) of its examples. The plan may
+        narrow the span, and `load` must then yield only those examples.
+      size: an estimate of its stored bytes, if that differs from the size of its files.
+    """
 
     split: str
-    key: str  # Orders the item, and names it in errors. Unique in its split, if that is shuffled.
+    key: str
     files: Sequence[FileRange] = ()
-    meta: Any = None  # Whatever else `load` needs. It travels as JSON.
-    group: str = ""  # Such as the class: each group is spread evenly over the shards.
-    # For a block that can be loaded in part: which of its examples, as (start, stop). The source
-    # gives them all, the plan may narrow that, and `load` must yield just those.
+    meta: Any = None
+    group: str = ""
     span: tuple[int, int] | None = None
-    size: int | None = None  # About how many bytes it will store, if not as many as its files have.
+    size: int | None = None
 
     @property
     def count(self) -> int:  # type: ignore[override]
-        """How many examples it is known to hold, or else 1."""
+        """The number of examples that it is known to hold, or else 1."""
         return self.span[1] - self.span[0] if self.span else 1
+
+
+class Loader(Protocol):
+    """The part of a source that is pickled and sent to the workers."""
+
+    def load(self, item: Item, files: Sequence[InputFile]) -> Loaded:
+        """Yields the examples of an item. It runs on workers, on several threads at once.
+
+        `files` matches `item.files`. Raise BadInputError to reject the item, or yield one to
+        reject a single example of a block.
+        """
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Processing:
+    """What a build does with the examples of a source after they are loaded.
+
+    Attributes:
+      media: "convert" checks media and converts it as the settings say. "keep_orientation" does
+        the same but never rotates an image. "copy" stores every byte unchecked.
+      finalize: completes an example in place, once its media has its stored form.
+      filename_feature: the feature that names the file of the example's media, for errors.
+      incidental: the features that the search for duplicates ignores.
+    """
+
+    media: Literal["convert", "keep_orientation", "copy"] = "convert"
+    finalize: Callable[[Example], None] | None = None
+    filename_feature: str | None = None
+    incidental: Sequence[str] = ()
 
 
 @dataclasses.dataclass(frozen=True)
 class Listing:
-    """All that a source found.
+    """Everything that a source found.
 
     Attributes:
-      items: in any order, unless `ordered`.
-      class_names: for a builder whose classes come from its input.
-      rejected: (source, reason) for each input known to be bad without loading it.
-      notes: what the user should know, such as files that were passed over.
-      settings: options that change what `load` yields, so that changing one forces a rebuild.
-      fields: features that the source inferred. They join the builder's own.
-      ordered: store the items in the order given, and do not shuffle them.
-      dealt: the source has applied `split_fractions` itself, to the examples within its items.
+      items: the items, in any order unless `ordered` is set.
+      class_names: the classes, for a builder that takes them from its input.
+      rejected: the (source, reason) of each input that is known to be bad without loading it.
+      notes: what the user should know, such as which files were skipped.
+      settings: the options that change what `load` yields. Changing one forces a rebuild.
+      fields: the features that the source inferred. They are added to the builder's own.
+      ordered: whether to store the items in the given order, without a shuffle.
+      dealt: whether the source has applied `split_fractions` to the examples within its items.
+      loader: what loads the items of an `InferringSource`.
+      processing: what happens to the loaded examples.
     """
 
     items: Sequence[Item]
@@ -52,29 +101,61 @@ class Listing:
     fields: Sequence[Field] = ()
     ordered: bool = False
     dealt: bool = False
+    loader: Loader | None = None
+    processing: Processing = dataclasses.field(default_factory=Processing)
+
+    @classmethod
+    def of_files(
+        cls,
+        tree: FileTree,
+        items: Iterable[Item],
+        rejected: Sequence[tuple[str, str]] = (),
+        notes: Sequence[str] = (),
+    ) -> "Listing":
+        """Makes a listing of items whose files are in `tree`, with the tree's notes.
+
+        If the tree's archives are too large for random access, the items keep their stored order.
+        """
+        notes, items = [*tree.notes, *notes], list(items)
+        if tree.must_be_read_in_order:
+            notes.append(IN_ORDER_NOTE)
+            items.sort(key=lambda item: (item.files[0].path, item.files[0].offset or 0))
+        return cls(items, (), rejected, notes, ordered=tree.must_be_read_in_order)
 
 
-class Source(Protocol):
-    """Is pickled and sent to the workers, so it should hold little but its root and options.
-
-    It is pickled after `list` has run.
-    """
+class Source(Loader, Protocol):
+    """Is pickled after `list` has run, so it should hold little besides its root and options."""
 
     @property
     def root(self) -> str:
         """The folder or file that the paths of its items start from."""
 
     def list(self) -> Listing:
-        """Runs once, on the launcher."""
+        """Finds the items. It runs once, on the launcher."""
 
-    def load(
-        self, item: Item, files: Sequence[InputFile]
-    ) -> Iterable[Mapping[str, Any] | BadInputError]:
-        """Yields the item's examples. Runs on workers, on several threads at once.
 
-        `files` matches `item.files`. Raise BadInputError to give up on the item; yield one to give
-        up on a single example of a block.
-        """
+class InferringSource:
+    """The base of a source whose `load` depends on what `list` infers, such as a schema.
+
+    The source never changes. Its `list` returns that knowledge as `Listing.loader`.
+    """
+
+    def list(self) -> Listing:
+        raise NotImplementedError
+
+    def load(self, item: Item, files: Sequence[InputFile]) -> Loaded:
+        """Serves a caller that has no listing, such as a user's source that wraps this one."""
+        return self._loader.load(item, files)
+
+    @functools.cached_property
+    def _loader(self) -> Any:
+        return self.list().loader
+
+
+def loader_of(source: Source, listing: Listing) -> Loader:
+    """Returns what the workers call. A `load` that the user wrote always takes precedence."""
+    is_inherited = getattr(type(source), "load", None) is InferringSource.load
+    return listing.loader if listing.loader and is_inherited else source
 
 
 def input_files(root: str, item: Item) -> list[InputFile]:

@@ -3,20 +3,17 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-from shardwright.formats import manifest
-from shardwright.formats.manifest import Shard
+from shardwright.formats.manifest import Manifest, Shard
 from shardwright.readers.shard import ShardReader
 from shardwright.schema.field import Example, StoredExample
-from shardwright.settings import Settings
-from shardwright.sources.base import FileRange, InputFile, Item, Listing
-from shardwright.sources.hooks import Hooks
+from shardwright.sources.base import Item, Listing, Processing
+from shardwright.storage.input_file import FileRange, InputFile
 
 
-class StoredSource(Hooks):
-    def __init__(self, root: str) -> None:
-        self.root = root
-        self._manifest = manifest.load(root)
-        self.incidental = self._manifest.statistics.get("incidental", ())
+@dataclasses.dataclass(frozen=True)
+class StoredSource:
+    root: str
+    manifest: Manifest
 
     def list(self) -> Listing:
         items = [
@@ -27,17 +24,16 @@ class StoredSource(Hooks):
                 dataclasses.asdict(shard),
                 span=(0, shard.examples),
             )
-            for split, shards in self._manifest.splits.items()
+            for split, shards in self.manifest.splits.items()
             for shard in shards
         ]
-        return Listing(items, fields=self._manifest.fields, ordered=True)
+        incidental = self.manifest.statistics.get("incidental", ())
+        processing = Processing(media="copy", incidental=incidental)
+        return Listing(items, fields=self.manifest.fields, ordered=True, processing=processing)
 
     def load(self, item: Item, files: Sequence[InputFile]) -> Iterator[Example]:
-        reader = ShardReader(self.root, Shard.from_dict(item.meta), self._manifest.shard_format())
+        reader = ShardReader(self.root, Shard.from_dict(item.meta), self.manifest.shard_format())
         return map(StoredExample, reader.read_range(*(item.span or (0, 0))))
-
-    def media_settings(self, settings: Settings) -> None:
-        """Every byte stays as it is."""
 
 
 def _file(shard: Shard) -> FileRange:

@@ -31,7 +31,7 @@ def source_of(path: str, budget: int | None) -> RecordsSource | TableSource:
         raise DatasetError(f"{path} is a table, not a dataset. Run `shardwright build table` on it")
     if not records and not tree.is_one_file and not _has(tree, manifest.TFDS_INFO):
         raise manifest.missing(path)
-    return RecordsSource(tree, records or tree.files, budget)
+    return RecordsSource(path, tree, records or tree.files, budget)
 
 
 def _is_avro(head: bytes) -> bool:

@@ -5,19 +5,18 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from shardwright.errors import BuildError, UsageError
+from shardwright.media.audio import kinds as audio
+from shardwright.media.image import kinds as images
 from shardwright.options import check_choice
 from shardwright.schema import classes
 from shardwright.sources import sidecars
 from shardwright.sources.base import Item, Listing
 from shardwright.splits import DEFAULT_SPLIT, LAYOUTS, Layout, find_layout, is_split_name
-from shardwright.storage.input_file import FileRange
+from shardwright.storage.input_file import FileRange, InputFile
 from shardwright.storage.listing import FileTree, list_files
 from shardwright.terminal import sample_names
 
-IN_ORDER_NOTE = (
-    "The gzipped archives are too large to jump about in, so the examples keep their order. For a "
-    "shuffled dataset, gunzip them."
-)
+_SUSPICIOUS_SIZE = 32 << 20
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -49,6 +48,16 @@ class MediaType:
     has_extension: Callable[[str], bool]
     sniff: Callable[[bytes], object]
     sniff_size: int
+
+
+IMAGES = MediaType("images", images.has_image_extension, images.sniff, images.SNIFF_SIZE)
+AUDIO = MediaType("audio files", audio.has_audio_extension, audio.sniff, audio.SNIFF_SIZE)
+
+
+def read_image(file: InputFile) -> bytes:
+    if file.size > _SUSPICIOUS_SIZE:
+        images.identify(file.head(256))  # This rejects a video, say, before it fills memory.
+    return file.read()
 
 
 def list_folder(root: str, media: MediaType, options: FolderOptions) -> Listing:
@@ -91,16 +100,12 @@ def classify(
     layout = find_layout(folders, options.layout)
     items, rejected = _place(tree, files, layout, options.label_pattern, stated)
     notes = [
-        *tree.notes,
-        *filter(None, [layout.note, None if stated else _note_on_foreign_classes(items)]),
+        *filter(None, [layout.note, None if stated else _note_on_unshared_classes(items)]),
     ]
     if others:
         notes.append(
             f"Passed over files that are not {plural}: {sample_names(f.name for f in others)}."
         )
-    if tree.must_be_read_in_order:
-        notes.append(IN_ORDER_NOTE)
-        items.sort(key=lambda item: (item.files[0].path, item.files[0].offset or 0))
 
     splits = {item.split for item in items}
     found = {item.group for item in items} - {""}
@@ -129,12 +134,12 @@ def classify(
                 f"{options.labels_file} lacks classes that {tree.root} has: {sample_names(unknown)}"
             )
     else:
-        class_names = numbered or sorted(
-            found | empty
-        )  # An empty one keeps its number, as in Keras.
+        # An empty class keeps its number, as in Keras.
+        class_names = numbered or sorted(found | empty)
     classes.require_storable(class_names)
     rejected = sorted({*rejected, *tree.broken})
-    return Listing(items, class_names, rejected, notes, ordered=tree.must_be_read_in_order)
+    listing = Listing.of_files(tree, items, rejected, notes)
+    return dataclasses.replace(listing, class_names=class_names)
 
 
 def _place(
@@ -169,7 +174,7 @@ def _place(
     return items, rejected
 
 
-def _note_on_foreign_classes(items: Iterable[Item]) -> str | None:
+def _note_on_unshared_classes(items: Iterable[Item]) -> str | None:
     """Catches a folder such as `val/images/`, which is not meant as a class."""
     pairs = {(item.split, item.group) for item in items if item.group}
     trained = {name for split, name in pairs if split == DEFAULT_SPLIT}

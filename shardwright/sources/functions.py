@@ -1,5 +1,6 @@
 """The source behind a builder that gives two functions: `items` and `examples`."""
 
+import dataclasses
 import fnmatch
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -9,9 +10,9 @@ import numpy as np
 
 from shardwright import storage
 from shardwright.errors import BadInputError, BuildError, UsageError
-from shardwright.sources.base import FileRange, InputFile, Item, Listing
+from shardwright.sources.base import Item, Listing
 from shardwright.splits import DEFAULT_SPLIT, is_split_name
-from shardwright.storage.input_file import locate
+from shardwright.storage.input_file import FileRange, InputFile, locate
 from shardwright.storage.listing import list_files
 from shardwright.terminal import sample_names
 
@@ -35,7 +36,7 @@ def find_files(root: str | os.PathLike[str], pattern: str = "*") -> list[FileRan
 
 class FunctionSource:
     def __init__(
-        self, root: str, items: Callable[[str], Iterable[Any]], examples: Examples
+        self, root: str, items: Callable[[str], Iterable[Any] | Listing], examples: Examples
     ) -> None:
         self.root = root
         self._items = items
@@ -48,7 +49,10 @@ class FunctionSource:
     def list(self) -> Listing:
         items, notes = [], []
         other_splits: set[str] = set()
-        for given in self._items(self.root):
+        found = self._items(self.root)
+        if isinstance(found, Listing):
+            return dataclasses.replace(found, items=list(map(self._as_item, found.items)))
+        for given in found:
             items.append(item := self._as_item(given))
             if not isinstance(given, Item):
                 other_splits.update(filter(is_split_name, item.key.lower().split("/")[:-1]))
@@ -81,7 +85,7 @@ class FunctionSource:
             if not isinstance(given, str | os.PathLike):
                 raise TypeError(f"`items` gives an Item, a path or a found file, not {given!r}")
             path = os.fspath(given)
-            path = storage.absolute(path if path.startswith("gs:") else locate(self.root, path))
+            path = storage.absolute(locate(self.root, path))
             given = FileRange(path, storage.get_filesystem(path).open(path).size)
         if given.path == self.root:
             return given._replace(path="", alias=given.alias or os.path.basename(self.root))

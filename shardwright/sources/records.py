@@ -1,5 +1,6 @@
 """TFRecord files from anywhere, a stock TFDS dataset among them. Records keep their order."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 
 from shardwright.errors import BadInputError, BuildError
@@ -10,31 +11,24 @@ from shardwright.formats.tfrecord import files as framing
 from shardwright.formats.tfrecord.example import ExampleCodec
 from shardwright.formats.tfrecord.inference import RecordScan
 from shardwright.schema.field import Example, Field, StoredExample
-from shardwright.settings import Settings
-from shardwright.sources.base import FileRange, InputFile, Item, Listing
-from shardwright.sources.hooks import Hooks
+from shardwright.sources.base import InferringSource, Item, Listing, Processing
+from shardwright.storage.input_file import FileRange, InputFile
 from shardwright.storage.listing import FileTree
 
 _BLOCK_SIZE = 256 << 10
 
 
-class RecordsSource(Hooks):
-    """Infers the features from about `budget` bytes of the records, or from all if that is None."""
+@dataclasses.dataclass(frozen=True)
+class RecordsSource(InferringSource):
+    """Infers the schema from about `budget` bytes of the records, or from all if that is None."""
 
-    def __init__(self, tree: FileTree, files: Sequence[FileRange], budget: int | None) -> None:
-        self.root = tree.root
-        self._unlisted: tuple[FileTree, Sequence[FileRange], int | None] | None = (
-            tree,
-            files,
-            budget,
-        )
-        self._fields: Sequence[Field] = ()
-        self._known: set[str] | None = None  # None where TFDS's features describe the records.
-        self.compression = "none"
+    root: str
+    tree: FileTree
+    files: Sequence[FileRange]
+    budget: int | None
 
     def list(self) -> Listing:
-        assert self._unlisted, "a source is listed once"
-        (tree, files, budget), self._unlisted = self._unlisted, None
+        tree, files, budget = self.tree, self.files, self.budget
         stock = None
         if any(file.name == TFDS_INFO for file in tree.files):
             from shardwright.formats.tfds import stock as stocks  # Late: TFDS is slow to import.
@@ -46,28 +40,43 @@ class RecordsSource(Hooks):
         if stock:
             found.rejected.extend(stock.differences({f.where.name: f.records for f in found.files}))
         if stock and stock.fields:
-            self._fields = stock.fields
+            fields, known = stock.fields, None
         else:
             survey = RecordScan(self.root, found.files, budget)
             if not survey.records and not found.rejected:
                 raise BuildError(f"{self.root}: {survey.first_fault or 'it holds no records'}")
-            self._fields, self._known = survey.fields(strict=False), survey.names
+            fields, known = survey.fields(strict=False), survey.names
             notes += survey.notes(strict=False)
             if survey.is_of_sequences:
                 notes.append(f"It holds {survey.description}.")
-        self.compression = next((f.compression for f in found.files if f.records), "none")
+        compression = next((f.compression for f in found.files if f.records), "none")
         items = [
             Item(found.splits[name], name, (file.part(start, stop),), start, span=(0, stop - start))
             for file in found.files
             for name in [file.where.name]
             for start, stop in file.runs(_BLOCK_SIZE)
         ]
-        return Listing(items, (), found.rejected, notes, fields=self._fields, ordered=True)
+        return Listing(
+            items,
+            rejected=found.rejected,
+            notes=notes,
+            fields=fields,
+            ordered=True,
+            loader=RecordsLoader(fields, known, compression),
+            processing=Processing(media="copy"),
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class RecordsLoader:
+    fields: Sequence[Field]
+    known: set[str] | None  # None where TFDS's features describe the records.
+    compression: str
 
     def load(self, item: Item, files: Sequence[InputFile]) -> Iterator[Example | BadInputError]:
         data, offset = files[0].read(), 0
         start, stop = item.span or (0, 0)
-        codec = ExampleCodec(self._fields) if self._known is None else None
+        codec = ExampleCodec(self.fields) if self.known is None else None
         for number in range(stop):
             try:
                 begin, offset = offset, offset + shard.record_size(data, offset)
@@ -77,11 +86,8 @@ class RecordsSource(Hooks):
                         StoredExample(codec.decode(payload))
                         if codec
                         else external_example.values_of(
-                            external_example.parse(payload), self._fields, self._known or ()
+                            external_example.parse(payload), self.fields, self.known or ()
                         )
                     )
             except (BadInputError, DamageError) as error:
                 yield BadInputError(f"record {item.meta + number}: {error}")
-
-    def media_settings(self, settings: Settings) -> None:
-        """Every byte stays as it is."""

@@ -1,5 +1,6 @@
-"""Files, wherever they are. Every path is literal, never a glob."""
+"""Reads and writes bytes on any file system. Every path is literal, and never a glob."""
 
+import importlib
 import os
 import re
 
@@ -7,27 +8,50 @@ from shardwright.errors import UsageError
 from shardwright.storage.base import Entry, OpenFile, Storage
 from shardwright.storage.local import LocalStorage
 
-__all__ = ["Entry", "OpenFile", "Storage", "absolute", "get_filesystem", "join", "read", "write"]
+__all__ = [
+    "Entry",
+    "OpenFile",
+    "Storage",
+    "absolute",
+    "get_filesystem",
+    "is_absolute",
+    "join",
+    "read",
+    "write",
+]
 
+# The module and class of each URL scheme. They load on first use, since cloud clients are slow to
+# import.
+_SCHEMES = {"gs": ("gcs", "GcsStorage")}
+_URL = re.compile(r"(\w+)://")
 _LOCAL = LocalStorage()
 
 
-def get_filesystem(path: str, patient: bool = True) -> Storage:
-    """The storage that holds `path`. An impatient one gives up on a failing service in seconds."""
-    if path.startswith("gs://"):
-        from shardwright.storage.gcs import GcsStorage  # Late: Google's client is slow to import.
+def get_filesystem(path: str, fail_fast: bool = False) -> Storage:
+    """Returns the storage that holds `path`.
 
-        return GcsStorage(patient)
-    if re.match(r"\w+://", path):
-        raise UsageError(f"{path}: a path must be local or start with gs://")
-    return _LOCAL
+    With `fail_fast`, a request to a failing service is retried for seconds and not for minutes.
+    """
+    if not (url := _URL.match(path)):
+        return _LOCAL
+    if url[1] not in _SCHEMES:
+        known = " or ".join(f"{scheme}://" for scheme in _SCHEMES)
+        raise UsageError(f"{path}: a path must be local or start with {known}")
+    module, name = _SCHEMES[url[1]]
+    return getattr(importlib.import_module(f"{__name__}.{module}"), name)(fail_fast)
+
+
+def is_absolute(path: str) -> bool:
+    """Whether `path` starts at the root of a file system, local or remote."""
+    return path.startswith("/") or path.partition(":/")[0] in _SCHEMES.keys() - {path}
 
 
 def absolute(path: str | os.PathLike[str]) -> str:
-    """A form of `path` that means the same in any working folder, with no trailing slash."""
+    """Returns a form of `path` that has no trailing slash, and is valid in any working folder."""
     path = os.fspath(path)
-    if path.startswith("gs:/") and not path.startswith("gs://"):
-        path = "gs://" + path[4:]  # pathlib folds the two slashes into one.
+    scheme, separator, rest = path.partition(":/")
+    if separator and scheme in _SCHEMES:  # pathlib folds the two slashes of a URL into one.
+        path = f"{scheme}://{rest.removeprefix('/')}"
     if get_filesystem(path).remote:
         return path.rstrip("/")
     return os.path.abspath(os.path.expanduser(path))
@@ -42,5 +66,6 @@ def read(path: str) -> bytes:
 
 
 def write(path: str, data: bytes) -> None:
+    """Writes a file atomically."""
     with get_filesystem(path).create(path) as write_bytes:
         write_bytes(data)

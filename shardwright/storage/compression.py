@@ -29,6 +29,7 @@ class Window:
 
     def __init__(self, file: storage.OpenFile, start: int, size: int) -> None:
         self._file, self._start, self.size = file, start, size
+        self.version = file.version
 
     def read(self, offset: int, size: int) -> bytes:
         return self._file.read(self._start + offset, max(0, min(size, self.size - offset)))

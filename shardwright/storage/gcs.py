@@ -3,7 +3,7 @@
 import base64
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import requests
@@ -16,15 +16,15 @@ from google.cloud.storage.retry import DEFAULT_RETRY
 from shardwright import concurrency
 from shardwright.errors import UsageError
 from shardwright.storage import checksums, gcs_connection, gcs_lock
-from shardwright.storage.base import Entry
+from shardwright.storage.base import Entry, publish_by_copy
 
 _DEFAULT_REQUESTS = 32
 _UPLOAD_CHUNK = 8 << 20  # Held in memory until GCS confirms it. A multiple of 256 KB.
 _GZIPPED = "it is stored with Content-Encoding: gzip; upload it again uncompressed"
 _BINARY = "application/octet-stream"
 # Every write of ours is safe to repeat, so all requests are retried.
-_PATIENT = DEFAULT_RETRY.with_delay(initial=0.25, maximum=30, multiplier=2).with_timeout(300)
-_HASTY = _PATIENT.with_timeout(5)
+_LONG_RETRY = DEFAULT_RETRY.with_delay(initial=0.25, maximum=30, multiplier=2).with_timeout(300)
+_SHORT_RETRY = _LONG_RETRY.with_timeout(5)
 _FAILURES = (
     api_errors.GoogleAPIError,
     auth_errors.GoogleAuthError,
@@ -55,8 +55,8 @@ class GcsStorage:
     remote = True
     read_size = 4 << 20
 
-    def __init__(self, patient: bool = True) -> None:
-        self._retry = _PATIENT if patient else _HASTY
+    def __init__(self, fail_fast: bool = False) -> None:
+        self._retry = _SHORT_RETRY if fail_fast else _LONG_RETRY
 
     @property
     def parallel_requests(self) -> int:
@@ -186,8 +186,14 @@ class GcsStorage:
         paths = [f"{folder}/{path}" for path, _ in self._list(folder)]
         list(concurrency.ordered_map(self.remove, paths, self.parallel_requests))
 
+    def publish(
+        self, staged: str, target: str, markers: Sequence[str], on_replace: Callable[[], None]
+    ) -> None:
+        on_replace()
+        publish_by_copy(self, staged, target, markers)
+
     def lock(self, path: str) -> contextlib.AbstractContextManager[Callable[[], bool]]:
-        return gcs_lock.held(self, GcsStorage(patient=False), path)
+        return gcs_lock.held(self, GcsStorage(fail_fast=True), path)
 
     def _list(self, folder: str, **options: Any) -> Iterator[tuple[str, Any]]:
         """Paths relative to `folder`, a page at a time. A subfolder comes with no blob."""

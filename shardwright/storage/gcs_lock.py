@@ -23,8 +23,8 @@ _WATCH_SECONDS = 0.25
 
 
 @contextlib.contextmanager
-def held(files: GcsStorage, hasty: GcsStorage, path: str) -> Iterator[Callable[[], bool]]:
-    """It is freed through `hasty`, so that an outage cannot hold up a build that is ending."""
+def held(files: GcsStorage, fail_fast: GcsStorage, path: str) -> Iterator[Callable[[], bool]]:
+    """It is freed through `fail_fast`, so that an outage cannot hold up a build that is ending."""
     token = uuid.uuid4().hex.encode()
 
     def generation() -> int:
@@ -72,7 +72,7 @@ def held(files: GcsStorage, hasty: GcsStorage, path: str) -> Iterator[Callable[[
         released.set()
         renewer.join(_RENEW_SECONDS)  # A renewal that comes later fails its precondition.
         try:
-            if is_mine(hasty):
-                hasty.remove(path)
+            if is_mine(fail_fast):
+                fail_fast.remove(path)
         except OSError as error:  # It must not hide how the build ended.
             _LOG.warning("Could not free the lock %s, which will go stale: %s", path, error)

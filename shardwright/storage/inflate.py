@@ -82,6 +82,7 @@ class Inflated:
 
     def __init__(self, file: storage.OpenFile, stream: Hashable, gzip: bool) -> None:
         self._file, self._stream, self._gzip = file, stream, gzip
+        self.version = file.version
 
     def measure(self, most: int) -> int:
         return sum(len(data) for _, data in self._pieces(0, most))

@@ -42,7 +42,7 @@ class FileRange(NamedTuple):
 
 
 def locate(root: str, path: str) -> str:
-    if not path or path.startswith(("/", "gs://")):
+    if not path or storage.is_absolute(path):
         return path or root
     return storage.join(root, path)
 
@@ -149,7 +149,7 @@ class InputFile:
 
     def _open_unchanged(self) -> storage.OpenFile:
         file = storage.get_filesystem(self.path).open(self.path)
-        version = getattr(file, "version", None)
+        version = file.version
         if self._version not in (None, version):
             raise self._changed()
         self._version = version

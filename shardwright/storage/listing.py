@@ -1,6 +1,7 @@
 """Finds the files of a source: a folder, a file, or what the zip and tar files there hold."""
 
 import dataclasses
+import os
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -88,7 +89,9 @@ class FileTree:
         return [file for file in files if file.name not in self.problems], [*self.broken, *bad]
 
 
-def list_files(root: str) -> FileTree:
+def list_files(root: str | os.PathLike[str]) -> FileTree:
+    """Lists a folder, a file or an archive, and the members of the zip and tar files in it."""
+    root = storage.absolute(root)
     tree = FileTree(root)
     dotted: set[str] = set()
 

@@ -1,6 +1,7 @@
 """The local file system."""
 
 import contextlib
+import ctypes
 import errno
 import fcntl
 import os
@@ -9,7 +10,7 @@ import shutil
 import stat
 import uuid
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from shardwright.storage import checksums
 from shardwright.storage.base import Entry
@@ -18,6 +19,7 @@ DRAFT = ".draft-"
 # Small enough to stay in the processor's cache between the copy and the checksum.
 _BUFFER_SIZE = 1 << 20
 _REMOVAL_TRIES = 100
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 class LocalFile:
@@ -139,6 +141,19 @@ class LocalStorage:
         elif os.path.exists(folder):
             _remove_folder(folder)
 
+    def publish(
+        self, staged: str, target: str, markers: Sequence[str], on_replace: Callable[[], None]
+    ) -> None:
+        if self.has_files(target):
+            # The old content is about to go, so the new one must first survive a power cut.
+            _flush_to_disk(staged)
+            if _exchange(staged, target):
+                return
+            self.remove_tree(f"{staged}.replaced")
+            on_replace()
+            os.rename(target, f"{staged}.replaced")
+        os.rename(staged, target)
+
     @contextlib.contextmanager
     def lock(self, path: str) -> Iterator[Callable[[], bool]]:
         """The system frees the lock of a process that dies. An empty folder goes with the lock."""
@@ -185,3 +200,26 @@ def _named(path: str) -> Iterator[None]:
     except OSError as error:
         error.filename = error.filename or path
         raise
+
+
+def _flush_to_disk(folder: str) -> None:
+    for parent, _, names in os.walk(folder):
+        for name in (*names, "."):
+            descriptor = os.open(os.path.join(parent, name), os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+
+def _exchange(first: str, second: str) -> bool:
+    """Swaps two folders in one step. False where the system cannot."""
+    swap = getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None)
+    if swap is None:
+        return False
+    if swap(_AT_FDCWD, os.fsencode(first), _AT_FDCWD, os.fsencode(second), _RENAME_EXCHANGE) == 0:
+        return True
+    code = ctypes.get_errno()
+    if code in (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP):
+        return False
+    raise OSError(code, os.strerror(code), second)

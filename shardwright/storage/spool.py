@@ -59,6 +59,7 @@ class Spooled:
 
     def __init__(self, packed: BinaryIO, codec: str, most: int, spool: _Spool) -> None:
         self._spool = spool
+        self.version = None  # The unpacked copy never changes.
         self._pieces: list[int] = []  # Where each lies in the spool.
         self.size = 0
         for piece in _unpack(packed, codec):

@@ -1,76 +1,99 @@
-"""What the launcher hands to the workers: one job, and a task for each shard."""
+"""What the launcher hands to the workers, and what they hand back.
+
+A job says how to write any shard of a run. A task names one shard and its input. A receipt records
+that a task has finished, and is written after the task's shards.
+"""
 
 import dataclasses
-import io
 import json
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+import logging
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
 
-from shardwright import storage
-from shardwright.schema.field import Field
-from shardwright.settings import Settings
-from shardwright.sources.base import FileRange, Item, Source
+from shardwright import concurrency, storage
+from shardwright.errors import BuildError
+from shardwright.formats.manifest import Shard, Skipped
 from shardwright.storage import checksums
-from shardwright.storage.compression import Stream, Window
-from shardwright.writer.plan import PlannedShard
+from shardwright.writer.monitor import Activity
 from shardwright.writer.workspace import Workspace
 
-_READ_SIZE = 1 << 20
-
-
-@dataclasses.dataclass(frozen=True)
-class Job:
-    source: Source
-    fields: tuple[Field, ...]
-    settings: Settings
-    workspace: Workspace
-    recipe_digest: str  # Covers all that turns an item into stored bytes.
-    threads: int = 1  # In each worker process.
-    remote: bool = False  # Whether it runs on a cluster, which tries a failed bundle again.
-
-    def shard_digest(self, shard: PlannedShard) -> str:
-        return checksums.digest([self.recipe_digest, shard.digest])
+_LOG = logging.getLogger(__name__)
 
 
 class Task(NamedTuple):
-    """A reference to one shard's items in a staged plan."""
-
-    shard_name: str
-    digest: str
-    plan_path: str
-    offset: int
-    size: int
-
-    def read_items(self) -> Iterator[Item]:
-        file = Window(
-            storage.get_filesystem(self.plan_path).open(self.plan_path), self.offset, self.size
-        )
-        for line in io.BufferedReader(Stream(file), _READ_SIZE):
-            for split, key, files, *rest in json.loads(line):
-                yield Item(split, key, tuple(FileRange(*file) for file in files), *rest)
+    name: str  # It is unique in the job, and can be the name of a file.
+    digest: str  # The fingerprint of everything that decides the bytes, except the files' content.
+    size: int  # The expected number of examples, for the progress bar.
+    inputs: Any  # Tells the job what to read. It travels as JSON.
 
 
-def stage_tasks(job: Job, shards: Sequence[PlannedShard]) -> str:
-    """Writes the plan to the workspace, and returns the path of the list of tasks.
+@dataclasses.dataclass(frozen=True)
+class Receipt:
+    digest: str  # That of the task.
+    shards: Sequence[Shard]
+    content_digest: str = ""  # The fingerprint of what the input files held.
+    skipped: Sequence[Skipped] = ()
+    converted: dict[str, int] = dataclasses.field(default_factory=dict)
+    statistics: dict[str, Any] = dataclasses.field(default_factory=dict)
 
-    A file, since Dataflow limits the size of the job's graph.
-    """
-    digests = [job.shard_digest(shard) for shard in shards]
-    # Named by content: the workers of an earlier launch may still be reading theirs.
-    stem = job.workspace.path("plans", checksums.digest(digests)[:16])
-    plan_path, tasks_path = f"{stem}-items.jsonl", f"{stem}-tasks.json"
-    tasks, offset = [], 0
-    with job.workspace.files.create(plan_path) as write:
-        for shard, digest in zip(shards, digests, strict=True):
-            start = offset
-            for items in shard.batches():
-                line = json.dumps(items, separators=(",", ":")).encode() + b"\n"
-                write(line)
-                offset += len(line)
-            tasks.append(Task(shard.name, digest, plan_path, start, offset - start))
-    storage.write(tasks_path, json.dumps(tasks).encode())
-    return tasks_path
+
+class Job(Protocol):
+    def write(self, task: Task, workspace: Workspace, activity: Activity) -> Receipt:
+        """Writes the shards of a task on a worker. It must be idempotent."""
+
+
+class Committer(Protocol):
+    @property
+    def proof(self) -> tuple[str, str]:
+        """The name of a file in the target, and a text that it holds once the commit is done."""
+
+    def commit(self, workspace: Workspace) -> None:
+        """Reads the receipts of all tasks, and publishes the result."""
+
+
+def stage_tasks(workspace: Workspace, tasks: Sequence[Task]) -> str:
+    """Writes the tasks to a file, since Dataflow limits the size of a graph. Returns its path."""
+    # The name comes from the content, since workers of an earlier launch may still read theirs.
+    path = workspace.path("plans", f"{checksums.digest(tasks)[:16]}-tasks.json")
+    storage.write(path, json.dumps(tasks).encode())
+    return path
 
 
 def read_tasks(path: str) -> list[Task]:
     return [Task(*task) for task in json.loads(storage.read(path))]
+
+
+def write_receipt(workspace: Workspace, name: str, receipt: Receipt) -> None:
+    storage.write(
+        workspace.path("receipts", name), json.dumps(dataclasses.asdict(receipt)).encode()
+    )
+
+
+def find_receipt(workspace: Workspace, name: str, digest: str) -> Receipt | None:
+    """Returns the receipt of a task, if it has a complete one with this digest."""
+    path = workspace.path("receipts", name)
+    try:
+        stored = json.loads(storage.read(path))
+        stored["shards"] = [Shard.from_dict(shard) for shard in stored["shards"]]
+        stored["skipped"] = [Skipped(*skipped) for skipped in stored["skipped"]]
+        receipt = Receipt(**stored)
+    except FileNotFoundError:
+        return None
+    except (ValueError, KeyError, TypeError) as error:
+        _LOG.info("The receipt %s is torn (%r), so its shard is written again", path, error)
+        return None
+    return receipt if receipt.digest == digest else None
+
+
+def read_receipts(workspace: Workspace, digests: dict[str, str]) -> list[Receipt]:
+    """Returns the receipt of each task, given their digests by name. Each must have one."""
+
+    def read(name: str) -> Receipt:
+        if receipt := find_receipt(workspace, name, digests[name]):
+            return receipt
+        raise BuildError(
+            f"{name} was not written to {workspace.output}. The workers and the launcher must "
+            "see the same storage."
+        )
+
+    return list(concurrency.prefetched(read, digests, workspace.files.parallel_requests))

@@ -2,25 +2,25 @@
 
 import collections
 import contextlib
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from shardwright import concurrency, storage
-from shardwright.errors import BadInputError, BuildError, ShardwrightError, UsageError
+from shardwright.errors import BadInputError, BuildError, ShardwrightError, UsageError, blame
 from shardwright.formats.manifest import Skipped
 from shardwright.media.image.prepare import prepare_image, prepare_shaped
 from shardwright.schema.encoding import make_encoder
 from shardwright.schema.field import MEDIA, Example, Field, StoredExample, walk
-from shardwright.schema.traversal import Converter, map_leaves
+from shardwright.schema.traversal import BadElementError, Converter, map_leaves
 from shardwright.settings import Settings
-from shardwright.sources.base import InputFile, Item, input_files
-from shardwright.sources.hooks import hooks_of
-from shardwright.storage.input_file import describe
-from shardwright.writer import failures, plan
-from shardwright.writer.job import Job
-from shardwright.writer.watchdog import Activity
+from shardwright.sources.base import Item, input_files
+from shardwright.storage.input_file import InputFile, describe
+from shardwright.writer import plan
+from shardwright.writer.monitor import Activity, StoppedError
+from shardwright.writer.recipe import SKIP_HINT, Recipe
 
 # A thread takes this much at a time: enough to make the hand-over cheap.
 _CHUNK_BYTES = 1 << 20
@@ -44,75 +44,80 @@ _Event = Example | Skipped | _Converted | _ItemDone
 
 
 class ShardLoader:
-    """Yields one shard's examples in order, and keeps account of its inputs."""
+    """Yields one shard's examples in order, and records what happened to its inputs."""
 
-    def __init__(self, job: Job, activity: Activity) -> None:
-        self._job = job
+    def __init__(self, recipe: Recipe, activity: Activity) -> None:
+        self._recipe = recipe
         self._activity = activity
-        self._conform = make_encoder(job.fields)
-        self._hooks = hooks_of(job.source)
-        self._media_settings = self._hooks.media_settings(job.settings)
-        self._has_media = any(field.kind in MEDIA for field in walk(job.fields))
-        self._remote = storage.get_filesystem(job.source.root).remote
-        self.examples = 0
-        self.progress = 0  # In the terms of `Item.count`.
+        self._encode = make_encoder(recipe.fields)
+        self._has_media = any(field.kind in MEDIA for field in walk(recipe.fields))
+        self._files = storage.get_filesystem(recipe.root)
         self.skipped: list[Skipped] = []
         self.converted: collections.Counter[str] = collections.Counter()
         self.file_checksums: list[int] = []
 
-    def load(
-        self,
-        items: Iterable[Item],
-        threads: int,
-        share: Callable[[], int],
-    ) -> Generator[Example, None, None]:
-        """`share()` is how many of the `threads` to use just now."""
-        requests = storage.get_filesystem(self._job.source.root).parallel_requests
+    def load(self, items: Iterable[Item]) -> Generator[Example, None, None]:
+        def in_flight() -> int:
+            # One chunk more than there are threads keeps them busy while this thread writes.
+            threads = self._activity.threads()
+            return threads + (threads > 1)
+
+        requests = self._files.parallel_requests
         inputs = concurrency.prefetched(self._fetch, enumerate(items), requests, _held_bytes)
-        chunks = concurrency.ordered_map(self._load_chunk, _chunks(inputs), threads, share)
+        chunks = concurrency.ordered_map(
+            self._load_chunk, _chunks(inputs), self._activity.max_threads, in_flight
+        )
         with contextlib.closing(inputs), contextlib.closing(chunks):
             for events in chunks:
                 for event in events:
                     if isinstance(event, dict):
-                        self.examples += 1
                         yield event
                         del event  # It may be large, and the next one is about to load.
                     elif isinstance(event, _ItemDone):
-                        self.progress += event.count
+                        self._activity.status.done += event.count
                         self.file_checksums += event.file_checksums
                     elif isinstance(event, Skipped):
                         self.skipped.append(event)
                     else:
                         self.converted[event.how] += 1
                     if self._activity.abandoned:
-                        raise failures.StoppedError
+                        raise StoppedError
 
     def _fetch(self, placed: tuple[int, Item]) -> _Input:
         position, item = placed
-        files = input_files(self._job.source.root, item)
-        if self._remote and not _is_streamed(item):
+        files = input_files(self._recipe.root, item)
+        if self._files.remote and not _is_streamed(item):
             for file in files:
                 file.prefetch()
         return item, files, position
 
     def _load_chunk(self, chunk: Sequence[_Input]) -> Iterable[_Event]:
         changes: list[str] = []
-        settings = self._media_settings
-        prepare = settings and media_preparer(self._job.fields, settings, changes.append)
+        fields, settings, processing = (
+            self._recipe.fields,
+            self._recipe.settings,
+            self._recipe.processing,
+        )
+        if processing.media == "keep_orientation":
+            settings = dataclasses.replace(settings, keep_orientation=True)
+        is_copied = processing.media == "copy"
+        prepare = None if is_copied else media_preparer(fields, settings, changes.append)
 
         def stored(given: Any) -> Iterable[_Event]:
             if isinstance(given, BadInputError):
                 raise given
-            example = given if isinstance(given, StoredExample) else self._conform(given)
+            example = given if isinstance(given, StoredExample) else self._encode(given)
             if not prepare:
                 return (example,)
             changes.clear()
             try:
                 prepare(example)
             except BadInputError as error:
-                name = self._hooks.file_of(example, error)
+                name = example.get(processing.filename_feature or "")
+                name = name[error.index] if name and isinstance(error, BadElementError) else name
                 raise BadInputError(f"{name}: {error}" if name else str(error)) from error
-            self._hooks.finish(example)
+            if processing.finalize:
+                processing.finalize(example)
             return (*map(_Converted, changes), example)
 
         events = itertools.chain.from_iterable(self._load_item(*each, stored) for each in chunk)
@@ -131,7 +136,7 @@ class ShardLoader:
         activity.start(position, functools.partial(self._describe, item))
         try:
             try:
-                for given in self._job.source.load(item, files):
+                for given in self._recipe.loader.load(item, files):
                     yielded += 1
                     activity.steps += 1
                     try:
@@ -157,19 +162,19 @@ class ShardLoader:
             kind = UsageError if isinstance(error, UsageError) else BuildError
             raise kind(f"{self._describe(item)}: {error}") from error
         except BaseException as error:  # Such as SystemExit, or a panic in Rust code.
-            raise failures.blame(self._describe(item), error) from error
+            raise blame(self._describe(item), error) from error
         activity.finish(position)
         yield done
 
     def _skip(self, item: Item, reason: str) -> Skipped:
-        if self._job.settings.on_error != "skip":
-            raise BuildError(f"{self._describe(item)}: {reason}\n{failures.SKIP_HINT}")
+        if self._recipe.settings.on_error != "skip":
+            raise BuildError(f"{self._describe(item)}: {reason}\n{SKIP_HINT}")
         return Skipped(item.key, reason)
 
     def _describe(self, item: Item) -> str:
         if not item.files:
             return item.key
-        root, name = self._job.source.root, item.files[0].name
+        root, name = self._recipe.root, item.files[0].name
         if item.key.startswith(name):
             return describe(root, name) + item.key[len(name) :]
         if name.startswith(f"{item.key}/"):

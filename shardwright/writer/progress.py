@@ -1,7 +1,13 @@
-"""The progress bar. Workers report through the workspace, so it works on every runner."""
+"""The launcher's side of watching a run: the progress bar, and the first cause of a failure.
 
+Both come from the workers' status files, so they work in the same way on every runner.
+"""
+
+import builtins
 import contextlib
+import json
 import logging
+import re
 import sys
 import threading
 import time
@@ -9,13 +15,17 @@ from collections.abc import Iterator, Mapping
 
 import tqdm
 
-from shardwright import concurrency, storage
+from shardwright import concurrency, errors
+from shardwright.errors import BuildError, UsageError
+from shardwright.writer import crash_log
+from shardwright.writer.monitor import Status
 from shardwright.writer.workspace import Workspace
 
+_BEAM_STEP = re.compile(r" \[while running '[^']*'\]")
 _LOG = logging.getLogger(__name__)
 _BAR = "{desc} {percentage:3.0f}%|{bar}| {n:,}/{total:,}, {rate_noinv_fmt}, {remaining} left"
 _POLL_SECONDS = 0.25
-_LAST_LOOK_SECONDS = 1  # In an outage, a look takes minutes.
+_LAST_POLL_SECONDS = 1  # In an outage, a poll takes minutes.
 _LOG_FILE_SECONDS = 10  # Between updates where standard error is not a terminal.
 
 
@@ -31,15 +41,10 @@ class _Lines:
             print(text.strip(), file=sys.stderr)
 
 
-def report(workspace: Workspace, shard_name: str, items_done: int) -> None:
-    with workspace.hasty_files.create(workspace.path("run", "progress", shard_name)) as write:
-        write(b"%d" % items_done)
-
-
 @contextlib.contextmanager
-def shown(workspace: Workspace, items_by_shard: Mapping[str, int]) -> Iterator[None]:
-    """Shows the progress of the given shards while the block runs."""
-    total = sum(items_by_shard.values())
+def progress_bar(workspace: Workspace, sizes: Mapping[str, int]) -> Iterator[None]:
+    """Shows the progress of the tasks, whose sizes are given by name, while the block runs."""
+    total = sum(sizes.values())
     bar = _Bar(
         desc="Writing",
         total=total,
@@ -57,10 +62,10 @@ def shown(workspace: Workspace, items_by_shard: Mapping[str, int]) -> Iterator[N
         while not ended.wait(pause):
             started = time.monotonic()
             try:
-                bar.update(max(0, _items_done(workspace, items_by_shard) - bar.n))
-            except OSError as error:  # No reason to give up on the build.
+                bar.update(max(0, _count_done(workspace, sizes) - bar.n))
+            except OSError as error:  # This is no reason to fail the build.
                 _LOG.warning("Cannot read the build's progress: %s", error)
-            # A look at a large build on GCS takes many requests, so look less often.
+            # Polling a large build in a bucket takes many requests, so it is done less often.
             pause = max(_POLL_SECONDS, 20 * (time.monotonic() - started))
 
     follower = threading.Thread(target=follow, name="shardwright-progress", daemon=True)
@@ -70,14 +75,49 @@ def shown(workspace: Workspace, items_by_shard: Mapping[str, int]) -> Iterator[N
             yield
         finally:
             ended.set()
-            follower.join(_LAST_LOOK_SECONDS)
+            follower.join(_LAST_POLL_SECONDS)
         bar.update(total - bar.n)
 
 
-def _items_done(workspace: Workspace, items_by_shard: Mapping[str, int]) -> int:
+def first_cause(workspace: Workspace, error: Exception) -> Exception:
+    """Returns the best account of why a Beam job failed with `error`."""
+    if isinstance(error, UsageError):
+        return UsageError(_BEAM_STEP.sub("", str(error)))
+    own = str(error) if isinstance(error, BuildError) else f"The Beam job failed: {error}"
+    own = _BEAM_STEP.sub("", own)
+    try:
+        failed = [status for _, status in _read_statuses(workspace, set()) if status.error]
+    except OSError as second:
+        return BuildError(f"{own}\nThe workers' reports cannot be read: {second}")
+    if not failed:
+        inputs = crash_log.inputs_in_flight(workspace)
+        return crash_log.death_error(inputs) if inputs else BuildError(own)
+    # A failure that was worth a retry may have been overcome, so a final one comes first.
+    first = min(failed, key=lambda status: (not status.is_final, status.failed_at))
+    kind = getattr(errors, first.error_type, getattr(builtins, first.error_type, OSError))
+    cause = kind(first.error if first.is_final else f"{first.error}\n{own.splitlines()[0]}")
+    cause.add_note(f"On the worker:\n{first.traceback}")
+    return cause
+
+
+def _count_done(workspace: Workspace, sizes: Mapping[str, int]) -> int:
     finished = set(workspace.names("receipts"))
-    done = sum(items_by_shard.get(name, 0) for name in finished)
-    running = set(workspace.names("run", "progress")) - finished
-    paths = [workspace.path("run", "progress", name) for name in running]
-    reports = concurrency.prefetched(storage.read, paths, workspace.files.parallel_requests)
-    return done + sum(map(int, reports))
+    done = {name: sizes.get(name, 0) for name in finished}
+    for name, status in _read_statuses(workspace, finished):
+        done[name] = max(done.get(name, 0), status.done)
+    return sum(done.values())
+
+
+def _read_statuses(workspace: Workspace, finished: set[str]) -> Iterator[tuple[str, Status]]:
+    """Yields the task and the status of each attempt, except those of `finished` tasks."""
+    files, folder = workspace.fail_fast_files, workspace.path("run", "status")
+
+    def read(name: str) -> tuple[str, Status]:
+        try:
+            status = Status(**json.loads(files.read(f"{folder}/{name}")))
+        except FileNotFoundError:  # The commit has just cleared the workspace.
+            status = Status()
+        return name.rpartition(".")[0], status
+
+    names = [n for n in files.names(folder) if n[0] != "." and n.rpartition(".")[0] not in finished]
+    return concurrency.prefetched(read, names, files.parallel_requests)

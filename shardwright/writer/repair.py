@@ -1,49 +1,53 @@
-"""Puts rebuilt shards in the place of a finished dataset's damaged ones."""
+"""Replaces the damaged shards of a finished dataset with rebuilt ones."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 
 from shardwright import storage
 from shardwright.errors import BuildError
+from shardwright.formats import manifest
 from shardwright.formats.manifest import Manifest, Shard
-from shardwright.storage.local import DRAFT
-from shardwright.writer import receipts
-from shardwright.writer.job import Job
+from shardwright.writer.commit import commit
+from shardwright.writer.job import read_receipts
 from shardwright.writer.plan import PlannedShard
+from shardwright.writer.workspace import Workspace
 
 
-def to_rebuild(
+def shards_to_rebuild(
     dataset: Manifest, broken: Sequence[Shard], plan: Sequence[PlannedShard]
 ) -> list[PlannedShard]:
-    """Where empty shards were dropped, the others have new names, so their whole split is taken."""
+    """Where empty shards were dropped, the others have new names, so their split is rebuilt."""
     names = {shard.name for shard in broken}
     unplanned = names - {shard.name for shard in plan}
     splits = {split for split, its in dataset.splits.items() for s in its if s.name in unplanned}
     return [shard for shard in plan if shard.name in names or shard.split in splits]
 
 
-def replace(
-    job: Job,
-    broken: Sequence[Shard],
-    rebuilt: Sequence[PlannedShard],
-    metadata: Mapping[str, bytes],
-) -> None:
-    """The manifest stays as it is: a rebuilt shard must have the very checksum that it records."""
-    workspace, files = job.workspace, job.workspace.files
-    found = (receipts.find(workspace, shard.name, job.shard_digest(shard)) for shard in rebuilt)
-    made = {(each.shard.size, each.shard.crc32c): each.shard for each in found if each}
-    for shard in broken:
-        if (shard.size, shard.crc32c) not in made:
-            raise BuildError(
-                f"{shard.name} cannot be repaired: its sources, or a codec, now give other bytes. "
-                "Pass --overwrite to build the dataset anew."
-            )
-    for shard in broken:
-        for new, old in zip(made[shard.size, shard.crc32c].files, shard.files, strict=True):
-            files.copy(
-                storage.join(workspace.output, new.name), storage.join(workspace.target, old.name)
-            )
-    for name, data in metadata.items():
-        storage.write(storage.join(workspace.target, name), data)
-    for entry in list(files.walk(workspace.target, hidden=lambda name: False)):
-        if entry.path.rpartition("/")[2].startswith(DRAFT):  # Of a repair that was killed.
-            files.remove(storage.join(workspace.target, entry.path))
+@dataclasses.dataclass(frozen=True)
+class RepairCommitter:
+    """Leaves the manifest as it is, so a rebuilt shard must have the checksum that it records."""
+
+    broken: Sequence[Shard]
+    task_digests: dict[str, str]
+    metadata: Mapping[str, bytes]
+    plan_digest: str
+
+    @property
+    def proof(self) -> tuple[str, str]:
+        return manifest.FILE_NAME, self.plan_digest
+
+    def commit(self, workspace: Workspace) -> None:
+        receipts = read_receipts(workspace, self.task_digests)
+        rebuilt = {(s.size, s.crc32c): s for receipt in receipts for s in receipt.shards}
+        for shard in self.broken:
+            if (shard.size, shard.crc32c) not in rebuilt:
+                raise BuildError(
+                    f"{shard.name} cannot be repaired: its sources, or a codec, now give other "
+                    "bytes. Pass --overwrite to build the dataset again."
+                )
+        for shard in self.broken:
+            for new, old in zip(rebuilt[shard.size, shard.crc32c].files, shard.files, strict=True):
+                if new.name != old.name:
+                    paths = (storage.join(workspace.output, file.name) for file in (new, old))
+                    workspace.files.copy(*paths)
+        commit(self.broken, workspace, self.metadata, patch=True)

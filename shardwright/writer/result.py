@@ -45,7 +45,11 @@ class BuildResult:
 
     @classmethod
     def planned(
-        cls, path: str, shards: Sequence[PlannedShard], rejected: list[Skipped], notes: list[str]
+        cls,
+        path: str,
+        shards: Sequence[PlannedShard],
+        rejected: Sequence[Skipped],
+        notes: list[str],
     ) -> "BuildResult":
         splits: dict[str, dict[str, int]] = {}
         for shard in shards:

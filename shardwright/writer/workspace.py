@@ -1,15 +1,17 @@
-"""The folder where an unfinished build keeps its state, and through which its parts talk.
+"""The workspace: the folder where an unfinished build keeps its state.
 
     <version>.unfinished/
-      dataset/     the shards, until the commit
-      plans/       each shard's items, and the job for remote workers
-      receipts/    one for each finished shard
-      fingerprints/  of each finished shard's examples, for finding duplicates
-      state/       marks that outlast a run
-      run/         what lasts for one run only: progress, failures, the workers' permit
+      dataset/       the shards, until the commit
+      plans/         the tasks, their items, and the code for workers in other processes
+      receipts/      a file for each finished task
+      fingerprints/  the hashes of each finished shard's examples, for finding duplicates
+      state/         marks that outlast a run
+      run/           the permit and the status files, which last for one run
 
-TFDS passes over it, since its name is not a version. On GCS, where moving an object copies it,
-a new dataset's shards go straight to the version folder; only a replacement is staged.
+A run is one launch of a build. Its workers write only while its permit, an empty file, exists.
+
+TFDS ignores the folder, since its name is not a version. In a bucket, where moving an object
+copies it, the shards of a new dataset go straight to the version folder.
 """
 
 import contextlib
@@ -21,7 +23,7 @@ from shardwright import storage
 from shardwright.errors import BuildError
 from shardwright.formats import manifest
 
-IN_PLACE = "in-place"  # What lies in the version folder is this build's.
+IN_PLACE = "in-place"  # The files in the version folder belong to this build.
 REPLACING = "replacing"  # The old dataset is gone, and the staged one is being copied over it.
 
 
@@ -29,7 +31,7 @@ REPLACING = "replacing"  # The old dataset is gone, and the staged one is being 
 class Workspace:
     target: str  # The version folder.
     in_place: bool = False
-    run: str = ""  # Tells this run's workers from those that an earlier one left going.
+    run: str = ""  # Identifies the run, so that an earlier run's workers can be stopped.
 
     @property
     def folder(self) -> str:
@@ -44,15 +46,15 @@ class Workspace:
         return storage.get_filesystem(self.target)
 
     @property
-    def hasty_files(self) -> storage.Storage:
-        """For what must not hold up a build that is failing, or has been interrupted."""
-        return storage.get_filesystem(self.target, patient=False)
+    def fail_fast_files(self) -> storage.Storage:
+        """The storage for requests that must not delay a failing or interrupted build."""
+        return storage.get_filesystem(self.target, fail_fast=True)
 
     def path(self, *names: str) -> str:
         return storage.join(self.folder, *names)
 
     def names(self, *folder: str) -> list[str]:
-        """The finished files in one of the workspace's folders."""
+        """Returns the names of the finished files in one of the workspace's folders."""
         return sorted(name for name in self.files.names(self.path(*folder)) if name[0] != ".")
 
     def mark(self, state: str) -> None:
@@ -63,34 +65,38 @@ class Workspace:
         return not {IN_PLACE, REPLACING}.isdisjoint(self.names("state"))
 
     def for_writing(self) -> "Workspace":
-        """Decides where shards go, without writing anything."""
-        if not self.files.remote:
-            return self
-        present, state = self.files.names(self.target), self.names("state")
-        ours = not present or (IN_PLACE in state and manifest.FILE_NAME not in present)
-        return Workspace(self.target, in_place=ours and REPLACING not in state)
+        """Decides where a dataset's shards go, and removes the markers of an interrupted commit."""
+        chosen = self
+        if self.files.remote:
+            present, state = self.files.names(self.target), self.names("state")
+            is_ours = not present or (IN_PLACE in state and manifest.FILE_NAME not in present)
+            chosen = dataclasses.replace(self, in_place=is_ours and REPLACING not in state)
+        if chosen.in_place:
+            chosen.mark(IN_PLACE)
+        for name in reversed(manifest.MARKERS):
+            chosen.files.remove(storage.join(chosen.output, name))
+        return chosen
 
     def for_a_new_run(self) -> "Workspace":
-        """Workers write only while their run's permit is there, so this stops any earlier ones."""
+        """Issues a new permit. That revokes those of earlier runs, and so stops their workers."""
         self.files.remove_tree(self.path("run"))
         new = dataclasses.replace(self, run=uuid.uuid4().hex)
         storage.write(new.path("run", "permits", new.run), b"")
         return new
 
     def earlier_runs(self) -> list["Workspace"]:
-        """Those that nothing has stopped: their launcher died."""
+        """Returns the runs that still have a permit, because their launcher died."""
         return [dataclasses.replace(self, run=run) for run in self.names("run", "permits")]
 
-    def request_stop(self) -> None:
-        self.hasty_files.remove(self.path("run", "permits", self.run))
+    def revoke_permit(self) -> None:
+        self.fail_fast_files.remove(self.path("run", "permits", self.run))
 
-    def stop_requested(self, patient: bool = True) -> bool:
-        return self.run not in storage.get_filesystem(self.target, patient).names(
-            self.path("run", "permits")
-        )
+    def has_permit(self, fail_fast: bool = False) -> bool:
+        files = storage.get_filesystem(self.target, fail_fast)
+        return self.run in files.names(self.path("run", "permits"))
 
     def clear(self) -> None:
-        """Removes all but the lock, which takes the empty folder with it."""
+        """Removes everything except the lock. Releasing the lock removes the empty folder."""
         # A mark must not outlast the files that it vouches for.
         order = {"plans": 0, "state": 1}
         for name in sorted(self.files.names(self.folder), key=lambda name: order.get(name, 2)):
@@ -99,7 +105,7 @@ class Workspace:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[Callable[[], bool]]:
-        """Keeps a second build out. Gives a function that says whether the lock still holds."""
+        """Keeps a second build out. Yields a function that says whether the lock still holds."""
         with contextlib.ExitStack() as stack:
             try:
                 still_held = stack.enter_context(self.files.lock(self.path("lock")))

@@ -107,7 +107,7 @@ def test_the_flac_fast_path_takes_sound_files_and_no_damaged_frame():
 def test_an_mp3_that_does_not_state_its_length_is_measured():
     bare = without_length_header(sound(seconds=3, kind="MP3"))
     codec.check(bare, full=True)
-    assert 48000 <= codec.describe(bare).num_samples == len(codec.decode(bare)) < 51000
+    assert 48000 <= codec.describe_audio(bare).num_samples == len(codec.decode(bare)) < 51000
     with pytest.raises(BadInputError, match="truncated MP3"):
         codec.check(bare[:-50], full=True)
     codec.check(bare + b"TAG".ljust(128), full=True)
@@ -121,7 +121,7 @@ def test_a_wav_written_to_a_pipe_is_sound():
     wav = bytearray(sound(kind="WAV"))
     wav[4:8] = wav[40:44] = b"\xff" * 4
     codec.check(bytes(wav), full=True)
-    assert codec.describe(bytes(wav)).num_samples == 8000
+    assert codec.describe_audio(bytes(wav)).num_samples == 8000
 
 
 def test_broken_files_are_named_and_can_be_skipped(tmp_path):
@@ -287,7 +287,7 @@ def test_joined_mp3s_that_state_no_length_are_one_recording_if_they_are_alike():
     bare = without_length_header(sound(seconds=2, kind="MP3"))
     joined = ID3 + bare + b"TAG".ljust(128) + ID3 + bare
     codec.check(joined, full=True)
-    assert 64000 <= codec.describe(joined).num_samples == len(codec.decode(joined))
+    assert 64000 <= codec.describe_audio(joined).num_samples == len(codec.decode(joined))
     with pytest.raises(BadInputError, match="changes its sample rate"):
         codec.check(bare + without_length_header(sound(rate=22050, kind="MP3")), full=True)
 

@@ -14,7 +14,6 @@ from shardwright.formats import export as exports
 from shardwright.pipelines.export import export
 from shardwright.readers import external
 from shardwright.runners.runner import Runner
-from shardwright.writer import export_folder
 from tests.support import records, samples
 from tests.support.cloud import workers
 
@@ -137,7 +136,7 @@ def test_on_gcs_a_cut_commit_is_not_finished_and_a_rerun_ends_it(gcs, built, tmp
         with pytest.raises(OSError, match="cut off"):
             exported(built, "mds", "gs://bucket/out")
     files = storage.get_filesystem("gs://bucket")
-    assert export_folder.RECORD not in files.names("gs://bucket/out/image_folder/mds/1.0.0")
+    assert exports.FILE_NAME not in files.names("gs://bucket/out/image_folder/mds/1.0.0")
     exported(built, "mds", "gs://bucket/out")
     exported(built, "mds", tmp_path)
     stored = [entry.path for entry in files.walk("gs://bucket/out", lambda name: False)]

@@ -8,7 +8,7 @@ import time
 import pytest
 
 import shardwright
-from shardwright import BuildError, FileRange, Item, Listing, transforms
+from shardwright import BuildError, FileRange, Item, Listing
 from shardwright.builders.image_folder import ImageFolder
 from shardwright.formats import manifest
 from shardwright.pipelines.cli import main
@@ -16,6 +16,7 @@ from shardwright.runners import dataflow as following
 from shardwright.runners import versions
 from shardwright.sources.image_folder import ImageFolderSource
 from shardwright.storage import gcs_lock
+from shardwright.writer.worker import run_commit
 from shardwright.writer.workspace import Workspace
 from tests.runners import user_builders
 from tests.support import samples
@@ -170,7 +171,8 @@ def test_the_flex_launcher_writes_a_template_whose_job_commits(dataflow, gcs, so
     dataflow.run_template(gcs.contents("templates")["job"])
     assert gcs.contents(OUT) == local
     target = f"{OUT}/image_folder/tfrecord/1.0.0"
-    transforms._commit(0, Workspace(target), manifest.load(target).plan_digest, None)  # A retry.
+    proof = manifest.FILE_NAME, manifest.load(target).plan_digest
+    run_commit(None, proof, Workspace(target), on_cluster=True)  # A retry.
     assert gcs.contents(OUT) == local
 
 

@@ -6,6 +6,7 @@ from shardwright import storage
 from shardwright.formats import export as exports
 from shardwright.formats.export import Layout
 from shardwright.schema.field import Field, list_of
+from shardwright.writer.shard import Destination, write_shard
 from tests.support import samples
 
 FRAMES = [samples.jpeg(1, (24, 16)), samples.encoded(samples.picture(2, (10, 30)), "PNG")]
@@ -49,8 +50,12 @@ EMPTY = {
 
 
 def export(name, folder, decoded):
-    exporter, layout = exports.exporter(name), Layout(FIELDS, decoded, 1 << 20)
-    files = list(exporter.write(layout, [FULL, EMPTY], lambda n: f"{folder}/train/{n}.{name}"))
-    for path, data in exporter.metadata(layout, {"train": files}, f"awkward {decoded}").items():
+    file_format = exports.create(name, Layout(FIELDS, decoded, 1 << 20))
+    shards = [
+        write_shard(records, Destination(f"{folder}/train", f"{n}.{name}"), file_format)
+        for n, records in enumerate(file_format.split_into_files([FULL, EMPTY]))
+    ]
+    files = [exports.ExportedFile(shard.name, shard.examples, shard.size) for shard in shards]
+    for path, data in file_format.metadata({"train": files}, f"awkward {decoded}").items():
         storage.write(f"{folder}/{path}", data)
     return folder

@@ -103,7 +103,7 @@ def test_a_cache_and_unused_arguments_are_no_change(run):
 
 PROGRAM = """
 import pathlib
-from shardwright.runners import fingerprint as live_code, user_code
+from shardwright.runners import fingerprint, user_code
 HERE, WORDS = pathlib.Path(__file__).parent, set("abcdefgh")
 
 class Source:
@@ -112,7 +112,7 @@ class Source:
     def load(self, item, files):
         return HERE, WORDS, self.root, item in {"a", "b", "c"}
 
-with live_code.fingerprinted(Source(), user_code.find_user_code(Source())) as found:
+with fingerprint.of_code(Source(), user_code.find_user_code(Source())) as found:
     print(len(found), found)
 """
 

@@ -7,8 +7,8 @@ import pytest
 import shardwright
 from shardwright import BuildError
 from shardwright.pipelines import verify
-from shardwright.storage import checksums
-from shardwright.writer import publish
+from shardwright.storage import checksums, local
+from shardwright.writer import assembly
 from shardwright.writer.workspace import Workspace
 from tests.support import samples
 from tests.support.samples import build, contents
@@ -39,8 +39,8 @@ def edit_in_place(path):
 def unfinished(source, out, monkeypatch):
     """A build that wrote its four shards and died before the commit."""
     with monkeypatch.context() as patch:
-        patch.setattr(publish, "publish", lambda *_: 1 / 0)
-        with pytest.raises(ZeroDivisionError):
+        patch.setattr(assembly, "commit", lambda *_: 1 / 0)
+        with pytest.raises(shardwright.BuildError, match="ZeroDivisionError"):
             build(source, out, num_shards=4)
     return out / "image_folder/tfrecord/1.0.0.unfinished"
 
@@ -93,7 +93,7 @@ def test_a_failing_overwrite_keeps_the_old_dataset(source, out):
 
 def test_an_overwrite_works_where_folders_cannot_be_swapped(source, out, monkeypatch):
     build(source, out)
-    monkeypatch.setattr(publish, "_exchange", lambda *_: False)
+    monkeypatch.setattr(local, "_exchange", lambda *_: False)
     path = build(source, out, num_shards=2, overwrite=True).path
     assert len(samples.shard_paths(path)) == 2
     assert os.listdir(pathlib.Path(path).parent) == ["1.0.0"]

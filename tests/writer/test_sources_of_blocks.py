@@ -20,7 +20,6 @@ from shardwright import (
     Listing,
     UsageError,
 )
-from shardwright.writer import worker
 from tests.support import samples
 
 WIDTH = 8
@@ -92,7 +91,7 @@ def test_one_example_or_the_rest_of_a_block_can_be_skipped(tmp_path):
 def test_a_bug_is_never_skipped_and_names_its_input_and_line(tmp_path):
     with pytest.raises(BuildError, match=r"numbers@160: ValueError.*test_sources_of_blocks\.py:"):
         samples.build(numbers(tmp_path, {25: "twenty"}), tmp_path, Numbers, on_error="skip")
-    assert not worker._writing
+    assert not list(tmp_path.rglob(".draft-*"))  # Each task has ended.
 
 
 @pytest.mark.parametrize("kind", [asyncio.CancelledError, DatasetError, UsageError])

@@ -6,6 +6,7 @@ Avro has no checksum of its own, so the index holds one for each block.
 import hashlib
 import io
 import json
+import types
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from fastavro.write import Writer
 
 from shardwright.formats import index
 from shardwright.formats.avro.schema import example_type
-from shardwright.formats.base import Block, DamageError
+from shardwright.formats.base import Block, DamageError, Record, serialize
 from shardwright.schema.field import Example, Field
 from shardwright.storage import OpenFile
 from shardwright.storage.checksums import crc32c
@@ -27,6 +28,7 @@ _BLOCK_SIZE = 32 << 10
 
 class Avro:
     def __init__(self, fields: Sequence[Field], compression: str, wanted: Sequence[Field]) -> None:
+        self._fields = fields
         self._codec = "null" if compression == "none" else compression
         self._schema, self._to_datum, _ = example_type(fields)
         self._stored = fastavro.parse_schema(example_type(fields, for_reading=True).schema)
@@ -36,42 +38,43 @@ class Avro:
     def index_name(self, shard_name: str) -> str | None:
         return f"index/{shard_name}.blocks"
 
-    def write(self, examples: Iterable[Example], out: Callable[[bytes], object]) -> bytes | None:
+    def write(self, records: Iterable[Record], out: Callable[[bytes], object]) -> bytes | None:
         # fastavro would pick a random marker.
         marker = hashlib.sha256(json.dumps(self._schema).encode()).digest()[:16]
         buffer = io.BytesIO()
-        writer = Writer(buffer, self._schema, self._codec, _BLOCK_SIZE, sync_marker=marker)
+        writer = Writer(buffer, self._schema, self._codec, sync_marker=marker)
 
         def drain() -> bytes:
-            data = buffer.getvalue()
+            out(data := buffer.getvalue())
             buffer.seek(0)
             buffer.truncate()
-            out(data)
             return data
 
-        def block_counts() -> Iterator[int]:
-            count = 0
-            for example in examples:
-                writer.write(self._to_datum(example) if self._to_datum else example)
-                del example  # It may be large, and the next one is about to load.
-                count += 1
-                if buffer.tell():
-                    yield count
-                    count = 0
-            if count:
-                writer.flush()
-                yield count
+        def write_block(parts: list[bytes]) -> tuple[int, int, int]:
+            count, content = len(parts), io.BytesIO(b"".join(parts))
+            parts.clear()  # A record may be large, and the next one is about to load.
+            block: Any = types.SimpleNamespace(num_records=count, bytes_=content)
+            writer.write_block(block)
+            content.close()
+            return len(data := drain()), count, crc32c(data)
 
         def write_and_locate() -> Iterator[Block]:
             offset = len(drain())
-            for count in block_counts():
-                data = drain()
-                block = Block(offset, len(data), count, crc32c(data))
-                del data
-                yield block
-                offset += block.size
+            serialized = serialize(records, self._fields, self._encode_all)
+            for size, count, crc in map(write_block, _blocks_of(serialized)):
+                yield Block(offset, size, count, crc)
+                offset += size
 
         return index.encode(write_and_locate())
+
+    def _encode_all(self, examples: Iterable[Example]) -> Iterator[bytes]:
+        schema = fastavro.parse_schema(self._schema)
+
+        def encode(datum: Any) -> bytes:
+            fastavro.schemaless_writer(buffer := io.BytesIO(), schema, datum)
+            return buffer.getvalue()
+
+        return map(encode, map(self._to_datum, examples) if self._to_datum else examples)
 
     def locate(self, shard: OpenFile, index_bytes: bytes | None) -> np.ndarray:
         return index.decode(index_bytes, columns=len(Block._fields))
@@ -87,3 +90,17 @@ class Avro:
     def _read_example(self, records: io.BytesIO) -> Example:
         record: Any = fastavro.schemaless_reader(records, self._stored, self._wanted)
         return self._from_datum(record) if self._from_datum else record
+
+
+def _blocks_of(records: Iterable[bytes]) -> Iterator[list[bytes]]:
+    block: list[bytes] = []
+    size = 0
+    for record in records:
+        block.append(record)
+        size += len(record)
+        del record
+        if size >= _BLOCK_SIZE:
+            yield block
+            block, size = [], 0
+    if block:
+        yield block

@@ -25,22 +25,18 @@ class StatisticsCollector:
     """`fingerprints` has 8 bytes for each example, which are equal for duplicates.
 
     Where there is media, only that is compared, so that a photo counts whatever its name or label.
-    Otherwise all is, but for the `incidental` features. With `describes_audio`, an example has the
-    figures of its sound's header.
+    Otherwise all is, but for the `incidental` features.
     """
 
     def __init__(
         self,
         fields: Sequence[Field],
         incidental: Collection[str] = (),
-        describes_audio: bool = False,
     ) -> None:
         self.fingerprints = bytearray()
         self._figures = FeatureStatistics()
         self._values: dict[str, list[int]] = {}  # Not yet in a spread.
         self._media: list[bytes] = []
-        self._describes_audio = describes_audio
-        self._example: Example = {}
         self._watches = [(f.name, watch) for f in fields if (watch := self._watch(f, f.name))]
         compared = [field for field in fields if field.name not in incidental] or fields
         self._content = operator.itemgetter(*(field.name for field in compared))
@@ -51,7 +47,6 @@ class StatisticsCollector:
         ]
 
     def add(self, example: Example) -> Example:
-        self._example = example
         for name, watch in self._watches:
             watch(example[name])
         if self._media:
@@ -63,7 +58,6 @@ class StatisticsCollector:
                 plain = example | {name: _digested(example[name]) for name in self._irregular}
             # Version 2 spells equal values alike, whichever objects hold them.
             self.fingerprints += xxhash.xxh3_64_digest(marshal.dumps(self._content(plain), 2))
-        self._example = {}
         if not len(self.fingerprints) % (8 * _FOLD_EVERY):
             self._fold()
         return example
@@ -146,8 +140,7 @@ class StatisticsCollector:
         encodings = self._figures.sounds.setdefault(name, collections.Counter())
 
         def watch(data: bytes) -> None:
-            described = self._example if self._describes_audio else None
-            milliseconds, encoding = _measure_audio(data, described)
+            milliseconds, encoding = _measure_audio(data)
             durations(milliseconds)
             encodings[encoding] += 1
 
@@ -195,18 +188,11 @@ def _digested(value: Any) -> Any:
     return list(map(_digested, value)) if isinstance(value, list | tuple) else value
 
 
-def _measure_audio(data: bytes, described: Example | None) -> tuple[int, str]:
-    """Milliseconds, and words such as "FLAC, 16,000 Hz, 1 channel".
+def _measure_audio(data: bytes) -> tuple[int, str]:
+    """Returns the milliseconds, and a description such as "FLAC, 16,000 Hz, 1 channel"."""
+    from shardwright.media.audio import codec  # Late: it loads libsndfile.
 
-    `described` has the header's figures, where a source has read them already.
-    """
-    if described:
-        rate, channels = described["sample_rate"], described["channels"]
-        samples = described["num_samples"]
-    else:
-        from shardwright.media.audio import codec  # Late: it loads libsndfile.
-
-        rate, channels, samples = codec.describe(data)
+    rate, channels, samples = codec.describe_audio(data)
     return round(1000 * samples / rate), _words(kinds.identify(data), rate, channels)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from shardwright.formats.base import Block, DamageError
+from shardwright.formats.base import Block, DamageError, Record, serialize
 from shardwright.formats.tfrecord import shard as tfrecord
 from shardwright.formats.tfrecord.example import ExampleCodec
 from shardwright.schema.field import Example, Field
@@ -26,16 +26,17 @@ _SCAN_SIZE = 4 << 20
 
 class GzipTFRecord:
     def __init__(self, fields: Sequence[Field], compression: str, wanted: Sequence[Field]) -> None:
+        self._fields = fields
         self._codec = ExampleCodec(fields, wanted)
 
     def index_name(self, shard_name: str) -> str | None:
         return None
 
-    def write(self, examples: Iterable[Example], out: Callable[[bytes], object]) -> bytes | None:
+    def write(self, records: Iterable[Record], out: Callable[[bytes], object]) -> bytes | None:
         deflater = zlib.compressobj(wbits=_RAW_DEFLATE)
         size = last_reset = crc = 0
         out(_GZIP_HEADER)
-        for parts in map(tfrecord.frame, self._codec.encode_all(examples)):
+        for parts in map(tfrecord.frame, serialize(records, self._fields, self._codec.encode_all)):
             for part in parts:
                 out(deflater.compress(part))
                 size += len(part)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 
 from shardwright.formats import index
-from shardwright.formats.base import Block, DamageError
+from shardwright.formats.base import Block, DamageError, Record, serialize
 from shardwright.formats.tfrecord.example import ExampleCodec
 from shardwright.schema.field import Example, Field
 from shardwright.storage import OpenFile
@@ -22,12 +22,13 @@ _SMALL_RECORD, _WRITE_SIZE = 16 << 10, 256 << 10
 
 class TFRecord:
     def __init__(self, fields: Sequence[Field], compression: str, wanted: Sequence[Field]) -> None:
+        self._fields = fields
         self._codec = ExampleCodec(fields, wanted)
 
     def index_name(self, shard_name: str) -> str | None:
         return f"index/{shard_name}.idx"
 
-    def write(self, examples: Iterable[Example], out: Callable[[bytes], object]) -> bytes | None:
+    def write(self, records: Iterable[Record], out: Callable[[bytes], object]) -> bytes | None:
         pending = bytearray()
 
         def write_record(payload: bytes) -> int:
@@ -45,7 +46,7 @@ class TFRecord:
         def write_and_locate() -> Iterator[tuple[int, int]]:
             offset = 0
             # Through `map`, so that neither an example nor its bytes outlive their turn.
-            for size in map(write_record, self._codec.encode_all(examples)):
+            for size in map(write_record, serialize(records, self._fields, self._codec.encode_all)):
                 yield offset, size
                 offset += size
             out(bytes(pending))

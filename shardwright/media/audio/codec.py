@@ -29,7 +29,7 @@ class AudioInfo(NamedTuple):
     num_samples: int  # In each channel.
 
 
-def describe(data: bytes) -> AudioInfo:
+def describe_audio(data: bytes) -> AudioInfo:
     """The true figures. They come from the header, where it has them."""
     with _opened(data, in_bulk=False) as (file, _, length):
         return AudioInfo(file.samplerate, file.channels, length)

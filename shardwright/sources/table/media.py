@@ -3,16 +3,16 @@
 import base64
 import functools
 import posixpath
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 from shardwright import concurrency, storage
 from shardwright.formats.tfrecord.example import ExampleCodec
 from shardwright.schema.field import Example, Field, StoredExample, free_name
-from shardwright.sources.base import FileRange, InputFile, Item
+from shardwright.sources.base import Item
 from shardwright.sources.table.conversion import Conversion
 from shardwright.sources.table.scan import TableScan
-from shardwright.storage.input_file import locate
+from shardwright.storage.input_file import FileRange, InputFile, locate
 
 
 class MediaRows:
@@ -49,7 +49,7 @@ class MediaRows:
             name = posixpath.normpath(posixpath.join(folder, path.replace("\\", "/")))
             if not root and not tree.is_one_file and name in listed:
                 return listed[name]
-            whole = path if path.startswith(("/", "gs://")) else None
+            whole = path if storage.is_absolute(path) else None
             whole = whole or (locate(storage.absolute(root), path) if root else locate(home, name))
             try:
                 return FileRange(whole, storage.get_filesystem(whole).open(whole).size, alias=path)
@@ -74,10 +74,10 @@ class MediaRows:
         found.rejected += [each for each in results if not isinstance(each, Item)]
         return [each for each in results if isinstance(each, Item)]
 
-    def load(self, item: Item, files: Sequence[InputFile]) -> StoredExample:
+    def load(self, item: Item, files: Sequence[InputFile]) -> Iterator[Example]:
         row: Any = StoredExample(self._codec.decode(base64.b64decode(item.meta)))
         unread = iter(files)
         for column, kept_as in zip(self._columns, self._kept_as, strict=True):
             row[kept_as] = row[column]
             row[column] = None if row[column] is None else next(unread).read()
-        return row
+        yield row

@@ -117,6 +117,7 @@ class _Shifted:
     """A row group at the offsets that it has in its file."""
 
     def __init__(self, group: storage.OpenFile, start: int) -> None:
+        self.version = group.version
         self._group, self._start = group, start
         self.size = start + group.size
 

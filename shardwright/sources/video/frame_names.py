@@ -7,8 +7,8 @@ import posixpath
 import re
 from collections.abc import Sequence
 
-from shardwright.sources.base import FileRange
 from shardwright.storage import archives
+from shardwright.storage.input_file import FileRange
 from shardwright.storage.listing import FileTree, natural_order
 
 _NUMBER = re.compile(r"[0-9]{1,30}")

@@ -3,7 +3,7 @@
 import dataclasses
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from PIL import Image, TiffImagePlugin
@@ -12,74 +12,78 @@ from shardwright.errors import BadInputError, BuildError, UsageError
 from shardwright.media.image import kinds, pillow
 from shardwright.schema.encoding import make_encoder
 from shardwright.schema.field import NO_LABEL, Example, Field, list_of
-from shardwright.sources.base import FileRange, InputFile, Item, Listing
-from shardwright.sources.folder import classify
-from shardwright.sources.image_folder import read_image
+from shardwright.sources.base import Item, Listing, Processing
+from shardwright.sources.folder import classify, read_image
 from shardwright.sources.video import frame_names
 from shardwright.sources.video.layouts import VideoOptions
+from shardwright.storage.input_file import FileRange, InputFile
 from shardwright.storage.listing import FileTree
 from shardwright.terminal import sample_names
 
 _DEEP_FRAME = Field("", "image", shape=(None, None, 1), dtype="uint16")
 
 
-class VideoFrames:
-    def __init__(self, options: VideoOptions) -> None:
-        self._options = options
-        self._deep = False
-        self.fields: Sequence[Field] = ()
-
-    def list(
-        self, tree: FileTree, frames: Sequence[FileRange], others: Sequence[FileRange]
-    ) -> Listing:
-        if self._options.schema:
-            raise UsageError("schema is for SequenceExample records, not for folders of frames")
-        if movies := [
-            f.name for f in others if re.search(r"(?i)\.(mp4|avi|mov|mkv|webm)$", f.name)
-        ]:
-            others = [file for file in others if file.name not in movies]
-            tree.broken += [
-                (name, "a video file; extract its frames into a folder") for name in movies
-            ]
-        if not frames and not tree.broken:
-            only = f", only {sample_names(file.name for file in others)}" if others else ""
-            raise BuildError(f"{tree.root} holds no frames and no SequenceExample shards{only}")
-        videos = frame_names.videos(tree, frames)
-        # A video stands where a file does in the other folder builders.
-        problems = {n: why for n, its in videos.items() if (why := _problem(tree, its))}
-        places = {name: frame_names.place(tree, its[0]) for name, its in videos.items()}
-        shape = dataclasses.replace(tree, places=places, problems=problems, empty_folders=[])
-        stand_ins = [its[0]._replace(alias=name) for name, its in videos.items()]
-        listing = classify(shape, stand_ins, others, "frames", self._options, {})
-        items = [item._replace(files=tuple(videos[item.key])) for item in listing.items]
-        self._deep = starts_deep(InputFile(tree.root, i.files[0]) for i in items)
-        label = Field("label", "label", class_names=tuple(listing.class_names))
-        self.fields = (
-            Field("sequence_id", "text"),
-            Field("count", "int"),
-            list_of("image/encoded", _DEEP_FRAME if self._deep else "image", packing="steps"),
-            list_of("image/filename", "text", packing="steps"),
-            *[label] * bool(listing.class_names),
+def list_frames(
+    tree: FileTree, frames: Sequence[FileRange], others: Sequence[FileRange], options: VideoOptions
+) -> Listing:
+    if options.schema:
+        raise UsageError("schema is for SequenceExample records, not for folders of frames")
+    if movies := [f.name for f in others if re.search(r"(?i)\.(mp4|avi|mov|mkv|webm)$", f.name)]:
+        others = [file for file in others if file.name not in movies]
+        tree.broken += [(name, "a video file; extract its frames into a folder") for name in movies]
+    if not frames and not tree.broken:
+        only = f", only {sample_names(file.name for file in others)}" if others else ""
+        raise BuildError(f"{tree.root} holds no frames and no SequenceExample shards{only}")
+    videos = frame_names.videos(tree, frames)
+    # A video stands where a file does in the other folder builders.
+    problems = {n: why for n, its in videos.items() if (why := _problem(tree, its))}
+    places = {name: frame_names.place(tree, its[0]) for name, its in videos.items()}
+    shape = dataclasses.replace(tree, places=places, problems=problems, empty_folders=[])
+    first_frames = [its[0]._replace(alias=name) for name, its in videos.items()]
+    listing = classify(shape, first_frames, others, "frames", options, {})
+    items = [item._replace(files=tuple(videos[item.key])) for item in listing.items]
+    deep = starts_deep(InputFile(tree.root, i.files[0]) for i in items)
+    label = Field("label", "label", class_names=tuple(listing.class_names))
+    fields = (
+        Field("sequence_id", "text"),
+        Field("count", "int"),
+        list_of("image/encoded", _DEEP_FRAME if deep else "image", packing="steps"),
+        list_of("image/filename", "text", packing="steps"),
+        *[label] * bool(listing.class_names),
+    )
+    notes = [*listing.notes]
+    if deep:
+        notes.append("The frames are 16-bit gray. They keep their values and size, as PNG.")
+    if tree.empty_folders:
+        notes.append(f"Folders with no frames: {sample_names(tree.empty_folders)}.")
+    if joined := [item.key for item in items if frame_names.span_folders(item.files)]:
+        notes.append(f"These videos go on in another archive: {sample_names(joined)}.")
+    if mixed := [item.key for item in items if not frame_names.are_alike(item.files)]:
+        notes.append(
+            "The frames' names differ in more than numbers; check that they are all frames, "
+            f"and sort in order, in: {sample_names(mixed)}."
         )
-        notes = [*listing.notes]
-        if self._deep:
-            notes.append("The frames are 16-bit gray. They keep their values and size, as PNG.")
-        if tree.empty_folders:
-            notes.append(f"Folders with no frames: {sample_names(tree.empty_folders)}.")
-        if joined := [item.key for item in items if frame_names.span_folders(item.files)]:
-            notes.append(f"These videos go on in another archive: {sample_names(joined)}.")
-        if mixed := [item.key for item in items if not frame_names.are_alike(item.files)]:
-            notes.append(
-                "The frames' names differ in more than numbers; check that they are all frames, "
-                f"and sort in order, in: {sample_names(mixed)}."
-            )
-        if gaps := [item.key for item in items if frame_names.have_a_gap(item.files)]:
-            notes.append(
-                f"The numbers of the frames have gaps, or start again, in: {sample_names(gaps)}."
-            )
-        return dataclasses.replace(listing, items=items, notes=notes)
+    if gaps := [item.key for item in items if frame_names.have_a_gap(item.files)]:
+        notes.append(
+            f"The numbers of the frames have gaps, or start again, in: {sample_names(gaps)}."
+        )
+    return dataclasses.replace(
+        listing,
+        items=items,
+        notes=notes,
+        fields=fields,
+        loader=_FrameLoader(fields, deep, is_lazy=options.video_layout in ("frame", "clip")),
+        processing=Processing(filename_feature="image/filename"),
+    )
 
-    def load(self, item: Item, files: Sequence[InputFile]) -> Example:
+
+@dataclasses.dataclass(frozen=True)
+class _FrameLoader:
+    fields: Sequence[Field]
+    deep: bool  # Whether the frames are 16-bit gray.
+    is_lazy: bool  # Whether a frame is read only when a clip or an example needs it.
+
+    def load(self, item: Item, files: Sequence[InputFile]) -> Iterator[Example]:
         video = {
             "sequence_id": item.key,
             "count": len(files),
@@ -89,12 +93,11 @@ class VideoFrames:
         if len(self.fields) > len(video):
             video["label"] = item.group or NO_LABEL
         video = make_encoder(self.fields)(video)
-        frames = _Frames(files, self._deep)
-        if self._options.video_layout in ("frame", "clip"):
-            return {**video, "image/encoded": frames}
-        if sum(file.size for file in files) >= 2**31:
+        frames = _Frames(files, self.deep)
+        if not self.is_lazy and sum(file.size for file in files) >= 2**31:
             raise BadInputError("its frames come to over 2 GB; pass --clip-length, or cut it up")
-        return {**video, "image/encoded": [frames[n] for n in range(len(frames))]}
+        encoded = frames if self.is_lazy else [frames[n] for n in range(len(frames))]
+        yield {**video, "image/encoded": encoded}
 
 
 @dataclasses.dataclass

@@ -1,12 +1,17 @@
 """The ways to store a video: whole, as a SequenceExample, or in frames or clips."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from shardwright.errors import BadInputError, UsageError
+from shardwright.media.image.decode import stored_size
 from shardwright.options import check_choice, check_int
 from shardwright.schema.field import MAX_KEYED, Example, Field, StoredExample, free_name
+from shardwright.sources.base import Item, Loader
 from shardwright.sources.folder import FolderOptions
+from shardwright.storage.input_file import InputFile
 
 LAYOUTS = ("video", "sequence", "frame", "clip")
 
@@ -36,9 +41,10 @@ class VideoOptions(FolderOptions):
 
 
 class VideoLayout:
-    """Takes the fields of a whole video, whose lists of frames have the packing "steps"."""
+    """Cuts the whole videos of another loader, whose lists of frames have the packing "steps"."""
 
-    def __init__(self, video: Sequence[Field], options: VideoOptions) -> None:
+    def __init__(self, videos: Loader, video: Sequence[Field], options: VideoOptions) -> None:
+        self._videos = videos
         self._options = options
         self._per_frame = [field.name for field in video if field.packing == "steps"]
         self.fields = [self._field(f) if f.packing == "steps" else f for f in video]
@@ -47,7 +53,21 @@ class VideoLayout:
         self._added = [free_name(name, names) for name in added.get(options.video_layout or "", ())]
         self.fields += [Field(name, "int") for name in self._added]
 
-    def examples(self, video: Example) -> Iterator[Example]:
+    def load(self, item: Item, files: Sequence[InputFile]) -> Iterator[Example]:
+        return itertools.chain.from_iterable(map(self._examples, self._videos.load(item, files)))
+
+    def check_frame_sizes(self, example: Example) -> None:
+        """TFDS decodes the frames of a whole video into one tensor, so they need one size."""
+        for field in self.fields if self._options.video_layout == "video" else ():
+            if field.name in self._per_frame and field.element.kind == "image":
+                sizes = list(map(stored_size, example[field.name] or ()))
+                if odd := next((n for n, size in enumerate(sizes) if size != sizes[0]), None):
+                    raise BadInputError(
+                        f"{field.name}[{odd}] is {sizes[odd]}, and the first frame is {sizes[0]}; "
+                        "frames that differ in size need another --video-layout"
+                    )
+
+    def _examples(self, video: Any) -> Iterator[Example]:
         layout = self._options.video_layout
         if layout in ("video", "sequence"):
             yield StoredExample(video)

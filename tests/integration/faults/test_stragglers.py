@@ -8,8 +8,9 @@ import shardwright
 from shardwright import BuildError, launcher, storage
 from shardwright.pipelines import verify
 from shardwright.storage import gcs as gcs_storage
-from shardwright.writer import commit, failures, publish, worker
-from shardwright.writer.job import read_tasks, stage_tasks
+from shardwright.writer import assembly, commit
+from shardwright.writer.loading import ShardLoader
+from shardwright.writer.monitor import Activity, StoppedError
 from shardwright.writer.workspace import Workspace
 from tests.integration.faults.test_every_builder import contents
 from tests.support import samples
@@ -34,7 +35,7 @@ def out(request, tmp_path):
 
 def test_a_worker_of_an_earlier_run_cannot_touch_a_later_dataset(source, out, monkeypatch):
     begun, go_on, stragglers, outcomes = threading.Event(), threading.Event(), [], []
-    load = worker.ShardLoader.load
+    load = ShardLoader.load
 
     def slowly(*arguments):
         examples = list(load(*arguments))
@@ -42,22 +43,22 @@ def test_a_worker_of_an_earlier_run_cannot_touch_a_later_dataset(source, out, mo
         go_on.wait()
         yield from examples
 
-    def straggle(job, task):
+    def straggle(job, task, workspace):
         try:
-            worker._write_shard(job, task, worker.ShardLoader(job, worker.watchdog.Activity()))
-        except failures.StoppedError:
+            job.write(task, workspace, Activity(workspace, task.name))
+        except StoppedError:
             outcomes.append("stopped")
 
-    def launch_and_die(request, job, shards, runner):
-        (task,) = read_tasks(stage_tasks(job, shards))
-        stragglers.append(threading.Thread(target=straggle, args=[job, task], daemon=True))
+    def launch_and_die(job, tasks, committer, workspace, launch):
+        arguments = [job, *tasks, workspace]
+        stragglers.append(threading.Thread(target=straggle, args=arguments, daemon=True))
         stragglers[0].start()
         assert begun.wait(300)
         raise ZeroDivisionError
 
     with monkeypatch.context() as patch:
-        patch.setattr(worker.ShardLoader, "load", slowly)
-        patch.setattr(launcher, "_write", launch_and_die)
+        patch.setattr(ShardLoader, "load", slowly)
+        patch.setattr(launcher, "write_and_commit", launch_and_die)
         with pytest.raises(ZeroDivisionError):
             samples.build(source, out, quality=10)
     samples.build(source, out)
@@ -68,14 +69,14 @@ def test_a_worker_of_an_earlier_run_cannot_touch_a_later_dataset(source, out, mo
 
 
 def test_a_shard_that_changes_before_the_commit_is_not_published(source, out, monkeypatch):
-    run = commit.Commit.run
+    run = assembly.DatasetCommitter.commit
 
-    def tampered(self):
-        storage.write(f"{self.workspace.output}/{self.expected[0].shard_name}", b"another's")
-        return run(self)
+    def tampered(self, workspace):
+        storage.write(f"{workspace.output}/{self.expected[0].name}", b"another's")
+        return run(self, workspace)
 
     with monkeypatch.context() as patch:
-        patch.setattr(commit.Commit, "run", tampered)
+        patch.setattr(assembly.DatasetCommitter, "commit", tampered)
         with pytest.raises(BuildError, match="00000-of-00001 was removed or changed"):
             samples.build(source, out)
     assert not verify.check(samples.build(source, out).path).failure
@@ -86,11 +87,11 @@ def test_the_mark_of_an_abandoned_replacement_never_shows_a_later_builds_part(
 ):
     samples.build(source, OUT)
     with monkeypatch.context() as patch:
-        patch.setattr(publish, "_copy_into_place", lambda _: 1 / 0)
-        with pytest.raises(ZeroDivisionError):
+        patch.setattr(gcs_storage, "publish_by_copy", lambda *_: 1 / 0)
+        with pytest.raises(BuildError, match="ZeroDivisionError"):
             samples.build(source, OUT, quality=10, overwrite=True)
-        patch.setattr(publish, "publish", lambda *_: 1 / 0)
-        with pytest.raises(ZeroDivisionError):
+        patch.setattr(assembly, "commit", lambda *_: 1 / 0)
+        with pytest.raises(BuildError, match="ZeroDivisionError"):
             samples.build(source, OUT, quality=20, overwrite=True)
     storage.get_filesystem(OUT).remove_tree(DATASET)
     with pytest.raises(shardwright.DatasetError, match="no finished dataset"):
@@ -108,7 +109,7 @@ def test_a_replacement_that_its_own_build_finishes_meanwhile_is_left_alone(
 
     def just_after_the_other_build(workspace):
         monkeypatch.setattr(Workspace, "locked", locked)
-        publish.finish_cut_off(workspace)
+        commit.finish_interrupted(workspace)
         return locked(workspace)
 
     monkeypatch.setattr(Workspace, "locked", just_after_the_other_build)
@@ -126,8 +127,8 @@ def test_an_outage_neither_holds_up_a_build_that_is_ending_nor_hides_why(
         gcs.faults.append(Fault("", 503, times=float("inf")))
         raise raised("first")
 
-    # A patient request would now outlast the test.
-    monkeypatch.setattr(gcs_storage, "_HASTY", gcs_storage._HASTY.with_timeout(0.01))
+    # A request with the long retry would now outlast the test.
+    monkeypatch.setattr(gcs_storage, "_SHORT_RETRY", gcs_storage._SHORT_RETRY.with_timeout(0.01))
     monkeypatch.setattr(launcher.Runner, "run", fail)
     with pytest.raises(expected, match=message):
         samples.build(source, OUT)

@@ -16,7 +16,9 @@ from shardwright import BuildError, UsageError, concurrency, launcher
 from shardwright.pipelines import verify
 from shardwright.runners import runner
 from shardwright.runners.runner import Runner
-from shardwright.writer import traces, worker
+from shardwright.writer import crash_log
+from shardwright.writer.source_job import SourceJob
+from shardwright.writer.worker import Worker
 from shardwright.writer.workspace import Workspace
 from tests.support import samples
 
@@ -38,9 +40,9 @@ class Moody(shardwright.Builder):
             time.sleep(1)  # Until the main thread sleeps.
             signal.pthread_kill(threading.get_ident(), signal.SIGINT)
         if text == "hang":  # From now on, each look at the clock finds that seconds have passed.
-            from shardwright import threads
+            from shardwright import concurrency
             clock = itertools.count(time.monotonic(), 5)
-            threads.time = types.SimpleNamespace(monotonic=clock.__next__)
+            concurrency.time = types.SimpleNamespace(monotonic=clock.__next__)
         if text in ("hang", "ctrl-c") or (text == "7" and os.path.exists("stall")):
             pathlib.Path("hanging").touch()
             time.sleep(3600)
@@ -110,12 +112,13 @@ def test_a_death_is_traced_when_the_dataset_is_on_gcs(moody, gcs, tmp_path, monk
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     arguments = moody("die", "--workers=1", "--data-dir=gs://bucket/out")
     samples.run("shardwright", *arguments, cwd=tmp_path, status=9)
+    monkeypatch.setattr("shardwright.storage.gcs_lock._STALE_SECONDS", 0)
     (earlier,) = Workspace("gs://bucket/out/moody/tfrecord/1.0.0").earlier_runs()
     with pytest.raises(BuildError, match=r"died while it was reading \S+in/7\.txt$"):
-        traces.require_no_death(earlier)
-    launcher._take_over(Workspace(earlier.target), Runner())
-    assert "in/7.txt" in capsys.readouterr().err
-    assert not list(tmp_path.glob("shardwright-traces-*"))
+        crash_log.check_workers(earlier)
+    with launcher.locked(Workspace(earlier.target), Runner()):
+        assert "in/7.txt" in capsys.readouterr().err
+    assert not list(tmp_path.glob("shardwright-crash-logs-*"))
 
 
 def test_time_spent_suspended_is_not_time_spent_stuck(monkeypatch):
@@ -190,19 +193,19 @@ def test_a_full_disk_is_never_skipped_and_leaves_the_old_dataset_whole(pets, tmp
 
 def test_a_bundle_that_runs_twice_at_once_gives_the_same_dataset(pets, tmp_path, monkeypatch):
     samples.build(pets, tmp_path / "clean", num_shards=3)
-    once, write = worker.run_task, worker._write_shard
+    once, write = Worker.run, SourceJob.write
     meetings = {}
 
-    def twice(job, task):
-        meetings[task] = threading.Barrier(2, timeout=300)
-        return list(shardwright.concurrency.ordered_map(lambda _: once(job, task), "ab", 2))[1]
+    def twice(worker, task):
+        meetings[task.name] = threading.Barrier(2, timeout=300)
+        return list(concurrency.ordered_map(lambda _: once(worker, task), "ab", 2))[1]
 
-    def together(job, task, loader):
-        meetings[task].wait()
-        return write(job, task, loader)
+    def together(job, task, *rest):
+        meetings[task.name].wait()
+        return write(job, task, *rest)
 
-    monkeypatch.setattr(worker, "run_task", twice)
-    monkeypatch.setattr(worker, "_write_shard", together)
+    monkeypatch.setattr(Worker, "run", twice)
+    monkeypatch.setattr(SourceJob, "write", together)
     samples.build(pets, tmp_path / "out", num_shards=3)
     assert samples.contents(tmp_path / "out") == samples.contents(tmp_path / "clean")
 

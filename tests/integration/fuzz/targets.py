@@ -160,7 +160,7 @@ def image(data):
 @target(*(samples.sound(seconds=0.05, kind=kind) for kind in ("FLAC", "WAV", "OGG", "MP3")))
 def audio(data):
     codec.check(data, full=True)
-    assert len(codec.decode(data)) == codec.describe(data).num_samples
+    assert len(codec.decode(data)) == codec.describe_audio(data).num_samples
 
 
 MEMBERS = {"a/0.jpg": b"\xff\xd8\xff", "a/0.cls": b"1", "a/0.json": b"{}", "a/1.jpg": b"\xff" * 99}

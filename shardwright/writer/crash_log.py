@@ -1,7 +1,7 @@
-"""Leaves word of the input at hand, so that a worker which dies can be traced to it.
+"""Records which inputs a worker is reading, so that its death can be traced to them.
 
-Only a local disk is quick enough for that, so a build into GCS uses the temporary folder. A living
-worker holds a lock on its trace, and removes it when its shard ends in any way.
+Only a local disk is fast enough for a write for each input, so a build into a bucket uses the
+temporary folder. A live worker holds a lock on its log, and removes the log when its task ends.
 """
 
 import contextlib
@@ -21,28 +21,28 @@ _LINE = 1024
 
 def _folder(workspace: Workspace) -> str:
     if workspace.files.remote:
-        return os.path.join(tempfile.gettempdir(), f"shardwright-traces-{workspace.run}")
-    return workspace.path("run", "traces")
+        return os.path.join(tempfile.gettempdir(), f"shardwright-crash-logs-{workspace.run}")
+    return workspace.path("run", "crash-logs")
 
 
 @contextlib.contextmanager
-def wanted(workspace: Workspace) -> Iterator[None]:
-    """Has the workers that see this machine's disk keep traces."""
+def enabled(workspace: Workspace) -> Iterator[None]:
+    """Makes the workers that see this machine's disk keep logs while the block runs."""
     folder = _folder(workspace)
     os.makedirs(folder, 0o700 if workspace.files.remote else 0o777, exist_ok=True)
     try:
         yield
     finally:
-        forget(workspace)
+        remove(workspace)
 
 
-def forget(workspace: Workspace) -> None:
+def remove(workspace: Workspace) -> None:
     storage.get_filesystem(folder := _folder(workspace)).remove_tree(folder)
 
 
 @contextlib.contextmanager
-def kept(workspace: Workspace) -> Iterator[Callable[[str], None] | None]:
-    """Gives a function that records what the calling thread has turned to."""
+def recording(workspace: Workspace) -> Iterator[Callable[[str], None] | None]:
+    """Gives a function that records the input of the calling thread, if logs are on."""
     folder, name = _folder(workspace), uuid.uuid4().hex
     if not os.path.isdir(folder):
         yield None
@@ -64,7 +64,7 @@ def kept(workspace: Workspace) -> Iterator[Callable[[str], None] | None]:
 
 
 def inputs_in_flight(workspace: Workspace) -> list[str]:
-    """The inputs at hand when workers ended abruptly."""
+    """Returns the inputs that workers were reading when they died."""
     folder = _folder(workspace)
     found: list[str] = []
     for path in (
@@ -80,11 +80,11 @@ def inputs_in_flight(workspace: Workspace) -> list[str]:
     return sorted(found)
 
 
-def require_no_death(workspace: Workspace) -> None:
-    if at_hand := inputs_in_flight(workspace):
-        raise death(at_hand)
+def check_workers(workspace: Workspace) -> None:
+    if inputs := inputs_in_flight(workspace):
+        raise death_error(inputs)
 
 
-def death(at_hand: list[str]) -> BuildError:
-    more = f" or one of {len(at_hand) - 4} more" if len(at_hand) > 4 else ""
-    return BuildError(f"A worker died while it was reading {' or '.join(at_hand[:4])}{more}")
+def death_error(inputs: list[str]) -> BuildError:
+    more = f" or one of {len(inputs) - 4} more" if len(inputs) > 4 else ""
+    return BuildError(f"A worker died while it was reading {' or '.join(inputs[:4])}{more}")

@@ -1,0 +1,3 @@
+"""The version of the package, which the build system also reads."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,127 @@
+"""The job of an export, in which a worker turns one shard into one or more files."""
+
+import dataclasses
+import itertools
+import json
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from shardwright import storage
+from shardwright.errors import BuildError, DatasetError
+from shardwright.formats import export
+from shardwright.formats.export import ExampleError, ExportedFile, Layout
+from shardwright.readers.view import DatasetView
+from shardwright.schema.field import Example
+from shardwright.storage import checksums
+from shardwright.storage.base import list_all
+from shardwright.writer.commit import commit
+from shardwright.writer.job import Receipt, Task, read_receipts
+from shardwright.writer.monitor import Activity
+from shardwright.writer.shard import Destination, write_shard
+from shardwright.writer.workspace import REPLACING, Workspace
+
+
+class Part(NamedTuple):
+    """The examples of one shard of the dataset that is exported."""
+
+    split: str
+    number: int  # Within its split.
+    examples: DatasetView
+
+
+@dataclasses.dataclass(frozen=True)
+class ExportJob:
+    """Is both the job and the committer of an export.
+
+    Attributes:
+      identity: what decides the exported bytes. export.json records it.
+    """
+
+    format: str
+    layout: Layout
+    parts: Sequence[Part]
+    identity: Mapping[str, Any]
+
+    @property
+    def tasks(self) -> list[Task]:
+        digest = checksums.digest(self.identity)
+        return [
+            Task(f"{part.split}-{part.number:05}", digest, len(part.examples), position)
+            for position, part in enumerate(self.parts)
+        ]
+
+    @property
+    def proof(self) -> tuple[str, str]:
+        return export.FILE_NAME, self.identity["source"]
+
+    def write(self, task: Task, workspace: Workspace, activity: Activity) -> Receipt:
+        part, file_format = self.parts[task.inputs], export.create(self.format, self.layout)
+
+        def examples() -> Iterator[Example]:
+            for example in part.examples.read_all():
+                activity.status.done = activity.steps = activity.steps + 1
+                yield example
+
+        names = (f"{part.split}/{part.number:05}-{n:05}.{self.format}" for n in itertools.count())
+        try:
+            files = [
+                write_shard(
+                    activity.guarded(records), Destination(workspace.output, name), file_format
+                )
+                for records, name in zip(
+                    file_format.split_into_files(examples()), names, strict=False
+                )
+            ]
+        except ExampleError as error:
+            raise BuildError(str(part.examples.error_at(error.position, error))) from error
+        except DatasetError as error:
+            raise BuildError(str(error)) from error
+        if (written := sum(file.examples for file in files)) != task.size:
+            raise BuildError(f"{task.name} gave {written} examples, not {task.size}")
+        return Receipt(task.digest, files)
+
+    def commit(self, workspace: Workspace) -> None:
+        receipts = read_receipts(workspace, {task.name: task.digest for task in self.tasks})
+        shards = [shard for receipt in receipts for shard in receipt.shards]
+        splits: dict[str, list[ExportedFile]] = {}
+        for shard in shards:
+            split, name = posixpath.split(shard.name)
+            splits.setdefault(split, []).append(ExportedFile(name, shard.examples, shard.size))
+        digest = checksums.digest(self.identity)
+        metadata = export.create(self.format, self.layout).metadata(splits, digest)
+        record = {**self.identity, "splits": splits, "metadata": list(metadata)}
+        metadata[export.FILE_NAME] = json.dumps(record, indent=1).encode()
+        commit(shards, workspace, metadata, markers=list(metadata))
+
+
+def find_up_to_date_export(workspace: Workspace, wanted: Mapping[str, Any], overwrite: bool) -> Any:
+    """Returns the content of export.json if the target is complete and is the export `wanted`.
+
+    Raises if something else is in its place that may not be replaced.
+    """
+    target = workspace.target
+    if not workspace.files.has_files(target) or REPLACING in workspace.names("state"):
+        return None
+    try:
+        record = json.loads(storage.read(storage.join(target, export.FILE_NAME)))
+        listed = {
+            f"{split}/{name}": size
+            for split, files in record["splits"].items()
+            for name, _, size in files
+        }
+    except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise BuildError(
+            f"{target} holds files, but no readable {export.FILE_NAME}. Move it, or choose another name"
+        ) from error
+    sizes = {name: entry.size for name, entry in list_all(workspace.files, target).items()}
+    is_complete = listed.items() <= sizes.items() and sizes.keys() >= set(
+        record.get("metadata", ())
+    )
+    differing = [key for key, value in wanted.items() if record.get(key) != value]
+    if is_complete and not differing:
+        return record
+    if not overwrite:
+        why = f"differs in: {', '.join(differing)}" if differing else "is damaged"
+        raise BuildError(f"{target} holds an export that {why}. Pass --overwrite to replace it")
+    return None

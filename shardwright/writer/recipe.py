@@ -1,0 +1,75 @@
+"""The first steps of a build from a source: list its inputs, and infer their schema."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from shardwright.errors import BadInputError, BuildError, ShardwrightError, UsageError, blame
+from shardwright.formats.manifest import Skipped
+from shardwright.schema.field import Field
+from shardwright.settings import Settings
+from shardwright.sources.base import Listing, Loader, Processing, Source
+from shardwright.storage import checksums
+from shardwright.storage.input_file import describe
+
+SKIP_HINT = "Fix or remove it, or pass --on-error skip to skip and record bad inputs."
+_MAX_NAMED = 10
+
+# Returns the TFDS features that a builder declares, by name.
+Features = Callable[[Listing], Mapping[str, Any]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """Everything that turns an item into stored bytes. It is sent to the workers."""
+
+    root: str
+    loader: Loader
+    processing: Processing
+    fields: tuple[Field, ...]
+    settings: Settings
+
+    def digest(self, listing: Listing, code: Sequence[str]) -> str:
+        """Returns its fingerprint, given that of the user's code."""
+        # After a failure, a rerun that skips bad inputs can keep the finished shards.
+        settings = {**self.settings.recorded(), "on_error": "fail"}
+        fields = [field.to_dict() for field in self.fields]
+        return checksums.digest([settings, fields, dict(listing.settings), list(code)])
+
+
+def list_inputs(source: Source, features: Features) -> tuple[Listing, dict[str, Any]]:
+    """Runs the builder's code that must run on the launcher. Returns the declared features too."""
+    try:
+        listing = source.list()
+        return listing, dict(features(listing).items())
+    except BadInputError as error:
+        raise BuildError(f"{source.root}: {error}") from error
+    except (ShardwrightError, OSError):
+        raise
+    except Exception as error:
+        raise blame(f"Listing {source.root}", error) from error
+
+
+def infer_schema(listing: Listing, declared: Mapping[str, Any]) -> tuple[Field, ...]:
+    """Returns the fields of the declared features, followed by those that the source inferred."""
+    from shardwright.formats.tfds.features import to_fields  # Late: workers need no TFDS.
+
+    fields = (*to_fields(declared), *listing.fields)
+    if listing.items and not fields:
+        raise UsageError("The builder has no features; give them as FEATURES")
+    return fields
+
+
+def accept_rejected(root: str, listing: Listing, settings: Settings) -> list[Skipped]:
+    """Returns the inputs that the listing rejected, if the build may continue without them."""
+    # The sort is by source alone, so that the rows of one file stay in their order.
+    rejected = sorted((Skipped(*each) for each in listing.rejected), key=lambda each: each.source)
+    if rejected and (settings.on_error != "skip" or not listing.items):
+        lines = [f"{describe(root, path)}: {why}" for path, why in rejected[:_MAX_NAMED]]
+        if more := len(rejected) - len(lines):
+            lines.append(f"... and {more:,} more")
+        lines.append(SKIP_HINT if listing.items else "That leaves nothing to build.")
+        raise BuildError("\n".join(lines))
+    if not listing.items:
+        raise BuildError(f"The builder found no inputs in {root}")
+    return rejected

@@ -1,0 +1,44 @@
+"""Writes one shard and its index. It knows nothing of sources, plans or Beam."""
+
+import dataclasses
+from collections.abc import Iterable
+
+from shardwright import storage
+from shardwright.formats.base import Record, ShardEncoder
+from shardwright.formats.manifest import Shard, StoredFile
+from shardwright.storage import checksums
+
+
+@dataclasses.dataclass(frozen=True)
+class Destination:
+    """Where a shard goes. `name` is its path from `folder`, as a manifest records it."""
+
+    folder: str
+    name: str
+
+
+def write_shard(
+    records: Iterable[Record], destination: Destination, shard_format: ShardEncoder
+) -> Shard:
+    """Streams `records` to a shard, which appears atomically. The call is idempotent.
+
+    A record is a dict of stored values, an Arrow batch of them, or serialized bytes. If `records`
+    raises, no file appears.
+    """
+    folder, name = destination.folder, destination.name
+    examples = 0
+
+    def counted(record: Record) -> Record:
+        nonlocal examples
+        examples += 1 if isinstance(record, dict | bytes) else len(record)
+        return record
+
+    with storage.get_filesystem(folder).create(storage.join(folder, name)) as write:
+        out = checksums.ChecksumWriter(write)
+        index_bytes = shard_format.write(map(counted, records), out.write)
+    index = None
+    if index_bytes is not None and (index_name := shard_format.index_name(name)):
+        storage.write(storage.join(folder, index_name), index_bytes)
+        index_crc = checksums.as_hex(checksums.crc32c(index_bytes))
+        index = StoredFile(index_name, len(index_bytes), index_crc)
+    return Shard(name, out.size, checksums.as_hex(out.crc), examples, index, out.tail.hex())

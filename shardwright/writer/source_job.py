@@ -1,0 +1,95 @@
+"""The job that writes the items of a source, and the plan that it follows."""
+
+import contextlib
+import dataclasses
+import io
+import json
+from collections.abc import Iterator, Sequence
+
+from shardwright import formats, storage
+from shardwright.formats.manifest import Skipped
+from shardwright.formats.statistics.collector import StatisticsCollector
+from shardwright.sources.base import Item, input_files
+from shardwright.storage import checksums
+from shardwright.storage.compression import Stream, Window
+from shardwright.storage.input_file import FileRange
+from shardwright.writer.job import Receipt, Task
+from shardwright.writer.loading import ShardLoader
+from shardwright.writer.monitor import Activity
+from shardwright.writer.plan import PlannedShard
+from shardwright.writer.recipe import Recipe
+from shardwright.writer.shard import Destination, write_shard
+from shardwright.writer.workspace import Workspace
+
+_READ_SIZE = 1 << 20
+
+
+@dataclasses.dataclass(frozen=True)
+class BuildPlan:
+    """The shards that a build will write. It stays on the launcher."""
+
+    recipe: Recipe
+    recipe_digest: str
+    shards: Sequence[PlannedShard]
+    rejected: Sequence[Skipped]
+
+    def digest(self, rejected: Sequence[Skipped] | None = None) -> str:
+        """Returns the `plan_digest` of the manifest."""
+        shards = [(shard.name, shard.digest) for shard in self.shards]
+        rejected = self.rejected if rejected is None else rejected
+        return checksums.digest([self.recipe_digest, shards, rejected])
+
+    def task_digest(self, shard: PlannedShard) -> str:
+        return checksums.digest([self.recipe_digest, shard.digest])
+
+    def content_digest(self, shard: PlannedShard) -> str:
+        """Returns the fingerprint of what a shard's input files hold now."""
+        files = (file for item in shard.items for file in input_files(self.recipe.root, item))
+        return checksums.digest([file.fingerprint() for file in files])
+
+    def stage(self, workspace: Workspace, shards: Sequence[PlannedShard]) -> list[Task]:
+        """Writes the items of `shards` to one file, and returns tasks that refer to its parts."""
+        digests = list(map(self.task_digest, shards))
+        path = workspace.path("plans", f"{checksums.digest(digests)[:16]}-items.jsonl")
+        tasks, offset = [], 0
+        with workspace.files.create(path) as write:
+            for shard, digest in zip(shards, digests, strict=True):
+                start = offset
+                for items in shard.batches():
+                    line = json.dumps(items, separators=(",", ":")).encode() + b"\n"
+                    write(line)
+                    offset += len(line)
+                tasks.append(Task(shard.name, digest, shard.count, [path, start, offset - start]))
+        return tasks
+
+
+@dataclasses.dataclass(frozen=True)
+class SourceJob:
+    recipe: Recipe
+
+    def write(self, task: Task, workspace: Workspace, activity: Activity) -> Receipt:
+        fields, settings = self.recipe.fields, self.recipe.settings
+        loader = ShardLoader(self.recipe, activity)
+        collector = StatisticsCollector(fields, self.recipe.processing.incidental)
+        with contextlib.closing(loader.load(_read_items(*task.inputs))) as examples:
+            shard = write_shard(
+                activity.guarded(map(collector.add, examples)),
+                Destination(workspace.output, task.name),
+                formats.create(settings.format, settings.compression, fields),
+            )
+        storage.write(workspace.path("fingerprints", task.name), bytes(collector.fingerprints))
+        return Receipt(
+            task.digest,
+            [shard],
+            checksums.digest(loader.file_checksums),
+            loader.skipped,
+            dict(loader.converted),
+            collector.figures().to_dict(),
+        )
+
+
+def _read_items(path: str, offset: int, size: int) -> Iterator[Item]:
+    file = Window(storage.get_filesystem(path).open(path), offset, size)
+    for line in io.BufferedReader(Stream(file), _READ_SIZE):
+        for split, key, files, *rest in json.loads(line):
+            yield Item(split, key, tuple(FileRange(*file) for file in files), *rest)
