@@ -157,5 +157,5 @@ def _end_pools() -> None:
     pools, deadline = list(_POOLS), time.monotonic() + _EXIT_SECONDS
     for pool in pools:
         pool.close()
-    for thread in [thread for pool in pools for thread in pool._threads]:
+    for thread in [thread for pool in pools for thread in pool._threads]:  # noqa: SLF001
         thread.join(max(0, deadline - time.monotonic()))

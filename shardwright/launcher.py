@@ -146,11 +146,14 @@ def write_and_commit(
             if not isinstance(error, Exception):
                 raise
             raise progress.first_cause(workspace, error) from error
-    if not (runner.makes_template or is_committed(workspace, committer.proof)):
+    if runner.makes_template:
+        return
+    if not is_committed(workspace, committer.proof):
         raise BuildError(
             f"The Beam job ended, but nothing was committed to {workspace.target}. The workers "
             "and the launcher must see the same storage."
         )
+    workspace.clear()
 
 
 def collect(

@@ -163,4 +163,4 @@ def view_of(dataset: Dataset) -> DatasetView:
     """Returns the internal interface of a dataset that a user has passed in."""
     if not isinstance(dataset, Dataset):
         raise UsageError(f"Give a dataset that shardwright.open returned, not {dataset!r}")
-    return dataset._view
+    return dataset._view  # noqa: SLF001

@@ -22,6 +22,7 @@ from typing import Any
 
 import numpy as np
 
+from shardwright.runners import versions
 from shardwright.runners.user_code import UserCode, is_user_module
 
 _SPELLED = (
@@ -54,6 +55,9 @@ def of_code(source: Any, code: UserCode) -> Iterator[list[str]]:
 
     What the block itself changes, such as a cache, does not count as a change in a later build.
     """
+    if _is_copy_of_built_in(code):
+        yield []
+        return
     found = _Walk(source, code).digest()
     if found is None:
         yield code.fingerprint()
@@ -63,6 +67,13 @@ def of_code(source: Any, code: UserCode) -> Iterator[list[str]]:
         yield [*code.fingerprint(), found]
     finally:
         _before[_Walk(source, code).digest() or found] = found
+
+
+def _is_copy_of_built_in(code: UserCode) -> bool:
+    """`tfds build builders/image_folder` imports a built-in builder as if it were the user's."""
+    texts = set(filter(None, code.files.values()))
+    folder = versions.package_folders()["shardwright.builders"]
+    return bool(texts) and texts <= {path.read_bytes() for path in folder.glob("*.py")}
 
 
 class _Walk:

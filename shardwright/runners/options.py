@@ -21,7 +21,7 @@ class _FlagParser(argparse.ArgumentParser):
 def beam_parser() -> argparse.ArgumentParser:
     parser = _FlagParser(allow_abbrev=False, add_help=False, conflict_handler="resolve")
     for group in PipelineOptions.__subclasses__():
-        group._add_argparse_args(parser)
+        group._add_argparse_args(parser)  # noqa: SLF001
     return parser
 
 
@@ -33,7 +33,7 @@ def checked(options: Any | Sequence[str] | None) -> Any:
         parser = beam_parser()
         if unknown := parser.parse_known_args(flags)[1]:
             flag = unknown[0].partition("=")[0]
-            close = difflib.get_close_matches(flag, parser._option_string_actions, 1, 0.8)
+            close = difflib.get_close_matches(flag, parser._option_string_actions, 1, 0.8)  # noqa: SLF001
             hint = f"; did you mean {close[0]}?" if close else ""
             raise UsageError(f"Neither Shardwright nor Beam knows the option {flag}{hint}")
     # Never PipelineOptions(None), which would parse sys.argv.

@@ -67,7 +67,7 @@ class Runner:
             self.is_local
             and self.option("direct_running_mode") != "multi_processing"
             and isinstance(
-                self._runner._default_environment, environments.EmbeddedPythonEnvironment
+                self._runner._default_environment, environments.EmbeddedPythonEnvironment  # noqa: SLF001
             )
         )
 
@@ -146,9 +146,10 @@ class Runner:
                 staging.stage(beam_options.view_as(groups.SetupOptions), code, folder)
             pipeline = self._pipeline(beam_options)
             pipeline | transform
-            if self.is_local:
-                looks = () if self.in_process else (look, watcher())
-                result = concurrency.interruptibly(pipeline.run, *looks)
+            if self.in_process:
+                result = concurrency.interruptibly(pipeline.run)
+            elif self.is_local:
+                result = _run_on_processes(pipeline, look)
             else:
                 result = pipeline.run()
             if self.is_dataflow:
@@ -174,6 +175,16 @@ def _is_not_about_in_memory_workers(record: logging.LogRecord) -> bool:
 
 
 _ENDING_SECONDS = 15  # At the end of a job, workers exit a little before it does.
+
+
+def _run_on_processes(pipeline: beam.Pipeline, look: Callable[[], None]) -> Any:
+    """Beam waits for ever for a dead worker, or else reports only that its channel has closed."""
+    try:
+        return concurrency.interruptibly(pipeline.run, look, watcher())
+    except RuntimeError as error:
+        if "Channel closed" in str(error):
+            raise BuildError("A worker died") from error
+        raise
 
 
 def watcher() -> Callable[[], None]:

@@ -229,7 +229,7 @@ def _crc32c(blob: Any) -> int | None:
 def _abandon(stream: Any) -> None:
     # Closing the stream, as the garbage collector would, publishes the part written so far. Its
     # `terminate` needs the network, which may be what failed. GCS drops the session in a week.
-    stream._buffer.close()
+    stream._buffer.close()  # noqa: SLF001
 
 
 @contextlib.contextmanager

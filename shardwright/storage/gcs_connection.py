@@ -22,7 +22,7 @@ _TIMEOUT_SECONDS = 60
 class Connection:
     def __init__(self) -> None:
         self.client: Any = google.cloud.storage.Client(project=None)
-        session, self._endpoint = self.client._http, self.client.api_endpoint
+        session, self._endpoint = self.client._http, self.client.api_endpoint  # noqa: SLF001
         for scheme in ("http://", "https://"):
             session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=_POOL_SIZE))
         found = session.merge_environment_settings(self._endpoint, {}, None, None, None)

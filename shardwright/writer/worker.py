@@ -79,14 +79,15 @@ class Worker:
 def run_commit(
     load: Callable[[], Committer], proof: tuple[str, str], workspace: Workspace, on_cluster: bool
 ) -> None:
-    """Commits, and clears the workspace. A retry after a finished commit does nothing more."""
+    """Commits the result. A cluster may outlive its launcher, so it also clears the workspace."""
     # The plans are the first thing to be cleared, so without them this attempt is a retry.
     if workspace.names("plans") or not is_committed(workspace, proof):
         activity = Activity(workspace, "The commit")
         with reporting(activity, on_cluster, as_is=True):
             activity.check_permit()
             load().commit(workspace)
-    workspace.clear()
+    if on_cluster:
+        workspace.clear()
 
 
 def is_committed(workspace: Workspace, proof: tuple[str, str]) -> bool:

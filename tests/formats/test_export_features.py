@@ -6,6 +6,7 @@ import pyarrow.parquet as pq
 from shardwright.formats import parquet
 from shardwright.formats.export import Layout
 from shardwright.schema.field import Field, list_of
+from shardwright.writer.shard import Destination, write_shard
 from tests.support import awkward
 
 
@@ -42,8 +43,11 @@ def test_parquet_of_a_table_keeps_its_limit_and_its_order(tmp_path):
     ]
     for limit in (8_000, 21_000, 100_000):
         folder = tmp_path / str(limit)
-        layout = Layout(fields, False, limit)
-        files = list(parquet.write(layout, rows, lambda n, folder=folder: f"{folder}/{n:04}"))
+        file_format = parquet.Parquet(Layout(fields, False, limit))
+        files = [
+            write_shard(groups, Destination(str(folder), f"{n:04}"), file_format)
+            for n, groups in enumerate(file_format.split_into_files(rows))
+        ]
         assert [file.size for file in files] == [p.stat().st_size for p in sorted(folder.iterdir())]
         assert limit / 2 < max(file.size for file in files) <= limit
         assert pq.read_table(folder).to_pylist() == rows

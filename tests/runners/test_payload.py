@@ -92,7 +92,7 @@ def test_workers_refuse_a_launcher_of_another_version(portable, pets, tmp_path, 
     other = {**versions.installed(), "Beam": "2.60.0"}
     with monkeypatch.context() as patch:
         patch.setattr("shardwright.runners.preflight.problems", lambda *_: [])
-        patch.setattr(versions, "here", lambda: other)
+        patch.setattr(versions, "installed", lambda: other)
         with pytest.raises(BuildError, match=r"workers have Beam 2\.78.*launcher has 2\.60\.0"):
             samples.build(pets, tmp_path, beam_options=portable)
 

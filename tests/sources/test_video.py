@@ -198,7 +198,7 @@ def test_a_depth_map_keeps_its_bytes(tmp_path):
 
 
 def test_a_schema_settles_what_a_sample_cannot(tmp_path, monkeypatch):
-    monkeypatch.setattr(video_records, "_SURVEY_BUDGET", 1)
+    monkeypatch.setattr(video_records, "_SCAN_BUDGET", 1)
     source = records.write(tmp_path / "in", [example({"id": n}, {"x": [[1] * n]}) for n in (1, 2)])
     with pytest.raises(BuildError, match="record 1: 'x' has 2 values, not 1 at step 0"):
         build(source, tmp_path)

@@ -73,7 +73,7 @@ def _rounded(field: Field, given: Any) -> Field:
         return field.replace(children=tuple(_rounded(c, feature[c.name]) for c in field.children))
     if field.kind == "list" and isinstance(feature, tfds_features.Sequence):
         return field.replace(children=(_rounded(field.element, feature.feature),))
-    if "float64" in (_DTYPES.get(field.kind), field.dtype) and not feature._encoded_to_bytes:
+    if "float64" in (_DTYPES.get(field.kind), field.dtype) and not feature._encoded_to_bytes:  # noqa: SLF001
         return (
             field.replace(dtype="float32", packing=None)
             if field.shape
@@ -165,7 +165,7 @@ def _to_field(name: str, given: Any, in_list: bool) -> Field:
         children = (_to_field(key, each, in_list) for key, each in feature.items())
         return Field(name, "record", children=tuple(children))
     if kind in _LISTS:
-        length = feature._length
+        length = feature._length  # noqa: SLF001
         element = _to_field(name, feature.feature, in_list=True)
         return list_of(name, element, shape=None if length is None else (length,))
     if kind in (Audio, tfds_features.Audio):
@@ -213,7 +213,7 @@ def _tensor(name: str, feature: Any, in_list: bool) -> Field | None:
     if dtype.kind not in "biuf":
         return None
     if shape:
-        packing = feature._encoding.value
+        packing = feature._encoding.value  # noqa: SLF001
         if packing == "none":  # TFDS would round float64 to float32.
             packing = "bytes" if dtype == np.float64 or shape.count(None) > 1 else None
         return field.replace(kind="tensor", shape=shape, dtype=dtype.name, packing=packing)

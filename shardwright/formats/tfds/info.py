@@ -87,7 +87,7 @@ class Description:
             for name, shards in dataset.splits.items()
         ]
         info.set_splits(splits.SplitDict(infos))
-        info._fully_initialized = True
+        info._fully_initialized = True  # noqa: SLF001
         if not is_readable_by_tfds(dataset):
             info.as_proto.is_blocked = (
                 "TFDS reads only uncompressed TFRecord of Examples that lack no feature. Open this "

@@ -75,7 +75,7 @@ class Selector:
         try:
             if side.from_top:
                 return texts.select(side.path).take(rows)
-            return texts._follow(items, of, side.path, rows)
+            return texts._follow(items, of, side.path, rows)  # noqa: SLF001
         except UsageError as error:
             raise UsageError(f"a filter compares fields that hold text, and {error}") from error
 
