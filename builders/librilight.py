@@ -51,7 +51,7 @@ class LibriLightSource:
                 items.append(Item(subset_of(file), file.name, (file, sidecar), name))
             else:
                 rejected.append((file.name, "it has no .json beside it"))
-        # Above the books, a JSON file is about the corpus.
+        # A JSON file above the book folders describes the corpus.
         depth = min((item.key.count("/") for item in items), default=0)
         for file in beside.values():
             if file.name.count("/") < depth:
@@ -68,7 +68,7 @@ class LibriLightSource:
         if not self.options.clip_seconds:
             yield {**example, **_described(audio)}
             return
-        codec.check(audio, full=False)  # So that a cut file gives no clips at all.
+        codec.check(audio, full=False)  # A truncated file must yield no clips.
         sound = codec.describe_audio(audio)
         chosen = clips.choose_clips(example["voice_activity"], sound, self.options.clip_seconds)
         parts = codec.cut(audio, [clip[:2] for clip in chosen])
@@ -127,16 +127,16 @@ def _read_sidecar(file: InputFile) -> Example:
             )
         return int(found)
 
-    snr, stretches = value("snr"), value("voice_activity")
+    snr, intervals = value("snr"), value("voice_activity")
     if snr is not None and not _is_number(snr):
         raise BadInputError(f"in {file.name}, snr is {snr!r}, not a number")
-    if not isinstance(stretches, list) or not all(map(_is_stretch, stretches)):
+    if not isinstance(intervals, list) or not all(map(_is_interval, intervals)):
         raise BadInputError(f"in {file.name}, voice_activity is not a list of [start, end] seconds")
     return {
         "speaker_id": whole("speaker"),
         "book_id": whole("book_meta", "id"),
         "snr": math.nan if snr is None else snr,  # Strict JSON writers turn NaN into null.
-        "voice_activity": stretches,
+        "voice_activity": intervals,
     }
 
 
@@ -144,6 +144,6 @@ def _is_number(value: Any) -> bool:
     return type(value) in (int, float)
 
 
-def _is_stretch(pair: Any) -> bool:
+def _is_interval(pair: Any) -> bool:
     is_pair = isinstance(pair, list) and len(pair) == 2 and all(map(_is_number, pair))
     return is_pair and 0 <= pair[0] <= pair[1] < math.inf

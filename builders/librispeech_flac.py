@@ -106,7 +106,7 @@ def speech_listing(
         raise BuildError(f"{tree.root} holds no FLAC files" + (f", only {some}" if some else ""))
     seen: dict[tuple[str, ...], str] = {}
     for split, key in sorted(item[:2] for item in items):
-        # A subset can be there twice: in an archive, and unpacked in another folder.
+        # A subset can appear twice: in an archive, and unpacked in another folder.
         if (twin := seen.setdefault((split, *key.split("/")[-3:]), key)) != key:
             raise BuildError(
                 f"In {tree.root}, {twin} and {key} are the same recording of the split {split}; "

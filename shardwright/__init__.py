@@ -1,7 +1,7 @@
 """Sharded TFRecord and Avro datasets, built on Apache Beam.
 
 The names in `__all__` are the public API. They load on first use, so that `import shardwright`
-costs neither Beam nor TensorFlow.
+imports neither Beam nor TensorFlow.
 """
 
 import importlib
@@ -58,7 +58,7 @@ __all__ = [
     "open",
 ]
 
-_HOMES = {
+_MODULES = {
     "Audio": "formats.tfds.features",
     "BuildResult": "writer.result",
     "Builder": "builder",
@@ -80,9 +80,9 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'shardwright' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"shardwright.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"shardwright.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -18,7 +18,7 @@ _MAX_BYTES = 64 << 20
 
 
 def core_count() -> int:
-    """The cores that this process may use, which can be fewer than the machine has."""
+    """Counts the cores that this process may use, which may not be all of them."""
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
@@ -33,9 +33,9 @@ def ordered_map(
 ) -> Generator[Result, None, None]:
     """Yields `function(task)` for each task, in order.
 
-    `ahead()` is how many tasks may be in flight; by default two a thread. It is asked before each
+    `ahead()` limits the tasks in flight, by default to two per thread. It is called before each
     task, and at 1 the task runs on the caller's thread. Given each result's `size` in bytes, it
-    also holds no more than 64 MB, or one result. Closing the generator ends the threads.
+    buffers at most 64 MB, or one result. Closing the generator stops the threads.
     """
     pending: collections.deque[tuple[Future[Result], int]] = collections.deque()
     held = 0
@@ -64,18 +64,18 @@ def prefetched(
     requests: int,
     size: Callable[[Task], int] | None = None,
 ) -> Generator[Result, None, None]:
-    """`ordered_map` with so many `requests` in flight; with 1, it uses no thread."""
+    """Runs `ordered_map` with `requests` in flight. With 1, it uses no thread."""
     return ordered_map(fetch, tasks, requests, lambda: 2 * requests - 1, size)
 
 
-# A thread that is in native code when the interpreter ends can crash it, so tasks get this long.
+# A thread in native code can crash an exiting interpreter, so exit waits this long for tasks.
 _EXIT_SECONDS = 2
-_WAKE_SECONDS = 0.25
-_LONGEST_GAP_SECONDS = 5
+_POLL_SECONDS = 0.25
+_MAX_GAP_SECONDS = 5
 
 
 class Stopwatch:
-    """Must be read often. It passes over a long gap, in which the process was suspended."""
+    """Excludes long gaps, in which the process was suspended. It must be read often."""
 
     def __init__(self) -> None:
         self.reset()
@@ -85,7 +85,7 @@ class Stopwatch:
 
     def seconds(self) -> float:
         before, self._last = self._last, time.monotonic()
-        self._seconds += min(self._last - before, _LONGEST_GAP_SECONDS)
+        self._seconds += min(self._last - before, _MAX_GAP_SECONDS)
         return self._seconds
 
 
@@ -108,7 +108,7 @@ class Pool:
         return future
 
     def close(self, finish: bool = False) -> None:
-        """Does not wait. Unless `finish`, it drops the tasks that have not started."""
+        """Returns at once. It cancels the queued tasks unless `finish` is set."""
         self._closed = not finish
         for _ in self._threads:
             self._tasks.put(None)
@@ -129,16 +129,16 @@ def in_background(function: Callable[[], Result]) -> Future[Result]:
     return future
 
 
-def interruptibly(function: Callable[[], Result], *looks: Callable[[], None]) -> Result:
-    """Calls a function that waits with no time limit, and still heeds Ctrl-C.
+def interruptibly(function: Callable[[], Result], *checks: Callable[[], None]) -> Result:
+    """Calls a blocking function so that Ctrl-C can still interrupt the wait.
 
-    The kernel may hand the signal to any thread, and Python acts only when the main one wakes.
-    Each of `looks` is called now and then, and ends the wait if it raises.
+    The kernel may signal any thread, but Python acts only when the main one wakes.
+    Each of `checks` is polled, and ends the wait if it raises.
     """
     future = in_background(function)
-    while not wait([future], _WAKE_SECONDS).done:
-        for look in looks:
-            look()
+    while not wait([future], _POLL_SECONDS).done:
+        for check in checks:
+            check()
     return future.result()
 
 
@@ -153,7 +153,7 @@ _POOLS: weakref.WeakSet[Pool] = weakref.WeakSet()
 
 
 @atexit.register
-def _end_pools() -> None:
+def _close_pools() -> None:
     pools, deadline = list(_POOLS), time.monotonic() + _EXIT_SECONDS
     for pool in pools:
         pool.close()

@@ -12,9 +12,9 @@ class UsageError(ShardwrightError, ValueError):
 
 
 class BadInputError(ShardwrightError):
-    """One input is broken. This is the only error that `--on-error skip` passes over.
+    """One input is invalid. This is the only error that `--on-error skip` skips.
 
-    The message gives the reason alone; the build adds the name of the source.
+    The message gives only the reason. The build adds the input's name.
     """
 
 

@@ -1,4 +1,4 @@
-"""Deals examples to splits by a hash, so that each stays where it is as the data grows."""
+"""Assigns examples to splits, by a stable hash or by the names of their files and folders."""
 
 import bisect
 import collections
@@ -19,11 +19,11 @@ _SALT = b"shardwright-deal"
 @dataclasses.dataclass(frozen=True)
 class Fractions:
     names: tuple[str, ...]
-    bounds: tuple[float, ...]  # Where each share but the last ends.
+    bounds: tuple[float, ...]  # The cumulative fractions, without the final 1.
 
     @classmethod
     def parse(cls, text: str) -> "Fractions":
-        """Reads `train=0.8,test=0.2`, or the same in percent. The order makes no difference."""
+        """Parses `train=0.8,test=0.2`, in any order. It also accepts percentages."""
         try:
             pairs = sorted((name.strip(), share) for name, share in _pairs(text))
             shares = [float(s.strip(" %")) / (100 if "%" in s else 1) for _, s in pairs]
@@ -42,7 +42,7 @@ class Fractions:
         return self.names[bisect.bisect(self.bounds, int.from_bytes(digest.digest()) / 2**64)]
 
     def require_room(self, existing: Collection[str]) -> None:
-        """The fractions divide `train`, and other splits stay as they are."""
+        """Checks that `train` exists, and that the other new splits do not."""
         if DEFAULT_SPLIT not in existing:
             found = ", ".join(sorted(existing))
             raise UsageError(f"split_fractions divide the split train, and there is only {found}")
@@ -51,11 +51,11 @@ class Fractions:
 
     def require_filled(self, filled: Collection[str]) -> None:
         if empty := sorted(set(self.names) - set(filled)):
-            raise BuildError(f"Split {empty[0]} is empty: its share of so few inputs came to none")
+            raise BuildError(f"Split {empty[0]} is empty: too few inputs for its fraction")
 
 
 def as_text(fractions: str | Mapping[str, float]) -> str:
-    """The form that the settings keep."""
+    """Returns the canonical form."""
     if isinstance(fractions, Mapping):
         fractions = ",".join(f"{name}={share}" for name, share in fractions.items())
     Fractions.parse(fractions)
@@ -70,7 +70,7 @@ LAYOUTS = ("auto", "classes", "splits")
 
 _SPLIT_WORD = r"(train(ing)?|test(ing)?|val(id(ation)?)?|dev|eval(uation)?)"
 _SPLIT_NAME = re.compile(_SPLIT_WORD + r"\d*", re.IGNORECASE)
-_LIKE_A_SPLIT_NAME = re.compile(rf"(.*[_-])?{_SPLIT_WORD}\d*([_-].*)?", re.IGNORECASE)
+_HAS_SPLIT_WORD = re.compile(rf"(.*[_-])?{_SPLIT_WORD}\d*([_-].*)?", re.IGNORECASE)
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _SHARD_OF = re.compile(r"([\w-]+)-\d+-of-\d+.*")
 
@@ -80,10 +80,10 @@ def is_split_name(name: str) -> bool:
 
 
 def splits_of(paths: Collection[str]) -> dict[str, str | None]:
-    """The split that each path names, for files that hold many examples; None if it names none.
+    """Returns the split that each path names, or None, for files that hold many examples.
 
-    That is a folder such as `train/`, or a word as in `train-00003` or `reviews_test`. What differs
-    after the word, as in `dev-clean` and `dev-other`, keeps splits apart.
+    The name is a folder such as `train/`, or a word as in `train-00003` or `reviews_test`.
+    Different suffixes, as in `dev-clean` and `dev-other`, give different splits.
     """
     named = {path: _split_and_rest(path) for path in paths}
     rests = collections.defaultdict(set)
@@ -112,7 +112,7 @@ def _split_and_rest(path: str) -> tuple[str | None, str]:
 
 
 def _split_word(stem: str) -> tuple[str | None, str]:
-    """The one word of `stem` that is a split's name, and what follows it but for numbers."""
+    """Returns the only split name in `stem`, and its suffix without numbers."""
     words = [w for w in _WORD.finditer(stem) if re.fullmatch(_SPLIT_WORD, w[0].lower())]
     if len(words) != 1:
         return None, ""
@@ -123,10 +123,10 @@ def _split_word(stem: str) -> tuple[str | None, str]:
 @dataclasses.dataclass(frozen=True)
 class Layout:
     has_splits: bool
-    note: str | None = None  # Set where the tree could be read either way.
+    note: str | None = None  # It is set if the layout is ambiguous.
 
     def place(self, folder: str) -> tuple[str | None, str | None]:
-        """The split and the class of a file in `folder`; None for what its path does not give."""
+        """Returns the split and the class of a file in `folder`. Either can be None."""
         parts: list[str | None] = [*filter(None, folder.split("/", 2)), None, None]
         if not self.has_splits:
             return DEFAULT_SPLIT, parts[0]
@@ -135,42 +135,42 @@ class Layout:
 
 def find_layout(folders: Collection[str], wanted: str) -> Layout:
     """Decides whether the top folders are splits. `folders` are those that hold examples."""
-    below: dict[str, set[str]] = collections.defaultdict(set)  # "" stands for files.
+    below: dict[str, set[str]] = collections.defaultdict(set)  # "" means a file.
     for folder in filter(None, folders):
         top, second = [*folder.split("/", 2), ""][:2]
         below[top].add(second)
-    layout = _guess(below) if wanted == "auto" else Layout(wanted == "splits")
+    layout = _infer_layout(below) if wanted == "auto" else Layout(wanted == "splits")
     if layout.has_splits:
         _require_distinct(below)
     return layout
 
 
-def _guess(below: dict[str, set[str]]) -> Layout:
+def _infer_layout(below: dict[str, set[str]]) -> Layout:
     named = [top for top in below if is_split_name(top)]
     all_nested = all("" not in names for names in below.values())
-    if (named or all_nested) and all(map(_LIKE_A_SPLIT_NAME.fullmatch, below)):
+    if (named or all_nested) and all(map(_HAS_SPLIT_WORD.fullmatch, below)):
         return Layout(has_splits=bool(below))
     if not named and not all_nested:
         return Layout(has_splits=False)
     uses = collections.Counter(name for names in below.values() for name in names if name)
     if len(below) == 1 and all(map(is_split_name, uses)):
         raise UsageError(
-            f"{sample_names(below)}/ holds the splits {sample_names(uses)}. Give that folder as the source, "
-            "or pass --layout."
+            f"{sample_names(below)}/ holds the splits {sample_names(uses)}. Give that folder as "
+            "the source, or pass --layout."
         )
     # A class can be called "train" too. But splits share their classes, and the subfolders of
     # classes seldom share names.
     nested = [top for top, names in below.items() if "" not in names]
     shared = len(uses) > 1 and (len(below) == 1 or max(uses.values()) > 1)
     only_named_are_nested = len(uses) > 1 and bool(nested) and set(nested) <= set(named)
-    return _unsure(below, has_splits=(shared and bool(nested)) or only_named_are_nested)
+    return _ambiguous_layout(below, has_splits=(shared and bool(nested)) or only_named_are_nested)
 
 
-def _unsure(tops: Iterable[str], has_splits: bool) -> Layout:
+def _ambiguous_layout(tops: Iterable[str], has_splits: bool) -> Layout:
     taken, other = ("splits", "classes") if has_splits else ("classes", "splits")
     return Layout(
         has_splits,
-        f"Took the top folders ({sample_names(tops)}) for {taken}. "
+        f"Treated the top folders ({sample_names(tops)}) as {taken}. "
         f"If they are {other}, pass --layout {other}.",
     )
 

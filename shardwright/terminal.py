@@ -1,4 +1,4 @@
-"""Messages for the person who is watching. They go to standard error."""
+"""Prints messages for the user to standard error."""
 
 import re
 import sys
@@ -8,14 +8,14 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    """Keeps a file name from driving the terminal, or from failing to encode."""
+    """Escapes control characters and surrogates, which a file name can contain."""
     return _CONTROL_CHARACTERS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def tell(message: str) -> None:
-    import tqdm  # Late, for the sake of `--help`.
+    import tqdm  # Lazy, to keep `--help` fast.
 
-    tqdm.tqdm.write(printable(message), file=sys.stderr)  # Above any progress bar.
+    tqdm.tqdm.write(printable(message), file=sys.stderr)  # It goes above the progress bar.
 
 
 def sample_names(names: Iterable[str], most: int = 3) -> str:

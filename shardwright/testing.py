@@ -1,4 +1,4 @@
-"""For the tests of a builder of your own."""
+"""Helps users to test their own builders."""
 
 import os
 import tempfile
@@ -20,11 +20,11 @@ def build_examples(
 ) -> dict[str, list[dict[str, Any]]]:
     """Builds `source` on the DirectRunner, in a temporary folder. Returns each split's examples.
 
-    It also checks that the builder's code loads in a clean interpreter, as a remote worker's is,
+    It also checks that the builder's code loads in a clean interpreter, as on a remote worker,
     and that two builds, one in each format, give the same examples.
 
     Args:
-      **options: for the builder's constructor.
+      **options: the builder's constructor arguments.
     """
     built = []
     with tempfile.TemporaryDirectory(prefix="shardwright-test-") as folder:
@@ -35,8 +35,8 @@ def build_examples(
             built.append({split: _examples(result.path, split) for split in result.splits})
     shipped = made.source(storage.absolute(source))
     _require_none(preflight.code_problems(shipped, user_code.find_user_code(shipped)))
-    if repr(built[0]) != repr(built[1]):  # Not the values, among which NaN differs from itself.
-        raise BuildError("Two builds gave different examples: is there a clock or chance in them?")
+    if repr(built[0]) != repr(built[1]):  # The values could hold NaN, and NaN != NaN.
+        raise BuildError("Two builds gave different examples; the builder is not deterministic")
     return built[0]
 
 

@@ -93,7 +93,7 @@ def test_tfdss_standard_features_are_stored_as_stock_tfds_reads_them(tmp_path):
     (decoded,) = samples.examples(result, decode=True)
     for name in ("free", "image", "mask", "depth", "floats", "palette"):
         assert decoded[name].tolist() == read[name]
-    assert "cannot notice a change" in result.notes[0]
+    assert "cannot detect changes" in result.notes[0]
 
 
 @pytest.mark.parametrize(

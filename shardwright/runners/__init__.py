@@ -1,1 +1,1 @@
-"""TODO"""
+"""Runs a Beam graph, locally or on a cluster. It knows nothing of datasets."""

@@ -1,4 +1,4 @@
-"""Follows a Dataflow job: its link, its counters, and the first cause of its failure."""
+"""Monitors a Dataflow job: its link, its counters, and the root cause of its failure."""
 
 import datetime
 import logging
@@ -13,27 +13,27 @@ from shardwright import storage, terminal
 from shardwright.errors import BuildError
 
 _LOG = logging.getLogger(__name__)
-_FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.5, 15
+_FIRST_POLL_SECONDS, _MAX_POLL_SECONDS = 0.5, 15
 _LATE_ERROR_SECONDS = 50
-_ENDED = ("DONE", "FAILED", "CANCELLED", "DRAINED", "UPDATED")
-# Dataflow's own summaries, which say only that something else went wrong.
+_TERMINAL_STATES = ("DONE", "FAILED", "CANCELLED", "DRAINED", "UPDATED")
+# These messages say only that something else went wrong.
 _SUMMARY = re.compile(
     r"^[^\n]*work item (was attempted|has failed)[^\n]*$|StoppedError", re.IGNORECASE
 )
 
 
 def job_name(dataset: str) -> str:
-    """A letter, then letters, digits and hyphens; short enough to be a label's value too."""
+    """Returns a valid job name that is short enough to be a label's value too."""
     middle = re.sub(r"[^a-z0-9]+", "-", dataset.lower())[:35].strip("-")
     return f"shardwright-{middle}-{datetime.datetime.now(datetime.UTC):%Y%m%d-%H%M%S}"
 
 
 def follow(result: Any, options: Any, record_path: str | None) -> None:
-    """Waits for the job that `result` stands for, unless only a template was written."""
+    """Waits for the job of `result`, unless only a template was written."""
     if not result.has_job:
         return
     if record_path:
-        storage.write(record_path, f"{_home(options)} {result.job_id()}".encode())
+        storage.write(record_path, f"{_job_flags(options)} {result.job_id()}".encode())
     client = _client(options)
     state = _watch(client, result.job_id(), options, record_path)
     if state != "DONE":
@@ -51,7 +51,7 @@ def rejoin(options: Any | None, record_path: str) -> None:
     except FileNotFoundError:
         return
     advice = f"If that job has ended, delete {record_path}."
-    if options is None or _home(options) != home:
+    if options is None or _job_flags(options) != home:
         raise BuildError(
             f"The Dataflow job {job_id} was started on this dataset. Rerun with {home}. {advice}"
         )
@@ -62,13 +62,13 @@ def rejoin(options: Any | None, record_path: str) -> None:
         raise BuildError(f"{error}\n{advice}") from error
 
 
-def _home(options: Any) -> str:
+def _job_flags(options: Any) -> str:
     cloud = options.view_as(GoogleCloudOptions)
     return f"--runner DataflowRunner --project {cloud.project} --region {cloud.region}"
 
 
 def _client(options: Any) -> Any:
-    # Late: Dataflow's client library takes a second to import.
+    # Lazy: this takes a second to import.
     from apache_beam.runners.dataflow.internal import apiclient
 
     return apiclient.DataflowApplicationClient(options)
@@ -89,15 +89,15 @@ def _watch(client: Any, job_id: str, options: Any, record_path: str | None) -> s
             line = ", ".join([state.capitalize(), *_counters(client, job_id)])
             if line != shown:
                 terminal.tell(shown := line)
-            if state in _ENDED:
+            if state in _TERMINAL_STATES:
                 break
             time.sleep(pause)
-            pause = min(1.5 * pause, _LONGEST_POLL_SECONDS)
+            pause = min(1.5 * pause, _MAX_POLL_SECONDS)
     except GoogleAPIError as error:
         raise BuildError(f"Cannot follow the Dataflow job {job_id}: {error}") from error
     except KeyboardInterrupt:
         terminal.tell(
-            "The job goes on. To cancel it: "
+            "The job continues. To cancel it: "
             f"gcloud dataflow jobs cancel {job_id} --region {cloud.region}"
         )
         raise
@@ -111,12 +111,12 @@ def _counters(client: Any, job_id: str) -> list[str]:
 
     try:
         metrics = client.get_job_metrics(job_id).metrics
-    except GoogleAPIError as error:  # No reason to give up on the job.
+    except GoogleAPIError as error:  # Counters are optional.
         _LOG.warning("Cannot read the job's counters: %s", error)
         return []
     counts: dict[str, int] = {}
     for metric in metrics:
-        # Each comes twice: as committed, and as a tentative value that runs ahead.
+        # Each has a committed value and a more recent tentative one.
         if metric.name.context.get("namespace") == "shardwright" and metric.scalar is not None:
             counts[metric.name.name] = max(counts.get(metric.name.name, 0), int(metric.scalar))
     return [f"{name} {count:,}" for name, count in sorted(counts.items())]

@@ -1,7 +1,7 @@
-"""Fingerprints what the files of the user's code do not show.
+"""Fingerprints the user's code, so that a rerun detects a change in it.
 
-That is the values which a source holds or its functions use, such as options and globals, and
-code that is in no file: a notebook's, or a module's that was edited after its import.
+Besides files, it covers the values that a source holds or uses, such as options and globals, and
+code that is in no file, as in a notebook or in a module that was edited after its import.
 """
 
 import argparse
@@ -25,11 +25,11 @@ import numpy as np
 from shardwright.runners import versions
 from shardwright.runners.user_code import UserCode, is_user_module
 
-_SPELLED = (
+_HASHED_BY_REPR = (
     *(type(None), int, float, complex, bytes, bytearray, range, slice, np.generic, np.dtype),
     *(decimal.Decimal, fractions.Fraction, datetime.date, datetime.time, datetime.timedelta),
 )
-# What a wrapper of each kind holds.
+# The attributes to hash, by type.
 _PARTS: dict[type, tuple[str, ...]] = {
     functools.partial: ("func", "args", "keywords"),
     types.MethodType: ("__func__", "__self__"),
@@ -43,9 +43,9 @@ _PARTS: dict[type, tuple[str, ...]] = {
 }
 _METHODS = (types.FunctionType, *(kind for kind in _PARTS if kind not in (re.Pattern, enum.Enum)))
 
-_MANY = 1000
+_MIN_BULK_LENGTH = 1000
 
-# From the fingerprint at the end of a build of this process to that at its start.
+# Maps the fingerprint after each build of this process to the one before it.
 _before: dict[str, str] = {}
 
 
@@ -53,7 +53,7 @@ _before: dict[str, str] = {}
 def of_code(source: Any, code: UserCode) -> Iterator[list[str]]:
     """Yields the fingerprints of the user's files and values. A built-in source has none.
 
-    What the block itself changes, such as a cache, does not count as a change in a later build.
+    A later build ignores changes that the block itself makes, such as filling a cache.
     """
     if _is_copy_of_built_in(code):
         yield []
@@ -80,11 +80,11 @@ class _Walk:
     def __init__(self, source: Any, code: UserCode) -> None:
         self._source, self._code = source, code
         self._hash = hashlib.sha256()
-        self._seen: dict[int, tuple[int, object]] = {}  # Holds each, so that no id is used again.
+        self._seen: dict[int, tuple[int, object]] = {}  # The references prevent reuse of ids.
         self._named: set[str] = set()
         # Only attributes that the code names count: `args` also holds --overwrite and the like.
         self._unvisited: list[dict[str, Any]] = []
-        # A source or a project that has moved is the same one.
+        # Moving a source or a project is not a change.
         folders = sorted({str(source.root), *code.folders} - {"/", ""}, key=len, reverse=True)
         self._folders = [json.dumps(folder)[:-1] for folder in folders]
 
@@ -93,7 +93,7 @@ class _Walk:
         is_built_in = load is None or str(getattr(load, "__module__", "")).startswith(
             "shardwright.builders."
         )
-        if is_built_in and not self._is_the_users(type(source)):
+        if is_built_in and not self._is_user_class(type(source)):
             return None
         self._seen[id(source)] = 0, source
         self._unvisited.append(_attributes(source))
@@ -106,7 +106,7 @@ class _Walk:
                     waiting += [number, name, attributes.pop(name)]
         return self._hash.hexdigest()
 
-    def _note(self, *words: object) -> None:
+    def _update(self, *words: object) -> None:
         self._hash.update(repr(words).encode())
 
     def _without_folders(self, as_json: str) -> str:
@@ -114,31 +114,31 @@ class _Walk:
             as_json = as_json.replace(folder, "\0")
         return as_json
 
-    def _is_the_users(self, kind: type) -> bool:
+    def _is_user_class(self, kind: type) -> bool:
         return is_user_module(kind.__module__, self._code)
 
     def _parts(self, value: Any) -> Iterable[Any]:
-        """Notes a value, and gives those within it."""
-        kind = type(value)  # Not isinstance, which would load a lazy module.
+        """Hashes a value, and returns its children."""
+        kind = type(value)  # isinstance would load a lazy module.
         if issubclass(kind, str | pathlib.PurePath):
-            self._note(self._without_folders(json.dumps(str(value))))
+            self._update(self._without_folders(json.dumps(str(value))))
             return ()
-        if issubclass(kind, _SPELLED):
-            self._note(value)
+        if issubclass(kind, _HASHED_BY_REPR):
+            self._update(value)
             return ()
-        if kind not in (tuple, frozenset):  # Whether equal ones are one object is chance.
+        if kind not in (tuple, frozenset):  # Their identity is not deterministic.
             if id(value) in self._seen:
-                self._note(self._seen[id(value)][0], "again")
+                self._update(self._seen[id(value)][0], "again")
                 return ()
             self._seen[id(value)] = len(self._seen), value
-        parts = self._within(value, kind)
-        self._note(kind.__name__, len(parts))
+        parts = self._children(value, kind)
+        self._update(kind.__name__, len(parts))
         return parts
 
-    def _within(self, value: Any, kind: type) -> list[Any]:
-        if issubclass(kind, list | tuple | dict) and len(value) > _MANY:
-            with contextlib.suppress(TypeError, ValueError, RecursionError):  # Only a quicker way.
-                self._note(self._without_folders(json.dumps(value)))
+    def _children(self, value: Any, kind: type) -> list[Any]:
+        if issubclass(kind, list | tuple | dict) and len(value) > _MIN_BULK_LENGTH:
+            with contextlib.suppress(TypeError, ValueError, RecursionError):  # This is a fast path.
+                self._update(self._without_folders(json.dumps(value)))
                 return []
         if issubclass(kind, list | tuple):
             return list(value)
@@ -166,7 +166,7 @@ class _Walk:
         elif (
             kind is types.SimpleNamespace
             or dataclasses.is_dataclass(kind)
-            or self._is_the_users(kind)
+            or self._is_user_class(kind)
         ):
             return [kind, *sorted(_attributes(value).items())]
         elif kind in (types.BuiltinFunctionType, types.MethodDescriptorType, np.ufunc):
@@ -180,16 +180,16 @@ class _Walk:
         names = {name for each in _nested(code) for name in each.co_names}
         self._named |= names
         self._named |= {c for each in _nested(code) for c in each.co_consts if type(c) is str}
-        # Where its text will do, the fingerprint is the same under any version of Python.
+        # Source text, unlike bytecode, is the same in every version of Python.
         parts = [code.co_qualname if code in self._in_files else code]
         for cell in function.__closure__ or ():
-            with contextlib.suppress(ValueError):  # Not yet assigned.
+            with contextlib.suppress(ValueError):  # The cell is empty.
                 parts.append(cell.cell_contents)
         used = [(name, scope[name]) for name in sorted(names & scope.keys()) if name[:2] != "__"]
         return [*parts, function.__defaults__, function.__kwdefaults__, *used]
 
     def _class(self, kind: type) -> list[Any]:
-        if not self._is_the_users(kind):
+        if not self._is_user_class(kind):
             return [kind.__name__]
         members = dict(vars(kind))
         methods = [
@@ -198,7 +198,7 @@ class _Walk:
             if issubclass(type(member), _METHODS) and not _is_generated(name, member)
         ]
         self._unvisited.append(_without_dunders(members))
-        return [*methods, *filter(self._is_the_users, kind.__bases__)]
+        return [*methods, *filter(self._is_user_class, kind.__bases__)]
 
     @functools.cached_property
     def _in_files(self) -> set[types.CodeType]:
@@ -208,7 +208,7 @@ class _Walk:
 
 
 def _array(array: np.ndarray) -> list[Any]:
-    if isinstance(array, np.memmap):  # A file, of any size.
+    if isinstance(array, np.memmap):  # It may be huge.
         return [array.filename, array.shape]
     if array.dtype.hasobject:
         return [array.tolist()]
@@ -223,7 +223,7 @@ def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
 
 
 def _is_generated(name: str, member: Any) -> bool:
-    """As a dataclass's `__init__` is."""
+    """Detects, say, a dataclass's `__init__`."""
     code = getattr(getattr(member, "__wrapped__", member), "__code__", None)
     return name[:2] == "__" and getattr(code, "co_filename", None) == "<string>"
 

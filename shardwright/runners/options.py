@@ -1,4 +1,4 @@
-"""Reads Beam's options, and refuses those that Beam would drop with only a warning."""
+"""Parses Beam's options, and rejects unknown ones, which Beam only warns about."""
 
 import argparse
 import difflib
@@ -26,7 +26,7 @@ def beam_parser() -> argparse.ArgumentParser:
 
 
 def checked(options: Any | Sequence[str] | None) -> Any:
-    """PipelineOptions, from the same or from command-line flags."""
+    """Returns validated PipelineOptions, given an instance or flags."""
     is_object = isinstance(options, PipelineOptions)
     flags = list(getattr(options, "_flags", options) or ())
     if flags:
@@ -36,5 +36,5 @@ def checked(options: Any | Sequence[str] | None) -> Any:
             close = difflib.get_close_matches(flag, parser._option_string_actions, 1, 0.8)  # noqa: SLF001
             hint = f"; did you mean {close[0]}?" if close else ""
             raise UsageError(f"Neither Shardwright nor Beam knows the option {flag}{hint}")
-    # Never PipelineOptions(None), which would parse sys.argv.
+    # PipelineOptions(None) would parse sys.argv.
     return options if is_object else PipelineOptions(flags)

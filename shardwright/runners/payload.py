@@ -1,7 +1,7 @@
 """Sends objects to workers that cannot import the code that defines them.
 
 The user's modules are pickled by value, so nothing at their top level runs again on a worker.
-Their files travel too, for the imports that a function makes only when it is called.
+Their files are sent too, for imports inside functions.
 """
 
 import abc
@@ -30,12 +30,12 @@ from shardwright.runners.user_code import UserCode
 Content = TypeVar("Content", covariant=True)
 
 _VERSIONS, _PICKLE, _CODE = "versions.json", "content.pickle", "code/"
-_opening = threading.Lock()
+_open_lock = threading.Lock()
 _shared: dict[str, Any] = {}
 
 
 class WorkerPayload(abc.ABC, Generic[Content]):
-    """Small enough to sit in a job's graph."""
+    """A handle that is small enough to go in a job's graph."""
 
     @abc.abstractmethod
     def open(self) -> Content: ...
@@ -56,7 +56,7 @@ class StagedPayload(WorkerPayload[Any]):
     path: str
 
     def open(self) -> Any:
-        with _opening:
+        with _open_lock:
             return _fetch(self.path)
 
 
@@ -90,7 +90,7 @@ def pack(content: object, code: UserCode) -> bytes:
 
 def unpack(packed: bytes) -> Any:
     with zipfile.ZipFile(io.BytesIO(packed)) as archive:
-        # First: a pickle from another version of Python can crash the interpreter.
+        # A pickle from another version of Python can crash the interpreter.
         versions.require_same(json.loads(archive.read(_VERSIONS)))
         if code := [name for name in archive.namelist() if name.startswith(_CODE)]:
             folder = _code_folder(hashlib.sha256(packed).hexdigest())
@@ -102,7 +102,7 @@ def unpack(packed: bytes) -> Any:
 
 @functools.cache
 def _code_folder(key: str) -> tempfile.TemporaryDirectory[str]:
-    """Cached, so that it lasts until the worker exits."""
+    """The cache keeps the folder until the worker exits."""
     return tempfile.TemporaryDirectory(prefix="shardwright-code-")
 
 
@@ -121,7 +121,7 @@ def _pickled(content: object, code: UserCode) -> bytes:
     try:
         return cloudpickle.dumps(content)
     except (pickle.PicklingError, TypeError, RecursionError):
-        pass  # Some global cannot be copied. Workers can still import its module.
+        pass  # Some global cannot be pickled. Workers can still import its module.
     finally:
         for module in modules:
             cloudpickle.unregister_pickle_by_value(module)
@@ -130,5 +130,5 @@ def _pickled(content: object, code: UserCode) -> bytes:
     except (pickle.PicklingError, TypeError, RecursionError) as error:
         raise BuildError(
             f"The builder's source cannot be sent to workers: {error}. Keep open files and "
-            "connections out of it, and make them in `load`."
+            "connections out of it, and open them in `load`."
         ) from error

@@ -33,7 +33,7 @@ payload.unpack(sys.stdin.buffer.read())
 
 
 class Problem(NamedTuple):
-    text: str  # What is wrong, and how to fix it.
+    text: str  # It names the cause and the fix.
     is_usage: bool
 
 
@@ -80,7 +80,7 @@ def _option_problems(runner: Runner) -> Iterator[str]:
         if version != versions.installed()[what]:
             yield (
                 f"The image {runner.image} has {what} {version}, and this launcher has "
-                f"{versions.installed()[what]}. Launch with {what} {version}, or build the image anew."
+                f"{versions.installed()[what]}. Launch with {what} {version}, or rebuild the image."
             )
 
 
@@ -92,7 +92,7 @@ def _path_problems(runner: Runner, read: str, write: str | None) -> Iterator[str
 
 def _storage_problems(runner: Runner, read: str, write: str | None) -> Iterator[str]:
     try:
-        if not (os.path.isfile(read) or _holds_something(read)):
+        if not (os.path.isfile(read) or _exists(read)):
             yield f"There is nothing at {read}. Correct the path."
     except OSError as error:
         yield f"Cannot read {error}. Check the bucket's name, and grant roles/storage.objectViewer."
@@ -120,18 +120,18 @@ def _storage_problems(runner: Runner, read: str, write: str | None) -> Iterator[
 
 
 def _bucket_problems(folder: str) -> Iterator[str]:
-    from shardwright.storage.gcs import GcsStorage  # Late: Google's client is slow to import.
+    from shardwright.storage.gcs import GcsStorage  # Lazy: Google's client is slow to import.
 
     try:
         GcsStorage(fail_fast=True).look_up_bucket(folder)
     except PermissionError:
         yield (
-            f"Beam must look up the bucket of {folder}, and may not. Grant storage.buckets.get, "
-            "which roles/dataflow.admin has."
+            f"Beam must look up the bucket of {folder}, but access is denied. Grant "
+            "storage.buckets.get, which roles/dataflow.admin has."
         )
 
 
-def _holds_something(path: str) -> bool:
+def _exists(path: str) -> bool:
     files = storage.get_filesystem(path, fail_fast=True)
     if files.has_files(path):
         return True

@@ -28,7 +28,7 @@ _REMOTE_THREADS = 2
 
 
 class Runner:
-    """Where a pipeline runs. Takes Beam's own options, as an object or as command-line flags."""
+    """Runs pipelines. It takes Beam's options as an object or as command-line flags."""
 
     def __init__(
         self,
@@ -44,7 +44,7 @@ class Runner:
         self.engine = engine = name.rpartition(".")[2].lower().removesuffix("runner")
         if engine == "dask":
             raise UsageError(
-                "DaskRunner is refused: it can give wrong results with no error. Use the "
+                "DaskRunner is not supported: it can silently give wrong results. Use the "
                 "DirectRunner, DataflowRunner, or PortableRunner for Flink and Spark."
             )
         self.is_local = engine in _LOCAL_ENGINES
@@ -54,7 +54,7 @@ class Runner:
             raise UsageError("--template_location needs --runner DataflowRunner")
         self.dry_run = dry_run or str(self.option("dry_run")).lower() not in ("none", "false")
         if workers is None:
-            workers = self.option("direct_num_workers") or None  # Beam's 0 is every core.
+            workers = self.option("direct_num_workers") or None  # 0 means every core.
         self._workers = worker_count(workers)
         if self.is_local and not isinstance(chosen, fn_runner.FnApiRunner):
             # The DirectRunner would first download Prism. This is the engine it falls back on.
@@ -63,21 +63,20 @@ class Runner:
             self._runner = beam.runners.create_runner(chosen) if isinstance(chosen, str) else chosen
         except ValueError as error:
             raise UsageError(str(error)) from error
+        embedded = environments.EmbeddedPythonEnvironment
         self.in_process = (
             self.is_local
             and self.option("direct_running_mode") != "multi_processing"
-            and isinstance(
-                self._runner._default_environment, environments.EmbeddedPythonEnvironment  # noqa: SLF001
-            )
+            and isinstance(self._runner._default_environment, embedded)  # noqa: SLF001
         )
 
     def option(self, name: str) -> Any:
-        """The value of a Beam option that the user set; else None."""
+        """Returns a Beam option if the user set it, or else None."""
         return self._given.get(name)
 
     @property
     def runs_in_containers(self) -> bool:
-        """Then its workers have neither our files nor our packages."""
+        """Whether the workers lack the launcher's files and packages."""
         environment = self.option("environment_type") or "DOCKER"
         return self.is_dataflow or (not self.is_local and environment == "DOCKER")
 
@@ -110,7 +109,7 @@ class Runner:
         return contextlib.nullcontext(payload.stage(content, code, folder))
 
     def wait_for_earlier_job(self, record_path: str) -> None:
-        """Waits for a Dataflow job whose launcher was cut off."""
+        """Waits for a Dataflow job whose launcher was interrupted."""
         dataflow.rejoin(self._options if self.is_dataflow else None, record_path)
 
     def run_nothing(self, name: str) -> None:
@@ -123,12 +122,12 @@ class Runner:
         name: str,
         code: UserCode | None = None,
         record_path: str | None = None,
-        look: Callable[[], None] = lambda: None,
+        check: Callable[[], None] = lambda: None,
     ) -> None:
-        """Runs `transform`, which has `tasks` things to do side by side, to its end.
+        """Runs `transform`, which has `tasks` parallel tasks, and waits for it.
 
-        A Dataflow job's id is kept at `record_path` for as long as it runs. While local worker
-        processes run, `look` is called now and then, and may raise.
+        A running Dataflow job's id is kept at `record_path`. While local worker processes run,
+        `check` is polled, and may raise.
         """
         beam_options = copy.deepcopy(self._options)
         if self.is_local:
@@ -136,12 +135,12 @@ class Runner:
             # listen on every network interface.
             direct = beam_options.view_as(groups.DirectOptions)
             direct.direct_num_workers = min(self._workers, tasks)
-            logging.getLogger(fn_runner.__name__).addFilter(_is_not_about_in_memory_workers)
+            logging.getLogger(fn_runner.__name__).addFilter(_hide_parallelism_warning)
         elif not self.option("job_name"):
             beam_options.view_as(groups.GoogleCloudOptions).job_name = dataflow.job_name(name)
         with tempfile.TemporaryDirectory(prefix="shardwright-staging-") as folder:
             if self.needs_staging:
-                from shardwright.runners import staging  # Late: only a launcher needs `wheel`.
+                from shardwright.runners import staging  # Lazy: only a launcher needs `wheel`.
 
                 staging.stage(beam_options.view_as(groups.SetupOptions), code, folder)
             pipeline = self._pipeline(beam_options)
@@ -149,7 +148,7 @@ class Runner:
             if self.in_process:
                 result = concurrency.interruptibly(pipeline.run)
             elif self.is_local:
-                result = _run_on_processes(pipeline, look)
+                result = _run_on_processes(pipeline, check)
             else:
                 result = pipeline.run()
             if self.is_dataflow:
@@ -169,18 +168,18 @@ class Runner:
         return pipeline
 
 
-def _is_not_about_in_memory_workers(record: logging.LogRecord) -> bool:
-    # Beam warns that they do not run in parallel. They do; a contract test holds it to that.
+def _hide_parallelism_warning(record: logging.LogRecord) -> bool:
+    # Beam warns that they do not run in parallel. A contract test shows that they do.
     return not str(record.msg).startswith("If direct_num_workers is not equal to 1")
 
 
-_ENDING_SECONDS = 15  # At the end of a job, workers exit a little before it does.
+_GRACE_SECONDS = 15  # At the end of a job, workers exit a little before it does.
 
 
-def _run_on_processes(pipeline: beam.Pipeline, look: Callable[[], None]) -> Any:
-    """Beam waits for ever for a dead worker, or else reports only that its channel has closed."""
+def _run_on_processes(pipeline: beam.Pipeline, check: Callable[[], None]) -> Any:
+    """Detects a dead worker, on which Beam hangs or reports only a closed channel."""
     try:
-        return concurrency.interruptibly(pipeline.run, look, watcher())
+        return concurrency.interruptibly(pipeline.run, check, watcher())
     except RuntimeError as error:
         if "Channel closed" in str(error):
             raise BuildError("A worker died") from error
@@ -188,24 +187,24 @@ def _run_on_processes(pipeline: beam.Pipeline, look: Callable[[], None]) -> Any:
 
 
 def watcher() -> Callable[[], None]:
-    """Call what it gives now and then. That raises once a worker started since has gone."""
-    earlier = set(_living())  # Those of a failed job may end at any time.
+    """Returns a function to poll. It raises if a worker started after this call dies."""
+    earlier = set(_live_workers())  # A failed job's workers may exit at any time.
     seen: set[psutil.Process] = set()
     missing = concurrency.Stopwatch()
 
-    def look() -> None:
-        seen.update(living := set(_living()) - earlier)
+    def check() -> None:
+        seen.update(living := set(_live_workers()) - earlier)
         if living == seen:
             missing.reset()
-        elif missing.seconds() > _ENDING_SECONDS:
+        elif missing.seconds() > _GRACE_SECONDS:
             raise BuildError("A worker died")
 
-    return look
+    return check
 
 
-def _living() -> Iterator[psutil.Process]:
+def _live_workers() -> Iterator[psutil.Process]:
     for child in psutil.Process().children(recursive=True):
-        # It has just ended, or is another user's and so no worker.
+        # The process has just exited, or belongs to another user.
         with contextlib.suppress(psutil.NoSuchProcess, psutil.AccessDenied):
             if any("sdk_worker_main" in word for word in child.cmdline()):
                 yield child

@@ -1,7 +1,7 @@
-"""Gives Shardwright and the user's requirements to workers that run Beam's own image.
+"""Stages Shardwright and the user's requirements for workers that run Beam's own image.
 
-Shardwright goes as a wheel made from the installed files, however it was installed. A requirement
-that names a URL or a repository is built into a wheel here, so the workers need no git.
+Shardwright is staged as a wheel of its installed files. A requirement that names a URL or a
+repository is built into a wheel here, so the workers need no git.
 """
 
 import importlib
@@ -25,7 +25,7 @@ from shardwright.runners.user_code import UserCode
 from shardwright.version import __version__
 
 # Workers get the launcher's versions of these, since they decide the bytes that are written.
-# Of the names in one tuple, the first that is installed is taken.
+# The first installed name of each tuple is used.
 _WORKER_PACKAGES = (
     *[(name,) for name in ("backports.zstd", "cramjam", "fastavro", "google-crc32c", "numpy")],
     *[(name,) for name in ("importlib_resources", "pillow", "simplejpeg", "tqdm")],
@@ -78,7 +78,7 @@ def _needed_packages(imports: Iterable[str]) -> set[str]:
 
 
 def _requirements(packages: Iterable[str]) -> tuple[list[str], list[str]]:
-    """Pins for the packages that came from an index, and URLs for the rest."""
+    """Returns pins for the packages from an index, and URLs for the rest."""
     pinned, direct = [], []
     for name in sorted(packages):
         package = importlib.metadata.distribution(name)
@@ -95,7 +95,7 @@ def _requirements(packages: Iterable[str]) -> tuple[list[str], list[str]]:
 
 
 def _requirement_lines(path: pathlib.Path) -> Iterator[str]:
-    """The file's lines, with those of the files it includes, less any that name Shardwright."""
+    """Yields the lines of a file and its includes, except any that name Shardwright."""
     try:
         text = path.read_text(encoding="utf-8-sig")
     except OSError as error:

@@ -7,7 +7,7 @@ import sys
 import types
 from collections.abc import Iterator
 
-_NOT_THE_USERS = frozenset({"shardwright", *sys.stdlib_module_names})
+_NON_USER_MODULES = frozenset({"shardwright", *sys.stdlib_module_names})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -15,10 +15,10 @@ class UserCode:
     """What a worker needs in order to run a source.
 
     Attributes:
-    files: the text of each of the user's modules, by its path in a package tree.
-    modules: the names of those modules.
-    imports: the other top-level modules that they import, less the standard library.
-    folders: those that hold them.
+      files: the text of each user module, by its path in a package tree.
+      modules: the names of those modules.
+      imports: the third-party top-level modules that they import.
+      folders: the folders that hold the files.
     """
 
     files: dict[str, bytes] = dataclasses.field(default_factory=dict)
@@ -27,7 +27,7 @@ class UserCode:
     folders: frozenset[str] = frozenset()
 
     def fingerprint(self) -> list[str]:
-        # Not the names: `tfds build PATH` and an import give one file different ones.
+        # Names are omitted, since `tfds build PATH` imports a file under another name.
         return sorted(text.hex() for text in self.files.values() if text)
 
 
@@ -37,7 +37,7 @@ def find_user_code(source: object) -> UserCode:
     starts = [
         each
         for each in (*type(source).__mro__, *held)
-        if _top(getattr(each, "__module__", None) or "builtins") not in _NOT_THE_USERS
+        if _top(getattr(each, "__module__", None) or "builtins") not in _NON_USER_MODULES
     ]
     own_packages = {_top(each.__module__) for each in starts}
     waiting = [
@@ -53,7 +53,7 @@ def find_user_code(source: object) -> UserCode:
             continue
         found[name] = path
         for imported in _imported_by(name, path):
-            if _top(imported) in _NOT_THE_USERS:
+            if _top(imported) in _NON_USER_MODULES:
                 continue
             place = _locate(imported, name, path)
             if place and (_top(imported) in own_packages or not is_installed(place)):
@@ -67,21 +67,21 @@ def find_user_code(source: object) -> UserCode:
 
 
 def loaded_modules(code: UserCode) -> list[types.ModuleType]:
-    """The imported modules that a worker cannot be expected to have."""
+    """Returns the imported modules that a worker may lack."""
     return [
         module
         for name, module in list(sys.modules.items())
         if type(module) is types.ModuleType  # Looking into a lazy module would load it.
         and module.__name__ == name
-        and _top(name) not in _NOT_THE_USERS
+        and _top(name) not in _NON_USER_MODULES
         and (name in code.modules or ((path := _file_of(module)) and not is_installed(path)))
     ]
 
 
 def is_user_module(module_name: object, code: UserCode) -> bool:
-    """Whether a module is the user's own, as one with no file is."""
+    """Whether a module is the user's own. One with no file is."""
     name = str(module_name)
-    if name in code.modules or _top(name) in _NOT_THE_USERS:
+    if name in code.modules or _top(name) in _NON_USER_MODULES:
         return name in code.modules
     file = getattr(sys.modules.get(_top(name)), "__dict__", {}).get("__file__")
     file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__", file)
@@ -107,7 +107,7 @@ def _tree_path(name: str, path: pathlib.Path) -> str:
 
 
 def _imported_by(name: str, path: pathlib.Path) -> Iterator[str]:
-    """Every name that may be a module: those in functions too, and each one's packages."""
+    """Yields each imported name, even inside functions, and its parent packages."""
     package = name.split(".") if path.name == "__init__.py" else name.split(".")[:-1]
     wanted = [name]
     for node in ast.walk(ast.parse(path.read_bytes(), str(path))):
@@ -123,7 +123,7 @@ def _imported_by(name: str, path: pathlib.Path) -> Iterator[str]:
 
 
 def _locate(name: str, importer: str, importer_path: pathlib.Path) -> pathlib.Path | None:
-    """The file of a module, without importing it."""
+    """Finds a module's file without importing it."""
     if name in sys.modules:
         return _file_of(sys.modules[name])
     root = importer_path.parents[_tree_path(importer, importer_path).count("/")]

@@ -1,4 +1,4 @@
-"""What must be the same on the launcher and on its workers."""
+"""Checks that the launcher and its workers have the same versions."""
 
 import functools
 import hashlib
@@ -30,7 +30,7 @@ def installed() -> dict[str, str]:
 
 
 def of_image(image: str) -> dict[str, str]:
-    """The versions that an image's name gives away."""
+    """Returns the versions that an image's name states."""
     found = {what: pattern.search(image) for what, pattern in _IN_IMAGE_NAMES.items()}
     return {what: match[1] for what, match in found.items() if match}
 
@@ -40,7 +40,7 @@ def require_same(launcher: Mapping[str, str]) -> None:
         if launcher[what] != version:
             raise BuildError(
                 f"The workers have {what} {version}, and the launcher has {launcher[what]}. "
-                "Give them the launcher's versions: build their image anew, if they have one."
+                "Install the launcher's versions on them, or rebuild their image."
             )
 
 

@@ -16,7 +16,7 @@ from shardwright.storage.input_file import FileRange, InputFile
 from shardwright.storage.listing import FileTree, list_files
 from shardwright.terminal import sample_names
 
-_SUSPICIOUS_SIZE = 32 << 20
+_SNIFF_FIRST_SIZE = 32 << 20
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -42,7 +42,7 @@ class FolderOptions:
 
 @dataclasses.dataclass(frozen=True)
 class MediaType:
-    """How to tell the files that are examples from the rest."""
+    """Recognizes the files that are examples."""
 
     plural: str
     has_extension: Callable[[str], bool]
@@ -55,14 +55,13 @@ AUDIO = MediaType("audio files", audio.has_audio_extension, audio.sniff, audio.S
 
 
 def read_image(file: InputFile) -> bytes:
-    if file.size > _SUSPICIOUS_SIZE:
+    if file.size > _SNIFF_FIRST_SIZE:
         images.identify(file.head(256))  # This rejects a video, say, before it fills memory.
     return file.read()
 
 
 def list_folder(root: str, media: MediaType, options: FolderOptions) -> Listing:
-    """Each item has its file and then any sidecars, its name for a key, and its class (or "")
-    for a group."""
+    """An item's key is its file's name, and its group is its class. Sidecars follow the file."""
     tree = list_files(root)
     beside = sidecars.take(tree, media.has_extension)
     files, others = choose_media(tree, media)
@@ -95,7 +94,7 @@ def classify(
     options: FolderOptions,
     stated: Mapping[str, str],
 ) -> Listing:
-    """An item for each of `files`. Its class is the `stated` one, or else comes from its path."""
+    """Lists an item for each file. Its class comes from `stated`, or else from its path."""
     folders = set(map(tree.folder, files))
     layout = find_layout(folders, options.layout)
     items, rejected = _place(tree, files, layout, options.label_pattern, stated)
@@ -104,7 +103,7 @@ def classify(
     ]
     if others:
         notes.append(
-            f"Passed over files that are not {plural}: {sample_names(f.name for f in others)}."
+            f"Skipped files that are not {plural}: {sample_names(f.name for f in others)}."
         )
 
     splits = {item.split for item in items}
@@ -182,4 +181,5 @@ def _note_on_unshared_classes(items: Iterable[Item]) -> str | None:
     if not (trained and apart):
         return None
     names = {name for split, name in pairs if split in apart}
-    return f"No class of {sample_names(apart)} is in train. Check that these are classes: {sample_names(names)}."
+    advice = f"Check that these are classes: {sample_names(names)}."
+    return f"No class of {sample_names(apart)} is in train. {advice}"

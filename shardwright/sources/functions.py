@@ -1,4 +1,4 @@
-"""The source behind a builder that gives two functions: `items` and `examples`."""
+"""The source behind a builder that defines `items` and `examples`."""
 
 import dataclasses
 import fnmatch
@@ -20,10 +20,10 @@ Examples = Callable[[Item, Sequence[InputFile]], Iterable[Mapping[str, Any] | Ba
 
 
 def find_files(root: str | os.PathLike[str], pattern: str = "*") -> list[FileRange]:
-    """The files under `root`, and in the zip and tar files there, in the order of their names.
+    """Returns the files under `root` and in its zip and tar files, sorted by name.
 
     Each has a `name`, its path from `root`, which must match `pattern`; a `*` spans folders too.
-    Hidden files, and what operating systems leave behind, are left out.
+    Hidden files and system files are skipped.
     """
     root = storage.absolute(root)
     tree = list_files(root)
@@ -58,12 +58,12 @@ class FunctionSource:
                 other_splits.update(filter(is_split_name, item.key.lower().split("/")[:-1]))
         if other_splits := other_splits - {DEFAULT_SPLIT}:
             notes.append(
-                f"The files under {sample_names(other_splits)} are in the split train. To keep them "
-                "apart, let `items` give Item(split, key, files)."
+                f"The files under {sample_names(other_splits)} are in the split train. To separate "
+                "them, yield Item(split, key, files) from `items`."
             )
         if bare := [item.key for item in items if not item.files]:
             notes.append(
-                f"A rerun cannot notice a change in what items with no files read: {sample_names(bare)}."
+                f"A rerun cannot detect changes in items with no files: {sample_names(bare)}."
             )
         return Listing(items, sorted({item.group for item in items} - {""}), notes=notes)
 
@@ -74,16 +74,16 @@ class FunctionSource:
         if isinstance(given.files, str | os.PathLike | FileRange):
             given = given._replace(files=[given.files])
         for name, value in (("split", given.split), ("group", given.group)):
-            if not isinstance(value, str):  # A class of 7 would be taken for the eighth.
+            if not isinstance(value, str):  # A class of 7 would be read as an index.
                 raise UsageError(f"The {name} of the item {given.key} must be a str, not {value!r}")
         files = tuple(map(self._as_file, given.files))
         return given._replace(key=str(given.key), files=files, meta=_as_json(given.meta, given))
 
     def _as_file(self, given: Any) -> FileRange:
-        """Paths are kept relative where they can be, so that a moved source is the same input."""
+        """Keeps paths relative where it can, so that a moved source is the same input."""
         if not isinstance(given, FileRange):
             if not isinstance(given, str | os.PathLike):
-                raise TypeError(f"`items` gives an Item, a path or a found file, not {given!r}")
+                raise TypeError(f"`items` must yield an Item, a path or a FileRange, not {given!r}")
             path = os.fspath(given)
             path = storage.absolute(locate(self.root, path))
             given = FileRange(path, storage.get_filesystem(path).open(path).size)
@@ -93,7 +93,7 @@ class FunctionSource:
 
 
 def _as_json(meta: Any, item: Item) -> Any:
-    """Refuses what JSON would change, as it turns the key 1 into "1"."""
+    """Rejects values that JSON would change, such as an integer key."""
     if isinstance(meta, np.number | np.bool_):
         meta = meta.item()
     if meta is None or isinstance(meta, str | int | float):
@@ -103,4 +103,4 @@ def _as_json(meta: Any, item: Item) -> Any:
     if isinstance(meta, Mapping) and all(isinstance(key, str) for key in meta):
         return {key: _as_json(each, item) for key, each in meta.items()}
     what = "a key that is not a str" if isinstance(meta, Mapping) else f"a {type(meta).__name__}"
-    raise UsageError(f"The meta of the item {item.key} travels as JSON, which cannot hold {what}")
+    raise UsageError(f"The meta of the item {item.key} is sent as JSON, which cannot hold {what}")

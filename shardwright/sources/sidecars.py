@@ -1,5 +1,5 @@
-"""WebDataset's convention: in an archive, files that share a name up to its first dot belong
-together. `.cls` holds the class, `.txt` a caption and `.json` anything else."""
+"""Reads WebDataset sidecars: archive members that share a media file's name up to the first dot.
+`.cls` holds the class, `.txt` a caption and `.json` anything else."""
 
 import collections
 import json
@@ -38,7 +38,7 @@ def take(tree: FileTree, is_media: Callable[[str], bool]) -> dict[str, Sidecars]
     owners = collections.Counter(_key_and_extension(name)[0] for name in found)
     if twins := [name for name in found if owners[_key_and_extension(name)[0]] > 1]:
         tree.notes.append(
-            f"Each of these is an example, though they share their sidecars: {sample_names(twins)}."
+            f"These share their sidecars, but each is a separate example: {sample_names(twins)}."
         )
     if taken := {file.name for each in found.values() for file in each.values()}:
         tree.files = [file for file in tree.files if file.name not in taken]
@@ -46,7 +46,7 @@ def take(tree: FileTree, is_media: Callable[[str], bool]) -> dict[str, Sidecars]
 
 
 def read_classes(tree: FileTree, sidecars: Mapping[str, Sidecars]) -> dict[str, str]:
-    """The class of each media file that has a `.cls`. One that is unusable becomes its problem."""
+    """Returns each media file's class. An invalid `.cls` is recorded in `tree.problems`."""
 
     def read(name: str) -> str:
         try:

@@ -18,9 +18,9 @@ from shardwright.splits import DEFAULT_SPLIT, Fractions
 from shardwright.storage import checksums
 
 _SALT = b"shardwright-1"
-# What a record adds to its payload, at most, besides its key: framing and feature names.
+# The maximum size of a record's framing and feature names.
 _RECORD_OVERHEAD = 128
-_PARTS_IN_A_SHARD = 64
+_PARTS_PER_SHARD = 64
 _SPLIT_NAME = re.compile(r"[\w-]*[^\W_][\w-]*")
 
 
@@ -32,11 +32,11 @@ class PlannedShard:
 
     @functools.cached_property
     def digest(self) -> str:
-        """Covers what the shard holds, short of the files' content."""
+        """Fingerprints the shard's items, but not their files' content."""
         return checksums.digest(list(map(_digest, self.batches())))
 
     def batches(self) -> Iterator[Sequence[Item]]:
-        """A shard of tiny files has too many items to spell out at once."""
+        """A shard of tiny files has too many items to serialize at once."""
         return (self.items[start : start + 1024] for start in range(0, len(self.items), 1024))
 
     @property
@@ -53,7 +53,7 @@ def _digest(items: Sequence[Item]) -> str:
         for item in items if len(items) > 1 else ():
             _digest([item])
         raise BuildError(
-            f"{items[0].key}: an item travels as JSON, and this one cannot ({error}). Give plain "
+            f"{items[0].key}: this item cannot be serialized as JSON ({error}). Use plain "
             "values in its `meta` and `group`."
         ) from error
 
@@ -95,12 +95,12 @@ def make_plan(
 def assign_splits(items: Sequence[Item], fractions: Fractions) -> list[Item]:
     """Divides the split `train` by the items' keys."""
     fractions.require_room({item.split for item in items})
-    dealt = [
+    assigned = [
         item._replace(split=fractions.split_of(item.key)) if item.split == DEFAULT_SPLIT else item
         for item in items
     ]
-    fractions.require_filled({item.split for item in dealt})
-    return dealt
+    fractions.require_filled({item.split for item in assigned})
+    return assigned
 
 
 def weight(item: Item) -> int:
@@ -114,14 +114,14 @@ def _parts(item: Item, share: int, total: int) -> Iterable[Item]:
     if not item.span or share >= total:
         return (item,)
     size = weight(item)
-    return _divide_block(item._replace(size=size), -(-size * _PARTS_IN_A_SHARD // max(1, share)))
+    return _divide_block(item._replace(size=size), -(-size * _PARTS_PER_SHARD // max(1, share)))
 
 
 def shuffle(items: Iterable[Item]) -> list[Item]:
-    """A random-looking order that depends only on the keys, with each group spread evenly.
+    """Shuffles deterministically by key, and spreads each group evenly.
 
-    A hash orders the items within their group. The r-th of a group of n then gets a hashed place
-    between r/n and (r+1)/n of the way through.
+    A hash orders the items within their group. The r-th of a group of n then gets a hashed position
+    between r/n and (r+1)/n.
     """
     items = sorted(items, key=lambda item: item.key)
     for first, second in itertools.pairwise(items):
@@ -148,7 +148,7 @@ def shuffle(items: Iterable[Item]) -> list[Item]:
 
 
 def cut(weights: np.ndarray, num_shards: int | None, shard_size: int) -> list[int]:
-    """The bounds of non-empty shards of even weight.
+    """Returns the bounds of non-empty shards of even weight.
 
     There are `num_shards` of them or, without that, the fewest that stay within `shard_size`.
     An item heavier than `shard_size` gets a shard of its own.
@@ -157,7 +157,7 @@ def cut(weights: np.ndarray, num_shards: int | None, shard_size: int) -> list[in
     before = np.concatenate([[0], np.cumsum(weights)])
     total = int(before[-1])
     limit = total if num_shards else min(shard_size, total)
-    # earliest[k]: where the last k shards can start, at the earliest, and still fit.
+    # earliest[k]: the first position from which the remaining items fit in k shards.
     earliest = [count]
     while earliest[-1] > 0:
         fits = int(np.searchsorted(before, before[earliest[-1]] - limit))
@@ -189,7 +189,7 @@ def _divide_block(item: Item, parts: int) -> Iterator[Item]:
 
 
 def _take_examples(items: Iterable[Item], count: int) -> Iterator[Item]:
-    """The items that hold the first `count` examples."""
+    """Yields the items that hold the first `count` examples."""
     for item in items:
         if count <= 0:
             return
@@ -198,7 +198,7 @@ def _take_examples(items: Iterable[Item], count: int) -> Iterator[Item]:
 
 
 def _join_parts(items: Iterable[Item]) -> list[Item]:
-    """Makes one item of neighbouring parts of a block, so that it is read once."""
+    """Merges adjacent parts of a block, so that it is read once."""
     found: list[Item] = []
     for item in items:
         last = found[-1] if found else item

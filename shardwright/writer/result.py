@@ -13,12 +13,12 @@ class BuildResult:
     """The outcome of `Builder.build`.
 
     Attributes:
-    path: the version folder, which `shardwright.open` takes.
-    splits: for each split, its numbers of "examples", "shards" and "bytes".
-    skipped: each input that was left out, as (source, reason).
-    converted: how many images were stored with other bytes than their file's, by cause.
-    notes: what else the user should know.
-    committed: False after a dry run or a template; `splits` then counts the inputs.
+      path: the version folder, which `shardwright.open` takes.
+      splits: the "examples", "shards" and "bytes" of each split.
+      skipped: the (source, reason) of each skipped input.
+      converted: the number of converted images, by cause.
+      notes: messages for the user.
+      committed: False after a dry run or a template; `splits` then counts the inputs.
     """
 
     path: str

@@ -83,7 +83,7 @@ def test_clutter_is_neither_example_nor_class(tmp_path):
     write_files(tmp_path, {"README": b"BMW photos", "docs/notes.txt": b"P1 is a cat"})
     listing = listed(tmp_path)
     assert (places(listing), listing.class_names) == ({"cat/a.jpg": "train:cat"}, ["cat"])
-    assert listing.notes == ["Passed over files that are not images: README, docs/notes.txt."]
+    assert listing.notes == ["Skipped files that are not images: README, docs/notes.txt."]
 
 
 def test_an_image_is_found_under_any_extension(tmp_path):

@@ -259,7 +259,7 @@ def test_a_video_that_spans_shards_is_one_video(tmp_path):
     for shard, names in shards.items():
         samples.archive(tmp_path / "in" / shard, {f"{n}.jpg": samples.jpeg() for n in names})
     result = build(tmp_path / "in", tmp_path)
-    assert "go on in another archive: part-0.tar/b." in result.notes[0]
+    assert "continue in another archive: part-0.tar/b." in result.notes[0]
     assert frames_of(result) == {
         "part-0.tar/a": ["part-0.tar/a/1.jpg", "part-0.tar/a/2.jpg"],
         "part-0.tar/b": ["part-0.tar/b/1.jpg", "part-1.tar/b/2.jpg", "part-1.tar/b/10.jpg"],

@@ -245,4 +245,4 @@ def test_a_sidecar_that_is_unreadable_or_shared_is_named(tmp_path):
     packed = archive(tmp_path / "a.tar", files | {"0.txt": b"Nought", "./0.txt": b"Zero"})
     result = samples.build(packed, tmp_path, on_error="skip")
     assert result.skipped == (("0.jpg", "0.txt: the archive has two files of this name"),)
-    assert "share their sidecars: 1.jpg, 1.mask.jpg" in result.notes[0]
+    assert "each is a separate example: 1.jpg, 1.mask.jpg" in result.notes[0]

@@ -1,4 +1,4 @@
-"""Which frames make up each video, and in which order, going by their names."""
+"""Groups frames into videos, and orders them, by their names."""
 
 import collections
 import decimal
@@ -16,7 +16,7 @@ _TIME = re.compile(r"\D*([0-9]+\.(?:0|[0-9]*[1-9]))\D*")
 
 
 def videos(tree: FileTree, frames: Sequence[FileRange]) -> dict[str, list[FileRange]]:
-    """The frames in order, by their video's name. One that spans archives goes by the first."""
+    """Returns ordered frames by video. A video that spans archives is named after the first."""
     folders = collections.defaultdict(list)
     for frame in frames:
         folders[posixpath.dirname(frame.name) or "."].append(frame)
@@ -33,7 +33,7 @@ def videos(tree: FileTree, frames: Sequence[FileRange]) -> dict[str, list[FileRa
 
 
 def place(tree: FileTree, frame: FileRange) -> str:
-    """Its video's path, as far as splits and classes go. A video can be an archive of its own."""
+    """Returns the path that decides a video's split and class. A video can be an archive."""
     folder, own = tree.folder(frame), posixpath.basename(posixpath.dirname(frame.name))
     if posixpath.basename(folder) not in (own, archives.stem(own)):
         return posixpath.join(folder, archives.stem(own))
@@ -41,7 +41,7 @@ def place(tree: FileTree, frame: FileRange) -> str:
 
 
 def twins(frames: Sequence[FileRange]) -> tuple[str, str] | None:
-    """Two frames of one number in two series, as rgb_1.jpg and depth_1.png may be."""
+    """Finds one frame number in two series, as in rgb_1.jpg and depth_1.png."""
     series: dict[str, dict[tuple[int, ...], str]] = collections.defaultdict(dict)
     for name in map(_name, frames):
         series[_NUMBER.sub("0", name)][_numbers(name)] = name
@@ -69,7 +69,7 @@ def have_a_gap(frames: Sequence[FileRange]) -> bool:
 
 
 def _in_order(frames: Sequence[FileRange]) -> list[FileRange]:
-    """Times as Python prints them, such as 0.25 and 0.5, go by value. 1.9 and 1.10 are counted."""
+    """Sorts times such as 0.25 and 0.5 by value, and other names, such as 1.10, naturally."""
     times = {frame.name: match[1] for frame in frames if (match := _TIME.fullmatch(_stem(frame)))}
     if len(times) == len(frames) and are_alike(frames):
         return sorted(frames, key=lambda frame: (decimal.Decimal(times[frame.name]), frame.name))

@@ -1,4 +1,4 @@
-"""Videos that are folders of frames: `[<split>/][<class>/]<video>/<frame>`."""
+"""Reads videos from folders of frames: `[<split>/][<class>/]<video>/<frame>`."""
 
 import dataclasses
 import io
@@ -20,7 +20,7 @@ from shardwright.storage.input_file import FileRange, InputFile
 from shardwright.storage.listing import FileTree
 from shardwright.terminal import sample_names
 
-_DEEP_FRAME = Field("", "image", shape=(None, None, 1), dtype="uint16")
+_GRAY16_FRAME = Field("", "image", shape=(None, None, 1), dtype="uint16")
 
 
 def list_frames(
@@ -35,7 +35,7 @@ def list_frames(
         only = f", only {sample_names(file.name for file in others)}" if others else ""
         raise BuildError(f"{tree.root} holds no frames and no SequenceExample shards{only}")
     videos = frame_names.videos(tree, frames)
-    # A video stands where a file does in the other folder builders.
+    # A video is classified as a file is in the other folder builders.
     problems = {n: why for n, its in videos.items() if (why := _problem(tree, its))}
     places = {name: frame_names.place(tree, its[0]) for name, its in videos.items()}
     shape = dataclasses.replace(tree, places=places, problems=problems, empty_folders=[])
@@ -47,7 +47,7 @@ def list_frames(
     fields = (
         Field("sequence_id", "text"),
         Field("count", "int"),
-        list_of("image/encoded", _DEEP_FRAME if deep else "image", packing="steps"),
+        list_of("image/encoded", _GRAY16_FRAME if deep else "image", packing="steps"),
         list_of("image/filename", "text", packing="steps"),
         *[label] * bool(listing.class_names),
     )
@@ -57,16 +57,14 @@ def list_frames(
     if tree.empty_folders:
         notes.append(f"Folders with no frames: {sample_names(tree.empty_folders)}.")
     if joined := [item.key for item in items if frame_names.span_folders(item.files)]:
-        notes.append(f"These videos go on in another archive: {sample_names(joined)}.")
+        notes.append(f"These videos continue in another archive: {sample_names(joined)}.")
     if mixed := [item.key for item in items if not frame_names.are_alike(item.files)]:
         notes.append(
             "The frames' names differ in more than numbers; check that they are all frames, "
             f"and sort in order, in: {sample_names(mixed)}."
         )
     if gaps := [item.key for item in items if frame_names.have_a_gap(item.files)]:
-        notes.append(
-            f"The numbers of the frames have gaps, or start again, in: {sample_names(gaps)}."
-        )
+        notes.append(f"The numbers of the frames have gaps, or restart, in: {sample_names(gaps)}.")
     return dataclasses.replace(
         listing,
         items=items,
@@ -102,7 +100,7 @@ class _FrameLoader:
 
 @dataclasses.dataclass
 class _Frames:
-    """Reads each frame when it is asked for, so that a long video is not held whole."""
+    """Reads frames lazily, so that a long video need not fit in memory."""
 
     files: Sequence[InputFile]
     deep: bool
@@ -123,8 +121,8 @@ def _problem(tree: FileTree, frames: Sequence[FileRange]) -> str | None:
     return None
 
 
-_PNG_DEPTH = 24  # The place of that byte.
-_DEEP_PPM = re.compile(rb"P[36]\s+\d+\s+\d+\s+(?:\d{4,}|[3-9]\d\d|2[6-9]\d|25[6-9])\s")
+_PNG_DEPTH_OFFSET = 24
+_16_BIT_PPM = re.compile(rb"P[36]\s+\d+\s+\d+\s+(?:\d{4,}|[3-9]\d\d|2[6-9]\d|25[6-9])\s")
 
 
 def starts_deep(frames: Iterable[InputFile]) -> bool:
@@ -132,14 +130,14 @@ def starts_deep(frames: Iterable[InputFile]) -> bool:
     for frame in frames:
         try:
             data = read_image(frame)
-            return _is_deep_gray(pillow.open_image(data, kinds.identify(data)))
+            return _is_gray16(pillow.open_image(data, kinds.identify(data)))
         except BadInputError:
-            continue  # Loading it will name it.
+            continue  # The worker will report it.
     return False
 
 
 def read_frame(file: InputFile, deep: bool) -> bytes:
-    """With `deep` it must be 16-bit gray, and becomes a PNG of the same values; else 8-bit."""
+    """Reads an 8-bit frame or, with `deep`, a 16-bit gray one as a lossless PNG."""
     try:
         data = read_image(file)
         kind = kinds.identify(data)
@@ -153,7 +151,7 @@ def _checked(data: bytes, kind: str, deep: bool) -> bytes:
     with pillow.blaming_the_file(kind):
         if getattr(image, "is_animated", False):
             raise BadInputError(f"the {kind} holds several pictures; extract each as a frame")
-    if deep != _is_deep_gray(image):
+    if deep != _is_gray16(image):
         raise BadInputError(
             f"it is {'not ' * deep}16-bit gray, unlike the first frame of the source; build the "
             "two kinds apart"
@@ -170,14 +168,14 @@ def _checked(data: bytes, kind: str, deep: bool) -> bytes:
     return out.getvalue()
 
 
-def _is_deep_gray(image: Image.Image) -> bool:
+def _is_gray16(image: Image.Image) -> bool:
     return image.mode.startswith("I;16") and image.mode != "I;16S"
 
 
 def _has_over_eight_bits(data: bytes, image: Image.Image) -> bool:
-    """Pillow opens deep colour as plain RGB."""
+    """Pillow opens 16-bit colour as 8-bit RGB."""
     if isinstance(image, TiffImagePlugin.TiffImageFile):
         return max(image.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE, (1,))) > 8
     if image.format == "PNG":
-        return data[_PNG_DEPTH] > 8
-    return image.mode in ("I", "F") or _DEEP_PPM.match(data) is not None
+        return data[_PNG_DEPTH_OFFSET] > 8
+    return image.mode in ("I", "F") or _16_BIT_PPM.match(data) is not None

@@ -1,4 +1,4 @@
-"""Videos that are SequenceExample records."""
+"""Reads videos from SequenceExample records."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ class _RecordLoader:
     known: set[str]
 
     def load(self, item: Item, files: Sequence[InputFile]) -> list[Example]:
-        # In steps, so that the record's bytes are gone before its values are made.
+        # Two statements free the record's bytes before its values are made.
         message = external_example.parse(framing.payload_of(files[0].read()))
         return [external_example.values_of(message, self.fields, self.known)]
 
@@ -43,7 +43,7 @@ def list_records(
         loader = _with_schema(loader, schema, notes)
     if others:
         notes.append(
-            f"Passed over files that are not TFRecords: {sample_names(f.name for f in others)}."
+            f"Skipped files that are not TFRecords: {sample_names(f.name for f in others)}."
         )
     items = [
         Item(found.splits[name], f"{name}, record {number}", (file.part(number, number + 1),))
@@ -53,7 +53,7 @@ def list_records(
     ]
     if items and not scan.records:
         raise BuildError(
-            f"{tree.root}: no record is a sound SequenceExample, such as {items[0].key}"
+            f"{tree.root}: no record is a valid SequenceExample, such as {items[0].key}"
         )
     packed = sum(file.where.size for file in found.files if file.compression != "none")
     ordered = tree.must_be_read_in_order or packed > MAX_GZIPPED_TO_SHUFFLE
@@ -84,5 +84,5 @@ def _with_schema(inferred: _RecordLoader, path: str, notes: list[str]) -> _Recor
         external_example.require_decodable(field)
     names = {field.name for field in fields}
     if left_out := inferred.known - names:
-        notes.append(f"Left out the features that {path} lacks: {sample_names(left_out)}.")
+        notes.append(f"Dropped the features that {path} lacks: {sample_names(left_out)}.")
     return _RecordLoader(fields, names | left_out)

@@ -1,4 +1,4 @@
-"""Videos, from records or from folders of frames, in the layout that is asked for."""
+"""The video source, which reads records or frames and applies a layout."""
 
 import dataclasses
 

@@ -131,8 +131,8 @@ def test_time_spent_suspended_is_not_time_spent_stuck(monkeypatch):
 
 def test_only_the_death_of_this_jobs_worker_process_counts(monkeypatch):
     living = ["an earlier job's"]
-    monkeypatch.setattr(runner, "_living", lambda: living)
-    monkeypatch.setattr(runner, "_ENDING_SECONDS", -1)
+    monkeypatch.setattr(runner, "_live_workers", lambda: living)
+    monkeypatch.setattr(runner, "_GRACE_SECONDS", -1)
     look = runner.watcher()
     living.append("ours")
     look()
