@@ -1,13 +1,15 @@
 """The manual's commands and programs run, its links lead somewhere, and its messages are real."""
 
 import importlib.util
+import json
 import pathlib
 import re
 
 import pytest
 
 import shardwright
-from shardwright.pipelines import arguments
+from shardwright import dali, testing
+from tests.integration.release import cases
 from tests.support import inputs, records, samples
 from tests.support.pages import run_page
 
@@ -18,12 +20,12 @@ BUILT = {
     "README.md": {"image_folder": 72},
     "docs/commands.md": {"image_folder": 72},
     "docs/python.md": {"image_folder": 72},
-    "docs/folders.md": {"dealt": 72, "packed": 72},
+    "docs/folders.md": {"hashed": 72, "packed": 72},
     "docs/images.md": {"image_folder": 72},
     "docs/audio.md": {"audio_folder": 6, "librispeech_flac": 6, "librilight": 6},
     "docs/video.md": {"video_sequences": 2, "clips": 6},
     "docs/tables.md": {"table": 40, "typed": 40, "captioned": 1},
-    "docs/builders.md": {"my_texts": 2},
+    "docs/builders.md": {"my_texts": 2, "recordings": 6},
     "docs/other-files.md": {"old": 3},
     "docs/dali.md": {"image_folder": 72},
 }
@@ -31,7 +33,7 @@ BUILT = {
 
 @pytest.fixture
 def home(pets, tmp_path):
-    """What the pages take for granted."""
+    """The input files that the pages assume."""
     (tmp_path / "photos").symlink_to(pets)
     folders = {
         "sounds": "audio_folder",
@@ -75,15 +77,59 @@ def test_links_lead_to_a_page_and_a_heading(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
+def flags_in_help():
+    """Returns the flags that `--help` lists, for the program and for each of its commands."""
+    top = cases.help_text("--help")
+    commands = re.findall(r"(?m)^ {4}(\w+)", top)
+    assert set(commands) >= set(cases.COMMANDS)
+    texts = [top, *map(cases.help_text, commands)]
+    # Two spaces separate an option's spellings from its description.
+    options = re.findall(r"(?m)^  (-.*?)(?:  |$)", "\n".join(texts))
+    return {flag for option in options for flag in re.findall(r"(?:^|, )(--?[\w-]+)", option)}
+
+
+def undocumented(names, pages):
+    """Returns the names that are not a whole word of any code span or code block."""
+    pattern = re.compile(r"^ *```[^\n]*\n(.*?)^ *```$|`([^`]+)`", re.MULTILINE | re.DOTALL)
+    code = "\n".join(block or span for page in pages for block, span in pattern.findall(page))
+    # `shardwright.open` documents `open`, and `file.open` does not.
+    code = re.sub(r"(?<![\w.])(shardwright\.)?((dali|testing)\.)?", "", code)
+    return sorted(set(names) - set(re.findall(r"(?<![\w.-])[\w-]+", code)))
+
+
 def test_every_option_and_public_name_is_documented():
-    manual = "".join(page.read_text() for page in PAGES)
-    commands = arguments.parser()._subparsers._group_actions[0].choices.values()
-    options = {flag for command in commands for flag in command._option_string_actions}
-    assert [name for name in {*options, *shardwright.__all__} if name not in manual] == []
+    names = {*flags_in_help(), *shardwright.__all__, *dali.__all__, *testing.__all__}
+    assert undocumented(names, [page.read_text() for page in PAGES]) == []
+
+
+def test_help_shows_the_guard_every_released_flag():
+    released = json.loads(cases.INTERFACE.read_text())["flags"]
+    assert flags_in_help() >= {"-h", "--version"}.union(*released.values())
+
+
+@pytest.mark.parametrize(
+    ("name", "accident", "mention"),
+    [
+        ("open", "You can open a dataset.", "Call `open`."),
+        ("open", "Call `reopen` or `open_file`.", "Call `shardwright.open(path)`."),
+        ("open", "Call `file.open()`.", "```python\nds = shardwright.open(path)\n```"),
+        ("Item", "`a` makes an Item from `b`.", "`a` makes an `Item(split,\nkey)`."),
+        ("Item", "```\na\n```\nItem\n```\nb\n```", "```\na\n```\n`Item`\n```\nb\n```"),
+        ("Dataset", "`tf.data.Dataset`, `DatasetError`", "`Dataset.to_tf()`"),
+        ("SequenceSource", "`other.dali.SequenceSource`", "`shardwright.dali.SequenceSource`"),
+        ("--size", "`--shard-size`, `--size-limit`, `--sizes`", "`--size=224`"),
+        ("-h", "`--help`, `--header`", "`-h`"),
+    ],
+)
+def test_the_guard_fails_unless_the_whole_name_is_in_code(name, accident, mention):
+    assert name in accident
+    assert undocumented([name], [accident]) == [name]
+    assert undocumented([name], [mention]) == []
 
 
 def test_each_message_under_troubleshooting_is_in_the_code():
-    sources = [*(ROOT / "shardwright").rglob("*.py"), *(ROOT / "pipelines").rglob("*.py")]
+    folders = (ROOT / name for name in ("shardwright", "builders", "pipelines"))
+    sources = [path for folder in folders for path in folder.rglob("*.py")]
     code = re.sub(r'"\s+f?"', "", "".join(path.read_text() for path in sources))
     rows = re.findall(r"(?m)^\| (`.*?) \|", (ROOT / "docs/troubleshooting.md").read_text())
     assert [text for text in re.findall(r"`(.*?)`", " ".join(rows)) if text not in code] == []
