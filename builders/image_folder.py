@@ -11,7 +11,7 @@ import shardwright
 from shardwright import InputFile, Item, Listing
 from shardwright.media.image import kinds
 from shardwright.media.image.decode import stored_size
-from shardwright.options import check_choice
+from shardwright.options import check_choice, option
 from shardwright.schema.field import NO_LABEL, Example
 from shardwright.sources import sidecars
 from shardwright.sources.base import Processing
@@ -22,7 +22,9 @@ _IMAGE_AND_LABEL = {"tfds": ("image", "label"), "imagenet": ("image/encoded", "i
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ImageFolderOptions(FolderOptions):
-    keys: str = "tfds"
+    keys: str = option(
+        "tfds", "store as image/encoded, image/class/label and so on", metavar="imagenet"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

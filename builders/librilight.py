@@ -15,6 +15,7 @@ import shardwright
 from shardwright import BadInputError, InputFile, Item, Listing, UsageError, list_files
 from shardwright.builders.librispeech_flac import speech_listing, subset_of
 from shardwright.media.audio import clips, codec
+from shardwright.options import option
 from shardwright.schema.field import Example, Field
 from shardwright.sources import sidecars
 
@@ -23,7 +24,9 @@ _CLIP_FIELDS = (Field("recording_id", "text"), Field("start_sample", "int"))
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LibriLightOptions:
-    clip_seconds: float | None = None
+    clip_seconds: float | None = option(
+        None, "cut recordings at pauses, into clips that fit in S seconds", metavar="S"
+    )
 
     def __post_init__(self) -> None:
         seconds = self.clip_seconds

@@ -1,16 +1,55 @@
-"""TODO"""
+"""Declares, parses and validates the options that users give, in Python or as flags."""
 
+import dataclasses
+import math
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from typing import Any
 
 from shardwright import concurrency
 from shardwright.errors import UsageError
 
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([kmgt])i?)?b?", re.IGNORECASE)
+# TFDS converts a name to lower case before it looks for the folder.
+_DATASET_NAME = re.compile(r"[a-z][a-z0-9_]*")
+_METADATA_KEY = "shardwright.flag"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Flag:
+    """How a field of an options dataclass appears on the command line.
+
+    The field's name gives the flag's name, and its annotation gives the flag's type.
+
+    Attributes:
+      help: what the flag does, with its default.
+      metavar: the placeholder for the value in the help.
+      choices: the only values that the parser accepts.
+      parse: converts the text, in place of the annotation. `str` leaves that to the dataclass.
+      group: the heading under which the help lists the flag.
+      exclusive: flags that have the same key here cannot be given together.
+    """
+
+    help: str | None = None
+    metavar: str | None = None
+    choices: Collection[str] | None = None
+    parse: Callable[[str], Any] | None = None
+    group: str | None = None
+    exclusive: str | None = None
+
+
+def option(default: Any, help: str, **flag: Any) -> Any:
+    """Declares a dataclass field that has a default and a `Flag`."""
+    return dataclasses.field(default=default, metadata={_METADATA_KEY: Flag(help=help, **flag)})
+
+
+def flag_of(field: dataclasses.Field[Any]) -> Flag:
+    """Returns what `option` declared, or an empty `Flag` for a plain field."""
+    return field.metadata.get(_METADATA_KEY, Flag())
 
 
 def parse_size(text: str) -> int:
-    """Reads a size such as `128MB`. Units are binary, as in TFDS: 1 MB is 2**20 bytes."""
+    """Parses a size such as `128MB`. Units are binary, as in TFDS: 1 MB is 2**20 bytes."""
     match = _SIZE.fullmatch(text.strip())
     if not match:
         raise UsageError(f"{text!r} is not a size; write it like 128MB, 1GB or 500KB")
@@ -19,7 +58,7 @@ def parse_size(text: str) -> int:
 
 
 def worker_count(workers: int | None) -> int:
-    """What a user's `workers` comes to: by default, one for each core."""
+    """Validates a number of workers. The default is one for each core."""
     workers = concurrency.core_count() if workers is None else workers
     check_int("workers", workers)
     return workers
@@ -31,7 +70,19 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> None:
 
 
 def check_int(name: str, value: object, least: int = 1, most: int | None = None) -> None:
-    whole = isinstance(value, int) and not isinstance(value, bool)
-    if not (isinstance(value, int) and whole and least <= value <= (most or value)):
+    is_int = isinstance(value, int) and not isinstance(value, bool)
+    if not (isinstance(value, int) and is_int and least <= value <= (most or value)):
         limits = f"from {least} to {most}" if most else f"of at least {least}"
         raise UsageError(f"{name} must be a whole number {limits}; got {value!r}")
+
+
+def check_positive(name: str, value: float) -> None:
+    if not 0 < value < math.inf:
+        raise UsageError(f"{name} must be more than 0; got {value}")
+
+
+def check_dataset_name(name: str) -> None:
+    if not _DATASET_NAME.fullmatch(name):
+        raise UsageError(
+            f"{name!r} cannot name a dataset: use a-z, 0-9 and _, starting with a letter"
+        )

@@ -6,34 +6,81 @@ from typing import Any
 
 from shardwright import formats, splits
 from shardwright.errors import UsageError
-from shardwright.options import check_choice, check_int, parse_size
+from shardwright.options import check_choice, check_int, option, parse_size
 
 CHECKS = ("full", "header")
 ERROR_POLICIES = ("fail", "skip")
 
-# Large enough that opening a shard costs little, small enough that a retry loses little.
+# At this size, opening a shard costs little, and a retry repeats little work.
 DEFAULT_SHARD_SIZE = 128 << 20
+
+# The headings under which `--help` lists the flags.
+OUTPUT, INPUTS, IMAGES = "output", "inputs", "images"
+_CODECS = "; ".join(f"{name}: {', '.join(formats.codecs(name))}" for name in formats.NAMES)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
-    """See docs/commands.md: each field has a `build` option of the same name."""
+    """The options that every builder takes. Each is also a flag of `shardwright build`."""
 
-    format: str = "tfrecord"
-    compression: str = "none"
-    num_shards: int | None = None
-    shard_size: int = DEFAULT_SHARD_SIZE
-    max_examples_per_split: int | None = None
-    split_fractions: str | None = None
-    check: str = "full"
-    on_error: str = "fail"
-    short_side: int | None = None
-    quality: int | None = None
-    keep_orientation: bool = False
-    restart_markers: bool = False
-    # These two decide only whether a build succeeds.
-    max_skipped: float | None = None
-    item_timeout: float = 600
+    format: str = option(
+        "tfrecord",
+        "the format of the shards (default: tfrecord)",
+        choices=formats.NAMES,
+        group=OUTPUT,
+    )
+    compression: str = option("none", f"{_CODECS} (default: none)", metavar="CODEC", group=OUTPUT)
+    num_shards: int | None = option(
+        None, "the number of shards in each split", group=OUTPUT, exclusive="sharding"
+    )
+    shard_size: int = option(
+        DEFAULT_SHARD_SIZE,
+        "the maximum size of a shard (default: 128MB)",
+        metavar="SIZE",
+        parse=str,
+        group=OUTPUT,
+        exclusive="sharding",
+    )
+    max_examples_per_split: int | None = option(None, "build only a sample", group=INPUTS)
+    split_fractions: str | None = option(
+        None, "divide train by a stable hash", metavar="train=0.8,test=0.2", group=INPUTS
+    )
+    check: str = option(
+        "full",
+        "decode all media, or read only headers (default: full)",
+        choices=CHECKS,
+        group=INPUTS,
+    )
+    on_error: str = option(
+        "fail",
+        "fail at a bad input, or skip and record it (default: fail)",
+        choices=ERROR_POLICIES,
+        group=INPUTS,
+    )
+    short_side: int | None = option(
+        None, "shrink larger images to this short side", metavar="PIXELS", group=IMAGES
+    )
+    quality: int | None = option(
+        None, "re-encode every image as a JPEG of quality 1 to 100", metavar="Q", group=IMAGES
+    )
+    keep_orientation: bool = option(False, "do not rotate images by their EXIF tag", group=IMAGES)
+    restart_markers: bool = option(
+        False, "store JPEGs so that a crop decodes only its own blocks", group=IMAGES
+    )
+    # These two decide only whether a build succeeds, and not which bytes it stores.
+    max_skipped: float | None = option(
+        None,
+        "fail if more than this fraction is skipped, such as 1%",
+        metavar="SHARE",
+        parse=str,
+        group=INPUTS,
+    )
+    item_timeout: float = option(
+        600,
+        "the seconds that a worker may be stuck on one input (default: 600)",
+        metavar="S",
+        group=INPUTS,
+    )
 
     def __post_init__(self) -> None:
         check_choice("format", self.format, formats.NAMES)
@@ -55,19 +102,19 @@ class Settings:
         if self.quality is not None:
             check_int("quality", self.quality, most=100)
         if self.max_skipped is not None:
-            object.__setattr__(self, "max_skipped", _parse_share(self.max_skipped))
+            object.__setattr__(self, "max_skipped", _parse_fraction(self.max_skipped))
             if self.on_error != "skip":
                 raise UsageError("max_skipped is a limit for on_error skip")
         if not (isinstance(self.item_timeout, int | float) and self.item_timeout > 0):
             raise UsageError(f"item_timeout must be more than 0; got {self.item_timeout!r}")
 
     def recorded(self) -> dict[str, Any]:
-        """What the manifest keeps."""
+        """Returns the settings that the manifest records."""
         return {k: v for k, v in vars(self).items() if k not in ("max_skipped", "item_timeout")}
 
 
-def _parse_share(given: str | float) -> float:
+def _parse_fraction(given: str | float) -> float:
     match = re.fullmatch(r"(\d*\.?\d+(?:e-\d+)?)(%?)", str(given).strip())
-    if not match or (share := float(match[1]) / (100 if match[2] else 1)) > 1:
+    if not match or (fraction := float(match[1]) / (100 if match[2] else 1)) > 1:
         raise UsageError(f"max_skipped must be a share, such as 0.01 or 1%; got {given!r}")
-    return share
+    return fraction

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from shardwright.errors import BuildError, UsageError
 from shardwright.media.audio import kinds as audio
 from shardwright.media.image import kinds as images
-from shardwright.options import check_choice
+from shardwright.options import check_choice, option
 from shardwright.schema import classes
 from shardwright.sources import sidecars
 from shardwright.sources.base import Item, Listing
@@ -23,9 +23,13 @@ _SUSPICIOUS_SIZE = 32 << 20
 class FolderOptions:
     """See docs/folders.md: each field has a `build` option of the same name."""
 
-    layout: str = "auto"
-    labels_file: str | None = None
-    label_pattern: str | None = None
+    layout: str = option(
+        "auto", "what the top folders are (default: auto)", metavar="classes|splits"
+    )
+    labels_file: str | None = option(None, "the classes in order, one on each line", metavar="FILE")
+    label_pattern: str | None = option(
+        None, "take the class from a (group) in file names", metavar="REGEX"
+    )
 
     def __post_init__(self) -> None:
         check_choice("layout", self.layout, LAYOUTS)

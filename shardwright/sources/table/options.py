@@ -5,27 +5,47 @@ import dataclasses
 from collections.abc import Sequence
 
 from shardwright.errors import UsageError
-from shardwright.options import check_choice, check_int
+from shardwright.options import check_choice, check_int, option
 
 _NAMED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TableOptions:
-    schema: str | None = None
-    image_column: Sequence[str] = ()
-    audio_column: Sequence[str] = ()
-    label_column: Sequence[str] = ()
-    media_root: str | None = None
-    split_column: str | None = None
-    split_key: str | None = None
-    encoding: str | None = None
-    delimiter: str | None = None
-    quote: str | None = None
-    escape: str | None = None
-    decimal: str | None = None
-    skip_rows: int | None = None
-    header: str | None = None
+    schema: str | None = option(
+        None, "the features, as `shardwright schema` prints them", metavar="FILE"
+    )
+    image_column: Sequence[str] = option((), "a column of paths to images", metavar="NAME")
+    audio_column: Sequence[str] = option((), "a column of paths to audio files", metavar="NAME")
+    label_column: Sequence[str] = option((), "a column of class names", metavar="NAME")
+    media_root: str | None = option(
+        None, "where those paths start (default: the table's folder)", metavar="DIR"
+    )
+    split_column: str | None = option(
+        None, "the column that names each row's split", metavar="NAME"
+    )
+    split_key: str | None = option(
+        None, "the column that --split-fractions hashes (default: the whole row)", metavar="NAME"
+    )
+    encoding: str | None = option(
+        None, "the text encoding (default: the byte-order mark's, or UTF-8)", metavar="NAME"
+    )
+    delimiter: str | None = option(
+        None, "the field separator, such as ';' or tab (default: detected)", metavar="CHARACTER"
+    )
+    quote: str | None = option(
+        None,
+        'the quote character, or none if quotes are plain text (default: ")',
+        metavar="CHARACTER",
+    )
+    escape: str | None = option(
+        None, "a backslash escapes a quote, as Spark writes it", metavar="\\"
+    )
+    decimal: str | None = option(
+        None, "the decimal mark; the other one separates thousands", metavar=".|,"
+    )
+    skip_rows: int | None = option(None, "the number of lines above the header")
+    header: str | None = option(None, "whether the first row names the columns", metavar="yes|no")
 
     def __post_init__(self) -> None:
         for name in ("image_column", "audio_column", "label_column"):

@@ -7,7 +7,7 @@ from typing import Any
 
 from shardwright.errors import BadInputError, UsageError
 from shardwright.media.image.decode import stored_size
-from shardwright.options import check_choice, check_int
+from shardwright.options import check_choice, check_int, option
 from shardwright.schema.field import MAX_KEYED, Example, Field, StoredExample, free_name
 from shardwright.sources.base import Item, Loader
 from shardwright.sources.folder import FolderOptions
@@ -20,11 +20,21 @@ LAYOUTS = ("video", "sequence", "frame", "clip")
 class VideoOptions(FolderOptions):
     """See docs/video.md: each field has a `build` option of the same name."""
 
-    video_layout: str | None = None  # By default "video", or "clip" given a length.
-    clip_length: int | None = None
-    clip_stride: int | None = None
-    last_clip: str = "pad"
-    schema: str | None = None
+    video_layout: str | None = option(
+        None,
+        "what a record holds (default: video, or clip given a length)",
+        metavar="|".join(LAYOUTS),
+    )
+    clip_length: int | None = option(None, "store clips of this length", metavar="FRAMES")
+    clip_stride: int | None = option(
+        None, "the step between clips (default: their length)", metavar="FRAMES"
+    )
+    last_clip: str = option(
+        "pad", "what to do with a short last clip (default: pad)", metavar="pad|drop"
+    )
+    schema: str | None = option(
+        None, "the features, as `shardwright schema` prints them", metavar="FILE"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
