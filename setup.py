@@ -8,8 +8,8 @@ import glob
 from setuptools import Extension, find_packages, setup
 
 
-def speed_up(package: str, name: str) -> Extension:
-    """With no C compiler, all but --restart-markers works, and gives the same results."""
+def optional_extension(package: str, name: str) -> Extension:
+    """Without a C compiler, everything except --restart-markers still gives the same results."""
     return Extension(
         f"shardwright.media.{package}._{name}",
         [f"shardwright/media/{package}/native/{name}.c"],
@@ -37,8 +37,11 @@ setup(
         "shardwright": ["py.typed"],
         "shardwright.media.image": ["*.pyi"],
         "shardwright.media.audio": ["*.pyi"],
-        "shardwright.pipelines.page": ["templates/*"],
+        "shardwright.pipelines.html_report": ["templates/*"],
     },
-    ext_modules=[speed_up("image", "jpeg_blocks"), speed_up("audio", "flac_frames")],
+    ext_modules=[
+        optional_extension("image", "jpeg_blocks"),
+        optional_extension("audio", "flac_frames"),
+    ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

@@ -51,7 +51,7 @@ def make_columns(rows: int) -> Columns:
 
 
 def write(columns: Columns, folder: pathlib.Path) -> None:
-    """The same rows as Avro and as TFRecord, both uncompressed."""
+    """Writes the same rows as Avro and as TFRecord, both uncompressed."""
     example = tf.train.Example()
     feature = example.features.feature
     lists = {"long": "int64_list", "float": "float_list", "string": "bytes_list"}
@@ -104,7 +104,7 @@ def with_parse_example(folder: pathlib.Path, interleave: bool) -> tf.data.Datase
 
 
 def checksum(columns: Columns) -> list[int]:
-    """The same in any order of rows, but not if a value moves to another row."""
+    """The checksum ignores the order of rows, but changes if a value moves to another row."""
     weights = columns["id"].astype(np.uint64) + 1
     sums = [len(weights)]
     for name, (_, dtype) in TYPES.items():
@@ -116,7 +116,7 @@ def checksum(columns: Columns) -> list[int]:
 
 
 def timed(make: Callable[[], tf.data.Dataset], expected: list[int]) -> tuple[float, float]:
-    """Rows a second of wall time, from the call to the last batch, and of CPU time."""
+    """Returns the rows per second of wall time, up to the last batch, and of CPU time."""
     batches = []
     cpu_started = time.process_time()
     started = ended = time.perf_counter()
@@ -140,28 +140,29 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = pathlib.Path(name)
         write(columns, folder)
-        contenders = {
+        variants = {
             OURS: lambda: ours(folder),
             f"{OURS}, shuffled": lambda: ours(folder, shuffle=True),
             FASTAVRO: lambda: with_fastavro(folder),
             PARSE_EXAMPLE: lambda: with_parse_example(folder, interleave=False),
             f"{PARSE_EXAMPLE}, files in parallel": lambda: with_parse_example(folder, True),
         }
-        for make in contenders.values():  # The first use of each loads code.
+        for make in variants.values():  # The first use of each loads code.
             next(iter(make()))
-        runs: dict[str, list[tuple[float, float]]] = {name: [] for name in contenders}
+        runs: dict[str, list[tuple[float, float]]] = {name: [] for name in variants}
         for _ in range(options.rounds):
-            for name, make in contenders.items():
+            for name, make in variants.items():
                 runs[name].append(timed(make, expected))
-    print("| Contender | Rows/s | Rows a CPU second |\n|---|---|---|")
+    print("| Variant | Rows/s | Rows a CPU second |\n|---|---|---|")
     medians = {}
     for name, each in runs.items():
         rates, cpu_rates = zip(*each, strict=True)
         medians[name] = statistics.median(rates)
-        print(f"| {name} | {measure.spread(rates, 0)} | {measure.spread(cpu_rates, 0)} |")
+        cells = (measure.median_and_range(values, 0) for values in (rates, cpu_rates))
+        print(f"| {name} | {' | '.join(cells)} |")
     for peer, target in ((FASTAVRO, 5), (PARSE_EXAMPLE, 2)):
         ratio = medians[OURS] / max(rate for name, rate in medians.items() if name.startswith(peer))
-        measure.verdict(f"at least {target}x {peer}", ratio, ratio >= target)
+        measure.print_target(f"at least {target}x {peer}", ratio, ratio >= target)
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ def main() -> None:
     def writer(name: str) -> list[object]:
         return [options.peer_python, PEERS / "shard_writers.py", name, source, out]
 
-    contenders = {
+    variants = {
         "ours, header": ours(source, "--check", "header"),
         "ours, full": ours(source),
         "ours, header, Avro": ours(source, "--check", "header", "--format", "avro"),
@@ -40,25 +40,29 @@ def main() -> None:
         "stock TFDS on Beam": [sys.executable, PEERS / "stock_tfds.py", "images", source, out],
     }
     runs: dict[str, list[measure.Run]] = {
-        name: [] for name in contenders if not any(word in name for word in options.skip)
+        name: [] for name in variants if not any(word in name for word in options.skip)
     }
     for _ in range(options.rounds):
         workloads.warm(source)
         workloads.warm(tenth)
         for name, results in runs.items():
             shutil.rmtree(out, ignore_errors=True)
-            measure.settle()
-            results.append(measure.run(contenders[name]))
+            measure.wait_until_idle()
+            results.append(measure.run(variants[name]))
             print(f"{name}: {results[-1].seconds:.1f} s", file=sys.stderr)
     shutil.rmtree(out)
     report(runs)
 
 
 def report(runs: dict[str, list[measure.Run]]) -> None:
-    print("| Contender | Seconds | CPU seconds | Peak MB |\n|---|---|---|---|")
+    print("| Variant | Seconds | CPU seconds | Peak MB |\n|---|---|---|---|")
     for name, results in runs.items():
         seconds, cpu, memory = zip(*results, strict=True)
-        cells = measure.spread(seconds), f"{statistics.median(cpu):.1f}", f"{max(memory):,.0f}"
+        cells = (
+            measure.median_and_range(seconds),
+            f"{statistics.median(cpu):.1f}",
+            f"{max(memory):,.0f}",
+        )
         print(f"| {name} | {' | '.join(cells)} |")
     median = {name: statistics.median(run.seconds for run in each) for name, each in runs.items()}
     for check, peer, target in [
@@ -70,15 +74,17 @@ def report(runs: dict[str, list[measure.Run]]) -> None:
     ]:
         if {peer, f"ours, {check}"} <= median.keys():
             ratio = median[peer] / median[f"ours, {check}"]
-            measure.verdict(f"{check} check, at least {target}x {peer}", ratio, ratio >= target)
+            measure.print_target(
+                f"{check} check, at least {target}x {peer}", ratio, ratio >= target
+            )
     for check in ("header", "full"):
         if {f"ours, {check}", f"ours, {check}, a tenth"} <= median.keys():
             ratio = median[f"ours, {check}"] / median[f"ours, {check}, a tenth"]
-            measure.verdict(
+            measure.print_target(
                 f"{check} check, 10x the files in at most 11x the time", ratio, ratio <= 11
             )
     peak = max(run.peak_mb for name, each in runs.items() if "ours" in name for run in each)
-    measure.verdict("at most 600 MB over all processes", peak, peak <= 600)
+    measure.print_target("at most 600 MB over all processes", peak, peak <= 600)
 
 
 if __name__ == "__main__":

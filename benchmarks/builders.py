@@ -1,5 +1,5 @@
 """Builds a table of 1,000,000 rows and 2 GB of FLAC beside stock TFDS on Beam, in turns, as whole
-processes; and follows the memory of a build of 150 MB videos."""
+processes; and measures the memory of a build of 150 MB videos."""
 
 import argparse
 import csv
@@ -63,31 +63,33 @@ def write_videos(path: pathlib.Path, options: argparse.Namespace) -> None:
         file.writelines([*shard.frame(record)] * VIDEOS)
 
 
-def made(name: str, write: Callable[..., None], options: argparse.Namespace) -> pathlib.Path:
+def cached_input(
+    name: str, write: Callable[..., None], options: argparse.Namespace
+) -> pathlib.Path:
     path = options.work.resolve() / name
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        write(path.with_name("draft"), options)
-        path.with_name("draft").rename(path)
+        write(path.with_name("unfinished"), options)
+        path.with_name("unfinished").rename(path)
     return path
 
 
 def compare(
-    contenders: dict[str, list[object]], source: pathlib.Path, out: pathlib.Path, rounds: int
+    variants: dict[str, list[object]], source: pathlib.Path, out: pathlib.Path, rounds: int
 ) -> dict[str, tuple[float, float]]:
-    """Prints a table, and returns each contender's median seconds and peak MB."""
-    runs: dict[str, list[measure.Run]] = {name: [] for name in contenders}
+    """Prints a table, and returns each variant's median seconds and peak MB."""
+    runs: dict[str, list[measure.Run]] = {name: [] for name in variants}
     for _ in range(rounds):
         workloads.warm(source)
-        for name, command in contenders.items():
-            measure.settle()
+        for name, command in variants.items():
+            measure.wait_until_idle()
             runs[name].append(measure.run(command))
             shutil.rmtree(out)
     print(f"\n| {source.name} | Seconds | Peak MB |\n|---|---|---|")
     found = {}
     for name, results in runs.items():
         seconds, _, memory = zip(*results, strict=True)
-        print(f"| {name} | {measure.spread(seconds)} | {max(memory):,.0f} |", flush=True)
+        print(f"| {name} | {measure.median_and_range(seconds)} | {max(memory):,.0f} |", flush=True)
         found[name] = statistics.median(seconds), max(memory)
     return found
 
@@ -108,21 +110,21 @@ def main() -> None:
         ("speech", "librispeech_flac", "speech", write_speech, "--check=header"),
     ]:
         if workload in options.only:
-            source = made(name, write, options)
-            contenders = {
+            source = cached_input(name, write, options)
+            variants = {
                 "ours": ours(builder, source),
                 f"ours, {other}": ours(builder, source, other),
                 PEER: [sys.executable, STOCK, workload, source, out],
             }
-            found = compare(contenders, source, out, options.rounds)
+            found = compare(variants, source, out, options.rounds)
             ratio, peak = found.pop(PEER)[0] / found["ours"][0], max(m for _, m in found.values())
-            measure.verdict(f"{workload}: at least 5x {PEER}", ratio, ratio >= 5)
-            measure.verdict(f"{workload}: under 1,000 MB", peak, peak < 1000)
+            measure.print_target(f"{workload}: at least 5x {PEER}", ratio, ratio >= 5)
+            measure.print_target(f"{workload}: under 1,000 MB", peak, peak < 1000)
     if "video" in options.only:
-        source = made("videos.tfrecord", write_videos, options)
+        source = cached_input("videos.tfrecord", write_videos, options)
         flags = ["--format=tfrecord", "--format=avro", "--video-layout=sequence", "--clip-length=8"]
-        contenders = {flag: ours("video_sequences", source, "--workers=1", flag) for flag in flags}
-        peak = max(memory for _, memory in compare(contenders, source, out, 1).values())
+        variants = {flag: ours("video_sequences", source, "--workers=1", flag) for flag in flags}
+        peak = max(memory for _, memory in compare(variants, source, out, 1).values())
         print(f"One worker, start-up included: {peak * 1e6 / VIDEO_BYTES:.1f} times a record")
 
 

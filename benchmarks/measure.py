@@ -1,4 +1,4 @@
-"""Times a whole command, and follows the memory of all of its processes."""
+"""Times a whole command, and samples the memory of all of its processes."""
 
 import contextlib
 import os
@@ -18,7 +18,7 @@ import psutil
 BUILD = (pathlib.Path(sys.executable).with_name("shardwright"), "build", "image_folder")
 
 _SAMPLE_SECONDS = 0.1
-_SETTLE_SECONDS = 8
+_IDLE_SECONDS = 8
 
 
 class Run(NamedTuple):
@@ -38,9 +38,9 @@ def run(command: Sequence[object]) -> Run:
 
         def sample() -> None:
             while not ended.wait(_SAMPLE_SECONDS):
-                with contextlib.suppress(psutil.NoSuchProcess):  # One ended just now.
-                    family = [top, *top.children(recursive=True)]
-                    samples.append(sum(member.memory_info().rss for member in family))
+                with contextlib.suppress(psutil.NoSuchProcess):  # A process has just exited.
+                    processes = [top, *top.children(recursive=True)]
+                    samples.append(sum(member.memory_info().rss for member in processes))
 
         sampler = threading.Thread(target=sample)
         sampler.start()
@@ -53,27 +53,26 @@ def run(command: Sequence[object]) -> Run:
             log.seek(0)
             output = log.read()[-3000:].decode(errors="replace")
             raise SystemExit(f"{command} ended with {process.returncode}:\n{output}")
-    # A child starts with its parent's peak, which making a workload can have raised.
+    # A child starts with its parent's peak, which creating the input may have raised.
     is_its_own = usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     peak = max(*samples, usage.ru_maxrss * 1024 * is_its_own)
     return Run(seconds, usage.ru_utime + usage.ru_stime, peak / 1e6)
 
 
-def settle() -> None:
-    """Gives each contender the same start.
+def wait_until_idle() -> None:
+    """Gives each run the same starting conditions.
 
-    Otherwise one pays for the writes of the one before or, in a virtual machine that hands free
-    memory back to its host, gains from the pages that one has just freed.
+    Otherwise a run pays for the writes of the one before it or, in a virtual machine that returns
+    free memory to its host, gains from the pages that the earlier run has just freed.
     """
     os.sync()
-    time.sleep(_SETTLE_SECONDS)
+    time.sleep(_IDLE_SECONDS)
 
 
-def spread(values: Sequence[float], digits: int = 1) -> str:
-    """The median, with the least and the most."""
-    middle, least, most = statistics.median(values), min(values), max(values)
-    return f"{middle:,.{digits}f} ({least:,.{digits}f} to {most:,.{digits}f})"
+def median_and_range(values: Sequence[float], digits: int = 1) -> str:
+    median, minimum, maximum = statistics.median(values), min(values), max(values)
+    return f"{median:,.{digits}f} ({minimum:,.{digits}f} to {maximum:,.{digits}f})"
 
 
-def verdict(claim: str, value: float, met: bool) -> None:
+def print_target(claim: str, value: float, met: bool) -> None:
     print(f"{'met   ' if met else 'MISSED'}  {claim}: {value:,.2f}")

@@ -16,7 +16,7 @@ PER_CLASS = 1000
 
 
 def linked(folder: pathlib.Path, originals: Sequence[pathlib.Path], count: int) -> pathlib.Path:
-    """Hard links to a few copies, since so many real files take minutes to make."""
+    """Makes hard links to a few copies, since so many real files take minutes to make."""
     shutil.rmtree(folder, ignore_errors=True)
     copies = folder.with_name("copies")
     copies.mkdir(parents=True, exist_ok=True)
@@ -45,14 +45,14 @@ def main() -> None:
         runs = []
         for files in (count // 10, count):
             source = linked(work / "in", originals, files)
-            measure.settle()
+            measure.wait_until_idle()
             command = [*measure.BUILD, source, "--data-dir", work / "out", "--no-throughput"]
             runs.append(measure.run(command))
             shutil.rmtree(work / "out")
             print(f"| {files:,} | {runs[-1].seconds:.1f} | {runs[-1].peak_mb:,.0f} |", flush=True)
         ratio, peak = runs[1].seconds / runs[0].seconds, runs[1].peak_mb
-        measure.verdict("10x the input in at most 11x the time", ratio, ratio <= 11)
-        measure.verdict("under 1,000 MB", peak, peak < 1000)
+        measure.print_target("10x the input in at most 11x the time", ratio, ratio <= 11)
+        measure.print_target("under 1,000 MB", peak, peak < 1000)
     shutil.rmtree(work)
 
 

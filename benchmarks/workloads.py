@@ -21,23 +21,23 @@ def photos(folder: pathlib.Path) -> list[pathlib.Path]:
 
 
 def image_folder(photo_folder: pathlib.Path, work: pathlib.Path, count: int) -> pathlib.Path:
-    """`<class>/<number>.jpg`: real copies, not links, so that each is read on its own."""
+    """Writes `<class>/<number>.jpg`. The files are copies, since links would share cached pages."""
     folder = work.resolve() / f"images-{count}"
     if folder.exists():
         return folder
     originals = photos(photo_folder)
-    draft = folder.with_suffix(".draft")
+    unfinished = folder.with_suffix(".unfinished")
     for number in range(count):
-        copy = draft / f"class{number * CLASSES // count:02}" / f"{number:07}.jpg"
+        copy = unfinished / f"class{number * CLASSES // count:02}" / f"{number:07}.jpg"
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(originals[number % len(originals)], copy)
-    return draft.rename(folder)
+    return unfinished.rename(folder)
 
 
 def warm(folder: pathlib.Path) -> None:
-    """Brings the files into the page cache, which a contender's memory may have emptied."""
+    """Brings the files into the page cache, from which an earlier run may have evicted them."""
     for path in (folder, *folder.rglob("*")):
         if path.is_file():
-            with path.open("rb") as file:  # In parts, since a child inherits our peak of memory.
+            with path.open("rb") as file:  # Small reads keep down the peak that children inherit.
                 while file.read(1 << 20):
                     pass

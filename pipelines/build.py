@@ -1,65 +1,93 @@
-"""`shardwright build`: the build, then a short read-throughput stage."""
+"""The build job, and two of its steps that can run alone: schema inference and preflight.
 
-import argparse
-import time
+The graph is `ReadPlan | WriteShards | CommitDataset`. It is composed in `launcher`, since
+`tfds build` and `Builder.build` run it too.
+"""
 
-import shardwright
-from shardwright.runners.runner import Runner
-from shardwright.terminal import tell
+from __future__ import annotations
 
-from . import throughput, throughput_on_beam
-from .find_builder import builder_for
-from .report import Report, table
+import dataclasses
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-_MAX_SKIPPED_SHOWN = 10
-_BRIEF_SECONDS = 0.5
+from shardwright import storage
+from shardwright.builder import Builder
+from shardwright.errors import BuildError
+from shardwright.runners.user_code import find_user_code
+from shardwright.runners.versions import of_image
+from shardwright.schema.field import Field
+from shardwright.storage.input_file import describe
+from shardwright.writer import recipe
+from shardwright.writer.result import BuildResult
+
+if TYPE_CHECKING:
+    from shardwright.runners.preflight import Problem
+    from shardwright.runners.runner import Runner
 
 
-def run(options: argparse.Namespace) -> Report:
-    started = time.perf_counter()
-    builder = builder_for(options)
-    result = builder.build(
-        options.source,
-        overwrite=options.overwrite,
-        repair=options.repair,
-        workers=options.workers,
-        beam_options=options.beam_flags,
-        dry_run=options.dry_run,
+@dataclasses.dataclass(frozen=True)
+class SchemaResult:
+    fields: tuple[Field, ...]
+    notes: list[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class PreflightResult:
+    problems: list[Problem]
+    notes: list[str]
+
+
+def run(
+    builder: Builder,
+    source: str | None,
+    *,
+    overwrite: bool = False,
+    repair: bool = False,
+    dry_run: bool = False,
+    workers: int | None = None,
+    beam_options: Sequence[str] | None = None,
+    progress: bool = False,
+) -> BuildResult:
+    """Builds a dataset. `Builder.build` describes the arguments."""
+    return builder.build(
+        source,
+        overwrite=overwrite,
+        repair=repair,
+        workers=workers,
+        beam_options=beam_options,
+        dry_run=dry_run,
+        progress=progress,
     )
-    report = summary(result, time.perf_counter() - started)
-    text, data = report.text, report.data
-    if options.no_throughput or not result.committed:
-        return Report(f"{text}\n\n{result.path}", data)
-    largest = max(result.splits, key=lambda split: result.splits[split]["examples"])
-    runner = Runner(options.beam_flags, workers=options.workers, dry_run=options.dry_run)
-    try:
-        if runner.is_local or runner.makes_template or runner.dry_run:
-            rates = throughput.measure(result.path, largest, _BRIEF_SECONDS, options.workers)
-        else:
-            rates = throughput_on_beam.measure(result.path, runner)
-    except shardwright.ShardwrightError as error:
-        failure = f"The dataset was built, but the read-throughput stage failed: {error}"
-        return Report(f"{text}\n\n{result.path}", data, failure)
-    return Report(f"{text}\n\n{rates.text}\n\n{result.path}", {**data, "throughput": rates.data})
 
 
-def summary(result: shardwright.BuildResult, seconds: float) -> Report:
-    for note in result.notes:
-        tell(f"Note: {note}")
-    rows = [
-        (name, f"{split['examples']:,}", f"{split['shards']:,}", f"{split['bytes'] / 1e6:,.1f}")
-        for name, split in result.splits.items()
-    ]
-    done = (
-        f"Built in {seconds:.1f} s. Shards written: {result.shards_written}; "
-        f"reused: {result.shards_reused}."
-    )
-    lines = [
-        done if result.committed else "Planned, and not built:",
-        table([("split", "examples", "shards", "MB"), *rows]),
-        *(f"Images {how}: {count:,}" for how, count in result.converted.items()),
-    ]
-    if result.skipped:
-        lines.append(f"Left out, and listed in manifest.json: {len(result.skipped):,}")
-        lines += [f"  {path}: {why}" for path, why in result.skipped[:_MAX_SKIPPED_SHOWN]]
-    return Report("\n".join(lines), {**result.to_dict(), "seconds": round(seconds, 3)})
+def infer_schema(builder: Builder, root: str) -> SchemaResult:
+    """Returns the features that a build from `root` would store."""
+    source = builder.source(storage.absolute(root))
+    listing, declared = recipe.list_inputs(source, builder.features)
+    fields = recipe.infer_schema(listing, declared)
+    rejected = [f"{describe(source.root, name)}: {why}" for name, why in listing.rejected]
+    if not listing.items:
+        raise BuildError(
+            rejected[0] if rejected else f"The builder found no inputs in {source.root}"
+        )
+    notes = list(listing.notes)
+    if rejected:
+        notes.append(f"bad inputs: {len(rejected):,}. The first is {rejected[0]}")
+    return SchemaResult(fields, notes)
+
+
+def preflight(builder: Builder, root: str, data_dir: str | None, runner: Runner) -> PreflightResult:
+    """Checks that a build from `root` would run on the runner's workers."""
+    from shardwright.runners.preflight import problems  # This imports Beam.
+
+    source = builder.source(storage.absolute(root))
+    data_dir = storage.absolute(data_dir) if data_dir else None
+    found = problems(runner, source, find_user_code(source), source.root, data_dir)
+    notes = []
+    if not data_dir:
+        notes.append("No --data-dir was given, so the output was not checked.")
+    if runner.needs_staging:
+        notes.append("Shardwright and the builder's requirements will be staged for the workers.")
+    elif not runner.is_local and len(of_image(runner.image or "")) < 2:
+        notes.append("The workers' versions cannot be known from here; they check them at start.")
+    return PreflightResult(found, notes)

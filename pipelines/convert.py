@@ -1,82 +1,219 @@
-"""`shardwright convert`: the same examples in another format, on Beam."""
+"""The convert job: stores the examples of a dataset in another format.
 
-import argparse
+Conversion to TFRecord or Avro is a build whose source is the dataset. Conversion to Parquet or
+MDS, which are other libraries' formats, is called an export. Both run the launcher's graph,
+`ReadPlan | WriteShards | CommitDataset`.
+"""
+
+import dataclasses
+import json
 import re
-import time
+from collections.abc import Mapping
 from typing import Any
 
-import shardwright
-from shardwright import formats, storage
+from shardwright import formats, launcher, storage
 from shardwright.errors import UsageError
+from shardwright.formats import export as exports
 from shardwright.formats import manifest
+from shardwright.formats.tfds.info import Description
+from shardwright.options import check_choice, check_dataset_name, check_int, parse_size
 from shardwright.readers.external import name_of
+from shardwright.readers.view import DatasetView
 from shardwright.runners.runner import Runner
+from shardwright.schema.field import walk
+from shardwright.settings import DEFAULT_SHARD_SIZE, Settings
 from shardwright.sources import external
 from shardwright.sources.dataset import StoredSource
+from shardwright.storage import checksums
+from shardwright.writer.export import ExportJob, Part, find_up_to_date_export
+from shardwright.writer.result import BuildResult
+from shardwright.writer.workspace import Workspace
 
-from .build import summary
-from .report import Report
+from .datasets import ResolvedDataset, split_by_shard
 
-_OF_SHARDS = ("compression", "num_shards", "shard_size")
+_FOLDER_NAME = re.compile(r"\w[\w.-]*")
+_EXPORT_VERSION = re.compile(r"\d+\.\d+\.\d+")
+_TFDS_VERSION = re.compile(r"((0|[1-9]\d*)\.){2}(0|[1-9]\d*)")  # TFDS refuses leading zeros.
 
 
-def run(options: argparse.Namespace) -> Report:
-    given = {
-        name: value
-        for name in ("name", *_OF_SHARDS)
-        if (value := getattr(options, name)) is not None
-    }
-    if options.format not in formats.NAMES:
-        return _export(options, given)
-    if options.decoded:
+@dataclasses.dataclass(frozen=True)
+class ExportResult:
+    """The outcome of an export. Its attributes mean what those of a `BuildResult` mean."""
+
+    path: str
+    splits: dict[str, dict[str, int]]
+    shards_written: int
+    shards_reused: int
+    notes: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "path": self.path,
+            "splits": self.splits,
+            "skipped": [],
+            "shards_written": self.shards_written,
+            "shards_reused": self.shards_reused,
+        }
+
+
+def run(
+    path: str,
+    format: str,
+    data_dir: str,
+    *,
+    name: str | None = None,
+    decoded: bool = False,
+    overwrite: bool = False,
+    runner: Runner | None = None,
+    progress: bool = False,
+    **settings: Any,
+) -> BuildResult | ExportResult:
+    """Writes the dataset at `path` to `data_dir/NAME/FORMAT/VERSION`.
+
+    Args:
+      name: the new dataset's name; by default that of the old one.
+      decoded: in an export, store images as pixels.
+      runner: where the job runs; by default on every core of this machine.
+      **settings: `compression`, `num_shards` and `shard_size`, as in a build. An export takes only
+        `shard_size`.
+    """
+    if format not in formats.NAMES:
+        if unsupported := settings.keys() - {"shard_size"}:
+            raise UsageError(
+                f"{min(unsupported)} is for tfrecord and avro; --shard-size limits these files"
+            )
+        return export(
+            path,
+            format,
+            data_dir,
+            runner or Runner(),
+            decoded=decoded,
+            file_size=settings.get("shard_size"),
+            name=name,
+            overwrite=overwrite,
+        )
+    if decoded:
         raise UsageError("--decoded is for parquet and mds")
-    started = time.perf_counter()
-    result = _builder(options.dataset, options.format, options.data_dir, **given).build(
-        options.dataset,
-        overwrite=options.overwrite,
-        workers=options.workers,
-        beam_options=options.beam_flags,
+    path = storage.absolute(path)
+    stored = manifest.find(path)
+    name = name or (stored.name if stored else name_of(path))
+    request = launcher.BuildRequest(
+        description=_description(path, name, format, data_dir),
+        settings=Settings(format=format, **settings),
+        source=StoredSource(path, stored) if stored else external.source_of(path, budget=None),
+        features=lambda listing: {},  # The source knows all of them.
+        overwrite=overwrite,
+        show_progress=progress,
     )
-    report = summary(result, time.perf_counter() - started)
-    return Report(f"{report.text}\n\n{result.path}", report.data)
+    return launcher.build(request, runner or Runner())
 
 
-def convert(dataset: str, format: str, data_dir: str) -> str:
-    """Between TFRecord and Avro, on this machine. Returns the new version folder."""
-    return _builder(dataset, format, data_dir).build(dataset, overwrite=True, progress=False).path
+def export(
+    path: str,
+    format: str,
+    data_dir: str,
+    runner: Runner,
+    *,
+    decoded: bool = False,
+    file_size: int | str | None = None,
+    name: str | None = None,
+    overwrite: bool = False,
+    splits: Mapping[str, str | None] | None = None,
+) -> ExportResult:
+    """Writes Parquet or MDS files to `data_dir/NAME/FORMAT/VERSION/SPLIT/`.
+
+    Args:
+      decoded: store images as pixels.
+      file_size: the maximum size of a file; by default 128MB.
+      splits: the name of each split to write, with its expression; by default the dataset's own.
+    """
+    check_choice("format", format, exports.NAMES)
+    dataset = ResolvedDataset(path)
+    everything = dataset.open("all")
+    layout = _layout(everything, decoded, file_size)
+    name = dataset.manifest.name if name is None else name
+    splits = splits or {split: split for split in dataset.manifest.splits}
+    for each in (name, *splits):
+        if not _FOLDER_NAME.fullmatch(each):
+            raise UsageError(f"{each!r} cannot name a folder: use letters, digits, _, - and .")
+    version = _version(dataset.path, _EXPORT_VERSION)
+    workspace = Workspace(storage.join(storage.absolute(data_dir), name, format, version))
+    parts = [
+        Part(split, number, examples)
+        for split, expression in splits.items()
+        for number, (_, examples) in enumerate(split_by_shard(dataset.open(expression)))
+    ]
+    if not parts:
+        raise UsageError(f"{dataset.path} has no examples")
+    fingerprints = [(part.split, part.examples.fingerprint()) for part in parts]
+    identity = {
+        "format": format,
+        "decoded": decoded,
+        "file_size": layout.file_size,
+        "source": checksums.digest([fingerprints, everything.selection.content_digest()]),
+        "fields": json.loads(json.dumps([field.to_dict() for field in layout.fields])),
+    }
+    launch = launcher.Launch(name="export", runner=runner)
+    launcher.check_side_job(launch, dataset.path, workspace.folder)
+    job = ExportJob(format, layout, parts, identity)
+    with launcher.locked(workspace, runner):
+        is_reused = bool(find_up_to_date_export(workspace, identity, overwrite))
+        if is_reused:
+            workspace.clear()
+        else:
+            try:
+                _remove_partial_output(workspace)
+                launcher.write_and_commit(job, job.tasks, job, workspace.for_a_new_run(), launch)
+            finally:
+                _remove_partial_output(workspace)
+    return _export_result(workspace.target, is_reused, dataset.notes)
 
 
-def _export(options: argparse.Namespace, given: dict[str, Any]) -> Report:
-    from .export import export
-
-    if unfit := given.keys() & {"compression", "num_shards"}:
-        raise UsageError(f"{min(unfit)} is for tfrecord and avro; --shard-size limits these files")
-    return export(
-        options.dataset,
-        options.format,
-        options.data_dir,
-        Runner(options.beam_flags, workers=options.workers),
-        decoded=options.decoded,
-        file_size=given.get("shard_size"),
-        name=given.get("name"),
-        overwrite=options.overwrite,
-    )
+def _description(path: str, name: str, format: str, data_dir: str) -> Description:
+    """Describes the new dataset with the version, text and supervised keys of the old one."""
+    check_dataset_name(name)
+    info, version = manifest.tfds_info(path), _version(path, _TFDS_VERSION)
+    return Description(
+        name=name,
+        config=format,
+        default_config=Settings.format,
+        version=version,
+        folder=storage.join(storage.absolute(data_dir), name, format, version),
+        text=info.get("description"),
+        supervised_keys=None,
+    ).with_keys_of(info)
 
 
-def _builder(dataset: str, format: str, data_dir: str, **options: Any) -> shardwright.Builder:
-    path = storage.absolute(dataset)
-    ours, described = manifest.find(path), manifest.tfds_info(path)
-    last = path.rpartition("/")[2]
+def _version(path: str, pattern: re.Pattern[str]) -> str:
+    folder_name = path.rpartition("/")[2]
+    return folder_name if pattern.fullmatch(folder_name) else "1.0.0"
 
-    class Converted(shardwright.Builder, skip_registration=True):  # type: ignore[call-arg]
-        __doc__ = described.get("description")
-        VERSION = last if re.fullmatch(r"\d+\.\d+\.\d+", last) else "1.0.0"
 
-        def source(self, root: str) -> shardwright.Source:
-            return StoredSource(root, ours) if ours else external.source_of(root, budget=None)
+def _layout(view: DatasetView, decoded: bool, file_size: int | str | None) -> exports.Layout:
+    if decoded and not any(field.kind == "image" for field in walk(view.fields)):
+        raise UsageError(f"{view.path} has no images to decode")
+    size = parse_size(file_size) if isinstance(file_size, str) else file_size
+    size = DEFAULT_SHARD_SIZE if size is None else size
+    check_int("file_size", size)
+    return exports.Layout(view.fields, decoded, size)
 
-        def _description(self) -> Any:
-            return super()._description().with_keys_of(described)
 
-    name = options.pop("name", None) or (ours.name if ours else name_of(path))
-    return Converted(data_dir=data_dir, config=format, name=name, **options)
+def _remove_partial_output(workspace: Workspace) -> None:
+    """An export does not resume. Only the marker of an interrupted commit is kept for a rerun."""
+    for name in ("dataset", "plans", "receipts", "run"):
+        workspace.files.remove_tree(workspace.path(name))
+
+
+def _export_result(path: str, is_reused: bool, notes: tuple[str, ...]) -> ExportResult:
+    record = json.loads(storage.read(storage.join(path, exports.FILE_NAME)))
+    splits = {
+        name: {
+            "examples": sum(examples for _, examples, _ in files),
+            "shards": len(files),
+            "bytes": sum(size for _, _, size in files),
+        }
+        for name, files in record["splits"].items()
+    }
+    count = sum(split["shards"] for split in splits.values())
+    written, reused = (0, count) if is_reused else (count, 0)
+    return ExportResult(path, splits, written, reused, notes)

@@ -1,13 +1,15 @@
-"""Says which step limits a dataset's read rate, and which build option would lift it."""
+"""Says which step limits a dataset's read rate, and which build option would raise it."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from shardwright import formats
 from shardwright.formats.manifest import Manifest
-from shardwright.readers.dataset import Dataset, view_of
-from shardwright.readers.rates import Rate, media_of
+from shardwright.readers.view import DatasetView
 from shardwright.schema.field import walk
+
+from .datasets import main_media
+from .rates import Rate
 
 _STEPS = {"raw": "storage", "parse": "parsing", "decode": "decoding"}
 _SHRINK = "--short-side 256 --quality 90"
@@ -15,7 +17,7 @@ _SHRINK = "--short-side 256 --quality 90"
 
 class Diagnosis(NamedTuple):
     limit: str  # "storage", "parsing" or "decoding".
-    shares: dict[str, float]  # Of the time that an example takes.
+    shares: dict[str, float]  # Each step's fraction of the time that an example takes.
     advice: str
 
     def __str__(self) -> str:
@@ -36,30 +38,29 @@ def diagnose(stages: Mapping[str, Rate], media: str, settings: Mapping[str, Any]
     return Diagnosis(limit, shares, advise(media, settings))
 
 
-def diagnose_dataset(stages: Mapping[str, Rate], dataset: Dataset) -> Diagnosis:
-    media = media_of(dataset).kind
-    if media == "table":  # Its bytes and its time go to any media in its columns.
-        kinds = {field.kind for field in walk(view_of(dataset).fields)}
+def diagnose_dataset(stages: Mapping[str, Rate], view: DatasetView) -> Diagnosis:
+    media = main_media(view).kind
+    if media == "table":  # Any media in its columns dominates its size and its read time.
+        kinds = {field.kind for field in walk(view.fields)}
         # As with a video's frames, ImageLoader does not read these images.
         media = "video" if "image" in kinds else "audio" if "audio" in kinds else media
-    return diagnose(stages, media, _settings_of(view_of(dataset).manifest))
+    return diagnose(stages, media, _effective_settings(view.manifest))
 
 
-def _settings_of(dataset: Manifest) -> dict[str, Any]:
-    """Images that are small by nature count as shrunk."""
-    spreads = [each["spreads"] for each in dataset.statistics.get("splits", {}).values()]
-    largest = [
-        max(
-            (s["most"] for each in spreads for name, s in each.items() if name.endswith(side)),
-            default=0,
-        )
-        for side in (": width", ": height")
+def _effective_settings(dataset: Manifest) -> dict[str, Any]:
+    """Returns the build's settings, with a `short_side` if the images were small to begin with."""
+    histograms = [
+        (name, histogram)
+        for split in dataset.statistics.get("splits", {}).values()
+        for name, histogram in split["spreads"].items()
     ]
-    return (
-        {**dataset.settings, "short_side": min(largest)}
-        if 0 < min(largest) <= 256
-        else dataset.settings
+    short_side = min(
+        max((histogram["most"] for name, histogram in histograms if name.endswith(side)), default=0)
+        for side in (": width", ": height")
     )
+    if 0 < short_side <= 256:
+        return {**dataset.settings, "short_side": short_side}
+    return dataset.settings
 
 
 def _is_shrunk(settings: Mapping[str, Any]) -> bool:
@@ -75,9 +76,9 @@ def _for_storage(media: str, settings: Mapping[str, Any]) -> str:
 
 
 def _for_parsing(media: str, settings: Mapping[str, Any]) -> str:
-    # An Avro file that was made elsewhere has no codec in its settings.
+    # An external Avro file has no codec in its settings.
     if settings["compression"] in set(formats.codecs(settings["format"])) - {"none"}:
-        return "Build with --compression none, so that nothing has to be unpacked."
+        return "Build with --compression none, so that nothing has to be decompressed."
     if media in ("image", "video") and not _is_shrunk(settings):
         return f"Build with {_SHRINK} for fewer bytes to check and copy."
     if media == "table" and settings["format"] != "avro":

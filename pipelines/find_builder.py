@@ -1,6 +1,5 @@
-"""Finds the builder that a command names: a built-in one, or the one in a user's file."""
+"""Finds the builder that a command names: a built-in one, or that of a user's file or module."""
 
-import argparse
 import importlib
 import importlib.util
 import inspect
@@ -15,25 +14,20 @@ from tensorflow_datasets.core import registered
 import shardwright
 from shardwright.errors import BuildError, UsageError
 
-from . import build_arguments
-
 _BUILT_IN = "shardwright.builders"
 
 
-def builder_for(options: argparse.Namespace) -> shardwright.Builder:
-    """The builder that a `build` or `preflight` command line describes."""
-    return find_builder(options.builder)(
-        data_dir=options.data_dir, config=options.format, **build_arguments.builder_options(options)
-    )
+def built_in_names() -> list[str]:
+    package = importlib.import_module(_BUILT_IN)
+    return sorted(module.name for module in pkgutil.iter_modules(package.__path__))
 
 
 def find_builder(name_or_path: str) -> type[shardwright.Builder]:
-    package = importlib.import_module(_BUILT_IN)
-    built_in = sorted(module.name for module in pkgutil.iter_modules(package.__path__))
+    built_in = built_in_names()
     if name_or_path in built_in:
         return _only_builder(importlib.import_module(f"{_BUILT_IN}.{name_or_path}"), name_or_path)
     given = pathlib.Path(name_or_path).expanduser()
-    # The forms that `tfds build` takes.
+    # These are the forms that `tfds build` accepts.
     for path in (given, given / f"{given.name}.py", pathlib.Path(f"{given}.py")):
         if path.is_file() and path.suffix == ".py":
             return _only_builder(_import_file(path.resolve()), str(path))
@@ -47,7 +41,7 @@ def find_builder(name_or_path: str) -> type[shardwright.Builder]:
 
 
 def _import_file(path: pathlib.Path) -> types.ModuleType:
-    """Imports it as Python would from the folder above its top package, so helpers resolve."""
+    """Imports a file from the folder above its top package, so that its own imports work."""
     root, parts = path.parent, [path.stem]
     while (root / "__init__.py").is_file():
         root, parts = root.parent, [root.name, *parts]

@@ -1,8 +1,9 @@
-"""`shardwright index`: indexes for TFRecord and Avro files that were made elsewhere."""
+"""The index job: writes an index for each external TFRecord or Avro file, on local threads."""
 
-import argparse
 import collections
+import dataclasses
 import posixpath
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from shardwright import concurrency, storage
@@ -15,57 +16,67 @@ from shardwright.formats.tfrecord.inference import RecordScan
 from shardwright.storage import checksums
 from shardwright.storage.input_file import FileRange, InputFile, describe
 from shardwright.storage.listing import list_files
-from shardwright.terminal import tell
-
-from .report import Report, table
 
 _SAMPLE_BUDGET = 1 << 20
 
 
-class _Indexed(NamedTuple):
+class IndexedFile(NamedTuple):
+    file: str
+    index_path: str
+    records: int
+    holds: str  # A description of its records.
+
+    def to_dict(self) -> dict[str, Any]:
+        paths = {"file": self.file, "index": self.index_path}
+        return {**paths, "records": self.records, "holds": self.holds}
+
+
+class FailedFile(NamedTuple):
+    file: str
+    error: str
+
+    def to_dict(self) -> dict[str, Any]:
+        return self._asdict()
+
+
+@dataclasses.dataclass(frozen=True)
+class IndexResult:
+    files: list[IndexedFile | FailedFile]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"files": [each.to_dict() for each in self.files]}
+
+
+class _Index(NamedTuple):
     suffix: str
-    text: bytes
+    content: bytes
     records: int
     holds: str
 
 
-def run(options: argparse.Namespace) -> Report:
-    out = storage.absolute(options.out)
-    files = [each for path in options.files for each in _files(storage.absolute(path))]
+def run(paths: Sequence[str], out: str) -> IndexResult:
+    """Indexes files, or folders of them, into the folder `out`. A bad file stops no other."""
+    out = storage.absolute(out)
+    files = [each for path in paths for each in _files(storage.absolute(path))]
     names = collections.Counter(posixpath.basename(file.name) for _, file in files)
-    if twins := [name for name, count in names.items() if count > 1]:
-        raise UsageError(f"Two files are named {twins[0]}, so their indexes would be one file")
+    if repeated := [name for name, count in names.items() if count > 1]:
+        raise UsageError(f"Two files are named {repeated[0]}, so their indexes would be one file")
 
-    def write(found: tuple[str, FileRange]) -> dict[str, Any]:
+    def write(found: tuple[str, FileRange]) -> IndexedFile | FailedFile:
         root, file = found
         try:
             made = _index(root, file)
         except (BadInputError, DamageError) as error:
-            return {"file": describe(root, file.name), "error": str(error)}
+            return FailedFile(describe(root, file.name), str(error))
         path = storage.join(out, posixpath.basename(file.name) + made.suffix)
-        storage.write(path, made.text)
-        return {
-            "file": describe(root, file.name),
-            "index": path,
-            "records": made.records,
-            "holds": made.holds,
-        }
+        storage.write(path, made.content)
+        return IndexedFile(describe(root, file.name), path, made.records, made.holds)
 
-    results = list(concurrency.ordered_map(write, files, concurrency.core_count()))
-    done = [each for each in results if "index" in each]
-    for each in done:
-        if "SequenceExample" in each["holds"]:
-            tell(
-                f"Note: {each['file']} holds {each['holds']}. An index has a line for each record, "
-                "not for each frame, and DALI's reader cannot see the frames: see docs/dali.md."
-            )
-    rows = [("index", "holds"), *((each["index"], each["holds"]) for each in done)]
-    failures = [f"{each['file']}: {each['error']}" for each in results if "error" in each]
-    return Report(table(rows) if done else "", {"files": results}, "\n".join(failures) or None)
+    return IndexResult(list(concurrency.ordered_map(write, files, concurrency.core_count())))
 
 
 def _files(path: str) -> list[tuple[str, FileRange]]:
-    """A folder stands for its TFRecord and Avro files."""
+    """Returns the file at `path`, or the TFRecord and Avro files of a folder, with their root."""
     tree = list_files(path)
     if tree.is_one_file:
         return [(path, tree.files[0])]
@@ -76,7 +87,7 @@ def _files(path: str) -> list[tuple[str, FileRange]]:
     return [(path, file) for file in found]
 
 
-def _index(root: str, where: FileRange) -> _Indexed:
+def _index(root: str, where: FileRange) -> _Index:
     file = InputFile(root, where)
     head = file.head(framing.SNIFF_SIZE)
     if head.startswith(container.MAGIC):
@@ -98,14 +109,14 @@ def _index(root: str, where: FileRange) -> _Indexed:
         (start, stop - start) for start, stop in zip(found.bounds, found.bounds[1:], strict=False)
     )
     holds = RecordScan(root, [found], _SAMPLE_BUDGET).description
-    return _Indexed(".idx", index.encode(rows), found.records, holds)
+    return _Index(".idx", index.encode(rows), found.records, holds)
 
 
-def _index_avro(file: storage.OpenFile) -> _Indexed:
+def _index_avro(file: storage.OpenFile) -> _Index:
     header = container.read_header(file)
     blocks = []
     for block, data in container.blocks_with_data(file, header):
         container.records_of(data, header)
         blocks.append(block._replace(crc32c=checksums.crc32c(data)))
     count = sum(block.examples for block in blocks)
-    return _Indexed(".blocks", index.encode(blocks), count, f"{count:,} Avro records")
+    return _Index(".blocks", index.encode(blocks), count, f"{count:,} Avro records")

@@ -1,97 +1,198 @@
-"""`shardwright throughput`: how fast a dataset reads, at three depths and beside other loaders."""
+"""The throughput job: measures how fast a dataset reads, and says what limits the rate.
 
-import argparse
+`rates` defines the stages that are timed, and `diagnosis` interprets them.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
 import dataclasses
-import sys
-from typing import Any
+import os
+import socket
+import threading
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import shardwright
 from shardwright.errors import UsageError
-from shardwright.options import worker_count
-from shardwright.readers import rates
+from shardwright.options import check_int, check_positive, worker_count
+from shardwright.readers.view import DatasetView
 
-from . import last_throughput
-from .rate_tables import (
-    rate_table,
-    require_positive,
-    stage_data,
-    stage_rows,
-    too_slow,
-    with_diagnosis,
-)
-from .report import Report
-from .throughput_arguments import COMPARISON_DEFAULTS
+from . import rates
+from .datasets import main_media, open_view, split_by_shard
+from .diagnosis import Diagnosis, diagnose_dataset
+from .rates import Rate
 
+if TYPE_CHECKING:
+    import apache_beam as beam
 
-def run(options: argparse.Namespace) -> Report:
-    if options.min_rate is not None:
-        require_positive("--min-rate", options.min_rate)
-    on_beam = options.beam or options.beam_flags
-    if options.loaders is not None:
-        if on_beam:
-            flag = (options.beam_flags or ["--beam"])[0]
-            raise UsageError(f"--loaders runs on this machine alone, and takes no {flag}")
-        if not sys.platform.startswith("linux"):
-            raise UsageError("--loaders needs Linux, to pin loaders to cores and read their memory")
-        from .comparison import command  # Late: the other ways do without psutil.
+    from shardwright.runners.payload import WorkerPayload
+    from shardwright.runners.runner import Runner
 
-        report = command.run(options, lambda: _measure_here(options))
-    else:
-        for name in COMPARISON_DEFAULTS:
-            if getattr(options, name) is not None:
-                raise UsageError(f"--{name.replace('_', '-')} needs --loaders")
-        report = _measure_on_beam(options) if on_beam else _measure_here(options)
-        report = _held_to(options.min_rate, report)
-    last_throughput.keep(report.data["path"], report.data)
-    return report
+_SLOWEST_SHARDS = 5
 
 
-def measure(
+class ShardTask(NamedTuple):
+    examples: DatasetView
+    batch_size: int
+    size: int
+    workers_are_threads: bool
+
+
+class ShardRates(NamedTuple):
+    shard: str
+    worker: str
+    stages: dict[str, Rate]
+
+
+class WorkerRates(NamedTuple):
+    worker: str
+    shards: int
+    stages: dict[str, Rate]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ThroughputResult:
+    """The rate of each stage, summed over the workers.
+
+    Only a local run has `seconds`, which is the time for each stage. Only a run on Beam has
+    `per_shard` and `per_worker`.
+    """
+
+    path: str
+    examples: int
+    workers: int
+    media: str  # The kind that `datasets.main_media` gives.
+    stages: dict[str, Rate]
+    diagnosis: Diagnosis
+    seconds: float = 0
+    per_shard: Sequence[ShardRates] = ()
+    per_worker: Sequence[WorkerRates] = ()
+
+    @property
+    def slowest_shards(self) -> list[ShardRates]:
+        by_rate = sorted(self.per_shard, key=lambda each: each.stages["raw"].mb_per_second)
+        return by_rate[:_SLOWEST_SHARDS]
+
+    def to_dict(self) -> dict[str, Any]:
+        def rows(measured: Sequence[ShardRates | WorkerRates]) -> list[dict[str, Any]]:
+            return [{**each._asdict(), "stages": _to_dicts(each.stages)} for each in measured]
+
+        details = {"per_worker": rows(self.per_worker), "slowest_shards": rows(self.slowest_shards)}
+        return {
+            "path": self.path,
+            "examples": self.examples,
+            **({"shards": len(self.per_shard)} if self.per_shard else {}),
+            "workers": self.workers,
+            "stages": _to_dicts(self.stages),
+            **(details if self.per_shard else {}),
+            "diagnosis": self.diagnosis._asdict(),
+        }
+
+
+@dataclasses.dataclass(frozen=True)
+class ColdReadResult:
+    raw: Rate
+    diagnosis: Diagnosis
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"raw": self.raw.to_dict(), "diagnosis": self.diagnosis._asdict()}
+
+
+def run(
     path: str,
-    split: str | None,
-    seconds: float,
+    split: str | None = None,
+    *,
+    seconds: float = 3,
     workers: int | None = None,
     batch_size: int = 32,
     size: int = 224,
-) -> Report:
+    runner: Runner | None = None,
+) -> ThroughputResult:
+    """Times each stage for `seconds` on `workers` threads or, given a runner, once on Beam.
+
+    Args:
+      split: by default "train" or the only split; on Beam, all of them.
+      batch_size, size: the shape of the batches into which images are decoded.
+    """
+    if runner is not None:
+        return _run_on_beam(path, split, batch_size, size, runner)
     workers = worker_count(workers)
-    require_positive("seconds", seconds)
-    with shardwright.open(path, split) as dataset:
-        if not len(dataset):
+    check_positive("seconds", seconds)
+    with contextlib.closing(open_view(path, split)) as view:
+        if not len(view):
             raise UsageError(f"The split {split} of {path} has no examples")
-        with shardwright.open(path, split, decode=True) as decoded:
-            stages = rates.measure_stages(dataset, decoded, seconds, workers, batch_size, size)
-    data: dict[str, Any] = {
-        "path": dataset.path,
-        "examples": len(dataset),
-        "workers": workers,
-        "stages": stage_data(stages),
-    }
-    title = f"Read throughput: {len(dataset):,} examples, {workers} threads, {seconds:g} s a stage"
-    report = Report(f"{title}\n{rate_table('stage', stage_rows(stages, dataset))}", data)
-    return with_diagnosis(report, stages, dataset)
+        stages = rates.measure_stages(view, seconds, workers, batch_size, size)
+    return dataclasses.replace(_result(view, stages, workers), seconds=seconds)
 
 
-def _measure_here(options: argparse.Namespace) -> Report:
-    shape = options.workers, options.batch_size, options.size
-    return measure(options.dataset, options.split, options.seconds, *shape)
+def graph(tasks: WorkerPayload[Sequence[ShardTask]], count: int, output: str) -> beam.PTransform:
+    """Reads each of `count` shards once, and writes their rates to the file `output`."""
+    from shardwright.transforms import CollectResults, MapShards  # This imports Beam.
+
+    return MapShards(measure_shard, tasks, count) | CollectResults(output)
 
 
-def _measure_on_beam(options: argparse.Namespace) -> Report:
-    # Late, since they import Beam.
-    from shardwright.runners.runner import Runner
+def measure_shard(task: ShardTask) -> tuple[str, dict[str, Rate]]:
+    """Returns the name of this worker, and its rate in each stage."""
+    # A remote worker runs each bundle on any of its threads, and must not count as several.
+    worker = f"{socket.gethostname()}:{os.getpid()}"
+    worker += f":{threading.get_native_id()}" if task.workers_are_threads else ""
+    return worker, rates.measure_once(task.examples, task.batch_size, task.size)
 
-    from . import throughput_on_beam
 
-    runner = Runner(options.beam_flags, workers=options.workers)
-    return throughput_on_beam.measure(
-        options.dataset, runner, options.split, options.batch_size, options.size
+def measure_cold_read(view: DatasetView, warm: ThroughputResult) -> ColdReadResult:
+    """Times a raw read of shards that the caller has evicted from the page cache.
+
+    The diagnosis adds the extra time that storage took to each stage of the `warm` result.
+    """
+    raw = rates.read_raw_once(view, warm.seconds, warm.workers)
+    costs = {name: 1 / rate.examples_per_second for name, rate in warm.stages.items()}
+    extra = max(0, 1 / raw.examples_per_second - costs["raw"])
+    stages = {name: Rate(1, 0, cost + extra) for name, cost in costs.items()}
+    return ColdReadResult(raw, diagnose_dataset(stages, view))
+
+
+def _run_on_beam(
+    path: str, split: str | None, batch_size: int, size: int, runner: Runner
+) -> ThroughputResult:
+    from shardwright import launcher  # This imports Beam.
+
+    check_int("batch_size", batch_size)
+    check_int("size", size)
+    view = open_view(path, split or "all")
+    parts = split_by_shard(view)
+    if not parts:
+        raise UsageError(f"The split {split} of {path} has no examples")
+    tasks = [ShardTask(examples, batch_size, size, runner.in_process) for _, examples in parts]
+    launch = launcher.Launch(name="throughput", runner=runner)
+    measured = launcher.collect(graph, tasks, view.path, launch)
+    per_shard = [
+        ShardRates(shard, worker, {name: Rate(*rate) for name, rate in stages.items()})
+        for (shard, _), (worker, stages) in zip(parts, measured, strict=True)
+    ]
+    by_worker = collections.defaultdict(list)
+    for each in per_shard:
+        by_worker[each.worker].append(each.stages)
+    per_worker = [
+        WorkerRates(worker, len(shards), rates.in_sequence(shards))
+        for worker, shards in sorted(by_worker.items())
+    ]
+    total = rates.in_parallel([each.stages for each in per_worker])
+    result = _result(view, total, len(per_worker))
+    return dataclasses.replace(result, per_shard=per_shard, per_worker=per_worker)
+
+
+def _result(view: DatasetView, stages: dict[str, Rate], workers: int) -> ThroughputResult:
+    return ThroughputResult(
+        path=view.path,
+        examples=len(view),
+        workers=workers,
+        media=main_media(view).kind,
+        stages=stages,
+        diagnosis=diagnose_dataset(stages, view),
     )
 
 
-def _held_to(min_rate: float | None, report: Report) -> Report:
-    stage, rate = list(report.data["stages"].items())[-1]
-    if min_rate is None or rate["examples_per_second"] >= min_rate:
-        return report
-    failure = too_slow(f"The {stage} stage", rate["examples_per_second"], min_rate)
-    return dataclasses.replace(report, failure=failure)
+def _to_dicts(stages: Mapping[str, Rate]) -> dict[str, dict[str, float]]:
+    return {name: rate.to_dict() for name, rate in stages.items()}

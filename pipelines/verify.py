@@ -1,63 +1,69 @@
-"""`shardwright verify`: checks every shard and index against the manifest."""
+"""The verify job: checks every shard, index and record against the manifest."""
 
-import argparse
-import functools
-import operator
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shardwright import storage
 from shardwright.formats import manifest
 from shardwright.options import worker_count
 from shardwright.readers import integrity
 
-from .report import Report
+if TYPE_CHECKING:
+    import apache_beam as beam
 
-_ADVICE = "Run its build again with --repair, which rebuilds only what is damaged."
-
-
-def run(options: argparse.Namespace) -> Report:
-    if not (options.beam or options.beam_flags):
-        return check(options.dataset, options.workers)
-    # Late, since they import Beam.
-    from shardwright import launcher, transforms
+    from shardwright.runners.payload import WorkerPayload
     from shardwright.runners.runner import Runner
 
-    folder, dataset = _load(options.dataset)
-    checks = [
-        functools.partial(integrity.shard_problems, folder, dataset, s) for s in dataset.shards
-    ]
-    found = launcher.collect(
-        lambda shards, count, path: (
-            transforms.MapShards(operator.call, shards, count) | transforms.CollectResults(path)
-        ),
-        checks,
-        folder,
-        launcher.Launch(name="verify", runner=Runner(options.beam_flags, workers=options.workers)),
-    )
-    problems = [*integrity.metadata_problems(folder, dataset), *(p for each in found for p in each)]
-    return _report(folder, dataset, problems)
+
+@dataclasses.dataclass(frozen=True)
+class VerifyResult:
+    path: str
+    ok: bool
+    shards: int
+    examples: int
+    problems: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
 
 
-def check(path: str, workers: int | None = None) -> Report:
-    folder, dataset = _load(path)
-    return _report(folder, dataset, integrity.verify(folder, dataset, worker_count(workers)))
+class ShardTask(NamedTuple):
+    folder: str
+    dataset: manifest.Manifest
+    shard: manifest.Shard
 
 
-def _load(path: str) -> tuple[str, manifest.Manifest]:
+def run(path: str, *, workers: int | None = None, runner: Runner | None = None) -> VerifyResult:
+    """Verifies a dataset on `workers` threads or, given a runner, on Beam."""
     folder = manifest.locate(storage.absolute(path))
-    return folder, manifest.load(folder)
-
-
-def _report(folder: str, dataset: manifest.Manifest, problems: list[str]) -> Report:
+    dataset = manifest.load(folder)
+    if runner is None:
+        problems = integrity.verify(folder, dataset, worker_count(workers))
+    else:
+        problems = _verify_on_beam(folder, dataset, runner)
     shards = list(dataset.shards)
     examples = sum(shard.examples for shard in shards)
-    data = {
-        "path": folder,
-        "ok": not problems,
-        "shards": len(shards),
-        "examples": examples,
-        "problems": problems,
-    }
-    if problems:
-        failure = "\n  ".join([f"{folder} is damaged. {_ADVICE}", *problems])
-        return Report(f"Problems found: {len(problems)}", data, failure)
-    return Report(f"Verified {len(shards)} shards with {examples:,} examples.", data)
+    return VerifyResult(folder, not problems, len(shards), examples, problems)
+
+
+def graph(tasks: WorkerPayload[Sequence[ShardTask]], count: int, output: str) -> beam.PTransform:
+    """Checks each of `count` shards, and writes their problems to the file `output`."""
+    from shardwright.transforms import CollectResults, MapShards  # This imports Beam.
+
+    return MapShards(check_shard, tasks, count) | CollectResults(output)
+
+
+def check_shard(task: ShardTask) -> list[str]:
+    return integrity.shard_problems(task.folder, task.dataset, task.shard)
+
+
+def _verify_on_beam(folder: str, dataset: manifest.Manifest, runner: Runner) -> list[str]:
+    from shardwright import launcher  # This imports Beam.
+
+    tasks = [ShardTask(folder, dataset, shard) for shard in dataset.shards]
+    by_shard = launcher.collect(graph, tasks, folder, launcher.Launch(name="verify", runner=runner))
+    in_shards = [problem for problems in by_shard for problem in problems]
+    return [*integrity.metadata_problems(folder, dataset), *in_shards]

@@ -40,9 +40,9 @@ def speech() -> tuple[dict[str, Any], Any]:
         audio = path.read_bytes()
         info = soundfile.info(io.BytesIO(audio))
         speaker, chapter, _ = map(int, path.stem.split("-"))
-        figures = (info.samplerate, info.channels, info.frames, speaker, chapter)
+        values = (info.samplerate, info.channels, info.frames, speaker, chapter)
         texts = {"id": path.stem, "audio": audio, "text": utterance[1]}
-        return path.stem, {**texts, **dict(zip(numbers, figures, strict=True))}
+        return path.stem, {**texts, **dict(zip(numbers, values, strict=True))}
 
     numbers = ("sample_rate", "channels", "num_samples", "speaker_id", "chapter_id")
     features = {
@@ -58,7 +58,7 @@ def speech() -> tuple[dict[str, Any], Any]:
 
 
 def table() -> tuple[dict[str, Any], Any]:
-    """Is told the types, rounds to float32 and stores a null as -1, all of which spare it work."""
+    """TFDS is given the types, rounds to float32 and stores nulls as -1, which saves it work."""
 
     def to_example(line: str) -> Keyed:
         key, user, price, weight, count, city, is_paid, note = next(csv.reader([line]))

@@ -7,7 +7,7 @@ import re
 import pytest
 
 import shardwright
-from shardwright.pipelines import arguments
+from shardwright.pipelines.cli import arguments, builder_flags
 from tests.support import inputs, records, samples
 from tests.support.pages import run_page
 
@@ -77,7 +77,8 @@ def test_links_lead_to_a_page_and_a_heading(page):
 
 def test_every_option_and_public_name_is_documented():
     manual = "".join(page.read_text() for page in PAGES)
-    commands = arguments.parser()._subparsers._group_actions[0].choices.values()
+    parser = arguments.parser(builder_flags.of_built_ins())
+    commands = parser._subparsers._group_actions[0].choices.values()
     options = {flag for command in commands for flag in command._option_string_actions}
     assert [name for name in {*options, *shardwright.__all__} if name not in manual] == []
 

@@ -33,6 +33,8 @@ def test_the_contracts_hold(tmp_path):
         ("readers/shard.py", "sources.base"),
         ("runners/runner.py", "writer.shard"),
         ("builders/table.py", "pipelines.verify"),
+        ("pipelines/build.py", "pipelines.throughput"),
+        ("pipelines/verify.py", "pipelines.cli.report"),
         ("writer/workspace.py", "writer.commit"),
     ],
 )

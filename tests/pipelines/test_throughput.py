@@ -4,13 +4,12 @@ import re
 
 import pytest
 
-import shardwright
 from shardwright.builders.table import Table
-from shardwright.pipelines import last_throughput
+from shardwright.pipelines import rates, saved_throughput
+from shardwright.pipelines.cli.summaries import rate_table
+from shardwright.pipelines.datasets import open_view
 from shardwright.pipelines.diagnosis import diagnose, diagnose_dataset
-from shardwright.pipelines.rate_tables import rate_table
-from shardwright.readers import rates
-from shardwright.readers.rates import Rate
+from shardwright.pipelines.rates import Rate
 from tests.support import samples
 
 STAGES = ["raw", "parse", "decode"]
@@ -80,7 +79,7 @@ def test_a_table_of_sounds_gets_no_advice_about_images(tmp_path):
     samples.write_files(tmp_path, {"0.flac": samples.sound(), "t.csv": b"v,n\n0.flac,1\n,2\n"})
     path = samples.build(tmp_path / "t.csv", tmp_path / "out", Table, audio_column="v").path
     stages = {name: Rate(rate, 0, 1) for name, rate in zip(STAGES, (900, 800, 9), strict=True)}
-    assert "shorter clips" in diagnose_dataset(stages, shardwright.open(path)).advice
+    assert "shorter clips" in diagnose_dataset(stages, open_view(path)).advice
 
 
 def test_a_slow_rate_is_not_given_as_zero():
@@ -90,33 +89,33 @@ def test_a_slow_rate_is_not_given_as_zero():
 
 
 def test_no_thread_repeats_only_its_own_examples(pets, tmp_path, monkeypatch):
-    """Or the cheapest would be counted most."""
+    """Otherwise the cheapest would be counted most."""
     passes = []
-    monkeypatch.setattr(rates, "_timed", lambda read, _: (passes.append(list(read())) or 1, 1))
-    dataset = shardwright.open(samples.build(pets, tmp_path).path)
-    rates._on_threads(lambda part: (example["filename"] for example in part), dataset, 1, 2)
+    monkeypatch.setattr(rates, "_repeat_for", lambda read, _: (passes.append(list(read())) or 1, 1))
+    dataset = open_view(samples.build(pets, tmp_path).path)
+    rates._time_on_threads(lambda part: (example["filename"] for example in part), dataset, 1, 2)
     names = [example["filename"] for example in dataset]
     assert sorted(passes) == sorted([names, names[30:] + names[:30]])
 
 
-def test_the_last_report_is_kept_beside_the_dataset_until_it_changes(pets, tmp_path, command):
+def test_the_last_report_is_saved_beside_the_dataset_until_it_changes(pets, tmp_path, command):
     built = command("build", "image_folder", pets, "--data-dir", tmp_path, "--json")
     path = json.loads(built.out)["path"]
     before = samples.contents(path)
-    assert last_throughput.find(path) is None
+    assert saved_throughput.load(path) is None
     printed = json.loads(command("throughput", path, "--seconds=0.01", "--json").out)
-    kept = last_throughput.find(f"{path}/")
-    assert kept == {**printed, "measured_at": kept["measured_at"]}
+    saved = saved_throughput.load(f"{path}/")
+    assert saved == {**printed, "measured_at": saved["measured_at"]}
     assert samples.contents(path) == before
     samples.build(pets, tmp_path, num_shards=2, overwrite=True)
-    assert last_throughput.find(path) is None
+    assert saved_throughput.load(path) is None
 
 
-def test_a_report_that_cannot_be_kept_or_read_gets_a_note(pets, tmp_path, command, capsys):
+def test_a_report_that_cannot_be_saved_or_read_gets_a_note(pets, tmp_path, command, capsys):
     path = samples.build(pets, tmp_path).path
     pathlib.Path(f"{path}.throughput.json").mkdir()
-    assert "was not kept" in command("throughput", path, "--seconds=0.01").err
-    assert last_throughput.find(path) is None
+    assert "was not saved" in command("throughput", path, "--seconds=0.01").err
+    assert saved_throughput.load(path) is None
     assert "cannot read" in capsys.readouterr().err
 
 

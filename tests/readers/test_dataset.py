@@ -115,7 +115,7 @@ def cut(shard):
 @pytest.mark.parametrize("harm", [flip_a_byte, swap_indexes, cut, pathlib.Path.unlink])
 def test_readers_and_verify_name_a_damaged_shard(harm, any_dataset, tmp_path):
     path = shutil.copytree(any_dataset, tmp_path / "copy")
-    assert verify.check(path).data["ok"]
+    assert verify.run(path).ok
     shard = samples.shard_paths(path)[1]
     harm(shard)
     for read in (
@@ -125,7 +125,7 @@ def test_readers_and_verify_name_a_damaged_shard(harm, any_dataset, tmp_path):
     ):
         with pytest.raises(DatasetError, match=shard.name):
             read(shardwright.open(path))
-    assert shard.name in verify.check(path).failure
+    assert shard.name in "\n".join(verify.run(path).problems)
 
 
 @pytest.mark.parametrize(

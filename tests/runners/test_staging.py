@@ -25,7 +25,7 @@ def test_the_wheel_pins_what_workers_and_the_builder_import(tmp_path):
     assert {"pillow", "fastavro", "simplejpeg", "pyyaml"} <= set(pins)
     assert not {"tensorflow", "absent"} & set(pins)
     assert all(importlib.metadata.version(name) == version for name, version in pins.items())
-    assert "shardwright/pipelines/throughput_on_beam.py" in zipfile.ZipFile(wheel).namelist()
+    assert "shardwright/pipelines/cli/throughput.py" in zipfile.ZipFile(wheel).namelist()
 
 
 def test_a_git_requirement_becomes_a_wheel_and_shardwrights_own_is_dropped(tmp_path, monkeypatch):

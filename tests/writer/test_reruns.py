@@ -143,7 +143,7 @@ def test_damaged_class_names_are_found_and_repaired(text, source, out):
     whole = contents(out)
     labels.write_text(text) if text else labels.unlink()
     labels.with_name(".draft-of-a-killed-repair").touch()
-    assert "label.labels.txt" in verify.check(str(labels.parent)).failure
+    assert "label.labels.txt" in "\n".join(verify.run(str(labels.parent)).problems)
     assert build(source, out, repair=True).shards_written == 0
     assert contents(out) == whole
 
@@ -154,7 +154,7 @@ def test_a_bad_sector_is_damage(source, out, monkeypatch):
 
     path = build(source, out).path
     monkeypatch.setattr(checksums, "extend_crc32c", unreadable)
-    assert "00000-of-00001 cannot be read (Input/output error)" in verify.check(path).failure
+    assert "00000-of-00001 cannot be read (Input/output error)" in verify.run(path).problems[0]
 
 
 def test_a_version_folder_that_is_a_link_is_refused(source, out, tmp_path):

@@ -61,7 +61,7 @@ def seen(target):
     except shardwright.DatasetError as error:
         assert "no finished dataset" in str(error), error  # noqa: PT017
         return None
-    assert not verify.check(target).failure
+    assert verify.run(target).ok
     return found
 
 

@@ -74,7 +74,7 @@ def test_resume_change_damage_and_repair(builder, name, place, request, tmp_path
             storage.get_filesystem(out).remove(f"{target}/{path}")
             put(target, {path: data} if data is not None else {})
         named = min(damage).removeprefix("index/").rpartition("-of-")[0]
-        assert named in verify.check(target).failure
+        assert named in "\n".join(verify.run(target).problems)
         with pytest.raises(DatasetError, match=named):
             list(shardwright.open(target))
         result = build(repair=True)

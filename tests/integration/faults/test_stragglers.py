@@ -79,7 +79,7 @@ def test_a_shard_that_changes_before_the_commit_is_not_published(source, out, mo
         patch.setattr(assembly.DatasetCommitter, "commit", tampered)
         with pytest.raises(BuildError, match="00000-of-00001 was removed or changed"):
             samples.build(source, out)
-    assert not verify.check(samples.build(source, out).path).failure
+    assert verify.run(samples.build(source, out).path).ok
 
 
 def test_the_mark_of_an_abandoned_replacement_never_shows_a_later_builds_part(

@@ -237,7 +237,7 @@ def test_repair_finds_renumbered_shards_and_refuses_changed_sources(tmp_path):
     report = json.loads(
         samples.run("shardwright", "verify", path, "--beam", "--json", status=1).stdout
     )
-    assert report["problems"] == verify.check(path).data["problems"]
+    assert report["problems"] == verify.run(path).problems
     assert len(report["problems"]) == 2
     flags = ["--data-dir", tmp_path, "--on-error=skip", "--num-shards=6", "--no-throughput"]
     samples.run("shardwright", "build", "image_folder", source, *flags, "--repair")

@@ -22,7 +22,7 @@ from shardwright.formats.tfrecord.example import ExampleCodec
 from shardwright.media.audio import codec
 from shardwright.media.image import crops, decode
 from shardwright.media.image.prepare import prepare_image
-from shardwright.pipelines.inspection import Inspection
+from shardwright.pipelines import statistics
 from shardwright.schema import notation
 from shardwright.schema.field import Field, StoredExample, list_of
 from shardwright.settings import Settings
@@ -115,7 +115,7 @@ def manifest_file(data):
         stored |= samples.contents(folder) if not (HOME / "manifest").exists() else {}
     root = placed("manifest", {**stored, manifest.FILE_NAME: data})
     list(shardwright.open(root, "all", decode=True))
-    Inspection(root).data()
+    statistics.run(root).to_dict()
 
 
 LIGHT, SPEECH = inputs.FILES["librilight"](), inputs.FILES["librispeech_flac"]()

@@ -3,7 +3,7 @@ import pickle
 
 import pytest
 
-from shardwright.pipelines.comparison import catalog
+from shardwright.pipelines.loader_benchmark import catalog
 from tests.support import samples
 
 

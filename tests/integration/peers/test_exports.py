@@ -7,8 +7,8 @@ import pytest
 
 import shardwright
 from shardwright.builders.table import Table
-from shardwright.pipelines.comparison import catalog
-from shardwright.pipelines.export import export
+from shardwright.pipelines.convert import export
+from shardwright.pipelines.loader_benchmark import catalog
 from shardwright.runners.runner import Runner
 from tests.support import awkward, samples
 
@@ -57,8 +57,8 @@ found = summary({n: StreamingDataset(local=path, split=n, batch_size=1) for n in
 )
 def test_images_and_labels_come_back(name, program, decoded, pets, tmp_path, in_peer):
     source = samples.build(pets, tmp_path, num_shards=2).path
-    report = export(source, name, str(tmp_path), Runner(), decoded=decoded, file_size="60KB")
-    found = in_peer(f"DECODED = {decoded}{PIXELS}{program}", report.data["path"])
+    result = export(source, name, str(tmp_path), Runner(), decoded=decoded, file_size="60KB")
+    found = in_peer(f"DECODED = {decoded}{PIXELS}{program}", result.path)
     for split in ("train", "test"):
         wanted = sorted(shardwright.open(source, split), key=lambda each: each["filename"])
         for (filename, label, pixels), example in zip(sorted(found[split]), wanted, strict=True):

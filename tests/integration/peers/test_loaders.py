@@ -4,23 +4,23 @@ import os
 import psutil
 import pytest
 
-from shardwright.pipelines.comparison import catalog, contest
-from shardwright.pipelines.comparison.inputs import Inputs
-from shardwright.pipelines.comparison.process import LoaderProcess
-from shardwright.pipelines.comparison.results import Entry
+from shardwright.pipelines.loader_benchmark import benchmark, catalog
+from shardwright.pipelines.loader_benchmark.inputs import Inputs
+from shardwright.pipelines.loader_benchmark.process import LoaderProcess
+from shardwright.pipelines.loader_benchmark.results import BenchmarkConfig, LoaderResult
 from tests.conftest import OFFLINE
 from tests.support import samples
 
-# Ray catches the error of the usual guard, so this one also leaves a trace.
-NOTING = """
-def _noting(event, arguments):
+# Ray catches the error of the usual guard, so this one also logs each attempt.
+LOGGING_GUARD = """
+def _log_attempt(event, arguments):
     try:
         _refuse_the_network(event, arguments)
     except RuntimeError as error:
         print(error, sys.argv, file=open({log!r}, "a"))
         raise
 
-sys.addaudithook(_noting)
+sys.addaudithook(_log_attempt)
 """
 
 
@@ -39,22 +39,22 @@ def test_every_loader_gives_every_example(family, peer_python, pets, tmp_path):
 
 def test_ray_listens_on_loopback_and_asks_no_cloud(peer_python, pets, tmp_path, monkeypatch):
     guard = (OFFLINE / "sitecustomize.py").read_text().rpartition("sys.addaudithook")[0]
-    guard += NOTING.format(log=str(tmp_path / "attempts"))
+    guard += LOGGING_GUARD.format(log=str(tmp_path / "attempts"))
     samples.write_files(tmp_path, {"guard/sitecustomize.py": guard.encode()})
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "guard"))
-    processes, addresses, end = set(), set(), LoaderProcess.end
+    processes, addresses, stop = set(), set(), LoaderProcess.stop
 
-    def look_and_end(self, gently):
+    def record_and_stop(self, gracefully):
         processes.update(psutil.Process(os.getpid()).children(recursive=True))
         for each in processes:
             addresses.update(c.laddr.ip for c in each.net_connections() if c.status == "LISTEN")
-        end(self, gently)
+        stop(self, gracefully)
 
-    monkeypatch.setattr(LoaderProcess, "end", look_and_end)
+    monkeypatch.setattr(LoaderProcess, "stop", record_and_stop)
     inputs = Inputs(samples.build(pets, tmp_path).path, None, tmp_path / "scratch")
-    entry = Entry(*catalog.choose("ray-images", "crop", [peer_python]), inputs, "crop")
-    contest.run([entry], contest.Rules(8, 32, 2, 200), tmp_path)
-    assert entry.error is None
+    result = LoaderResult(*catalog.choose("ray-images", "crop", [peer_python]), inputs, "crop")
+    benchmark.run([result], BenchmarkConfig(8, 32, 2, 200), tmp_path)
+    assert result.error is None
     assert {address.removeprefix("::ffff:") for address in addresses} == {"127.0.0.1"}
     assert not (tmp_path / "attempts").exists()
     assert all(not each.is_running() or each.status() == "zombie" for each in processes)

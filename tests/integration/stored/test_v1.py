@@ -11,8 +11,7 @@ import soundfile
 import tensorflow_datasets as tfds
 
 import shardwright
-from shardwright.pipelines import verify
-from shardwright.pipelines.inspection import Inspection
+from shardwright.pipelines import statistics, verify
 from tests.support import samples
 
 HERE = pathlib.Path(__file__).parent / "v1"
@@ -45,7 +44,7 @@ VALUES = {
 @pytest.mark.parametrize("name", NAMES)
 def test_it_opens_whole(name):
     path = str(HERE / name)
-    assert not verify.check(path).failure
+    assert verify.run(path).ok
     full, null = shardwright.open(path)
     assert samples.pixels(full.pop("image")).tolist() == [[[1, 2, 3]]]
     assert soundfile.read(io.BytesIO(full.pop("audio")), dtype="int16")[0].tolist() == [1, -2, 3]
@@ -57,7 +56,7 @@ def test_it_opens_whole(name):
         False,
         True,
     ]
-    assert Inspection(path).data()["nulls"]["int"] == {"test": 0, "train": 1}
+    assert statistics.run(path).to_dict()["nulls"]["int"] == {"test": 0, "train": 1}
 
 
 def test_stock_tfds_opens_it():

@@ -1,0 +1,78 @@
+"""The `shardwright` command: parses arguments, runs jobs, prints a report and sets the exit status.
+
+Each command is a function that takes the parsed arguments and returns a `Report`. Its module is
+imported only when it runs, so that no command pays for the imports of another.
+"""
+
+import contextlib
+import gc
+import importlib
+import io
+import json
+import logging
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+
+from shardwright.errors import ShardwrightError, UsageError
+from shardwright.terminal import printable
+
+from . import arguments
+from .report import Report
+
+_FAILED, _WRONG_USAGE, _INTERRUPTED = 1, 2, 130
+# Each other command is the function `run` of the module that has its name.
+_FUNCTIONS = {"preflight": ("build", "run_preflight"), "schema": ("build", "run_schema")}
+
+
+def console() -> int:
+    """Runs `main` as the whole of this process."""
+    # Beam creates many long-lived objects. Scanning them for cycles, while they load and again
+    # at exit, would slow every build.
+    gc.set_threshold(200_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a character of a name.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        return main()
+    finally:
+        gc.freeze()
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    if not argv:
+        arguments.parser(builder_flags=()).print_help(sys.stderr)
+        return _WRONG_USAGE
+    # Parsing the rest can import a builder, which can log or fail, so these options come first.
+    common = arguments.parse_common(argv)
+    logging.basicConfig(level=logging.INFO if common.verbose else logging.CRITICAL)
+    try:
+        options = arguments.parse(argv)
+        # What a builder or a library prints must not get into the report.
+        with contextlib.redirect_stdout(sys.stderr):
+            module, name = _FUNCTIONS.get(options.command, (options.command, "run"))
+            report: Report = getattr(importlib.import_module(f".{module}", __name__), name)(options)
+    except KeyboardInterrupt:
+        advice = " A build resumes when you run it again." if common.command == "build" else ""
+        print(f"\nInterrupted.{advice}", file=sys.stderr)
+        return _INTERRUPTED
+    except (ShardwrightError, OSError) as error:
+        if common.verbose:
+            traceback.print_exc()
+        print(f"shardwright: error: {printable(str(error))}", file=sys.stderr)
+        if common.json:
+            _print(json.dumps({"error": str(error)}))
+        return _WRONG_USAGE if isinstance(error, UsageError) else _FAILED
+    _print(json.dumps(report.data, indent=1) if common.json else printable(report.text))
+    if report.failure:
+        print(f"shardwright: error: {printable(report.failure)}", file=sys.stderr)
+    return _FAILED if report.failure else 0
+
+
+def _print(text: str) -> None:
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:  # A reader such as `head` has enough. The job's status is still valid.
+        # Without this, the flush at exit would fail too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

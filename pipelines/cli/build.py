@@ -1,0 +1,89 @@
+"""The commands that take a builder: `build`, `preflight` and `schema`."""
+
+import argparse
+import time
+
+from shardwright.builder import Builder
+from shardwright.errors import ShardwrightError
+from shardwright.schema import notation
+from shardwright.settings import Settings
+from shardwright.writer.result import BuildResult
+
+from .. import build
+from . import flags
+from .report import Report, print_notes
+from .summaries import build_report, throughput_report
+
+_THROUGHPUT_SECONDS = 0.5
+
+
+def run(options: argparse.Namespace) -> Report:
+    """Builds the dataset, and then briefly measures how fast it reads."""
+    started = time.perf_counter()
+    result = build.run(
+        _builder(options),
+        options.source,
+        overwrite=options.overwrite,
+        repair=options.repair,
+        dry_run=options.dry_run,
+        workers=options.workers,
+        beam_options=options.beam_flags,
+        progress=True,
+    )
+    print_notes(result.notes)
+    built = build_report(result, time.perf_counter() - started)
+    text = f"{built.text}\n\n{result.path}"
+    if options.no_throughput or not result.committed:
+        return Report(text, built.data)
+    try:
+        measured = _measure(result, options)
+    except ShardwrightError as error:
+        failure = f"The dataset was built, but the read-throughput stage failed: {error}"
+        return Report(text, built.data, failure)
+    return Report(
+        f"{built.text}\n\n{measured.text}\n\n{result.path}",
+        {**built.data, "throughput": measured.data},
+    )
+
+
+def run_preflight(options: argparse.Namespace) -> Report:
+    # These import Beam, which `schema` does not need.
+    from shardwright.runners.preflight import describe
+    from shardwright.runners.runner import Runner
+
+    builder, runner = _builder(options), Runner(options.beam_flags)
+    result = build.preflight(builder, options.source, options.data_dir, runner)
+    problems = [problem.text for problem in result.problems]
+    data = {"ok": not problems, "problems": problems, "notes": result.notes}
+    if problems:
+        return Report(f"Problems found: {len(problems)}", data, describe(result.problems))
+    lines = ["Ready: the options, the storage and the code are valid.", *result.notes]
+    return Report("\n".join(lines), data)
+
+
+def run_schema(options: argparse.Namespace) -> Report:
+    result = build.infer_schema(_builder(options), options.source)
+    print_notes(result.notes)
+    data = {field.name: notation.written(field) for field in result.fields}
+    return Report(notation.to_text(result.fields), data)
+
+
+def _builder(options: argparse.Namespace) -> Builder:
+    given = flags.given(options)
+    config = given.pop("format", Settings.format)
+    return options.builder_class(data_dir=options.data_dir, config=config, **given)
+
+
+def _measure(result: BuildResult, options: argparse.Namespace) -> Report:
+    """A cluster reads every shard. This machine reads the largest split for a moment."""
+    from shardwright.runners.runner import Runner
+
+    from .. import throughput
+
+    runner = Runner(options.beam_flags, workers=options.workers, dry_run=options.dry_run)
+    if not (runner.is_local or runner.makes_template or runner.dry_run):
+        return throughput_report(throughput.run(result.path, runner=runner))
+    largest = max(result.splits, key=lambda split: result.splits[split]["examples"])
+    return throughput_report(
+        throughput.run(result.path, largest, seconds=_THROUGHPUT_SECONDS, workers=options.workers)
+    )

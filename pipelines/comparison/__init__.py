@@ -1,1 +1,0 @@
-"""`shardwright throughput --loaders`: our readers beside other libraries' loaders."""

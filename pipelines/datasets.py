@@ -1,0 +1,76 @@
+"""Opens stored datasets for the jobs, and answers the questions that several jobs ask of one."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from shardwright import storage
+from shardwright.formats import manifest
+from shardwright.readers import dataset, external
+from shardwright.readers.dataset import Dataset
+from shardwright.readers.image_loader import image_field
+from shardwright.readers.view import DatasetView, Selection
+
+
+class ResolvedDataset:
+    """A path with its manifest, from which any number of splits can be opened.
+
+    External files have no manifest. `shardwright.open` infers their schema from a sample, whereas
+    this class infers it from every record, and does so only once.
+    """
+
+    def __init__(self, path: str) -> None:
+        self.path = manifest.locate(storage.absolute(path))
+        stored = manifest.find(self.path)
+        self.manifest = stored or external.survey(self.path, budget=None)
+        self.is_external = stored is None
+        self.notes: tuple[str, ...] = tuple(getattr(self.manifest, "notes", ()))
+
+    def open(self, split: str | None, features: Sequence[str] | None = None) -> DatasetView:
+        selection = external.ExternalSelection if self.is_external else Selection
+        opened = dataset.select(selection, self.path, self.manifest, split, features=features)
+        return dataset.view_of(opened)
+
+
+class Media(NamedTuple):
+    kind: str  # "image", "video", "audio", or "table" for anything else.
+    feature: str
+
+
+def open_view(path: str, split: str | None = None) -> DatasetView:
+    """Opens what `shardwright.open` opens, as a view."""
+    return dataset.view_of(dataset.open(path, split))
+
+
+def main_media(view: DatasetView) -> Media:
+    """Returns what the dataset mainly holds, which decides how it is read and shown."""
+    if (image := image_field(Dataset(view))) and not image.nullable:
+        return Media("image", image.name)
+    for field in view.fields:
+        if field.kind == "list" and field.element.kind == "image" and not field.nullable:
+            return Media("video", field.name)
+        if field.kind == "audio" and not field.nullable:
+            return Media("audio", field.name)
+    return Media("table", "")
+
+
+def split_by_shard(view: DatasetView) -> list[tuple[str, DatasetView]]:
+    """Returns the name of each shard, with a view of the examples that `view` takes from it."""
+    parts, position = [], 0
+    for shard, start, stop in view.spans() or ():
+        parts.append((shard.name, view[position : position + stop - start]))
+        position += stop - start
+    return parts
+
+
+def shard_paths(view: DatasetView) -> list[str]:
+    return [view.selection.reader(span.shard).path for span in view.spans() or ()]
+
+
+def stored_bytes(view: DatasetView) -> float:
+    """Returns the size of the examples on disk. A part of a shard counts in proportion."""
+    spans = view.spans() or []
+    return sum(shard.size * (stop - start) / shard.examples for shard, start, stop in spans)
+
+
+def is_remote(view: DatasetView) -> bool:
+    return storage.get_filesystem(view.path).remote

@@ -1,1 +1,0 @@
-"""The one self-contained page that `shardwright inspect --html` writes."""

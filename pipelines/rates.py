@@ -1,0 +1,179 @@
+"""Times the three stages of reading a dataset, each of which includes the one before it.
+
+"raw" reads the stored bytes, "parse" turns them into examples, and "decode" also decodes media.
+"""
+
+import contextlib
+import itertools
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from shardwright import concurrency
+from shardwright.formats.tfrecord import example
+from shardwright.readers.dataset import Dataset
+from shardwright.readers.image_loader import ImageLoader
+from shardwright.readers.view import DatasetView
+from shardwright.schema.field import MEDIA, walk
+
+from .datasets import main_media, stored_bytes
+from .formatting import round_significant
+
+_SAMPLED_IMAGES = 256
+_SAMPLED_CLIPS = 16
+
+# Reads each example of a view once. As it goes, it yields the number that it has just read.
+_Read = Callable[[DatasetView], Iterator[float]]
+# A number of examples, and the seconds that they took.
+_Timing = tuple[float, float]
+
+
+class Rate(NamedTuple):
+    examples: float
+    stored_bytes: float
+    seconds: float
+
+    @property
+    def examples_per_second(self) -> float:
+        return self.examples / self.seconds
+
+    @property
+    def mb_per_second(self) -> float:
+        return self.stored_bytes / 1e6 / self.seconds
+
+    def to_dict(self) -> dict[str, float]:
+        return {
+            "examples": round(self.examples),
+            "seconds": round(self.seconds, 4),
+            "examples_per_second": round_significant(self.examples_per_second),
+            "mb_per_second": round_significant(self.mb_per_second),
+        }
+
+
+def measure_stages(
+    view: DatasetView, seconds: float, workers: int, batch_size: int, size: int
+) -> dict[str, Rate]:
+    """Runs each stage for about `seconds`, over as many passes as that takes."""
+    has_images = main_media(view).kind == "image"
+    loader = ImageLoader(Dataset(view), batch_size, size, 0, workers) if has_images else None
+    timings = {
+        "raw": _time_on_threads(_read_bytes, view, seconds, workers),
+        "parse": _time_on_threads(_read_examples, view, seconds, workers),
+    }
+    if loader:
+        timings["decode"] = _repeat_for(lambda: _read_batches(loader), seconds)
+    elif _has_media(view):
+        timings["decode"] = _time_on_threads(_read_examples, _decoding(view), seconds, workers)
+    return _to_rates(view, timings)
+
+
+def read_raw_once(view: DatasetView, seconds: float, workers: int) -> Rate:
+    """Times the raw stage without reading any byte twice, so that a cold cache stays cold."""
+    started = time.perf_counter()
+
+    def read(part: DatasetView) -> float:
+        examples = 0.0
+        for count in _read_bytes(part):
+            examples += count
+            if time.perf_counter() - started >= seconds:
+                break
+        return examples
+
+    parts = (view[start:stop] for start, stop in itertools.pairwise(_bounds(view, workers)))
+    examples = sum(concurrency.ordered_map(read, parts, workers))
+    return _to_rates(view, {"raw": (examples, time.perf_counter() - started)})["raw"]
+
+
+def measure_once(view: DatasetView, batch_size: int, size: int) -> dict[str, Rate]:
+    """Times one pass on one thread. Decoding costs the most and varies least, so it is sampled."""
+    example.load_parser()  # Loading it must not count towards the rate.
+    passes = {"raw": _read_bytes(view), "parse": _read_examples(view)}
+    if main_media(view).kind == "image":
+        loader = ImageLoader(Dataset(view[:_SAMPLED_IMAGES]), batch_size, size, workers=1)
+        passes["decode"] = _read_batches(loader)
+    elif _has_media(view):
+        passes["decode"] = _read_examples(_decoding(view[:_SAMPLED_CLIPS]))
+    timings = {}
+    for name, counts in passes.items():
+        started = time.perf_counter()
+        timings[name] = sum(counts), time.perf_counter() - started
+    return _to_rates(view, timings)
+
+
+def in_sequence(runs: Sequence[Mapping[str, Rate]]) -> dict[str, Rate]:
+    """Combines the stages of runs that followed one another, so their times add up."""
+    return {
+        name: Rate(*map(sum, zip(*(run[name] for run in runs), strict=True))) for name in runs[0]
+    }
+
+
+def in_parallel(runs: Sequence[Mapping[str, Rate]]) -> dict[str, Rate]:
+    """Combines the stages of runs that were simultaneous, so their rates add up."""
+    return {
+        name: total._replace(
+            seconds=total.examples / sum(run[name].examples_per_second for run in runs)
+        )
+        for name, total in in_sequence(runs).items()
+    }
+
+
+def _to_rates(view: DatasetView, timings: Mapping[str, _Timing]) -> dict[str, Rate]:
+    stored = stored_bytes(view)
+    return {
+        name: Rate(examples, examples * stored / len(view), elapsed)
+        for name, (examples, elapsed) in timings.items()
+    }
+
+
+def _read_bytes(view: DatasetView) -> Iterator[float]:
+    for shard, start, stop in view.spans() or ():
+        yield from view.selection.reader(shard).read_bytes(start, stop)
+
+
+def _read_examples(view: DatasetView) -> Iterator[float]:
+    return (1 for _ in view)
+
+
+def _read_batches(loader: ImageLoader) -> Iterator[float]:
+    with contextlib.closing(iter(loader)) as batches:
+        for batch in batches:
+            yield len(next(iter(batch.values())))
+
+
+def _decoding(view: DatasetView) -> DatasetView:
+    return DatasetView(view.selection, view.positions, decodes_media=True)
+
+
+def _has_media(view: DatasetView) -> bool:
+    return any(field.kind in MEDIA for field in walk(view.fields))
+
+
+def _bounds(view: DatasetView, workers: int) -> list[int]:
+    workers = min(workers, len(view))
+    return [len(view) * number // workers for number in range(workers + 1)]
+
+
+def _time_on_threads(read: _Read, view: DatasetView, seconds: float, workers: int) -> _Timing:
+    """Each thread cycles through the whole dataset, starting at a different position.
+
+    If each repeated its own part, the part with the cheapest examples would dominate the count.
+    """
+
+    def count_from(start: int) -> float:
+        parts = view[start:], view[:start]
+        return _repeat_for(lambda: itertools.chain.from_iterable(map(read, parts)), seconds)[0]
+
+    starts = _bounds(view, workers)[:-1]
+    for start in starts:
+        next(read(view[start:]))  # This opens a shard and loads the parser before timing starts.
+    started = time.perf_counter()
+    return sum(concurrency.ordered_map(count_from, starts, workers)), time.perf_counter() - started
+
+
+def _repeat_for(one_pass: Callable[[], Iterator[float]], seconds: float) -> _Timing:
+    started, examples = time.perf_counter(), 0.0
+    while True:
+        for count in one_pass():
+            examples += count
+            if (elapsed := time.perf_counter() - started) >= seconds:
+                return examples, elapsed
