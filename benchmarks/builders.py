@@ -12,7 +12,7 @@ from collections.abc import Callable
 import numpy as np
 
 from benchmarks import measure, workloads
-from shardwright.formats.tfrecord import shard
+from shardwright.formats.tfrecord import framing
 from shardwright.formats.tfrecord.example import ExampleCodec
 from shardwright.schema.field import Field, list_of
 
@@ -60,7 +60,7 @@ def write_videos(path: pathlib.Path, options: argparse.Namespace) -> None:
     )
     with path.open("wb") as file:
         record = codec.encode({"count": len(frames), "image/encoded": frames})
-        file.writelines([*shard.frame(record)] * VIDEOS)
+        file.writelines([*framing.frame(record)] * VIDEOS)
 
 
 def made(name: str, write: Callable[..., None], options: argparse.Namespace) -> pathlib.Path:

@@ -9,10 +9,10 @@ import shardwright
 from shardwright import formats, storage
 from shardwright.errors import UsageError
 from shardwright.formats import manifest
+from shardwright.readers.dataset import ResolvedPath
 from shardwright.readers.external import name_of
 from shardwright.runners.runner import Runner
-from shardwright.sources import external
-from shardwright.sources.dataset import StoredSource
+from shardwright.sources.dataset import source_of
 
 from .build import summary
 from .report import Report
@@ -64,8 +64,8 @@ def _export(options: argparse.Namespace, given: dict[str, Any]) -> Report:
 
 
 def _builder(dataset: str, format: str, data_dir: str, **options: Any) -> shardwright.Builder:
-    path = storage.absolute(dataset)
-    ours, described = manifest.find(path), manifest.tfds_info(path)
+    path, resolved = storage.absolute(dataset), ResolvedPath(dataset)
+    described = manifest.tfds_info(resolved.path)
     last = path.rpartition("/")[2]
 
     class Converted(shardwright.Builder, skip_registration=True):  # type: ignore[call-arg]
@@ -73,10 +73,12 @@ def _builder(dataset: str, format: str, data_dir: str, **options: Any) -> shardw
         VERSION = last if re.fullmatch(r"\d+\.\d+\.\d+", last) else "1.0.0"
 
         def source(self, root: str) -> shardwright.Source:
-            return StoredSource(root, ours) if ours else external.source_of(root, budget=None)
+            return source_of(resolved)
 
         def _description(self) -> Any:
             return super()._description().with_keys_of(described)
 
-    name = options.pop("name", None) or (ours.name if ours else name_of(path))
+    name = options.pop("name", None) or (
+        name_of(path) if resolved.is_external else resolved.manifest.name
+    )
     return Converted(data_dir=data_dir, config=format, name=name, **options)

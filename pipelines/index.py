@@ -9,8 +9,7 @@ from shardwright import concurrency, storage
 from shardwright.errors import BadInputError, UsageError
 from shardwright.formats import DamageError, index
 from shardwright.formats.avro import container
-from shardwright.formats.tfrecord import discovery
-from shardwright.formats.tfrecord import files as framing
+from shardwright.formats.tfrecord import discovery, framing
 from shardwright.formats.tfrecord.inference import RecordScan
 from shardwright.storage import checksums
 from shardwright.storage.input_file import FileRange, InputFile, describe
@@ -78,18 +77,18 @@ def _files(path: str) -> list[tuple[str, FileRange]]:
 
 def _index(root: str, where: FileRange) -> _Indexed:
     file = InputFile(root, where)
-    head = file.head(framing.SNIFF_SIZE)
+    head = file.head(discovery.SNIFF_SIZE)
     if head.startswith(container.MAGIC):
         return _index_avro(file.random_access())
-    if (compression := framing.compression_of(head)) in ("gzip", "zlib"):
+    if (compression := discovery.compression_of(head)) in ("gzip", "zlib"):
         raise BadInputError(
             f"it is compressed with {compression}, and an index needs plain records. Convert it: "
             f"shardwright convert {file.path} --format tfrecord --data-dir DIR"
         )
-    found = framing.read_framing(root, where)
+    found = discovery.scan_file(root, where)
     if found.damage:
         raise BadInputError(found.damage)
-    for number, record in framing.records(root, found):
+    for number, record in found.read_records(root):
         try:
             framing.payload_of(record)
         except BadInputError as error:
@@ -104,8 +103,8 @@ def _index(root: str, where: FileRange) -> _Indexed:
 def _index_avro(file: storage.OpenFile) -> _Indexed:
     header = container.read_header(file)
     blocks = []
-    for block, data in container.blocks_with_data(file, header):
-        container.records_of(data, header)
+    for block, data in container.blocks(file, header):
+        container.decompress_block(data, header.codec)
         blocks.append(block._replace(crc32c=checksums.crc32c(data)))
     count = sum(block.examples for block in blocks)
     return _Indexed(".blocks", index.encode(blocks), count, f"{count:,} Avro records")

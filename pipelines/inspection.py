@@ -45,7 +45,7 @@ class Inspection(Survey):
             classes, repeats = self._classes(figures), self._duplicates(statistics["duplicates"])
         except (ValueError, OverflowError, LookupError, TypeError, AttributeError) as error:
             raise DatasetError(f"The statistics of {self.path} are damaged ({error!r})") from error
-        whole = FeatureStatistics.joined(figures.values())
+        whole = FeatureStatistics.merge(figures.values())
         self.notes += _broken_headers(self.manifest.fields, whole.spreads)
         is_sequence = any(field.packing == "steps" for field in manifest.fields)
         is_tfrecord = manifest.settings["format"] == "tfrecord"
@@ -79,7 +79,7 @@ class Inspection(Survey):
             for example in view_of(self.open(name)).read_all():
                 gatherer.add(example)
         return {
-            "splits": {name: each.figures().to_dict() for name, each in gatherers.items()},
+            "splits": {name: each.statistics().to_dict() for name, each in gatherers.items()},
             "duplicates": duplicates.find({n: bytes(g.fingerprints) for n, g in gatherers.items()}),
         }
 
@@ -87,7 +87,7 @@ class Inspection(Survey):
         """For each label feature, each class with its count in each split."""
         names = {n: f.class_names for f, n in named(self.manifest.fields) if f.kind == "label"}
         found = {}
-        for feature, seen in FeatureStatistics.joined(figures.values()).classes.items():
+        for feature, seen in FeatureStatistics.merge(figures.values()).classes.items():
             if feature not in names and len(seen) > _MAX_PLAIN_CLASSES:
                 self.notes.append(f"{feature} has {len(seen):,} values, too many to be classes")
                 continue

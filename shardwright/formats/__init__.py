@@ -1,4 +1,7 @@
-"""Shard formats. A format's module loads on first use, so that `--help` stays quick."""
+"""Defines what is on disk: shard formats, export formats, the manifest and TFDS's metadata.
+
+A format's module loads on first use, so that `--help` stays quick.
+"""
 
 from __future__ import annotations
 
@@ -13,9 +16,9 @@ if TYPE_CHECKING:
 
 __all__ = ["NAMES", "Block", "DamageError", "Format", "codecs", "create"]
 
-# Format, then compression, to the class that implements the pair.
+# The class for each format and compression.
 _CLASSES = {
-    "tfrecord": {"none": "tfrecord.shard.TFRecord", "gzip": "tfrecord.gzip_shard.GzipTFRecord"},
+    "tfrecord": {"none": "tfrecord.shard.TFRecord", "gzip": "tfrecord.shard.GzipTFRecord"},
     "avro": dict.fromkeys(("none", "deflate", "snappy", "zstandard"), "avro.shard.Avro"),
 }
 
@@ -29,7 +32,7 @@ def codecs(name: str) -> tuple[str, ...]:
 def create(
     name: str, compression: str, fields: Sequence[Field], wanted: Sequence[Field] | None = None
 ) -> Format:
-    """Given `wanted`, it reads only those of the fields."""
+    """Returns a shard format. If `wanted` is given, it reads only those fields."""
     module, class_name = _CLASSES[name][compression].rsplit(".", 1)
     format_class = getattr(importlib.import_module(f"{__name__}.{module}"), class_name)
     return format_class(fields, compression, wanted or fields)

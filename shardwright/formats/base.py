@@ -1,6 +1,6 @@
-"""The protocol of a shard format.
+"""The protocols of a shard format, and the helpers that the formats share.
 
-To a reader, a shard is a run of blocks that can each be read, checked and parsed alone.
+To a reader, a shard is a sequence of blocks. Each block can be read, checked and parsed alone.
 """
 
 from __future__ import annotations
@@ -9,6 +9,8 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
+from shardwright.errors import BadInputError
+
 if TYPE_CHECKING:
     import numpy as np
     import pyarrow as pa
@@ -16,39 +18,82 @@ if TYPE_CHECKING:
     from shardwright.schema.field import Example, Field
     from shardwright.storage import OpenFile
 
-# What a format writes: one stored example, a batch of them, or one that is already serialized.
+# A format writes stored examples, Arrow batches of them, or examples that are already serialized.
 Record: TypeAlias = "Example | pa.RecordBatch | bytes"
 
 
-class DamageError(Exception):
-    """Bytes are not what the format wrote. The reader adds the shard and the record."""
+class DamageError(BadInputError):
+    """Bytes are not valid in their format. The caller adds the file and the record."""
 
 
 class Block(NamedTuple):
     offset: int
     size: int
     examples: int
-    crc32c: int  # 0 where the records carry checksums of their own.
+    crc32c: int  # It is 0 if the records have checksums of their own.
 
 
 class ShardEncoder(Protocol):
     """What `write_shard` needs from a format."""
 
     def index_name(self, shard_name: str) -> str | None:
-        """Where the shard's index goes, relative to the dataset; None if it has none."""
+        """Returns the path of the shard's index from the dataset, or None if it has none."""
 
     def write(self, records: Iterable[Record], out: Callable[[bytes], object]) -> bytes | None:
         """Streams one shard to `out`, and returns its index. Equal records give equal bytes."""
 
 
-class Format(ShardEncoder, Protocol):
-    """A format that is also read. It holds no state, so threads can share it."""
+class ShardParser(Protocol):
+    """What `ShardReader` needs from a format. It holds no state, so threads can share it."""
 
     def locate(self, shard: OpenFile, index: bytes | None) -> np.ndarray:
-        """The shard's blocks, as an int64 array with a row in `Block`'s order for each."""
+        """Returns the shard's blocks as an int64 array, in which each row is a `Block`."""
 
     def parse(self, data: bytes, block: Block) -> list[Example]:
         """Checks and parses one block."""
+
+
+class Format(ShardEncoder, ShardParser, Protocol):
+    """A format that is both written and read."""
+
+
+class ReadAheadBuffer:
+    """A file that is sliced like bytes. It serves many small forward reads from a few large ones.
+
+    After a jump of `max_gap` bytes or more it reads little ahead, since another jump is likely.
+    """
+
+    def __init__(self, file: OpenFile, read_size: int, max_gap: int | None = None) -> None:
+        self._file, self._read_size, self._max_gap = file, read_size, max_gap or file.size
+        self._data, self._start, self._last_stop = b"", 0, -(max_gap or 0)
+
+    def __len__(self) -> int:
+        return self._file.size
+
+    def __getitem__(self, span: slice) -> bytes:
+        start, stop = span.start, min(span.stop, self._file.size)
+        if start < self._start or stop > self._start + len(self._data):
+            ahead = self._read_size if start - self._last_stop < self._max_gap else 64
+            self._start, self._data = start, self._file.read(start, max(stop - start, ahead))
+            if len(self._data) < stop - start:
+                raise DamageError("it shrank while it was being read")
+        self._last_stop = stop
+        return self._data[start - self._start : stop - self._start]
+
+
+def group_by_size(records: Iterable[bytes], min_size: int) -> Iterator[list[bytes]]:
+    """Yields lists of records. Each list but the last has at least `min_size` bytes."""
+    group: list[bytes] = []
+    size = 0
+    for record in records:
+        group.append(record)
+        size += len(record)
+        del record  # It may be large, and the next one is about to load.
+        if size >= min_size:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
 
 
 def serialize(

@@ -1,4 +1,4 @@
-"""The protocol of an export: a format that is written for other libraries, and not read here."""
+"""The protocol of an export format, which we write for other libraries and never read."""
 
 import dataclasses
 import importlib

@@ -1,4 +1,4 @@
-"""Index files: ASCII, one line of whole numbers for each record or block."""
+"""Index files, which are ASCII with one line of integers for each record or block."""
 
 from collections.abc import Iterable
 
@@ -23,3 +23,8 @@ def decode(index: bytes | None, columns: int) -> np.ndarray:
         return np.array(index.split(), dtype=np.int64).reshape(-1, columns)
     except (ValueError, OverflowError) as error:
         raise DamageError(f"its index is not lines of {columns} numbers") from error
+
+
+def record_blocks(offsets: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Returns the blocks of a shard in which each record is a block with its own checksum."""
+    return np.column_stack([offsets, sizes, np.ones_like(sizes), np.zeros_like(sizes)])

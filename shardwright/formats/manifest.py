@@ -1,29 +1,31 @@
-"""manifest.json: what a dataset holds. docs/format.md describes it."""
+"""Reads and writes manifest.json, which lists a dataset's contents. docs/format.md describes it."""
 
 import dataclasses
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from shardwright import formats, storage
-from shardwright.errors import DatasetError
+from shardwright.errors import BadInputError, BuildError, DatasetError
+from shardwright.formats.base import ShardParser
 from shardwright.schema.field import Field
 from shardwright.storage import checksums
+from shardwright.storage.input_file import FileRange, InputFile, describe
 
 FILE_NAME = "manifest.json"
 FORMAT_VERSION = 1
 TFDS_INFO = "dataset_info.json"
 TFDS_FILES = (TFDS_INFO, "features.json")
-# The files by which TFDS and our readers know that a dataset is complete, in order of writing.
+# TFDS and our readers know from these files that a dataset is complete. They are written in order.
 MARKERS = (*reversed(TFDS_FILES), FILE_NAME)
 
 _STORED_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 
 
 class Skipped(NamedTuple):
-    """An input that was left out, and why."""
+    """An input that was skipped, and the reason."""
 
     source: str
     reason: str
@@ -38,23 +40,23 @@ class StoredFile:
     crc32c: str
 
     def __post_init__(self) -> None:
-        # A manifest from elsewhere must not point a reader outside its folder.
+        # An untrusted manifest must not point a reader outside its folder.
         if not _STORED_NAME.fullmatch(self.name):
             raise ValueError(f"{self.name!r} is not the name of a shard or an index")
-        _require_count(self.size)
+        _check_count(self.size)
 
 
 @dataclasses.dataclass(frozen=True)
 class Shard(StoredFile):
     examples: int
     index: StoredFile | None
-    # The last bytes, in hex. In TFRecord they are a checksum, which tells at the cost of one small
-    # read that this is the right shard.
+    # The last bytes, in hex. In TFRecord they are a checksum, so one small read identifies the
+    # shard.
     tail: str
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _require_count(self.examples)
+        _check_count(self.examples)
 
     @property
     def files(self) -> tuple[StoredFile, ...]:
@@ -65,20 +67,91 @@ class Shard(StoredFile):
         index = stored["index"] and StoredFile(**stored["index"])
         return cls(**{**stored, "index": index})
 
+    def path(self, folder: str) -> str:
+        return storage.join(folder, self.name)
+
+    def open(self, folder: str) -> storage.OpenFile:
+        """Opens the shard, and checks its size and its last bytes."""
+        path = self.path(folder)
+        try:
+            file = storage.get_filesystem(path).open(path)
+        except FileNotFoundError as error:
+            raise DatasetError(f"{path} is missing") from error
+        if file.size != self.size:
+            raise DatasetError(f"{path} has {file.size} bytes, not {self.size}")
+        if checksums.read_tail(file) != self.tail:
+            raise DatasetError(f"{path} is damaged at its end, or is another shard")
+        return file
+
+    def read_index(self, folder: str) -> bytes | None:
+        """Reads the shard's index file, if it has one, and verifies its checksum."""
+        if not self.index:
+            return None
+        path = storage.join(folder, self.index.name)
+        try:
+            index = storage.read(path)
+        except FileNotFoundError as error:
+            raise DatasetError(f"{path} is missing") from error
+        if checksums.as_hex(checksums.crc32c(index)) != self.index.crc32c:
+            raise DatasetError(f"{path} fails its checksum: it is damaged, or another shard's")
+        return index
+
+
+@dataclasses.dataclass(frozen=True)
+class ExternalShard(Shard):
+    """A file that we did not write. It may have any name, and its checksum is unknown.
+
+    Attributes:
+      where: its decompressed content.
+      ranges: the byte ranges that its fingerprint covers.
+      create_parser: returns a parser of the given fields, which holds the file's index.
+    """
+
+    crc32c: str = ""
+    examples: int = 0
+    index: None = None
+    tail: str = ""
+    _: dataclasses.KW_ONLY
+    where: FileRange
+    ranges: Sequence[FileRange] = dataclasses.field(repr=False, compare=False)
+    create_parser: Callable[[Sequence[Field]], ShardParser] = dataclasses.field(repr=False)
+
+    def __post_init__(self) -> None:
+        """Skips the checks that guard against an untrusted manifest."""
+
+    def path(self, folder: str) -> str:
+        return describe(folder, self.name)
+
+    def open(self, folder: str) -> storage.OpenFile:
+        try:
+            return InputFile(folder, self.where).random_access()
+        except (FileNotFoundError, BadInputError, BuildError) as error:
+            raise DatasetError(
+                f"{self.path(folder)} was replaced or removed; open it again"
+            ) from error
+
 
 @dataclasses.dataclass(frozen=True)
 class Manifest:
-    """Holds no time, path or host, so equal inputs give equal manifests."""
+    """Describes a dataset. It has no time, path or host, so equal inputs give equal manifests."""
 
     name: str
     settings: dict[str, Any]
     fields: tuple[Field, ...]
     splits: dict[str, tuple[Shard, ...]]
-    skipped: tuple[Skipped, ...]
-    converted: dict[str, int]
-    plan_digest: str
-    content_digest: str
-    statistics: dict[str, Any]  # See formats.statistics.
+    # The rest is empty for external files.
+    skipped: tuple[Skipped, ...] = ()
+    converted: dict[str, int] = dataclasses.field(default_factory=dict)
+    plan_digest: str = ""
+    content_digest: str = ""
+    statistics: dict[str, Any] = dataclasses.field(default_factory=dict)  # See formats.statistics.
+
+    @property
+    def default_split(self) -> str | None:
+        """The split to read if none is named: "train", or else the only split."""
+        if "train" in self.splits:
+            return "train"
+        return next(iter(self.splits)) if len(self.splits) == 1 else None
 
     @property
     def shards(self) -> Iterator[Shard]:
@@ -111,7 +184,7 @@ class Manifest:
         settings = stored["settings"]
         if settings["compression"] not in formats.codecs(settings["format"]):
             raise ValueError(f"unknown compression {settings['compression']!r}")
-        # Sound shards would be misread by other fields.
+        # With damaged fields, valid shards would be misread.
         fields = tuple(map(Field.from_dict, stored["fields"]))
         if _checksum(stored["fields"]) != stored["fields_crc32c"]:
             raise ValueError("its fields fail their checksum")
@@ -129,7 +202,7 @@ class Manifest:
 
 
 def locate(folder: str) -> str:
-    """Where the dataset is to be read: `folder`, except while a whole new one is copied over it."""
+    """Returns `folder` or, while an overwrite is copying over it, the complete staged dataset."""
     try:
         storage.get_filesystem(folder).open(storage.join(folder, FILE_NAME))
     except FileNotFoundError:
@@ -143,7 +216,7 @@ def locate(folder: str) -> str:
 
 
 def find(folder: str) -> Manifest | None:
-    """The manifest of the dataset in `folder`, or None if no finished dataset is there."""
+    """Returns the manifest in `folder`, or None if no finished dataset is there."""
     path = storage.join(folder, FILE_NAME)
     try:
         text = storage.read(path)
@@ -165,7 +238,7 @@ def load(folder: str) -> Manifest:
 
 
 def tfds_info(folder: str) -> dict[str, Any]:
-    """What the folder's dataset_info.json says, whoever wrote it; nothing if there is none."""
+    """Returns the content of the folder's dataset_info.json, or {} if it has none."""
     path = storage.join(folder, TFDS_INFO)
     try:
         return dict(json.loads(storage.read(path)))
@@ -185,13 +258,13 @@ def missing(folder: str) -> DatasetError:
 
 
 def shard_name(dataset: str, split: str, format_name: str, number: int, count: int) -> str:
-    """TFDS's naming scheme."""
+    """Returns a shard's name in TFDS's naming scheme."""
     digits = max(5, len(str(count)))
     return f"{dataset}-{split}.{format_name}-{number:0{digits}}-of-{count:0{digits}}"
 
 
 def labels_name(path: Sequence[str]) -> str:
-    """Of the file in which TFDS keeps the class names of the feature at `path`."""
+    """Returns the name of TFDS's file of class names for the feature at `path`."""
     return "-".join(path).replace("/", ".") + ".labels.txt"
 
 
@@ -206,6 +279,6 @@ def _shards(split: str, stored: Mapping[str, Any]) -> tuple[Shard, ...]:
     return shards
 
 
-def _require_count(value: object) -> None:
+def _check_count(value: object) -> None:
     if not isinstance(value, int) or value < 0:
         raise ValueError(f"{value!r} is not a count")

@@ -1,7 +1,7 @@
-"""MDS, the format of MosaicML Streaming, written without that library or PyTorch.
+"""Writes MDS, the format of MosaicML Streaming, without that library or PyTorch.
 
-A file is a count, the offset of each sample and of the end, the columns as JSON, and the samples.
-A sample is the sizes of its columns that vary in size, and then every column, in name order.
+A file has a count, the offset of each sample and of the end, the columns as JSON, and the samples.
+A sample has the sizes of its variable-size columns, and then every column in name order.
 """
 
 import base64
@@ -17,10 +17,9 @@ import numpy as np
 from shardwright.errors import BadInputError
 from shardwright.formats.base import Record, serialize
 from shardwright.formats.export import ExampleError, ExportedFile, Layout
-from shardwright.schema.decoding import pixels
 from shardwright.schema.field import Example, Field
 
-_LARGEST_FILE = (1 << 32) - 1  # Offsets have 32 bits.
+_MAX_FILE_SIZE = (1 << 32) - 1  # Offsets have 32 bits.
 _WORD = 4
 _SHAPE_IN_WORDS = 2  # The code for an array's shape as uint32.
 _PILLOW_MODES = {1: b"L", 2: b"LA", 3: b"RGB", 4: b"RGBA"}
@@ -29,7 +28,7 @@ _PILLOW_MODES = {1: b"L", 2: b"LA", 3: b"RGB", 4: b"RGBA"}
 class _Column(NamedTuple):
     encoding: str
     encode: Callable[[Any], bytes]
-    size: int | None = None  # None if it varies.
+    size: int | None = None  # It is None if the size varies.
 
 
 class Mds:
@@ -96,7 +95,7 @@ def _config(layout: Layout) -> dict[str, Any]:
         "format": "mds",
         "compression": None,
         "hashes": [],
-        "size_limit": min(layout.file_size, _LARGEST_FILE),
+        "size_limit": min(layout.file_size, _MAX_FILE_SIZE),
         "column_names": list(columns),
         "column_encodings": [column.encoding for column in columns.values()],
         "column_sizes": [column.size for column in columns.values()],
@@ -115,14 +114,16 @@ def _columns(layout: Layout) -> dict[str, _Column]:
 
 
 def _column(field: Field, decoded: bool) -> _Column:
-    """Only JSON can hold a null or a nested value. Never pickle, which runs code when read."""
+    """Uses JSON for a null or nested value. It never uses pickle, which runs code when read."""
     native = None if field.nullable else _native_column(field, decoded)
     return native or _Column("json", lambda v: json.dumps(_for_json(field, decoded, v)).encode())
 
 
 def _native_column(field: Field, decoded: bool) -> _Column | None:
     if field.kind == "image" and decoded:
-        return _Column(f"ndarray:{field.dtype or 'uint8'}", lambda v: _array(pixels(field, v)))
+        return _Column(
+            f"ndarray:{field.dtype or 'uint8'}", lambda v: _array(field.codec().decode(v))
+        )
     if field.kind == "list" and field.element.kind == "image" and not field.element.nullable:
         if not decoded:
             return _Column("list[jpeg]", _list)  # Its reader opens PNG too.
@@ -145,7 +146,7 @@ def _for_json(field: Field, decoded: bool, value: Any) -> Any:
     if value is None:
         return None
     if field.kind == "image" and decoded:
-        array = pixels(field, value)
+        array = field.codec().decode(value)
         return {"data": base64.b64encode(array.tobytes()).decode(), "shape": array.shape}
     if field.kind == "list":
         return [_for_json(field.element, decoded, each) for each in value]
@@ -163,7 +164,7 @@ def _array(array: np.ndarray) -> bytes:
 
 
 def _pillow_image(field: Field, data: bytes) -> bytes:
-    array = pixels(field, data)
+    array = field.codec().decode(data)
     height, width, channels = array.shape
     mode = _PILLOW_MODES[channels]
     return _words(width, height, len(mode)) + mode + array.tobytes()

@@ -1,4 +1,4 @@
-"""Parquet, as Hugging Face Datasets and Ray Data read it."""
+"""Writes Parquet that Hugging Face Datasets and Ray Data can read."""
 
 import glob
 import io
@@ -19,7 +19,7 @@ from shardwright.schema.field import MEDIA, Example, walk
 
 # A reader holds a whole row group in memory.
 _GROUP_SIZE = 16 << 20
-_MAX_ROWS_IN_A_GROUP = 65_536
+_MAX_GROUP_ROWS = 65_536
 # The footer gives offsets as varints, which are longer further into a file.
 _FOOTER_GROWTH_PER_COLUMN = 64
 
@@ -32,7 +32,7 @@ class Parquet:
         self._row = arrow.row_column(layout.fields, layout.decoded)
         self._schema = arrow.schema(self._row)
         is_media = any(field.kind in MEDIA for field in walk(layout.fields))
-        # Media does not shrink or repeat, and pixels are stored to spare the reader work.
+        # Media neither compresses nor repeats, and pixels are stored to save the reader work.
         plain = {"compression": "none", "use_dictionary": False, "write_statistics": False}
         self._options = plain if is_media else {}
         max_columns = 3 * sum(1 for _ in walk(layout.fields))
@@ -58,8 +58,8 @@ class Parquet:
             {"split": name.replace("-", "_"), "path": f"{glob.escape(name)}/*.parquet"}
             for name in splits
         ]
-        # Its cache knows a folder only by this card and the folder's last name, such as "1.0.0".
-        # Without the digest it would give the rows of whichever export it loaded first.
+        # Its cache identifies a folder only by this card and its last name, such as "1.0.0".
+        # Without the digest it would return the rows of whichever export it loaded first.
         about = f"Shardwright export {digest}"
         configs = [{"config_name": "default", "description": about, "data_files": files}]
         return {"README.md": f"---\nconfigs: {json.dumps(configs)}\n---\n".encode()}  # As YAML.
@@ -72,9 +72,9 @@ class Parquet:
         return sink.size
 
     def _numbered_groups(self, groups: Iterable[Any]) -> Iterator[tuple[int, pa.RecordBatch]]:
-        """Gives each row group the number of its file, and halves one that fits in no file.
+        """Yields each row group with the number of its file, and halves one that fits no file.
 
-        It finds the size of a group by writing it to nowhere.
+        It measures a group by writing it and discarding the bytes.
         """
         overhead = self._write_groups([], len)
         capacity = self._limit - overhead
@@ -105,7 +105,7 @@ class Parquet:
             except BadInputError as error:
                 raise ExampleError(position, str(error)) from error
             size += _rough_size(rows[-1])
-            if size >= enough or len(rows) == _MAX_ROWS_IN_A_GROUP:
+            if size >= enough or len(rows) == _MAX_GROUP_ROWS:
                 yield pa.RecordBatch.from_pylist(rows, self._schema)
                 rows, size = [], 0
         if rows:

@@ -1,1 +1,1 @@
-"""Ways to read a stored dataset. None imports TensorFlow until it is asked for tf.data."""
+"""Reads stored datasets into Python, tf.data, PyTorch and DALI. Each is imported only on use."""

@@ -1,4 +1,4 @@
-"""`shardwright.open`: a stored dataset as a sequence of examples."""
+"""`shardwright.open`, which opens one of our datasets or external files as a sequence."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, overload
 
 from shardwright import storage
 from shardwright.errors import UsageError
-from shardwright.formats import manifest as manifests
+from shardwright.formats import manifest
+from shardwright.formats.manifest import Manifest
 from shardwright.readers.view import DatasetView, Selection, Span
 from shardwright.schema.field import Example, Field, walk
 
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     import tensorflow as tf
 
     from shardwright.readers.torch_stream import TorchStream
+
+_INFERENCE_BUDGET = 64 << 20
 
 
 def open(
@@ -26,40 +29,50 @@ def open(
     decode: bool = False,
     features: Sequence[str] | None = None,
 ) -> Dataset:
-    """Opens a dataset's version folder, a stock TFDS one, or plain TFRecord or Avro files.
+    """Opens a dataset's version folder, a stock TFDS dataset, or TFRecord or Avro files.
 
     Args:
       split: a name, or any of TFDS's expressions, such as "train[:10%]" or "train+test". By
         default "train", or the only split.
-      decode: give images, audio and tensors as NumPy arrays.
+      decode: whether to return images, audio and tensors as NumPy arrays.
       features: the names of the only features to read.
     """
-    folder = manifests.locate(storage.absolute(path))
-    manifest, selecting = manifests.find(folder), Selection
-    if manifest is None:
-        from shardwright.readers import external  # Late: our own datasets need none of it.
-
-        manifest, selecting = external.survey(folder), external.ExternalSelection
-    return select(selecting, folder, manifest, split, decode, features)
+    return ResolvedPath(path, _INFERENCE_BUDGET).open(split, decode=decode, features=features)
 
 
-def select(
-    selecting: type[Selection],
-    folder: str,
-    manifest: manifests.Manifest,
-    split: Any,
-    decode: bool = False,
-    features: Sequence[str] | None = None,
-) -> Dataset:
-    if split is None:
-        if "train" not in manifest.splits and len(manifest.splits) != 1:
-            raise UsageError(f"Choose a split of {folder}: {', '.join(manifest.splits)}")
-        split = "train" if "train" in manifest.splits else next(iter(manifest.splits))
-    from shardwright.formats.tfds import slices  # Late: TFDS takes a moment to import.
+class ResolvedPath:
+    """Decides whether a path holds one of our datasets or external files, and opens its splits.
 
-    spans = [Span(*span) for span in slices.resolve(manifest, split)]
-    selection = selecting(folder, manifest, spans, _chosen(manifest.fields, features))
-    return Dataset(DatasetView(selection, range(len(selection)), decode))
+    External files are scanned once, when `manifest` is first used. The schema of TFRecords is
+    inferred from about `budget` bytes of them, or from all if that is None.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], budget: int | None = None) -> None:
+        self.path = manifest.locate(storage.absolute(path))
+        self._manifest, self._budget = manifest.find(self.path), budget
+        self.is_external = self._manifest is None
+        self.notes: list[str] = []  # The scan adds what the user should know about the files.
+
+    @property
+    def manifest(self) -> Manifest:
+        if self._manifest is None:
+            from shardwright.readers import external  # Late: our own datasets do not need it.
+
+            self._manifest, notes = external.scan(self.path, self._budget)
+            self.notes += notes
+        return self._manifest
+
+    def open(
+        self, split: Any = None, *, decode: bool = False, features: Sequence[str] | None = None
+    ) -> Dataset:
+        from shardwright.formats.tfds import slices  # Late: TFDS is slow to import.
+
+        if split is None and (split := self.manifest.default_split) is None:
+            raise UsageError(f"Choose a split of {self.path}: {', '.join(self.manifest.splits)}")
+        spans = [Span(*span) for span in slices.resolve(self.manifest, split)]
+        fields = _chosen(self.manifest.fields, features)
+        selection = Selection(self.path, self.manifest, spans, fields)
+        return Dataset(DatasetView(selection, range(len(selection)), decode))
 
 
 def _chosen(fields: tuple[Field, ...], names: Sequence[str] | None) -> tuple[Field, ...]:
@@ -72,9 +85,10 @@ def _chosen(fields: tuple[Field, ...], names: Sequence[str] | None) -> tuple[Fie
 
 
 class Dataset:
-    """Examples by position or in order, each a dict. Every read is checked against a checksum.
+    """A sequence of examples, each a dict. `shardwright.open` creates it.
 
-    Safe to share between threads, to pickle, and to use after a fork. Made by `shardwright.open`.
+    Every read is verified against a checksum. It is safe to share between threads, to pickle, and
+    to use after a fork.
     """
 
     def __init__(self, view: DatasetView) -> None:
@@ -107,8 +121,9 @@ class Dataset:
         return iter(self._view)
 
     def __repr__(self) -> str:
-        # Grain tells by this whether a checkpoint is of the same examples.
-        return f"<shardwright.Dataset of {len(self)} examples in {self.path}, {self._view.fingerprint()}>"
+        # Grain compares this to check that a checkpoint belongs to the same examples.
+        fingerprint = self._view.fingerprint()
+        return f"<shardwright.Dataset of {len(self)} examples in {self.path}, {fingerprint}>"
 
     def to_torch(
         self,
@@ -121,12 +136,12 @@ class Dataset:
         even_ranks: Literal["pad", "drop"] | None = None,
         loader_batch_size: int = 1,
     ) -> TorchStream:
-        """A PyTorch IterableDataset. A pass over it has each example once, over workers and ranks.
+        """Returns an IterableDataset. An epoch has each example once, over workers and ranks.
 
         Args:
           shuffle_buffer: the examples that a worker shuffles at a time; by default up to 64 MB.
           rank, world_size: which share of each epoch to read; by default torch.distributed's.
-          even_ranks: give every rank as many examples, by repeating or by leaving out a few.
+          even_ranks: give every rank the same count, by repeating or dropping a few examples.
           loader_batch_size: the DataLoader's, so that an epoch has at most one short batch.
         """
         from shardwright.readers.torch_stream import TorchStream  # Late: this imports PyTorch.
@@ -143,7 +158,7 @@ class Dataset:
         )
 
     def to_tf(self) -> tf.data.Dataset:
-        """The same examples in the same order, as dicts of tensors."""
+        """Returns the same examples in the same order, as dicts of tensors."""
         from shardwright.readers import tf_data  # Late: this imports TensorFlow.
 
         return tf_data.to_tf(self._view)

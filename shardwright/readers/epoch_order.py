@@ -1,4 +1,4 @@
-"""An epoch's order of examples, and how ranks and workers divide it."""
+"""Defines an epoch's order of examples, and how ranks and workers divide it."""
 
 import itertools
 
@@ -9,10 +9,10 @@ _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 class EpochOrder:
-    """Every position from 0 to `count` once, as shuffled runs of `run` neighbours.
+    """Has each position from 0 to `count` once, in shuffled runs of `run` neighbors.
 
-    Runs are drawn from all regions of the dataset in turn, so that a few dozen of them are a fair
-    sample even of sorted rows. With no `random`, it is the stored order.
+    Runs are drawn from all regions of the dataset in turn, so a few dozen of them are a fair sample
+    even of sorted rows. If `random` is None, it is the stored order.
     """
 
     def __init__(self, count: int, run: int, random: np.random.Generator | None) -> None:
@@ -23,7 +23,7 @@ class EpochOrder:
         if run == 1:
             self._runs = random.permutation(count)
             return
-        self._shift = int(random.integers(count))  # So that runs differ between epochs.
+        self._shift = int(random.integers(count))  # The shift makes runs differ between epochs.
         whole = count // run
         regions = np.array_split(np.arange(whole), _REGIONS)
         phases = (random.random() + _GOLDEN_RATIO * np.arange(_REGIONS)) % 1
@@ -31,11 +31,11 @@ class EpochOrder:
         self._runs = np.append(np.argsort(np.concatenate(turns)), whole)  # A short run is last.
 
     def positions(self, start: int, stop: int) -> np.ndarray:
-        """Part of the order. Past its end it starts again, which is how ranks are padded."""
-        places = np.arange(start, stop) % self._count
+        """Returns part of the order. It wraps around at the end, which is how ranks are padded."""
+        steps = np.arange(start, stop) % self._count
         if self._runs is None:
-            return places
-        run, within = np.divmod(places, self._run)
+            return steps
+        run, within = np.divmod(steps, self._run)
         return (self._runs[run] * self._run + within + self._shift) % self._count
 
 
@@ -48,16 +48,16 @@ def rank_share(count: int, rank: int, world_size: int, even_ranks: str | None) -
 
 
 def divide(whole: range, parts: int, multiple: int) -> list[range]:
-    """Cuts `whole` at multiples of `multiple` into even parts, the longer ones first.
+    """Cuts `whole` into even parts at multiples of `multiple`, with the longer parts first.
 
-    Taken in turn, `multiple` at a time, the parts give what is left over last. So a rank with one
-    example more takes the same turns as the others.
+    If the parts are read in turn, `multiple` at a time, the remainder comes last. So a rank with
+    one more example takes the same turns as the others.
     """
-    units, left_over = divmod(len(whole), multiple)
+    units, remainder = divmod(len(whole), multiple)
     each, extra = divmod(units, parts)
     sizes = [(each + (part < extra)) * multiple for part in range(parts)]
-    # Only the stretch at the end can hold what is left over.
-    in_order = sorted(range(parts), key=lambda part: bool(left_over) and part == extra)
-    sizes[extra] += left_over
+    # Only the range at the end can hold the remainder.
+    in_order = sorted(range(parts), key=lambda part: bool(remainder) and part == extra)
+    sizes[extra] += remainder
     stops = dict(zip(in_order, itertools.accumulate(sizes[part] for part in in_order), strict=True))
     return [whole[stops[part] - size : stops[part]] for part, size in enumerate(sizes)]

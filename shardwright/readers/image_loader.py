@@ -12,7 +12,6 @@ from shardwright.media.image import crops
 from shardwright.media.image.output import BatchMemory, ImageOutput
 from shardwright.options import check_choice, check_int
 from shardwright.readers import torch_context
-from shardwright.readers.array_types import array_type
 from shardwright.readers.dataset import Dataset, view_of
 from shardwright.readers.epoch_order import EpochOrder
 from shardwright.readers.epochs import Epochs
@@ -23,11 +22,11 @@ Batch = dict[str, Any]
 
 
 class ImageLoader(Epochs[Batch]):
-    """Each pass over it is one epoch, with each example once and a new order and new crops.
+    """Each iteration is one epoch, which has each example once, with a new order and new crops.
 
-    A batch is a dict of the dataset's features: the image as a uint8 array of
-    [batch, size, size, 3], numbers that cannot be null as arrays of [batch], and anything else as
-    a list of what the dataset gives. Using it turns off OpenCV's threads, for the whole process.
+    A batch is a dict of the dataset's features. The image is a uint8 array of [batch, size, size,
+    3], a non-nullable number is an array of [batch], and anything else is a list. Using the loader
+    turns off OpenCV's threads for the whole process.
 
     Args:
       size: the side of the output images.
@@ -39,10 +38,10 @@ class ImageLoader(Epochs[Batch]):
       antialias: when shrinking, average over all the pixels that an output pixel covers.
       mean, std: give float32 images of (pixel / 255 - mean) / std. Each is one number or three.
       channels_first: give images of [batch, 3, size, size].
-      drop_remainder: leave out a last, smaller batch.
+      drop_remainder: drop a last, smaller batch.
       rank, world_size: which share of each epoch to read; by default torch.distributed's.
-      even_ranks: give every rank as many examples, by repeating ("pad") or leaving out ("drop")
-        fewer than `world_size` of them.
+      even_ranks: give every rank the same count, by repeating ("pad") or dropping ("drop")
+        fewer than `world_size` examples.
     """
 
     def __init__(
@@ -76,12 +75,12 @@ class ImageLoader(Epochs[Batch]):
         image = image_field(dataset)
         if image is None:
             raise UsageError(
-                f"ImageLoader needs exactly one image feature of 8 bits; {dataset.path} has not"
+                f"ImageLoader needs exactly one image feature of 8 bits, which {dataset.path} lacks"
             )
         self._image = image
         self._workers = workers
         self._item_size = self._multiple = batch_size
-        self._whole_items = bool(drop_remainder)
+        self._drop_remainder = bool(drop_remainder)
         self._crop = crop
         self._center_fraction = center_fraction
         self._antialias = bool(antialias)
@@ -94,7 +93,7 @@ class ImageLoader(Epochs[Batch]):
         torch_context.mark_as_iterable_dataset(ImageLoader)  # This may be a spawned rank.
 
     def _settings(self) -> dict[str, Any]:
-        own = {"batch_size": self._item_size, "drop_remainder": self._whole_items}
+        own = {"batch_size": self._item_size, "drop_remainder": self._drop_remainder}
         return {**super()._settings(), **own, "crop": self._crop, "size": self._output.size}
 
     def _read(self, epoch: int, lane: range, done: int) -> Generator[Batch, None, None]:
@@ -105,9 +104,9 @@ class ImageLoader(Epochs[Batch]):
             lane[at : at + self._item_size] for at in range(done, len(lane), self._item_size)
         )
         others = [field for field in self._dataset.fields if field != self._image]
-        present = make_decoder(others, self._dataset.decodes_media)
+        decode_others = make_decoder(others, self._dataset.decodes_media)
         load = functools.partial(
-            self._load_batch, self._order(epoch), epoch, BatchMemory(), present
+            self._load_batch, self._order(epoch), epoch, BatchMemory(), decode_others
         )
         return concurrency.ordered_map(load, batches, self._workers or cores)
 
@@ -116,11 +115,11 @@ class ImageLoader(Epochs[Batch]):
         order: EpochOrder,
         epoch: int,
         memory: BatchMemory,
-        present: Callable[[Example], Example] | None,
-        places: range,
+        decode_others: Callable[[Example], Example] | None,
+        batch_range: range,
     ) -> Batch:
-        indexes = order.positions(places.start, places.stop).tolist()
-        random = np.random.default_rng([self._seed, epoch, places.start + 1])
+        indexes = order.positions(batch_range.start, batch_range.stop).tolist()
+        random = np.random.default_rng([self._seed, epoch, batch_range.start + 1])
         all_draws = random.random((len(indexes), crops.DRAWS + 1)).tolist()
         images = self._output.new_batch(len(indexes), memory)
         examples = list(concurrency.prefetched(self._dataset.read, indexes, self._requests))
@@ -131,8 +130,8 @@ class ImageLoader(Epochs[Batch]):
                 if data is None:
                     raise BadInputError("the image is null")
                 crops.decode_into(out, data, self._chooser(draws), flip, self._antialias)
-                if present:
-                    present(example)
+                if decode_others:
+                    decode_others(example)
             except BadInputError as error:
                 raise self._dataset.error_at(index, error) from error
         return {
@@ -149,14 +148,12 @@ class ImageLoader(Epochs[Batch]):
 
 
 def image_field(dataset: Dataset) -> Field | None:
-    """The dataset's one 8-bit image feature; None if it has none, or several."""
-    images = [
-        field for field in view_of(dataset).fields if field.kind == "image" and not field.dtype
-    ]
+    """Returns the dataset's one 8-bit image feature, or None if it has none or several."""
+    images = [f for f in view_of(dataset).fields if f.kind == "image" and not f.dtype]
     return images[0] if len(images) == 1 else None
 
 
 def _column(field: Field, examples: list[Example]) -> Any:
     values = [example[field.name] for example in examples]
-    dtype = None if field.nullable or field.kind in TEMPORAL else array_type(field)
+    dtype = None if field.nullable or field.kind in TEMPORAL else field.batch_dtype
     return np.array(values, dtype) if dtype else values

@@ -1,4 +1,4 @@
-"""Checks stored shards against the manifest."""
+"""Checks stored shards and TFDS's metadata files against the manifest."""
 
 import contextlib
 import errno
@@ -15,7 +15,7 @@ from shardwright.storage import checksums
 
 
 def verify(folder: str, dataset: Manifest, workers: int) -> list[str]:
-    """Every problem of the dataset; none if each file matches and each record parses."""
+    """Returns every problem of the dataset. It has none if each file matches and parses."""
     checks = concurrency.ordered_map(
         lambda s: shard_problems(folder, dataset, s), dataset.shards, workers
     )
@@ -35,7 +35,7 @@ def shard_problems(folder: str, dataset: Manifest, shard: Shard) -> list[str]:
 
 
 def damaged_files(folder: str, dataset: Manifest) -> dict[Shard, list[str]]:
-    """The `file_problems` of each shard that has any."""
+    """Returns the `file_problems` of each shard that has any."""
     problems = concurrency.ordered_map(
         lambda shard: file_problems(folder, shard), dataset.shards, 16
     )
@@ -53,7 +53,7 @@ def file_problems(folder: str, shard: Shard) -> list[str]:
             problems.append(f"{file.name} is missing")
             continue
         except OSError as error:
-            if error.errno != errno.EIO:  # That is a bad sector, which a repair mends.
+            if error.errno != errno.EIO:  # EIO means a bad sector, which a repair fixes.
                 raise
             problems.append(f"{file.name} cannot be read ({error.strerror})")
             continue
@@ -83,7 +83,7 @@ def metadata_problems(folder: str, dataset: Manifest) -> list[str]:
 
 
 def _label_problems(folder: str, dataset: Manifest) -> Iterator[str]:
-    """Stock TFDS takes the names of classes from these files, and checks none of them."""
+    """Stock TFDS reads the class names from these files, and does not check them."""
     for column in Columns(dataset.fields).all:
         if class_names := column.field.class_names:
             name = manifests.labels_name(column.path)

@@ -13,14 +13,14 @@ from typing import Any
 
 
 class SharedState:
-    """A dict that JSON can hold, kept in a file with no name. An ordinary pickle is a copy.
+    """A JSON dict that is kept in an anonymous file. An ordinary pickle makes a copy.
 
-    Each owning process has a value of its own, so ranks that inherit one note stay apart.
+    Each owning process has its own value, so ranks that inherit one instance stay independent.
     """
 
     def __init__(self, value: dict[str, Any], inherited: Any = None) -> None:
         self._last_seen = json.dumps(value)
-        self._descriptor = inherited.detach() if inherited else _nameless_file()
+        self._descriptor = inherited.detach() if inherited else _anonymous_file()
         weakref.finalize(self, os.close, self._descriptor)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -31,8 +31,8 @@ class SharedState:
 
     @contextlib.contextmanager
     def locked(self, owner: int) -> Iterator[dict[str, Any]]:
-        """The value of the process `owner`. Changes are kept, unless the block raises."""
-        fcntl.lockf(self._descriptor, fcntl.LOCK_EX)  # Freed even if its holder is killed.
+        """Yields the value of the process `owner`. Changes are saved unless the block raises."""
+        fcntl.lockf(self._descriptor, fcntl.LOCK_EX)  # It is released even if its holder is killed.
         try:
             text = os.pread(self._descriptor, os.fstat(self._descriptor).st_size, 0)
             values = json.loads(text or b"{}")
@@ -45,7 +45,7 @@ class SharedState:
             fcntl.lockf(self._descriptor, fcntl.LOCK_UN)
 
 
-def _nameless_file() -> int:
+def _anonymous_file() -> int:
     if hasattr(os, "memfd_create"):  # This needs no writable folder.
         return os.memfd_create("shardwright")
     with tempfile.TemporaryFile() as file:

@@ -1,27 +1,33 @@
-"""A Dataset as a tf.data pipeline."""
+"""Reads a dataset as a tf.data pipeline, whose examples have the structure that TFDS gives."""
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from shardwright import storage
-from shardwright.formats.manifest import Manifest
-from shardwright.formats.tfrecord.example import ExampleCodec
-from shardwright.readers.tf_parsing import parser
+from shardwright.formats.base import group_by_size
+from shardwright.formats.manifest import ExternalShard
+from shardwright.formats.tfrecord.columns import Column, Columns
+from shardwright.formats.tfrecord.example import FLAT_VALUES, ROW_LENGTHS, ExampleCodec
+from shardwright.formats.tfrecord.values import has_free_shape, value_codec
 from shardwright.readers.view import DatasetView, Span
 from shardwright.schema.field import Field
 
 _READ_BUFFER = 1 << 20
 # Each call from TensorFlow into Python is slow, so it fetches several records.
-_BYTES_IN_A_CALL = 1 << 20
+_BYTES_PER_CALL = 1 << 20
 
-_plain = tf.autograph.experimental.do_not_convert
+_no_autograph = tf.autograph.experimental.do_not_convert
 
 
 def to_tf(dataset: DatasetView) -> tf.data.Dataset:
     spans = dataset.spans()
     manifest = dataset.manifest
-    is_tfrecord = manifest.settings["format"] == "tfrecord" and type(manifest) is Manifest
+    is_tfrecord = manifest.settings["format"] == "tfrecord"
+    is_tfrecord &= not isinstance(next(manifest.shards, None), ExternalShard)
     fields, wanted = _with_marks(manifest.fields), _with_marks(dataset.fields)
     is_as_stored = is_tfrecord and wanted == list(dataset.fields)
     # TensorFlow has a GCS client of its own, with other credentials and no emulator.
@@ -29,15 +35,15 @@ def to_tf(dataset: DatasetView) -> tf.data.Dataset:
         records = _read_natively(dataset, spans)
     else:
         records = _read_through_python(dataset, ExampleCodec(fields, wanted))
-    parse = parser(fields, wanted, dataset.decodes_media)
+    parse = make_parser(fields, wanted, dataset.decodes_media)
     # A record that TensorFlow read comes after its number.
     return records.apply(tf.data.experimental.assert_cardinality(len(dataset))).map(
-        _plain(lambda *row: parse(row[-1])), num_parallel_calls=tf.data.AUTOTUNE
+        _no_autograph(lambda *row: parse(row[-1])), num_parallel_calls=tf.data.AUTOTUNE
     )
 
 
 def _with_marks(fields: Sequence[Field]) -> list[Field]:
-    """A tensor cannot be absent, so here each null is a filler and a mark."""
+    """A tensor cannot be absent, so here each null is a filler and an `_is_null` flag."""
     return [field.replace(omits_null=False) for field in fields]
 
 
@@ -46,14 +52,14 @@ def _read_natively(dataset: DatasetView, spans: Sequence[Span]) -> tf.data.Datas
     paths = []
     for span in spans:
         reader = selection.reader(span.shard)
-        reader.open_file()  # TensorFlow would not notice a shard cut at a record's end.
+        reader.open_file()  # TensorFlow would not notice a shard truncated between records.
         paths.append(reader.path)
     compression = "GZIP" if selection.manifest.settings["compression"] == "gzip" else ""
 
-    @_plain
+    @_no_autograph
     def read(path: tf.Tensor, skip: tf.Tensor, take: tf.Tensor) -> tf.data.Dataset:
         records = tf.data.TFRecordDataset(path, compression, _READ_BUFFER)
-        # TensorFlow's error names no file and cannot be caught, so a short read leads on to ours.
+        # TensorFlow's error names no file and cannot be caught, so a short read raises ours.
         failure = _failure(path, _until_error(records, skip + take), skip + take)
         return _until_error(records.skip(skip), take).concatenate(failure).take(take)
 
@@ -62,36 +68,152 @@ def _read_natively(dataset: DatasetView, spans: Sequence[Span]) -> tf.data.Datas
     return tf.data.Dataset.from_tensor_slices((paths, skips, takes)).flat_map(read)
 
 
-def _until_error(records: tf.data.Dataset, most: tf.Tensor) -> tf.data.Dataset:
-    """Numbered, since an error then uses up a number: a missing file would be retried for ever."""
-    return tf.data.Dataset.zip(tf.data.Dataset.range(most), records).ignore_errors()
+def _until_error(records: tf.data.Dataset, count: tf.Tensor) -> tf.data.Dataset:
+    """Numbers the records. An error uses up a number, so a missing file is not retried forever."""
+    return tf.data.Dataset.zip(tf.data.Dataset.range(count), records).ignore_errors()
 
 
-def _failure(path: tf.Tensor, readable: tf.data.Dataset, most: tf.Tensor) -> tf.data.Dataset:
-    """Raises when it is read, and names the record that follows the `readable` ones."""
+def _failure(path: tf.Tensor, readable: tf.data.Dataset, count: tf.Tensor) -> tf.data.Dataset:
+    """Returns a dataset that raises an error naming the record after the `readable` ones."""
 
-    @_plain
+    @_no_autograph
     def fail(counts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         number = tf.strings.as_string(counts[-1])
         message = tf.strings.join([path, ", record ", number, ": it is damaged or cannot be read"])
         with tf.control_dependencies([tf.debugging.Assert(False, [message])]):
-            return tf.identity(most), tf.identity(message)
+            return tf.identity(count), tf.identity(message)
 
-    counts = readable.map(_plain(lambda number, _: number + 1))
-    return tf.data.Dataset.range(1).concatenate(counts).batch(most + 1).map(fail)
+    counts = readable.map(_no_autograph(lambda number, _: number + 1))
+    return tf.data.Dataset.range(1).concatenate(counts).batch(count + 1).map(fail)
 
 
 def _read_through_python(dataset: DatasetView, codec: ExampleCodec) -> tf.data.Dataset:
     def batches() -> Iterator[list[bytes]]:
-        batch, size = [], 0
-        for record in codec.encode_all(dataset.read_all()):
-            batch.append(record)
-            size += len(record)
-            if size >= _BYTES_IN_A_CALL:
-                yield batch
-                batch, size = [], 0
-        if batch:
-            yield batch
+        yield from group_by_size(codec.encode_all(dataset.read_all()), _BYTES_PER_CALL)
 
     signature = tf.TensorSpec([None], tf.string)
     return tf.data.Dataset.from_generator(batches, output_signature=signature).unbatch()
+
+
+_STORED_TYPES = {"bytes_list": tf.string, "int64_list": tf.int64, "float_list": tf.float32}
+
+
+def make_parser(
+    fields: Sequence[Field], wanted: Sequence[Field], decode: bool
+) -> Callable[[tf.Tensor], dict[str, Any]]:
+    columns = Columns(fields, wanted).all
+    context = {key: spec for c in columns if not c.in_steps for key, spec in _specs(c).items()}
+    steps = {key: spec for c in columns if c.in_steps for key, spec in _specs(c).items()}
+
+    def parse(record: tf.Tensor) -> dict[str, Any]:
+        # They are parsed separately, since the sequence parser accepts fewer kinds of context.
+        found = tf.io.parse_single_example(record, context) if context else {}
+        if steps:
+            found.update(tf.io.parse_single_sequence_example(record, None, steps)[1])
+        example: dict[str, Any] = {}
+        for column in columns:
+            parent = functools.reduce(lambda d, k: d.setdefault(k, {}), column.path[:-1], example)
+            parent[column.path[-1]] = _value(column, found, decode)
+        return example
+
+    return parse
+
+
+def _specs(column: Column) -> dict[str, Any]:
+    key, depth, field = column.key, len(column.lists), column.field
+    dtype = _STORED_TYPES[value_codec(field, depth > 0).list_name]
+    if column.in_steps:
+        one_each = tf.io.FixedLenSequenceFeature([], dtype)
+        return {
+            key: one_each if depth == 1 else tf.io.RaggedFeature(dtype, row_splits_dtype=tf.int64)
+        }
+    if depth > 1:
+        lengths = {
+            f"{key}/{ROW_LENGTHS}{level}": _any_length(tf.int64) for level in range(depth - 1)
+        }
+        return {f"{key}/{FLAT_VALUES}": _any_length(dtype), **lengths}
+    if has_free_shape(field):
+        shape = tf.io.FixedLenFeature([len(field.shape or ())], tf.int64)
+        return {f"{key}/value": tf.io.FixedLenFeature([], dtype), f"{key}/shape": shape}
+    is_many = depth or (field.kind == "tensor" and not field.packing)
+    return {key: _any_length(dtype) if is_many else tf.io.FixedLenFeature([], dtype)}
+
+
+def _any_length(dtype: tf.DType) -> Any:
+    return tf.io.FixedLenSequenceFeature([], dtype, allow_missing=True)
+
+
+def _value(column: Column, found: dict[str, Any], decode: bool) -> Any:
+    key, depth, field = column.key, len(column.lists), column.field
+    convert = functools.partial(_converted, field, decode, depth > 0)
+    if has_free_shape(field):
+        return tf.reshape(_raw(field, found[f"{key}/value"]), found[f"{key}/shape"])
+    if depth < 2:
+        return convert(found[key])
+    if column.in_steps:
+        return tf.ragged.map_flat_values(convert, found[key])
+    lengths = [found[f"{key}/{ROW_LENGTHS}{level}"] for level in range(depth - 1)]
+    return tf.RaggedTensor.from_nested_row_lengths(convert(found[f"{key}/{FLAT_VALUES}"]), lengths)
+
+
+def _converted(field: Field, decode: bool, is_many: bool, stored: tf.Tensor) -> Any:
+    outer = [-1] if is_many else []
+    if field.kind == "tensor":
+        values = _raw(field, stored) if field.packing else tf.cast(stored, field.dtype)
+        return tf.reshape(values, [*outer, *(size or -1 for size in field.shape or ())])
+    if field.kind == "double":
+        return tf.reshape(tf.io.decode_raw(stored, tf.float64), outer)
+    if field.kind == "image" and decode:
+        return (_decode_images if is_many else _decode_image)(field, stored)
+    if field.kind == "audio" and decode:
+        ragged = tf.RaggedTensorSpec([None, None], tf.float32, ragged_rank=0)
+        return (
+            tf.map_fn(_decode_audio, stored, fn_output_signature=ragged)
+            if is_many
+            else _decode_audio(stored)
+        )
+    if field.kind in ("int", "float", "bool"):
+        return tf.cast(stored, "bool" if field.kind == "bool" else field.dtype or stored.dtype)
+    return stored
+
+
+def _raw(field: Field, stored: tf.Tensor) -> tf.Tensor:
+    if field.packing == "zlib":
+        stored = tf.io.decode_compressed(stored, "ZLIB")
+    if field.dtype in ("uint32", "uint64"):  # decode_raw has neither.
+        return tf.bitcast(tf.io.decode_raw(stored, field.dtype.removeprefix("u")), field.dtype)
+    return tf.io.decode_raw(stored, field.dtype)
+
+
+def _decode_images(field: Field, stored: tf.Tensor) -> tf.Tensor:
+    dtype = tf.as_dtype(field.dtype or "uint8")
+    decode_one = functools.partial(_decode_image, field)
+    # map_fn cannot tell the shape of no images.
+    return tf.cond(
+        tf.size(stored) > 0,
+        lambda: tf.map_fn(decode_one, stored, fn_output_signature=dtype),
+        lambda: tf.zeros([0, *(size or 0 for size in field.shape or (0, 0, 3))], dtype),
+    )
+
+
+def _decode_image(field: Field, data: tf.Tensor) -> tf.Tensor:
+    channels = field.shape[-1] if field.shape else 3
+    if field.dtype:
+        return tf.io.decode_png(data, channels, tf.as_dtype(field.dtype))
+    # TensorFlow's default transform is faster but less accurate than our other readers'.
+    return tf.cond(
+        tf.io.is_jpeg(data),
+        lambda: tf.io.decode_jpeg(data, channels, dct_method="INTEGER_ACCURATE"),
+        lambda: tf.io.decode_png(data, channels),
+    )
+
+
+def _decode_audio(data: tf.Tensor) -> tf.Tensor:
+    """Always returns [samples, channels], since a graph needs a fixed rank."""
+    from shardwright.media.audio import codec
+
+    def samples(audio: bytes) -> np.ndarray:
+        decoded = codec.decode(audio) if audio else np.empty((0, 1), np.float32)  # A null.
+        return decoded if decoded.ndim == 2 else decoded[:, None]
+
+    return tf.ensure_shape(tf.numpy_function(samples, [data], tf.float32, False), [None, None])

@@ -1,4 +1,4 @@
-"""What PyTorch knows of this process. It is asked only if the program has imported it."""
+"""Asks PyTorch about this process, but only if the program has already imported it."""
 
 import multiprocessing
 import os
@@ -7,13 +7,13 @@ from typing import Any
 
 
 def worker() -> Any:
-    """PyTorch's `WorkerInfo` in a DataLoader's worker, and None elsewhere."""
+    """Returns PyTorch's `WorkerInfo` in a DataLoader's worker, and None elsewhere."""
     data = sys.modules.get("torch.utils.data")
     return data.get_worker_info() if data else None
 
 
 def training_process() -> int:
-    """The id of this process, or in a DataLoader's worker that of the process it serves."""
+    """Returns the id of this process or, in a DataLoader's worker, that of its parent."""
     parent = multiprocessing.parent_process()
     return (parent and worker() and parent.pid) or os.getpid()
 

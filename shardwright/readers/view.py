@@ -13,13 +13,14 @@ from shardwright import storage
 from shardwright.errors import BadInputError, DatasetError
 from shardwright.formats import Format
 from shardwright.formats import manifest as manifests
-from shardwright.formats.manifest import Manifest, Shard
+from shardwright.formats.manifest import ExternalShard, Manifest, Shard
 from shardwright.readers.shard import ShardReader
 from shardwright.schema.decoding import make_decoder
 from shardwright.schema.field import Example, Field
 from shardwright.storage import checksums
+from shardwright.storage.input_file import InputFile
 
-# Well under the usual limit of 1,024 descriptors, and macOS's 256.
+# This is well under the usual limit of 1,024 descriptors, and macOS's 256.
 _MAX_OPEN_FILES = 128
 
 
@@ -30,13 +31,13 @@ class Span(NamedTuple):
 
 
 class _ManifestWatch:
-    """A shard of a dataset that replaced this one may have the same size, last bytes and index."""
+    """Detects an overwrite, after which a shard may still have the same size, tail and index."""
 
     def __init__(self, folder: str, opened: Manifest) -> None:
         self._folder, self._opened = folder, opened
         self._version: object = None
 
-    def require_same(self) -> None:
+    def check_unchanged(self) -> None:
         try:
             file = storage.get_filesystem(self._folder).open(
                 storage.join(self._folder, manifests.FILE_NAME)
@@ -55,18 +56,18 @@ class _ManifestWatch:
 
 
 class Selection:
+    """The examples of a split expression, with a reader for each shard that holds some."""
+
     def __init__(
         self, folder: str, manifest: Manifest, spans: Sequence[Span], fields: tuple[Field, ...]
     ) -> None:
         self.folder = folder
         self.manifest = manifest
-        self.fields = fields  # Those that are read.
+        self.fields = fields  # Only these fields are read.
         self._spans = spans
         self._starts = [0, *itertools.accumulate(span.stop - span.start for span in spans)]
-        self._is_local = not storage.get_filesystem(
-            folder
-        ).remote  # A remote file holds no descriptor.
-        self._made_format: Format | None = None
+        self._is_local = not storage.get_filesystem(folder).remote  # Only then are files held open.
+        self._format: Format | None = None
         self._watch = _ManifestWatch(folder, manifest)
         self._readers: dict[str, ShardReader] = {}
         self._open_names: collections.OrderedDict[str, None] = collections.OrderedDict()
@@ -83,7 +84,7 @@ class Selection:
         return self.reader(span.shard), span.start + position - self._starts[number]
 
     def spans(self, start: int, stop: int) -> Iterator[Span]:
-        """The parts of shards that hold the positions from `start` to `stop`."""
+        """Yields the parts of shards that hold the positions from `start` to `stop`."""
         for span, first in zip(self._spans, self._starts, strict=False):
             shift = span.start - first
             part = Span(span.shard, max(span.start, start + shift), min(span.stop, stop + shift))
@@ -91,7 +92,7 @@ class Selection:
                 yield part
 
     def reader(self, shard: Shard) -> ShardReader:
-        # No lock, which a fork could copy while it is held: each step here is atomic.
+        # Each step here is atomic. A lock is avoided, since a fork could copy it while it is held.
         reader = self._readers.get(shard.name) or self._readers.setdefault(
             shard.name, self._make_reader(shard)
         )
@@ -102,16 +103,16 @@ class Selection:
         return reader
 
     def content_digest(self) -> str:
-        return self.manifest.content_digest
-
-    @property
-    def _format(self) -> Format:
-        # Not a cached_property, whose lock a fork could copy while it is held.
-        self._made_format = self._made_format or self.manifest.shard_format(self.fields)
-        return self._made_format
+        """Returns the fingerprint of the content. For external files, it reads them."""
+        shards = [span.shard for span in self._spans if isinstance(span.shard, ExternalShard)]
+        files = (InputFile(self.folder, where) for shard in shards for where in shard.ranges)
+        return self.manifest.content_digest or checksums.digest([f.fingerprint() for f in files])
 
     def _make_reader(self, shard: Shard) -> ShardReader:
-        return ShardReader(self.folder, shard, self._format, self._watch.require_same)
+        if isinstance(shard, ExternalShard):
+            return ShardReader(self.folder, shard, shard.create_parser(self.fields))
+        self._format = self._format or self.manifest.shard_format(self.fields)
+        return ShardReader(self.folder, shard, self._format, self._watch.check_unchanged)
 
     def close(self) -> None:
         self._open_names.clear()

@@ -1,30 +1,42 @@
-"""Fields as Arrow columns, with the notes by which Hugging Face Datasets knows their meaning."""
+"""Maps fields to Arrow types, and Arrow types back to fields.
 
+An exported schema carries the metadata from which Hugging Face Datasets learns each feature.
+"""
+
+import collections
 import json
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from shardwright.schema.decoding import pixels
+from shardwright.errors import BuildError
+from shardwright.schema.decoding import time_zone
 from shardwright.schema.encoding import make_encoder
-from shardwright.schema.field import Example, Field
+from shardwright.schema.field import MAX_DEPTH, MEDIA, Example, Field
+from shardwright.schema.inference import EXACT_IN_A_DOUBLE, InferredType
 
 _ENCODED = pa.struct({"bytes": pa.binary(), "path": pa.string()})
-_SCALARS = {
-    **dict.fromkeys(("text", "decimal", "uuid", "json"), "string"),
-    **{"bytes": "binary", "bool": "bool", "float": "float32", "double": "float64"},
-    "date": "date32",
+# The Arrow type of each kind that needs no further detail.
+_TYPES = {
+    **{"text": "string", "bytes": "binary", "bool": "bool", "date": "date32"},
+    **{"float": "float32", "double": "float64", "null": "null"},
 }
+_KINDS = {
+    **{pa.type_for_alias(name): kind for kind, name in _TYPES.items()},
+    **{pa.large_string(): "text", pa.large_binary(): "bytes", pa.uuid(): "uuid"},
+}
+LIST_TYPES = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 
 
 class Column(NamedTuple):
     type: pa.DataType
-    feature: dict[str, Any]  # Hugging Face's description.
-    convert: Callable[[Any], Any] | None = None  # From a plain value to what Arrow takes.
+    feature: dict[str, Any]  # Its description for Hugging Face.
+    convert: Callable[[Any], Any] | None = None  # It converts a stored value to what Arrow takes.
 
-    def value(self, plain: Any) -> Any:
-        return self.convert(plain) if self.convert and plain is not None else plain
+    def value(self, stored: Any) -> Any:
+        return self.convert(stored) if self.convert and stored is not None else stored
 
 
 def to_examples(batch: pa.RecordBatch, fields: Sequence[Field]) -> Iterator[Example]:
@@ -38,7 +50,7 @@ def _as_stored(field: Field) -> Field:
 
 
 def row_column(fields: Sequence[Field], decoded: bool) -> Column:
-    """A whole example, as a struct."""
+    """Returns the struct column of a whole example."""
     return _struct({field.name: _column(field, decoded) for field in fields})
 
 
@@ -49,7 +61,7 @@ def schema(row: Column) -> pa.Schema:
 def _column(field: Field, decoded: bool) -> Column:
     if field.kind == "image" and decoded:
         return _pixels(field)
-    if field.kind in ("image", "audio"):
+    if field.kind in MEDIA:
         feature = {"_type": field.kind.title()}
         return Column(_ENCODED, feature, lambda data: {"bytes": data, "path": None})
     if field.kind == "label" and field.class_names:
@@ -61,7 +73,9 @@ def _column(field: Field, decoded: bool) -> Column:
     if field.kind == "map":  # Hugging Face has no type for Arrow's map.
         pairs = _list(_struct({"key": _scalar("string"), "value": _column(field.element, decoded)}))
         return pairs._replace(
-            convert=lambda held: pairs.value([{"key": k, "value": v} for k, v in held.items()])
+            convert=lambda entries: pairs.value(
+                [{"key": k, "value": v} for k, v in entries.items()]
+            )
         )
     if field.kind == "tensor":
         column = _scalar("float32" if field.dtype == "float16" else str(field.dtype))
@@ -76,8 +90,8 @@ def _column(field: Field, decoded: bool) -> Column:
     if field.kind == "duration":
         return _scalar(f"duration[{field.unit}]")
     if field.kind in ("int", "label"):
-        return _scalar(field.dtype or "int64")
-    return _scalar(_SCALARS[field.kind])
+        return _scalar(str(field.numpy_dtype))
+    return _scalar(_TYPES.get(field.kind) or _TYPES[field.held_as])
 
 
 def _scalar(name: str) -> Column:
@@ -101,9 +115,68 @@ def _struct(members: dict[str, Column]) -> Column:
 
 
 def _pixels(field: Field) -> Column:
+    codec = field.codec()
+
     def convert(data: bytes) -> dict[str, Any]:
-        array = pixels(field, data)
+        array = codec.decode(data)
         return {"data": array.tobytes(), "shape": array.shape}
 
     described = _struct({"data": _scalar("binary"), "shape": _list(_scalar("int32"))})
     return described._replace(convert=convert)
+
+
+def check_distinct(names: Sequence[str], what: str) -> None:
+    if duplicates := [name for name, count in collections.Counter(names).items() if count > 1]:
+        raise BuildError(f"{what} named {duplicates[0]!r}")
+
+
+def infer_type(name: str, values: Any, depth: int = 0) -> InferredType:
+    """Infers a field from an Arrow array. It is nullable only if the array has a null."""
+    if depth >= MAX_DEPTH:
+        raise BuildError(f"the column {name!r} is nested over {MAX_DEPTH} deep")
+    if not values.null_count:
+        return _infer_non_null(name, values, depth)
+    return _infer_non_null(name, values.drop_null(), depth).replace(nullable=True)
+
+
+def _infer_non_null(name: str, values: Any, depth: int) -> InferredType:
+    of = values.type
+    if isinstance(of, pa.MapType):
+        pairs = values.cast(pa.list_(pa.struct([of.key_field, of.item_field]))).flatten()
+        if _KINDS.get(of.key_type) == "text":
+            return InferredType(
+                name, "map", children=(infer_type(name, pairs.field(1), depth + 1),)
+            )
+        raise BuildError(f"the column {name!r} is a map whose keys are {of.key_type}, not text")
+    if isinstance(of, LIST_TYPES):
+        return InferredType(name, "list", children=(infer_type(name, values.flatten(), depth + 1),))
+    if isinstance(of, pa.StructType):
+        check_distinct(of.names, f"the column {name!r} has two fields")
+        children = zip(of.names, values.flatten(), strict=True)
+        return InferredType(
+            name, "record", children=tuple(infer_type(*each, depth + 1) for each in children)
+        )
+    if pa.types.is_integer(of):
+        extremes = [each or 0 for each in pc.min_max(values).as_py().values()]
+        large = max(map(abs, extremes)) > EXACT_IN_A_DOUBLE
+        return InferredType(name, "int", dtype=None if of == pa.int64() else str(of), large=large)
+    if isinstance(of, pa.TimestampType):
+        return InferredType(name, "timestamp", unit=of.unit, zone=of.tz and _zone(name, of.tz))
+    if pa.types.is_time(of) or pa.types.is_duration(of):
+        return InferredType(name, "time" if pa.types.is_time(of) else "duration", unit=of.unit)
+    if of == pa.float16():
+        return InferredType(name, "float", dtype="float16")
+    if pa.types.is_decimal(of) or pa.types.is_fixed_size_binary(of):
+        return InferredType(name, "decimal" if pa.types.is_decimal(of) else "bytes")
+    if of not in _KINDS:
+        raise BuildError(f"the column {name!r} has the type {of}, which cannot be stored")
+    return InferredType(name, _KINDS[of])
+
+
+def _zone(name: str, stated: str) -> str:
+    zone = "UTC" if stated in ("+00:00", "Z") else stated
+    try:
+        time_zone(zone)
+    except (KeyError, ValueError) as error:  # No reader could decode its values.
+        raise BuildError(f"the column {name!r} has the unknown time zone {zone!r}") from error
+    return zone

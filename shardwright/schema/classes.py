@@ -1,4 +1,4 @@
-"""The names of classes."""
+"""Reads and validates the class names of a label feature."""
 
 import re
 import unicodedata
@@ -8,7 +8,7 @@ from shardwright import storage
 from shardwright.errors import BuildError, UsageError
 from shardwright.schema.field import is_utf8
 
-_MAX_NUMBERED = 25_000  # Past this, sparse numbers are codes.
+_MAX_NUMBERED = 25_000  # Above this, sparse numbers are treated as codes and not as class indexes.
 
 
 def read_labels(path: str) -> list[str]:
@@ -20,14 +20,14 @@ def read_labels(path: str) -> list[str]:
     seen: set[str] = set()
     for number, name in enumerate(names, 1):
         if not name or name in seen:
-            fault = f"repeats {name!r}" if name else "is blank"
-            raise BuildError(f"{path}: line {number} {fault}; give one class on each line")
+            problem = f"repeats {name!r}" if name else "is blank"
+            raise BuildError(f"{path}: line {number} {problem}; give one class on each line")
         seen.add(name)
     return names
 
 
 def numbered(names: Iterable[str]) -> list[str] | None:
-    """If the classes are numbers, the names under which each keeps its number."""
+    """If all classes are numbers, returns the class names under which each keeps its number."""
     names = set(names)
     if not all(re.fullmatch("0|[1-9][0-9]{0,8}", name) for name in names):
         return None
@@ -35,12 +35,12 @@ def numbered(names: Iterable[str]) -> list[str] | None:
     return list(map(str, range(count))) if count <= max(_MAX_NUMBERED, 2 * len(names)) else None
 
 
-def require_storable(class_names: Iterable[str]) -> None:
+def check_storable(class_names: Iterable[str]) -> None:
     seen: dict[str, str] = {}
     for name in class_names:
-        if (twin := seen.setdefault(unicodedata.normalize("NFC", name), name)) != name:
+        if (other := seen.setdefault(unicodedata.normalize("NFC", name), name)) != name:
             raise BuildError(
-                f"The classes {twin!a} and {name!a} are one name in two Unicode forms; rename one"
+                f"The classes {other!a} and {name!a} are one name in two Unicode forms; rename one"
             )
         # TFDS keeps class names as stripped lines of UTF-8.
         if name != name.strip() or "\n" in name or "\r" in name or not is_utf8(name):

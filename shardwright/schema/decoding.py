@@ -1,4 +1,4 @@
-"""Turns stored plain values into what a reader gives."""
+"""Converts stored values to the Python values that a reader returns."""
 
 import datetime
 import decimal
@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from shardwright.media.image.decode import decode_image
-from shardwright.schema.field import TICKS_PER_SECOND, Example, Field
+from shardwright.schema.field import MEDIA, TICKS_PER_SECOND, Example, Field
 from shardwright.schema.traversal import Converter, map_leaves
 
 EPOCH = datetime.datetime(1970, 1, 1)
@@ -21,12 +20,15 @@ _PARSERS: dict[str, Converter] = {"decimal": decimal.Decimal, "uuid": uuid.UUID,
 
 
 def make_decoder(fields: Sequence[Field], decode: bool) -> Callable[[Example], Example] | None:
-    """With `decode`, media and tensors become arrays. None if plain values will do."""
-    return map_leaves(fields, functools.partial(_change, decode))
+    """Returns a function that converts an example in place, or None if none is needed.
+
+    With `decode`, media and tensors become arrays.
+    """
+    return map_leaves(fields, functools.partial(_value_decoder, decode))
 
 
 def time_zone(name: str) -> datetime.tzinfo:
-    """Takes UTC, an offset such as +02:00, or a name such as Europe/Paris."""
+    """Parses UTC, an offset such as +02:00, or a name such as Europe/Paris."""
     if name == "UTC":
         return datetime.UTC
     if name[:1] in ("+", "-"):
@@ -34,13 +36,9 @@ def time_zone(name: str) -> datetime.tzinfo:
     return zoneinfo.ZoneInfo(name)
 
 
-def _change(decode: bool, field: Field) -> Converter | None:
-    if field.kind == "image" and decode:
-        return functools.partial(pixels, field)
-    if field.kind == "audio" and decode:
-        from shardwright.media.audio import codec  # Late: it loads libsndfile.
-
-        return codec.decode
+def _value_decoder(decode: bool, field: Field) -> Converter | None:
+    if field.kind in MEDIA and decode:
+        return field.codec().decode
     if field.kind == "tensor" and not decode:
         return np.ndarray.tolist
     if field.kind == "date":
@@ -63,16 +61,16 @@ def _date(days: int) -> Any:
 
 
 def _duration(unit: Any, ticks: int) -> Any:
-    microseconds, finer = divmod(ticks * 10**6, TICKS_PER_SECOND[unit])
-    if finer or abs(microseconds) >= 86_400 * 10**6 * datetime.timedelta.max.days:
+    microseconds, remainder = divmod(ticks * 10**6, TICKS_PER_SECOND[unit])
+    if remainder or abs(microseconds) >= 86_400 * 10**6 * datetime.timedelta.max.days:
         return np.timedelta64(ticks, unit)
     return datetime.timedelta(microseconds=microseconds)
 
 
 def _time(unit: Any, ticks: int) -> Any:
-    passed = _duration(unit, ticks)
-    is_of_a_day = isinstance(passed, datetime.timedelta) and passed.days == 0
-    return (EPOCH + passed).time() if is_of_a_day else passed
+    elapsed = _duration(unit, ticks)
+    is_within_a_day = isinstance(elapsed, datetime.timedelta) and elapsed.days == 0
+    return (EPOCH + elapsed).time() if is_within_a_day else elapsed
 
 
 def _timestamp(unit: Any, zone: Any, ticks: int) -> Any:
@@ -81,12 +79,7 @@ def _timestamp(unit: Any, zone: Any, ticks: int) -> Any:
 
         return pandas.Timestamp(ticks, tz=zone)
     try:
-        reading = EPOCH + datetime.timedelta(microseconds=ticks * 10**6 // TICKS_PER_SECOND[unit])
-        return reading.replace(tzinfo=datetime.UTC).astimezone(zone) if zone else reading
+        moment = EPOCH + datetime.timedelta(microseconds=ticks * 10**6 // TICKS_PER_SECOND[unit])
+        return moment.replace(tzinfo=datetime.UTC).astimezone(zone) if zone else moment
     except OverflowError:
         return np.datetime64(ticks, unit)
-
-
-def pixels(field: Field, data: bytes) -> np.ndarray:
-    """Decodes a stored image to an array of height x width x channels."""
-    return decode_image(data, channels=field.shape[-1] if field.shape else 3)

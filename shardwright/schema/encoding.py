@@ -1,7 +1,7 @@
-"""Checks what a source yields against its fields, and makes it plain.
+"""Validates a source's values against their fields, and converts them to their stored form.
 
-A value of the wrong type is a TypeError: a bug in the source, which is never skipped. A value of
-the right type that does not fit is a BadInputError.
+A value of the wrong type raises TypeError. That is a bug in the source, and is never skipped. A
+value of the right type that does not fit raises BadInputError.
 """
 
 import decimal
@@ -14,31 +14,30 @@ from typing import Any
 import numpy as np
 
 from shardwright.errors import BadInputError
-from shardwright.schema import media_values
-from shardwright.schema.field import NO_LABEL, Example, Field, is_utf8
+from shardwright.schema.field import MEDIA, NO_LABEL, Example, Field, is_utf8
 from shardwright.schema.traversal import Converter, or_null
 
 _TRANSLATION = ["language", "translation"]
 
 
 def make_encoder(fields: Sequence[Field]) -> Callable[[Mapping[str, Any]], Example]:
-    """An example must have each of the fields, unless it is nullable, and nothing else."""
+    """Returns an encoder of examples, which must have every required field and no others."""
     converters = [(field.name, make_value_encoder(field)) for field in fields]
     names = {field.name for field in fields}
-    needed = {field.name for field in fields if not field.nullable}
+    required = {field.name for field in fields if not field.nullable}
 
-    def conform(example: Mapping[str, Any]) -> Example:
+    def encode(example: Mapping[str, Any]) -> Example:
         if not isinstance(example, Mapping):
             raise TypeError(f"expected a dict of {sorted(names)}, not {type(example).__name__}")
-        if not needed <= example.keys() <= names:
+        if not required <= example.keys() <= names:
             raise TypeError(f"the example has the features {sorted(example)}, not {sorted(names)}")
         return {name: convert(example.get(name)) for name, convert in converters}
 
-    return conform
+    return encode
 
 
 def make_value_encoder(field: Field) -> Converter:
-    convert = _MAKERS[field.kind](field)
+    convert = _ENCODERS[field.kind](field)
     return or_null(convert) if field.nullable else convert
 
 
@@ -49,7 +48,7 @@ def _wrong_type(field: Field, value: Any, wanted: str) -> TypeError:
 
 def _bytes(field: Field) -> Converter:
     def convert(value: Any) -> bytes:
-        if isinstance(value, str):  # As TFDS's string tensors take it.
+        if isinstance(value, str):  # TFDS's string tensors accept it too.
             return _checked_text(field, value).encode()
         if not isinstance(value, bytes | bytearray | memoryview):
             raise _wrong_type(field, value, "bytes")
@@ -67,16 +66,19 @@ def _checked_text(field: Field, text: str) -> str:
 def _text(field: Field) -> Converter:
     def convert(value: Any) -> str:
         if isinstance(value, bytes):
-            value = value.decode(errors="surrogateescape")
+            try:
+                return value.decode()
+            except UnicodeDecodeError as error:
+                raise BadInputError(f"its {field.name} is not valid UTF-8") from error
         if not isinstance(value, str):
             raise _wrong_type(field, value, "str")
-        value = str.__str__(value)  # Not a subclass.
+        value = str.__str__(value)  # This converts an instance of a subclass.
         return value if value.isascii() else _checked_text(field, value)
 
     return convert
 
 
-def _spelled(*types: type) -> Callable[[Field], Converter]:
+def _stringified(*types: type) -> Callable[[Field], Converter]:
     def make(field: Field) -> Converter:
         def convert(value: Any) -> str:
             if not isinstance(value, types):
@@ -93,15 +95,15 @@ def _json(field: Field) -> Converter:
 
 
 def _int(field: Field) -> Converter:
-    limits = np.iinfo(field.dtype or "int64")
-    least, most = limits.min, limits.max
+    limits = np.iinfo(str(field.numpy_dtype))
+    lowest, highest = limits.min, limits.max
 
     def convert(value: Any) -> int:
         if type(value) is not int:
             if not isinstance(value, int | np.integer):
                 raise _wrong_type(field, value, "int")
             value = int(value)
-        if not least <= value <= most:
+        if not lowest <= value <= highest:
             raise BadInputError(f"its {field.name}, {value}, does not fit in {limits.dtype}")
         return value
 
@@ -128,8 +130,8 @@ def _label(field: Field) -> Converter:
 
 
 def _real(field: Field) -> Converter:
-    limits = np.finfo(field.dtype or ("float64" if field.kind == "double" else "float32"))
-    most = float(limits.max)
+    limits = np.finfo(str(field.numpy_dtype))
+    highest = float(limits.max)
 
     def convert(value: Any) -> float:
         is_real: bool = type(value) is float or isinstance(value, numbers.Real)
@@ -137,7 +139,7 @@ def _real(field: Field) -> Converter:
             raise _wrong_type(field, value, "float")
         if isinstance(value, np.integer):
             value = int(value)
-        too_large = most < abs(value) < float("inf")
+        too_large = highest < abs(value) < float("inf")
         if too_large or (type(value) is int and field.kind == "double" and float(value) != value):
             raise BadInputError(f"its {field.name}, {value}, does not fit in {limits.dtype}")
         return float(limits.dtype.type(value) if field.dtype else value)
@@ -200,7 +202,7 @@ def _list(field: Field) -> Converter:
 
 
 def _translations(by_language: Mapping[str, Any]) -> list[Example]:
-    """As TranslationVariableLanguages takes them: one text or several for each language."""
+    """Accepts one text or several for each language, as TranslationVariableLanguages does."""
     pairs = sorted(
         (language, text)
         for language, texts in by_language.items()
@@ -211,7 +213,7 @@ def _translations(by_language: Mapping[str, Any]) -> list[Example]:
 
 def _transposed(field: Field, lists: Mapping[str, Any]) -> list[Example]:
     for column in lists.values():
-        if isinstance(column, str | bytes):  # It would come apart into its letters.
+        if isinstance(column, str | bytes):  # It would be split into characters.
             raise _wrong_type(field, column, "a list under each key")
     columns = [_transposed(field, v) if isinstance(v, Mapping) else v for v in lists.values()]
     if len(set(map(len, columns))) > 1:
@@ -227,19 +229,18 @@ def _map(field: Field) -> Converter:
             raise _wrong_type(field, value, "a dict")
         entries = {convert_key(key): convert_value(each) for key, each in dict(value).items()}
         if len(entries) != len(value):
-            raise BadInputError(f"its {field.name} has a key twice")
+            raise BadInputError(f"its {field.name} has a duplicate key")
         return entries
 
     return convert
 
 
-_MAKERS: dict[str, Callable[[Field], Converter]] = {
-    "image": lambda field: lambda value: media_values.encoded_image(field, value),
-    "audio": lambda field: lambda value: media_values.encoded_audio(field, value),
+_ENCODERS: dict[str, Callable[[Field], Converter]] = {
+    **dict.fromkeys(MEDIA, lambda field: field.codec().encode),
     "bytes": _bytes,
     "text": _text,
-    "decimal": _spelled(decimal.Decimal, int),
-    "uuid": _spelled(uuid.UUID),
+    "decimal": _stringified(decimal.Decimal, int),
+    "uuid": _stringified(uuid.UUID),
     "json": _json,
     **dict.fromkeys(("int", "timestamp", "date", "time", "duration"), _int),
     "label": _label,

@@ -1,9 +1,11 @@
-"""The fields of a dataset, in a form that workers and readers use without TFDS."""
+"""`Field` describes a feature, in a form that workers and readers can use without TFDS."""
 
 import dataclasses
 import typing
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
+
+from shardwright import media
 
 Example = dict[str, Any]
 Kind = Literal[
@@ -14,17 +16,18 @@ Kind = Literal[
     "list", "record", "map",
 ]  # fmt: skip
 
-NO_LABEL = -1  # TFDS's convention.
+NO_LABEL = -1  # This is TFDS's convention.
 MAX_DEPTH = 32
 MAX_KEYED = 100_000
-MEDIA = ("image", "audio")
+MEDIA: tuple[Any, ...] = media.KINDS
 TEMPORAL = ("timestamp", "date", "time", "duration")
 TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 
 _DTYPES = (*INTEGERS, "bool", "float16", "float32", "float64")
+_DEFAULT_DTYPES = {"int": "int64", "float": "float32", "double": "float64", "bool": "bool"}
 _PACKINGS = {"tensor": ("bytes", "zlib"), "list": ("steps", "keyed")}
-# The plain values that formats store: each kind is held as one of a few simple ones.
+# Formats store each of these kinds as a simpler one.
 _HELD_AS: dict[str, Kind] = {
     **dict.fromkeys(MEDIA, "bytes"),
     **dict.fromkeys(("decimal", "uuid", "json"), "text"),
@@ -37,15 +40,15 @@ class Field:
     """One feature, or a part of one. docs/format.md gives each kind's stored form.
 
     Attributes:
-      omits_null: whether TFRecord leaves a null out, as files made elsewhere do, with no mark.
+      omits_null: whether TFRecord omits a null, as external files do, instead of marking it.
       children: a record's fields, or the one element of a list or value of a map.
-      dtype: NumPy's name for it, in a tensor, and in an int, float or image that is not the usual.
-      shape: a tensor's, an image's if it is constrained, or (length,) for a list of fixed length.
-      unit: of a timestamp, time or duration.
-      zone: of a timestamp that is an instant, and not a reading of a local clock.
-      packing: how TFRecord holds it. A tensor: "bytes" or "zlib". A list: "steps", as a feature
-        list of a SequenceExample, or "keyed", under one key for each element.
-      sample_rate: that audio must have.
+      dtype: the NumPy type of a tensor, or of an int, float or image if it is not the default.
+      shape: the shape of a tensor or a constrained image, or (length,) for a fixed-length list.
+      unit: the unit of a timestamp, time or duration.
+      zone: the time zone of a timestamp, or None for a local time.
+      packing: how TFRecord stores it. A tensor is "bytes" or "zlib". A list is "steps", which is a
+        feature list of a SequenceExample, or "keyed", which has one key for each element.
+      sample_rate: the rate that audio must have.
     """
 
     name: str
@@ -71,6 +74,17 @@ class Field:
         return _HELD_AS.get(self.kind, self.kind)
 
     @property
+    def numpy_dtype(self) -> str | None:
+        """The NumPy type of its stored values, or None if they are not numbers."""
+        return None if self.kind in MEDIA else self.dtype or _DEFAULT_DTYPES.get(self.held_as)
+
+    @property
+    def batch_dtype(self) -> str | None:
+        """The wider NumPy type in which loaders batch it, or None if it is not a scalar number."""
+        dtype = _DEFAULT_DTYPES.get(self.held_as)
+        return "uint64" if dtype and self.dtype == "uint64" else dtype
+
+    @property
     def can_omit_null(self) -> bool:
         """Whether it is nullable, and TFRecord holds all of it under one key."""
         value = self.element if self.packing == "steps" else self
@@ -79,11 +93,14 @@ class Field:
         is_simple = not leaf.children and leaf.kind != "tensor"
         return self.nullable and is_simple and not any(part.nullable for part in inner)
 
-    def replace(self, **changes: Any) -> "Field":
+    def codec(self) -> media.Codec:
+        return media.create_codec(self.kind, self.name, self.shape, self.dtype, self.sample_rate)
+
+    def replace(self, **changes: Any) -> typing.Self:
         return dataclasses.replace(self, **changes)
 
     def to_dict(self) -> dict[str, Any]:
-        """Leaves out what has its default."""
+        """Returns its JSON form, which omits attributes that have their default values."""
         given = {
             each.name: getattr(self, each.name)
             for each in dataclasses.fields(Field)
@@ -95,7 +112,7 @@ class Field:
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any], depth: int = 0) -> "Field":
-        """Raises ValueError, TypeError or KeyError for what `to_dict` cannot have given."""
+        """Raises ValueError, TypeError or KeyError if `stored` is not a valid field."""
         given: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()}
         if depth > MAX_DEPTH:
             raise ValueError("its fields are nested too deeply")
@@ -103,17 +120,17 @@ class Field:
         field = cls(**given)
         if field.kind not in typing.get_args(Kind):
             raise ValueError(f"unknown kind of field {field.kind!r}")
-        if not field._has_sound_details():
+        if not field._has_valid_details():
             raise ValueError(f"the field {field.name!r} has a detail of the wrong type")
         if field.kind in ("list", "map", "record") and not field.children:
             raise ValueError(f"the {field.kind} {field.name!r} has no children")
         if field.omits_null and (depth or not field.can_omit_null):
-            raise ValueError(f"the field {field.name!r} cannot leave out a null")
+            raise ValueError(f"the field {field.name!r} cannot omit a null")
         if field.kind in ("timestamp", "time", "duration") and field.unit not in TICKS_PER_SECOND:
             raise ValueError(f"the {field.kind} {field.name!r} has no known unit")
         return field
 
-    def _has_sound_details(self) -> bool:
+    def _has_valid_details(self) -> bool:
         texts = (self.name, *self.class_names, self.zone or "")
         is_tensor, is_keyed = self.kind == "tensor", self.packing == "keyed"
         return (
@@ -127,13 +144,13 @@ class Field:
 
 
 def list_of(name: str, element: Field | Kind, **details: Any) -> Field:
-    """The element takes the list's name, so that a message about it can give one."""
+    """Returns a list field. Its element takes the same name, for use in messages."""
     element = Field(name, element) if isinstance(element, str) else element.replace(name=name)
     return Field(name, "list", children=(element,), **details)
 
 
 def walk(fields: Iterable[Field]) -> Iterator[Field]:
-    """The fields and all of their parts."""
+    """Yields the fields and all of their descendants."""
     for field in fields:
         yield field
         yield from walk(field.children)
@@ -146,9 +163,13 @@ def free_name(wanted: str, taken: typing.Container[str]) -> str:
 
 
 def is_utf8(text: str) -> bool:
-    """False for a file name that Python could only decode with surrogate escapes."""
-    return text.isascii() or not any("\ud800" <= letter <= "\udfff" for letter in text)
+    """Returns False for text with surrogates, such as a file name that is not valid UTF-8."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return False
+    return True
 
 
 class StoredExample(Example):
-    """An example that is known to be plain and to fit its fields."""
+    """An example whose values are already in their stored form and match its fields."""

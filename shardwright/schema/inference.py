@@ -1,4 +1,4 @@
-"""What is known of a column so far, and the narrowest type that fits two such guesses."""
+"""Schema inference: the type of a column so far, and the narrowest type that holds two types."""
 
 import dataclasses
 from collections.abc import Iterable, Mapping
@@ -8,78 +8,77 @@ from shardwright.errors import BuildError
 from shardwright.schema.field import Field
 
 EXACT_IN_A_DOUBLE = 2**53
-# An object with more keys than this is a mapping of data, and not a record.
+# An object with more keys than this is treated as data, and not as a record.
 MAX_KEYS = 256
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class InferredType(Field):
-    """Its `kind` may also be "null", while no value has been seen."""
+    """A field, with the evidence that later values may need in order to widen it."""
 
-    large: bool = False  # An int that a double may not hold, or a time that nanoseconds cannot.
-    absent: bool = False  # From some file.
+    kind: Any = dataclasses.field(kw_only=False)  # It is "null" until a value has been seen.
+    large: bool = False  # It has an int too large for a double, or a time for nanoseconds.
+    absent: bool = False  # Some file lacks the column.
     # The rest concerns the text of a CSV file.
     mark: str | None = None  # The decimal mark.
-    doubt: str | None = None  # If every value's mark could be a thousands separator: one of them.
-    stray: str | None = None  # A value that is not a number, in a column that is text.
+    ambiguous_value: str | None = None  # An example, if every mark could separate thousands.
+    non_number: str | None = None  # An example of a value that makes the column text.
     has_numbers: bool = False
     has_several_zones: bool = False
-    beside_commas: bool = False
-    beside_semicolons: bool = False  # Which suggests decimal commas.
+    beside_commas: bool = False  # The delimiter is a comma.
+    beside_semicolons: bool = False  # The delimiter is a semicolon, which suggests decimal commas.
 
 
-def inferred_type(name: str, kind: Any, **details: Any) -> InferredType:
-    return InferredType(name, kind, **details)
-
-
-def changed(known: InferredType, **changes: Any) -> InferredType:
-    return dataclasses.replace(known, **changes)
-
-
-def widen(first: Any, second: Any, any_kind: str | None) -> InferredType:
-    """`any_kind` takes what nothing narrower does. Without one, that is an error."""
+def widen(first: Any, second: Any, fallback_kind: str | None) -> InferredType:
+    """Returns the narrowest type that holds both, or else `fallback_kind` if there is one."""
     flags = {flag: getattr(first, flag) or getattr(second, flag) for flag in _FLAGS}
     flags["has_several_zones"] |= bool(first.zone and second.zone and first.zone != second.zone)
     if "null" in (first.kind, second.kind):
-        return changed(second if first.kind == "null" else first, **flags)
+        return (second if first.kind == "null" else first).replace(**flags)
     first, second = sorted((first, second), key=lambda each: each.kind)
     kinds = first.kind, second.kind
     if kinds == ("record", "record"):
-        children = merged([_by_name(first.children), _by_name(second.children)], any_kind, False)
-        if len(children) <= MAX_KEYS or not any_kind:
-            return changed(first, children=tuple(children.values()), **flags)
+        children = merge_columns(
+            [_by_name(first.children), _by_name(second.children)], fallback_kind, False
+        )
+        if len(children) <= MAX_KEYS or not fallback_kind:
+            return first.replace(children=tuple(children.values()), **flags)
     elif kinds in (("list", "list"), ("map", "map")):
-        return changed(first, children=(widen(first.element, second.element, any_kind),), **flags)
-    elif found := _widen_scalars(first, second, any_kind):
-        return changed(found, **flags)
-    if not any_kind:
+        return first.replace(
+            children=(widen(first.element, second.element, fallback_kind),), **flags
+        )
+    elif found := _widen_scalars(first, second, fallback_kind):
+        return found.replace(**flags)
+    if not fallback_kind:
         raise BuildError(
-            f"The column {first.name!r} is {_spelled(first)} in one place and {_spelled(second)} "
+            f"The column {first.name!r} is {_describe(first)} in one place and {_describe(second)} "
             "in another, and no one type holds both exactly"
         )
     flags["has_numbers"] |= not {"int", "double"}.isdisjoint(kinds)
-    return inferred_type(first.name, any_kind, stray=first.stray or second.stray, **flags)
+    return InferredType(
+        first.name, fallback_kind, non_number=first.non_number or second.non_number, **flags
+    )
 
 
-def merged(
-    tables: Iterable[Mapping[str, InferredType]], any_kind: str | None, are_files: bool
+def merge_columns(
+    tables: Iterable[Mapping[str, InferredType]], fallback_kind: str | None, are_files: bool
 ) -> dict[str, InferredType]:
-    """The columns of all. One that some lack is null there."""
+    """Returns the union of the tables' columns. A column that some lack is nullable."""
     tables = list(tables)
     columns: dict[str, InferredType] = {}
     for table in tables:
         for name, known in table.items():
-            columns[name] = widen(columns[name], known, any_kind) if name in columns else known
+            columns[name] = widen(columns[name], known, fallback_kind) if name in columns else known
     return {
         name: known
         if all(name in t for t in tables)
-        else changed(known, nullable=True, absent=are_files)
+        else known.replace(nullable=True, absent=are_files)
         for name, known in columns.items()
     }
 
 
 def to_field(known: Any) -> Field:
-    """With no value to go by, a column is text. A record with no fields is JSON."""
+    """Returns the final field. A column with no values is text, and an empty record is JSON."""
     details = {each.name: getattr(known, each.name) for each in dataclasses.fields(Field)}
     if known.kind == "null" or (known.kind == "record" and not known.children):
         details["kind"] = "text" if known.kind == "null" else "json"
@@ -102,34 +101,36 @@ def _by_name(children: Iterable[Any]) -> dict[str, InferredType]:
 
 
 def _widen_scalars(
-    first: InferredType, second: InferredType, any_kind: str | None
+    first: InferredType, second: InferredType, fallback_kind: str | None
 ) -> InferredType | None:
-    """`first` comes before `second` in the alphabet."""
+    """The kind of `first` must come before that of `second` in the alphabet."""
     kinds = first.kind, second.kind
     if kinds in (("double", "int"), ("float", "int"), ("double", "float")):
-        return None if second.large else changed(first, kind="double", dtype=None)
+        return None if second.large else first.replace(kind="double", dtype=None)
     if first.kind != second.kind:
         return None
     if first.kind == "double":
         if first.mark and second.mark and first.mark != second.mark:
             return None
-        marked = [each for each in (first, second) if each.mark]
-        doubt = marked[0].doubt if marked and all(each.doubt for each in marked) else None
-        return changed(first, mark=first.mark or second.mark, doubt=doubt)
+        examples = [each.ambiguous_value for each in (first, second) if each.mark]
+        example = examples[0] if examples and all(examples) else None
+        return first.replace(mark=first.mark or second.mark, ambiguous_value=example)
     if first.dtype != second.dtype:
-        return None if "uint64" in (first.dtype, second.dtype) else changed(first, dtype=None)
+        return None if "uint64" in (first.dtype, second.dtype) else first.replace(dtype=None)
     if bool(first.zone) != bool(second.zone):
         return None
-    if first.unit != second.unit:  # Only text, which is parsed anew, can change its unit.
-        fits = any_kind and not (first.large or second.large)
-        return changed(first, unit="ns", zone=_zone(first, second)) if fits else None
-    return changed(first, zone=_zone(first, second), stray=first.stray or second.stray)
+    if first.unit != second.unit:  # Only text, which is parsed again, can change its unit.
+        fits = fallback_kind and not (first.large or second.large)
+        return first.replace(unit="ns", zone=_zone(first, second)) if fits else None
+    return first.replace(
+        zone=_zone(first, second), non_number=first.non_number or second.non_number
+    )
 
 
 def _zone(first: InferredType, second: InferredType) -> str | None:
     return first.zone if first.zone == second.zone else "UTC"
 
 
-def _spelled(known: InferredType) -> str:
+def _describe(known: InferredType) -> str:
     details = ", ".join(filter(None, (known.dtype, known.unit, known.zone)))
     return f"{known.kind}[{details}]" if details else known.kind

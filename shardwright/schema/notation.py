@@ -1,4 +1,4 @@
-"""A schema as JSON that people can edit. docs/tables.md describes it."""
+"""Reads and writes a schema as JSON that people can edit. docs/tables.md describes it."""
 
 import json
 import re
@@ -8,10 +8,10 @@ from typing import Any
 from shardwright import storage
 from shardwright.errors import UsageError
 from shardwright.schema.decoding import time_zone
-from shardwright.schema.field import INTEGERS, MAX_DEPTH, Field
+from shardwright.schema.field import INTEGERS, MAX_DEPTH, MEDIA, Field
 
 _SIMPLE = {
-    **{kind: Field("", kind) for kind in ("text", "bytes", "bool", "image", "audio")},
+    **{kind: Field("", kind) for kind in ("text", "bytes", "bool", *MEDIA)},
     **{kind: Field("", kind) for kind in ("date", "decimal", "uuid", "json")},
     **{name: Field("", "int", dtype=None if name == "int64" else name) for name in INTEGERS},
     "float16": Field("", "float", dtype="float16"),
@@ -22,7 +22,7 @@ _TEMPORAL = re.compile(r"(timestamp|time|duration)(?:\[(s|ms|us|ns)(?:, *([^\]]+
 
 
 def to_text(fields: Sequence[Field]) -> str:
-    """One line for each feature."""
+    """Returns the JSON, with one line for each feature."""
     lines = [f"  {_dumps(field.name)}: {_dumps(written(field))}" for field in fields]
     return "{\n" + ",\n".join(lines) + "\n}"
 
@@ -39,8 +39,7 @@ def written(field: Field) -> Any:
         return f"{field.dtype}{list(field.shape or ())}{mark}"
     if field.unit:
         return f"{field.kind}[{', '.join(filter(None, (field.unit, field.zone)))}]{mark}"
-    usual = {"int": "int64", "float": "float32", "double": "float64"}.get(field.kind)
-    return (field.dtype or usual if usual else field.kind) + mark
+    return f"{field.numpy_dtype if field.kind in ('int', 'float', 'double') else field.kind}{mark}"
 
 
 def read(path: str) -> tuple[Field, ...]:

@@ -1,4 +1,4 @@
-"""Applies a function to some of the values of an example, however deep they lie."""
+"""Applies functions to selected values of an example, at any depth."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,7 +18,7 @@ class BadElementError(BadInputError):
 def map_leaves(
     fields: Sequence[Field], change_for: Callable[[Field], Converter | None]
 ) -> Callable[[Example], Example] | None:
-    """Changes an example in place. None if `change_for` has nothing for any of the fields."""
+    """Returns a function that changes an example in place, or None if no field has a change."""
     changes = [(f.name, change) for f in fields if (change := _change(f, change_for))]
 
     def change_record(record: Example) -> Example:
@@ -33,6 +33,10 @@ def or_null(change: Converter) -> Converter:
     return lambda value: None if value is None else change(value)
 
 
+def each_element(change: Converter) -> Converter:
+    return lambda values: list(map(change, values))
+
+
 def each_value(change: Converter) -> Converter:
     return lambda entries: {key: change(value) for key, value in entries.items()}
 
@@ -44,14 +48,14 @@ def _change(field: Field, change_for: Callable[[Field], Converter | None]) -> Co
     elif field.children:
         inner = _change(field.element, change_for)
         change = inner and (
-            _each_element(field, inner) if field.kind == "list" else each_value(inner)
+            _each_numbered_element(field, inner) if field.kind == "list" else each_value(inner)
         )
     else:
         change = change_for(field)
     return or_null(change) if change and field.nullable else change
 
 
-def _each_element(field: Field, change: Converter) -> Converter:
+def _each_numbered_element(field: Field, change: Converter) -> Converter:
     def change_list(values: list[Any]) -> list[Any]:
         changed: list[Any] = []
         try:

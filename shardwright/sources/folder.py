@@ -136,7 +136,7 @@ def classify(
     else:
         # An empty class keeps its number, as in Keras.
         class_names = numbered or sorted(found | empty)
-    classes.require_storable(class_names)
+    classes.check_storable(class_names)
     rejected = sorted({*rejected, *tree.broken})
     listing = Listing.of_files(tree, items, rejected, notes)
     return dataclasses.replace(listing, class_names=class_names)

@@ -1,4 +1,8 @@
-"""Reads and writes bytes on any file system. Every path is literal, and never a glob."""
+"""Reads and writes bytes on any file system, and lists the input files of a source.
+
+Every path is literal, and never a glob. `base` defines the protocol that `local` and `gcs`
+implement. `listing` finds input files, also inside archives, and `input_file` reads them.
+"""
 
 import importlib
 import os
@@ -42,7 +46,7 @@ def get_filesystem(path: str, fail_fast: bool = False) -> Storage:
 
 
 def is_absolute(path: str) -> bool:
-    """Whether `path` starts at the root of a file system, local or remote."""
+    """Returns whether `path` starts at the root of a file system, local or remote."""
     return path.startswith("/") or path.partition(":/")[0] in _SCHEMES.keys() - {path}
 
 

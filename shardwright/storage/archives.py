@@ -1,17 +1,24 @@
-"""Lists the members of zip and tar files as byte ranges, so that nothing is unpacked."""
+"""Lists the members of zip and tar files as byte ranges, so that nothing is extracted.
 
+It also gives each member a logical path, from which its split and class are inferred.
+"""
+
+import contextlib
 import io
+import itertools
 import posixpath
 import re
 import stat
 import tarfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from shardwright import storage
 from shardwright.errors import BadInputError
-from shardwright.storage import compression, spool
+from shardwright.splits import is_split_name, splits_of
+from shardwright.storage import compression
+from shardwright.storage.base import Stream
 from shardwright.storage.input_file import FileRange, InputFile
 from shardwright.storage.placeholders import reject_placeholder_file
 
@@ -21,7 +28,7 @@ _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
 
 
 class Member(NamedTuple):
-    name: str  # Within the archive; "" for a problem of the archive itself.
+    name: str  # The path in the archive, or "" for a problem with the archive itself.
     where: FileRange | None
     problem: str | None = None
 
@@ -34,96 +41,85 @@ def stem(path: str) -> str:
     return _EXTENSION.sub("", posixpath.basename(path))
 
 
-def looks_like_one(root: str, where: FileRange) -> bool:
+def has_archive_signature(root: str, where: FileRange) -> bool:
     head = InputFile(root, where).head(_TAR_BLOCK)
     return head.startswith(b"PK\3\4") or head[257:262] == b"ustar"
 
 
-def gunzipped(root: str, where: FileRange) -> FileRange:
-    """The unpacked content of a gzip file. Any other file is returned as it is."""
-    is_gzip = InputFile(root, where).head(3) == compression.GZIP_SIGNATURE
-    return inflated(root, where) if is_gzip else where
-
-
-def inflated(root: str, where: FileRange) -> FileRange:
-    """The unpacked content of a gzip or zlib file."""
-    file = InputFile(root, where)
+def decompressed(root: str, where: FileRange, codec: str | None) -> FileRange:
+    """Returns a range for the decompressed content of a file. With no codec, it is the same."""
+    if not codec:
+        return where
     if where.offset is not None:
-        raise BadInputError("it is gzipped within an archive; unpack one of the two")
-    packed, size = compression.of_gzip(file.path, file.random_access())
-    return FileRange(where.path, size, 0, None, where.alias, packed)
+        raise BadInputError("it is a compressed file inside an archive; extract one of the two")
+    file = InputFile(root, where)
+    descriptor, size = compression.describe_file(file.path, file.random_access(), codec)
+    return FileRange(where.path, size, 0, None, where.alias, descriptor)
 
 
-def members(root: str, archive: FileRange) -> list[Member]:
-    """The files in it. What can be read of a damaged archive comes with the damage."""
+def gunzipped(root: str, where: FileRange) -> FileRange:
+    """Returns a range for the content of a gzip file, or the same range for any other file."""
+    is_gzip = compression.sniff(InputFile(root, where).head(3)) == "gzip"
+    return decompressed(root, where, "gzip" if is_gzip else None)
+
+
+def list_members(root: str, archive: FileRange) -> list[Member]:
+    """Lists the files of an archive. A damaged one gives its readable files and the problem."""
     found: dict[str, Member] = {}
     try:
         head = InputFile(root, archive).head(256)
         reject_placeholder_file(head, "an archive")
-        is_zip = head.startswith((b"PK\3\4", b"PK\5\6"))
-        for member in _zip(root, archive) if is_zip else _tar(root, _bare(root, archive, head)):
+        list_kind = _zip_members if head.startswith((b"PK\3\4", b"PK\5\6")) else _tar_members
+        for member in list_kind(root, decompressed(root, archive, compression.sniff(head))):
             if member.name in found:
                 member = Member(member.name, None, "the archive has two files of this name")
             found[member.name] = member
     except BadInputError as error:
         found[""] = Member("", None, str(error))
     except (zipfile.BadZipFile, tarfile.TarError, NotImplementedError, ValueError) as error:
-        found[""] = Member("", None, f"a truncated or damaged archive ({error})")
+        found[""] = Member("", None, f"it is a truncated or damaged archive ({error})")
     return list(found.values())
 
 
-def _bare(root: str, tar: FileRange, head: bytes) -> FileRange:
-    """A tar file without its compression."""
-    codec = spool.codec_of(head)
-    if not codec:
-        return gunzipped(root, tar)
-    if tar.offset is not None:
-        raise BadInputError("it is compressed within an archive; unpack one of the two")
-    file = InputFile(root, tar)
-    packed, size = compression.of_spooled(file.path, file.random_access(), codec)
-    return FileRange(tar.path, size, 0, None, tar.alias, packed)
-
-
-def _tidy(name: str) -> str:
+def _normalize(name: str) -> str:
     return posixpath.normpath("/" + name).lstrip("/")
 
 
-def _zip(root: str, archive: FileRange) -> Iterator[Member]:
+def _zip_members(root: str, archive: FileRange) -> Iterator[Member]:
     if archive.offset is not None:
-        raise BadInputError("it is a zip file within an archive; unpack one of the two")
+        raise BadInputError("it is a zip file inside an archive; extract one of the two")
     file = InputFile(root, archive).random_access()
-    with zipfile.ZipFile(io.BufferedReader(compression.Stream(file))) as opened:
-        compression.require_modest(sum(info.file_size for info in opened.infolist()), file.size)
+    with zipfile.ZipFile(io.BufferedReader(Stream(file))) as opened:
+        compression.check_expansion(sum(info.file_size for info in opened.infolist()), file.size)
         for info in opened.infolist():
             name = _zip_name(info)
             if name.endswith("/"):
                 continue
-            name = _tidy(name)
+            name = _normalize(name)
             if info.flag_bits & _ENCRYPTED:
                 yield Member(name, None, "it is encrypted")
             elif stat.S_ISLNK(info.external_attr >> 16):
-                yield Member(name, None, "a link in a zip file")
+                yield Member(name, None, "it is a link in a zip file")
             elif info.compress_type not in compression.ZIP_METHODS:
-                yield Member(name, None, "it is compressed otherwise than by deflate; repack it")
+                yield Member(name, None, "its compression is not deflate; create the zip again")
             elif info.header_offset < 0:
-                yield Member(name, None, "the archive is damaged where it should begin")
+                yield Member(name, None, "the archive is damaged where this file should begin")
             else:
-                packed = compression.of_zip_member(file, info)
-                yield Member(name, FileRange(archive.path, info.file_size, 0, packing=packed))
+                descriptor = compression.describe_zip_member(file, info)
+                yield Member(name, FileRange(archive.path, info.file_size, 0, packing=descriptor))
 
 
 def _zip_name(info: zipfile.ZipInfo) -> str:
-    """macOS writes UTF-8 and does not say so, and some Windows tools write backslashes."""
+    """macOS writes UTF-8 without setting the flag, and some Windows tools write backslashes."""
     name = info.filename.replace("\\", "/")
-    if info.flag_bits & _UTF8_NAME or name.isascii():
-        return name
-    decoded = name.encode("cp437", errors="replace").decode(errors="replace")
-    return name if "\ufffd" in decoded or "?" in decoded else decoded
+    with contextlib.suppress(UnicodeError):  # Then it really is in code page 437.
+        return name if info.flag_bits & _UTF8_NAME else name.encode("cp437").decode()
+    return name
 
 
-def _tar(root: str, archive: FileRange) -> Iterator[Member]:
+def _tar_members(root: str, archive: FileRange) -> Iterator[Member]:
     file = InputFile(root, archive)
-    # A header is small, but a request to a remote file is slow and a seek in a packed one is too.
+    # A header is small, but each read of a remote or compressed file is slow.
     is_slow = storage.get_filesystem(file.path).remote or archive.packing
     ranges: dict[str, FileRange] = {}
     links: dict[str, str] = {}
@@ -133,27 +129,80 @@ def _tar(root: str, archive: FileRange) -> Iterator[Member]:
     ):
         while info := opened.next():
             opened.members.clear()  # type: ignore[attr-defined]
-            name = _tidy(info.name)
+            name = _normalize(info.name)
             if info.issym() or info.islnk():
                 beside = posixpath.dirname(name) if info.issym() else ""
-                links[name] = _tidy(posixpath.join(beside, info.linkname))
+                links[name] = _normalize(posixpath.join(beside, info.linkname))
             elif info.isreg() and not info.issparse():
                 if info.offset_data + info.size > archive.size:
-                    raise BadInputError(f"a truncated archive: it ends within {name}")
+                    raise BadInputError(f"it is a truncated archive that ends inside {name}")
                 ranges[name] = archive.part(info.offset_data, info.size)
                 yield Member(name, ranges[name])
             elif not info.isdir():
                 yield Member(name, None, "not a regular file")
-        # tarfile takes a damaged header, or a cut between members, for the end.
+        # tarfile treats a damaged header, or a truncation between members, as the end.
         stream.seek(opened.offset)
-        is_whole = stream.read(_TAR_BLOCK) == bytes(_TAR_BLOCK)
-        while is_whole and (rest := stream.read(1 << 20)):
-            is_whole = not rest.strip(b"\0")
+        is_complete = stream.read(_TAR_BLOCK) == bytes(_TAR_BLOCK)
+        while is_complete and (rest := stream.read(1 << 20)):
+            is_complete = not rest.strip(b"\0")
     for name, target in links.items():
         where = ranges.get(target) or ranges.get(links.get(target, ""))
-        yield Member(name, where, None if where else "a link that leads to no file of the archive")
-    if not is_whole:
+        yield Member(name, where, None if where else "it is a link to no file of the archive")
+    if not is_complete:
         raise BadInputError(
-            f"a truncated or damaged archive, or two joined into one: it can be read only up to "
-            f"byte {opened.offset}"
+            "it is a truncated or damaged archive, or two joined into one, and can be read only "
+            f"up to byte {opened.offset}"
         )
+
+
+_NUMBERED = re.compile(r"(^|[-_.])\d+$")
+
+
+def logical_paths(members: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
+    """Maps the member names of each archive to their logical paths.
+
+    A logical path is where the member would be if its archive were extracted in place. It omits a
+    folder that only wraps the rest, and includes the split or class that the archive is named for.
+    """
+    found = {archive: list(names) for archive, names in members.items()}
+    while _is_wrapped(list(itertools.chain.from_iterable(found.values()))):
+        found = {archive: _without_top_folder(names) for archive, names in found.items()}
+    stems = {archive: stem(archive) for archive in found}
+    splits, shards = splits_of(list(stems.values())), _shard_stems(list(stems.values()))
+    for archive, names in found.items():
+        folder, own_stem = posixpath.dirname(archive), stems[archive]
+        split, is_shard = splits[own_stem], own_stem in shards
+        is_in_own_folder = (split or is_shard) and all(n.startswith(f"{own_stem}/") for n in names)
+        if is_in_own_folder or (_is_wrapped(names) and is_split_name(names[0].split("/")[1])):
+            names = _without_top_folder(names)
+        tops = [*folder.split("/"), *{name.partition("/")[0] for name in names}]
+        if split and not any(map(is_split_name, tops)):
+            folder = posixpath.join(folder, split)
+        elif not (split or is_shard or len(found) == 1 or any("/" in name for name in names)):
+            folder = posixpath.join(folder, own_stem)  # There is one archive for each class.
+        found[archive] = [posixpath.join(folder, name) for name in names]
+    return found
+
+
+def _without_top_folder(names: Sequence[str]) -> list[str]:
+    return [name.partition("/")[2] for name in names]
+
+
+def _is_wrapped(names: Sequence[str]) -> bool:
+    """Returns whether all names are in one folder that has subfolders and is not a split."""
+    top = names[0].partition("/")[0] if names else ""
+    is_one = bool(names) and all(name.startswith(f"{top}/") for name in names)
+    return is_one and not is_split_name(top) and any(name.count("/") > 1 for name in names)
+
+
+def _shard_stems(stems: Sequence[str]) -> set[str]:
+    """Returns the stems that are numbered like `part-7`, or that count up like `shard0`."""
+    found = {stem for stem in stems if _NUMBERED.search(stem)}
+    counted: dict[str, dict[int, str]] = {}
+    for stem in stems:
+        if match := re.fullmatch(r"(.*?)([0-9]{1,18})", stem):
+            counted.setdefault(match[1], {})[int(match[2])] = stem
+    for run in counted.values():
+        if min(run) <= 1 and max(run) <= len(run):
+            found.update(run.values())
+    return found

@@ -1,8 +1,9 @@
-"""What the rest of the library needs from a file system."""
+"""The protocol of a file system, and helpers that work on any implementation of it."""
 
+import io
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from shardwright import concurrency
 
@@ -12,13 +13,13 @@ class Entry(NamedTuple):
 
     path: str
     size: int = 0
-    crc32c: int | None = None  # Where the listing gives it for free.
-    problem: str | None = None  # Why it cannot be read, such as a broken link.
-    same_as: str | None = None  # For a link to another folder of the tree, which is walked too.
+    crc32c: int | None = None  # It is set if the listing provides it.
+    problem: str | None = None  # The reason that it cannot be read, such as a broken link.
+    same_as: str | None = None  # The target of a link to another folder of the same tree.
 
 
 class OpenFile(Protocol):
-    """Safe to share between threads, and across a fork. Closes when it is dropped."""
+    """A file that threads and forked processes can share. It closes when it is dropped."""
 
     @property
     def size(self) -> int: ...
@@ -32,20 +33,20 @@ class OpenFile(Protocol):
 
 
 class Storage(Protocol):
-    """A missing file is a FileNotFoundError, and any other failure an OSError."""
+    """A file system. A missing file raises FileNotFoundError, and any other failure OSError."""
 
     remote: bool
-    read_size: int  # How much to ask for at a time when reading in order.
+    read_size: int  # The number of bytes to request at a time in a sequential read.
 
     @property
     def parallel_requests(self) -> int:
-        """How many requests to keep in flight, to hide their latency."""
+        """The number of requests to keep in flight, to hide their latency."""
 
     def walk(self, root: str, hidden: Callable[[str], bool]) -> Iterator[Entry]:
-        """Everything under `root`, in any order, less the files and folders with hidden names."""
+        """Yields every entry under `root` that has no hidden name, in any order."""
 
     def names(self, folder: str) -> list[str]:
-        """What lies directly in `folder`; nothing if it is missing."""
+        """Returns the names directly in `folder`, or an empty list if it is missing."""
 
     def has_files(self, folder: str) -> bool: ...
 
@@ -56,22 +57,22 @@ class Storage(Protocol):
     def size_and_crc32c(self, path: str) -> tuple[int, int]: ...
 
     def create(self, path: str) -> AbstractContextManager[Callable[[bytes], object]]:
-        """Gives a `write` function. The file appears, whole, when the block ends with no error."""
+        """Yields a `write` function. The file appears atomically if the block succeeds."""
 
     def copy(self, path: str, new_path: str) -> None: ...
 
     def move(self, path: str, new_path: str) -> None: ...
 
     def remove(self, path: str) -> None:
-        """Removes a file, if it is there."""
+        """Removes a file if it exists."""
 
     def remove_tree(self, folder: str) -> None:
-        """Removes a folder and all in it, if it is there."""
+        """Removes a folder and its contents if it exists."""
 
     def publish(
         self, staged: str, target: str, markers: Sequence[str], on_replace: Callable[[], None]
     ) -> None:
-        """Puts the files of `staged` in the place of `target`. A second call finishes a first.
+        """Replaces `target` with the files of `staged`. A rerun finishes an interrupted call.
 
         Args:
           markers: the files by which readers know that a folder is complete. They appear last,
@@ -80,7 +81,7 @@ class Storage(Protocol):
         """
 
     def lock(self, path: str) -> AbstractContextManager[Callable[[], bool]]:
-        """Raises BlockingIOError if a live process holds it. Gives a test that it is still held."""
+        """Yields a test that the lock is still held. Raises BlockingIOError if it is taken."""
 
 
 def list_all(files: Storage, folder: str) -> dict[str, Entry]:
@@ -111,3 +112,38 @@ def publish_by_copy(files: Storage, staged: str, target: str, markers: Sequence[
     remove_files(files, target, list_all(files, target).keys() - names)
     for name in markers:
         copy(name)
+
+
+class Window:
+    """An OpenFile whose offset 0 is the offset `start` of another one."""
+
+    def __init__(self, file: OpenFile, start: int, size: int) -> None:
+        self._file, self._start, self.size = file, start, size
+        self.version = file.version
+
+    def read(self, offset: int, size: int) -> bytes:
+        return self._file.read(self._start + offset, max(0, min(size, self.size - offset)))
+
+
+class Stream(io.RawIOBase):
+    """Adapts an OpenFile to Python's stream interface."""
+
+    def __init__(self, file: OpenFile) -> None:
+        self._file = file
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, self._file.size)[whence])
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._file.read(self._position, len(buffer))
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)

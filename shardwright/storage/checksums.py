@@ -1,4 +1,4 @@
-"""CRC32C, which TFRecord and GCS also use, and SHA-256 digests of descriptions."""
+"""CRC32C checksums, which TFRecord and GCS also use, and SHA-256 fingerprints."""
 
 import hashlib
 import json
@@ -7,7 +7,9 @@ from typing import Any
 
 import google_crc32c
 
-TAIL_SIZE = 8
+from shardwright.storage.base import OpenFile
+
+_TAIL_SIZE = 8
 
 crc32c = google_crc32c.value
 extend_crc32c = google_crc32c.extend
@@ -18,12 +20,17 @@ def as_hex(crc: int) -> str:
 
 
 def digest(description: Any) -> str:
-    """A fingerprint of anything that JSON can hold."""
+    """Returns the fingerprint of any value that JSON can hold."""
     return hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()
 
 
+def read_tail(file: OpenFile) -> str:
+    """Returns the last few bytes of a file in hex, as a cheap test of its identity."""
+    return file.read(max(0, file.size - _TAIL_SIZE), _TAIL_SIZE).hex()
+
+
 class ChecksumWriter:
-    """Passes bytes on to `write`, keeping their count, their checksum and the last few."""
+    """Forwards bytes to `write`, and records their size, checksum and last few bytes."""
 
     def __init__(self, write: Callable[[bytes], object]) -> None:
         self._write = write
@@ -35,4 +42,4 @@ class ChecksumWriter:
         self._write(data)
         self.size += len(data)
         self.crc = extend_crc32c(self.crc, data)
-        self.tail = (self.tail + data[-TAIL_SIZE:])[-TAIL_SIZE:]
+        self.tail = (self.tail + data[-_TAIL_SIZE:])[-_TAIL_SIZE:]

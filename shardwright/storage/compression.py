@@ -1,140 +1,105 @@
-"""Random access to the unpacked bytes of a compressed file or of a zip file's member.
+"""Recognizes compressed data, and gives random access to its decompressed bytes.
 
-A packing is a short list that can travel as JSON. It starts with its kind, then the size of the
-file that it was measured on.
+A descriptor says how to decompress a file or a zip member, and is stored in `FileRange.packing`. It
+is a short list that travels as JSON: the codec, the size of the compressed file, and details that
+depend on the codec.
 """
 
-import io
+import re
 import struct
 import zipfile
 import zlib
 from collections.abc import Sequence
-from typing import Any, BinaryIO
+from typing import Any
 
 from shardwright import storage
 from shardwright.errors import BadInputError
 from shardwright.storage import inflate, spool
+from shardwright.storage.base import Window
+from shardwright.storage.checksums import read_tail
 
-GZIP_SIGNATURE = b"\x1f\x8b\x08"
 ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 
-# Text packs about 10 to 1, and a file made to fill a disk about 1,000 to 1.
+# Text compresses about 10 to 1, and a decompression bomb about 1,000 to 1.
 _MAX_EXPANSION, _ALWAYS_ALLOWED = 200, 512 << 20
-_TAIL = 8
+_SIGNATURES = re.compile(
+    rb"(?P<gzip>\x1f\x8b\x08)|(?P<bzip2>BZh\d1AY&SY)|(?P<xz>\xfd7zXZ\0)"
+    rb"|(?P<zstd>\x28\xb5\x2f\xfd|\x50\x2a\x4d\x18)"
+)
 _ZIP_HEADER = struct.Struct("<4s22xHH")
 
 
-class Window:
-    """A part of an OpenFile."""
-
-    def __init__(self, file: storage.OpenFile, start: int, size: int) -> None:
-        self._file, self._start, self.size = file, start, size
-        self.version = file.version
-
-    def read(self, offset: int, size: int) -> bytes:
-        return self._file.read(self._start + offset, max(0, min(size, self.size - offset)))
+def sniff(head: bytes) -> str | None:
+    """Returns the codec of a file that starts with `head`. zlib has no signature to go by."""
+    match = _SIGNATURES.match(head)
+    return match.lastgroup if match else None
 
 
-class Stream(io.RawIOBase):
-    """Gives an OpenFile a position."""
-
-    def __init__(self, file: storage.OpenFile) -> None:
-        self._file = file
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = max(0, offset + (0, self._position, self._file.size)[whence])
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._file.read(self._position, len(buffer))
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)
+def describe_file(path: str, file: storage.OpenFile, codec: str) -> tuple[tuple[Any, ...], int]:
+    """Decompresses a file to check it, and returns its descriptor and its decompressed size."""
+    descriptor = (codec, file.size, read_tail(file))
+    key, limit = (path, *descriptor), _max_size(file.size)
+    if codec == "gzip":
+        inflate.forget(key)
+        size = inflate.InflatedFile(file, key, gzip=True).measure(limit + 1)
+    else:
+        size = spool.open_spooled(key, file, codec, limit, refresh=True).size
+    check_expansion(size, file.size)
+    return descriptor, size
 
 
-def of_spooled(path: str, file: storage.OpenFile, codec: str) -> tuple[tuple[Any, ...], int]:
-    """As `of_gzip`, for the codecs that `spooling` reads."""
-    packing = (codec, file.size, _tail(file))
-    size = _spooled(path, file, packing, anew=True).size
-    require_modest(size, file.size)
-    return packing, size
-
-
-def of_gzip(path: str, file: storage.OpenFile) -> tuple[tuple[Any, ...], int]:
-    """Reads the whole file, which checks it. Returns its packing and its unpacked size."""
-    packing = ("gzip", file.size, _tail(file))
-    inflate.forget((path, *packing))
-    size = inflate.Inflated(file, (path, *packing), gzip=True).measure(_room(file.size) + 1)
-    require_modest(size, file.size)
-    return packing, size
-
-
-def require_modest(unpacked_size: int, packed_size: int) -> None:
-    if unpacked_size > _room(packed_size):
+def check_expansion(size: int, compressed_size: int) -> None:
+    if size > _max_size(compressed_size):
         raise BadInputError(
-            f"it unpacks to over {_MAX_EXPANSION} times its size; if that is right, unpack it"
+            f"it expands to over {_MAX_EXPANSION} times its size; if that is expected, extract it"
         )
 
 
-def _room(packed_size: int) -> int:
-    return max(_ALWAYS_ALLOWED, _MAX_EXPANSION * packed_size)
+def _max_size(compressed_size: int) -> int:
+    return max(_ALWAYS_ALLOWED, _MAX_EXPANSION * compressed_size)
 
 
-def unpacked_head(head: bytes, size: int) -> bytes:
-    """The first bytes within a gzip or zlib file that starts so; nothing for any other."""
+def inflate_head(head: bytes, size: int) -> bytes:
+    """Returns the first decompressed bytes of a gzip or zlib file, or none for another file."""
     try:
         return zlib.decompressobj(inflate.GZIP_OR_ZLIB).decompress(head, size)
     except zlib.error:
         return b""
 
 
-def of_zip_member(file: storage.OpenFile, member: zipfile.ZipInfo) -> tuple[Any, ...]:
+def describe_zip_member(file: storage.OpenFile, member: zipfile.ZipInfo) -> tuple[Any, ...]:
     deflated = member.compress_type == zipfile.ZIP_DEFLATED
     sizes = member.compress_size, member.file_size
     return "zip", file.size, member.header_offset, deflated, *sizes, member.CRC
 
 
-def still_fits(packing: Sequence[Any], file: storage.OpenFile) -> bool:
-    return packing[1] == file.size and (packing[0] == "zip" or packing[2] == _tail(file))
+def matches(descriptor: Sequence[Any], file: storage.OpenFile) -> bool:
+    """Returns whether `file` is still the file that the descriptor was made for."""
+    return descriptor[1] == file.size and (
+        descriptor[0] == "zip" or descriptor[2] == read_tail(file)
+    )
 
 
-def whole_crc32(packing: Sequence[Any], size: int) -> int | None:
-    """The archive's checksum of a range of this size, if the range is a whole member."""
-    return packing[-1] if packing[0] == "zip" and packing[-2] == size else None
+def member_crc32(descriptor: Sequence[Any], size: int) -> int | None:
+    """Returns the zip file's checksum for a range of this size, if it is a whole member."""
+    is_member = descriptor and descriptor[0] == "zip" and descriptor[-2] == size
+    return descriptor[-1] if is_member else None
 
 
-def unpacked(path: str, file: storage.OpenFile, packing: Sequence[Any]) -> storage.OpenFile:
-    if packing[0] == "gzip":
-        return inflate.Inflated(file, (path, *packing), gzip=True)
-    if packing[0] != "zip":
-        return _spooled(path, file, packing, anew=False)
-    _, _, offset, deflated, packed_size, size, _ = packing
+def open_decompressed(
+    path: str, file: storage.OpenFile, descriptor: Sequence[Any]
+) -> storage.OpenFile:
+    if descriptor[0] == "gzip":
+        return inflate.InflatedFile(file, (path, *descriptor), gzip=True)
+    if descriptor[0] != "zip":
+        return spool.open_spooled((path, *descriptor), file, descriptor[0], _max_size(file.size))
+    _, _, offset, deflated, compressed_size, size, _ = descriptor
     header = file.read(offset, _ZIP_HEADER.size).ljust(_ZIP_HEADER.size, b"\0")
     signature, name_size, extra_size = _ZIP_HEADER.unpack(header)
     start = offset + _ZIP_HEADER.size + name_size + extra_size
-    if signature != b"PK\3\4" or start + packed_size > file.size:
-        raise BadInputError("the archive is damaged where it should begin")
-    if not deflated and packed_size != size:
-        raise BadInputError("the archive gives it two sizes")
-    data = Window(file, start, packed_size)
-    return inflate.Inflated(data, (path, *packing), gzip=False) if deflated else data
-
-
-def _spooled(
-    path: str, file: storage.OpenFile, packing: Sequence[Any], anew: bool
-) -> storage.OpenFile:
-    def open_packed() -> BinaryIO:
-        return io.BufferedReader(Stream(file), 4 << 20)
-
-    return spool.spooled((path, *packing), open_packed, packing[0], _room(file.size), anew)
-
-
-def _tail(file: storage.OpenFile) -> str:
-    return file.read(max(0, file.size - _TAIL), _TAIL).hex()
+    if signature != b"PK\3\4" or start + compressed_size > file.size:
+        raise BadInputError("the archive is damaged where this file should begin")
+    if not deflated and compressed_size != size:
+        raise BadInputError("the archive records two different sizes for it")
+    data = Window(file, start, compressed_size)
+    return inflate.InflatedFile(data, (path, *descriptor), gzip=False) if deflated else data

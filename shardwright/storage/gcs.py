@@ -1,4 +1,4 @@
-"""Google Cloud Storage. `STORAGE_EMULATOR_HOST` redirects it, as it does Google's client."""
+"""Implements `Storage` for Google Cloud Storage. `STORAGE_EMULATOR_HOST` redirects it."""
 
 import base64
 import contextlib
@@ -19,10 +19,11 @@ from shardwright.storage import checksums, gcs_connection, gcs_lock
 from shardwright.storage.base import Entry, publish_by_copy
 
 _DEFAULT_REQUESTS = 32
-_UPLOAD_CHUNK = 8 << 20  # Held in memory until GCS confirms it. A multiple of 256 KB.
+# A chunk stays in memory until GCS confirms it. Its size must be a multiple of 256 KB.
+_UPLOAD_CHUNK = 8 << 20
 _GZIPPED = "it is stored with Content-Encoding: gzip; upload it again uncompressed"
 _BINARY = "application/octet-stream"
-# Every write of ours is safe to repeat, so all requests are retried.
+# All of our writes are idempotent, so every request is retried.
 _LONG_RETRY = DEFAULT_RETRY.with_delay(initial=0.25, maximum=30, multiplier=2).with_timeout(300)
 _SHORT_RETRY = _LONG_RETRY.with_timeout(5)
 _FAILURES = (
@@ -36,11 +37,11 @@ _FAILURES = (
 
 
 class GcsFile:
-    """Reads the generation of the object that it first saw, or fails."""
+    """Reads the generation of the object that it opened, and fails if that is gone."""
 
     def __init__(self, files: "GcsStorage", path: str) -> None:
         self._files, self._path = files, path
-        blob = files.described(path)
+        blob = files.metadata(path)
         self.size: int = blob.size
         self.version = blob.generation
 
@@ -98,20 +99,20 @@ class GcsStorage:
     def download(
         self, path: str, generation: int | None = None, span: tuple[int, int] | None = None
     ) -> bytes:
-        with _translated(path):
+        with _as_os_errors(path):
             return self._retry(gcs_connection.shared().download)(*_split(path), generation, span)
 
     def open(self, path: str) -> GcsFile:
         return GcsFile(self, path)
 
-    def described(self, path: str) -> Any:
-        with _translated(path):
+    def metadata(self, path: str) -> Any:
+        with _as_os_errors(path):
             blob = _blob(path)
             blob.reload(retry=self._retry)
         return blob
 
     def size_and_crc32c(self, path: str) -> tuple[int, int]:
-        blob = self.described(path)
+        blob = self.metadata(path)
         crc = _crc32c(blob)
         if crc is None:
             crc, file = 0, self.open(path)
@@ -120,14 +121,14 @@ class GcsStorage:
         return blob.size, crc
 
     def look_up_bucket(self, path: str) -> None:
-        with _translated(path):
+        with _as_os_errors(path):
             _blob(path).bucket.reload(retry=self._retry)
 
     @contextlib.contextmanager
     def create(self, path: str) -> Iterator[Callable[[bytes], object]]:
-        """A small file goes up in one request, and a large one streams in chunks.
+        """Uploads a small file in one request, and streams a large one in chunks.
 
-        If GCS keeps only part of a chunk, Google's client gives up with a ValueError.
+        If GCS stores only part of a chunk, Google's client raises ValueError.
         """
         start = bytearray()
         stream = None
@@ -142,7 +143,7 @@ class GcsStorage:
                 stream = _blob(path).open("wb", _UPLOAD_CHUNK, ignore_flush=True, **options)
                 data = bytes(start)
                 start.clear()
-            with _translated(path, ValueError):
+            with _as_os_errors(path, ValueError):
                 stream.write(data)
 
         try:
@@ -150,14 +151,14 @@ class GcsStorage:
             if stream is None:
                 self.upload(path, bytes(start))
             else:
-                with _translated(path, ValueError):
+                with _as_os_errors(path, ValueError):
                     stream.close()
         finally:
             if stream is not None and not stream.closed:
                 _abandon(stream)
 
     def upload(self, path: str, data: bytes, if_generation_match: int | None = None) -> None:
-        with _translated(path):
+        with _as_os_errors(path):
             blob = _blob(path)
             blob.cache_control = "no-store"  # A public bucket would serve a stale lock or manifest.
             blob.upload_from_string(
@@ -169,7 +170,7 @@ class GcsStorage:
             )
 
     def copy(self, path: str, new_path: str) -> None:
-        with _translated(path):
+        with _as_os_errors(path):
             source, copy, token = _blob(path), _blob(new_path), None
             while token := copy.rewrite(source, token, retry=self._retry)[0]:
                 continue
@@ -179,7 +180,7 @@ class GcsStorage:
         self.remove(path)
 
     def remove(self, path: str) -> None:
-        with contextlib.suppress(FileNotFoundError), _translated(path):
+        with contextlib.suppress(FileNotFoundError), _as_os_errors(path):
             _blob(path).delete(retry=self._retry)
 
     def remove_tree(self, folder: str) -> None:
@@ -193,14 +194,14 @@ class GcsStorage:
         publish_by_copy(self, staged, target, markers)
 
     def lock(self, path: str) -> contextlib.AbstractContextManager[Callable[[], bool]]:
-        return gcs_lock.held(self, GcsStorage(fail_fast=True), path)
+        return gcs_lock.hold(self, GcsStorage(fail_fast=True), path)
 
     def _list(self, folder: str, **options: Any) -> Iterator[tuple[str, Any]]:
-        """Paths relative to `folder`, a page at a time. A subfolder comes with no blob."""
+        """Yields each path relative to `folder` with its blob, which is None for a subfolder."""
         bucket, name = _split(folder)
         prefix = f"{name.rstrip('/')}/" if name else ""
         fields = "items(name,size,crc32c,contentEncoding),prefixes,nextPageToken"
-        with _translated(folder):
+        with _as_os_errors(folder):
             listing = gcs_connection.shared().client.list_blobs(
                 bucket, prefix=prefix, fields=fields, retry=self._retry, **options
             )
@@ -222,7 +223,7 @@ def _blob(path: str) -> Any:
 
 
 def _crc32c(blob: Any) -> int | None:
-    """GCS withholds it for an object under a customer's encryption key."""
+    """Returns None for an object with a customer-supplied key, whose checksum GCS withholds."""
     return int.from_bytes(base64.b64decode(blob.crc32c), "big") if blob.crc32c else None
 
 
@@ -233,18 +234,18 @@ def _abandon(stream: Any) -> None:
 
 
 @contextlib.contextmanager
-def _translated(path: str, *also: type[Exception]) -> Iterator[None]:
-    failures: tuple[type[Exception], ...] = (*_FAILURES, *also)
+def _as_os_errors(path: str, *extra_errors: type[Exception]) -> Iterator[None]:
+    failures: tuple[type[Exception], ...] = (*_FAILURES, *extra_errors)
     try:
         yield
     except auth_errors.DefaultCredentialsError as error:
         raise PermissionError(
-            f"{path}: no Google credentials; run `gcloud auth application-default login`"
+            f"{path}: there are no Google credentials; run `gcloud auth application-default login`"
         ) from error
     except failures as error:
         response = getattr(error, "response", None)
         status = getattr(error, "code", None) or getattr(response, "status_code", None)
         if status == 404:
-            raise FileNotFoundError(f"{path}: no such object or bucket") from error
+            raise FileNotFoundError(f"{path}: there is no such object or bucket") from error
         kinds = {401: PermissionError, 403: PermissionError, 412: FileExistsError}
         raise kinds.get(status or 0, OSError)(f"{path}: {error}") from error

@@ -1,4 +1,4 @@
-"""The connection to GCS: Google's client, and a lean way to download with its credentials."""
+"""The connection to GCS: Google's client, and a cheaper downloader that uses its credentials."""
 
 import base64
 import functools
@@ -43,15 +43,15 @@ class Connection:
     def download(
         self, bucket: str, name: str, generation: int | None, span: tuple[int, int] | None
     ) -> bytes:
-        """One try at an object's stored bytes, or those from `span`'s start to its stop.
+        """Makes one attempt to download an object, or its bytes in the range `span`.
 
-        A build makes one such request for each file, and Google's client would spend more
-        processor time on it than the rest of the build does.
+        A build makes one such request for each file. Google's client would spend more CPU time on
+        it than the rest of the build does; benchmarks/plumbing.py compares the two.
         """
         url = f"{self._endpoint}/download/storage/v1/b/{bucket}/o/"
         url += f"{urllib.parse.quote(name, safe='')}?alt=media"
         url += f"&generation={generation}" if generation else ""
-        # Accepting gzip keeps GCS from unpacking an object that was stored that way.
+        # Accepting gzip keeps GCS from decompressing an object that was stored that way.
         headers = {"Accept-Encoding": "gzip"}
         if span:
             headers["Range"] = f"bytes={span[0]}-{span[1] - 1}"
@@ -70,7 +70,7 @@ class Connection:
 
 
 def shared() -> Connection:
-    # One for each process, since connections do not survive a fork.
+    # Each process has its own, since connections do not survive a fork.
     return _connection(os.getpid(), os.environ.get("STORAGE_EMULATOR_HOST"))
 
 

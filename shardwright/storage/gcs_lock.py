@@ -1,9 +1,7 @@
-"""A lock on GCS: an object that its holder keeps rewriting, and that anyone may take once stale.
+"""A lease on GCS: an object that its holder keeps rewriting, and that others may take once stale.
 
-It compares generations, not clocks, so the machines' times need not agree.
+It compares object generations and not times, so the machines' clocks need not agree.
 """
-
-from __future__ import annotations
 
 import contextlib
 import logging
@@ -11,10 +9,9 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
-if TYPE_CHECKING:
-    from shardwright.storage.gcs import GcsStorage
+from shardwright.storage.base import Storage
 
 _LOG = logging.getLogger(__name__)
 _RENEW_SECONDS = 2  # GCS allows one write a second to an object.
@@ -22,18 +19,24 @@ _STALE_SECONDS = 8
 _WATCH_SECONDS = 0.25
 
 
+class VersionedStorage(Storage, Protocol):
+    def metadata(self, path: str) -> Any: ...
+
+    def upload(self, path: str, data: bytes, if_generation_match: int | None = None) -> None: ...
+
+
 @contextlib.contextmanager
-def held(files: GcsStorage, fail_fast: GcsStorage, path: str) -> Iterator[Callable[[], bool]]:
-    """It is freed through `fail_fast`, so that an outage cannot hold up a build that is ending."""
+def hold(files: VersionedStorage, fail_fast: Storage, path: str) -> Iterator[Callable[[], bool]]:
+    """Holds the lease. It is released through `fail_fast`, so that an outage cannot delay exit."""
     token = uuid.uuid4().hex.encode()
 
     def generation() -> int:
         try:
-            return files.described(path).generation
+            return files.metadata(path).generation
         except FileNotFoundError:
             return 0
 
-    def is_mine(through: GcsStorage = files) -> bool:
+    def is_mine(through: Storage = files) -> bool:
         try:
             return through.read(path) == token
         except FileNotFoundError:
@@ -43,7 +46,7 @@ def held(files: GcsStorage, fail_fast: GcsStorage, path: str) -> Iterator[Callab
         try:
             files.upload(path, token, if_generation_match=expected)
         except FileExistsError:
-            return is_mine()  # A retried request can trip over its own first try.
+            return is_mine()  # A retry can conflict with its own first attempt.
         return True
 
     def renew() -> None:
@@ -52,7 +55,7 @@ def held(files: GcsStorage, fail_fast: GcsStorage, path: str) -> Iterator[Callab
                 current = generation()
                 if not (is_mine() and claim(current)):
                     return
-            except OSError as error:  # If the lock is lost by this, the commit finds out.
+            except OSError as error:  # If the lock is lost as a result, the commit notices.
                 _LOG.warning("Could not renew the lock %s: %s", path, error)
 
     seen = generation()
@@ -75,4 +78,4 @@ def held(files: GcsStorage, fail_fast: GcsStorage, path: str) -> Iterator[Callab
             if is_mine(fail_fast):
                 fail_fast.remove(path)
         except OSError as error:  # It must not hide how the build ended.
-            _LOG.warning("Could not free the lock %s, which will go stale: %s", path, error)
+            _LOG.warning("Could not release the lock %s, which will go stale: %s", path, error)

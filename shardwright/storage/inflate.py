@@ -1,6 +1,8 @@
-"""Reads anywhere in a deflate stream, by resuming from saved states of the decompressor.
+"""Gives random access to a deflate stream, by resuming from checkpoints of the decompressor.
 
-The states are kept for the whole process, since each read of an archive's member opens it anew.
+The whole process shares the checkpoints, since each read of an archive member reopens the archive.
+benchmarks/plumbing.py compares this module with indexed_gzip and rapidgzip, which accept a
+truncated file.
 """
 
 import bisect
@@ -17,53 +19,56 @@ from shardwright.errors import BadInputError
 
 GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
-_PIECE = 16 << 10  # Deflate packs at most 1,032 to 1, so a piece gives at most 16 MB.
-_MAX_FETCHED = 4 << 20
+_CHUNK_SIZE = 16 << 10  # Deflate expands at most 1,032 times, so a chunk gives at most 16 MB.
+_MAX_READ = 4 << 20
 _FIRST_SPACING = 256 << 10
-_MAX_STATES = 2048  # Of about 40 KB each.
+_MAX_CHECKPOINTS = 2048  # Each takes about 40 KB.
 _MAX_RECENT = 32
 
 
-class _State(NamedTuple):
-    unpacked: int
-    packed: int
+class _Checkpoint(NamedTuple):
+    out_offset: int
+    in_offset: int
     inflater: Any
 
 
-class _States:
-    """Evenly spaced states, thinned when there are too many, and those where reads last ended."""
+class _Checkpoints:
+    """Holds evenly spaced checkpoints, and one for each place where a recent read ended.
+
+    When there are too many, it drops every second one and doubles the spacing.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._spaced: dict[Hashable, list[_State]] = {}
-        self._recent: collections.deque[tuple[Hashable, _State]]
+        self._spaced: dict[Hashable, list[_Checkpoint]] = {}
+        self._recent: collections.deque[tuple[Hashable, _Checkpoint]]
         self._recent = collections.deque(maxlen=_MAX_RECENT)
         self._spacing = _FIRST_SPACING
         self._count = 0
 
-    def nearest(self, stream: Hashable, offset: int) -> _State | None:
+    def nearest(self, stream: Hashable, offset: int) -> _Checkpoint | None:
         with self._lock:
             spaced = self._spaced.get(stream, [])
-            place = bisect.bisect_right(spaced, offset, key=operator.itemgetter(0))
-            found = [s for key, s in self._recent if key == stream and s.unpacked <= offset]
-            found += spaced[max(0, place - 1) : place]
+            position = bisect.bisect_right(spaced, offset, key=operator.itemgetter(0))
+            found = [s for key, s in self._recent if key == stream and s.out_offset <= offset]
+            found += spaced[max(0, position - 1) : position]
             return max(found, key=operator.itemgetter(0), default=None)
 
-    def passing(self, stream: Hashable, state: _State) -> None:
+    def add(self, stream: Hashable, checkpoint: _Checkpoint) -> None:
         with self._lock:
             spaced = self._spaced.get(stream)
-            if state.unpacked < (spaced[-1].unpacked if spaced else 0) + self._spacing:
+            if checkpoint.out_offset < (spaced[-1].out_offset if spaced else 0) + self._spacing:
                 return
-            self._spaced.setdefault(stream, []).append(_copy(state))
+            self._spaced.setdefault(stream, []).append(_copy(checkpoint))
             self._count += 1
-            if self._count > _MAX_STATES:
+            if self._count > _MAX_CHECKPOINTS:
                 self._spaced = {k: each[1::2] for k, each in self._spaced.items() if len(each) > 1}
                 self._count = sum(map(len, self._spaced.values()))
                 self._spacing *= 2
 
-    def ended(self, stream: Hashable, state: _State) -> None:
+    def add_recent(self, stream: Hashable, checkpoint: _Checkpoint) -> None:
         with self._lock:
-            self._recent.append((stream, state))
+            self._recent.append((stream, checkpoint))
 
     def forget(self, stream: Hashable) -> None:
         with self._lock:
@@ -71,12 +76,12 @@ class _States:
             self._recent.clear()
 
 
-_STATES = _States()
-forget = _STATES.forget
+_CHECKPOINTS = _Checkpoints()
+forget = _CHECKPOINTS.forget
 
 
-class Inflated:
-    """An OpenFile whose size is not known: reading past its end is an error."""
+class InflatedFile:
+    """An OpenFile of unknown size. A read past its end raises BadInputError."""
 
     size = sys.maxsize
 
@@ -84,8 +89,8 @@ class Inflated:
         self._file, self._stream, self._gzip = file, stream, gzip
         self.version = file.version
 
-    def measure(self, most: int) -> int:
-        return sum(len(data) for _, data in self._pieces(0, most))
+    def measure(self, max_size: int) -> int:
+        return sum(len(data) for _, data in self._chunks(0, max_size))
 
     def read(self, offset: int, size: int) -> bytes:
         if not size:
@@ -93,46 +98,46 @@ class Inflated:
         stop = offset + size
         data = b"".join(
             data[max(0, offset - start) : stop - start]
-            for start, data in self._pieces(offset, stop)
+            for start, data in self._chunks(offset, stop)
         )
         if len(data) < size:
-            raise BadInputError("its compressed data ends too soon")
+            raise BadInputError("its compressed data is truncated")
         return data
 
-    def _pieces(self, offset: int, stop: int) -> Iterator[tuple[int, bytes]]:
-        """What overlaps the range, each piece with its offset."""
-        saved = _STATES.nearest(self._stream, offset)
-        unpacked, packed, inflater = _copy(saved) if saved else (0, 0, self._inflater())
+    def _chunks(self, offset: int, stop: int) -> Iterator[tuple[int, bytes]]:
+        """Yields the offset and the data of each decompressed chunk that overlaps the range."""
+        saved = _CHECKPOINTS.nearest(self._stream, offset)
+        out_offset, in_offset, inflater = _copy(saved) if saved else (0, 0, self._inflater())
         fetched = memoryview(b"")
-        while unpacked < stop and packed < self._file.size:
+        while out_offset < stop and in_offset < self._file.size:
             if not fetched:
-                wanted = min(stop - unpacked + _PIECE, _MAX_FETCHED)
-                fetched = memoryview(self._file.read(packed, wanted))
-            piece, fetched = bytes(fetched[:_PIECE]), fetched[_PIECE:]
-            # Only near the end of the range, since a copy costs as much as a piece.
-            is_near = unpacked and unpacked + 32 * _PIECE >= stop
-            before = _State(unpacked, packed, inflater.copy()) if is_near else None
-            data, inflater = self._inflate(inflater, piece)
-            if unpacked + len(data) > offset:
-                yield unpacked, data
-            unpacked, packed = unpacked + len(data), packed + len(piece)
-            _STATES.passing(self._stream, _State(unpacked, packed, inflater))
-            if before and unpacked >= stop:
-                _STATES.ended(self._stream, before)
-        if unpacked < stop and not inflater.eof:
-            raise BadInputError("truncated: its compressed data ends too soon")
+                wanted = min(stop - out_offset + _CHUNK_SIZE, _MAX_READ)
+                fetched = memoryview(self._file.read(in_offset, wanted))
+            chunk, fetched = bytes(fetched[:_CHUNK_SIZE]), fetched[_CHUNK_SIZE:]
+            # A copy costs as much as a chunk, so one is made only near the end of the range.
+            is_near = out_offset and out_offset + 32 * _CHUNK_SIZE >= stop
+            before = _Checkpoint(out_offset, in_offset, inflater.copy()) if is_near else None
+            data, inflater = self._inflate(inflater, chunk)
+            if out_offset + len(data) > offset:
+                yield out_offset, data
+            out_offset, in_offset = out_offset + len(data), in_offset + len(chunk)
+            _CHECKPOINTS.add(self._stream, _Checkpoint(out_offset, in_offset, inflater))
+            if before and out_offset >= stop:
+                _CHECKPOINTS.add_recent(self._stream, before)
+        if out_offset < stop and not inflater.eof:
+            raise BadInputError("its compressed data is truncated")
 
-    def _inflate(self, inflater: Any, piece: bytes) -> tuple[bytes, Any]:
-        """A gzip file can be several streams end to end, and then padding."""
+    def _inflate(self, inflater: Any, chunk: bytes) -> tuple[bytes, Any]:
+        """Decompresses a chunk. A gzip file may hold several streams, followed by padding."""
         data = b""
         try:
-            while piece:
+            while chunk:
                 if inflater.eof:
-                    if not self._gzip or not (piece := piece.lstrip(b"\0")):
+                    if not self._gzip or not (chunk := chunk.lstrip(b"\0")):
                         break
                     inflater = self._inflater()
-                data += inflater.decompress(piece)
-                piece = inflater.unused_data
+                data += inflater.decompress(chunk)
+                chunk = inflater.unused_data
         except zlib.error as error:
             raise BadInputError(f"its compressed data is damaged ({error})") from error
         return data, inflater
@@ -141,5 +146,5 @@ class Inflated:
         return zlib.decompressobj(GZIP_OR_ZLIB if self._gzip else -zlib.MAX_WBITS)
 
 
-def _copy(state: _State) -> _State:
-    return state._replace(inflater=state.inflater.copy())
+def _copy(checkpoint: _Checkpoint) -> _Checkpoint:
+    return checkpoint._replace(inflater=checkpoint.inflater.copy())

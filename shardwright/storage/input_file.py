@@ -1,4 +1,4 @@
-"""A reference to some input bytes, and the way to read them."""
+"""`FileRange` refers to some input bytes, and `InputFile` reads them."""
 
 import contextlib
 import io
@@ -8,32 +8,31 @@ from typing import Any, BinaryIO, NamedTuple
 
 from shardwright import storage
 from shardwright.errors import BadInputError, BuildError
-from shardwright.storage import checksums
-from shardwright.storage import compression as packings
-from shardwright.storage.compression import Stream
+from shardwright.storage import checksums, compression
+from shardwright.storage.base import Stream, Window
 
 # A tf.train.Example, like any protobuf message, must stay under 2 GB.
 MAX_READ = (1 << 31) - (1 << 20)
 _STREAM_BUFFER = 4 << 20
-_UNREADABLE = -1  # In place of the checksum of a damaged member of an archive.
+_UNREADABLE = -1  # It replaces the checksum of a damaged archive member.
 
 
 class FileRange(NamedTuple):
     """A whole file of `size` bytes or, with an `offset`, that many bytes of a larger one."""
 
-    path: str  # Relative to the source's root, which "" stands for; or absolute.
+    path: str  # It is absolute, or relative to the source's root. "" is the root.
     size: int
     offset: int | None = None
-    crc32c: int | None = None  # Where the listing gives it; saves a read when a build is rerun.
-    alias: str | None = None  # Its name, if that is not its path: a member of an archive has one.
-    packing: Sequence[Any] | None = None  # If set, `offset` counts the bytes once unpacked.
+    crc32c: int | None = None  # If the listing provides it, a rerun need not read the file.
+    alias: str | None = None  # Its name if that differs from its path, as for an archive member.
+    packing: Sequence[Any] | None = None  # If set, `offset` counts decompressed bytes.
 
     @property
     def name(self) -> str:
         return self.alias or self.path
 
     def part(self, start: int, size: int) -> "FileRange":
-        """Like a slice, it stops at the end: another member of an archive may lie beyond."""
+        """Returns a subrange. Like a slice, it never extends past the end of this range."""
         if start < 0 or size < 0:
             raise ValueError(f"a part of {self.name} cannot start at {start} with {size} bytes")
         start = min(start, self.size)
@@ -48,21 +47,21 @@ def locate(root: str, path: str) -> str:
 
 
 def describe(root: str, name: str) -> str:
-    """A file's name as a message gives it. A source that is one file goes by its own name."""
+    """Returns a file's full path for a message. `root` may be the file itself."""
     own = root.rpartition("/")[2]
     return root + name[len(own) :] if name.partition(", ")[0] == own else locate(root, name)
 
 
 class InputFile:
-    """The content of one of an item's files. Remembers the checksum of what it hands out."""
+    """Reads one of an item's files, and remembers the checksum of the content."""
 
     def __init__(self, root: str, where: FileRange) -> None:
-        self.path = locate(root, where.path)  # For a member of an archive, the archive's.
+        self.path = locate(root, where.path)  # For an archive member, it is the archive's.
         self.name = where.name
         self.size = where.size
         self._where = where
         self._crc32c = where.crc32c
-        self._zip_crc32 = packings.whole_crc32(where.packing, where.size) if where.packing else None
+        self._zip_crc32 = compression.member_crc32(where.packing or (), where.size)
         self._fetched: bytes | None = None
         self._version: object = None
 
@@ -89,11 +88,11 @@ class InputFile:
         return data
 
     def head(self, size: int) -> bytes:
-        """Its first bytes."""
+        """Returns the first `size` bytes."""
         return self._fetched[:size] if self._fetched else self.random_access().read(0, size)
 
     def open(self, buffer_size: int = _STREAM_BUFFER) -> BinaryIO:
-        """A seekable stream, for content too large to hold at once."""
+        """Returns a seekable stream, for content that is too large to hold in memory."""
         if self._fetched is not None:
             return io.BytesIO(self._fetched)
         self.verify()
@@ -105,7 +104,7 @@ class InputFile:
             self.checksum()
 
     def lines(self, encoding: str = "utf-8-sig") -> Iterator[str]:
-        """Streams its text, without the line ends."""
+        """Yields the lines of its text, without line endings."""
         with io.TextIOWrapper(self.open(), encoding) as text:
             try:
                 yield from (line.removesuffix("\n") for line in text)
@@ -113,15 +112,15 @@ class InputFile:
                 raise BadInputError(f"it is not {error.encoding} text: {error.reason}") from error
 
     def random_access(self) -> storage.OpenFile:
-        _, size, offset, _, _, packing = self._where
+        _, size, offset, _, _, descriptor = self._where
         file = self._open_unchanged()
-        if packing and not packings.still_fits(packing, file):
+        if descriptor and not compression.matches(descriptor, file):
             raise self._changed()
-        if packing:
-            file = packings.unpacked(self.path, file, packing)
+        if descriptor:
+            file = compression.open_decompressed(self.path, file, descriptor)
         elif file.size != size if offset is None else file.size < offset + size:
             raise self._changed()
-        return packings.Window(file, offset or 0, size)
+        return Window(file, offset or 0, size)
 
     def checksum(self) -> int:
         was_streamed = self._crc32c is None and self._version is not None
@@ -136,12 +135,12 @@ class InputFile:
             if self._zip_crc32 not in (None, zip_crc):
                 raise BadInputError("it fails the archive's checksum")
             self._crc32c = crc
-        if was_streamed:  # Else this could be the checksum of other content than was handed out.
+        if was_streamed:  # The checksum must describe the same content that the caller read.
             self._open_unchanged()
         return self._crc32c
 
     def fingerprint(self) -> int:
-        """The checksum, or a mark that there is none to be had."""
+        """Returns the checksum, or a fixed marker if the file is too damaged to have one."""
         try:
             return self.checksum()
         except BadInputError:

@@ -1,32 +1,34 @@
-"""Finds the files of a source: a folder, a file, or what the zip and tar files there hold."""
+"""Lists the input files of a source, including the members of its zip and tar files."""
 
 import dataclasses
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 from shardwright import concurrency, storage
 from shardwright.errors import BadInputError, UsageError
 from shardwright.splits import DEFAULT_SPLIT, splits_of
-from shardwright.storage import archive_layout, archives
+from shardwright.storage import archives
 from shardwright.storage.input_file import FileRange, InputFile
 from shardwright.terminal import sample_names
 
+Scan = TypeVar("Scan")
+
 _THREADS = 16
-# Past this, jumping about in gzipped archives would cost many times as much as reading them.
+# Above this size, random access to gzipped archives costs many times more than a sequential read.
 MAX_GZIPPED_TO_SHUFFLE = 4 << 30
 
 
 @dataclasses.dataclass
 class FileTree:
-    """Files go by their `name`: the path from the source, through any archive.
+    """The input files of a source. A file's `name` is its path from the root, through archives.
 
     Attributes:
-      places: for a member of an archive, its path as far as splits and classes go.
-      problems: why a file cannot be read.
-      broken: (name, reason) for each archive that cannot be read to its end.
+      places: the logical path of each archive member, which decides its split and class.
+      problems: the reason for each file that cannot be read.
+      broken: the (name, reason) of each archive that cannot be read to its end.
     """
 
     root: str
@@ -46,42 +48,42 @@ class FileTree:
         return self.place(file).rpartition("/")[0]
 
     def splits(self, files: Sequence[FileRange]) -> tuple[dict[str, str], list[tuple[str, str]]]:
-        """For files that hold many examples: each one's split, and those that can have none."""
+        """Returns the split of each file of many examples, and the files that name no split."""
         named = {} if self.is_one_file else splits_of(list(map(self.place, files)))
         found = {file.name: named.get(self.place(file)) for file in files}
         if not any(found.values()):
             return dict.fromkeys(found, DEFAULT_SPLIT), []
         other = next(name for name, split in found.items() if split)
         why = f"its path names no split, and others do, such as {other}; move it, or give one file"
-        strays = [(name, why) for name, split in found.items() if not split]
-        return {name: split for name, split in found.items() if split}, strays
+        unassigned = [(name, why) for name, split in found.items() if not split]
+        return {name: split for name, split in found.items() if split}, unassigned
 
     def choose(
         self, by_name: Callable[[str], bool], by_content: Callable[[bytes], object], head: int
     ) -> tuple[list[FileRange], list[FileRange]]:
-        """The files that one of the two tests takes, and the others."""
+        """Returns the files that match by name or by their first `head` bytes, and the rest."""
 
         def has_content(file: FileRange) -> bool:
             if file.name in self.problems:
-                # A link with no extension may well have been a whole class.
+                # A broken link with no extension may have pointed to a whole class.
                 return "." not in posixpath.basename(file.name)
             try:
                 return bool(by_content(InputFile(self.root, file).head(head)))
             except BadInputError:
-                return True  # Loading it will name it.
+                return True  # Loading it will report the problem.
 
         chosen: list[FileRange] = []
-        unsure: list[FileRange] = []
+        undecided: list[FileRange] = []
         others: list[FileRange] = []
         for file in self.files:
-            (chosen if by_name(file.name) else unsure).append(file)
-        verdicts = concurrency.ordered_map(has_content, unsure, _THREADS)
-        for file, verdict in zip(unsure, verdicts, strict=True):
-            (chosen if verdict else others).append(file)
+            (chosen if by_name(file.name) else undecided).append(file)
+        matches = concurrency.ordered_map(has_content, undecided, _THREADS)
+        for file, is_match in zip(undecided, matches, strict=True):
+            (chosen if is_match else others).append(file)
         return chosen, others
 
     def readable(self, files: Iterable[FileRange]) -> tuple[list[FileRange], list[tuple[str, str]]]:
-        """The sound files, and the name and problem of the others and of each broken archive."""
+        """Returns the readable files, and the (name, reason) of other files and archives."""
         files = list(files)
         bad = [
             (file.name, self.problems[file.name]) for file in files if file.name in self.problems
@@ -93,34 +95,65 @@ def list_files(root: str | os.PathLike[str]) -> FileTree:
     """Lists a folder, a file or an archive, and the members of the zip and tar files in it."""
     root = storage.absolute(root)
     tree = FileTree(root)
-    dotted: set[str] = set()
+    hidden: set[str] = set()
 
     def is_hidden(name: str) -> bool:
-        if name.startswith(".") and not is_system_file(name):
-            dotted.add(name)
-        return name.startswith(".") or is_system_file(name)
+        if name.startswith(".") and not _is_system_file(name):
+            hidden.add(name)
+        return name.startswith(".") or _is_system_file(name)
 
     try:
         found = _walk_folder(tree, is_hidden)
     except (FileNotFoundError, NotADirectoryError):
         file = _as_one_file(root)
-        if archives.has_archive_extension(root) or archives.looks_like_one(root, file):
+        if archives.has_archive_extension(root) or archives.has_archive_signature(root, file):
             found = [file._replace(alias=None)]
         else:
             tree.files, tree.is_one_file, found = [file], True, []
     _add_archives(tree, sorted(found), is_hidden)
-    if dotted:
-        tree.notes.insert(0, f"Passed over hidden files and folders: {sample_names(dotted)}.")
+    if hidden:
+        tree.notes.insert(0, f"Skipped hidden files and folders: {sample_names(hidden)}.")
     return tree
 
 
+def scan_files(
+    tree: FileTree,
+    files: Iterable[FileRange],
+    scan: Callable[[str, FileRange], Scan],
+    threads: int,
+    known_splits: Mapping[str, str] | None = None,
+) -> tuple[list[tuple[FileRange, str, Scan]], list[tuple[str, str]]]:
+    """Calls `scan(root, file)` on files that each hold many examples, in their natural order.
+
+    Returns each file with its split and its result, and the (name, reason) of each bad file.
+    """
+
+    def try_scan(file: FileRange) -> Scan | BadInputError:
+        try:
+            return scan(tree.root, file)
+        except BadInputError as error:
+            return error
+
+    files, rejected = tree.readable(files)
+    splits, unassigned = (known_splits, []) if known_splits else tree.splits(files)
+    rejected += unassigned
+    files = sorted((f for f in files if f.name in splits), key=lambda f: natural_order(f.name))
+    scans = []
+    for file, result in zip(files, concurrency.ordered_map(try_scan, files, threads), strict=True):
+        if isinstance(result, BadInputError):
+            rejected.append((file.name, str(result)))
+        else:
+            scans.append((file, splits[file.name], result))
+    return scans, rejected
+
+
 def _walk_folder(tree: FileTree, is_hidden: Callable[[str], bool]) -> list[FileRange]:
-    """Returns the archives."""
-    found, repeats = [], []
+    """Adds the plain files to `tree`, and returns the archives."""
+    found, links = [], []
     for entry in storage.get_filesystem(tree.root).walk(tree.root, is_hidden):
         file = FileRange(entry.path, entry.size, None, entry.crc32c)
         if entry.same_as:
-            repeats.append(f"{entry.path} is {entry.same_as}")
+            links.append(f"{entry.path} is {entry.same_as}")
         elif entry.path.endswith("/"):
             tree.empty_folders.append(entry.path)
         elif not archives.has_archive_extension(entry.path):
@@ -131,8 +164,8 @@ def _walk_folder(tree: FileTree, is_hidden: Callable[[str], bool]) -> list[FileR
             tree.broken.append((entry.path, entry.problem))
         else:
             found.append(file)
-    if repeats:
-        tree.notes.append(f"Links within the source list files twice: {sample_names(repeats)}.")
+    if links:
+        tree.notes.append(f"Links within the source list files twice: {sample_names(links)}.")
     return found
 
 
@@ -149,49 +182,47 @@ def _add_archives(
 ) -> None:
     loose = {(file.path, file.size) for file in tree.files} if found else set()
     listings = concurrency.ordered_map(lambda each: list(_members(tree.root, each)), found, 4)
-    held, unpacked = {}, []
+    contents, extracted = {}, []
     for archive, listed in zip(found, listings, strict=True):
         members = [m for m in listed if m.name and not any(map(is_hidden, m.name.split("/")))]
-        rest = _not_unpacked(archive.name, members, loose)
+        rest = _not_extracted(archive.name, members, loose)
         if members and not rest:
-            unpacked.append(archive.name)
+            extracted.append(archive.name)
         elif 2 * len(rest) < len(members):
-            why = f"most of it lies unpacked here too, but not {sample_names(rest)}; move one of the two"
-            tree.broken.append((archive.name, why))
+            reason = f"most of it is also extracted here, but not {sample_names(rest)}"
+            tree.broken.append((archive.name, f"{reason}; move one of the two"))
         else:
-            held[archive.name] = members
+            contents[archive.name] = members
             tree.broken += [(archive.name, str(m.problem)) for m in listed if not m.name]
-    places = archive_layout.places({name: [m.name for m in its] for name, its in held.items()})
-    for path, members in held.items():
+    places = archives.logical_paths({name: [m.name for m in ms] for name, ms in contents.items()})
+    for path, members in contents.items():
         for member, place in zip(members, places[path], strict=True):
             _add_member(tree, path, member, place)
-    if unpacked:
-        tree.notes.append(
-            f"Passed over archives that lie unpacked here too: {sample_names(unpacked)}."
-        )
-    if loose and held:
-        tree.notes.append(f"Read what these archives hold: {sample_names(held)}.")
+    if extracted:
+        tree.notes.append(f"Skipped archives that are also extracted: {sample_names(extracted)}.")
+    if loose and contents:
+        tree.notes.append(f"Read the contents of these archives: {sample_names(contents)}.")
     gzipped = (file.size for file in tree.files if file.packing and file.packing[0] == "gzip")
-    tree.must_be_read_in_order = bool(held) and sum(gzipped) > MAX_GZIPPED_TO_SHUFFLE
+    tree.must_be_read_in_order = bool(contents) and sum(gzipped) > MAX_GZIPPED_TO_SHUFFLE
 
 
-def _not_unpacked(archive: str, members: Sequence[archives.Member], loose: set[Any]) -> list[str]:
-    """The members that do not also lie beside it, or in a folder that is named for it."""
+def _not_extracted(archive: str, members: Sequence[archives.Member], loose: set[Any]) -> list[str]:
+    """Returns the members that have no copy beside the archive or in a folder of its name."""
 
-    def lacking_in(folder: str) -> list[str]:
+    def missing_from(folder: str) -> list[str]:
         sized = ((m.name, m.where and m.where.size) for m in members)
         return [name for name, size in sized if (posixpath.join(folder, name), size) not in loose]
 
     if not loose:
         return [member.name for member in members]
     beside = posixpath.dirname(archive)
-    return min(map(lacking_in, (beside, posixpath.join(beside, archives.stem(archive)))), key=len)
+    return min(map(missing_from, (beside, posixpath.join(beside, archives.stem(archive)))), key=len)
 
 
 def _add_member(tree: FileTree, archive: str, member: archives.Member, place: str) -> None:
     name = posixpath.join(archive, member.name)
     if archives.has_archive_extension(name):
-        tree.broken.append((name, member.problem or "an archive nested too deeply"))
+        tree.broken.append((name, member.problem or "it is an archive that is nested too deeply"))
         return
     tree.files.append((member.where or FileRange(archive, 0))._replace(alias=name))
     tree.places[name] = place
@@ -200,12 +231,12 @@ def _add_member(tree: FileTree, archive: str, member: archives.Member, place: st
 
 
 def _members(root: str, archive: FileRange) -> Iterator[archives.Member]:
-    """Also opens a tar file within it, as ImageNet has one for each class."""
-    for member in archives.members(root, archive):
+    """Yields the members, and those of nested tar files. ImageNet has one for each class."""
+    for member in archives.list_members(root, archive):
         if not (member.where and member.name.lower().endswith(".tar")):
             yield member
             continue
-        for inner in archives.members(root, member.where):
+        for inner in archives.list_members(root, member.where):
             name = posixpath.join(member.name[:-4], inner.name) if inner.name else member.name
             yield inner._replace(name=name)
 
@@ -217,12 +248,12 @@ _SYSTEM_FILE = re.compile(
 )
 
 
-def is_system_file(name: str) -> bool:
-    """True for what operating systems and tools leave behind."""
+def _is_system_file(name: str) -> bool:
+    """Returns whether an operating system or a tool left this file behind."""
     return _SYSTEM_FILE.fullmatch(name) is not None
 
 
 def natural_order(name: str) -> tuple[list[str | int], str]:
-    """Puts `frame2` before `frame10`."""
+    """Returns a sort key that puts `frame2` before `frame10`."""
     parts = re.split(r"([0-9]{1,100})", name)
-    return [int(part) if place % 2 else part for place, part in enumerate(parts)], name
+    return [int(part) if n % 2 else part for n, part in enumerate(parts)], name

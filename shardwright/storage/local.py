@@ -1,4 +1,4 @@
-"""The local file system."""
+"""Implements `Storage` for the local file system."""
 
 import contextlib
 import ctypes
@@ -16,7 +16,7 @@ from shardwright.storage import checksums
 from shardwright.storage.base import Entry
 
 DRAFT = ".draft-"
-# Small enough to stay in the processor's cache between the copy and the checksum.
+# A buffer this small stays in the CPU cache between the copy and the checksum.
 _BUFFER_SIZE = 1 << 20
 _REMOVAL_TRIES = 100
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
@@ -49,16 +49,16 @@ class LocalStorage:
     parallel_requests = 1
 
     def walk(self, root: str, hidden: Callable[[str], bool]) -> Iterator[Entry]:
-        # Each folder comes with those above it, so that a link back up is not followed.
+        # Each folder is queued with its ancestors, so that a link to one is not followed.
         top = pathlib.Path(root).resolve()
         outside = frozenset((each.st_dev, each.st_ino) for each in map(os.stat, top.parents))
         folders = [("", outside)]
         while folders:
-            prefix, above = folders.pop()
+            prefix, ancestors = folders.pop()
             folder = os.path.join(root, prefix)
             status = os.stat(folder)
             identity = (status.st_dev, status.st_ino)
-            if identity in above:
+            if identity in ancestors:
                 continue
             if prefix and os.path.islink(folder.rstrip("/")):
                 target = pathlib.Path(folder).resolve()
@@ -77,12 +77,12 @@ class LocalStorage:
                 except OSError as error:
                     if error.errno not in (errno.ENOENT, errno.ELOOP):
                         raise
-                    yield Entry(path, problem="a link that leads nowhere")
+                    yield Entry(path, problem="a broken link")
                     continue
                 if stat.S_ISREG(status.st_mode):
                     yield Entry(path, status.st_size)
                 elif stat.S_ISDIR(status.st_mode):
-                    folders.append((path + "/", above | {identity}))
+                    folders.append((path + "/", ancestors | {identity}))
                 else:
                     yield Entry(path, problem="not a regular file")
 
@@ -104,7 +104,7 @@ class LocalStorage:
 
     def size_and_crc32c(self, path: str) -> tuple[int, int]:
         size = crc = 0
-        with _named(path), open(path, "rb", buffering=0) as file:
+        with _with_filename(path), open(path, "rb", buffering=0) as file:
             while data := file.read(_BUFFER_SIZE):
                 size += len(data)
                 crc = checksums.extend_crc32c(crc, data)
@@ -114,7 +114,7 @@ class LocalStorage:
     def create(self, path: str) -> Iterator[Callable[[bytes], object]]:
         folder = os.path.dirname(path)
         os.makedirs(folder, exist_ok=True)
-        # A name of its own, since Beam may run one bundle twice at once.
+        # The name is unique, since Beam may run two attempts of a bundle at once.
         draft = os.path.join(folder, f"{DRAFT}{uuid.uuid4().hex}")
         try:
             with open(draft, "wb", buffering=_BUFFER_SIZE) as file:
@@ -145,7 +145,7 @@ class LocalStorage:
         self, staged: str, target: str, markers: Sequence[str], on_replace: Callable[[], None]
     ) -> None:
         if self.has_files(target):
-            # The old content is about to go, so the new one must first survive a power cut.
+            # The new content must be durable before the old content is removed.
             _flush_to_disk(staged)
             if _exchange(staged, target):
                 return
@@ -156,11 +156,11 @@ class LocalStorage:
 
     @contextlib.contextmanager
     def lock(self, path: str) -> Iterator[Callable[[], bool]]:
-        """The system frees the lock of a process that dies. An empty folder goes with the lock."""
+        """The kernel releases the lock if its holder dies. An empty lock folder is removed."""
         folder = os.path.dirname(path)
         os.makedirs(folder, exist_ok=True)
         with open(path, "wb") as file:
-            with _named(path):
+            with _with_filename(path):
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
             def still_held() -> bool:
@@ -174,12 +174,12 @@ class LocalStorage:
             finally:
                 if still_held():
                     self.remove(path)
-                with contextlib.suppress(OSError):  # Not empty.
+                with contextlib.suppress(OSError):  # The folder is not empty.
                     os.rmdir(folder)
 
 
 def _remove_folder(folder: str) -> None:
-    """Workers that are still stopping may remove a file, or add one, at the same time."""
+    """Retries, since workers that are still stopping may add or remove files meanwhile."""
     for tries_left in reversed(range(_REMOVAL_TRIES)):
         try:
             shutil.rmtree(folder)
@@ -193,8 +193,8 @@ def _remove_folder(folder: str) -> None:
 
 
 @contextlib.contextmanager
-def _named(path: str) -> Iterator[None]:
-    """An error from a file that is already open names none."""
+def _with_filename(path: str) -> Iterator[None]:
+    """Adds the path to an error from an open file, which has none."""
     try:
         yield
     except OSError as error:
@@ -213,7 +213,7 @@ def _flush_to_disk(folder: str) -> None:
 
 
 def _exchange(first: str, second: str) -> bool:
-    """Swaps two folders in one step. False where the system cannot."""
+    """Swaps two folders atomically. Returns False if the system cannot do that."""
     swap = getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None)
     if swap is None:
         return False

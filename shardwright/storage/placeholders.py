@@ -1,4 +1,4 @@
-"""What a failed download or checkout leaves in place of a file."""
+"""Recognizes the placeholder that a failed download or checkout leaves instead of a file."""
 
 from shardwright.errors import BadInputError
 

@@ -1,42 +1,35 @@
-"""Random access to bzip2, xz and Zstandard files, whose decompressors cannot resume part way.
+"""Gives random access to bzip2, xz and Zstandard files, which cannot be decompressed in part.
 
-Each process unpacks such a file once, into a temporary file that has no name, so that not even a
-kill leaves it behind.
+Each process decompresses such a file once, into a temporary file called the spool. The spool has no
+name, so even a killed process leaves nothing behind.
 """
 
 import bz2
 import collections
+import io
 import lzma
 import os
-import re
 import sys
 import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any, BinaryIO
+from typing import Any
 
 from shardwright.errors import BadInputError, BuildError
+from shardwright.storage.base import OpenFile, Stream
 
 if sys.version_info >= (3, 14):
     from compression import zstd
 else:
     from backports import zstd
 
-_SIGNATURES = re.compile(
-    rb"(?P<bzip2>BZh\d1AY&SY)|(?P<xz>\xfd7zXZ\0)|(?P<zstd>\x28\xb5\x2f\xfd|\x50\x2a\x4d\x18)"
-)
 _OPENERS: dict[str, Callable[[Any], Any]] = {"bzip2": bz2.open, "xz": lzma.open, "zstd": zstd.open}
-_PIECE = 1 << 20
-
-
-def codec_of(head: bytes) -> str | None:
-    match = _SIGNATURES.match(head)
-    return match.lastgroup if match else None
+_CHUNK_SIZE = 1 << 20
 
 
 class _Spool:
-    """One file for all streams: a source can have more archives than a process has descriptors."""
+    """One file holds every stream, since archives can outnumber the file descriptors."""
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
@@ -54,32 +47,32 @@ class _Spool:
         return os.pread(self._file.fileno(), size, offset)
 
 
-class Spooled:
-    """An OpenFile of what `packed` unpacks to. It stops once that is over `most` bytes."""
+class SpooledFile:
+    """An OpenFile of decompressed data. Decompression stops once it exceeds `max_size`."""
 
-    def __init__(self, packed: BinaryIO, codec: str, most: int, spool: _Spool) -> None:
+    def __init__(self, compressed: OpenFile, codec: str, max_size: int, spool: _Spool) -> None:
         self._spool = spool
-        self.version = None  # The unpacked copy never changes.
-        self._pieces: list[int] = []  # Where each lies in the spool.
+        self.version = None  # The decompressed copy never changes.
+        self._chunk_offsets: list[int] = []
         self.size = 0
-        for piece in _unpack(packed, codec):
+        for chunk in _decompress(compressed, codec):
             try:
-                self._pieces.append(spool.append(piece))
+                self._chunk_offsets.append(spool.append(chunk))
             except OSError as error:
                 raise BuildError(
-                    f"Cannot unpack a {codec} archive in {tempfile.gettempdir()}: {error}. "
-                    "Set TMPDIR to a folder with room for it"
+                    f"Cannot decompress a {codec} archive in {tempfile.gettempdir()}: {error}. "
+                    "Set TMPDIR to a folder with enough free space"
                 ) from error
-            self.size += len(piece)
-            if self.size > most:
+            self.size += len(chunk)
+            if self.size > max_size:
                 break
 
     def read(self, offset: int, size: int) -> bytes:
         parts, stop = [], min(offset + size, self.size)
         while offset < stop:
-            piece, within = divmod(offset, _PIECE)
-            wanted = min(_PIECE - within, stop - offset)
-            parts.append(self._spool.read(self._pieces[piece] + within, wanted))
+            chunk, within = divmod(offset, _CHUNK_SIZE)
+            wanted = min(_CHUNK_SIZE - within, stop - offset)
+            parts.append(self._spool.read(self._chunk_offsets[chunk] + within, wanted))
             offset += wanted
         return b"".join(parts)
 
@@ -87,7 +80,7 @@ class Spooled:
 class _Cache:
     def __init__(self) -> None:
         self.spool: _Spool | None = None
-        self.streams: dict[Hashable, Spooled] = {}
+        self.streams: dict[Hashable, SpooledFile] = {}
         self.locks: dict[Hashable, threading.Lock] = collections.defaultdict(threading.Lock)
 
 
@@ -95,36 +88,36 @@ _LOCK = threading.Lock()
 _cache = _Cache()
 
 
-def spooled(
-    stream: Hashable, open_packed: Callable[[], BinaryIO], codec: str, most: int, anew: bool
-) -> Spooled:
-    """Unpacks a file, unless this process has done so for `stream` and it is not wanted anew."""
+def open_spooled(
+    key: Hashable, compressed: OpenFile, codec: str, max_size: int, refresh: bool = False
+) -> SpooledFile:
+    """Decompresses a file, unless this process has a copy under `key` and `refresh` is unset."""
     with _LOCK:
         cache = _cache
         spool = cache.spool = cache.spool or _Spool()
-        lock = cache.locks[stream]
+        lock = cache.locks[key]
     with lock:
-        if anew or stream not in cache.streams:
-            cache.streams[stream] = Spooled(open_packed(), codec, most, spool)
-        return cache.streams[stream]
+        if refresh or key not in cache.streams:
+            cache.streams[key] = SpooledFile(compressed, codec, max_size, spool)
+        return cache.streams[key]
 
 
 def release() -> None:
-    """Gives the disk space back, once nothing is reading from it."""
+    """Frees the disk space as soon as the last reader has finished."""
     global _cache
     _cache = _Cache()
 
 
-os.register_at_fork(after_in_child=release)  # Or both would write to one file.
+os.register_at_fork(after_in_child=release)  # Otherwise both would write to one file.
 
 
-def _unpack(packed: BinaryIO, codec: str) -> Iterator[bytes]:
+def _decompress(compressed: OpenFile, codec: str) -> Iterator[bytes]:
     try:
-        with _OPENERS[codec](packed) as stream:
-            while piece := stream.read(_PIECE):
-                yield piece
+        with _OPENERS[codec](io.BufferedReader(Stream(compressed), 4 << 20)) as stream:
+            while chunk := stream.read(_CHUNK_SIZE):
+                yield chunk
     except EOFError as error:
-        raise BadInputError("truncated: its compressed data ends too soon") from error
+        raise BadInputError("its compressed data is truncated") from error
     except (lzma.LZMAError, zstd.ZstdError, OSError) as error:
         # Damaged bzip2 raises a bare OSError, which a failure to read the file never is.
         if isinstance(error, OSError) and str(error) != "Invalid data stream":

@@ -92,7 +92,7 @@ class DatasetCommitter:
 
         def merged(receipts: Sequence[Receipt]) -> dict[str, Any]:
             parts = (FeatureStatistics.from_dict(receipt.statistics) for receipt in receipts)
-            return FeatureStatistics.joined(parts).to_dict()
+            return FeatureStatistics.merge(parts).to_dict()
 
         count = sum(shard.examples for its in by_split.values() for shard in _shards(its))
         found = None

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 from shardwright import concurrency, storage
 from shardwright.errors import BadInputError, BuildError, ShardwrightError, UsageError, blame
 from shardwright.formats.manifest import Skipped
-from shardwright.media.image.prepare import prepare_image, prepare_shaped
+from shardwright.media import Codec, MediaOptions
 from shardwright.schema.encoding import make_encoder
 from shardwright.schema.field import MEDIA, Example, Field, StoredExample, walk
-from shardwright.schema.traversal import BadElementError, Converter, map_leaves
+from shardwright.schema.traversal import BadElementError, map_leaves
 from shardwright.settings import Settings
 from shardwright.sources.base import Item, input_files
 from shardwright.storage.input_file import InputFile, describe
@@ -228,23 +228,15 @@ def media_preparer(
 ) -> Callable[[Example], Example] | None:
     """Works in place, and tells `on_change` of each conversion. None if there is no media."""
 
-    def image(field: Field, data: bytes) -> bytes:
-        if field.shape:
-            stored, change = prepare_shaped(data, field, settings)
-        else:
-            stored, change = prepare_image(data, settings)
+    names = (each.name for each in dataclasses.fields(MediaOptions))
+    options = MediaOptions(**{name: getattr(settings, name) for name in names})
+
+    def prepare(codec: Codec, data: bytes) -> bytes:
+        stored, change = codec.prepare(data, options)
         if change:
             on_change(change)
         return stored
 
-    def audio(field: Field, data: bytes) -> bytes:
-        from shardwright.media.audio import codec  # Late: it loads libsndfile.
-
-        codec.check(data, settings.check == "full", field.sample_rate)
-        return data
-
-    def change_for(field: Field) -> Converter | None:
-        prepare = {"image": image, "audio": audio}.get(field.kind)
-        return functools.partial(prepare, field) if prepare else None
-
-    return map_leaves(fields, change_for)
+    return map_leaves(
+        fields, lambda f: functools.partial(prepare, f.codec()) if f.kind in MEDIA else None
+    )

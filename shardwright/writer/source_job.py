@@ -11,7 +11,7 @@ from shardwright.formats.manifest import Skipped
 from shardwright.formats.statistics.collector import StatisticsCollector
 from shardwright.sources.base import Item, input_files
 from shardwright.storage import checksums
-from shardwright.storage.compression import Stream, Window
+from shardwright.storage.base import Stream, Window
 from shardwright.storage.input_file import FileRange
 from shardwright.writer.job import Receipt, Task
 from shardwright.writer.loading import ShardLoader
@@ -84,7 +84,7 @@ class SourceJob:
             checksums.digest(loader.file_checksums),
             loader.skipped,
             dict(loader.converted),
-            collector.figures().to_dict(),
+            collector.statistics().to_dict(),
         )
 
 

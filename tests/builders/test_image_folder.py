@@ -110,9 +110,9 @@ def test_what_cannot_be_placed_or_read_is_rejected_by_name(tmp_path):
         "cover.jpg": "it lies beside the split folders, not in one",
         "test/": "a split with no images",
         "val/": "a split with no images",
-        "train/cat/gone.jpg": "a link that leads nowhere",
+        "train/cat/gone.jpg": "a broken link",
         "train/cat/pipe.jpg": "not a regular file",
-        "train/dog": "a link that leads nowhere",
+        "train/dog": "a broken link",
         "train/stray.jpg": "it lies beside the class folders, not in one",
     }
 

@@ -34,8 +34,8 @@ def read_all(data):
     file = InMemory(data)
     header = container.read_header(file)
     rows = []
-    for _, stored in container.blocks_with_data(file, header):
-        count, payload = container.records_of(stored, header)
+    for _, stored in container.blocks(file, header):
+        count, payload = container.decompress_block(stored, header.codec)
         stream = io.BytesIO(payload)
         rows += [fastavro.schemaless_reader(stream, header.schema) for _ in range(count)]
         assert not stream.read()
@@ -56,8 +56,8 @@ def test_blocks_and_records_match_fastavro(codec):
         (b.offset, b.size, b.num_records, 0) for b in fastavro.block_reader(io.BytesIO(data))
     ]
     assert len(expected) > 3
-    assert list(container.blocks(file, header)) == expected
-    assert [block for block, _ in container.blocks_with_data(file, header)] == expected
+    assert [block for block, _ in container.blocks(file, header, skip=True)] == expected
+    assert [block for block, _ in container.blocks(file, header)] == expected
     assert read_all(data) == ROWS
     assert read_all(written(codec, [])) == []
 
@@ -71,23 +71,23 @@ def test_avros_own_files(shared_data):
     assert len(read_all((shared_data / "avro/syncInMeta.avro").read_bytes())) > 1000
 
 
-def test_every_cut_but_one_between_blocks_is_noticed():
+def test_every_truncation_but_one_between_blocks_is_noticed():
     data = written()
     header = container.read_header(InMemory(data))
-    between = {block.offset for block in container.blocks(InMemory(data), header)}
+    between = {block.offset for block, _ in container.blocks(InMemory(data), header, skip=True)}
     for size in set(range(len(data))) - between:
         with pytest.raises(DamageError):
             read_all(data[:size])
         if size > header.size:
-            with pytest.raises(DamageError, match=r"block at byte \d+ is cut short"):
-                list(container.blocks(InMemory(data[:size]), header))
+            with pytest.raises(DamageError, match=r"block at byte \d+ is truncated"):
+                list(container.blocks(InMemory(data[:size]), header, skip=True))
 
 
 def test_a_wrong_marker_is_noticed():
     data = written()[:-16] + bytes(16)
     file = InMemory(data)
     with pytest.raises(DamageError, match="sync marker"):
-        list(container.blocks(file, container.read_header(file)))
+        list(container.blocks(file, container.read_header(file), skip=True))
     with pytest.raises(DamageError, match="sync marker"):
         read_all(data)
 
@@ -97,7 +97,7 @@ def test_a_claimed_size_is_not_asked_of_the_file():
     for data in (b"Obj\x01\x02" + encode_long(1 << 50), empty + b"\x02" + encode_long(1 << 50)):
         file = InMemory(data + bytes(50))
         with pytest.raises(DamageError, match="claims"):
-            list(container.blocks_with_data(file, container.read_header(file)))
+            list(container.blocks(file, container.read_header(file)))
         assert max(file.reads) <= 4 << 20
 
 
@@ -119,10 +119,10 @@ def test_other_files_are_refused(data, message):
 def test_compressed_data_that_ends_early_is_damage(codec):
     file = InMemory(written(codec))
     header = container.read_header(file)
-    block, stored = next(container.blocks_with_data(file, header))
+    block, stored = next(container.blocks(file, header))
     packed = stored[decode_long(stored, 1)[1] : -16]
     with pytest.raises(DamageError):
-        container.records_of(framed(header, block.examples, packed[:-8]), header)
+        container.decompress_block(framed(header, block.examples, packed[:-8]), header.codec)
 
 
 @pytest.mark.parametrize("codec", ["deflate", "zstandard", "bzip2", "xz"])
@@ -134,12 +134,12 @@ def test_expansion_is_bounded(codec, monkeypatch):
 
 def test_snappys_checksum_and_claimed_size_are_checked():
     header = container.read_header(InMemory(written("snappy")))
-    sound = b"\x01\x00\x00" + zlib.crc32(b"\x00").to_bytes(4, "big")
-    assert container.records_of(framed(header, 1, sound), header) == (1, b"\x00")
+    valid = b"\x01\x00\x00" + zlib.crc32(b"\x00").to_bytes(4, "big")
+    assert container.decompress_block(framed(header, 1, valid), header.codec) == (1, b"\x00")
     with pytest.raises(DamageError, match="checksum"):
-        container.records_of(framed(header, 1, sound[:3] + bytes(4)), header)
+        container.decompress_block(framed(header, 1, valid[:3] + bytes(4)), header.codec)
     with pytest.raises(DamageError, match="claims more"):
-        container.records_of(framed(header, 1, b"\xff\xff\xff\x7f" + sound[1:]), header)
+        container.decompress_block(framed(header, 1, b"\xff\xff\xff\x7f" + valid[1:]), header.codec)
 
 
 @pytest.mark.parametrize("number", [0, -1, 1, 63, 64, -65, 2**63 - 1, -(2**63)])

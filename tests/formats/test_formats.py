@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from shardwright import formats
 from shardwright.formats import Block, DamageError
-from shardwright.formats.tfrecord import gzip_shard
+from shardwright.formats.tfrecord import shard
 from shardwright.schema.field import Field, list_of
 from tests.support.samples import LAYOUTS
 
@@ -154,10 +154,10 @@ def test_the_avro_schema_is_plain():
     ]
 
 
-def test_a_gzip_block_is_not_split_at_bytes_that_only_look_like_a_reset():
+def test_a_gzip_block_is_not_split_at_bytes_that_only_look_like_a_flush():
     shard_format = formats.create("tfrecord", "gzip", [Field("x", "int")])
     record = gzip.decompress(write(shard_format, [{"x": 1}])[0])
     inflater = zlib.decompressobj(-15)
     size = (2 * len(record)).to_bytes(2, "little")
     assert inflater.decompress(b"\0" + size + bytes(b ^ 255 for b in size) + record) == record
-    assert not gzip_shard._is_reset(inflater)
+    assert not shard._is_flushed(inflater)

@@ -15,7 +15,7 @@ from shardwright import BuildError, formats
 from shardwright.formats.tfds.features import stored_features
 from shardwright.formats.tfrecord.columns import Columns
 from shardwright.formats.tfrecord.example import ExampleCodec
-from shardwright.readers.tf_parsing import parser
+from shardwright.readers.tf_data import make_parser
 from shardwright.schema.field import Field, list_of
 from tests.formats.test_formats import read_backwards, write
 from tests.support import samples
@@ -114,7 +114,10 @@ def test_stock_tfds_and_our_tensorflow_parser_read_every_column(table):
     codec = ExampleCodec(fields)
     features = tfds.features.FeatureConnector.from_json(stored_features(fields, {}))
     record = codec.encode(examples[0])
-    for parsed in (features.deserialize_example(record), parser(fields, fields, False)(record)):
+    for parsed in (
+        features.deserialize_example(record),
+        make_parser(fields, fields, False)(record),
+    ):
         for column, value in zip(codec.columns.all, codec.columns.split(examples[0]), strict=True):
             found = parsed
             for key in column.path:

@@ -12,7 +12,6 @@ from shardwright import storage
 from shardwright.errors import BuildError, UsageError
 from shardwright.formats import export as exports
 from shardwright.pipelines.export import export
-from shardwright.readers import external
 from shardwright.runners.runner import Runner
 from tests.support import records, samples
 from tests.support.cloud import workers
@@ -60,7 +59,7 @@ def test_each_parquet_export_has_a_card_of_its_own(built, tmp_path):
 
 
 def test_a_feature_that_only_a_late_record_has_is_exported(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(external.survey, "__defaults__", (1,))  # What `open` would sample.
+    monkeypatch.setattr("shardwright.readers.dataset._INFERENCE_BUDGET", 1)  # What `open` samples.
     rows = [{"blob": bytes(1 << 20)}] * 9 + [{"blob": b"", "late": 7}]
     source = records.write(tmp_path / "old.tfrecord", map(records.example, rows))
     path = exported(str(source), "parquet", tmp_path)["path"]

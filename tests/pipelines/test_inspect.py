@@ -65,7 +65,7 @@ def test_a_joined_spread_has_the_median_of_the_whole(first, second):
     parts = [
         LogHistogram.of({value: part.count(value) for value in part}) for part in (first, second)
     ]
-    spread = LogHistogram.from_dict(LogHistogram.joined(parts).to_dict())
+    spread = LogHistogram.from_dict(LogHistogram.merge(parts).to_dict())
     whole = sorted(first + second)
     assert (spread.least, spread.most, spread.total) == (whole[0], whole[-1], sum(whole))
     assert spread.quantile(0.5) == pytest.approx(whole[(len(whole) - 1) // 2], rel=0.025)
@@ -88,12 +88,12 @@ def test_a_users_columns_do_not_decide_how_long_a_sound_is(stated, tmp_path):
 def test_each_encoding_of_audio_is_counted():
     tag = b"ID3\4\0\0\0\0\1\2" + bytes(130)
     stated = {"sample_rate": 16000, "channels": 1, "num_samples": 8000}
-    gatherer = StatisticsCollector([Field("audio", "audio")], describes_audio=True)
+    gatherer = StatisticsCollector([Field("audio", "audio")])
     flac, mp3 = samples.sound(), samples.sound(kind="MP3")
     for data in (flac, tag + flac, mp3, tag + mp3):
         gatherer.add({"audio": data, **stated})
     expected = {"FLAC, 16,000 Hz, 1 channel": 2, "MP3, 16,000 Hz, 1 channel": 2}
-    assert gatherer.figures().sounds == {"audio": expected}
+    assert gatherer.statistics().sounds == {"audio": expected}
 
 
 def test_a_builders_own_figures_of_a_sound_are_not_believed():
@@ -103,7 +103,7 @@ def test_a_builders_own_figures_of_a_sound_are_not_believed():
     )
     for _ in range(3):
         gatherer.add({"audio": samples.sound(seconds=1), **stated})
-    assert gatherer.figures().spreads["audio: milliseconds"].total == 3000
+    assert gatherer.statistics().spreads["audio: milliseconds"].total == 3000
 
 
 def test_classes_have_their_names_wherever_the_label_is(tmp_path):

@@ -1,5 +1,6 @@
-"""Plain TFRecord and Avro files and stock TFDS datasets: open, index, convert and inspect."""
+"""External TFRecord and Avro files and stock TFDS datasets: open, index, convert and inspect."""
 
+import gzip
 import json
 import pickle
 import sys
@@ -14,6 +15,8 @@ import shardwright
 from shardwright import DatasetError
 from shardwright.builders.table import Table
 from shardwright.pipelines import cli
+from shardwright.readers import external
+from shardwright.readers.dataset import ResolvedPath
 from tests.sources.table.test_typed_files import NESTED, avro, lines
 from tests.support import records, samples
 from tests.support.records import example, video
@@ -63,8 +66,7 @@ def stock(tmp_path_factory):
 
 
 @pytest.mark.parametrize("compression", ["", "GZIP", "ZLIB"])
-def test_plain_records_open_by_position_and_in_order(compression, tmp_path, monkeypatch):
-    monkeypatch.setattr("shardwright.sources.records._BLOCK_SIZE", 500)
+def test_external_records_open_by_position_and_in_order(compression, tmp_path):
     for name, part in {"a-train-0": ROWS[:30], "a-train-1": ROWS[30:], "a-test": ROWS[:1]}.items():
         records.write(tmp_path / name, map(example, part), compression)
     dataset = pickle.loads(pickle.dumps(shardwright.open(tmp_path)))
@@ -91,7 +93,7 @@ def test_a_stock_dataset_opens_with_its_features_and_converts(stock, command, tm
     assert command("inspect", stock.data_dir)["duplicates"]["across"][0]["examples"] == 2
 
 
-def test_a_stock_shard_that_is_cut_at_a_record_or_missing_is_named(stock, tmp_path):
+def test_a_stock_shard_that_is_truncated_at_a_record_or_missing_is_named(stock, tmp_path):
     first, second = samples.shard_paths(
         samples.write_files(tmp_path, samples.contents(stock.data_dir))
     )
@@ -112,7 +114,7 @@ def test_opening_imports_no_class_that_a_dataset_names(stock, tmp_path):
     assert "this" not in sys.modules
 
 
-def test_shards_of_ours_never_pass_for_plain_files(pets, tmp_path):
+def test_shards_of_ours_never_pass_for_external_files(pets, tmp_path):
     path = samples.build(pets, tmp_path).path
     with pytest.raises(DatasetError, match=f"Give one of: {path}"):
         shardwright.open(tmp_path)
@@ -183,7 +185,7 @@ def test_convert_keeps_nulls_and_nesting_and_reuses_its_result(command, tmp_path
     )
 
 
-def test_plain_avro(command, tmp_path):
+def test_external_avro(command, tmp_path):
     rows = [{"n": n, "s": None if n % 2 else "x"} for n in range(3000)]
     source = tmp_path / "rows.avro"
     source.write_bytes(avro({"n": "long", "s": ["null", "string"]}, rows, sync_interval=999))
@@ -193,6 +195,51 @@ def test_plain_avro(command, tmp_path):
     assert "parse" in command("throughput", source, "--seconds=0.05")["stages"]
     path = command("convert", source, "--format=tfrecord", "--data-dir", tmp_path / "out")["path"]
     assert list(shardwright.open(path)) == rows
+
+
+def test_a_folder_of_avro_files_opens_as_the_table_builder_reads_it(tmp_path):
+    rows = [{"n": n} for n in range(300)]
+    files = {
+        "train/year=2023/part-0.avro": avro({"n": "int"}, rows, sync_interval=50),
+        "train/year=2023/part-1.avro": b"",
+        "train/year=2024/a.avro.gz": gzip.compress(
+            avro({"n": "long", "s": "string"}, [{"n": 2**40, "s": "x"}], codec="snappy")
+        ),
+        "test/year=2024/a.avro": avro({"n": "long"}, rows[:2]),
+    }
+    source = samples.write_files(tmp_path / "in", files)
+    dataset = pickle.loads(pickle.dumps(shardwright.open(source)))
+    assert list(dataset) == samples.examples(samples.build(source, tmp_path, Table))
+    assert dataset[257] == {"n": 257, "year": "2023", "s": None}
+    assert dataset[300] == {"n": 2**40, "year": "2024", "s": "x"}
+    assert list(shardwright.open(source, "test", features=["n"])) == rows[:2]
+
+
+def test_a_resolved_path_is_scanned_once_and_only_when_needed(tmp_path, monkeypatch):
+    for name, part in {"train.tfrecord": ROWS[:30], "test.tfrecord": ROWS[30:]}.items():
+        records.write(tmp_path / name, map(example, part))
+    scans, scan = [], external.scan
+    monkeypatch.setattr(external, "scan", lambda *given: scans.append(given) or scan(*given))
+    resolved = ResolvedPath(tmp_path)
+    assert (resolved.is_external, scans) == (True, [])
+    assert [*resolved.open("train"), *resolved.open("test")] == READ
+    assert len(scans) == 1
+
+
+def test_a_feature_beyond_the_inference_budget_is_an_error(tmp_path):
+    source = records.write(tmp_path / "a.tfrecord", [example({"n": 0}), example({"n": 1, "m": 2})])
+    dataset = ResolvedPath(source, budget=1).open()
+    assert dataset[0] == {"n": 0}
+    with pytest.raises(DatasetError, match=r"a\.tfrecord, record 1: .*'m'.* not in the inferred"):
+        dataset[1]
+
+
+def test_an_external_file_that_changes_after_opening_is_named(tmp_path):
+    source = records.write(tmp_path / "a.tfrecord", map(example, ROWS))
+    dataset = shardwright.open(source)
+    records.write(source, map(example, ROWS[1:]))
+    with pytest.raises(DatasetError, match=r"a\.tfrecord was replaced or removed"):
+        dataset[0]
 
 
 def test_a_missing_list_is_named_and_keeps_its_type(command, tmp_path):

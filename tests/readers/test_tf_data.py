@@ -96,11 +96,11 @@ def test_an_error_names_the_shard_and_the_record(tmp_path):
     data = bytearray(shard.read_bytes())
     data[int(index.read_text().splitlines()[7].split()[0]) + 20] ^= 1
     shard.write_bytes(data)
-    for pipeline, sound in ((whole, 27), (part, 5)):
+    for pipeline, valid in ((whole, 27), (part, 5)):
         found = []
         with pytest.raises(tf.errors.OpError, match=f"{shard.name}, record 7: it is damaged"):
             found.extend(pipeline)
-        assert len(found) == sound
+        assert len(found) == valid
     shard.unlink()
     with pytest.raises(tf.errors.OpError, match=f"{shard.name}, record 0"):
         list(whole)

@@ -221,7 +221,7 @@ def test_damaged_shards_are_named(tmp_path):
     assert result.splits["train"]["examples"] == 4
     assert [(source, reason.rpartition(": ")[2]) for source, reason in result.skipped] == [
         ("notes.tfrecord", "the length of its first record fails its checksum"),
-        ("s-1", "the file is cut short"),
+        ("s-1", "a record is truncated"),
         ("s-2, record 0", "a record fails its checksum"),
         ("s-3", "the length of its first record fails its checksum"),
     ]

@@ -132,7 +132,7 @@ def test_audio_in_a_zip_on_gcs(gcs, tmp_path):
     assert {each["filename"]: each["audio"] for each in samples.examples(result)} == files
 
 
-def test_an_archive_beside_its_unpacked_files_is_not_read_twice(tmp_path):
+def test_an_archive_beside_its_extracted_files_is_not_read_twice(tmp_path):
     source = samples.write_files(tmp_path / "in", ["cat/1.jpg", "dog/2.jpg"])
     archive(source / "download.zip", samples.contents(source))
     result = samples.build(source, tmp_path)
@@ -148,25 +148,25 @@ def test_an_archive_beside_its_unpacked_files_is_not_read_twice(tmp_path):
 
 @pytest.mark.parametrize("ending", ENDINGS)
 @pytest.mark.parametrize("kept", [0.5, 0.8])
-def test_a_cut_archive_is_named(ending, kept, pets, tmp_path):
+def test_a_truncated_archive_is_named(ending, kept, pets, tmp_path):
     packed = archive(tmp_path / f"in/pets.{ending}", samples.contents(pets))
     packed.write_bytes(packed.read_bytes()[: int(packed.stat().st_size * kept) // 512 * 512])
     with pytest.raises(BuildError, match=rf"in/pets\.{ending}: .*truncated"):
         samples.build(tmp_path / "in", tmp_path)
 
 
-def test_a_tar_cut_between_members_or_joined_to_another_is_named(tmp_path):
+def test_a_tar_truncated_between_members_or_joined_to_another_is_named(tmp_path):
     packed = archive(tmp_path / "a.tar", {"a/1.jpg": jpeg(1), "a/2.jpg": jpeg(2)})
     with tarfile.open(packed) as opened:
         second = opened.getmembers()[1].offset
     for data in (packed.read_bytes() * 2, packed.read_bytes()[:second]):
         packed.write_bytes(data)
-        with pytest.raises(BuildError, match=r"a\.tar: a truncated or damaged archive"):
+        with pytest.raises(BuildError, match=r"a\.tar: it is a truncated or damaged archive"):
             samples.build(packed, tmp_path)
 
 
 @pytest.mark.filterwarnings("ignore:Duplicate name")
-def test_damaged_and_twin_members_are_named_and_can_be_skipped(tmp_path):
+def test_damaged_and_duplicate_members_are_named_and_can_be_skipped(tmp_path):
     packed = archive(tmp_path / "a.zip", {f"a/{n}.jpg": jpeg(n) for n in range(4)})
     with zipfile.ZipFile(packed, "a") as opened:
         opened.writestr("a/3.jpg", jpeg(9))
@@ -194,8 +194,8 @@ def test_any_range_of_a_gzip_file_can_be_read(tmp_path_factory, random, offsets)
     path.write_bytes(b"".join(gzip.compress(part, 1) for part in parts) + bytes(9))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(inflate, "_FIRST_SPACING", 20_000)
-        patch.setattr(inflate, "_MAX_STATES", 6)
-        patch.setattr(inflate, "_STATES", inflate._States())
+        patch.setattr(inflate, "_MAX_CHECKPOINTS", 6)
+        patch.setattr(inflate, "_CHECKPOINTS", inflate._Checkpoints())
         whole = archives.gunzipped(str(path), FileRange("", path.stat().st_size))
         assert whole.size == 400_000
         for start, stop in map(sorted, itertools.pairwise(offsets)):
@@ -221,8 +221,10 @@ def test_hashed_fractions_divide_train_and_stay_as_it_grows(tmp_path):
 
 
 @pytest.mark.parametrize("compress", [bz2.compress, lzma.compress, spool.zstd.compress])
-def test_a_worker_unpacks_for_itself_what_cannot_be_read_in_place(compress, tmp_path, monkeypatch):
-    monkeypatch.setattr(spool, "_PIECE", 1000)
+def test_a_worker_decompresses_for_itself_what_cannot_be_read_in_place(
+    compress, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(spool, "_CHUNK_SIZE", 1000)
     files = {f"{n}.jpg": jpeg(n) for n in range(3)}
     tar = archive(tmp_path / "a.tar", files).read_bytes()
     packed = compress(tar[:3000]) + compress(tar[3000:])  # As parallel compressors write it.
@@ -233,6 +235,15 @@ def test_a_worker_unpacks_for_itself_what_cannot_be_read_in_place(compress, tmp_
     source.write_bytes(packed[:20] + bytes(99) + packed[119:])
     with pytest.raises(BuildError, match=r"a\.tar\.zst: .*damaged"):
         shardwright.find_files(source)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp437"])
+def test_a_zip_name_without_the_utf8_flag(encoding, tmp_path):
+    name, path = "café.txt".encode(encoding), tmp_path / "a.zip"
+    with zipfile.ZipFile(path, "w") as made:
+        made.writestr("x" * len(name), b"text")
+    path.write_bytes(path.read_bytes().replace(b"x" * len(name), name))
+    assert [file.name.rpartition("/")[2] for file in shardwright.find_files(path)] == ["café.txt"]
 
 
 def test_a_part_of_a_member_stops_at_its_end(tmp_path):

@@ -128,7 +128,7 @@ def test_a_refusal_is_not_retried_and_names_the_path(gcs):
 
 
 def test_a_download_that_fails_its_checksum_is_tried_again(gcs):
-    gcs.put("a", b"sound")
+    gcs.put("a", b"valid")
     right, gcs.objects["a"]["crc32c"] = gcs.objects["a"]["crc32c"], "AAAAAA=="
     answer = gcs.storage.get_file
 
@@ -138,7 +138,7 @@ def test_a_download_that_fails_its_checksum_is_tried_again(gcs):
         return answer(*arguments)
 
     gcs.storage.get_file = heal_on_the_second_try
-    assert (storage.read("gs://bucket/a"), len(gcs.log)) == (b"sound", 2)
+    assert (storage.read("gs://bucket/a"), len(gcs.log)) == (b"valid", 2)
 
 
 def test_a_download_carries_the_clients_credentials(gcs, monkeypatch):

@@ -1,7 +1,8 @@
-"""How Avro values are held in Arrow, and the few operations on them that Arrow lacks.
+"""Defines how Avro values are held in Arrow, and adds the few operations that Arrow lacks.
 
-A record is a struct, and an array or a map is a list. A union is its one option, or a struct with
-a child for each option, named by its number, of which one at most is not null.
+A record is a struct, and an array or a map is a list. A union with one non-null option is that
+option. Any other is a struct with a numbered child for each option, of which at most one is not
+null.
 """
 
 from collections.abc import Mapping, Sequence
@@ -22,16 +23,16 @@ LEAVES = {
     "double": pa.float64(),
     **dict.fromkeys(TEXTS, TEXT),
 }
-# Straight from a decoder, an int has not been checked for range, and an enum is its number.
+# In a decoder's output, an int has not been range-checked, and an enum is its number.
 DECODED_LEAVES = {**LEAVES, "int": pa.int64(), "enum": pa.int64()}
 
 
 class BadValueError(Exception):
-    """Some record cannot be given as asked. The reader finds out which."""
+    """Some record cannot be converted as requested. The reader finds out which one."""
 
 
 def arrow_type(of: Type, leaves: Mapping[str, pa.DataType] = LEAVES) -> pa.DataType:
-    """`of` must hold no cycle."""
+    """Returns the Arrow type of an Avro type, which must not be recursive."""
     if of.kind == "record":
         return pa.struct([(each.name, arrow_type(each.type, leaves)) for each in of.members])
     if of.kind in ("array", "map"):
@@ -45,12 +46,12 @@ def arrow_type(of: Type, leaves: Mapping[str, pa.DataType] = LEAVES) -> pa.DataT
 
 
 def child(structs: pa.Array, name: str) -> pa.Array:
-    """Null wherever its parent is."""
+    """Returns a child array, which is null wherever its parent is."""
     return pc.struct_field(structs, [structs.type.get_field_index(name)])
 
 
 def branches(values: pa.Array, of: Type) -> list[tuple[pa.Array, Type]]:
-    """Each option of a type with its values, which are null where another option holds."""
+    """Returns each option of a type with its values, which are null where another applies."""
     if len(of.options) == 1:
         return [(values, of.options[0])]
     return [(child(values, str(number)), option) for number, option in enumerate(of.options)]
@@ -68,7 +69,7 @@ def structs(children: Mapping[str, pa.Array], nulls_of: pa.Array) -> pa.Array:
 
 
 def lengths(lists: pa.Array) -> np.ndarray:
-    """The sizes that go with `lists.flatten()`: a null list is empty."""
+    """Returns the sizes that match `lists.flatten()`. A null list counts as empty."""
     return pc.list_value_length(lists).fill_null(0).to_numpy()
 
 
@@ -77,7 +78,7 @@ def offsets(sizes: np.ndarray) -> np.ndarray:
 
 
 def owners(sizes: np.ndarray) -> np.ndarray:
-    """For each item, the number of the list that it is in."""
+    """Returns the number of the list that each item is in."""
     return np.repeat(np.arange(len(sizes)), sizes)
 
 
@@ -96,7 +97,7 @@ def as_numpy(values: pa.Array) -> np.ndarray:
 
 
 def merged(parts: Sequence[pa.Array]) -> pa.Array:
-    """At each position, the value of the part that is not null there."""
+    """Returns, at each position, the value of the part that is not null there."""
     if len(parts) == 1:
         return parts[0]
     size = len(parts[0])

@@ -1,11 +1,13 @@
-"""The framing of any Avro container file: its header, its blocks and their codecs.
+"""Reads any Avro container file: its header, its blocks, their codecs and their records.
 
-Nothing here decodes a record. A size that the file claims is checked before it is allocated.
+A size that the file claims is checked before it is allocated.
 """
 
 import bz2
+import io
 import json
 import lzma
+import struct
 import sys
 import zlib
 from collections.abc import Callable, Iterator
@@ -13,7 +15,7 @@ from typing import Any, NamedTuple
 
 import cramjam
 
-from shardwright.formats.base import Block, DamageError
+from shardwright.formats.base import Block, DamageError, ReadAheadBuffer
 from shardwright.storage import OpenFile
 
 if sys.version_info >= (3, 14):
@@ -23,33 +25,35 @@ else:
 
 MAGIC = b"Obj\x01"
 SYNC_SIZE = 16
+# fastavro raises all of these for damaged data.
+DECODING_ERRORS = (ValueError, LookupError, EOFError, ArithmeticError, struct.error, TypeError)
 
-_LONGEST_NUMBER = 10
+_MAX_NUMBER_SIZE = 10
 _HEADER_READ = 64 << 10
 _BLOCKS_READ = 4 << 20
-# Past this size, skipping a block costs less than reading through it.
+# Skipping a larger block costs less than reading through it.
 _LARGE_BLOCK = 256 << 10
-# A block may expand to the larger of these. Writers end a block at some tens of kilobytes.
+# A block may expand to the larger of these limits. Writers end a block at some tens of kilobytes.
 _MAX_BYTES = 512 << 20
 _MAX_RATIO = 32
 
 
 class Header(NamedTuple):
-    schema: Any  # Parsed JSON.
+    schema: Any  # The parsed JSON.
     codec: str
     sync: bytes
     size: int
 
 
 def read_header(file: OpenFile) -> Header:
-    window = _Window(file, _HEADER_READ)
-    if window.read(0, len(MAGIC)) != MAGIC:
+    window = ReadAheadBuffer(file, _HEADER_READ)
+    if window[0 : len(MAGIC)] != MAGIC:
         raise DamageError("it is not an Avro container file" if file.size else "it is empty")
     at = len(MAGIC)
 
     def number() -> int:
         nonlocal at
-        value, size = decode_long(window.read(at, _LONGEST_NUMBER), 0)
+        value, size = decode_long(window[at : at + _MAX_NUMBER_SIZE], 0)
         at += size
         return value
 
@@ -58,7 +62,7 @@ def read_header(file: OpenFile) -> Header:
         if not 0 <= size <= file.size - at:
             raise DamageError(f"it claims {size} bytes at byte {at} of {file.size}")
         at += size
-        return window.read(at - size, size)
+        return window[at - size : at]
 
     metadata = {}
     try:
@@ -70,7 +74,7 @@ def read_header(file: OpenFile) -> Header:
                 metadata[key] = take(number())
         sync = take(SYNC_SIZE)
     except DamageError as error:
-        raise DamageError(f"its header is cut short or damaged: {error}") from error
+        raise DamageError(f"its header is truncated or damaged: {error}") from error
     try:
         schema = json.loads(metadata[b"avro.schema"])
     except (KeyError, ValueError, RecursionError) as error:
@@ -81,47 +85,63 @@ def read_header(file: OpenFile) -> Header:
     return Header(schema, codec, sync, at)
 
 
-def blocks(file: OpenFile, header: Header) -> Iterator[Block]:
-    """Each block, from its count to the end of its sync marker. Decompresses nothing."""
-    return _walk(_Window(file, _HEADER_READ), header)
+def blocks(file: OpenFile, header: Header, skip: bool = False) -> Iterator[tuple[Block, bytes]]:
+    """Yields each block, from its count to the end of its sync marker, with its stored bytes.
 
-
-def blocks_with_data(file: OpenFile, header: Header) -> Iterator[tuple[Block, bytes]]:
-    """Each block with its stored bytes, in one pass over the file."""
-    window = _Window(file, _BLOCKS_READ)
+    With `skip`, it reads and yields only the sync marker of each block.
+    """
+    window = ReadAheadBuffer(file, _BLOCKS_READ, _LARGE_BLOCK if skip else None)
     offset = header.size
     while offset < file.size:
         block = _block_at(window, offset)
-        data = window.read(offset, block.size)
-        _check_marker(data[-SYNC_SIZE:], header, offset)
+        end = offset + block.size
+        data = window[end - SYNC_SIZE if skip else offset : end]
+        if not data.endswith(header.sync):
+            raise DamageError(
+                f"the block at byte {offset} does not end with the file's sync marker"
+            )
         yield block, data
-        offset += block.size
+        offset = end
 
 
-def records_of(data: bytes, header: Header) -> tuple[int, bytes]:
-    """The number of records in one stored block, and their encoded bytes."""
+def decompress_block(data: bytes, codec: str, is_trusted: bool = False) -> tuple[int, bytes]:
+    """Returns a block's number of records, and their encoding. A trusted one has no size limit."""
     count, at = decode_long(data, 0)
     size, at = decode_long(data, at)
     if count < 0 or size < 0 or at + size + SYNC_SIZE != len(data):
         raise DamageError(f"a block of {len(data)} bytes claims {count} records in {size} bytes")
-    if not data.endswith(header.sync):
-        raise DamageError("a block does not end with the file's sync marker")
-    limit = max(_MAX_BYTES, _MAX_RATIO * size)
+    limit = sys.maxsize - 1 if is_trusted else max(_MAX_BYTES, _MAX_RATIO * size)
     try:
-        return count, _CODECS[header.codec](data[at : at + size], limit)
+        return count, _CODECS[codec](data[at : at + size], limit)
     except _CODEC_ERRORS as error:
-        raise DamageError(f"a block is not sound {header.codec} data ({error})") from error
+        raise DamageError(f"a block is not valid {codec} data ({error})") from error
+
+
+def decode_records(
+    count: int, encoded: bytes, read: Callable[..., Any], *schemas: Any
+) -> Iterator[Any]:
+    """Yields the records of a decompressed block. `read` is a schemaless reader of fastavro."""
+    stream = io.BytesIO(encoded)
+    try:
+        for _ in range(count):
+            yield read(stream, *schemas)
+    except DECODING_ERRORS as error:
+        raise DamageError(
+            f"a record does not decode, so its block is damaged ({error!r})"
+        ) from error
+    if left := len(encoded) - stream.tell():
+        raise DamageError(f"a block is damaged: {left} bytes are left over after its records")
 
 
 def decode_long(data: bytes, at: int) -> tuple[int, int]:
-    """The zigzag number at `at`, and the offset after it."""
+    """Returns the zigzag number at the offset `at`, and the offset after it."""
     value = shift = 0
-    for byte in data[at : at + _LONGEST_NUMBER]:
+    for byte in data[at : at + _MAX_NUMBER_SIZE]:
         value |= (byte & 0x7F) << shift
         shift += 7
         if byte < 0x80:
             return (value >> 1) ^ -(value & 1), at + shift // 7
-    raise DamageError("a number is cut short or too long")
+    raise DamageError("a number is truncated or too long")
 
 
 def encode_long(number: int) -> bytes:
@@ -134,99 +154,63 @@ def encode_long(number: int) -> bytes:
     return bytes(encoded)
 
 
-class _Window:
-    """Serves small reads that move forward from few large ones, since a file may be remote."""
-
-    def __init__(self, file: OpenFile, ahead: int) -> None:
-        self._file = file
-        self.size = file.size
-        self.ahead = ahead
-        self._start = 0
-        self._data = b""
-
-    def read(self, offset: int, size: int) -> bytes:
-        size = min(size, self.size - offset)
-        at = offset - self._start
-        if at < 0 or at + size > len(self._data):
-            self._start, at = offset, 0
-            self._data = self._file.read(offset, max(size, self.ahead))
-            if len(self._data) < size:
-                raise DamageError("it shrank while it was being read")
-        return self._data[at : at + size]
-
-
-def _walk(window: _Window, header: Header) -> Iterator[Block]:
-    offset = header.size
-    while offset < window.size:
-        block = _block_at(window, offset)
-        window.ahead = _BLOCKS_READ if block.size < _LARGE_BLOCK else 4 * SYNC_SIZE
-        _check_marker(window.read(offset + block.size - SYNC_SIZE, SYNC_SIZE), header, offset)
-        yield block
-        offset += block.size
-
-
-def _block_at(window: _Window, offset: int) -> Block:
-    start = window.read(offset, 2 * _LONGEST_NUMBER)
+def _block_at(window: ReadAheadBuffer, offset: int) -> Block:
+    start = window[offset : offset + 2 * _MAX_NUMBER_SIZE]
     try:
         count, at = decode_long(start, 0)
         size, at = decode_long(start, at)
     except DamageError as error:
-        raise DamageError(f"the block at byte {offset} is cut short or damaged") from error
+        raise DamageError(f"the block at byte {offset} is truncated or damaged") from error
     if count < 0 or size < 0:
         raise DamageError(f"the block at byte {offset} claims {count} records in {size} bytes")
     size += at + SYNC_SIZE
-    if offset + size > window.size:
+    if offset + size > len(window):
         raise DamageError(
-            f"the block at byte {offset} is cut short: it claims {size} bytes, "
-            f"and {window.size - offset} are left"
+            f"the block at byte {offset} is truncated: it claims {size} bytes, "
+            f"and {len(window) - offset} are left"
         )
     return Block(offset, size, count, 0)
 
 
-def _check_marker(marker: bytes, header: Header, offset: int) -> None:
-    if marker != header.sync:
-        raise DamageError(f"the block at byte {offset} does not end with the file's sync marker")
-
-
-def _require_within(size: int, limit: int) -> None:
+def _check_size(size: int, limit: int) -> None:
     if size > limit:
         raise DamageError(f"a block expands to more than {limit >> 20} MB")
 
 
 def _streams(decompressor: Callable[[], Any]) -> Callable[[bytes, int], bytes]:
-    """For the codecs whose data may be several whole streams in a row."""
+    """Returns the decompressor for a codec whose data may be several concatenated streams."""
 
-    def expand(data: bytes, limit: int) -> bytes:
+    def decompress(data: bytes, limit: int) -> bytes:
         parts, size = [], 0
         while data:
             stream = decompressor()
             parts.append(stream.decompress(data, limit - size + 1))
             size += len(parts[-1])
-            _require_within(size, limit)
+            _check_size(size, limit)
             if not stream.eof:
-                raise EOFError("it ends early")
+                raise EOFError("it is truncated")
             data = stream.unused_data
         return b"".join(parts)
 
-    return expand
+    return decompress
 
 
 def _inflate(data: bytes, limit: int) -> bytes:
-    # Python's writers leave part of zlib's trailer after the stream, so extra bytes are no damage.
+    # Python's writers leave part of zlib's trailer after the stream, so extra bytes are allowed.
     stream = zlib.decompressobj(-zlib.MAX_WBITS)
     records = stream.decompress(data, limit + 1)
-    _require_within(len(records), limit)
+    _check_size(len(records), limit)
     if not stream.eof:
-        raise EOFError("it ends early")
+        raise EOFError("it is truncated")
     return records
 
 
 def _unsnappy(data: bytes, limit: int) -> bytes:
-    packed, checksum = data[:-4], data[-4:]
+    compressed, checksum = data[:-4], data[-4:]
     # Snappy cannot expand 22 times, so a larger claim is false.
-    if cramjam.snappy.decompress_raw_len(packed) > min(limit, _MAX_RATIO * len(packed)):
+    if cramjam.snappy.decompress_raw_len(compressed) > min(limit, _MAX_RATIO * len(compressed)):
         raise DamageError("a snappy block claims more bytes than it can hold")
-    records = bytes(cramjam.snappy.decompress_raw(packed))
+    records = bytes(cramjam.snappy.decompress_raw(compressed))
     if zlib.crc32(records).to_bytes(4, "big") != checksum:
         raise DamageError("a snappy block fails its checksum")
     return records

@@ -1,14 +1,13 @@
-"""Encoded Avro records into Arrow: natively with polars where it can, and else with fastavro.
+"""Decodes Avro records to Arrow, with polars where it can and otherwise with fastavro.
 
-Neither is given the file's own schema, but a plainer one that has the same encoding. There an enum
-is its number, a map is an array of entries, text is bytes, and no type is logical. So polars takes
-more schemas, and neither library converts a value in a way of its own.
+Neither gets the file's own schema, but a simpler one with the same encoding. In it an enum is its
+number, a map is an array of entries, text is bytes, and no type is logical. So polars accepts more
+schemas, and neither library converts values in its own way.
 """
 
 import io
 import itertools
 import json
-import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -18,22 +17,22 @@ import pyarrow as pa
 from fastavro import _read_py
 
 from shardwright.formats.avro import arrays
-from shardwright.formats.avro.container import MAGIC, SYNC_SIZE, encode_long
+from shardwright.formats.avro.container import MAGIC, SYNC_SIZE, decode_records, encode_long
 from shardwright.formats.avro.types import Type
+from shardwright.formats.base import DamageError
 
 _PLAIN = {"int": "long", "enum": "long", "string": "bytes"}
-# polars knows no named types, so each use is written out; a schema can make that very long.
+# polars has no named types, so each use is expanded, and the result can be very large.
 _MAX_TYPES = 100_000
 _MAX_DEPTH = 64
 _MAX_FIXED_SIZE = 1 << 20
 _MAX_EMPTY_RECORDS = 1 << 20
 _ODD_BYTES = bytes.fromhex("9d5ce143b7a62f4e")
 _POLARS_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
-_FASTAVRO_ERRORS = (EOFError, IndexError, ValueError, OverflowError, TypeError, struct.error)
 
 
 class Encoded(NamedTuple):
-    """The records of one block. `first` counts from the start of the file."""
+    """The records of one block. `first` is the number of its first record in the file."""
 
     first: int
     records: int
@@ -41,7 +40,7 @@ class Encoded(NamedTuple):
 
 
 class UndecodableError(Exception):
-    """Its message starts with the record or records."""
+    """Its message starts with the number of the record or records."""
 
 
 class _NotForPolarsError(Exception):
@@ -49,7 +48,7 @@ class _NotForPolarsError(Exception):
 
 
 class Decoder:
-    """Gives at least the part `stored` of each record, with `arrays.DECODED_LEAVES`."""
+    """Decodes at least the part `stored` of each record, with `arrays.DECODED_LEAVES`."""
 
     def __init__(self, writer: Type, stored: Type) -> None:
         self.general = _Fastavro(writer, stored)
@@ -66,9 +65,9 @@ class Decoder:
 
 
 class _Polars:
-    """polars does not notice bytes left over, so the records are followed by one that we know.
+    """polars ignores leftover bytes, so a sentinel record is appended to the data.
 
-    If that one comes out last, the others took up exactly their bytes.
+    If the sentinel is decoded last, the other records used exactly their own bytes.
     """
 
     def __init__(self, writer: Type, stored: Type) -> None:
@@ -80,17 +79,19 @@ class _Polars:
         self._header = MAGIC + encode_long(1) + entry + encode_long(0) + bytes(SYNC_SIZE)
         self._sentinel = _sentinel(writer)
         wanted = {member.name for member in stored.members}
-        telling = [each.name for each in writer.members if _is_telling(each.type)]
-        if not telling:
+        distinctive = [each.name for each in writer.members if _is_distinctive(each.type)]
+        if not distinctive:
             raise _NotForPolarsError
-        self._witness = ([name for name in telling if name in wanted] or telling)[-1]
-        wanted.add(self._witness)
+        self._sentinel_column = ([name for name in distinctive if name in wanted] or distinctive)[
+            -1
+        ]
+        wanted.add(self._sentinel_column)
         names = [member.name for member in writer.members]
         self._columns = [number for number, name in enumerate(names) if name in wanted]
-        self._expected = self._read([])[self._witness].chunk(0)
+        self._expected = self._read([])[self._sentinel_column].chunk(0)
 
     def decode(self, blocks: Sequence[Encoded]) -> pa.Array | None:
-        """None if the blocks are damaged."""
+        """Returns None if the blocks are damaged."""
         if any(block.records > len(block.data) for block in blocks):
             return None  # polars would allocate for the claimed count.
         try:
@@ -98,7 +99,7 @@ class _Polars:
         except _POLARS_ERRORS:
             return None
         records = table.combine_chunks().to_batches()[0].to_struct_array()
-        if not arrays.child(records[-1:], self._witness).equals(self._expected):
+        if not arrays.child(records[-1:], self._sentinel_column).equals(self._expected):
             return None
         return records[:-1]
 
@@ -129,7 +130,7 @@ class _Polars:
 
 
 def _sentinel(of: Type) -> bytes:
-    """The encoding of a value that data is unlikely to hold."""
+    """Returns the encoding of a value that real data is unlikely to hold."""
     if of.kind == "record":
         return b"".join(_sentinel(member.type) for member in of.members)
     if of.kind in ("array", "map"):
@@ -144,11 +145,11 @@ def _sentinel(of: Type) -> bytes:
     return _ODD_BYTES.ljust(size)[:size] if size else b"\x01"
 
 
-def _is_telling(of: Type) -> bool:
-    """Whether the type has so many values that the sentinel's will not turn up by chance."""
+def _is_distinctive(of: Type) -> bool:
+    """Returns whether the type has so many values that the sentinel will not occur by chance."""
     inner = [*(member.type for member in of.members), *of.children]
     if inner:
-        return any(map(_is_telling, inner))
+        return any(map(_is_distinctive, inner))
     return of.size >= 4 if of.kind == "fixed" else of.kind not in ("null", "boolean")
 
 
@@ -158,7 +159,7 @@ class _Fastavro:
         self._unfinished: set[Type] = set()
         self._read: Callable[..., Any] = fastavro.schemaless_reader
         self._numbers = itertools.count()
-        # In a record of its own, so that fastavro parses it once whatever its type.
+        # It is wrapped in a record, so that fastavro parses it only once whatever its type.
         self._schema = fastavro.parse_schema(self._box("record", self._plain(writer)))
         self._type = arrays.arrow_type(stored, arrays.DECODED_LEAVES)
 
@@ -169,23 +170,14 @@ class _Fastavro:
         span = f"records {block.first} to {block.first + max(block.records - 1, 0)}"
         if block.records > max(len(block.data), _MAX_EMPTY_RECORDS):
             raise UndecodableError(f"{span}: a block is too small for the records that it claims")
-        stream = io.BytesIO(block.data)
         rows: list[Any] = []
         try:
-            for _ in range(block.records):
-                rows.append(self._read(stream, self._schema)["record"])
-        except RecursionError as error:
-            raise UndecodableError(
-                f"record {block.first + len(rows)}: it nests too deep"
-            ) from error
-        except _FASTAVRO_ERRORS as error:
-            raise UndecodableError(
-                f"record {block.first + len(rows)}: it does not decode, so it or one before it "
-                f"in its block is damaged ({error!r})"
-            ) from error
-        if left := len(block.data) - stream.tell():
-            raise UndecodableError(f"{span}: a block is damaged: {left} bytes are left over")
-        return rows
+            rows.extend(decode_records(block.records, block.data, self._read, self._schema))
+        except (DamageError, RecursionError) as error:
+            where = f"record {block.first + len(rows)}" if len(rows) < block.records else span
+            problem = error if isinstance(error, DamageError) else "it nests too deep"
+            raise UndecodableError(f"{where}: {problem}") from error
+        return [row["record"] for row in rows]
 
     def _box(self, name: str, schema: Any) -> dict[str, Any]:
         fields = [{"name": name, "type": schema}]

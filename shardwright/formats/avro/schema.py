@@ -1,4 +1,4 @@
-"""The Avro schema of a dataset's fields, and plain values to and from its data."""
+"""Makes the Avro schema of a dataset's fields, and converts stored values to and from its data."""
 
 import decimal
 import itertools
@@ -10,7 +10,7 @@ import numpy as np
 
 from shardwright.formats.tfrecord.values import has_free_shape
 from shardwright.schema.field import Field, free_name
-from shardwright.schema.traversal import Converter, each_value, or_null
+from shardwright.schema.traversal import Converter, each_element, each_value, or_null
 
 _TYPES = {"text": "string", "int": "long", "bool": "boolean"}
 _UNITS = {"ms": "millis", "us": "micros", "ns": "nanos"}
@@ -19,7 +19,7 @@ _UINT64 = {"type": "bytes", "logicalType": "decimal", "precision": 20, "scale": 
 
 class AvroType(NamedTuple):
     schema: Any
-    # None where the plain value is the datum.
+    # They are None if the stored value needs no conversion.
     to_datum: Converter | None = None
     from_datum: Converter | None = None
 
@@ -27,14 +27,14 @@ class AvroType(NamedTuple):
 def example_type(
     fields: Sequence[Field], wanted: Sequence[Field] | None = None, for_reading: bool = False
 ) -> AvroType:
-    """`for_reading` leaves out the logical types by which fastavro would change plain values."""
+    """`for_reading` omits the logical types, with which fastavro would convert stored values."""
     numbered = (f"Record{number}" for number in itertools.count(1))
-    maker = _Maker(itertools.chain(["Example"], numbered), for_reading)
-    whole = maker.record(fields, {field.name for field in fields if field in (wanted or fields)})
+    builder = _TypeBuilder(itertools.chain(["Example"], numbered), for_reading)
+    whole = builder.record(fields, {field.name for field in fields if field in (wanted or fields)})
     return whole._replace(schema={**whole.schema, "namespace": "shardwright"})
 
 
-class _Maker(NamedTuple):
+class _TypeBuilder(NamedTuple):
     record_names: Iterator[str]
     for_reading: bool
 
@@ -66,7 +66,8 @@ class _Maker(NamedTuple):
             return self.record(field.children)
         if field.kind == "list":
             items, *changes = self.of(field.element)
-            return AvroType({"type": "array", "items": items}, *map(_each_element, changes))
+            changes = [change and each_element(change) for change in changes]
+            return AvroType({"type": "array", "items": items}, *changes)
         if field.kind == "map":
             values, *changes = self.of(field.element)
             changes = [change and each_value(change) for change in changes]
@@ -108,7 +109,7 @@ def _logical_type(field: Field) -> str | None:
 
 
 def _avro_names(fields: Sequence[Field]) -> Iterator[str]:
-    """Avro allows only letters, digits and underscores."""
+    """Yields a name for each field, since Avro allows only letters, digits and underscores."""
     taken = {field.name for field in fields}
     for field in fields:
         name = re.sub(r"[^A-Za-z0-9_]|^(?=\d)|^$", "_", field.name)
@@ -124,7 +125,3 @@ def _renaming(moves: Sequence[tuple[str, str, Converter | None]]) -> Converter |
     return lambda record: {
         new: change(record[old]) if change else record[old] for old, new, change in moves
     }
-
-
-def _each_element(change: Converter | None) -> Converter | None:
-    return (lambda values: list(map(change, values))) if change else None

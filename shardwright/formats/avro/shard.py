@@ -1,4 +1,4 @@
-"""Avro container files with a typed field for each feature.
+"""Our Avro shards, which are container files with a typed field for each feature.
 
 Avro has no checksum of its own, so the index holds one for each block.
 """
@@ -12,12 +12,12 @@ from typing import Any
 
 import fastavro
 import numpy as np
-from fastavro.read import BLOCK_READERS
 from fastavro.write import Writer
 
 from shardwright.formats import index
+from shardwright.formats.avro import container
 from shardwright.formats.avro.schema import example_type
-from shardwright.formats.base import Block, DamageError, Record, serialize
+from shardwright.formats.base import Block, DamageError, Record, group_by_size, serialize
 from shardwright.schema.field import Example, Field
 from shardwright.storage import OpenFile
 from shardwright.storage.checksums import crc32c
@@ -61,7 +61,7 @@ class Avro:
         def write_and_locate() -> Iterator[Block]:
             offset = len(drain())
             serialized = serialize(records, self._fields, self._encode_all)
-            for size, count, crc in map(write_block, _blocks_of(serialized)):
+            for size, count, crc in map(write_block, group_by_size(serialized, _BLOCK_SIZE)):
                 yield Block(offset, size, count, crc)
                 offset += size
 
@@ -80,27 +80,9 @@ class Avro:
         return index.decode(index_bytes, columns=len(Block._fields))
 
     def parse(self, data: bytes, block: Block) -> list[Example]:
-        if not data or crc32c(data) != block.crc32c:  # That of nothing is 0.
+        if not data or crc32c(data) != block.crc32c:  # The checksum of no bytes is 0.
             raise DamageError("a block fails its checksum")
-        stream = io.BytesIO(data)
-        count: Any = fastavro.schemaless_reader(stream, "long")
-        records = BLOCK_READERS[self._codec](stream)
-        return [self._read_example(records) for _ in range(count)]
-
-    def _read_example(self, records: io.BytesIO) -> Example:
-        record: Any = fastavro.schemaless_reader(records, self._stored, self._wanted)
-        return self._from_datum(record) if self._from_datum else record
-
-
-def _blocks_of(records: Iterable[bytes]) -> Iterator[list[bytes]]:
-    block: list[bytes] = []
-    size = 0
-    for record in records:
-        block.append(record)
-        size += len(record)
-        del record
-        if size >= _BLOCK_SIZE:
-            yield block
-            block, size = [], 0
-    if block:
-        yield block
+        encoded = container.decompress_block(data, self._codec, is_trusted=True)
+        read = fastavro.schemaless_reader
+        records = container.decode_records(*encoded, read, self._stored, self._wanted)
+        return list(map(self._from_datum, records) if self._from_datum else records)

@@ -1,4 +1,4 @@
-"""An Avro schema as a graph of types, with names resolved."""
+"""Parses an Avro schema into a graph of types, with its names resolved."""
 
 from __future__ import annotations
 
@@ -31,14 +31,15 @@ class Type:
     """A recursive schema is a cycle. A map is held as an array of `key` and `value` records."""
 
     kind: str
-    name: str = ""  # Without its namespace, which schema resolution ignores.
+    name: str = ""  # It has no namespace, which schema resolution ignores.
     aliases: tuple[str, ...] = ()
     members: tuple[Member, ...] = ()
     children: tuple[Type, ...] = ()  # A union's branches, or the one type of an array's items.
     symbols: tuple[str, ...] = ()
-    default: str | None = None  # The symbol that stands for those an enum lacks.
+    default: str | None = None  # The symbol that replaces those which an enum lacks.
     size: int = 0
-    unit: str = ""  # What the number counts, if a logical type says.
+    logical: str = ""  # The name of its logical type.
+    unit: str = ""  # What the number counts, if the logical type says.
 
     @property
     def items(self) -> Type:
@@ -46,7 +47,7 @@ class Type:
 
     @property
     def options(self) -> tuple[Type, ...]:
-        """What a value that is not null may be."""
+        """The types that a non-null value may have."""
         branches = self.children if self.kind == "union" else (self,)
         return tuple(branch for branch in branches if branch.kind != "null")
 
@@ -68,15 +69,20 @@ class Type:
         return f"{self.kind} {self.name}".strip()
 
 
-def parse(schema: Any) -> Type:
-    """Raises ValueError. Values that are not records become records of the one field `value`."""
+def parse_type(schema: Any) -> Type:
+    """Parses a schema. Raises ValueError if it is not valid."""
     ours = isinstance(schema, dict) and schema.get("namespace") == "shardwright"
     try:
-        root = _Parser(labels_in_doc=ours).parse(schema, "")
+        return _Parser(labels_in_doc=ours).parse(schema, "")
     except KeyError as error:
         raise ValueError(f"a type or field lacks {error}") from error
     except (TypeError, AttributeError, RecursionError) as error:
         raise ValueError(f"it is malformed ({error})") from error
+
+
+def parse(schema: Any) -> Type:
+    """Like `parse_type`, but wraps a type that is not a record in one with the field `value`."""
+    root = parse_type(schema)
     if root.options and all(option.kind == "record" for option in root.options):
         return root
     return _record(value=root)
@@ -109,7 +115,7 @@ class _Parser:
         if isinstance(schema, list):
             branches = tuple(self.parse(branch, namespace) for branch in schema)
             if any(branch.kind == "union" for branch in branches):
-                raise ValueError("a union lies directly in a union")
+                raise ValueError("a union directly contains a union")
             return Type("union", children=branches)
         kind = schema["type"]
         if kind == "array":
@@ -119,7 +125,9 @@ class _Parser:
             return Type(kind, children=(entry,))
         if kind in ("record", "error", "enum", "fixed"):
             return self._define(schema, namespace)
-        return Type(kind, unit=_unit(schema)) if kind in PRIMITIVES else self.parse(kind, namespace)
+        if kind not in PRIMITIVES:
+            return self.parse(kind, namespace)
+        return Type(kind, logical=str(schema.get("logicalType", "")), unit=_unit(schema))
 
     def _define(self, schema: dict[str, Any], namespace: str) -> Type:
         written, _, name = schema["name"].rpartition(".")
@@ -133,6 +141,7 @@ class _Parser:
                 raise ValueError(f"a symbol of {name} is not a string")
         elif defined.kind == "fixed":
             defined.size, defined.unit = schema["size"], _unit(schema)
+            defined.logical = str(schema.get("logicalType", ""))
             if not isinstance(defined.size, int) or not 0 <= defined.size < 2**31:
                 raise ValueError(f"{name} has the size {defined.size!r}")
         else:

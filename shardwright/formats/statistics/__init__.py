@@ -1,1 +1,1 @@
-"""TODO"""
+"""The statistics that a build gathers and the manifest stores, for `inspect`."""

@@ -1,4 +1,4 @@
-"""Finds the examples that are there more than once, from their fingerprints."""
+"""Finds duplicate examples from their fingerprints."""
 
 import itertools
 from collections.abc import Iterable, Mapping
@@ -8,15 +8,15 @@ import numpy as np
 
 # Finding them takes about 25 bytes of the launcher's memory for each example.
 MAX_EXAMPLES = 20_000_000
-_MAX_GROUPS, _MAX_IN_A_GROUP = 20, 4
+_MAX_GROUPS, _MAX_GROUP_SIZE = 20, 4
 
 
 def find(fingerprints: Mapping[str, bytes]) -> dict[str, Any]:
-    """Takes each split's, in the order of its examples.
+    """Takes the fingerprints of each split, in the order of its examples.
 
     Returns:
       within: for each split, how many examples repeat an earlier one of it.
-      across: for each two splits that share some, how many of the second's are in the first too.
+      across: for each pair of splits, how many examples of the second are also in the first.
       leaked: how many examples `across` counts, each only once.
       groups: a few sets of equal examples, as (split, position); those that cross splits first.
     """
@@ -39,7 +39,7 @@ def find(fingerprints: Mapping[str, bytes]) -> dict[str, Any]:
         [
             [name, position]
             for name, values in found.items()
-            for position in np.flatnonzero(values == np.uint64(value))[:_MAX_IN_A_GROUP].tolist()
+            for position in np.flatnonzero(values == np.uint64(value))[:_MAX_GROUP_SIZE].tolist()
         ]
         for value in list(dict.fromkeys([*crossing, *repeated]))[:_MAX_GROUPS]
     ]

@@ -1,4 +1,4 @@
-"""The figures of a shard or of a split."""
+"""The statistics of a shard or a split, in a form that can be merged and stored."""
 
 import collections
 import dataclasses
@@ -6,12 +6,14 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-_BUCKETS_IN_A_DOUBLING = 16  # So a quantile is within about 2%.
-_OF_ZERO = -(10**6)
+_BUCKETS_PER_DOUBLING = 16  # This makes a quantile accurate to about 2%.
+_ZERO_BUCKET = -(10**6)
 
 
 @dataclasses.dataclass
 class LogHistogram:
+    """A histogram whose buckets grow by a constant factor."""
+
     count: int = 0
     total: int = 0
     least: float = math.inf
@@ -20,34 +22,34 @@ class LogHistogram:
 
     @classmethod
     def of(cls, counts: Mapping[int, int]) -> "LogHistogram":
-        """From how often each value occurs. Whole numbers add up the same in any order."""
-        spread = cls(
+        """Takes the count of each value. Values are integers, so sums are exact in any order."""
+        histogram = cls(
             sum(counts.values()), sum(v * n for v, n in counts.items()), min(counts), max(counts)
         )
         for value, count in counts.items():
-            bucket = round(math.log2(value) * _BUCKETS_IN_A_DOUBLING) if value else _OF_ZERO
-            spread.buckets[bucket] += count
-        return spread
+            bucket = round(math.log2(value) * _BUCKETS_PER_DOUBLING) if value else _ZERO_BUCKET
+            histogram.buckets[bucket] += count
+        return histogram
 
     @classmethod
-    def joined(cls, spreads: Iterable["LogHistogram"]) -> "LogHistogram":
-        whole = cls()
+    def merge(cls, spreads: Iterable["LogHistogram"]) -> "LogHistogram":
+        merged = cls()
         for each in spreads:
-            whole.count += each.count
-            whole.total += each.total
-            whole.least, whole.most = min(whole.least, each.least), max(whole.most, each.most)
-            whole.buckets.update(each.buckets)
-        return whole
+            merged.count += each.count
+            merged.total += each.total
+            merged.least, merged.most = min(merged.least, each.least), max(merged.most, each.most)
+            merged.buckets.update(each.buckets)
+        return merged
 
     def histogram(self) -> list[tuple[float, int]]:
-        """The middle of each bucket, with its count."""
-        middles = ((2 ** (b / _BUCKETS_IN_A_DOUBLING), n) for b, n in sorted(self.buckets.items()))
+        """Returns the middle of each bucket, with its count."""
+        middles = ((2 ** (b / _BUCKETS_PER_DOUBLING), n) for b, n in sorted(self.buckets.items()))
         return [(min(max(middle, self.least), self.most), count) for middle, count in middles]
 
-    def quantile(self, share: float) -> float:
-        passed = 0
+    def quantile(self, fraction: float) -> float:
+        seen = 0
         for middle, count in self.histogram():
-            if (passed := passed + count) >= share * self.count:
+            if (seen := seen + count) >= fraction * self.count:
                 return middle
         return self.most
 
@@ -63,12 +65,12 @@ class LogHistogram:
 
 @dataclasses.dataclass
 class FeatureStatistics:
-    """Each is by the name of a feature; that of a nested one has a `/` between its parts.
+    """Statistics by feature name. A nested feature has a `/` between the parts of its name.
 
     Attributes:
       classes: how often each label occurs.
       nulls: how often a value is null.
-      spreads: by "<name>: <measure>".
+      spreads: a histogram for each "<name>: <measure>".
       sounds: how often each encoding of audio occurs.
     """
 
@@ -78,19 +80,19 @@ class FeatureStatistics:
     sounds: dict[str, collections.Counter[str]] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def joined(cls, parts: Iterable["FeatureStatistics"]) -> "FeatureStatistics":
-        whole = cls()
+    def merge(cls, parts: Iterable["FeatureStatistics"]) -> "FeatureStatistics":
+        merged = cls()
         for part in parts:
-            whole.nulls.update(part.nulls)
+            merged.nulls.update(part.nulls)
             for name, counts in part.classes.items():
-                whole.classes.setdefault(name, collections.Counter()).update(counts)
+                merged.classes.setdefault(name, collections.Counter()).update(counts)
             for name, encodings in part.sounds.items():
-                whole.sounds.setdefault(name, collections.Counter()).update(encodings)
-            for name, spread in part.spreads.items():
-                whole.spreads[name] = LogHistogram.joined(
-                    [whole.spreads.get(name, LogHistogram()), spread]
+                merged.sounds.setdefault(name, collections.Counter()).update(encodings)
+            for name, histogram in part.spreads.items():
+                merged.spreads[name] = LogHistogram.merge(
+                    [merged.spreads.get(name, LogHistogram()), histogram]
                 )
-        return whole
+        return merged
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -99,7 +101,9 @@ class FeatureStatistics:
                 for name, counts in sorted(self.classes.items())
             },
             "nulls": dict(sorted(self.nulls.items())),
-            "spreads": {name: spread.to_dict() for name, spread in sorted(self.spreads.items())},
+            "spreads": {
+                name: histogram.to_dict() for name, histogram in sorted(self.spreads.items())
+            },
             "sounds": {name: dict(sorted(c.items())) for name, c in sorted(self.sounds.items())},
         }
 
@@ -113,7 +117,7 @@ class FeatureStatistics:
             collections.Counter({name: int(count) for name, count in stored["nulls"].items()}),
             {name: LogHistogram.from_dict(each) for name, each in stored["spreads"].items()},
             {
-                name: collections.Counter({words: int(n) for words, n in counts.items()})
+                name: collections.Counter({encoding: int(n) for encoding, n in counts.items()})
                 for name, counts in stored.get("sounds", {}).items()  # Older manifests lack it.
             },
         )

@@ -1,4 +1,4 @@
-"""A builder's TFDS features as fields, and fields as the features that stock TFDS reads."""
+"""Converts a builder's TFDS features to fields, and fields to features that stock TFDS reads."""
 
 import functools
 import json
@@ -14,10 +14,9 @@ from tensorflow_datasets.core.utils import py_utils
 
 from shardwright.errors import UsageError
 from shardwright.formats.tfrecord.columns import Column, Columns
-from shardwright.media.image import prepare
+from shardwright.media.image import codec
 from shardwright.schema.field import Field, list_of, walk
 
-_DTYPES = {"int": "int64", "float": "float32", "double": "float64", "bool": "bool"}
 _CLASS_NAME = re.compile(r'"(?:pythonClassName|python_class_name|type)": "([^"]*)"')
 _RECORDS = (tfds_features.FeaturesDict, tfds_features.Translation)
 _LISTS = (
@@ -30,13 +29,13 @@ _TENSORS = (tfds_features.Tensor, tfds_features.Scalar, tfds_features.BBoxFeatur
 
 
 class Audio(tfds_features.Tensor):
-    """A feature for encoded audio, which is checked and stored as it is.
+    """A feature for encoded audio, which is checked and stored unchanged.
 
     Stock TFDS reads it as a scalar string. `tfds.features.Audio` is stored the same way, but
-    making one imports TensorFlow.
+    creating one imports TensorFlow.
 
     Args:
-      sample_rate: the rate that every file must have; needed in order to give samples.
+      sample_rate: the rate that every file must have. It is required in order to pass samples.
     """
 
     def __init__(self, *, sample_rate: int | None = None, doc: str | None = None) -> None:
@@ -49,15 +48,15 @@ def to_fields(features: Mapping[str, Any]) -> tuple[Field, ...]:
 
 
 def from_json(described: Any) -> Any:
-    """TFDS imports any class that the JSON names, which is to run code. Only its own may be."""
+    """Allows only TFDS's own classes, since TFDS imports any class that the JSON names."""
     for name in _CLASS_NAME.findall(json.dumps(described)):
         if not name.startswith("tensorflow_datasets.core.features."):
-            raise ValueError(f"features.json names {name!r}, which is no feature of TFDS")
+            raise ValueError(f"features.json names {name!r}, which is not a TFDS feature")
     return tfds_features.FeatureConnector.from_json(described)
 
 
 def fields_as_stored(features: Mapping[str, Any]) -> tuple[Field, ...] | None:
-    """The fields of a dataset that TFDS wrote; None if its records do not lie as ours would."""
+    """Returns the fields of a stock TFDS dataset, or None if its record layout is not ours."""
     fields = tuple(_rounded(_to_field(name, f, False), f) for name, f in features.items())
     made = _feature_tree(fields)
     is_ours = _layout(tfds_features.FeaturesDict(made)) == _layout(
@@ -73,7 +72,7 @@ def _rounded(field: Field, given: Any) -> Field:
         return field.replace(children=tuple(_rounded(c, feature[c.name]) for c in field.children))
     if field.kind == "list" and isinstance(feature, tfds_features.Sequence):
         return field.replace(children=(_rounded(field.element, feature.feature),))
-    if "float64" in (_DTYPES.get(field.kind), field.dtype) and not feature._encoded_to_bytes:  # noqa: SLF001
+    if field.numpy_dtype == "float64" and not feature._encoded_to_bytes:  # noqa: SLF001
         return (
             field.replace(dtype="float32", packing=None)
             if field.shape
@@ -83,7 +82,7 @@ def _rounded(field: Field, given: Any) -> Field:
 
 
 def stored_features(fields: Sequence[Field], given: Mapping[str, Any]) -> Any:
-    """The JSON of features.json. A `given` feature is kept wherever it describes what is stored."""
+    """Returns features.json. It keeps each `given` feature that describes what is stored."""
     tree = _feature_tree(fields)
     for field in fields:
         if isinstance(given.get(field.name), tfds_features.Dataset):
@@ -110,7 +109,7 @@ def _feature_tree(fields: Sequence[Field]) -> dict[str, Any]:
 
 
 def _layout(feature: Any) -> dict[str, Any]:
-    """How it lies in a record: each key's shape and kind of list."""
+    """Returns the shape and the list type of each key that a feature has in a record."""
     lists = {"b": "int", "i": "int", "u": "int", "f": "float"}
     infos = py_utils.flatten_nest_dict({"": feature.get_serialized_info()})
     return {
@@ -131,7 +130,7 @@ def _to_feature(column: Column) -> Any:
     elif field.held_as == "text":
         feature = tfds_features.Text(doc=_meaning(field))
     else:
-        dtype = np.dtype(field.dtype or _DTYPES.get(field.held_as, "str")).type
+        dtype = np.dtype(field.numpy_dtype or "str").type
         encoding = "bytes" if field.kind == "double" else field.packing or "none"
         feature = tfds_features.Tensor(
             shape=field.shape or (), dtype=dtype, encoding=encoding, doc=_meaning(field)
@@ -176,7 +175,7 @@ def _to_field(name: str, given: Any, in_list: bool) -> Field:
         return Field(name, "text", nullable=feature.get_tensor_info().optional)
     found = None
     if kind is tfds_features.Image and np.dtype(feature.np_dtype).kind == "f":
-        # TFDS disguises the floats as an RGBA PNG, which no other reader would see through.
+        # TFDS stores the floats as an RGBA PNG, which no other reader would decode correctly.
         found = _tensor(name, tfds_features.Tensor(shape=feature.shape, dtype=np.float32), in_list)
     elif kind in (tfds_features.Image, tfds_features.LabeledImage):
         found = _image(name, feature)
@@ -192,7 +191,7 @@ def _to_field(name: str, given: Any, in_list: bool) -> Field:
 
 def _image(name: str, feature: Any) -> Field | None:
     shape, dtype = tuple(feature.shape), np.dtype(feature.np_dtype).name
-    if len(shape) != 3 or not prepare.can_store(dtype, shape[-1]):
+    if len(shape) != 3 or not codec.can_store(dtype, shape[-1]):
         return None
     is_usual = shape == (None, None, 3)
     return Field(
@@ -218,4 +217,5 @@ def _tensor(name: str, feature: Any, in_list: bool) -> Field | None:
             packing = "bytes" if dtype == np.float64 or shape.count(None) > 1 else None
         return field.replace(kind="tensor", shape=shape, dtype=dtype.name, packing=packing)
     kind = "double" if dtype == np.float64 else {"b": "bool", "f": "float"}.get(dtype.kind, "int")
-    return field.replace(kind=kind, dtype=None if dtype.name == _DTYPES[kind] else dtype.name)
+    field = field.replace(kind=kind)
+    return field if dtype.name == field.numpy_dtype else field.replace(dtype=dtype.name)

@@ -1,4 +1,4 @@
-"""TFDS's own metadata files, made from a manifest and read back."""
+"""Writes TFDS's own metadata files from a manifest, and reads them back."""
 
 import dataclasses
 import enum
@@ -49,16 +49,16 @@ class Info(dataset_info.DatasetInfo):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Description:
-    """What TFDS's files say of a dataset beyond its manifest, as plain data that can be shipped."""
+    """The parts of TFDS's metadata that a manifest lacks, as plain data for the workers."""
 
     name: str
-    config: str  # Also the format.
+    config: str  # It is also the format.
     default_config: str
     version: str
     folder: str
     text: str | None
     supervised_keys: tuple[str, str] | None
-    features: Any = None  # In TFDS's JSON form, which leaves out the names of classes.
+    features: Any = None  # It has TFDS's JSON form, which omits class names.
     stored_keys: Any = None  # The supervised keys of a dataset that was built with other options.
 
     def info(self, dataset: Manifest | None) -> Info:
@@ -96,15 +96,15 @@ class Description:
         return info
 
     def metadata(self, dataset: Manifest) -> dict[str, bytes]:
-        """The version folder's files, with those that mark a dataset as there last.
+        """Returns the version folder's files, with those that mark it as complete last.
 
-        Also records the default config, which lets `tfds.load(name)` work with none given.
+        It also records the default config, so that `tfds.load(name)` works without one.
         """
         self._record_default_config()
         return self._files(dataset)
 
     def refresh(self, dataset: Manifest) -> list[str]:
-        """Rewrites those of a finished dataset's files that say something else, and names them."""
+        """Rewrites the outdated TFDS files of a finished dataset, and returns their names."""
         present = storage.get_filesystem(self.folder).names(self.folder)
         changed = []
         for name, data in self._files(dataset).items():
@@ -120,7 +120,7 @@ class Description:
         if storage.get_filesystem(path).remote:
             storage.write(path, data)
         elif not (file := pathlib.Path(path)).is_file() or file.read_bytes() != data:
-            # With no draft, which a kill would leave outside the workspace for good.
+            # It uses no temporary file, which a kill would leave outside the workspace forever.
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(data)
 
@@ -135,12 +135,12 @@ class Description:
         return dataclasses.replace(self, features=stored).with_keys_of(tfds_info(self.folder))
 
     def with_keys_of(self, described: dict[str, Any]) -> "Description":
-        """Takes the supervised keys of a dataset_info.json, unless it has fitting ones itself."""
+        """Adopts the supervised keys of a dataset_info.json, unless its own keys apply."""
         keys = {key: value for key, value in described.items() if key == "supervisedKeys"}
         return dataclasses.replace(self, stored_keys=keys)
 
     def _supervised_keys(self, dataset: Manifest | None) -> Any:
-        """None if the dataset lacks one of them, as audio with no classes does."""
+        """Returns None if the dataset lacks one of the keys, as audio without classes does."""
         names = {field.name for field in dataset.fields} if dataset else None
         keys = [key for key in self.supervised_keys or () if isinstance(key, str)]
         return self.supervised_keys if names is None or names.issuperset(keys) else None

@@ -1,4 +1,4 @@
-"""TFDS's split expressions, resolved by TFDS so that both pick the same examples."""
+"""Resolves split expressions with TFDS, so that both libraries select the same examples."""
 
 from collections.abc import Iterator
 from typing import Any

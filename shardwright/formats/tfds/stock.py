@@ -1,4 +1,4 @@
-"""What a stock TFDS dataset's own files say of its shards and features."""
+"""Reads the shards and the features of a stock TFDS dataset from its metadata files."""
 
 import json
 from collections.abc import Mapping
@@ -9,13 +9,13 @@ from tensorflow_datasets.core import naming
 from shardwright import storage
 from shardwright.errors import DatasetError, UsageError
 from shardwright.formats import manifest
-from shardwright.formats.tfds import features as our_features
+from shardwright.formats.tfds import features
 from shardwright.schema.field import Field
 
 
-class Stock(NamedTuple):
-    shards: dict[str, tuple[str, int]]  # Each one's split and number of records, by its name.
-    fields: tuple[Field, ...] | None  # None if the records must speak for themselves.
+class StockDataset(NamedTuple):
+    shards: dict[str, tuple[str, int]]  # The split and the record count of each shard, by name.
+    fields: tuple[Field, ...] | None  # It is None if the schema must be inferred.
 
     def differences(self, counts: Mapping[str, int]) -> list[tuple[str, str]]:
         return [
@@ -25,7 +25,7 @@ class Stock(NamedTuple):
         ]
 
 
-def describe(folder: str) -> Stock:
+def describe(folder: str) -> StockDataset:
     path, info = storage.join(folder, manifest.TFDS_INFO), manifest.tfds_info(folder)
     try:
         if (stored := info.get("fileFormat", "tfrecord")) != "tfrecord":
@@ -37,7 +37,7 @@ def describe(folder: str) -> Stock:
         }
     except (ValueError, KeyError, TypeError) as error:
         raise DatasetError(f"{path} is damaged ({type(error).__name__}: {error})") from error
-    return Stock(shards, _fields(folder))
+    return StockDataset(shards, _fields(folder))
 
 
 def _names(dataset: str, split: Mapping[str, Any]) -> list[str]:
@@ -54,7 +54,7 @@ def _names(dataset: str, split: Mapping[str, Any]) -> list[str]:
 def _fields(folder: str) -> tuple[Field, ...] | None:
     try:
         described = json.loads(storage.read(storage.join(folder, "features.json")))
-        fields = our_features.fields_as_stored(dict(our_features.from_json(described).items()))
+        fields = features.fields_as_stored(dict(features.from_json(described).items()))
     except (FileNotFoundError, UsageError, ValueError, AttributeError):
         return None
     return fields and tuple(_with_class_names(folder, field, ()) for field in fields)

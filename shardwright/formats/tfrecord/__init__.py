@@ -1,1 +1,1 @@
-"""TODO"""
+"""The TFRecord format: its framing, the encoding of Examples, our shards, and external files."""

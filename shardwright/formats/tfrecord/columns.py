@@ -1,7 +1,7 @@
 """Flattens nested and nullable fields into the columns of a tf.train.Example, as TFDS does.
 
-A list of records becomes a record of lists. A null becomes a filler, with a column beside it
-that says so, unless its field leaves nulls out.
+A list of records becomes a record of lists. A null becomes a filler value and an `_is_null` column,
+unless its field omits nulls.
 """
 
 import functools
@@ -22,8 +22,8 @@ _FILLERS = {"bytes": b"", "text": "", "int": 0, "bool": False, "float": np.nan, 
 
 class Column(NamedTuple):
     path: tuple[str, ...]
-    field: Field  # Of one value.
-    lists: tuple[Field, ...]  # Those around it, from the outside in.
+    field: Field  # The field of one value.
+    lists: tuple[Field, ...]  # The lists that enclose it, outermost first.
     is_null_mark: bool = False
 
     @property
@@ -42,13 +42,13 @@ class Column(NamedTuple):
 
 class _Part(NamedTuple):
     columns: list[Column]
-    split: Callable[[Any], list[Any]]  # From a value to one for each column.
+    split: Callable[[Any], list[Any]]  # It turns a value into one value for each column.
     join: Callable[[Sequence[Any]], Any]
     is_leaf: bool = False
 
 
 class Columns:
-    """`wanted` narrows it to some of the fields; the others still decide the columns' names."""
+    """The columns of the `wanted` fields. The other fields still affect the columns' names."""
 
     def __init__(self, fields: Sequence[Field], wanted: Sequence[Field] | None = None) -> None:
         whole = _record(fields, (), ())
@@ -60,7 +60,7 @@ class Columns:
 
 
 def scalar_columns(fields: Sequence[Field], examples: Sequence[Example]) -> Iterator[list[Any]]:
-    """What `Columns.split` gives, for many examples at once, where no field has parts."""
+    """Does what `Columns.split` does, for many examples at once, if no field is nested."""
     for field in fields:
         values = list(map(operator.itemgetter(field.name), examples))
         if field.nullable:
@@ -109,8 +109,8 @@ def _record(fields: Sequence[Field], path: tuple[str, ...], lists: tuple[Field, 
 
     def split(record: Example) -> list[Any]:
         values = list(map(record.__getitem__, names))
-        for place, split_value in others:
-            values[place : place + 1] = split_value(values[place])
+        for position, split_value in others:
+            values[position : position + 1] = split_value(values[position])
         return values
 
     return _Part(
@@ -159,7 +159,7 @@ def _length(field: Field) -> int:
 
 
 def _filler(field: Field) -> Any:
-    """Stands for a null. TFDS must be able to decode it."""
+    """Returns the value that is stored in place of a null. TFDS must be able to decode it."""
     if field.kind == "record":
         return {child.name: None if child.nullable else _filler(child) for child in field.children}
     if field.kind == "list":
@@ -181,7 +181,7 @@ def _blank_image() -> bytes:
 
 
 def _with_distinct_keys(columns: Sequence[Column]) -> list[Column]:
-    """A mark of nulls gives way to a feature of the same name."""
+    """Renames an `_is_null` column if a feature has the same name."""
     paths: dict[str, tuple[str, ...]] = {}
     for column in columns:
         if not column.is_null_mark and paths.setdefault(column.key, column.path) != column.path:

@@ -1,16 +1,16 @@
-"""Plain examples to and from `tf.train.Example` or `SequenceExample`, without TensorFlow."""
+"""Encodes and decodes `tf.train.Example` and `SequenceExample`, without TensorFlow."""
 
 import functools
 import itertools
 import struct
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from shardwright.formats.base import DamageError
 from shardwright.formats.tfrecord import wire
 from shardwright.formats.tfrecord.columns import Column, Columns, scalar_columns
-from shardwright.formats.tfrecord.values import all_to_wire, has_free_shape, storing
+from shardwright.formats.tfrecord.values import all_to_wire, has_free_shape, value_codec
 from shardwright.schema.field import Example, Field
 
 # TFDS's keys for lists of lists.
@@ -19,40 +19,63 @@ _SMALL = ("text", "int", "float", "double", "bool")
 _BATCH_BYTES = 1 << 20
 
 
-class ExampleCodec:
-    """Decodes only the `wanted` fields. Holds no state, so threads can share it."""
+class _MismatchError(ValueError):
+    """A feature does not fit its field. The message follows the feature's name."""
 
-    def __init__(self, fields: Sequence[Field], wanted: Sequence[Field] | None = None) -> None:
+
+class ExampleCodec:
+    """Converts between stored examples and records. It holds no state, so threads can share it.
+
+    Args:
+      wanted: the only fields to decode.
+      known: the keys that a record may have, if the schema was inferred from a sample of records.
+        Any other key is an error, since its value would be lost.
+    """
+
+    def __init__(
+        self,
+        fields: Sequence[Field],
+        wanted: Sequence[Field] | None = None,
+        known: Collection[str] | None = None,
+    ) -> None:
+        self.fields, self._known = tuple(fields), known
         self.columns = Columns(fields, wanted)
         self.is_sequence = any(field.packing == "steps" for field in fields)
         self._writers = [(_omitting_writer(c), c.in_steps) for c in self.columns.all]
-        self._readers = [(c.key, _omitting_reader(c)) for c in self.columns.all]
-        self._fields = wanted or fields
-        # Its records are small, as a rule, so the cost of a call to Python is what counts.
-        self._is_of_small_scalars = all(
-            field.held_as in _SMALL and not field.omits_null for field in self._fields
+        self._readers = [(c, _omitting_reader(c)) for c in self.columns.all]
+        self._wanted = wanted or fields
+        # Such records are usually small, so the cost of each Python call dominates.
+        self._has_only_small_scalars = all(
+            field.held_as in _SMALL and not field.omits_null for field in self._wanted
         )
         self._heads = [
-            wire.Heads(c.key, storing(c.field, False).list_name) for c in self.columns.all
+            wire.Heads(c.key, value_codec(c.field, False).list_name) for c in self.columns.all
         ]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ExampleCodec, (self.fields, self._wanted, self._known)
+
+    def select(self, wanted: Sequence[Field]) -> "ExampleCodec":
+        is_same = tuple(wanted) == tuple(self._wanted)
+        return self if is_same else ExampleCodec(self.fields, wanted, self._known)
+
     def encode_all(self, examples: Iterable[Example]) -> Iterator[bytes]:
-        """Holds on to no large example once it is encoded."""
-        if not self._is_of_small_scalars:
+        """Yields each example's record, and frees a large example as soon as it is encoded."""
+        if not self._has_only_small_scalars:
             return map(self.encode, examples)
         return itertools.chain.from_iterable(self._encode_in_batches(iter(examples)))
 
     def _encode_in_batches(self, examples: Iterator[Example]) -> Iterator[list[bytes]]:
-        at_once = 1
-        while batch := list(itertools.islice(examples, at_once)):
+        batch_size = 1
+        while batch := list(itertools.islice(examples, batch_size)):
             parts: list[Iterable[bytes]] = []
-            found = scalar_columns(self._fields, batch)
+            found = scalar_columns(self._wanted, batch)
             for column, heads, values in zip(self.columns.all, self._heads, found, strict=True):
                 encoded = all_to_wire(column.field, values)
                 parts += map(heads.__getitem__, map(len, encoded)), encoded
             records = wire.messages(list(map(b"".join, zip(*parts, strict=True))))
             fitting = 1 + _BATCH_BYTES * len(batch) // sum(map(len, records))
-            at_once = min(2 * at_once, fitting, 256)
+            batch_size = min(2 * batch_size, fitting, 256)
             yield records
 
     def encode(self, example: Example) -> bytes:
@@ -65,29 +88,42 @@ class ExampleCodec:
         return wire.message(features, feature_lists if self.is_sequence else None)
 
     def decode(self, record: bytes | memoryview) -> Example:
-        message = parse(record)
+        return self.decode_message(parse(record))
+
+    def decode_message(self, message: Any) -> Example:
         features, values = message.context.feature, []
-        key = ""
         try:
-            for key, read in self._readers:  # noqa: B007
+            for column, read in self._readers:  # noqa: B007
                 values.append(read(features, message))
-            return self.columns.join(values)
+            example = self.columns.join(values)
+        except KeyError as error:
+            kind = "list" if column.in_steps else "feature"
+            raise DamageError(f"it lacks the {kind} {column.key!r}") from error
         except (ValueError, struct.error, zlib.error) as error:
-            raise DamageError(f"feature {key!r} is missing or malformed ({error})") from error
+            problem = "is not UTF-8 text" if isinstance(error, UnicodeError) else error
+            if not isinstance(error, UnicodeError | _MismatchError):
+                problem = f"is malformed ({error})"
+            step = "".join(getattr(error, "__notes__", ()))
+            raise DamageError(f"{column.key!r} {problem}{step}") from error
+        if self._known is not None:
+            for key in (*features, *message.feature_lists.feature_list):
+                if key not in self._known:
+                    raise DamageError(f"it has {key!r}, which is not in the inferred schema")
+        return example
 
 
 def parse(record: bytes | memoryview) -> Any:
-    """A SequenceExample message. On the wire, an Example is one that has only a context."""
+    """Returns a SequenceExample message. On the wire, an Example is one with only a context."""
     message_class, decode_error = load_parser()
     try:
         return message_class.FromString(record)
     except decode_error as error:
-        raise DamageError("not a tf.train.Example or SequenceExample") from error
+        raise DamageError("it is not a tf.train.Example or SequenceExample") from error
 
 
 @functools.cache
 def load_parser() -> tuple[Any, type[Exception]]:
-    # Late, since only readers need it and it brings in all of TFDS.
+    # Late: only readers need it, and it imports all of TFDS.
     from google.protobuf.message import DecodeError
     from tensorflow_datasets.proto import tf_example_pb2
 
@@ -111,7 +147,7 @@ def _omitting_reader(column: Column) -> Callable[[Any, Any], Any]:
 
 def _writer(column: Column) -> Callable[[Any], Sequence[bytes]]:
     key, depth = column.key, len(column.lists)
-    list_name, pack, _, to_wire = storing(column.field, depth > 0)
+    list_name, pack, _, to_wire = value_codec(column.field, depth > 0)
 
     def feature(values: Sequence[Any]) -> wire.Parts:
         return wire.feature(list_name, pack(values))
@@ -143,25 +179,35 @@ def _writer(column: Column) -> Callable[[Any], Sequence[bytes]]:
 
 def _reader(column: Column) -> Callable[[Any, Any], Any]:
     key, depth = column.key, len(column.lists)
-    list_name, _, unpack, _ = storing(column.field, depth > 0)
+    list_name, _, unpack, _ = value_codec(column.field, depth > 0)
 
     def values(feature: Any) -> list[Any]:
         return unpack(_entries(feature, list_name))
 
     def one(feature: Any) -> Any:
-        (value,) = values(feature)
-        return value
+        found = values(feature)
+        if len(found) != 1:
+            raise _MismatchError(
+                f"has {len(found)} values, not 1" if found else "is empty or unset"
+            )
+        return found[0]
 
     def read_steps(_: Any, message: Any) -> list[Any]:
         steps = message.feature_lists.feature_list.get(key)
         if steps is None:
-            raise ValueError("no such list")
-        return list(map(values if depth > 1 else one, steps.feature))
+            raise KeyError
+        found: list[Any] = []
+        try:
+            found.extend(map(values if depth > 1 else one, steps.feature))
+        except ValueError as error:
+            error.add_note(f" at step {len(found)}")
+            raise
+        return found
 
     def read_ragged(features: Any, _: Any) -> list[Any]:
-        rows = values(features[f"{key}/{FLAT_VALUES}"])
+        rows = values(features.get(f"{key}/{FLAT_VALUES}"))
         for level in reversed(range(depth - 1)):
-            lengths = _entries(features[f"{key}/{ROW_LENGTHS}{level}"], "int64_list")
+            lengths = _entries(features.get(f"{key}/{ROW_LENGTHS}{level}"), "int64_list")
             bounds = [0, *itertools.accumulate(lengths)]
             if bounds[-1] != len(rows):
                 raise ValueError("its row lengths do not add up")
@@ -171,16 +217,19 @@ def _reader(column: Column) -> Callable[[Any, Any], Any]:
     if column.in_steps:
         return read_steps
     if depth:
-        return read_ragged if depth > 1 else lambda features, _: values(features[key])
+        return read_ragged if depth > 1 else lambda features, _: values(features.get(key))
     if has_free_shape(column.field):
-        return lambda features, _: one(features[f"{key}/value"]).reshape(
-            _entries(features[f"{key}/shape"], "int64_list")
+        return lambda features, _: one(features.get(f"{key}/value")).reshape(
+            _entries(features.get(f"{key}/shape"), "int64_list")
         )
-    return lambda features, _: one(features[key])
+    return lambda features, _: one(features.get(key))
 
 
 def _entries(feature: Any, list_name: str) -> list[Any]:
+    """Returns a feature's values. An unset feature, or an empty list of any type, has none."""
+    if feature is None:
+        raise KeyError
     entries = getattr(feature, list_name).value[:]
-    if not entries and not feature.HasField(list_name):
-        raise ValueError(f"no {list_name}")
+    if not entries and (found := feature.WhichOneof("kind")) and getattr(feature, found).value:
+        raise _MismatchError(f"is a {found}, not a {list_name}")
     return entries

@@ -1,26 +1,30 @@
-"""Uncompressed TFRecord, with DALI's index. Each record is a block."""
+"""Our TFRecord shards, uncompressed or gzipped."""
 
-import functools
-import struct
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
 from shardwright.formats import index
 from shardwright.formats.base import Block, DamageError, Record, serialize
+from shardwright.formats.tfrecord import framing
 from shardwright.formats.tfrecord.example import ExampleCodec
 from shardwright.schema.field import Example, Field
 from shardwright.storage import OpenFile
-from shardwright.storage.checksums import crc32c
 
-_LENGTH = struct.Struct("<Q")
-_CRC = struct.Struct("<I")
-HEADER_SIZE = _LENGTH.size + _CRC.size
-FRAMING_SIZE = HEADER_SIZE + _CRC.size
 _SMALL_RECORD, _WRITE_SIZE = 16 << 10, 256 << 10
+# The header has no name, time or system, so that the bytes are the same everywhere.
+_GZIP_HEADER = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\xff"
+_RAW_DEFLATE = -zlib.MAX_WBITS
+_GZIP = 16 + zlib.MAX_WBITS
+_FLUSH_MARK = b"\x00\x00\xff\xff"  # Every flush ends with it, but it can also occur by chance.
+_BLOCK_SIZE = 64 << 10
+_SCAN_SIZE = 4 << 20
 
 
 class TFRecord:
+    """An uncompressed shard, with DALI's index. Each record is a block."""
+
     def __init__(self, fields: Sequence[Field], compression: str, wanted: Sequence[Field]) -> None:
         self._fields = fields
         self._codec = ExampleCodec(fields, wanted)
@@ -32,20 +36,20 @@ class TFRecord:
         pending = bytearray()
 
         def write_record(payload: bytes) -> int:
-            head, crc = _header(len(payload)), _masked_crc(payload)
+            head, _, crc = framing.frame(payload)
             is_large = len(payload) > _SMALL_RECORD
             pending.extend(head if is_large else head + payload + crc)
             if is_large or len(pending) > _WRITE_SIZE:
                 out(bytes(pending))
                 pending.clear()
-            if is_large:  # Spares it a copy.
+            if is_large:  # It bypasses the buffer, which saves a copy.
                 out(payload)
                 pending.extend(crc)
-            return len(payload) + FRAMING_SIZE
+            return len(payload) + framing.FRAMING_SIZE
 
         def write_and_locate() -> Iterator[tuple[int, int]]:
             offset = 0
-            # Through `map`, so that neither an example nor its bytes outlive their turn.
+            # Unlike a loop variable, `map` frees each record before the next one is loaded.
             for size in map(write_record, serialize(records, self._fields, self._codec.encode_all)):
                 yield offset, size
                 offset += size
@@ -54,45 +58,81 @@ class TFRecord:
         return index.encode(write_and_locate())
 
     def locate(self, shard: OpenFile, index_bytes: bytes | None) -> np.ndarray:
-        records = index.decode(index_bytes, columns=2)
-        return np.hstack([records, np.tile([1, 0], (len(records), 1))])
+        return index.record_blocks(*index.decode(index_bytes, columns=2).T)
 
     def parse(self, data: bytes, block: Block) -> list[Example]:
-        return list(map(self._codec.decode, unframe(data)))
+        return list(map(self._codec.decode, framing.unframe(data)))
 
 
-def frame(payload: bytes) -> Sequence[bytes]:
-    return _header(len(payload)), payload, _masked_crc(payload)
+class GzipTFRecord(TFRecord):
+    """A shard that is one ordinary gzip stream, and has no index.
+
+    The compressor is fully flushed every few records, so a reader can start after any flush. The
+    reader finds the flushes by scanning the shard once.
+    """
+
+    def index_name(self, shard_name: str) -> str | None:
+        return None
+
+    def write(self, records: Iterable[Record], out: Callable[[bytes], object]) -> bytes | None:
+        deflater = zlib.compressobj(wbits=_RAW_DEFLATE)
+        size = last_flush = crc = 0
+        out(_GZIP_HEADER)
+        for parts in map(framing.frame, serialize(records, self._fields, self._codec.encode_all)):
+            for part in parts:
+                out(deflater.compress(part))
+                size += len(part)
+                crc = zlib.crc32(part, crc)
+            if size - last_flush >= _BLOCK_SIZE:
+                out(deflater.flush(zlib.Z_FULL_FLUSH))
+                last_flush = size
+        if size > last_flush:
+            out(deflater.flush(zlib.Z_FULL_FLUSH))
+        out(deflater.flush() + crc.to_bytes(4, "little") + (size % 2**32).to_bytes(4, "little"))
+        return None
+
+    def locate(self, shard: OpenFile, index_bytes: bytes | None) -> np.ndarray:
+        inflater = zlib.decompressobj(wbits=_GZIP)
+        blocks = []
+        start, end, records = len(_GZIP_HEADER), 0, bytearray()
+        for piece in _split_at_flush_marks(shard):
+            records += _inflate(inflater, piece)
+            end += len(piece)
+            try:
+                count = sum(1 for _ in framing.record_ends(records))
+            except framing.TruncatedError:  # The mark occurred by chance, inside a record.
+                continue
+            if count and _is_flushed(inflater):
+                blocks.append(Block(start, end - start, count, 0))
+                start, records = end, bytearray()
+        if records or not inflater.eof:
+            raise DamageError("its gzip stream is truncated")
+        return np.array(blocks, dtype=np.int64).reshape(-1, len(Block._fields))
+
+    def parse(self, data: bytes, block: Block) -> list[Example]:
+        return super().parse(_inflate(zlib.decompressobj(wbits=_RAW_DEFLATE), data), block)
 
 
-@functools.lru_cache(maxsize=4096)
-def _header(size: int) -> bytes:
-    length = _LENGTH.pack(size)
-    return length + _masked_crc(length)
+def _inflate(inflater: "zlib._Decompress", data: bytes) -> bytes:
+    try:
+        return inflater.decompress(data)
+    except zlib.error as error:
+        raise DamageError(f"its gzip stream is damaged ({error})") from error
 
 
-def record_size(data: bytes | bytearray, offset: int) -> int:
-    """The size, framing included, of the record whose header is at `offset`."""
-    length = bytes(data[offset : offset + _LENGTH.size])
-    if data[offset + _LENGTH.size : offset + HEADER_SIZE] != _masked_crc(length):
-        raise DamageError("a record's length fails its checksum")
-    return HEADER_SIZE + _LENGTH.unpack(length)[0] + _CRC.size
+def _split_at_flush_marks(shard: OpenFile) -> Iterator[bytes]:
+    rest = b""
+    for offset in range(0, shard.size, _SCAN_SIZE):
+        *pieces, rest = (rest + shard.read(offset, _SCAN_SIZE)).split(_FLUSH_MARK)
+        for piece in pieces:
+            yield piece + _FLUSH_MARK
+    yield rest
 
 
-def unframe(data: bytes) -> Iterator[memoryview]:
-    """The checked payloads of the whole records that make up `data`."""
-    offset = 0
-    while offset < len(data):
-        end = offset + record_size(data, offset)
-        if end > len(data):
-            raise DamageError("a record is cut short")
-        payload = memoryview(data)[offset + HEADER_SIZE : end - _CRC.size]
-        if data[end - _CRC.size : end] != _masked_crc(payload):
-            raise DamageError("a record fails its checksum")
-        yield payload
-        offset = end
-
-
-def _masked_crc(data: bytes | memoryview) -> bytes:
-    crc = crc32c(data)
-    return _CRC.pack(((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+def _is_flushed(inflater: "zlib._Decompress") -> bool:
+    """Tells a flush from chance bytes. A new deflate block can start only after a real flush."""
+    probe = b"\x00\x05\x00\xfa\xffprobe"  # This is a stored block of five bytes.
+    try:
+        return inflater.copy().decompress(probe) == b"probe"
+    except zlib.error:
+        return False

@@ -19,7 +19,7 @@ _FIELD_1, _FIELD_2, _FIELD_3 = b"\x0a", b"\x12", b"\x1a"
 _TAGS = {"bytes_list": _FIELD_1, "float_list": _FIELD_2, "int64_list": _FIELD_3}
 _MAX_CACHED_SIZE = 512
 _SHIFTS = np.arange(0, 70, 7, dtype="u8")
-# A varint, 14 bits at a time: those that more bits follow, and the last.
+# These encode a varint 14 bits at a time: bits that more bits follow, and the last bits.
 _MORE = [bytes([bits & 127 | 128, bits >> 7 | 128]) for bits in range(1 << 14)]
 _LAST = [bytes([b] if b < 128 else [b & 127 | 128, b >> 7]) for b in range(1 << 14)]
 
@@ -40,13 +40,13 @@ def varints(numbers: Sequence[int], is_unsigned: bool) -> list[bytes]:
     shifted = np.array(numbers, "u8" if is_unsigned else "i8").view("u8")[:, None] >> _SHIFTS
     digits = (shifted & 127).astype("u1")
     digits[:, :-1] |= (shifted[:, 1:] > 0).view("u1") << 7
-    # NumPy drops the zeros at the end of a string, and only that of 0 ends in one.
+    # NumPy strips trailing zero bytes from a string, and only the varint of 0 ends in one.
     return [each or b"\0" for each in digits.view("S10").ravel().tolist()]
 
 
 def messages(bodies: Sequence[bytes]) -> list[bytes]:
-    """Examples, from the joined entries of each."""
-    _require_small(max(map(len, bodies)) + 6)
+    """Returns Examples, given the joined entries of each."""
+    _check_size(max(map(len, bodies)) + 6)
     starts = map(_FIELD_1.__add__, varints(list(map(len, bodies)), True))
     return list(map(bytes.__add__, starts, bodies))
 
@@ -68,12 +68,12 @@ def feature_list(features: Sequence[Parts]) -> Parts:
 
 
 def entry(key: str, value: Parts) -> Parts:
-    """A feature or a feature list, under its name."""
+    """Returns the map entry of a feature or a feature list."""
     return _within(_FIELD_1, _within(_FIELD_1, [key.encode()]) + _within(_FIELD_2, value))
 
 
 class Heads(dict[int, bytes]):
-    """All of an entry that comes before its only value, by that value's encoded size."""
+    """Caches the bytes of an entry that precede its only value, by that value's encoded size."""
 
     def __init__(self, key: str, list_name: str) -> None:
         self._name, self._tag = b"".join(_within(_FIELD_1, [key.encode()])), _TAGS[list_name]
@@ -89,16 +89,16 @@ class Heads(dict[int, bytes]):
 
 
 def message(features: Parts, feature_lists: Parts | None) -> bytes:
-    """An Example or, given `feature_lists`, a SequenceExample."""
+    """Returns an Example or, given `feature_lists`, a SequenceExample."""
     parts = [_FIELD_1, varint(sum(map(len, features))), *features]
     if feature_lists is not None:
         parts += _within(_FIELD_2, feature_lists)
     payload = b"".join(parts)
-    _require_small(len(payload))
+    _check_size(len(payload))
     return payload
 
 
-def _require_small(size: int) -> None:
+def _check_size(size: int) -> None:
     if size >= 1 << 31:
         raise BuildError(f"An example has {size:,} bytes, and TFRecord allows under 2 GB")
 

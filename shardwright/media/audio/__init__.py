@@ -1,1 +1,1 @@
-"""TODO"""
+"""Recognizes, checks, decodes and cuts audio files."""

@@ -1,2 +1,2 @@
 def check(data: bytes, /) -> bool:
-    """True if every frame is sound. False says only that libsndfile must decide."""
+    """True if every frame is valid. False says only that libsndfile must decide."""

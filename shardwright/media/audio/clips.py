@@ -1,4 +1,4 @@
-"""Chooses where to cut a long recording, from the stretches that hold speech."""
+"""Chooses where to cut a long recording, from its segments of speech."""
 
 import math
 from collections.abc import Sequence
@@ -9,20 +9,20 @@ from shardwright.media.audio.codec import AudioInfo
 
 
 class Clip(NamedTuple):
-    start: int  # In samples.
+    start: int  # Both ends count samples.
     stop: int
-    voice_activity: list[list[float]]  # In seconds from the clip's start.
+    voice_activity: list[list[float]]  # It counts seconds from the clip's start.
 
 
 def choose_clips(
-    voice_activity: Sequence[Sequence[float]], sound: AudioInfo, seconds: float
+    voice_activity: Sequence[Sequence[float]], audio: AudioInfo, seconds: float
 ) -> list[Clip]:
-    """Joins neighbouring stretches, with their pauses, for as long as they fit in `seconds`.
+    """Joins neighboring segments and the pauses between them into clips of up to `seconds`.
 
-    No cut falls in speech, so a longer stretch stays whole. With no stretches, the recording is
-    cut into even parts.
+    A cut never falls inside speech, so a longer segment is kept whole. A recording without segments
+    is cut into equal parts.
     """
-    rate, length = sound.sample_rate, sound.num_samples
+    rate, length = audio.sample_rate, audio.num_samples
     if not voice_activity:
         count = min(length, math.ceil(length / (seconds * rate)))
         return [Clip(length * n // count, length * (n + 1) // count, []) for n in range(count)]

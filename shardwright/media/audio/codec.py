@@ -1,24 +1,25 @@
-"""Describes, checks, decodes and cuts encoded audio, through libsndfile."""
+"""The codec of audio features, and the functions that check, decode and cut with libsndfile."""
 
 import contextlib
 import io
 import os
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import soundfile
 
 from shardwright.errors import BadInputError
-from shardwright.media.audio import extent, kinds, mp3
+from shardwright.media.audio import completeness, kinds, mp3
+from shardwright.media.base import Codec, MediaOptions, Prepared
 
 try:
     import shardwright.media.audio._flac_frames as fast_path
-except ImportError:  # Not built, or built for another machine: slower, with the same results.
+except ImportError:  # The C extension is optional. Without it the results are the same, but slower.
     fast_path = None  # type: ignore[assignment]
 
-MAX_SAMPLES = 1 << 33  # A day of stereo at 48 kHz.
-_MAX_CHANNELS = 8  # More, and more than there are samples, is an array the wrong way round.
+MAX_SAMPLES = 1 << 33  # This is about a day of stereo at 48 kHz.
+_MAX_CHANNELS = 8  # An array with more channels than this, and than samples, is transposed.
 _BLOCK_SAMPLES = 1 << 18
 _UNKNOWN_LENGTH = 1 << 62  # libsndfile gives about the largest number that it can.
 
@@ -26,29 +27,53 @@ _UNKNOWN_LENGTH = 1 << 62  # libsndfile gives about the largest number that it c
 class AudioInfo(NamedTuple):
     sample_rate: int
     channels: int
-    num_samples: int  # In each channel.
+    num_samples: int  # It counts the samples of one channel.
+
+
+class AudioCodec(Codec):
+    MEASURES = ("milliseconds",)
+    HAS_ENCODINGS = True
+
+    def encode(self, value: Any) -> bytes:
+        if not isinstance(value, np.ndarray):
+            return super().encode(value)
+        if not self.sample_rate:
+            raise TypeError(f"feature {self.name!r} needs a sample_rate in order to take samples")
+        return _encode_samples(value, self.sample_rate)
+
+    def prepare(self, data: bytes, options: MediaOptions) -> Prepared:
+        check(data, options.check == "full", self.sample_rate)
+        return data, None
+
+    def decode(self, data: bytes) -> np.ndarray:
+        return decode(data)
+
+    def measure(self, data: bytes) -> tuple[tuple[int, ...], str]:
+        rate, channels, samples = _flac_stream_info(data) or describe_audio(data)
+        encoding = f"{kinds.identify(data)}, {rate:,} Hz, {channels} channel{'s' * (channels > 1)}"
+        return (round(1000 * samples / rate),), encoding
 
 
 def describe_audio(data: bytes) -> AudioInfo:
-    """The true figures. They come from the header, where it has them."""
-    with _opened(data, in_bulk=False) as (file, _, length):
+    """Returns the sample rate, the number of channels and the length of an audio file."""
+    with _opened(data, reads_all=False) as (file, _, length):
         return AudioInfo(file.samplerate, file.channels, length)
 
 
 def check(data: bytes, full: bool, sample_rate: int | None = None) -> None:
-    """Checks that the file is all there and, if `full`, that every sample decodes."""
-    is_sound = full and fast_path is not None and fast_path.check(data)
-    with _opened(data, in_bulk=full and not is_sound) as (file, kind, length):
+    """Checks that the file is complete and, if `full` is set, that every sample decodes."""
+    is_verified = full and fast_path is not None and fast_path.check(data)
+    with _opened(data, reads_all=full and not is_verified) as (file, kind, length):
         if sample_rate not in (None, file.samplerate):
             raise BadInputError(f"its sample rate is {file.samplerate}, not {sample_rate}")
-        if not is_sound:
-            extent.check(data, kind, file.extra_info, length, full)
+        if not is_verified:
+            completeness.check(data, kind, file.extra_info, length, full)
         if length * file.channels > MAX_SAMPLES:
-            raise BadInputError(f"it claims {length:,} samples, over the limit; cut it up")
+            raise BadInputError(f"it claims {length:,} samples, which is over the limit; split it")
         if not length:
             raise BadInputError(f"the {kind} file has no samples")
-        if is_sound:
-            file.read(1)  # The decoder objects to a damaged tag only now.
+        if is_verified:
+            file.read(1)  # The decoder reports a damaged tag only on the first read.
             return
         if full:
             found = _count_samples(file)
@@ -63,22 +88,22 @@ def check(data: bytes, full: bool, sample_rate: int | None = None) -> None:
 
 
 def decode(data: bytes) -> np.ndarray:
-    """float32 in [-1, 1]: [samples] for one channel, else [samples, channels]."""
+    """Returns float32 in [-1, 1], as [samples] for one channel and else as [samples, channels]."""
     with _opened(data) as (file, _, _):
         return file.read(file.frames, dtype="float32")
 
 
-def encode(samples: np.ndarray, sample_rate: int) -> bytes:
-    """Without loss: FLAC for 16-bit integers, and WAV for floats."""
+def _encode_samples(samples: np.ndarray, sample_rate: int) -> bytes:
+    """Encodes 16-bit integers as FLAC and floats as WAV, both without loss."""
     if samples.ndim not in (1, 2) or samples.shape[1:] > (max(len(samples), _MAX_CHANNELS),):
         raise BadInputError(f"its samples have the shape {samples.shape}, not [samples, channels]")
-    if samples.dtype.kind not in "if":  # Unsigned samples are silent at a value that we lack.
+    if samples.dtype.kind not in "if":  # The zero level of unsigned samples is unknown.
         raise BadInputError(f"its samples are {samples.dtype}; give signed integers or floats")
     out = io.BytesIO()
     if samples.dtype.kind == "f":
         subtype = "DOUBLE" if samples.dtype == np.float64 else "FLOAT"
         soundfile.write(out, samples, sample_rate, subtype, format="WAV")
-        return _without_time_stamp(out.getvalue())
+        return _without_timestamp(out.getvalue())
     if not np.array_equal(narrow := samples.astype(np.int16), samples):
         raise BadInputError("its samples do not fit in 16 bits; give floats, or an encoded file")
     soundfile.write(out, narrow, sample_rate, "PCM_16", format="FLAC")
@@ -86,7 +111,7 @@ def encode(samples: np.ndarray, sample_rate: int) -> bytes:
 
 
 def cut(data: bytes, spans: list[tuple[int, int]]) -> Iterator[bytes]:
-    """Each (start, stop) of a FLAC file, in samples, as a FLAC file with the very same samples."""
+    """Yields each (start, stop) span of a FLAC file's samples as a FLAC file of its own."""
     with _opened(data) as (file, kind, _):
         if file.format != "FLAC":
             raise BadInputError(f"it is {kind}, and only FLAC can be cut into clips")
@@ -101,15 +126,15 @@ def cut(data: bytes, spans: list[tuple[int, int]]) -> Iterator[bytes]:
 
 
 @contextlib.contextmanager
-def _opened(data: bytes, in_bulk: bool = True) -> Iterator[tuple[soundfile.SoundFile, str, int]]:
-    """With its kind, and its number of samples."""
+def _opened(data: bytes, reads_all: bool = True) -> Iterator[tuple[soundfile.SoundFile, str, int]]:
+    """Yields the open file, its kind and its number of samples."""
     kind = kinds.identify(data)
-    data = data[kinds.after_id3(data) :]  # libsndfile takes one tag for part of a WAV's length.
+    data = data[kinds.after_id3(data) :]  # libsndfile would count a tag as part of a WAV's length.
     try:
         measured = mp3.measure(data) if kind == "MP3" and not mp3.stated_frames(data) else None
         if measured and soundfile.info(io.BytesIO(data)).frames < measured:
             data = mp3.with_stated_length(data)
-        with _as_file(data, in_bulk) as source, soundfile.SoundFile(source) as file:
+        with _as_file(data, reads_all) as source, soundfile.SoundFile(source) as file:
             if file.frames >= _UNKNOWN_LENGTH:
                 state = "truncated OGG" if kind == "OGG" else f"the {kind} file"
                 raise BadInputError(f"{state} does not state its length; encode it again")
@@ -120,15 +145,24 @@ def _opened(data: bytes, in_bulk: bool = True) -> Iterator[tuple[soundfile.Sound
 
 
 @contextlib.contextmanager
-def _as_file(data: bytes, in_bulk: bool) -> Iterator[str | io.BytesIO]:
-    """For much reading, a real file in memory: a Python one takes the GIL for every read."""
-    if not (in_bulk and hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd")):
+def _as_file(data: bytes, reads_all: bool) -> Iterator[str | io.BytesIO]:
+    """For a full read it uses a memory file, since each read of a Python file takes the GIL."""
+    if not (reads_all and hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd")):
         yield io.BytesIO(data)
         return
     with open(os.memfd_create("audio"), "wb") as file:
         file.write(data)
         file.flush()
         yield f"/proc/self/fd/{file.fileno()}"
+
+
+def _flac_stream_info(data: bytes) -> AudioInfo | None:
+    """Reads the STREAMINFO block of a FLAC file, which costs far less than opening the file."""
+    if not completeness.FLAC_START.match(data) or len(data) < 42:
+        return None
+    bits = int.from_bytes(data[18:26])
+    info = AudioInfo(bits >> 44, (bits >> 41 & 7) + 1, bits & (1 << 36) - 1)
+    return info if all(info) else None  # A length of 0 means that it is unknown.
 
 
 def _count_samples(file: soundfile.SoundFile) -> int:
@@ -139,7 +173,7 @@ def _count_samples(file: soundfile.SoundFile) -> int:
     return count
 
 
-def _without_time_stamp(wav: bytes) -> bytes:
-    """libsndfile dates its PEAK chunk, and equal samples must give equal bytes."""
+def _without_timestamp(wav: bytes) -> bytes:
+    """libsndfile writes the time into its PEAK chunk, and the output must be deterministic."""
     at = wav.find(b"PEAK", 0, 128) + 12
     return wav[:at] + bytes(4) + wav[at + 4 :] if at >= 12 else wav

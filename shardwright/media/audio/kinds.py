@@ -1,4 +1,4 @@
-"""Recognises audio by its first bytes, whatever the file is called."""
+"""Recognizes audio files by their first bytes or by their extensions."""
 
 import re
 
@@ -18,7 +18,7 @@ _SIGNATURES = re.compile(
     rb"|(?P<MP3>ID3[\x02-\x04]|\xff[\xe2\xe3\xf2\xf3\xfa\xfb])",
     re.DOTALL,
 )
-# Includes kinds that we cannot decode, so that those are named and not passed over.
+# This includes kinds that we cannot decode, so that they are reported and not skipped.
 _EXTENSIONS = re.compile(
     r"\.(flac|wave?|w64|ogg|oga|opus|mp3|aif[fc]?|au|caf|sph|m4a|aac|wma)$", re.IGNORECASE
 )
@@ -34,18 +34,18 @@ def sniff(data: bytes) -> str | None:
 
 
 def identify(data: bytes) -> str:
-    """The kind of audio in `data`. Says what else it is, if it is none."""
+    """Returns the kind of audio in `data`, or raises an error that says what it is instead."""
     start = after_id3(data)
     if kind := sniff(data[start : start + SNIFF_SIZE]) or sniff(data):
         return kind
     reject_placeholder_file(data, "audio")
     if data[4:8] == b"ftyp":
-        raise BadInputError("AAC or MP4, which libsndfile cannot decode; convert it to FLAC")
-    raise BadInputError(f"not audio of a known kind: it starts with {data[:8]!r}")
+        raise BadInputError("it is AAC or MP4, which libsndfile cannot decode; convert it to FLAC")
+    raise BadInputError(f"it is not audio of a known kind: it starts with {data[:8]!r}")
 
 
 def after_id3(data: bytes, start: int = 0) -> int:
-    """Where the ID3v2 tags at `start` end, with their padding. FLAC can have them too."""
+    """Returns the offset after any ID3v2 tags at `start`, and after their padding."""
     while data.startswith(b"ID3", start):
         size = data[start + 6 : start + 10]
         start += 10 + sum((byte & 127) << 7 * (3 - place) for place, byte in enumerate(size))

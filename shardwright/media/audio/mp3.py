@@ -1,4 +1,4 @@
-"""The frames of an MP3 file, whose length a decoder otherwise only estimates."""
+"""Counts the frames of an MP3 file, whose length a decoder would only estimate."""
 
 import re
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 from shardwright.errors import BadInputError
 from shardwright.media.audio.kinds import after_id3
 
-# By whether it is MPEG-1.
+# The bit rates of MPEG-1 (True), and of later versions (False).
 _KILOBITS = {
     True: (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0),
     False: (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0),
@@ -20,21 +20,21 @@ _ID3V1_SIZE = 128
 
 class Frames(NamedTuple):
     start: int
-    end: int  # Past the end of the file if it is cut short. What follows is taken for a tag.
+    end: int  # It lies past the end of a truncated file. Any later bytes are treated as a tag.
     number: int
     samples: int
-    is_uniform: bool  # In sample rate and number of channels.
+    is_uniform: bool  # Whether all frames have the same sample rate and number of channels.
 
 
 def stated_frames(data: bytes) -> int:
-    """What its Xing frame says; 0 if it has none, or one that leaves that open."""
+    """Returns the number of frames that its Xing frame states, or 0 if it states none."""
     start = after_id3(data)
     found = _XING.search(data, start, start + 64)
     return int.from_bytes(found[2]) if found and found[1][0] & 1 else 0
 
 
 def walk(data: bytes) -> Frames:
-    """Passes over the tags between files that were joined, as a decoder does."""
+    """Scans the frames. Like a decoder, it skips the tags between concatenated files."""
     start = end = at = after_id3(data)
     number, forms = 0, set()
     while size := _frame_size(header := data[at : at + 4]):
@@ -47,7 +47,7 @@ def walk(data: bytes) -> Frames:
 
 
 def measure(data: bytes) -> int:
-    """The samples in its frames. Only padding or a tag may follow them."""
+    """Returns the number of samples in its frames. Only padding or a tag may follow them."""
     frames = walk(data)
     rest = data[frames.end :].lstrip(b"\0")
     is_tag = rest.startswith((b"APETAGEX", b"LYRICS")) or (rest[:3] == b"TAG" and len(rest) < 512)
@@ -71,7 +71,7 @@ def check(data: bytes) -> None:
 
 
 def with_stated_length(data: bytes) -> bytes:
-    """Puts a Xing frame in front. libsndfile stops at its estimate, which can be far too short."""
+    """Prepends a Xing frame, since libsndfile stops at its estimate, which can be far too low."""
     frames = walk(data)
     first = data[frames.start : frames.start + 4]
     header = bytes([first[0], first[1] | 1, _ROOMY_BITRATE | first[2] & 0x0C, first[3]])
@@ -86,7 +86,7 @@ def _is_mpeg1(header: bytes) -> bool:
 
 
 def _frame_size(header: bytes) -> int:
-    """0 unless it starts a frame of layer III."""
+    """Returns the size of the layer III frame that `header` starts, or 0 if it starts none."""
     if len(header) < 4 or header[0] != 0xFF or header[1] & 0xE6 != 0xE2:
         return 0
     version, rate = header[1] >> 3 & 3, header[2] >> 2 & 3

@@ -1,4 +1,4 @@
-"""Checks the pages of an Ogg file. libsndfile passes over a damaged one without a word."""
+"""Checks the pages of an Ogg file, since libsndfile silently skips a damaged one."""
 
 import struct
 import zlib
@@ -12,7 +12,7 @@ _MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
 
 def check(data: bytes, full: bool) -> None:
-    """With `full`, also the pages' checksums."""
+    """Checks that no page is missing and, if `full` is set, verifies their checksums."""
     start, flags = 0, _FIRST_PAGE
     expected: dict[int, int] = {}  # The number of each stream's next page.
     while data.startswith(b"OggS", start):
@@ -28,7 +28,7 @@ def check(data: bytes, full: bool) -> None:
             raise BadInputError(f"corrupt OGG: the page at byte {start} fails its checksum")
         if flags & _FIRST_PAGE and not is_at_the_start:
             raise BadInputError(
-                "several OGG files joined into one, of which only the first would decode; "
+                "it is several OGG files joined into one, of which only the first would decode; "
                 "encode it again"
             )
         if expected.get(stream, number) != number:
@@ -39,7 +39,7 @@ def check(data: bytes, full: bool) -> None:
 
 
 def _checksum(page: bytes) -> int:
-    """zlib's CRC, but with the bits in the other order, and not inverted at either end."""
+    """Ogg's CRC is zlib's with the bit order reversed and without the two inversions."""
     mirrored = bytearray(page.translate(_MIRRORED))
     mirrored[_CHECKSUM] = bytes(4)
     crc = zlib.crc32(mirrored, 0xFFFF_FFFF) ^ 0xFFFF_FFFF

@@ -1,1 +1,1 @@
-"""TODO"""
+"""Recognizes, checks, converts and decodes images."""

@@ -1,4 +1,4 @@
-"""Chooses a crop, and decodes as little as it can to fill an output array with it."""
+"""Chooses a crop of an image, and decodes only as much of the image as the crop needs."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from shardwright.media.image import jpeg, jpeg_header, kinds
+from shardwright.media.image import jpeg, kinds
 from shardwright.media.image.decode import decode_image
 from shardwright.media.image.jpeg import Box
 
@@ -15,17 +15,17 @@ AREA = (0.05, 1.0)
 ASPECT_RATIO = (0.75, 1.33)
 
 _TRIES = 10
-DRAWS = 2 + 2 * _TRIES  # The random numbers that `random_box` takes.
+DRAWS = 2 + 2 * _TRIES  # The number of random draws that `random_box` takes.
 _LOG_RATIO = (math.log(ASPECT_RATIO[0]), math.log(ASPECT_RATIO[1]))
 
 _Edges = tuple[float, float, float, float]
 
 
 def random_box(draws: Sequence[float], width: int, height: int) -> Box:
-    """An Inception-style crop, from `DRAWS` numbers in [0, 1).
+    """Returns an Inception-style crop, from `DRAWS` numbers in [0, 1).
 
-    The share of the area is uniform and the aspect ratio log-uniform; a crop that does not fit is
-    drawn again.
+    The fraction of the area is uniform, and the aspect ratio is log-uniform. A crop that does not
+    fit is drawn again.
     """
     for attempt in range(2, DRAWS, 2):
         area = width * height * (AREA[0] + (AREA[1] - AREA[0]) * draws[attempt])
@@ -42,7 +42,7 @@ def random_box(draws: Sequence[float], width: int, height: int) -> Box:
 
 
 def center_box(width: int, height: int, fraction: float = 1.0) -> Box:
-    """A square in the middle, with `fraction` of the short side."""
+    """Returns a centered square whose side is `fraction` of the short side."""
     side = max(1, round(min(width, height) * fraction))
     left, top = (width - side) // 2, (height - side) // 2
     return Box(left, top, left + side, top + side)
@@ -76,18 +76,18 @@ def decode_into(
 
 
 def turn_off_opencv_threads() -> None:
-    """OpenCV's pool spins while it waits, and takes cores from the loader's threads."""
+    """OpenCV's pool busy-waits, which takes cores from the loader's threads."""
     cv2.setNumThreads(0)
 
 
 def _decode_jpeg_crop(
-    data: bytes, choose: Callable[[int, int], Box], least_side: int
+    data: bytes, choose: Callable[[int, int], Box], min_side: int
 ) -> tuple[np.ndarray, _Edges]:
-    """Pixels that cover the crop, and its edges among them, which shrinking makes fractions."""
-    header = jpeg_header.read_header(data)
+    """Returns pixels that cover the crop, and the crop's edges in them, which may be fractions."""
+    header = jpeg.read_header(data)
     kinds.check_size(header.width, header.height)
     left, top, right, bottom = choose(header.width, header.height)
-    shrink = jpeg.largest_shrink(right - left, bottom - top, least_side)
+    shrink = jpeg.largest_shrink(right - left, bottom - top, min_side)
     x, y = left // shrink, top // shrink
     cover = Box(x, y, -(-right // shrink), -(-bottom // shrink))
     edges = left / shrink - x, top / shrink - y, right / shrink - x, bottom / shrink - y
@@ -95,7 +95,7 @@ def _decode_jpeg_crop(
 
 
 def _resize_into(out: np.ndarray, crop: np.ndarray, edges: _Edges, flip: bool) -> None:
-    """A bilinear resize. OpenCV's affine warp does it, and the flip, in a third of the time."""
+    """Resizes bilinearly and flips. OpenCV's affine warp takes a third of the time of a resize."""
     side = out.shape[0]
     left, top, right, bottom = edges
     step_x, step_y = (right - left) / side, (bottom - top) / side

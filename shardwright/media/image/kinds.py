@@ -1,4 +1,4 @@
-"""Recognises an image by its first bytes, whatever the file is called."""
+"""Recognizes image files by their first bytes or by their extensions."""
 
 import re
 
@@ -24,7 +24,7 @@ _SIGNATURES = re.compile(
     re.DOTALL,
 )
 
-# Includes kinds that we cannot decode, so that those are named and not passed over.
+# This includes kinds that we cannot decode, so that they are reported and not skipped.
 _EXTENSIONS = re.compile(
     r"\.(jpe?g|jpe|jfif|a?png|gif|webp|bmp|tiff?|avif|jp2|p[bgnp]m|hei[cf]|jxl)$", re.IGNORECASE
 )
@@ -40,13 +40,15 @@ def sniff(data: bytes) -> str | None:
 
 
 def identify(data: bytes) -> str:
-    """The kind of image in `data`. Says what else it is, if it is none."""
+    """Returns the kind of image in `data`, or raises an error that says what it is instead."""
     if kind := sniff(data):
         return kind
     reject_placeholder_file(data, "an image")
     if data[4:8] == b"ftyp":
-        raise BadInputError("a HEIC image or a video, which is not supported; convert it to JPEG")
-    raise BadInputError(f"not an image of a known kind: it starts with {data[:8]!r}")
+        raise BadInputError(
+            "it is a HEIC image or a video, which we cannot read; convert it to JPEG"
+        )
+    raise BadInputError(f"it is not an image of a known kind: it starts with {data[:8]!r}")
 
 
 def check_size(width: int, height: int) -> None:

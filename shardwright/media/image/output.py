@@ -1,4 +1,4 @@
-"""The type, the layout and the memory of a batch of decoded images."""
+"""Allocates a batch of decoded images, and gives it the requested dtype and layout."""
 
 import collections
 import math
@@ -12,7 +12,7 @@ from shardwright.errors import UsageError
 
 
 class BatchMemory:
-    """Reuses the memory of batches that nothing refers to, which saves the kernel clearing more."""
+    """Reuses the memory of unreferenced batches, so that the kernel need not zero new pages."""
 
     def __init__(self) -> None:
         self._free: collections.deque[np.ndarray] = collections.deque(maxlen=4)
@@ -24,14 +24,14 @@ class BatchMemory:
             memory = np.empty(size, np.uint8)
         if memory.size != size:
             memory = np.empty(size, np.uint8)
-        # Through a memoryview, so that every view of `lent` keeps it alive, not just `memory`.
+        # The memoryview makes every view of `lent` keep `lent` alive, and not only `memory`.
         lent = np.frombuffer(memory.data, np.uint8)
         weakref.finalize(lent, self._free.append, memory)
         return lent
 
 
 class ImageOutput:
-    """uint8, or with `mean` or `std` float32 of (pixel / 255 - mean) / std."""
+    """Gives uint8 or, with `mean` or `std`, float32 of (pixel / 255 - mean) / std."""
 
     def __init__(self, size: int, mean: Any, std: Any, channels_first: bool) -> None:
         self.size = size
@@ -43,7 +43,7 @@ class ImageOutput:
             if (stds <= 0).any():
                 raise UsageError(f"std must be over 0; got {std!r}")
             terms = np.array([1 / (255 * stds), -means / stds], np.float32)
-            # Channels last, a whole row of each: NumPy is slow over an innermost axis of 3.
+            # For channels last the terms fill a whole row, since NumPy is slow on an axis of 3.
             self._scale_and_offset = (
                 terms[:, :, None, None] if channels_first else np.tile(terms[:, None], (size, 1))
             )
@@ -54,7 +54,7 @@ class ImageOutput:
         return memory.take(count * math.prod(shape) * kind.itemsize).view(kind).reshape(-1, *shape)
 
     def slots(self, batch: np.ndarray) -> Iterator[np.ndarray]:
-        """A uint8 RGB array to fill for each image. The batch is whole once this has ended."""
+        """Yields a uint8 RGB array to fill for each image. The batch is complete when this ends."""
         if self._scale_and_offset is None and not self._channels_first:
             yield from batch
             return

@@ -11,7 +11,7 @@ _METADATA = (b"iCCP", b"iTXt", b"tEXt", b"zTXt", b"eXIf")
 
 
 def without_metadata(data: bytes) -> bytes:
-    """The same picture. Pillow refuses a sound file whose text or profile is over 1 MB."""
+    """Returns the same image. Pillow rejects a valid file whose text or profile is over 1 MB."""
     kept = [chunk for kind, chunk in _chunks(data) if kind not in _METADATA]
     return b"".join([data[:_SIGNATURE_SIZE], *kept])
 
@@ -21,7 +21,12 @@ def size(data: bytes) -> tuple[int, int]:
 
 
 def is_eight_bit_without_alpha(data: bytes) -> bool:
-    return data[24:26] in (b"\x08\x00", b"\x08\x02")  # Its depth, and gray or RGB.
+    # These are the bit depth, and the color types gray and RGB.
+    return data[24:26] in (b"\x08\x00", b"\x08\x02")
+
+
+def has_palette(data: bytes) -> bool:
+    return data[25:26] == b"\3"
 
 
 def exif(data: bytes) -> bytes:
@@ -30,14 +35,14 @@ def exif(data: bytes) -> bytes:
 
 
 def check_checksums(data: bytes) -> None:
-    """Pillow's decoder skips those of the pixel data, and TensorFlow insists on them."""
+    """Pillow skips the checksums of the pixel data, but TensorFlow verifies them."""
     for kind, chunk in _chunks(data):
         if kind not in _METADATA and zlib.crc32(chunk[4:-4]) != int.from_bytes(chunk[-4:]):
             raise BadInputError(f"corrupt PNG: its {kind!r} chunk fails its checksum")
 
 
 def _chunks(data: bytes) -> Iterator[tuple[bytes, memoryview]]:
-    """Each chunk's kind, and the whole chunk, up to the end chunk."""
+    """Yields the kind and the bytes of each chunk, up to the end chunk."""
     start = _SIGNATURE_SIZE
     while (end := start + 12 + int.from_bytes(data[start : start + 4])) <= len(data):
         kind = data[start + 4 : start + 8]

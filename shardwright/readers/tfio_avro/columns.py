@@ -1,6 +1,6 @@
-"""Each feature as one Arrow column with a row for each record, which can be shuffled and cut.
+"""Extracts each feature as an Arrow column with a row per record, to be shuffled and batched.
 
-Whatever can be wrong with a record is found here, while its file and number are still known.
+Every problem of a record is found here, while its file and number are still known.
 """
 
 import math
@@ -16,25 +16,17 @@ from shardwright.formats.avro import arrays
 from shardwright.formats.avro.arrays import BadValueError
 from shardwright.formats.avro.types import Type
 from shardwright.readers.tfio_avro import keys
-from shardwright.readers.tfio_avro.features import VarLenFeatureWithRank
+from shardwright.readers.tfio_avro.features import ARROW_TYPES, VarLenFeatureWithRank
 from shardwright.readers.tfio_avro.selection import Selector
 
-_LEAVES = {
-    tf.bool: pa.bool_(),
-    tf.int32: pa.int32(),
-    tf.int64: pa.int64(),
-    tf.float32: pa.float32(),
-    tf.float64: pa.float64(),
-    tf.string: arrays.TEXT,
-}
 _NO_DEFAULT = "it is null or absent, and the feature has no default_value"
 
 
 class Entries(NamedTuple):
-    """The values in nested lists, each with its place."""
+    """The values in nested lists, each with its coordinates."""
 
     values: pa.Array
-    places: np.ndarray  # A row for each value: its record, then its index at each level.
+    coordinates: np.ndarray  # A row for each value: its record, then its index at each level.
     extents: np.ndarray  # A row for each record: its longest list at each level.
 
 
@@ -46,10 +38,10 @@ class Column:
     default: np.ndarray | None = None
 
     def __init__(self, key: str, dtype: Any, root: Type) -> None:
-        if not any(dtype == known for known in _LEAVES if dtype is not None):
-            raise UsageError(f"dtype must be one of {', '.join(each.name for each in _LEAVES)}")
+        if not any(dtype == known for known in ARROW_TYPES if dtype is not None):
+            raise UsageError(f"dtype must be one of {', '.join(each.name for each in ARROW_TYPES)}")
         self.key, self.dtype, self._root = key, tf.as_dtype(dtype), root
-        self._leaf = _LEAVES[self.dtype]
+        self._leaf = ARROW_TYPES[self.dtype]
 
     def extract(self, records: pa.Array) -> pa.Array:
         raise NotImplementedError
@@ -59,7 +51,7 @@ class Column:
 
 
 class Dense(Column):
-    """The column is the values, in lists of one size if a record has several."""
+    """Its column holds the values, in fixed-size lists if a record has several."""
 
     def __init__(self, key: str, feature: Any, root: Type) -> None:
         super().__init__(key, feature.dtype, root)
@@ -87,7 +79,7 @@ class Dense(Column):
         return values if self.size == 1 else pa.FixedSizeListArray.from_arrays(values, self.size)
 
     def _laid_out(self, lists: pa.Array) -> pa.Array:
-        """The values in row-major order, with nulls to fill short lists."""
+        """Returns the values in row-major order, with nulls to fill short lists."""
         values = lists
         for bound in self._bounds:
             if (arrays.lengths(values) != bound).any():
@@ -96,9 +88,9 @@ class Dense(Column):
         else:
             return values
         found = _entries(lists, self._depth)
-        _require_fit(found.extents, self._bounds, padded=self.default is not None)
+        _check_fit(found.extents, self._bounds, padded=self.default is not None)
         positions = np.full((len(lists), *self._bounds), -1)
-        positions[tuple(found.places.T)] = np.arange(len(found.values))
+        positions[tuple(found.coordinates.T)] = np.arange(len(found.values))
         return arrays.take(found.values, positions.ravel())
 
 
@@ -116,11 +108,11 @@ class Padded(Column):
     def extract(self, records: pa.Array) -> pa.Array:
         lists = self._select(records)
         found = _entries(lists, len(self.shape))
-        _require_fit(found.extents, self.shape, padded=True)
+        _check_fit(found.extents, self.shape, padded=True)
         if self.default is None and (lists.null_count or found.values.null_count):
             raise BadValueError(_NO_DEFAULT)
-        least = [size or 0 for size in self.shape]
-        return _sparse_column(found._replace(extents=np.maximum(found.extents, least)))
+        min_extents = [size or 0 for size in self.shape]
+        return _sparse_column(found._replace(extents=np.maximum(found.extents, min_extents)))
 
 
 class VarLen(Column):
@@ -165,16 +157,16 @@ class Sparse(Column):
         values, indexes = values.flatten(), [each.flatten() for each in indexes]
         if any(each.null_count for each in indexes):
             raise BadValueError("one of its indexes is null or absent")
-        places = np.stack([arrays.owners(sizes), *map(arrays.as_numpy, indexes)], axis=1)
-        outside = ((places[:, 1:] < 0) | (places[:, 1:] >= self.shape)).any(axis=1)
+        coordinates = np.stack([arrays.owners(sizes), *map(arrays.as_numpy, indexes)], axis=1)
+        outside = ((coordinates[:, 1:] < 0) | (coordinates[:, 1:] >= self.shape)).any(axis=1)
         if outside.any():
-            index = places[outside][0, 1:].tolist()
+            index = coordinates[outside][0, 1:].tolist()
             raise BadValueError(f"the index {index} lies outside the size {list(self.shape)}")
         if self._sort:
-            order = np.lexsort(places.T[::-1])
-            values, places = values.take(order), places[order]
+            order = np.lexsort(coordinates.T[::-1])
+            values, coordinates = values.take(order), coordinates[order]
         extents = np.tile(np.array(self.shape), (len(sizes), 1))
-        return _sparse_column(Entries(values, places, extents))
+        return _sparse_column(Entries(values, coordinates, extents))
 
 
 def create(key: str, feature: Any, root: Type) -> Column:
@@ -184,7 +176,9 @@ def create(key: str, feature: Any, root: Type) -> Column:
         return VarLen(key, feature.dtype, getattr(feature, "rank", 1), root)
     if isinstance(feature, tf.io.SparseFeature):
         return Sparse(key, feature, root)
-    raise UsageError(f"{feature!r} is no FixedLenFeature, VarLenFeatureWithRank or SparseFeature")
+    raise UsageError(
+        f"{feature!r} is not a FixedLenFeature, VarLenFeatureWithRank or SparseFeature"
+    )
 
 
 def _shape(given: Any) -> tuple[int | None, ...]:
@@ -204,8 +198,10 @@ def _default(value: Any, dtype: tf.DType, sizes: Sequence[int | None]) -> np.nda
         with tf.init_scope():
             flat = tf.reshape(tf.convert_to_tensor(value, dtype), [-1]).numpy()
     except (TypeError, ValueError, OverflowError) as error:
-        raise UsageError(f"the default_value {value!r} is not of {dtype.name}") from error
-    if dtype.is_integer and flat.tolist() != np.ravel(value).tolist():  # TensorFlow wraps or cuts.
+        raise UsageError(f"the default_value {value!r} is not a valid {dtype.name}") from error
+    if (
+        dtype.is_integer and flat.tolist() != np.ravel(value).tolist()
+    ):  # TensorFlow wraps or rounds.
         raise UsageError(f"the default_value {value!r} does not fit {dtype.name}")
     if len(flat) not in sizes:
         raise UsageError(f"the default_value has {len(flat)} values, not {sizes[-1]}")
@@ -216,7 +212,7 @@ def _wrong_rank(depth: int, asked: str) -> UsageError:
     return UsageError(f"the key gives {depth} levels of lists, which does not fit {asked}")
 
 
-def _require_fit(extents: np.ndarray, bounds: Sequence[int | None], padded: bool) -> None:
+def _check_fit(extents: np.ndarray, bounds: Sequence[int | None], padded: bool) -> None:
     for sizes, bound in zip(extents.T, bounds, strict=True):
         if bound and (sizes > bound).any():
             raise BadValueError(f"it has {sizes.max()} values where its shape allows {bound}")
@@ -226,26 +222,26 @@ def _require_fit(extents: np.ndarray, bounds: Sequence[int | None], padded: bool
 
 def _entries(lists: pa.Array, depth: int) -> Entries:
     extents = np.zeros((len(lists), depth), np.int64)
-    places = [np.arange(len(lists))]
+    coordinates = [np.arange(len(lists))]
     for level in range(depth):
         sizes = arrays.lengths(lists)
-        np.maximum.at(extents[:, level], places[0], sizes)
+        np.maximum.at(extents[:, level], coordinates[0], sizes)
         lists = lists.flatten()
         within = np.arange(len(lists)) - np.repeat(arrays.offsets(sizes)[:-1], sizes)
-        places = [*(np.repeat(each, sizes) for each in places), within]
-    return Entries(lists, np.stack(places, axis=1), extents)
+        coordinates = [*(np.repeat(each, sizes) for each in coordinates), within]
+    return Entries(lists, np.stack(coordinates, axis=1), extents)
 
 
 def _sparse_column(found: Entries) -> pa.Array:
-    """For each record its `values`, their `indexes` in one flat list, and its `extent`."""
-    values, places, extents = found
+    """Returns each record's `values`, their `indexes` in one flat list, and its `extent`."""
+    values, coordinates, extents = found
     if values.null_count:
-        values, places = values.drop_null(), places[arrays.as_numpy(values.is_valid())]
+        values, coordinates = values.drop_null(), coordinates[arrays.as_numpy(values.is_valid())]
     count, rank = extents.shape
-    sizes = np.bincount(places[:, 0], minlength=count)
+    sizes = np.bincount(coordinates[:, 0], minlength=count)
     children = [
         arrays.lists(values, sizes),
-        arrays.lists(pa.array(places[:, 1:].ravel()), sizes * rank),
+        arrays.lists(pa.array(coordinates[:, 1:].ravel()), sizes * rank),
         pa.FixedSizeListArray.from_arrays(pa.array(extents.ravel()), rank),
     ]
     return pa.StructArray.from_arrays(children, ["values", "indexes", "extent"])

@@ -44,13 +44,13 @@ def make_avro_record_dataset(
       batch_size: records in a batch. Required.
       reader_schema: the schema to read every file as, in JSON. By default the first file's.
       reader_buffer_size: how many bytes of a file to decode at a time; by default 1 MB.
-      num_epochs: by default the dataset repeats for ever, in whole batches.
-      shuffle: shuffles the files and the records, anew for each epoch and each iteration.
+      num_epochs: by default the dataset repeats forever, in whole batches.
+      shuffle: shuffles the files and the records, differently for each epoch and each iteration.
       shuffle_buffer_size: in records; by default 10,000.
       shuffle_seed: fixes the orders, as `tf.random.set_seed` also does.
       prefetch_buffer_size: in batches; 0 turns prefetching off.
-      num_parallel_reads: reads so many files at once, and takes so many records of each in turn.
-      drop_final_batch: leaves out a last batch that is short.
+      num_parallel_reads: how many files to read at once, and records to take of each in turn.
+      drop_final_batch: drops a last batch that is short.
     """
     size = _count("batch_size", batch_size, 1)
     run_size = _count("reader_buffer_size", reader_buffer_size or _READER_BUFFER_BYTES, 1)
@@ -100,13 +100,13 @@ def make_avro_record_dataset(
     return batches.prefetch(prefetch_buffer_size) if prefetch else batches
 
 
-def _count(name: str, value: Any, least: int) -> int:
+def _count(name: str, value: Any, minimum: int) -> int:
     try:
         number = operator.index(value)
     except TypeError as error:
         raise UsageError(f"{name} must be a whole number; got {value!r}") from error
-    if number < least:
-        raise UsageError(f"{name} must be at least {least}; got {number}")
+    if number < minimum:
+        raise UsageError(f"{name} must be at least {minimum}; got {number}")
     return number
 
 
@@ -118,7 +118,7 @@ def _parse(schema: Any) -> types.Type:
 
 
 def _seeds(seed: int | None) -> list[int]:
-    """From the argument and TensorFlow's global seed; if neither is set, from the system."""
+    """Combines the argument with TensorFlow's global seed. If neither is set, it is random."""
     if not isinstance(seed, SupportsIndex | None):
         raise UsageError(f"shuffle_seed must be a whole number; got {seed!r}")
     with tf.init_scope():

@@ -1,4 +1,4 @@
-"""Avro's schema resolution, on columns: from what a file holds to what the reader's schema says."""
+"""Applies Avro's schema resolution to columns, from the writer's schema to the reader's."""
 
 import dataclasses
 from collections.abc import Callable
@@ -37,12 +37,12 @@ class MismatchError(Exception):
 
 class Plan(NamedTuple):
     stored: Type  # The part of the writer's type that has to be decoded.
-    # Takes decoded values, and how many of them are null only because their parent is.
+    # It takes decoded values, and how many of them are null only because their parent is.
     convert: Callable[[pa.Array, int], pa.Array]
 
 
 def plan(writer: Type, reader: Type, where: str = "") -> Plan:
-    """`reader` must hold no cycle. `where` is the key of the values, for messages."""
+    """Plans a conversion to a non-recursive `reader`. `where` is the values' key, for messages."""
     if writer.kind in ("union", "null"):
         return _from_union(writer, reader, where)
     if reader.kind == "union":
@@ -144,7 +144,7 @@ def _from_union(writer: Type, reader: Type, where: str) -> Plan:
     mismatches: list[MismatchError] = []
     result = arrays.arrow_type(reader)
 
-    def refusal(option: Type, error: MismatchError) -> Plan:
+    def rejecting_plan(option: Type, error: MismatchError) -> Plan:
         def convert(values: pa.Array, _: int) -> pa.Array:
             if arrays.holds_any(values):
                 raise BadValueError(str(error))
@@ -157,7 +157,7 @@ def _from_union(writer: Type, reader: Type, where: str) -> Plan:
             plans.append(plan(option, reader, where))
         except MismatchError as error:
             mismatches.append(error)
-            plans.append(refusal(option, error))
+            plans.append(rejecting_plan(option, error))
     if len(mismatches) == len(plans) and not (writer.nullable and reader.nullable):
         raise mismatches[0] if mismatches else _mismatch(writer, reader, where)
 
@@ -165,7 +165,7 @@ def _from_union(writer: Type, reader: Type, where: str) -> Plan:
         if values.null_count > inherited and not reader.nullable:
             raise BadValueError(f"{where or 'it'} is null, which the reader's schema forbids")
         pairs = zip(plans, arrays.branches(values, writer), strict=True)
-        parts = [each.convert(held, held.null_count) for each, (held, _) in pairs]
+        parts = [each.convert(branch, branch.null_count) for each, (branch, _) in pairs]
         return arrays.merged(parts) if parts else pa.nulls(len(values), result)
 
     return Plan(Type("union", children=tuple(each.stored for each in plans)), convert)
@@ -194,12 +194,12 @@ def _into_union(writer: Type, reader: Type, where: str) -> Plan:
 
 
 def _default(value: Any, of: Type) -> Any:
-    """A default in JSON, as the Python value that Arrow takes for `of`."""
+    """Converts a JSON default to the Python value that Arrow takes for the type `of`."""
     if value is None and of.nullable:
         return None
     fitting = [each for each in of.options if type(value) in _JSON_TYPES.get(each.kind, (str,))]
     if not fitting:
-        raise ValueError(f"{value!r} is no {of}")
+        raise ValueError(f"{value!r} is not a valid {of}")
     if of.kind == "union":
         inner = _default(value, fitting[0])
         return inner if len(of.options) == 1 else {str(of.options.index(fitting[0])): inner}

@@ -1,25 +1,29 @@
-"""The features that a caller asks for, or that a schema implies."""
+"""Derives the default features from an Avro schema, and maps their dtypes to Arrow."""
 
 import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
+import pyarrow as pa
 import tensorflow as tf
 
 from shardwright.errors import UsageError
-from shardwright.formats.avro.types import TEXTS, Type
+from shardwright.formats.avro import arrays
+from shardwright.formats.avro.types import Type
 from shardwright.readers.tfio_avro import keys
 from shardwright.readers.tfio_avro.selection import branch_name
 
-_DTYPES = {
-    "boolean": tf.bool,
-    "int": tf.int32,
-    "long": tf.int64,
-    "float": tf.float32,
-    "double": tf.float64,
-    **dict.fromkeys(TEXTS, tf.string),
+ARROW_TYPES = {
+    **{
+        t: pa.from_numpy_dtype(t.name)
+        for t in (tf.bool, tf.int32, tf.int64, tf.float32, tf.float64)
+    },
+    tf.string: arrays.TEXT,
 }
-# Unions whose branches one dtype holds exactly.
+_DTYPES = {
+    k: t for t, leaf in ARROW_TYPES.items() for k in arrays.LEAVES if arrays.LEAVES[k] == leaf
+}
+# One dtype holds every branch of these unions exactly.
 _COMMON = [({"int", "long"}, tf.int64), ({"int", "float", "double"}, tf.float64)]
 _FILLERS = {tf.bool: False, tf.string: b"", tf.float32: float("nan"), tf.float64: float("nan")}
 _MAX_DERIVED = 100_000
@@ -34,7 +38,7 @@ class VarLenFeatureWithRank:
 
 
 def derive(root: Type) -> dict[str, Any]:
-    """A feature for each leaf of the schema, which together lose no value."""
+    """Returns a feature for each leaf of the schema. Together they lose no value."""
     features: dict[str, Any] = {}
     for key, feature in _features(root, "", 0, False, ()):
         if key in features:
@@ -48,9 +52,9 @@ def derive(root: Type) -> dict[str, Any]:
 
 
 def _features(
-    of: Type, key: str, rank: int, optional: bool, above: tuple[Type, ...]
+    of: Type, key: str, rank: int, optional: bool, parents: tuple[Type, ...]
 ) -> Iterator[tuple[str, Any]]:
-    if of in above:
+    if of in parents:
         raise UsageError(f"{key} is recursive, so no features can be derived; give `features`")
     optional = optional or of.nullable or (len(of.options) > 1 and not _dtype(of))
     if (dtype := _dtype(of)) and rank:
@@ -64,13 +68,13 @@ def _features(
     elif of.kind == "union":
         for option in of.options:
             chosen = f"{key}:{branch_name(option)}" if len(of.options) > 1 else key
-            yield from _features(option, chosen, rank, optional, above)
+            yield from _features(option, chosen, rank, optional, parents)
     elif of.kind == "record":
         for member in of.members:
             inner = keys.of_field(key, member.label)
-            yield from _features(member.type, inner, rank, optional, (*above, of))
+            yield from _features(member.type, inner, rank, optional, (*parents, of))
     else:
-        yield from _features(of.items, f"{key}[*]", rank + 1, optional, above)
+        yield from _features(of.items, f"{key}[*]", rank + 1, optional, parents)
 
 
 def _dtype(of: Type) -> tf.DType | None:

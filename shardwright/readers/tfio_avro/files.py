@@ -1,28 +1,36 @@
-"""Finds the files that patterns name, and what a dataset's manifest says of them."""
+"""Finds the Avro files that patterns name, and streams their blocks.
 
+A shard of one of our datasets is checked against its manifest and its index.
+"""
+
+import contextlib
 import fnmatch
 import functools
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from shardwright import storage
 from shardwright.errors import DatasetError, UsageError
-from shardwright.formats import manifest as manifests
+from shardwright.formats import Block, DamageError, index, manifest
+from shardwright.formats.avro import container
+from shardwright.formats.avro.decoding import Encoded
+from shardwright.readers.dataset import ResolvedPath
+from shardwright.storage import checksums
 
 _WILDCARD = re.compile(r"[*?\[]")
 
-Shards = dict[str, manifests.Shard]
+Shards = dict[str, manifest.Shard]
 
 
 class AvroFile(NamedTuple):
     path: str
-    shard: manifests.Shard | None  # If a manifest beside the file lists it.
+    shard: manifest.Shard | None  # It is set if a manifest beside the file lists it.
 
 
 def find(file_pattern: Any) -> list[AvroFile]:
-    """In the order of their paths, as `tf.data.Dataset.list_files` has them."""
+    """Returns the files in the order of their paths, as `tf.data.Dataset.list_files` does."""
     given = file_pattern.numpy() if hasattr(file_pattern, "numpy") else file_pattern
     single = isinstance(given, str | bytes) or not isinstance(given, Iterable)
     patterns = [given] if single else list(given)
@@ -46,7 +54,7 @@ def _paths(pattern: str, shards_in: Callable[[str], Shards]) -> list[str]:
     paths = [
         f"{parent}/{name}"
         for parent in _folders(folder)
-        # With the manifest's names, a shard that has gone is an error, not a shorter dataset.
+        # The manifest's names are included, so that a missing shard is an error and not skipped.
         for name in _matching({*_names(parent), *shards_in(parent)}, last)
     ]
     if not paths:
@@ -63,7 +71,7 @@ def _folders(pattern: str) -> list[str]:
 
 
 def _matching(names: Iterable[str], pattern: str) -> list[str]:
-    glob = pattern.replace("[^", "[!")  # TensorFlow's way to negate a set.
+    glob = pattern.replace("[^", "[!")  # TensorFlow negates a set in this way.
     return [name for name in names if name == pattern or fnmatch.fnmatchcase(name, glob)]
 
 
@@ -78,7 +86,7 @@ def _is_file(path: str) -> bool:
     files = storage.get_filesystem(path)
     if not files.remote:
         return os.path.isfile(path)
-    if path.count("/") == 2:  # A bucket.
+    if path.count("/") == 2:  # It is a bucket.
         return False
     try:
         files.open(path)
@@ -88,26 +96,91 @@ def _is_file(path: str) -> bool:
 
 
 def _default_split(folder: str) -> list[str]:
-    manifest = manifests.find(folder)
-    if manifest is None:
+    resolved = ResolvedPath(folder)
+    if resolved.is_external:
         raise UsageError(
-            f"{folder} is a folder, and no dataset; give a glob such as {folder}/*.avro"
+            f"{folder} is a folder, not a dataset; give a glob such as {folder}/*.avro"
         )
-    if manifest.settings["format"] != "avro":
+    dataset = resolved.manifest
+    if dataset.settings["format"] != "avro":
         raise UsageError(f"{folder} is not an Avro dataset; use shardwright.open(...).to_tf()")
-    splits = list(manifest.splits)
-    if "train" not in splits and len(splits) != 1:
-        raise UsageError(f"Choose one of {', '.join(splits)} with {folder}/*-SPLIT.avro-*")
-    shards = manifest.splits["train" if "train" in splits else splits[0]]
-    return [storage.join(folder, shard.name) for shard in shards]
+    if not dataset.default_split:
+        raise UsageError(f"Choose one of {', '.join(dataset.splits)} with {folder}/*-SPLIT.avro-*")
+    return [shard.path(resolved.path) for shard in dataset.splits[dataset.default_split]]
 
 
 def _shards_in(folder: str) -> Shards:
     try:
-        manifest = manifests.find(folder)
+        dataset = manifest.find(folder)
     except DatasetError:
-        # Other tools also write a manifest.json. Ours is known by the indexes beside it.
+        # Other tools also write a manifest.json. Ours has index files beside it.
         if any(name.endswith(".blocks") for name in _names(f"{folder}/index")):
             raise
         return {}
-    return {shard.name: shard for shard in manifest.shards} if manifest else {}
+    return {shard.name: shard for shard in dataset.shards} if dataset else {}
+
+
+# Records that take few bytes or none still take memory once they are decoded.
+_MAX_RECORDS = 1 << 18
+
+
+class BlockReader:
+    def __init__(self, file: AvroFile) -> None:
+        self._path, self._shard = file
+        self._folder = file.path.rpartition("/")[0]
+        with self._with_location(""):
+            if file.shard:
+                self._file = file.shard.open(self._folder)
+            else:
+                self._file = storage.get_filesystem(file.path).open(file.path)
+            self.header = container.read_header(self._file)
+
+    def runs(self, size: int) -> Iterator[list[Encoded]]:
+        """Yields the blocks in order, in runs of about `size` decompressed bytes."""
+        run: list[Encoded] = []
+        held = 0
+        for block in self._blocks():
+            run.append(block)
+            held += len(block.data)
+            if held >= size or block.first - run[0].first >= _MAX_RECORDS:
+                yield run
+                run, held = [], 0
+        if run:
+            yield run
+
+    def _blocks(self) -> Iterator[Encoded]:
+        listed = None
+        if self._shard:
+            with self._with_location(""):
+                rows = index.decode(self._shard.read_index(self._folder), len(Block._fields))
+            listed = map(Block._make, rows.tolist())
+        stored = container.blocks(self._file, self.header)
+        crc = checksums.crc32c(self._file.read(0, self.header.size)) if listed else 0
+        first = 0
+        while True:
+            with self._with_location(f", record {first}"):
+                block, data = next(stored, (None, b""))
+            if block is None:
+                break
+            with self._with_location(f", records {first} to {first + max(block.examples - 1, 0)}"):
+                if listed and next(listed, None) != block._replace(crc32c=checksums.crc32c(data)):
+                    raise DamageError("a block fails its checksum")
+                encoded = Encoded(first, *container.decompress_block(data, self.header.codec))
+            if listed:
+                crc = checksums.extend_crc32c(crc, data)
+            if encoded.records or encoded.data:
+                yield encoded
+            first += block.examples
+        if self._shard and checksums.as_hex(crc) != self._shard.crc32c:
+            raise DatasetError(f"{self._path}: its header is damaged: the file fails its checksum")
+
+    @contextlib.contextmanager
+    def _with_location(self, records: str) -> Iterator[None]:
+        try:
+            yield
+        except DamageError as error:
+            raise DatasetError(f"{self._path}{records}: {error}") from error
+        except FileNotFoundError as error:
+            raise DatasetError(f"{self._path} is missing") from error
+        except IsADirectoryError as error:
+            raise DatasetError(f"{self._path} is a folder, not an Avro file") from error

@@ -1,4 +1,4 @@
-"""Feature keys such as `friends[job='cook'].name.first`, and the part of a schema they need."""
+"""Parses feature keys such as `friends[job='cook'].name`, and finds the schema that they need."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def parse(key: str, root: Type) -> Path:
     while at < len(text):
         found = _STEP.match(text, at)
         if not found:
-            raise UsageError(f"the key makes no sense from {text[at:]!r} on")
+            raise UsageError(f"the key cannot be parsed from {text[at:]!r} on")
         if found["left"]:
             steps.append(Step("filter", sides=(_side(found["left"]), _side(found["right"]))))
         else:
@@ -60,19 +60,19 @@ def parse(key: str, root: Type) -> Path:
 
 
 def of_field(parent: str, label: str) -> str:
-    """The key of a field of the record at `parent`."""
+    """Returns the key of a field of the record at `parent`."""
     if not label or (parent and re.search(r"[.\[\]:]", label)):
         return f"{parent}['{label}']"
     return f"{parent}.{label}" if parent else label
 
 
 def depth(path: Path) -> int:
-    """How many levels of lists a path gives."""
+    """Returns the number of levels of lists that a path gives."""
     return sum(step.kind in ("all", "filter") for step in path)
 
 
 def narrowed(root: Type, paths: Sequence[Path]) -> Type:
-    """A copy of `root` with only the fields that the paths reach. It holds no cycle."""
+    """Returns a non-recursive copy of `root` with only the fields that the paths reach."""
     sides = [side for path in paths for step in path for side in step.sides]
     return _narrowed(root, [*paths, *(side.path for side in sides if side.from_top)])
 

@@ -1,4 +1,4 @@
-"""tf.data's interleave, shuffle and batch, on streams of tables rather than of single records."""
+"""Implements tf.data's interleave, shuffle and batch on tables instead of single records."""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -79,7 +79,7 @@ class _Slot:
         self._held: list[pa.Table] = []
 
     def fill(self, count: int) -> int:
-        """How many records it holds, which is fewer than `count` only at the file's end."""
+        """Returns the number of buffered records, which is below `count` only at the file's end."""
         while sum(map(len, self._held)) < count and (table := self._coming.result()) is not None:
             self._held.append(table)
             self._coming = self._pool.submit(next, self._tables, None)

@@ -15,8 +15,7 @@ from shardwright.formats.avro.arrays import BadValueError
 from shardwright.formats.avro.decoding import Decoder, UndecodableError
 from shardwright.formats.avro.types import Type
 from shardwright.readers.tfio_avro import columns, evolution, keys
-from shardwright.readers.tfio_avro.blocks import BlockReader
-from shardwright.readers.tfio_avro.files import AvroFile
+from shardwright.readers.tfio_avro.files import AvroFile, BlockReader
 
 
 class FeatureReader:
@@ -25,7 +24,7 @@ class FeatureReader:
     def __init__(self, root: Type, features: Mapping[str, Any]) -> None:
         self.columns = []
         for key, feature in features.items():
-            with _naming(key):
+            with _with_feature_name(key):
                 self.columns.append(columns.create(key, feature, root))
         self._wanted = keys.narrowed(root, [path for each in self.columns for path in each.paths])
         self._table(pa.array([], arrays.arrow_type(self._wanted)))
@@ -58,7 +57,7 @@ class FeatureReader:
         except evolution.MismatchError as error:
             raise DatasetError(f"{file.path} does not fit the reader's schema: {error}") from error
         except ValueError as error:
-            raise _unsound(file, error) from error
+            raise _invalid_schema(file, error) from error
 
     def _plan(self, schema: str) -> tuple[Decoder, evolution.Plan]:
         writer = types.parse(json.loads(schema))
@@ -68,12 +67,12 @@ class FeatureReader:
     def _table(self, records: pa.Array) -> pa.Table:
         extracted = {}
         for number, column in enumerate(self.columns):
-            with _naming(column.key):
+            with _with_feature_name(column.key):
                 extracted[str(number)] = column.extract(records)
         return pa.table(extracted)
 
     def _first_problem(self, records: pa.Array, plan: evolution.Plan) -> tuple[int, str]:
-        """Whole columns are checked at once, so the record is found by halving."""
+        """Whole columns are checked at once, so the record is found by bisection."""
 
         def problem(start: int, stop: int) -> str:
             try:
@@ -90,15 +89,15 @@ def schema_of(file: AvroFile) -> Type:
     try:
         return types.parse(BlockReader(file).header.schema)
     except ValueError as error:
-        raise _unsound(file, error) from error
+        raise _invalid_schema(file, error) from error
 
 
-def _unsound(file: AvroFile, error: ValueError) -> DatasetError:
-    return DatasetError(f"{file.path}: its schema is not sound: {error}")
+def _invalid_schema(file: AvroFile, error: ValueError) -> DatasetError:
+    return DatasetError(f"{file.path}: its schema is not valid: {error}")
 
 
 @contextlib.contextmanager
-def _naming(key: str) -> Iterator[None]:
+def _with_feature_name(key: str) -> Iterator[None]:
     try:
         yield
     except (UsageError, BadValueError) as error:

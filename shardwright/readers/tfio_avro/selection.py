@@ -12,7 +12,7 @@ from shardwright.formats.avro.types import Type
 from shardwright.readers.tfio_avro import keys
 from shardwright.readers.tfio_avro.keys import Path, Side, Step
 
-# The conversions that lose nothing.
+# These conversions are lossless.
 _WIDER = {"int": (pa.int64(), pa.float64()), "float": (pa.float64(),)}
 _TF_NAMES = {pa.float32(): "float32", pa.float64(): "float64", arrays.TEXT: "string"}
 
@@ -89,19 +89,19 @@ class Selector:
         return arrays.merged([self._follow(*pair, path[1:], rows) for pair in found])
 
     def _any_option(self, values: pa.Array, of: Type, path: Path, rows: np.ndarray) -> pa.Array:
-        parts, refusals = [], []
-        for held, option in arrays.branches(values, of) or [(values, Type("null"))]:
+        parts, errors = [], []
+        for branch, option in arrays.branches(values, of) or [(values, Type("null"))]:
             try:
-                parts.append(self._follow(held, option, path, rows))
+                parts.append(self._follow(branch, option, path, rows))
             except UsageError as error:
-                if arrays.holds_any(held):
+                if arrays.holds_any(branch):
                     raise arrays.BadValueError(
                         f"it holds the {option} of a union, and {error}. A key can choose one "
                         f"branch, as in :{branch_name(option)}"
                     ) from error
-                refusals.append(error)
+                errors.append(error)
         if not parts:
-            raise refusals[0]
+            raise errors[0]
         return arrays.merged(parts)
 
     def _leaf(self, values: pa.Array, of: Type) -> pa.Array:

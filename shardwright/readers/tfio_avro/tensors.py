@@ -1,7 +1,7 @@
-"""Columns into tf.data.
+"""Passes Arrow columns to tf.data.
 
 A call from TensorFlow into Python is slow, and so is a Python object for each string. So one call
-hands over a group of equal batches as a few flat arrays, and TensorFlow cuts them up.
+passes a group of equal batches as a few flat arrays, and TensorFlow slices them.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -24,7 +24,7 @@ def dataset(
     batch_size: int | None,
     prefetch: bool,
 ) -> tf.data.Dataset:
-    """`groups` yields rows with the size of their batches; `batch_size` says it never varies."""
+    """`groups` yields rows with their batch size. `batch_size` is set if that never varies."""
 
     def flat_groups() -> Iterator[tuple[int, tuple[Parts, ...]]]:
         for table, size in groups():

@@ -1,4 +1,4 @@
-"""Reads values from text: guesses a CSV column's type, and parses a cell as a given one."""
+"""Infers the type of a CSV column from its text, and parses a cell as a given type."""
 
 import datetime
 import decimal
@@ -12,15 +12,15 @@ from typing import Any
 from shardwright.errors import BadInputError, UsageError
 from shardwright.schema.decoding import EPOCH
 from shardwright.schema.encoding import make_value_encoder
-from shardwright.schema.field import TICKS_PER_SECOND, Field
-from shardwright.schema.inference import EXACT_IN_A_DOUBLE, InferredType, changed, inferred_type
+from shardwright.schema.field import MEDIA, TICKS_PER_SECOND, Field
+from shardwright.schema.inference import EXACT_IN_A_DOUBLE, InferredType
 from shardwright.schema.traversal import Converter
 from shardwright.sources.table import json_lines
 
-# Null in a column of any type but text.
+# These mean null in a column of any type except text.
 NULLS = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "None", "\\N"})
 _BOOLS = {"true": True, "false": False, "1": True, "0": False}
-_LONGEST_NUMBER = 400
+_MAX_NUMBER_LENGTH = 400
 _DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _TIMESTAMP = re.compile(
     rf"({_DATE}[T ][0-9]{{2}}:[0-9]{{2}}(?::[0-9]{{2}})?)(?:\.([0-9]{{1,9}}))?"
@@ -29,20 +29,22 @@ _TIMESTAMP = re.compile(
 _MICROSECOND = datetime.timedelta(microseconds=1)
 
 
-def _whole(mark: str | None) -> str:
-    """No leading zero and no plus, since `00123` and `+44` are codes. A known decimal mark lets
-    the other one separate thousands."""
-    grouped = rf"[1-9][0-9]{{0,2}}(?:[{_other(mark)}][0-9]{{3}})+|" if mark else ""
+def _integer_pattern(mark: str | None) -> str:
+    """An integer has no leading zero and no plus sign, since `00123` and `+44` are codes.
+
+    If the decimal mark is known, the other mark may separate thousands.
+    """
+    grouped = rf"[1-9][0-9]{{0,2}}(?:[{_other_mark(mark)}][0-9]{{3}})+|" if mark else ""
     return rf"(?:{grouped}0|[1-9][0-9]*)"
 
 
-def _real(mark: str, grouped: bool) -> str:
-    whole, exponent = _whole(mark if grouped else None), "[eE][-+]?[0-9]+"
-    fraction = rf"(?:{whole}\.[0-9]*|\.[0-9]+)" if mark == "." else rf"{whole},[0-9]+"
-    return rf"[-+]?{fraction}(?:{exponent})?|-?{whole}(?:{exponent})?|[-+]?(?i:nan|inf|infinity)"
+def _real_pattern(mark: str, grouped: bool) -> str:
+    integer, exponent = _integer_pattern(mark if grouped else None), "[eE][-+]?[0-9]+"
+    fraction = rf"(?:{integer}\.[0-9]*|\.[0-9]+)" if mark == "." else rf"{integer},[0-9]+"
+    return rf"[-+]?{fraction}(?:{exponent})?|-?{integer}(?:{exponent})?|[-+]?(?i:nan|inf|infinity)"
 
 
-def _other(mark: str | None) -> str:
+def _other_mark(mark: str | None) -> str:
     return "." if mark == "," else ","
 
 
@@ -52,70 +54,75 @@ def _lines_of(pattern: str) -> Callable[[str], Any]:
 
 
 def is_number(cell: str) -> bool:
-    return any(_lines_of(_real(mark, True))(f"{cell.strip()}\n") for mark in ".,")
+    return any(_lines_of(_real_pattern(mark, True))(f"{cell.strip()}\n") for mark in ".,")
 
 
-def guess_column(name: str, cells: Sequence[str], mark: str | None) -> InferredType:
-    """`mark` is the decimal mark, if the user gave it."""
+def infer_column(name: str, cells: Sequence[str], mark: str | None) -> InferredType:
+    """Infers a type from some cells. `mark` is the decimal mark, if the user gave it."""
     lines = "\n".join(cells) + "\n"
-    if lines.count("\n") == len(cells) and (numbers := _guess_number(name, cells, lines, mark)):
-        return numbers  # With no nulls and no padding, as most columns of numbers are.
-    # Python's numbers take the same padding as `strip`, but for the four separator codes.
-    is_odd = any(code in lines for code in "\x1c\x1d\x1e\x1f")
-    distinct = set(cells) if is_odd else set(map(str.strip, set(cells)))
+    if lines.count("\n") == len(cells) and (numbers := _infer_number(name, cells, lines, mark)):
+        return numbers  # It has no nulls and no padding, like most numeric columns.
+    # `int` and `float` accept the same padding as `strip`, except for the four separator codes.
+    has_separators = any(code in lines for code in "\x1c\x1d\x1e\x1f")
+    distinct = set(cells) if has_separators else set(map(str.strip, set(cells)))
     values = distinct - NULLS
     lines = "\n".join(values) + "\n"
-    found = inferred_type(name, "null") if not values else None
+    found = InferredType(name, "null") if not values else None
     if not found and lines.count("\n") == len(values):
-        found = _guess_number(name, values, lines, mark) or _guess_other(name, values, lines)
+        found = _infer_number(name, values, lines, mark) or _infer_other(name, values, lines)
     if found:
-        return changed(found, nullable=len(values) < len(distinct))
-    spaced = map(str.strip, cells[:: len(cells) // 64 + 1])
-    some = [cell for cell in spaced if cell not in NULLS]
-    has_numbers = 2 * sum(map(is_number, some)) > len(some)
-    strays = [value for value in (values if has_numbers else some) if not is_number(value)]
-    stray, nullable = min(strays, default=None), "" in distinct
-    return inferred_type(name, "text", stray=stray, has_numbers=has_numbers, nullable=nullable)
+        return found.replace(nullable=len(values) < len(distinct))
+    sampled = map(str.strip, cells[:: len(cells) // 64 + 1])
+    sample = [cell for cell in sampled if cell not in NULLS]
+    has_numbers = 2 * sum(map(is_number, sample)) > len(sample)
+    non_numbers = [value for value in (values if has_numbers else sample) if not is_number(value)]
+    non_number, nullable = min(non_numbers, default=None), "" in distinct
+    return InferredType(
+        name, "text", non_number=non_number, has_numbers=has_numbers, nullable=nullable
+    )
 
 
-def _guess_number(
+def _infer_number(
     name: str, values: Collection[str], lines: str, given: str | None
 ) -> InferredType | None:
-    is_whole = _lines_of(f"-?{_whole(given)}")(lines)
-    marks = () if is_whole else given or ".,"
-    mark = next((m for m in marks if _lines_of(_real(m, bool(given)))(lines)), "")
-    if not (is_whole or mark) or max(map(len, values)) > _LONGEST_NUMBER:
+    is_integer = _lines_of(f"-?{_integer_pattern(given)}")(lines)
+    marks = () if is_integer else given or ".,"
+    mark = next((m for m in marks if _lines_of(_real_pattern(m, bool(given)))(lines)), "")
+    if not (is_integer or mark) or max(map(len, values)) > _MAX_NUMBER_LENGTH:
         return None
-    digits = "\n" + (lines.replace(_other(given), "") if given else lines)
-    wholes = list(map(int, re.findall(r"\n([-+]?[0-9]{16,})(?=[.,\n])", digits)))
-    large = any(abs(each) > EXACT_IN_A_DOUBLE for each in wholes)
-    if is_whole:
-        fits = all(-(2**63) <= each < 2**63 for each in wholes)
-        return inferred_type(name, "int", large=large) if fits else None
+    digits = "\n" + (lines.replace(_other_mark(given), "") if given else lines)
+    integers = list(map(int, re.findall(r"\n([-+]?[0-9]{16,})(?=[.,\n])", digits)))
+    large = any(abs(each) > EXACT_IN_A_DOUBLE for each in integers)
+    if is_integer:
+        fits = all(-(2**63) <= each < 2**63 for each in integers)
+        return InferredType(name, "int", large=large) if fits else None
     has_exponents = "e" in lines or "E" in lines
     extreme = re.findall(r"(?m)^.*[eE][-+]?[0-9]{3,}$", digits) if has_exponents else []
     if large or any(abs(float(each.replace(",", "."))) in (0, math.inf) for each in extreme):
         return None
     if mark not in lines:
-        return inferred_type(name, "double")
+        return InferredType(name, "double")
     could_be_grouped = _lines_of(rf"-?[1-9][0-9]{{0,2}}[{mark}][0-9]{{3}}|-?[0-9]{{1,3}}")
-    in_doubt = not given and could_be_grouped(lines)
-    return inferred_type(
-        name, "double", mark=mark, doubt=min(v for v in values if mark in v) if in_doubt else None
+    is_ambiguous = not given and could_be_grouped(lines)
+    return InferredType(
+        name,
+        "double",
+        mark=mark,
+        ambiguous_value=min(v for v in values if mark in v) if is_ambiguous else None,
     )
 
 
-def _guess_other(name: str, values: Collection[str], lines: str) -> InferredType | None:
+def _infer_other(name: str, values: Collection[str], lines: str) -> InferredType | None:
     if _lines_of("(?i:true|false)")(lines):
-        return inferred_type(name, "bool")
+        return InferredType(name, "bool")
     try:
         if _lines_of(_DATE)(lines):
             list(map(datetime.date.fromisoformat, values))
-            return inferred_type(name, "date")
+            return InferredType(name, "date")
         if not all(map(_TIMESTAMP.fullmatch, values)):
             return None
         zones = {each.tzinfo for each in map(datetime.datetime.fromisoformat, values)}
-    except ValueError:  # Such as a 13th month.
+    except ValueError:  # It has a 13th month, for example.
         return None
     if None in zones and len(zones) > 1:
         return None
@@ -124,20 +131,18 @@ def _guess_other(name: str, values: Collection[str], lines: str) -> InferredType
     large = not "1678" < min(values) <= max(values) < "2262"
     if unit == "ns" and large:
         return None
-    offset = zone and (str(zone).removeprefix("UTC") or "UTC")
-    return inferred_type(
+    offset = (str(zone).removeprefix("UTC") or "UTC") if zone else None
+    return InferredType(
         name, "timestamp", unit=unit, zone=offset, large=large, has_several_zones=len(zones) > 1
     )
 
 
 def parser(field: Field, mark: str, grouped: bool, is_known_to_fit: bool = False) -> Converter:
-    """From a cell to a plain value of `field`. With `grouped`, thousands may be separated."""
+    """Returns a parser from a cell to a stored value. `grouped` allows thousands separators."""
     if field.kind == "text" and not field.nullable and is_known_to_fit:
         return str
-    if field.kind in ("text", "bytes", "image", "audio"):
-        convert = make_value_encoder(
-            field.replace(kind="text") if field.kind in ("image", "audio") else field
-        )
+    if field.kind in ("text", "bytes", *MEDIA):
+        convert = make_value_encoder(field.replace(kind="text") if field.kind in MEDIA else field)
         return (lambda cell: convert(cell or None)) if field.nullable else convert
     read = _reader(field, mark, grouped)
     if is_known_to_fit and read in (int, _float):  # The scan has checked every cell.
@@ -174,7 +179,7 @@ def _reader(field: Field, mark: str, grouped: bool) -> Callable[[str], Any]:
     if read := number.get(field.kind):
         if mark == "." and not grouped:
             return read
-        return functools.partial(_marked, read, mark, grouped)
+        return functools.partial(_parse_with_marks, read, mark, grouped)
     if field.kind == "timestamp":
         return functools.partial(_timestamp, field)
     if field.kind == "time":
@@ -190,10 +195,12 @@ def _reader(field: Field, mark: str, grouped: bool) -> Callable[[str], Any]:
     raise UsageError(f"The column {field.name!r} is text, which cannot be read as {field.kind}")
 
 
-def _marked(read: Converter, mark: str, grouped: bool, cell: str) -> Any:
-    if _other(mark) in cell and not (grouped and _lines_of(_real(mark, True))(f"{cell}\n")):
+def _parse_with_marks(read: Converter, mark: str, grouped: bool, cell: str) -> Any:
+    if _other_mark(mark) in cell and not (
+        grouped and _lines_of(_real_pattern(mark, True))(f"{cell}\n")
+    ):
         raise ValueError("a separator is out of place")
-    return read(cell.replace(_other(mark), "").replace(mark, "."))
+    return read(cell.replace(_other_mark(mark), "").replace(mark, "."))
 
 
 def _float(cell: str) -> float:
@@ -208,14 +215,14 @@ def _float(cell: str) -> float:
 
 
 def _timestamp(field: Field, cell: str) -> int:
-    """Never consults the machine's own time zone."""
+    """Returns the ticks since 1970. It never uses the machine's own time zone."""
     match = _TIMESTAMP.fullmatch(cell)
     if not match or bool(match[3]) != bool(field.zone):
         raise ValueError("not ISO 8601, or it has a zone where the column has none")
     moment = datetime.datetime.fromisoformat(match[1] + (match[3] or ""))
     since = moment - (EPOCH.replace(tzinfo=datetime.UTC) if field.zone else EPOCH)
     nanoseconds = since // _MICROSECOND * 1000 + int((match[2] or "").ljust(9, "0"))
-    ticks, finer = divmod(nanoseconds, 10**9 // TICKS_PER_SECOND[field.unit or "us"])
-    if finer or not -(2**63) <= ticks < 2**63:
+    ticks, remainder = divmod(nanoseconds, 10**9 // TICKS_PER_SECOND[field.unit or "us"])
+    if remainder or not -(2**63) <= ticks < 2**63:
         raise ValueError("it does not fit the column's unit")
     return ticks

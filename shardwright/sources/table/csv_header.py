@@ -1,4 +1,4 @@
-"""Finds a CSV file's delimiter and header. Where two readings are likely, it says so."""
+"""Detects a CSV file's delimiter and header, and rejects a file that is ambiguous."""
 
 import collections
 import csv
@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from shardwright.errors import BadInputError, BuildError
+from shardwright.formats.table import MAX_ROW
 from shardwright.schema.field import free_name
 from shardwright.sources.table import cells
-from shardwright.sources.table.base import MAX_ROW
 from shardwright.sources.table.options import TableOptions
 from shardwright.sources.table.text_file import TextFile
 
@@ -22,7 +22,7 @@ class Dialect(NamedTuple):
     delimiter: str
     quote: str
     escape: str | None = None
-    is_padded: bool = False  # With a space after each delimiter.
+    is_padded: bool = False  # Whether a space follows each delimiter.
 
     def reader(self, lines: Iterable[str], strict: bool = True) -> Any:
         if self.escape:
@@ -42,7 +42,7 @@ def _escaped(backslash: re.Match[str]) -> str:
 class Header(NamedTuple):
     dialect: Dialect
     names: list[str]
-    written: list[str] | None  # Its cells, if the file has a header.
+    written: list[str] | None  # The header's cells, if the file has a header.
 
 
 class _Row(NamedTuple):
@@ -52,11 +52,12 @@ class _Row(NamedTuple):
 
 
 def read_header(text: TextFile, name: str, options: TableOptions) -> Header:
-    """Takes the lines up to the first row of data."""
+    """Consumes the lines before the first row of data."""
     for _ in range(options.skip_rows or 0):
         text.take(len(text.peek(1)[:1]))
     delimiter = options.delimiter
-    if stated := re.fullmatch(r'"?sep=(.)"?\s*', "".join(text.peek(1)[:1])):  # Excel's hint.
+    # Excel writes this hint.
+    if stated := re.fullmatch(r'"?sep=(.)"?\s*', "".join(text.peek(1)[:1])):
         delimiter = delimiter or stated[1]
         text.take(1)
     lines = text.peek(_SAMPLE_SIZE)
@@ -73,35 +74,35 @@ def read_header(text: TextFile, name: str, options: TableOptions) -> Header:
     if options.header == "no":
         return Header(dialect, [f"column_{n + 1}" for n in range(len(first.cells))], None)
     if options.skip_rows is None and options.header is None:
-        _refuse_title(rows, text.line_number)
+        _reject_title(rows, text.line_number)
     if options.header is None:
-        _refuse_data(first.cells, line)
-        _refuse_likeness(rows, line)
+        _reject_numeric_header(first.cells, line)
+        _reject_data_like_header(rows, line)
     text.take(first.lines_to_its_end)
     return Header(dialect, _names(first.cells, line), first.cells)
 
 
-def doubts_about(header: Header, rows: Sequence[Sequence[str]]) -> list[str]:
-    """Notes on names that may be a row's values. `rows` are the first that follow them."""
+def notes_on_header(header: Header, rows: Sequence[Sequence[str]]) -> list[str]:
+    """Returns notes on column names that may be data, given the first `rows` after them."""
     written = header.written or []
     recurring = [
         name
         for name, column in zip(written, zip(*rows, strict=True), strict=False)
-        if name.strip() and _is_usual(name, column)
+        if name.strip() and _is_frequent(name, column)
     ]
     if len(recurring) > 1:  # One may be a column such as `spam`, which holds `spam` and `ham`.
         raise BuildError(
             f"its first row has {recurring[0]!r} and {recurring[1]!r}, which are also values of "
             "their columns. Pass --header no if it is data, or --header yes"
         )
-    odd = recurring or [name for name in written if name.strip().isdecimal()]
+    suspects = recurring or [name for name in written if name.strip().isdecimal()]
     return [
-        f"took {name!r} for a column's name; if the first row is data, pass --header no"
-        for name in odd[:1]
+        f"read {name!r} as a column's name; if the first row is data, pass --header no"
+        for name in suspects[:1]
     ]
 
 
-def _is_usual(value: str, column: Sequence[str]) -> bool:
+def _is_frequent(value: str, column: Sequence[str]) -> bool:
     """A long list of different words may hold `word` by chance."""
     count = column.count(value)
     return bool(count) and (100 * count >= len(column) or 2 * len(set(column)) <= len(column))
@@ -118,7 +119,7 @@ def _rows(dialect: Dialect, lines: Sequence[str]) -> Iterator[_Row]:
 
 
 def _usual_width(rows: Sequence[_Row]) -> tuple[int, float]:
-    """The most common number of cells, and the share of the rows that have it."""
+    """Returns the most common number of cells, and the fraction of the rows that have it."""
     counts = collections.Counter(len(row.cells) for row in rows)
     width, count = max(counts.items(), key=lambda each: each[1], default=(1, 0))
     return width, count / max(1, len(rows))
@@ -143,7 +144,7 @@ def _find_delimiter(lines: Sequence[str], name: str, dialect: Dialect) -> str:
     return best[0] if best else ","
 
 
-def _refuse_title(rows: Sequence[_Row], first_line: int) -> None:
+def _reject_title(rows: Sequence[_Row], first_line: int) -> None:
     def filled(row: _Row) -> int:
         return sum(bool(cell.strip()) for cell in row.cells)
 
@@ -159,7 +160,7 @@ def _refuse_title(rows: Sequence[_Row], first_line: int) -> None:
         )
 
 
-def _refuse_data(first: Sequence[str], line: int) -> None:
+def _reject_numeric_header(first: Sequence[str], line: int) -> None:
     numbers = [cell for cell in first if cells.is_number(cell) and re.search("[0-9]", cell)]
     filled = [cell for cell in first if cell.strip()]
     if numbers and (numbers == filled or not all(re.fullmatch(r"\s*\d+\s*", n) for n in numbers)):
@@ -169,7 +170,7 @@ def _refuse_data(first: Sequence[str], line: int) -> None:
         )
 
 
-def _refuse_likeness(rows: Sequence[_Row], line: int) -> None:
+def _reject_data_like_header(rows: Sequence[_Row], line: int) -> None:
     """A name such as `img1.jpg` above `img2.jpg` and `img3.jpg` is a value."""
     for column in zip(*(row.cells for row in rows), strict=False) if len(rows) > 2 else ():
         shapes = {re.sub("[0-9]+", "0", cell) for cell in column}

@@ -1,4 +1,4 @@
-"""JSON Lines: an object on each line."""
+"""Reads JSON Lines files, which have an object on each line."""
 
 import decimal
 import itertools
@@ -8,22 +8,20 @@ from collections.abc import Iterator, Sequence, Sized
 from typing import Any
 
 from shardwright.errors import BadInputError
+from shardwright.formats.table import BLOCK_SIZE, FileScan, NumberedRow, RowBlock
 from shardwright.schema.field import MAX_DEPTH
 from shardwright.schema.inference import (
     EXACT_IN_A_DOUBLE,
     MAX_KEYS,
     InferredType,
-    inferred_type,
-    merged,
+    merge_columns,
 )
-from shardwright.sources.table.base import BLOCK_SIZE, FileScan, NumberedRow, RowBlock
 from shardwright.sources.table.options import TableOptions
 from shardwright.sources.table.text_file import TextFile, block_lines
 from shardwright.storage.input_file import FileRange, InputFile
 from shardwright.storage.placeholders import reject_placeholder_file
 
 UNIT = "line"
-ANY = "json"
 _MAX_COLUMNS = 10_000
 
 
@@ -31,7 +29,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found = dict(pairs)
     if len(found) < len(pairs):
         keys = [key for key, _ in pairs]
-        raise ValueError(f"the key {next(k for k in keys if keys.count(k) > 1)!r} comes twice")
+        raise ValueError(f"the key {next(k for k in keys if keys.count(k) > 1)!r} occurs twice")
     return found
 
 
@@ -52,15 +50,15 @@ def scan(root: str, file: FileRange, options: TableOptions) -> FileScan:
     first_line = "".join(text.peek(1)[:1]).strip()
     if first_line.startswith("[") or first_line == "{":
         raise BadInputError("it is JSON, not an object on each line; convert it: jq -c '.[]'")
-    found = FileScan()
+    found = FileScan("jsonl", "json")
     while lines := text.peek(BLOCK_SIZE):
         first = text.line_number
         objects = [row for _, row in _parse(lines, first, found.bad_rows)]
         part = text.take(len(lines))
         if objects:
-            tables = [found.columns] * bool(found.blocks) + [_guess_fields(objects, depth=0)]
-            found.columns = merged(tables, ANY, are_files=False)
-            _require_few(found.columns)
+            tables = [found.columns] * bool(found.blocks) + [_infer_fields(objects, depth=0)]
+            found.columns = merge_columns(tables, "json", are_files=False)
+            _check_key_count(found.columns)
             found.blocks.append(RowBlock((part,), [text.encoding, first], len(objects), part.size))
     return found
 
@@ -84,25 +82,25 @@ def _parse(lines: Sequence[str], first: int, problems: list[str]) -> Iterator[Nu
             problems.append(f"line {number}: not a JSON object")
 
 
-def _require_few(keys: Sized) -> None:
+def _check_key_count(keys: Sized) -> None:
     if len(keys) > _MAX_COLUMNS:
         raise BadInputError(f"its objects have over {_MAX_COLUMNS:,} different keys")
 
 
-def _guess_fields(objects: Sequence[dict[str, Any]], depth: int) -> dict[str, InferredType]:
+def _infer_fields(objects: Sequence[dict[str, Any]], depth: int) -> dict[str, InferredType]:
     names = dict.fromkeys(itertools.chain.from_iterable(objects))
-    _require_few(names)
-    return {name: _guess(name, [each.get(name) for each in objects], depth) for name in names}
+    _check_key_count(names)
+    return {name: _infer(name, [each.get(name) for each in objects], depth) for name in names}
 
 
-def _guess(name: str, given: Sequence[Any], depth: int) -> InferredType:
+def _infer(name: str, given: Sequence[Any], depth: int) -> InferredType:
     values = [value for value in given if value is not None]
     types, nullable = set(map(type, values)), len(values) < len(given)
-    kind, details = ANY, dict[str, Any]()
+    kind, details = "json", dict[str, Any]()
     if types and types <= {int, float}:
-        wholes = [value for value in values if type(value) is int] or [0]
-        large = max(max(wholes), -min(wholes)) > EXACT_IN_A_DOUBLE
-        if types == {int} and min(wholes) >= -(2**63) and max(wholes) < 2**63:
+        integers = [value for value in values if type(value) is int] or [0]
+        large = max(max(integers), -min(integers)) > EXACT_IN_A_DOUBLE
+        if types == {int} and min(integers) >= -(2**63) and max(integers) < 2**63:
             kind, details = "int", {"large": large}
         elif not large:
             kind = "double"
@@ -110,7 +108,7 @@ def _guess(name: str, given: Sequence[Any], depth: int) -> InferredType:
         kind = "null" if not types else "text" if str in types else "bool"
     elif types == {list} and depth < MAX_DEPTH - 1:
         elements = list(itertools.chain.from_iterable(values))
-        kind, details = "list", {"children": (_guess(name, elements, depth + 1),)}
+        kind, details = "list", {"children": (_infer(name, elements, depth + 1),)}
     elif types == {dict} and depth < MAX_DEPTH - 1 and len(set().union(*values)) <= MAX_KEYS:
-        kind, details = "record", {"children": tuple(_guess_fields(values, depth + 1).values())}
-    return inferred_type(name, kind, nullable=nullable, **details)
+        kind, details = "record", {"children": tuple(_infer_fields(values, depth + 1).values())}
+    return InferredType(name, kind, nullable=nullable, **details)

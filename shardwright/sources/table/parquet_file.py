@@ -1,6 +1,5 @@
-"""Parquet. A block is a row group, with the file's footer."""
+"""Reads Parquet files. A block is a row group, with the file's footer."""
 
-import collections
 import contextlib
 import functools
 import io
@@ -9,64 +8,46 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from shardwright import storage
-from shardwright.errors import BadInputError, BuildError
-from shardwright.schema.decoding import time_zone
-from shardwright.schema.field import MAX_DEPTH
+from shardwright.errors import BadInputError
+from shardwright.formats.table import FileScan, NumberedRow, RowBlock
+from shardwright.schema.arrow import LIST_TYPES, check_distinct, infer_type
 from shardwright.schema.inference import (
     EXACT_IN_A_DOUBLE,
     InferredType,
-    changed,
-    inferred_type,
-    merged,
+    merge_columns,
 )
-from shardwright.sources.table.base import FileScan, NumberedRow, RowBlock
 from shardwright.sources.table.options import TableOptions
-from shardwright.sources.table.parquet_sizes import rows_at_once, safe_rows_at_once
-from shardwright.storage.compression import Stream
+from shardwright.sources.table.parquet_sizes import rows_per_batch, safe_rows_per_batch
+from shardwright.storage.base import Stream, Window
 from shardwright.storage.input_file import FileRange, InputFile
 from shardwright.storage.placeholders import reject_placeholder_file
 
 UNIT = "row"
-ANY = None
 MAGIC = b"PAR1"
 
 _BUFFER = 1 << 20
-_TEXTS = (pa.string(), pa.large_string())
-_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
-# Extension types whose values mean something else without the type.
+# The values of these extension types mean something else without their type.
 _LOSSY = {
     "pandas.period": "periods, which are stored as their numbers since 1970",
     "arrow.fixed_shape_tensor": "tensors, which are stored as flat lists",
 }
-_SIMPLE = {
-    **dict.fromkeys(_TEXTS, "text"),
-    **dict.fromkeys((pa.binary(), pa.large_binary()), "bytes"),
-    pa.null(): "null",
-    pa.bool_(): "bool",
-    pa.date32(): "date",
-    pa.float32(): "float",
-    pa.float64(): "double",
-    pa.uuid(): "uuid",
-}
 
 
 def scan(root: str, where: FileRange, options: TableOptions) -> FileScan:
-    """Reads every value: the schema says what may be null, and only the data says what is."""
+    """Reads every value, since only the data says whether a nullable column has nulls."""
     file = InputFile(root, where)
     reject_placeholder_file(file.head(256), "Parquet")
-    found = FileScan()
-    with _blaming_the_file():
+    found = FileScan("parquet")
+    with _as_bad_input():
         stream = file.open(_BUFFER)
         opened = _open(stream)
         metadata, schema = opened.metadata, opened.schema_arrow
-        _require_distinct(schema.names, "it has two columns")
-        unpacked = _retyped_schema(schema, _unpacked)
-        found.columns = {f.name: _guess(f.name, pa.nulls(0, f.type), 0) for f in unpacked}
+        check_distinct(schema.names, "it has two columns")
+        expanded = _retyped_schema(schema, _expanded)
+        found.columns = {f.name: infer_type(f.name, pa.nulls(0, f.type)) for f in expanded}
         footer_size = metadata.serialized_size + 8
         footer = where.part(where.size - footer_size, footer_size)
         indexes = _range_indexes(schema, metadata.num_rows)
@@ -76,53 +57,46 @@ def scan(root: str, where: FileRange, options: TableOptions) -> FileScan:
             group = metadata.row_group(number)
             if not group.num_rows:
                 continue
-            size, at_once = 0, safe_rows_at_once(metadata, number, reopen)
-            for batch in opened.iter_batches(at_once, [number], use_threads=False):
+            size, batch_size = 0, safe_rows_per_batch(metadata, number, reopen)
+            for batch in opened.iter_batches(batch_size, [number], use_threads=False):
                 batch.validate(full=True)
-                batch = _cast(batch, unpacked)
-                found.columns = merged([found.columns, _guess_columns(batch)], ANY, False)
+                batch = _cast(batch, expanded)
+                pairs = zip(batch.schema.names, batch.columns, strict=True)
+                columns = {name: infer_type(name, values) for name, values in pairs}
+                found.columns = merge_columns([found.columns, columns], None, False)
                 size += batch.nbytes
             start, stop = _extent(group)
-            at_once = min(at_once, rows_at_once(group.num_rows, size))
-            meta = [number, start, first, at_once, indexes]
+            batch_size = min(batch_size, rows_per_batch(group.num_rows, size))
+            meta = [number, start, first, batch_size, indexes]
             parts = where.part(start, stop - start), footer
             found.blocks.append(RowBlock(parts, meta, group.num_rows, size))
             first += group.num_rows
     for name, (start, step) in indexes.items():
         large = max(abs(start), abs(start + step * metadata.num_rows)) > EXACT_IN_A_DOUBLE
-        found.columns[name] = inferred_type(name, "int", large=large)
+        found.columns[name] = InferredType(name, "int", large=large)
     found.notes += _notes(opened)
     return found
 
 
 def rows(files: Sequence[InputFile], meta: Any, skip: int) -> Iterator[NumberedRow]:
-    group, start, number, at_once, indexes = meta
-    with _blaming_the_file():
+    group, start, number, batch_size, indexes = meta
+    with _as_bad_input():
         metadata = pq.read_metadata(io.BytesIO(MAGIC + files[1].read()))
-        stream = io.BufferedReader(Stream(_Shifted(files[0].random_access(), start)))
+        # The window puts the row group back at the offsets that it has in its file.
+        stream = io.BufferedReader(
+            Stream(Window(files[0].random_access(), -start, start + files[0].size))
+        )
         opened = _open(stream, metadata)
-        unpacked = _retyped_schema(opened.schema_arrow, _unpacked)
-        plain = _retyped_schema(unpacked, _plain)
-        for batch in opened.iter_batches(at_once, [group], use_threads=False):
+        expanded = _retyped_schema(opened.schema_arrow, _expanded)
+        stored = _retyped_schema(expanded, _as_stored)
+        for batch in opened.iter_batches(batch_size, [group], use_threads=False):
             if skip < len(batch):
-                records = _cast(_cast(batch.slice(skip), unpacked), plain).to_pylist()
+                records = _cast(_cast(batch.slice(skip), expanded), stored).to_pylist()
                 for name, (origin, step) in indexes.items():
-                    for place, record in enumerate(records, number + skip - 1):
-                        record[name] = origin + step * place
+                    for position, record in enumerate(records, number + skip - 1):
+                        record[name] = origin + step * position
                 yield from enumerate(records, number + skip)
             number, skip = number + len(batch), max(0, skip - len(batch))
-
-
-class _Shifted:
-    """A row group at the offsets that it has in its file."""
-
-    def __init__(self, group: storage.OpenFile, start: int) -> None:
-        self.version = group.version
-        self._group, self._start = group, start
-        self.size = start + group.size
-
-    def read(self, offset: int, size: int) -> bytes:
-        return self._group.read(offset - self._start, size)
 
 
 def _open(stream: Any, metadata: Any = None, read_dictionary: Sequence[int] = ()) -> Any:
@@ -138,24 +112,19 @@ def _open(stream: Any, metadata: Any = None, read_dictionary: Sequence[int] = ()
 
 
 @contextlib.contextmanager
-def _blaming_the_file() -> Iterator[None]:
+def _as_bad_input() -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError) as error:
-        # Arrow reports damage as a bare OSError too; one from our storage starts in our code.
+        # Arrow also reports damage as a bare OSError. One from our storage is raised in our code.
         origin = traceback.extract_tb(error.__traceback__)[-1].filename
         if isinstance(error, MemoryError) or not origin.startswith("pyarrow/"):
             raise
         raise BadInputError(f"truncated or corrupt Parquet: {error}") from error
 
 
-def _require_distinct(names: Sequence[str], what: str) -> None:
-    if twins := [name for name, count in collections.Counter(names).items() if count > 1]:
-        raise BuildError(f"{what} named {twins[0]!r}")
-
-
 def _range_indexes(schema: Any, count: int) -> dict[str, tuple[int, int]]:
-    """Of a named index that counts evenly, pandas stores only the start and the step."""
+    """Returns the start and step of each named RangeIndex, which pandas stores as metadata."""
     try:
         return {
             each["name"]: (each["start"], each["step"])
@@ -191,63 +160,6 @@ def _extent(group: Any) -> tuple[int, int]:
     return min(starts), max(stops)
 
 
-def _guess_columns(batch: Any) -> dict[str, InferredType]:
-    return {
-        name: _guess(name, column, 0)
-        for name, column in zip(batch.schema.names, batch.columns, strict=True)
-    }
-
-
-def _guess(name: str, values: Any, depth: int) -> InferredType:
-    if depth >= MAX_DEPTH:
-        raise BuildError(f"the column {name!r} is nested over {MAX_DEPTH} deep")
-    nulls = values.null_count > 0
-    return changed(
-        _guess_present(name, values.drop_null() if nulls else values, depth), nullable=nulls
-    )
-
-
-def _guess_present(name: str, values: Any, depth: int) -> InferredType:
-    of = values.type
-    if isinstance(of, pa.MapType):
-        pairs = values.cast(pa.list_(pa.struct([of.key_field, of.item_field]))).flatten()
-        if of.key_type in _TEXTS:
-            return inferred_type(name, "map", children=(_guess(name, pairs.field(1), depth + 1),))
-        raise BuildError(f"the column {name!r} is a map whose keys are {of.key_type}, not text")
-    if isinstance(of, _LISTS):
-        return inferred_type(name, "list", children=(_guess(name, values.flatten(), depth + 1),))
-    if isinstance(of, pa.StructType):
-        _require_distinct(of.names, f"the column {name!r} has two fields")
-        children = zip(of.names, values.flatten(), strict=True)
-        return inferred_type(
-            name, "record", children=tuple(_guess(*each, depth + 1) for each in children)
-        )
-    if pa.types.is_integer(of):
-        extremes = [each or 0 for each in pc.min_max(values).as_py().values()]
-        large = max(map(abs, extremes)) > EXACT_IN_A_DOUBLE
-        return inferred_type(name, "int", dtype=None if of == pa.int64() else str(of), large=large)
-    if isinstance(of, pa.TimestampType):
-        return inferred_type(name, "timestamp", unit=of.unit, zone=of.tz and _zone(name, of.tz))
-    if pa.types.is_time(of) or pa.types.is_duration(of):
-        return inferred_type(name, "time" if pa.types.is_time(of) else "duration", unit=of.unit)
-    if of == pa.float16():
-        return inferred_type(name, "float", dtype="float16")
-    if pa.types.is_decimal(of) or pa.types.is_fixed_size_binary(of):
-        return inferred_type(name, "decimal" if pa.types.is_decimal(of) else "bytes")
-    if of not in _SIMPLE:
-        raise BuildError(f"the column {name!r} has the type {of}, which cannot be stored")
-    return inferred_type(name, _SIMPLE[of])
-
-
-def _zone(name: str, stated: str) -> str:
-    zone = "UTC" if stated in ("+00:00", "Z") else stated
-    try:
-        time_zone(zone)
-    except (KeyError, ValueError) as error:  # No reader could give its values.
-        raise BuildError(f"the column {name!r} has the unknown time zone {zone!r}") from error
-    return zone
-
-
 def _cast(batch: Any, schema: Any) -> Any:
     return batch if batch.schema == schema else batch.cast(schema)
 
@@ -257,13 +169,13 @@ def _retyped_schema(schema: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def _retyped(field: Any, change: Callable[[Any], Any]) -> Any:
-    """With `change` applied to each of the simple types within it."""
+    """Returns the field with `change` applied to each of its leaf types."""
     of = field.type
     if isinstance(of, pa.BaseExtensionType) and of != pa.uuid():
         return _retyped(field.with_type(of.storage_type), change)
     if isinstance(of, pa.MapType):
         of = pa.map_(_retyped(of.key_field, change), _retyped(of.item_field, change))
-    elif isinstance(of, _LISTS):
+    elif isinstance(of, LIST_TYPES):
         element = _retyped(of.value_field, change)
         of = of if element == of.value_field else pa.large_list(element)
     elif isinstance(of, pa.StructType):
@@ -273,13 +185,13 @@ def _retyped(field: Any, change: Callable[[Any], Any]) -> Any:
     return field.with_type(of)
 
 
-def _unpacked(of: Any) -> Any:
+def _expanded(of: Any) -> Any:
     of = of.value_type if isinstance(of, pa.DictionaryType) else of
     return _VIEWS.get(of, of)
 
 
-def _plain(of: Any) -> Any:
-    """Times are stored as whole numbers."""
+def _as_stored(of: Any) -> Any:
+    """Times are stored as integers."""
     if pa.types.is_temporal(of):
         return pa.int32() if of.bit_width == 32 else pa.int64()
     return of

@@ -1,6 +1,6 @@
-"""How far a Parquet row group expands, found before it is unpacked.
+"""Estimates how far a Parquet row group expands, before it is decompressed.
 
-Besides its codec, a group expands by runs of equal values, and by each use of a dictionary's entry.
+Besides its codec, run-length encoding and each use of a dictionary entry expand a group.
 """
 
 from collections.abc import Callable, Iterable
@@ -11,57 +11,57 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright.errors import BadInputError
-from shardwright.sources.table.base import BLOCK_SIZE, MAX_ROW
+from shardwright.formats.table import BLOCK_SIZE, MAX_ROW
 
-# Each may expand to the larger of a size and a multiple of the group's stored size.
-_MAX_IN_A_GROUP, _GROUP_RATIO = 512 << 20, 1000
+# A group or a row may expand to the larger of a fixed size and a multiple of the stored size.
+_MAX_GROUP, _GROUP_RATIO = 512 << 20, 1000
 _ROW_RATIO = 32
-_BYTES_OF_A_VALUE = 8  # The least that one takes in Python.
-_MAX_ROWS_AT_ONCE = 4096
+_MIN_VALUE_SIZE = 8  # A value takes at least this many bytes in Python.
+_MAX_BATCH_ROWS = 4096
 _USUAL_BATCH, _WORST_BATCH = 4 * BLOCK_SIZE, 64 * BLOCK_SIZE
 _REPEATING = {"PLAIN_DICTIONARY", "RLE_DICTIONARY", "DELTA_BYTE_ARRAY"}
 _DELTAS = {"DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"}
 
 
-def rows_at_once(rows: int, size: int, budget: int = _USUAL_BATCH) -> int:
-    return max(1, min(_MAX_ROWS_AT_ONCE, budget * rows // max(1, size)))
+def rows_per_batch(rows: int, size: int, budget: int = _USUAL_BATCH) -> int:
+    return max(1, min(_MAX_BATCH_ROWS, budget * rows // max(1, size)))
 
 
-def safe_rows_at_once(metadata: Any, number: int, reopen: Callable[..., Any]) -> int:
-    """Refuses a group that is past a limit. `reopen` takes Arrow's `read_dictionary`."""
+def safe_rows_per_batch(metadata: Any, number: int, reopen: Callable[..., Any]) -> int:
+    """Rejects a group that exceeds a limit. `reopen` takes Arrow's `read_dictionary`."""
     group = metadata.row_group(number)
     chunks = [group.column(n) for n in range(group.num_columns)]
     stored = sum(chunk.total_compressed_size for chunk in chunks)
     size = indivisible = 0
     for n, chunk in enumerate(chunks):
         column = metadata.schema.column(n)
-        values = chunk.num_values * max(_BYTES_OF_A_VALUE, column.length)
+        values = chunk.num_values * max(_MIN_VALUE_SIZE, column.length)
         size += max(chunk.total_uncompressed_size, values)
         # One page may hold all of a chunk, and one row all the elements of its lists.
         indivisible += max(
             chunk.total_uncompressed_size, values * bool(column.max_repetition_level)
         )
-    most_in_a_row = max(MAX_ROW, _ROW_RATIO * stored)
-    _require_within("a row", size // group.num_rows, most_in_a_row)
-    most = max(_MAX_IN_A_GROUP, _GROUP_RATIO * stored)
-    _require_within("a row group", indivisible, most, "; write it with smaller row groups")
+    max_row = max(MAX_ROW, _ROW_RATIO * stored)
+    _check_size("a row", size // group.num_rows, max_row)
+    max_group = max(_MAX_GROUP, _GROUP_RATIO * stored)
+    _check_size("a row group", indivisible, max_group, "; write it with smaller row groups")
 
-    at_once, largest_row = rows_at_once(group.num_rows, size), 0
+    batch_size, largest_row = rows_per_batch(group.num_rows, size), 0
     risky = [
         n for n, chunk in enumerate(chunks) if _could_repeat(chunk, _WORST_BATCH // len(chunks))
     ]
-    # Arrow cannot read the delta encodings as a dictionary, so there the first row is the measure.
+    # Arrow cannot read the delta encodings as a dictionary, so the first row is the estimate.
     shared = [n for n in risky if _DELTAS.isdisjoint(chunks[n].encodings)]
     reader: Any = risky and reopen(read_dictionary=shared).reader
     for n in risky:
-        batches = reader.iter_batches(at_once if n in shared else 1, [number], [n], False)
+        batches = reader.iter_batches(batch_size if n in shared else 1, [number], [n], False)
         largest_row += _largest_row(batches, metadata.schema.column(n).max_repetition_level > 0)
-    _require_within("a row", largest_row, most_in_a_row)
-    return min(at_once, rows_at_once(1, largest_row, _WORST_BATCH))
+    _check_size("a row", largest_row, max_row)
+    return min(batch_size, rows_per_batch(1, largest_row, _WORST_BATCH))
 
 
 def _could_repeat(chunk: Any, size: int) -> bool:
-    """Whether text that is stored once could fill more than `size`."""
+    """Returns whether text that is stored once could expand to more than `size`."""
     return bool(
         chunk.physical_type == "BYTE_ARRAY"
         and not _REPEATING.isdisjoint(chunk.encodings)
@@ -70,7 +70,7 @@ def _could_repeat(chunk: Any, size: int) -> bool:
 
 
 def _largest_row(batches: Iterable[Any], has_lists: bool) -> int:
-    """Measures one column's uses of its dictionary, without unpacking them."""
+    """Measures one column's uses of its dictionary, without expanding them."""
     largest = entries = 0
     for batch in batches:
         batch.validate(full=True)
@@ -90,7 +90,7 @@ def _largest_row(batches: Iterable[Any], has_lists: bool) -> int:
 
 
 def _leaves(values: Any) -> tuple[Any, np.ndarray]:
-    """The simple values of a column, and where each row's start."""
+    """Returns the leaf values of a column, and the offset at which each row's values start."""
     bounds = np.arange(len(values) + 1)
     while True:
         if isinstance(values.type, pa.BaseExtensionType):
@@ -105,8 +105,8 @@ def _leaves(values: Any) -> tuple[Any, np.ndarray]:
             return values, bounds
 
 
-def _require_within(what: str, size: int, limit: int, fix: str = "") -> None:
+def _check_size(what: str, size: int, limit: int, fix: str = "") -> None:
     if size > limit:
         raise BadInputError(
-            f"{what} unpacks to {size >> 20:,} MB, over the limit of {limit >> 20:,} MB{fix}"
+            f"{what} expands to {size >> 20:,} MB, over the limit of {limit >> 20:,} MB{fix}"
         )

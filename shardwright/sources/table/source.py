@@ -1,4 +1,4 @@
-"""Tables: CSV, TSV, JSON Lines, Parquet and Avro. Rows keep their order."""
+"""The source of tables in CSV, TSV, JSON Lines, Parquet or Avro. Rows keep their order."""
 
 import collections
 import dataclasses
@@ -7,25 +7,23 @@ import posixpath
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from shardwright.errors import BadInputError, BuildError, UsageError
+from shardwright.errors import BadInputError, UsageError
+from shardwright.formats.table import RowBlock, Table, TableScan
 from shardwright.schema import classes
 from shardwright.schema.field import walk
 from shardwright.schema.inference import to_field
 from shardwright.sources.base import InferringSource, Item, Listing, Processing
-from shardwright.sources.table import kinds, labels
-from shardwright.sources.table.base import RowBlock
-from shardwright.sources.table.conversion import decide, require_columns
-from shardwright.sources.table.media import MediaRows
+from shardwright.sources.table import discovery
+from shardwright.sources.table.conversion import as_label, check_columns, plan_conversion
+from shardwright.sources.table.discovery import scan_tables
 from shardwright.sources.table.options import TableOptions
-from shardwright.sources.table.rows import RowLoader
-from shardwright.sources.table.scan import Table, TableScan, scan_tables
+from shardwright.sources.table.rows import MediaRows, RowLoader
 from shardwright.splits import Fractions
 from shardwright.storage.input_file import FileRange
-from shardwright.terminal import sample_names
 
 _MAX_SPLITS = 100
 _MIN_RANGE, _MAX_RANGES = 20_000, 64
-_BYTES_AROUND_A_VALUE = 12
+_VALUE_OVERHEAD = 12
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,24 +39,20 @@ class TableSource(InferringSource):
 
     def list(self) -> Listing:
         options, found = self.options, scan_tables(self.root, self.options, self.files)
-        if not any(table.blocks for table in found.tables):
-            if found.rejected:
-                return Listing([], rejected=found.rejected)
-            raise BuildError(f"{self.root} has no rows")
-        if not found.columns:
-            raise BuildError(f"{self.root} has no columns")
-        require_columns([c for c in (options.split_column, options.split_key) if c], found.columns)
-        conversion = decide(found.columns, found.kind == "csv_file", options, found.notes)
+        if not found.has_rows:
+            return Listing([], rejected=found.rejected)
+        check_columns([c for c in (options.split_column, options.split_key) if c], found.columns)
+        conversion = plan_conversion(found.columns, found.format == "csv", options, found.notes)
         fractions = Fractions.parse(self.split_fractions) if self.split_fractions else None
-        rows = self._with_classes(RowLoader(found.kind, conversion, options, fractions), found)
+        rows = self._with_classes(RowLoader(found.format, conversion, options, fractions), found)
         media = MediaRows(rows.conversion, found.columns) if rows.conversion.path_columns else None
         fields = media.fields if media else rows.conversion.fields
-        row_overhead = 16 + sum(len(f.name) + _BYTES_AROUND_A_VALUE for f in walk(fields))
+        row_overhead = 16 + sum(len(f.name) + _VALUE_OVERHEAD for f in walk(fields))
         original_splits: set[str] = set()
         items = [
             item
             for table in found.tables
-            for block in table.blocks
+            for block in table.scan.blocks
             for item in _items(rows, media, found, table, block, row_overhead, original_splits)
         ]
         _check_splits(rows, found, {item.split for item in items}, original_splits)
@@ -81,11 +75,13 @@ class TableSource(InferringSource):
         for name in self.options.label_column:
             if fields[name].kind != "label":
                 read = rows.conversion.reader(name)
-                blocks = (rows.read_block(self.root, t, b) for t in found.tables for b in t.blocks)
+                blocks = (
+                    rows.read_block(self.root, t, b) for t in found.tables for b in t.scan.blocks
+                )
                 values = (read(row.get(name)) for _, row in itertools.chain.from_iterable(blocks))
-                fields[name] = labels.as_label(to_field(found.columns[name]), values, found.notes)
+                fields[name] = as_label(to_field(found.columns[name]), values, found.notes)
         for field in fields.values():
-            classes.require_storable(field.class_names)
+            classes.check_storable(field.class_names)
         conversion = dataclasses.replace(rows.conversion, fields=tuple(fields.values()))
         return dataclasses.replace(rows, conversion=conversion)
 
@@ -99,16 +95,16 @@ def _items(
     row_overhead: int,
     original_splits: set[str],
 ) -> Iterator[Item]:
-    """Yields an item for each split that a range of the block has rows of, or each media row."""
+    """Yields an item for each split in each range of the block's rows, or for each media row."""
     counts: collections.Counter[tuple[int, str]] = collections.Counter()
-    unit, name = kinds.reader(rows.kind).UNIT, table.file.name
+    unit, name = discovery.reader(rows.format).UNIT, table.file.name
     if not (rows.assigns_splits or media):
         counts[0, table.split] = block.rows
     convert, assign = rows.conversion.converter(), rows.split_assigner(table.split)
     # A worker assigns splits from the start of a range, so a large row group needs several.
     length = max(_MIN_RANGE, -(-block.rows // _MAX_RANGES))
     numbered = () if counts else rows.read_block(found.tree.root, table, block)
-    for place, (number, row) in enumerate(numbered):
+    for position, (number, row) in enumerate(numbered):
         original, split = assign(row)
         original_splits.add(original)
         try:
@@ -118,7 +114,7 @@ def _items(
                 meta: Any = [posixpath.dirname(name), media.pack(convert(row))]
                 yield Item(split, f"{name}, {unit} {number}", (), meta)
             else:
-                counts[place // length * length, split] += 1
+                counts[position // length * length, split] += 1
         except BadInputError as error:
             found.rejected.append((name, f"{unit} {number}: {error}"))
     for (first_row, split), count in counts.items():
@@ -133,6 +129,5 @@ def _check_splits(rows: RowLoader, found: TableScan, splits: set[str], original:
     if rows.fractions:
         rows.fractions.require_room(original - {""})
         rows.fractions.require_filled(splits)
-    elif not rows.assigns_splits and (empty := {t.split for t in found.tables} - splits):
-        files = [table.file.name for table in found.tables if table.split in empty]
-        found.rejected.append((sample_names(files), "a split with no rows"))
+    elif not rows.assigns_splits:
+        found.reject_empty_splits(splits)

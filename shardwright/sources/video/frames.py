@@ -150,7 +150,7 @@ def read_frame(file: InputFile, deep: bool) -> bytes:
 
 def _checked(data: bytes, kind: str, deep: bool) -> bytes:
     image = pillow.open_image(data, kind)
-    with pillow.blaming_the_file(kind):
+    with pillow.as_bad_input(kind):
         if getattr(image, "is_animated", False):
             raise BadInputError(f"the {kind} holds several pictures; extract each as a frame")
     if deep != _is_deep_gray(image):

@@ -1,14 +1,14 @@
 """Videos that are SequenceExample records."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 
 from shardwright.errors import BuildError
-from shardwright.formats.tfrecord import discovery, external_example
-from shardwright.formats.tfrecord import files as framing
-from shardwright.formats.tfrecord.inference import RecordScan
+from shardwright.formats.tfrecord import discovery, example, framing
+from shardwright.formats.tfrecord.inference import RecordScan, check_decodable
 from shardwright.schema import notation
-from shardwright.schema.field import Example, Field
+from shardwright.schema.field import Example, Field, StoredExample
 from shardwright.sources.base import IN_ORDER_NOTE, Item, Listing, Processing
 from shardwright.storage.input_file import FileRange, InputFile
 from shardwright.storage.listing import MAX_GZIPPED_TO_SHUFFLE, FileTree
@@ -22,10 +22,15 @@ class _RecordLoader:
     fields: Sequence[Field]
     known: set[str]
 
+    @functools.cached_property
+    def _codec(self) -> example.ExampleCodec:
+        fields = [field.replace(omits_null=field.nullable) for field in self.fields]
+        return example.ExampleCodec(fields, known=self.known)
+
     def load(self, item: Item, files: Sequence[InputFile]) -> list[Example]:
         # In steps, so that the record's bytes are gone before its values are made.
-        message = external_example.parse(framing.payload_of(files[0].read()))
-        return [external_example.values_of(message, self.fields, self.known)]
+        message = example.parse(framing.payload_of(files[0].read()))
+        return [StoredExample(self._codec.decode_message(message))]
 
 
 def list_records(
@@ -33,7 +38,7 @@ def list_records(
 ) -> Listing:
     found = discovery.read(tree, shards)
     scan = RecordScan(tree.root, found.files, _SCAN_BUDGET)
-    if scan.records and not scan.is_of_sequences:
+    if scan.records and not scan.has_sequences:
         raise BuildError(
             f"{tree.root} holds Examples, not SequenceExamples: no record has a feature list"
         )
@@ -81,7 +86,7 @@ def _with_schema(inferred: _RecordLoader, path: str, notes: list[str]) -> _Recor
         for field in notation.read(path)
     ]
     for field in fields:
-        external_example.require_decodable(field)
+        check_decodable(field)
     names = {field.name for field in fields}
     if left_out := inferred.known - names:
         notes.append(f"Left out the features that {path} lacks: {sample_names(left_out)}.")

@@ -1,4 +1,4 @@
-"""Each parser that we wrote, as a function of bytes, with sound inputs to start from.
+"""Each parser that we wrote, as a function of bytes, with valid inputs to start from.
 
 A target may refuse its input with one of our errors. Any other exception is a defect.
 """
@@ -17,15 +17,15 @@ import numpy as np
 import shardwright
 from shardwright import ShardwrightError, formats
 from shardwright.formats import Block, DamageError, manifest
-from shardwright.formats.tfrecord import shard as tfrecord
+from shardwright.formats.tfrecord import framing
 from shardwright.formats.tfrecord.example import ExampleCodec
+from shardwright.media import MediaOptions
 from shardwright.media.audio import codec
 from shardwright.media.image import crops, decode
 from shardwright.media.image.prepare import prepare_image
 from shardwright.pipelines.inspection import Inspection
 from shardwright.schema import notation
 from shardwright.schema.field import Field, StoredExample, list_of
-from shardwright.settings import Settings
 from shardwright.sources.base import input_files
 from shardwright.sources.image_folder import ImageFolderSource
 from shardwright.sources.librilight import LibriLightOptions, LibriLightSource
@@ -95,7 +95,7 @@ def record_framing(data):
 
 @target(ExampleCodec(FIELDS).encode(EXAMPLE))
 def record_payload(data):
-    root = placed("payload", {"a.tfrecord": b"".join(tfrecord.frame(data))})
+    root = placed("payload", {"a.tfrecord": b"".join(framing.frame(data))})
     load_all(VideoSource(root, VideoOptions(clip_length=2)))
     list(shardwright.open(root))
     ExampleCodec(FIELDS).decode(data)
@@ -148,7 +148,7 @@ def exif(orientation):
 )
 def image(data):
     if np.prod(decode.stored_size(data), dtype=float) < 1e6:
-        stored, _ = prepare_image(data, Settings(restart_markers=True))
+        stored, _ = prepare_image(data, MediaOptions(restart_markers=True))
         try:
             decode.decode_image(stored)
         except ShardwrightError as error:

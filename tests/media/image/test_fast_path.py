@@ -1,4 +1,4 @@
-"""The native JPEG path must agree with libjpeg-turbo, on sound files and on damaged ones."""
+"""The native JPEG path must agree with libjpeg-turbo, on valid files and on damaged ones."""
 
 import random
 
@@ -9,9 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardwright.media.image import jpeg
+from shardwright.media.image.jpeg import fast_path
 from tests.support import samples
-
-fast_path = pytest.importorskip("shardwright.media.image._jpeg_blocks", reason="no C compiler")
 
 JPEGS = st.builds(
     lambda seed, size, noise, mode, **options: samples.encoded(
@@ -30,13 +29,13 @@ JPEGS = st.builds(
 
 def decoded_box(data, left, top, right, bottom, shrink=1, portable=False):
     out = np.empty((bottom - top, right - left, 3), np.uint8)
-    sound = fast_path.decode(data, (left, top, right, bottom), out, shrink, portable)
-    return out if sound else None
+    valid = fast_path.decode(data, (left, top, right, bottom), out, shrink, portable)
+    return out if valid else None
 
 
 @pytest.mark.parametrize("shrink", [1, 2, 4, 8])
 @given(data=JPEGS, seed=st.integers(0, 999))
-def test_any_box_has_libjpeg_turbos_very_pixels(shrink, data, seed):
+def test_any_box_has_libjpeg_turbos_exact_pixels(shrink, data, seed):
     chooser, header = random.Random(seed), jpeg.check_header(data)
     if shrink > 1 and min(header.width, header.height) < 8 * shrink:
         data = samples.jpeg(seed, (64 + header.width, 64 + header.height), subsampling=seed % 3)
@@ -68,7 +67,7 @@ def test_it_passes_no_file_that_libjpeg_turbo_faults(data, seed):
             assert jpeg.decode(damaged, header).shape == (header.height, header.width, 3)
 
 
-def test_real_photos_have_libjpeg_turbos_very_pixels(shared_data):
+def test_real_photos_have_libjpeg_turbos_exact_pixels(shared_data):
     for path in sorted((shared_data / "imagenet").iterdir()):
         data = path.read_bytes()
         wanted = simplejpeg.decode_jpeg(data)

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from shardwright import BadInputError
+from shardwright.media import MediaOptions
 from shardwright.media.image.decode import decode_image
 from shardwright.media.image.prepare import prepare_image
-from shardwright.settings import Settings
 from tests.support.samples import distance, encoded, jpeg, picture, pixels
 
 PICTURE = picture()
@@ -61,8 +61,8 @@ KEPT = {
 
 @CHECKS
 @pytest.mark.parametrize("case", KEPT)
-def test_a_sound_image_keeps_its_bytes(case, check):
-    assert prepare_image(KEPT[case], Settings(check=check)) == (KEPT[case], None)
+def test_a_valid_image_keeps_its_bytes(case, check):
+    assert prepare_image(KEPT[case], MediaOptions(check=check)) == (KEPT[case], None)
     assert as_tfds_decodes(KEPT[case]).shape[2:] == (3,)
 
 
@@ -99,10 +99,10 @@ CONVERTED = {
 @pytest.mark.parametrize("case", CONVERTED)
 def test_any_other_image_becomes_the_right_rgb_picture(case):
     data, wanted = CONVERTED[case]
-    stored, change = prepare_image(data, Settings())
+    stored, change = prepare_image(data, MediaOptions())
     assert change.startswith("converted")
     assert distance(as_tfds_decodes(stored), wanted) < 4
-    assert prepare_image(data, Settings(check="header"))[0] == stored
+    assert prepare_image(data, MediaOptions(check="header"))[0] == stored
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF"])
@@ -111,19 +111,27 @@ def test_an_image_is_stored_upright(orientation, kind):
     data = encoded(PICTURE, kind, exif=tagged(orientation))
     sideways = PICTURE.copy()
     sideways.info["exif"] = tagged(orientation)
-    stored, _ = prepare_image(data, Settings())
+    stored, _ = prepare_image(data, MediaOptions())
     assert distance(as_tfds_decodes(stored), ImageOps.exif_transpose(sideways)) < 4
-    assert prepare_image(stored, Settings()) == (stored, None)
+    assert prepare_image(stored, MediaOptions()) == (stored, None)
+
+
+def test_the_orientation_is_read_from_truncated_exif():
+    exif = Image.Exif()
+    exif.update({0x010F: "The name of the camera's maker", 0x0112: 6})
+    stored, change = prepare_image(jpeg(exif=exif.tobytes()[:-20]), MediaOptions())
+    assert (stored, change) == prepare_image(jpeg(exif=tagged(6)), MediaOptions())
+    assert change == "turned upright"
 
 
 def test_an_option_keeps_a_sideways_image():
     data = jpeg(exif=tagged(6))
-    assert prepare_image(data, Settings(keep_orientation=True)) == (data, None)
+    assert prepare_image(data, MediaOptions(keep_orientation=True)) == (data, None)
 
 
 def test_real_sideways_photos_come_out_alike(shared_data):
     paths = sorted((shared_data / "exif").glob("*.jpg"))
-    upright, *others = (pixels(prepare_image(p.read_bytes(), Settings())[0]) for p in paths)
+    upright, *others = (pixels(prepare_image(p.read_bytes(), MediaOptions())[0]) for p in paths)
     assert len(others) == 7
     assert all(distance(other, upright) < 5 for other in others)
 
@@ -156,7 +164,7 @@ BROKEN = [
 @pytest.mark.parametrize(("reason", "data"), BROKEN, ids=[reason for reason, _ in BROKEN])
 def test_a_broken_image_gets_its_reason(reason, data, check):
     with pytest.raises(BadInputError, match=reason):
-        prepare_image(data, Settings(check=check))
+        prepare_image(data, MediaOptions(check=check))
 
 
 HOLLOW = jpeg()[:-600] + b"\xff\xd9"
@@ -176,30 +184,30 @@ PNG = encoded(PICTURE, "PNG")
     ids=["JPEG", "behind junk", "behind JFIF", "behind a scan", "progressive", "PNG checksum"],
 )
 def test_only_the_full_check_finds_damage_inside(data):
-    assert prepare_image(data, Settings(check="header")) == (data, None)
+    assert prepare_image(data, MediaOptions(check="header")) == (data, None)
     with pytest.raises(BadInputError, match="corrupt"):
-        prepare_image(data, Settings())
+        prepare_image(data, MediaOptions())
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG"])
 @pytest.mark.parametrize(("size", "shrunk"), [((900, 600), (96, 64)), ((70, 140), (64, 128))])
 def test_short_side_shrinks_and_keeps_the_shape(size, shrunk, kind):
     large = picture(size=size)
-    stored, change = prepare_image(encoded(large, kind), Settings(short_side=64))
+    stored, change = prepare_image(encoded(large, kind), MediaOptions(short_side=64))
     assert (change, stored[:2]) == ("shrunk", b"\xff\xd8")
     assert distance(pixels(stored), large.resize(shrunk)) < 3
 
 
 def test_short_side_never_enlarges_and_quality_re_encodes():
-    assert prepare_image(jpeg(), Settings(short_side=256)) == (jpeg(), None)
-    stored, _ = prepare_image(jpeg(), Settings(short_side=256, quality=30))
+    assert prepare_image(jpeg(), MediaOptions(short_side=256)) == (jpeg(), None)
+    stored, _ = prepare_image(jpeg(), MediaOptions(short_side=256, quality=30))
     assert len(stored) < len(jpeg())
     assert distance(pixels(stored), PICTURE) < 5
 
 
 def test_a_hundred_megapixel_panorama_is_kept():
     data = encoded(Image.new("L", (25_000, 4_000), 128), progressive=True)
-    assert prepare_image(data, Settings()) == (data, None)
+    assert prepare_image(data, MediaOptions()) == (data, None)
 
 
 @pytest.mark.parametrize("case", ["RGB", "progressive", "restart markers", "PNG", "palette PNG"])
@@ -209,7 +217,7 @@ def test_whatever_the_full_check_keeps_decodes_in_tensorflow(case, random):
     for _ in range(random.randint(1, 3)):
         data[random.randrange(len(data))] = random.randrange(256)
     try:
-        stored, _ = prepare_image(bytes(data), Settings())
+        stored, _ = prepare_image(bytes(data), MediaOptions())
     except BadInputError:
         return
     assert tf.image.decode_image(stored, channels=3).shape == decode_image(stored).shape

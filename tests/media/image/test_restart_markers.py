@@ -15,13 +15,13 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import shardwright
+from shardwright.media import MediaOptions
 from shardwright.media.image import jpeg
 from shardwright.media.image.prepare import prepare_image
-from shardwright.settings import Settings
 from tests.media.image.test_fast_path import JPEGS, decoded_box, fast_path
 from tests.support import samples
 
-MARKED = Settings(restart_markers=True)
+MARKED = MediaOptions(restart_markers=True)
 
 
 def markers(data):
@@ -122,7 +122,7 @@ def test_metadata_stays():
     exif = Image.Exif()
     exif[0x0112] = 6
     data = samples.jpeg(exif=exif.tobytes(), comment=b"a note", icc_profile=b"a profile")
-    marked, change = prepare_image(data, Settings(restart_markers=True, keep_orientation=True))
+    marked, change = prepare_image(data, MediaOptions(restart_markers=True, keep_orientation=True))
     assert change == "given restart markers"
     assert Image.open(io.BytesIO(marked)).info == Image.open(io.BytesIO(data)).info
 

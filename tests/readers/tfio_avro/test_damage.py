@@ -18,12 +18,12 @@ def test_a_changed_byte_gives_an_error_or_every_record(tmp_path, codec, union):
     schema = record(a=union, b=array("string"), c=mapping("float"), d=enum("P", "Q"))
     rows = [{"a": n or None, "b": ["text"] * (n % 3), "c": {"k": n}, "d": "Q"} for n in range(30)]
     path = pathlib.Path(write(tmp_path / "a.avro", schema, rows, codec, block_size=200))
-    sound, root = path.read_bytes(), types.parse(schema)
+    valid, root = path.read_bytes(), types.parse(schema)
     source = reader.FeatureReader(root, features.derive(root))
     random, outcomes = np.random.default_rng(0), []
-    for at in random.integers(0, len(sound), 150):
+    for at in random.integers(0, len(valid), 150):
         path.write_bytes(
-            sound[:at] + bytes([sound[at] ^ random.integers(1, 256)]) + sound[at + 1 :]
+            valid[:at] + bytes([valid[at] ^ random.integers(1, 256)]) + valid[at + 1 :]
         )
         try:
             outcomes.append(sum(map(len, source.tables(AvroFile(str(path), None), 1 << 20))))

@@ -287,17 +287,17 @@ def test_a_built_dataset_locally_and_on_gcs(built, gcs):
 
 def test_a_flipped_byte_in_a_shard_is_noticed(copy):
     shard = samples.shard_paths(copy)[1]
-    sound = shard.read_bytes()
+    valid = shard.read_bytes()
     for at, message in (
-        (len(sound) - 99, r"records \d+ to \d+: a block fails"),
-        (sound.index(b"Example"), "header"),
+        (len(valid) - 99, r"records \d+ to \d+: a block fails"),
+        (valid.index(b"Example"), "header"),
     ):
-        shard.write_bytes(sound[:at] + bytes([sound[at] ^ 1]) + sound[at + 1 :])
+        shard.write_bytes(valid[:at] + bytes([valid[at] ^ 1]) + valid[at + 1 :])
         with pytest.raises(tf.errors.OpError, match=f"{shard.name}.*{message}"):
             list(once(copy))
 
 
-def test_a_shard_that_is_cut_or_missing_or_has_anothers_index(copy):
+def test_a_shard_that_is_truncated_or_missing_or_has_anothers_index(copy):
     first, second, third = samples.shard_paths(copy)
     indexes = [copy / f"index/{shard.name}.blocks" for shard in (first, second)]
     last_block = int(indexes[0].read_text().splitlines()[-1].split()[0])

@@ -173,7 +173,7 @@ def test_a_number_outside_its_type_is_refused(kind, number):
         read(decoder, Encoded(0, 1, encode_long(number)))
 
 
-def test_recursive_data_that_is_very_deep_or_cut_is_refused():
+def test_recursive_data_that_is_very_deep_or_truncated_is_refused():
     decoder, read = prepared(record(x="double", next=["null", "Row"]), record(x="double"))
     link, end = bytes(8) + b"\2", bytes(9)
     assert read(decoder, Encoded(0, 1, link * 100 + end)) == [{"x": 0}]

@@ -59,10 +59,27 @@ def test_an_ordinary_file_reads_as_the_clean_one(content, rows):
     ],
     ids=range(4),
 )
-def test_an_ambiguous_file_names_the_option_that_settles_it(content, message, options, rows):
+def test_an_ambiguous_file_names_the_option_that_resolves_it(content, message, options, rows):
     with pytest.raises(BuildError, match=rf"table\.csv: {message}"):
         rows(content, on_error="skip")
     assert rows(content, **options) == ROWS
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("name", ["名前", "一"])
+def test_unmarked_utf16_need_not_start_with_ascii(name, encoding, rows):
+    assert rows((f"{name},n\n" + "x,1\n" * 50).encode(encoding)) == [{name: "x", "n": 1}] * 50
+
+
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("stored", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_an_explicit_unicode_encoding_needs_no_byte_order(stored, mark, rows):
+    for named in {stored, stored[:6]}:
+        assert rows((mark + CLEAN).encode(stored), encoding=named) == ROWS
+
+
+def test_an_explicit_encoding_wins_over_a_byte_order_mark(rows):
+    assert rows("ÿþ,n\nx,1\n".encode("latin-1"), encoding="latin-1") == [{"ÿþ": "x", "n": 1}]
 
 
 def test_a_mark_that_may_separate_thousands_is_never_guessed(rows):
@@ -76,7 +93,7 @@ def test_a_mark_that_may_separate_thousands_is_never_guessed(rows):
     assert rows("a,b\nx,1.234\n")[0]["b"] == 1.234
 
 
-def test_a_missing_header_two_delimiters_and_twin_columns_are_named(rows):
+def test_a_missing_header_two_delimiters_and_duplicate_columns_are_named(rows):
     with pytest.raises(BuildError, match=r"line 1 has numbers, such as 5\.1.*--header no"):
         rows("5.1,cat\n4.9,dog\n")
     assert rows("5.1,cat\n", header="no") == [{"column_1": 5.1, "column_2": "cat"}]
@@ -235,13 +252,13 @@ def test_the_penguins(shared_data, build):
     assert [row["bill_length_mm_is_null"] for row in samples.through_tfds(result)[2:4]] == [0, 1]
 
 
-def test_a_first_row_whose_words_recur_below_it_is_doubted(build):
+def test_a_first_row_whose_words_recur_below_it_gets_a_note(build):
     pets = "cat,black,Tom\ndog,white,Rex\ncat,white,Kit\ndog,black,Max\n"
     with pytest.raises(BuildError, match=r"'cat' and 'black'.*--header no"):
         build(pets)
     assert not build(pets, header="yes").notes
     [note] = build("good,Loved it\nbad,Dull\ngood,A gem\n").notes
-    assert "took 'good' for a column's name; if the first row is data, pass --header no" in note
+    assert "read 'good' as a column's name; if the first row is data, pass --header no" in note
     words = "word,count\nword,1\n" + "".join(f"w{n},{n}\n" for n in range(200))
     assert not build(words).notes
 

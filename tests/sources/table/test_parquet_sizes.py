@@ -39,12 +39,12 @@ def listing(tmp_path):
     ],
     ids=["value", "list", "late list of entries", "late list"],
 )
-def test_what_unpacks_past_a_limit_is_refused(column, what, listing, monkeypatch):
+def test_what_expands_past_a_limit_is_refused(column, what, listing, monkeypatch):
     monkeypatch.setattr(parquet_sizes, "MAX_ROW", 2 * MB)
     monkeypatch.setattr(parquet_sizes, "_WORST_BATCH", MB)
-    monkeypatch.setattr(parquet_sizes, "_MAX_IN_A_GROUP", 8 * MB)
+    monkeypatch.setattr(parquet_sizes, "_MAX_GROUP", 8 * MB)
     [(_, reason)] = listing(column(), store_schema=False).rejected
-    assert reason.startswith(f"{what} unpacks to")
+    assert reason.startswith(f"{what} expands to")
 
 
 @pytest.mark.parametrize(
@@ -57,13 +57,15 @@ def test_what_unpacks_past_a_limit_is_refused(column, what, listing, monkeypatch
     ],
     ids=["categories", "entries", "lists of entries", "prefixes"],
 )
-def test_a_value_that_is_stored_once_is_unpacked_a_few_rows_at_a_time(
+def test_a_value_that_is_stored_once_is_expanded_a_few_rows_at_a_time(
     column, options, listing, monkeypatch
 ):
-    sizes, guess = [], parquet_file._guess_columns
+    sizes, infer = [], parquet_file.infer_type
     monkeypatch.setattr(parquet_sizes, "_WORST_BATCH", 4 * MB)
     monkeypatch.setattr(
-        parquet_file, "_guess_columns", lambda batch: sizes.append(batch.nbytes) or guess(batch)
+        parquet_file,
+        "infer_type",
+        lambda name, batch: sizes.append(batch.nbytes) or infer(name, batch),
     )
     [item] = listing(column(), **options).items
     assert max(sizes) < 5 * MB

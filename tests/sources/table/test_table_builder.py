@@ -226,4 +226,4 @@ def test_a_value_is_never_taken_for_another_class(build, rows, tmp_path):
         build("a\n1\n0\n", schema=str(schema))
     schema.write_text('{"a": {"label": ["1.1", "1.10"]}, "b": {"label": ["false", "true"]}}')
     assert rows("a,b\n1.10,true\n", schema=str(schema)) == [{"a": 1, "b": 1}]
-    assert "Took -1 in 'a' for no label" in build("a\n1\n-1\n", label_column="a").notes[0]
+    assert "Read -1 in 'a' as no label" in build("a\n1\n-1\n", label_column="a").notes[0]

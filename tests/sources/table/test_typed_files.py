@@ -198,7 +198,7 @@ def test_a_file_with_no_records_adds_none(build, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["parquet", "avro"])
-def test_a_cut_file_is_named_and_can_be_skipped(kind, build, tmp_path):
+def test_a_truncated_file_is_named_and_can_be_skipped(kind, build, tmp_path):
     records = [{"n": n} for n in range(99)]
     whole = (
         parquet(pa.Table.from_pylist(records))
@@ -278,11 +278,11 @@ def test_keys_are_counted_over_the_whole_file(build, monkeypatch):
 
 
 def test_a_large_avro_block_is_checked_before_any_of_it_is_used(build, rows, monkeypatch):
-    monkeypatch.setattr("shardwright.sources.table.avro_file.BLOCK_SIZE", 1)
+    monkeypatch.setattr("shardwright.formats.avro.table.BLOCK_SIZE", 1)
     records = [{"n": n} for n in range(9)]
     content = avro({"n": "long"}, records)
     assert rows(content, "t.avro", num_shards=2) == records
-    with pytest.raises(BuildError, match="longer than its records"):
+    with pytest.raises(BuildError, match="left over after its records"):
         build(content.replace(b"\x12\x12\0\2", b"\x10\x12\0\2"), "t.avro")
 
 

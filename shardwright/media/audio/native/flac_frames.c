@@ -1,4 +1,4 @@
-// Checks a FLAC file by parsing every code of every frame and both of its checksums. It leaves out
+// Checks a FLAC file by parsing every code of every frame and both of its checksums. It omits
 // the arithmetic that turns the codes into samples, which is most of a decoder's time.
 // It only ever says yes or "ask libsndfile", so an unusual file needs no code here.
 

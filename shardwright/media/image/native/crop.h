@@ -114,8 +114,8 @@ static bool decode_box(Jpeg *jpeg, const Scan *scan, Box box, size_t shrink, boo
         samples.stride[number] = number ? width / samples.across : width;
         if (number < jpeg->components) prepare_pairs(jpeg->component[number].ac);
     }
-    bool sound = fill_samples(jpeg, scan, &samples);
-    if (sound) paint(jpeg, &samples, box, memory, out);
+    bool valid = fill_samples(jpeg, scan, &samples);
+    if (valid) paint(jpeg, &samples, box, memory, out);
     free(memory);
-    return sound;
+    return valid;
 }

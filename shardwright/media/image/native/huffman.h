@@ -1,4 +1,4 @@
-/* Reads, or passes over, the Huffman-coded blocks of a scan. */
+/* Reads, or skips, the Huffman-coded blocks of a scan. */
 
 /* One block is at most 64 codes of 31 bits, and bounds are checked between blocks. */
 enum { PADDING = 512 };

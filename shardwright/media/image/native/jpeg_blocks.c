@@ -74,10 +74,10 @@ static PyObject *check(PyObject *Py_UNUSED(module), PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "y#", &data, &size)) return NULL;
     PyThreadState *state = PyEval_SaveThread();
     File file;
-    bool sound = open_file(&file, data, size) && check_scan(file.jpeg, &file.scan);
+    bool valid = open_file(&file, data, size) && check_scan(file.jpeg, &file.scan);
     close_file(&file);
     PyEval_RestoreThread(state);
-    return PyBool_FromLong(sound);
+    return PyBool_FromLong(valid);
 }
 
 static PyObject *decode(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -98,11 +98,11 @@ static PyObject *decode(PyObject *Py_UNUSED(module), PyObject *arguments) {
         PyThreadState *state = PyEval_SaveThread();
         File file;
         Box box = {left, top, right, bottom};
-        bool sound = open_file(&file, data, size) &&
+        bool valid = open_file(&file, data, size) &&
                      decode_box(file.jpeg, &file.scan, box, shrink, portable, out.buf);
         close_file(&file);
         PyEval_RestoreThread(state);
-        result = PyBool_FromLong(sound);
+        result = PyBool_FromLong(valid);
     }
     PyBuffer_Release(&out);
     return result;

@@ -85,22 +85,22 @@ static bool read_header(Jpeg *jpeg, const uint8_t *at, const uint8_t *end) {
         int marker = at[1], size = load16(at + 2) - 2;
         const uint8_t *body = at + 4;
         if (size < 0 || size > end - body) return false;
-        bool sound;
+        bool valid;
         switch (marker) {
         case 0xDA: return read_scan(jpeg, body, size);
         case 0xC0:
-        case 0xC1: sound = read_frame(jpeg, body, size); break;
-        case 0xC4: sound = read_huffman_tables(jpeg, body, size); break;
-        case 0xDB: sound = read_quantisers(jpeg, body, size); break;
+        case 0xC1: valid = read_frame(jpeg, body, size); break;
+        case 0xC4: valid = read_huffman_tables(jpeg, body, size); break;
+        case 0xDB: valid = read_quantisers(jpeg, body, size); break;
         case 0xDD:
-            if ((sound = size == 2)) jpeg->restart_interval = load16(body);
+            if ((valid = size == 2)) jpeg->restart_interval = load16(body);
             break;
         case 0xEE: /* Adobe's segment can say that the components are not YCbCr. */
-            sound = size < 12 || memcmp(body, "Adobe", 5) || body[11] == 1;
+            valid = size < 12 || memcmp(body, "Adobe", 5) || body[11] == 1;
             break;
-        default: sound = (marker & 0xF0) == 0xE0 || marker == 0xFE;
+        default: valid = (marker & 0xF0) == 0xE0 || marker == 0xFE;
         }
-        if (!sound) return false;
+        if (!valid) return false;
         at = body + size;
     }
     return false;

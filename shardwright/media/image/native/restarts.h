@@ -1,7 +1,7 @@
 /* Rewrites a JPEG with restart markers, and with every coefficient as it was.
  *
  * A DC value is stored as a step from the one before, and a marker resets that, so DC values are
- * coded anew, with tables made for them. The bits of the AC values are copied. */
+ * coded again, with tables made for them. The bits of the AC values are copied. */
 
 enum { DC_SIZES = 12 };
 

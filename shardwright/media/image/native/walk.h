@@ -16,7 +16,7 @@ typedef struct {
 } Cursor;
 
 /* Reads `count` units of one interval into `blocks`, which must be all zeros. Without `keep`,
- * it passes over them. */
+ * it skips them. */
 INLINE bool take_units(const Jpeg *jpeg, const Scan *scan, Cursor *cursor, size_t count,
                        Block *blocks, bool keep) {
     Reader reader = cursor->reader;

@@ -1,5 +1,7 @@
-"""Notices the files that libsndfile opens as if they were shorter recordings: those that are cut,
-and those that go on past the length in their header."""
+"""Detects the files that libsndfile opens as if they were shorter recordings.
+
+Such a file is truncated, or continues past the length in its header.
+"""
 
 import re
 
@@ -9,35 +11,35 @@ from shardwright.media.audio import mp3, ogg
 # libsndfile logs "data : 192000 (should be 127985)" and carries on.
 _SHORT_CHUNK = re.compile(r"(?:data|SSND|Data Size|riff|Riff size) *: (\d+) \(should be (\d+)\)")
 _NIST_COUNT = re.compile(rb"sample_count -i (\d+)")
-# A program that writes to a pipe cannot know the size, and claims about this or more.
+# A program that writes to a pipe cannot know the size, and states one of these.
 _UNKNOWN_SIZES = (range(0x7F00_0000, 0x8000_0100), range(0xFFFF_F000, 0x1_0000_0100))
 
-_FLAC_START = re.compile(rb"fLaC[\0\x80]\0\0\x22")
+FLAC_START = re.compile(rb"fLaC[\0\x80]\0\0\x22")
 _CHUNK = re.compile(rb"(?P<tag>ID3|APETAGEX)|[\w ]{4}(?P<size>....)", re.DOTALL)
 _MAX_STRAY_BYTES = 1024
 
 
 def check(data: bytes, kind: str, log: str, samples: int, full: bool) -> None:
-    """`log` and `samples` are what libsndfile says of the file."""
+    """Checks a file, given the log and the number of samples that libsndfile reports for it."""
     if kind == "OGG":
         ogg.check(data, full)
     elif kind == "MP3":
         mp3.check(data)
-    elif _is_cut_short(data, kind, log, samples):
+    elif _is_truncated(data, kind, log, samples):
         raise BadInputError(f"truncated {kind}")
-    elif kind == "FLAC" and len(_FLAC_START.findall(data)) > 1:
+    elif kind == "FLAC" and len(FLAC_START.findall(data)) > 1:
         raise BadInputError(
-            "several FLAC files joined into one, of which only the first would decode; "
+            "it is several FLAC files joined into one, of which only the first would decode; "
             "encode it again"
         )
-    elif data.startswith(b"RIFF") and (more := _past_the_samples(data)) > _MAX_STRAY_BYTES:
+    elif data.startswith(b"RIFF") and (more := _trailing_bytes(data)) > _MAX_STRAY_BYTES:
         raise BadInputError(
             f"its WAV header states {samples:,} samples, but {more:,} more bytes follow them, as "
             "when a recording is cut off; repair it, as `sox --ignore-length` does"
         )
 
 
-def _is_cut_short(data: bytes, kind: str, log: str, samples: int) -> bool:
+def _is_truncated(data: bytes, kind: str, log: str, samples: int) -> bool:
     if kind == "NIST":
         return any(int(count) > samples for count in _NIST_COUNT.findall(data[:1024]))
     return any(
@@ -46,8 +48,8 @@ def _is_cut_short(data: bytes, kind: str, log: str, samples: int) -> bool:
     )
 
 
-def _past_the_samples(wav: bytes) -> int:
-    """How many bytes follow the data chunk, unless they are another chunk, a tag or padding."""
+def _trailing_bytes(wav: bytes) -> int:
+    """Counts the bytes after the data chunk, unless they are another chunk, a tag or padding."""
     start, name = 12, b""
     while name != b"data" and start < len(wav):
         name, size = wav[start : start + 4], int.from_bytes(wav[start + 4 : start + 8], "little")

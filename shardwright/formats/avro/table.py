@@ -1,0 +1,188 @@
+"""Reads an external Avro file as a table. A row block is a run of Avro blocks, with the header."""
+
+import collections
+import contextlib
+import decimal
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import fastavro
+import numpy as np
+
+from shardwright.errors import BadInputError, BuildError
+from shardwright.formats import Block, DamageError
+from shardwright.formats.avro import container, types
+from shardwright.formats.table import BLOCK_SIZE, FileScan, NumberedRow, RowBlock
+from shardwright.schema.encoding import make_encoder
+from shardwright.schema.field import MAX_DEPTH, Example, Field, walk
+from shardwright.schema.inference import InferredType, widen
+from shardwright.storage import OpenFile
+from shardwright.storage.input_file import FileRange, InputFile
+from shardwright.storage.placeholders import reject_placeholder_file
+
+UNIT = "record"
+
+_PRIMITIVES: dict[str, dict[str, Any]] = {
+    **{kind: {"kind": kind} for kind in ("null", "bytes", "float", "double")},
+    "boolean": {"kind": "bool"},
+    "string": {"kind": "text"},
+    "enum": {"kind": "text"},
+    "fixed": {"kind": "bytes"},
+    "int": {"kind": "int", "dtype": "int32"},
+    "long": {"kind": "int", "large": True},
+}
+_UNITS = {"millis": "ms", "micros": "us", "nanos": "ns"}
+# The keys are a logical type and its underlying type. These are read as integers.
+_TEMPORAL: dict[tuple[Any, Any], dict[str, Any]] = {
+    ("date", "int"): {"kind": "date"},
+    ("time-millis", "int"): {"kind": "time", "unit": "ms"},
+    ("time-micros", "long"): {"kind": "time", "unit": "us"},
+    **{
+        (f"{local}timestamp-{name}", "long"): {"kind": "timestamp", "unit": unit, "zone": zone}
+        for name, unit in _UNITS.items()
+        for local, zone in (("", "UTC"), ("local-", None))
+    },
+}
+_CONVERTED = {("decimal", "bytes"), ("decimal", "fixed"), ("uuid", "string")}
+_IN_JSON = ("null", "bool", "int", "float", "double", "text", "list", "map", "record", "json")
+
+
+def scan(root: str, where: FileRange, options: object = None) -> FileScan:
+    """Reads only the framing, since the schema gives the types."""
+    file = InputFile(root, where)
+    reject_placeholder_file(file.head(256), "Avro")
+    file.verify()
+    opened = file.random_access()
+    with _as_bad_input(""):
+        header = container.read_header(opened)
+        fastavro.parse_schema(_for_reading(header.schema))
+        row: Any = _infer("value", types.parse_type(header.schema), ())
+        is_record = row.kind == "record" and not row.nullable
+        columns = {column.name: column for column in row.children} if is_record else {"value": row}
+        blocks = [block for block, _ in container.blocks(opened, header, skip=True)]
+        found = FileScan("avro", columns=columns, index=(header, is_record, np.array(blocks)))
+        first = 0
+        for _, group in itertools.groupby(blocks, lambda block: block.offset // BLOCK_SIZE):
+            run = list(group)
+            count, size = sum(block.examples for block in run), sum(block.size for block in run)
+            parts = where.part(run[0].offset, size), where.part(0, header.size)
+            if header.codec != "null":  # The first block gives an estimate of the ratio.
+                sample = opened.read(run[0].offset, run[0].size)
+                size = (
+                    size * len(container.decompress_block(sample, header.codec)[1]) // len(sample)
+                )
+            meta = [first, is_record, [block.size for block in run]]
+            found.blocks += [RowBlock(parts, meta, count, size)] if count else []
+            first += count
+    return found
+
+
+def rows(files: Sequence[InputFile], meta: Any, skip: int) -> Iterator[NumberedRow]:
+    number, is_record, sizes = meta
+    wanted = number + skip
+    header = container.read_header(files[1].random_access())
+    schema = fastavro.parse_schema(_for_reading(header.schema))
+    data = files[0].read()
+    for start, stop in itertools.pairwise([0, *itertools.accumulate(sizes)]):
+        count = container.decode_long(data, start)[0]
+        if number + count > wanted:
+            with _as_bad_input(f" in records {number} to {number + count - 1}"):
+                numbered = enumerate(_decode(data[start:stop], header, schema, is_record), number)
+            yield from itertools.islice(numbered, max(0, wanted - number), None)
+        number += count
+
+
+class Parser:
+    """Lets a ShardReader read a file, given the `FileScan.index` of its scan."""
+
+    def __init__(self, index: Any, constants: Mapping[str, Any], wanted: Sequence[Field]) -> None:
+        header, is_record, self._blocks = index
+        self._decoding = header, fastavro.parse_schema(_for_reading(header.schema)), is_record
+        self._constants = constants
+        self._names, self._encode = [field.name for field in wanted], make_encoder(wanted)
+
+    def locate(self, shard: OpenFile, index_bytes: bytes | None) -> np.ndarray:
+        return self._blocks
+
+    def parse(self, data: bytes, block: Block) -> list[Example]:
+        found = (row | self._constants for row in _decode(data, *self._decoding))
+        try:
+            return [self._encode({name: row.get(name) for name in self._names}) for row in found]
+        except TypeError as error:  # Here the data is at fault, and not any code.
+            raise BadInputError(str(error)) from error
+
+
+def _decode(data: bytes, header: container.Header, schema: Any, is_record: bool) -> Iterable[Any]:
+    """Checks a whole block before it returns a row. To save memory, a large one is read twice."""
+    count, encoded = container.decompress_block(data, header.codec)
+
+    def decode() -> Iterator[Any]:
+        records = container.decode_records(count, encoded, fastavro.schemaless_reader, schema)
+        return records if is_record else ({"value": record} for record in records)
+
+    if max(len(encoded), count) <= 2 * BLOCK_SIZE:
+        return list(decode())
+    collections.deque(decode(), maxlen=0)
+    return decode()
+
+
+@contextlib.contextmanager
+def _as_bad_input(location: str) -> Iterator[None]:
+    try:
+        yield
+    except (DamageError, fastavro.schema.SchemaParseException, *container.DECODING_ERRORS) as error:
+        raise BadInputError(f"truncated or corrupt Avro{location}: {error}") from error
+
+
+def _for_reading(schema: Any) -> Any:
+    """Returns the schema with only the logical types that fastavro converts exactly."""
+    if isinstance(schema, list):
+        return list(map(_for_reading, schema))
+    if not isinstance(schema, dict):
+        return schema
+    is_kept = (schema.get("logicalType"), str(schema.get("type"))) in _CONVERTED
+    if is_kept and schema["type"] == "bytes":  # fastavro would round a value that has more digits.
+        schema = {**schema, "precision": decimal.MAX_PREC}
+    return {
+        key: _for_reading(value) if key in ("type", "items", "values", "fields") else value
+        for key, value in schema.items()
+        if key != "default" and (is_kept or key != "logicalType")
+    }
+
+
+def _infer(name: str, of: types.Type, parents: tuple[types.Type, ...]) -> InferredType:
+    if len(parents) >= MAX_DEPTH:
+        raise BuildError(f"the field {name!r} is nested over {MAX_DEPTH} deep")
+    if of in parents:
+        raise BuildError(f"the field {name!r} has a recursive type, which cannot be stored")
+    if of.kind == "union":
+        return _union(name, [_infer(name, branch, parents) for branch in of.children])
+    if of.kind == "record":
+        children = tuple(_infer(each.name, each.type, (*parents, of)) for each in of.members)
+        return InferredType(name, "record", children=children)
+    if of.kind in ("array", "map"):
+        kind, inner = (
+            ("list", of.items) if of.kind == "array" else ("map", of.items.members[1].type)
+        )
+        return InferredType(name, kind, children=(_infer(name, inner, (*parents, of)),))
+    if (of.logical, of.kind) in _CONVERTED:
+        return InferredType(name, of.logical)
+    details = _TEMPORAL.get((of.logical, of.kind), _PRIMITIVES[of.kind])
+    return InferredType(name, **details, nullable=of.kind == "null")
+
+
+def _union(name: str, branches: Sequence[InferredType]) -> InferredType:
+    """Widens numbers if that is exact. Any other mixture becomes JSON, if JSON can hold it."""
+    nullable = any(branch.nullable for branch in branches)
+    present = [branch for branch in branches if branch.kind != "null"]
+    if len(present) <= 1:
+        return (present or branches)[0].replace(nullable=nullable)
+    if len(present) == 2 and not any(branch.children for branch in present):
+        both = widen(present[0], present[1], "json")
+        if both.kind in ("int", "double", "text", "bytes"):
+            return both.replace(nullable=nullable)
+    if all(part.kind in _IN_JSON for part in walk(present)):
+        return InferredType(name, "json", nullable=nullable)
+    kinds = ", ".join(branch.kind for branch in present)
+    raise BuildError(f"the field {name!r} is a union of {kinds}, which cannot be stored exactly")

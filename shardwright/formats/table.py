@@ -1,0 +1,145 @@
+"""Describes a set of table files in any format: their splits, columns and blocks of rows."""
+
+import dataclasses
+import re
+import urllib.parse
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from shardwright.errors import BuildError
+from shardwright.schema.field import Field, walk
+from shardwright.schema.inference import InferredType, merge_columns
+from shardwright.storage import archives
+from shardwright.storage.input_file import FileRange, describe
+from shardwright.storage.listing import FileTree, scan_files
+from shardwright.terminal import sample_names
+
+# A block is parsed at once, and its rows then take about twenty times this size.
+BLOCK_SIZE = 1 << 20
+MAX_ROW = 128 << 20
+
+_THREADS = 4
+_EXTENSIONS = re.compile(
+    r"\.(?:(?P<csv>csv|tsv|tab|psv)|(?P<jsonl>jsonl|ndjson|jsonlines)|(?P<parquet>parquet|pq)"
+    r"|(?P<avro>avro))(?:\.gz)?$",
+    re.IGNORECASE,
+)
+_SIGNATURES = {b"PAR1": "parquet", b"Obj\x01": "avro"}
+_SPARK_PART = re.compile(r"(^|/)part-\d+[^/]*$")  # Spark writes one even for an empty partition.
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+NumberedRow = tuple[int, dict[str, Any]]
+
+
+class RowBlock(NamedTuple):
+    files: tuple[FileRange, ...]
+    meta: Any  # Whatever else the format needs in order to read the rows. It travels as JSON.
+    rows: int
+    size: int  # The decompressed size of its values.
+
+
+@dataclasses.dataclass
+class FileScan:
+    """What the scan of one file found.
+
+    Attributes:
+      format: the name of the file's format.
+      fallback_kind: the kind of a column with mixed types, or None if the format has none.
+      index: what the format needs in order to read the file by position, if it can.
+    """
+
+    format: str
+    fallback_kind: str | None = None
+    columns: dict[str, InferredType] = dataclasses.field(default_factory=dict)
+    blocks: list[RowBlock] = dataclasses.field(default_factory=list)
+    bad_rows: list[str] = dataclasses.field(default_factory=list)
+    notes: list[str] = dataclasses.field(default_factory=list)
+    index: Any = None
+
+
+class Table(NamedTuple):
+    file: FileRange  # The decompressed file.
+    split: str
+    constants: dict[str, str | None]  # The columns that folders such as `year=2024` give.
+    scan: FileScan
+
+
+class TableScan:
+    """Scans each of `files` with `scan_file(root, file)`, and merges their columns."""
+
+    def __init__(
+        self,
+        tree: FileTree,
+        files: Sequence[FileRange],
+        scan_file: Callable[[str, FileRange], FileScan],
+    ) -> None:
+        def scan(root: str, file: FileRange) -> tuple[FileRange, FileScan] | None:
+            if not file.size and _SPARK_PART.search(file.name):
+                return None
+            try:
+                file = archives.gunzipped(root, file)
+                return file, scan_file(root, file)
+            except BuildError as error:
+                raise BuildError(f"{describe(root, file.name)}: {error}") from error
+
+        self.tree, self.notes = tree, list(tree.notes)
+        self.tables: list[Table] = []
+        scans, self.rejected = scan_files(tree, files, scan, _THREADS)
+        for split, (file, found) in ((split, each) for _, split, each in scans if each):
+            self.tables.append(Table(file, split, _constants(tree.place(file), found), found))
+            self.rejected += [(file.name, problem) for problem in found.bad_rows]
+            self.notes += [f"{file.name}: {note}." for note in found.notes]
+        formats = {table.scan.format: table.file.name for table in reversed(self.tables)}
+        if len(formats) > 1:
+            raise BuildError(
+                f"{tree.root} holds tables of several kinds, such as "
+                f"{sample_names(formats.values())}. Give one file, or a folder of one kind"
+            )
+        self.format = next(iter(formats), "")
+        self.columns = self._merge_columns()
+        if absent := [name for name, known in self.columns.items() if known.absent]:
+            names = sample_names(absent)
+            self.notes.append(f"Some files lack these columns, which are null there: {names}.")
+        self.has_rows = any(table.scan.blocks for table in self.tables)
+        if not self.columns if self.has_rows else not self.rejected:
+            raise BuildError(f"{tree.root} has no {'columns' if self.has_rows else 'rows'}")
+
+    def reject_empty_splits(self, filled: Collection[str]) -> None:
+        if files := [table.file.name for table in self.tables if table.split not in filled]:
+            self.rejected.append((sample_names(files), "a split with no rows"))
+
+    def _merge_columns(self) -> dict[str, InferredType]:
+        """A file that has only a header counts only if no file has rows."""
+        so_far: list[dict[str, InferredType]] = []
+        for file, _, _, scan in [t for t in self.tables if t.scan.blocks] or self.tables:
+            try:
+                so_far = [merge_columns([*so_far, scan.columns], scan.fallback_kind, True)]
+            except BuildError as error:
+                name = describe(self.tree.root, file.name)
+                raise BuildError(f"{name} differs from the files before it. {error}") from error
+        return so_far[0] if so_far else {}
+
+
+def format_by_name(name: str) -> str | None:
+    match = _EXTENSIONS.search(name)
+    return match.lastgroup if match else None
+
+
+def format_by_signature(head: bytes) -> str | None:
+    return _SIGNATURES.get(head[:4])
+
+
+def notes_on_json(fields: Iterable[Field]) -> list[str]:
+    names = sample_names({part.name for part in walk(fields) if part.kind == "json"})
+    return [f"Stored as JSON text, since no one type fits: {names}."] if names else []
+
+
+def _constants(path: str, scan: FileScan) -> dict[str, str | None]:
+    """Adds Hive's partition columns, whose values are in the folder names and not in the file."""
+    constants: dict[str, str | None] = {}
+    for name, equals, value in (folder.partition("=") for folder in path.split("/")[:-1]):
+        if name and equals and name not in scan.columns:
+            is_null = value == _HIVE_NULL
+            constants[name] = None if is_null else urllib.parse.unquote(value)
+            scan.columns[name] = InferredType(name, "text", nullable=is_null, absent=is_null)
+    return constants

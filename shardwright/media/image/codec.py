@@ -1,0 +1,88 @@
+"""The codec of image features. It takes the values that TFDS's Image feature takes."""
+
+import io
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from shardwright.errors import BadInputError
+from shardwright.media.base import Codec, MediaOptions, Prepared
+from shardwright.media.image import kinds, pillow, png
+from shardwright.media.image.decode import decode_image, stored_size
+from shardwright.media.image.prepare import prepare_image
+
+# Pillow's modes for each dtype and number of channels that can be stored besides 8-bit RGB.
+_MODES = {("uint8", 1): ("L", "P"), ("uint16", 1): ("I;16",), ("uint8", 4): ("RGBA", "RGB")}
+
+
+def can_store(dtype: str, channels: int | None) -> bool:
+    return (dtype, channels) in (("uint8", 3), *_MODES)
+
+
+class ImageCodec(Codec):
+    MEASURES = ("width", "height")
+
+    def encode(self, value: Any) -> bytes:
+        if isinstance(value, np.ndarray):
+            if value.dtype != (self.dtype or "uint8") or value.ndim not in (2, 3):
+                raise TypeError(
+                    f"feature {self.name!r} takes {self.dtype or 'uint8'} pixels, not an array of "
+                    f"{value.dtype} with the shape {value.shape}"
+                )
+            value = Image.fromarray(value[..., 0] if value.shape[2:] == (1,) else value)
+        if isinstance(value, Image.Image):
+            fits_png = value.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
+            value.save(out := io.BytesIO(), "PNG" if fits_png else "TIFF")
+            value = out.getvalue()
+        data = super().encode(value)
+        is_png_mask = self.shape and self.shape[-1] == 1 and kinds.sniff(data) == "PNG"
+        return self._without_palette(data) if is_png_mask and png.has_palette(data) else data
+
+    def prepare(self, data: bytes, options: MediaOptions) -> Prepared:
+        """Converts only RGB images. The values of any other image are kept or rejected."""
+        if not self.shape:
+            return prepare_image(data, options)
+        height, width, channels = self.shape
+        stored, change = prepare_image(data, options) if channels == 3 else (data, None)
+        kind = kinds.identify(stored)
+        image = pillow.open_image(stored, kind)
+        if channels != 3:
+            modes = _MODES[self.dtype or "uint8", channels or 0]
+            if kind not in ("JPEG", "PNG") or image.mode not in modes:
+                raise BadInputError(
+                    f"its {self.name} is a {kind} of the mode {image.mode}, not a PNG or JPEG of "
+                    f"the mode {' or '.join(modes)}"
+                )
+            if options.check == "full":
+                if kind == "PNG":
+                    png.check_checksums(stored)
+                pillow.load(image)
+        if height not in (None, image.height) or width not in (None, image.width):
+            raise BadInputError(
+                f"its {self.name} is {image.height} high and {image.width} wide, which does not "
+                f"fit the shape {self.shape}"
+            )
+        return stored, change
+
+    def decode(self, data: bytes) -> np.ndarray:
+        return decode_image(data, self.shape[-1] if self.shape else 3)
+
+    def measure(self, data: bytes) -> tuple[tuple[int, ...], None]:
+        return stored_size(data), None
+
+    def _without_palette(self, data: bytes) -> bytes:
+        """Stores a mask's indexes as gray. TensorFlow would return the brightness of its colors."""
+        png.check_checksums(data)
+        image = pillow.open_image(data, "PNG")
+        pillow.load(image)
+        indexes = np.asarray(image)
+        with pillow.as_bad_input("PNG"):
+            colors = np.asarray(image.convert("RGBA"))[..., :3]
+        palette = np.reshape(image.getpalette() or [], (-1, 3))
+        if (palette == palette[:, :1]).all() and (colors[..., 0] != indexes).any():
+            raise BadInputError(
+                f"its {self.name} has a palette of grays, so its values may be the indexes or the "
+                "grays; give an array of the ones that you mean"
+            )
+        return self.encode(Image.fromarray(indexes))
