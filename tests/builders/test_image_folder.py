@@ -161,7 +161,7 @@ def test_what_may_give_wrong_labels_gets_a_note(tmp_path):
     listing = listed(tmp_path)
     assert sorted(places(listing)) == ["train/a/1.jpg", "train/b/1.jpg", "val/images/1.jpg"]
     assert listing.notes == [
-        "Passed over hidden files and folders: .22.",
+        "Skipped hidden files and folders: .22.",
         "Links within the source list files twice: train/b/ is train/a/.",
         "No class of val is in train. Check that these are classes: images.",
     ]

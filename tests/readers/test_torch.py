@@ -167,7 +167,7 @@ def test_a_state_that_would_be_wrong_is_refused(table):
         stream.state_dict()
     stream.set_epoch(1)
     assert stream.state_dict()["epoch"] == 1
-    with pytest.raises(UsageError, match="this very dataset"):
+    with pytest.raises(UsageError, match="this same dataset"):
         next(table.to_torch().track(loader))
     next(stream.track(loader))
     stream.load_state_dict(stream.state_dict())

@@ -5,6 +5,7 @@ A size that the file claims is checked before it is allocated.
 
 import bz2
 import io
+import itertools
 import json
 import lzma
 import struct
@@ -123,12 +124,10 @@ def decode_records(
     """Yields the records of a decompressed block. `read` is a schemaless reader of fastavro."""
     stream = io.BytesIO(encoded)
     try:
-        for _ in range(count):
-            yield read(stream, *schemas)
+        yield from map(read, itertools.repeat(stream, count), *map(itertools.repeat, schemas))
     except DECODING_ERRORS as error:
-        raise DamageError(
-            f"a record does not decode, so its block is damaged ({error!r})"
-        ) from error
+        # fastavro's message may hold a memory address, and this one may be stored in a manifest.
+        raise DamageError("a record does not decode, so its block is damaged") from error
     if left := len(encoded) - stream.tell():
         raise DamageError(f"a block is damaged: {left} bytes are left over after its records")
 

@@ -14,7 +14,7 @@ from shardwright.errors import BadInputError, BuildError
 from shardwright.formats import Block, DamageError
 from shardwright.formats.avro import container, types
 from shardwright.formats.table import BLOCK_SIZE, FileScan, NumberedRow, RowBlock
-from shardwright.schema.encoding import make_encoder
+from shardwright.schema.encoding import make_value_encoder
 from shardwright.schema.field import MAX_DEPTH, Example, Field, walk
 from shardwright.schema.inference import InferredType, widen
 from shardwright.storage import OpenFile
@@ -100,15 +100,19 @@ class Parser:
         header, is_record, self._blocks = index
         self._decoding = header, fastavro.parse_schema(_for_reading(header.schema)), is_record
         self._constants = constants
-        self._names, self._encode = [field.name for field in wanted], make_encoder(wanted)
+        self._encoders = [(field.name, make_value_encoder(field)) for field in wanted]
 
     def locate(self, shard: OpenFile, index_bytes: bytes | None) -> np.ndarray:
         return self._blocks
 
     def parse(self, data: bytes, block: Block) -> list[Example]:
-        found = (row | self._constants for row in _decode(data, *self._decoding))
+        found = _decode(data, *self._decoding)
+        if self._constants:
+            found = (row | self._constants for row in found)
         try:
-            return [self._encode({name: row.get(name) for name in self._names}) for row in found]
+            return [
+                {name: encode(row.get(name)) for name, encode in self._encoders} for row in found
+            ]
         except TypeError as error:  # Here the data is at fault, and not any code.
             raise BadInputError(str(error)) from error
 

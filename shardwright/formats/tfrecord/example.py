@@ -185,7 +185,7 @@ def _reader(column: Column) -> Callable[[Any, Any], Any]:
         return unpack(_entries(feature, list_name))
 
     def one(feature: Any) -> Any:
-        found = values(feature)
+        found = unpack(_entries(feature, list_name))
         if len(found) != 1:
             raise _MismatchError(
                 f"has {len(found)} values, not 1" if found else "is empty or unset"

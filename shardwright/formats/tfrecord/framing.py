@@ -33,10 +33,11 @@ def record_ends(data: bytes | bytearray | ReadAheadBuffer) -> Iterator[int]:
     while offset < size:
         if offset + HEADER_SIZE > size:
             raise TruncatedError
-        header = bytes(data[offset : offset + HEADER_SIZE])
-        if not is_header(header):
+        header = data[offset : offset + HEADER_SIZE]
+        (length,) = _LENGTH.unpack_from(header)
+        if header != _header(length):
             raise DamageError("a record's length fails its checksum")
-        offset += _LENGTH.unpack_from(header)[0] + FRAMING_SIZE
+        offset += length + FRAMING_SIZE
         if offset > size:
             raise TruncatedError
         yield offset

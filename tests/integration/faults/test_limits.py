@@ -13,7 +13,7 @@ import shardwright
 from shardwright import BuildError, DatasetError, UsageError
 from shardwright.builders.image_folder import ImageFolder
 from shardwright.builders.table import Table
-from shardwright.formats.tfrecord import shard
+from shardwright.formats.tfrecord import framing
 from tests.support import samples
 
 PROGRAM = """
@@ -42,7 +42,7 @@ def test_input_past_a_limit_is_refused(tmp_path):
     files = {
         "pixels/a/x.png": png[:12] + huge + struct.pack(">I", zlib.crc32(huge)) + png[33:],
         "samples/x.flac": bytes(flac),
-        "record.tfrecord": length + shard._masked_crc(length) + b"short",
+        "record.tfrecord": length + framing._masked_crc(length) + b"short",
         "deep.jsonl": b'{"a":' * 100_000 + b"1" + b"}" * 100_000,
         "bomb.csv.gz": gzip.compress(b"0" * (16 << 20)) * 100,
         "large/a/x.jpg": samples.jpeg(),
@@ -56,11 +56,11 @@ def test_input_past_a_limit_is_refused(tmp_path):
     cases = {
         ("image_folder", "pixels"): "over the limit of 178 megapixels",
         ("image_folder", "large"): "must stay under 2 GB",
-        ("image_folder", "bomb.zip"): "unpacks to over 200 times its size",
+        ("image_folder", "bomb.zip"): "expands to over 200 times its size",
         ("audio_folder", "samples"): "over the limit",
-        ("video_sequences", "record.tfrecord"): "cut short",
+        ("video_sequences", "record.tfrecord"): "truncated",
         ("table", "deep.jsonl"): "line 1: not valid JSON",
-        ("table", "bomb.csv.gz"): "unpacks to over 200 times its size",
+        ("table", "bomb.csv.gz"): "expands to over 200 times its size",
     }
     done = samples.run(
         "python", "-c", PROGRAM, json.dumps(list(cases)), cwd=tmp_path, preexec_fn=cap

@@ -302,7 +302,7 @@ def test_a_shard_that_is_truncated_or_missing_or_has_anothers_index(copy):
     indexes = [copy / f"index/{shard.name}.blocks" for shard in (first, second)]
     last_block = int(indexes[0].read_text().splitlines()[-1].split()[0])
     first.write_bytes(first.read_bytes()[:last_block])
-    with pytest.raises(DatasetError, match=f"{first.name}: it has {last_block} bytes"):
+    with pytest.raises(DatasetError, match=f"{first.name} has {last_block} bytes"):
         once(first)
     shutil.copy(*indexes)
     with pytest.raises(tf.errors.OpError, match=f"{indexes[1].name} fails its checksum"):
@@ -324,7 +324,7 @@ def test_errors_name_the_file_and_the_record(tmp_path):
         list(once(path, X, reader_buffer_size=500, shuffle=True, num_parallel_reads=2))
     cut = pathlib.Path(numbers(tmp_path / "cut.avro", itertools.repeat(1, 250), block_size=100))
     cut.write_bytes(cut.read_bytes()[:-20])
-    with pytest.raises(tf.errors.OpError, match=r"cut\.avro, record 200: the block .* cut short"):
+    with pytest.raises(tf.errors.OpError, match=r"cut\.avro, record 200: the block .* truncated"):
         list(once(cut))
     cut.write_text("x\n1\n")
     with pytest.raises(DatasetError, match=r"cut\.avro: it is not an Avro"):
@@ -340,8 +340,8 @@ def test_errors_name_the_file_and_the_record(tmp_path):
         ({"reader_schema": "train.avsc"}, "reader_schema must be an Avro schema"),
         ({"reader_schema": record(x="lnog")}, "'lnog' is not defined"),
         ({"features": {}}, "at least one key"),
-        ({"features": {"x": tf.int64}}, "is no FixedLenFeature"),
-        ({"features": {"x[": X["x"]}}, "makes no sense"),
+        ({"features": {"x": tf.int64}}, "is not a FixedLenFeature"),
+        ({"features": {"x[": X["x"]}}, "cannot be parsed"),
         ({"features": {"x[0]": X["x"]}}, r"\[0\] does not apply to the type long"),
         ({"features": {"x": tf.io.FixedLenFeature([], tf.uint8)}}, "dtype must be one of"),
         ({"features": {"x": tf.io.FixedLenFeature([], tf.int64, "a")}}, "default_value"),

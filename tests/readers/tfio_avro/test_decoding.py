@@ -146,8 +146,8 @@ def test_schemas_that_polars_cannot_take_go_to_fastavro(kind):
     ("count", "cut", "message"),
     [
         (4, 0, "records 10 to 13: .* 6 bytes are left over"),
-        (6, 0, "record 15: it does not decode"),
-        (5, 3, "record 14: it does not decode"),
+        (6, 0, "record 15: a record does not decode"),
+        (5, 3, "record 14: a record does not decode"),
         (2**50, 0, "too small for the records"),
     ],
 )
@@ -180,7 +180,7 @@ def test_recursive_data_that_is_very_deep_or_truncated_is_refused():
     with pytest.raises(UndecodableError, match="record 0: it nests too deep"):
         read(decoder, Encoded(0, 1, link * 200_000 + end))
     for size in range(1, 18):
-        with pytest.raises(UndecodableError, match="record 0: it does not decode"):
+        with pytest.raises(UndecodableError, match="record 0: a record does not decode"):
             read(decoder, Encoded(0, 1, (link + end)[:size]))
 
 

@@ -1,4 +1,4 @@
-"""A small Parquet file can unpack to any size."""
+"""A small Parquet file can expand to any size."""
 
 import numpy as np
 import pyarrow as pa
