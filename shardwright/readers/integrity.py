@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from shardwright import concurrency, storage
 from shardwright.errors import DatasetError
-from shardwright.formats import manifest as manifests
+from shardwright.formats import manifest
 from shardwright.formats.manifest import Manifest, Shard
 from shardwright.formats.tfrecord.columns import Columns
 from shardwright.readers.shard import ShardReader
@@ -68,10 +68,10 @@ def metadata_problems(folder: str, dataset: Manifest) -> list[str]:
     """TFDS's files have no checksum, since TFDS may rewrite them. Their counts must agree."""
     problems = []
     counts = {name: [shard.examples for shard in its] for name, its in dataset.splits.items()}
-    for name in manifests.TFDS_FILES:
+    for name in manifest.TFDS_FILES:
         try:
             stored = json.loads(storage.read(storage.join(folder, name)))
-            if name == manifests.TFDS_INFO and counts != {
+            if name == manifest.TFDS_INFO and counts != {
                 split["name"]: list(map(int, split["shardLengths"])) for split in stored["splits"]
             }:
                 problems.append(f"{name} gives other counts than the manifest")
@@ -86,7 +86,7 @@ def _label_problems(folder: str, dataset: Manifest) -> Iterator[str]:
     """Stock TFDS reads the class names from these files, and does not check them."""
     for column in Columns(dataset.fields).all:
         if class_names := column.field.class_names:
-            name = manifests.labels_name(column.path)
+            name = manifest.labels_name(column.path)
             try:
                 stored = storage.read(storage.join(folder, name))
             except FileNotFoundError:

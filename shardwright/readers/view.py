@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 from shardwright import storage
 from shardwright.errors import BadInputError, DatasetError
 from shardwright.formats import Format
-from shardwright.formats import manifest as manifests
-from shardwright.formats.manifest import ExternalShard, Manifest, Shard
+from shardwright.formats.manifest import FILE_NAME, ExternalShard, Manifest, Shard, find
 from shardwright.readers.shard import ShardReader
 from shardwright.schema.decoding import make_decoder
 from shardwright.schema.field import Example, Field
@@ -39,14 +38,12 @@ class _ManifestWatch:
 
     def check_unchanged(self) -> None:
         try:
-            file = storage.get_filesystem(self._folder).open(
-                storage.join(self._folder, manifests.FILE_NAME)
-            )
+            file = storage.get_filesystem(self._folder).open(storage.join(self._folder, FILE_NAME))
         except FileNotFoundError as error:
             raise self._replaced() from error
         version = file.version
         if version != self._version:
-            stored = manifests.find(self._folder)
+            stored = find(self._folder)
             if not stored or stored.splits != self._opened.splits:
                 raise self._replaced()
             self._version = version

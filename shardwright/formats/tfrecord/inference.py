@@ -10,8 +10,7 @@ from shardwright.errors import BadInputError, BuildError, UsageError
 from shardwright.formats.tfrecord import example
 from shardwright.formats.tfrecord.discovery import RecordFile
 from shardwright.formats.tfrecord.framing import payload_of
-from shardwright.media.image import kinds as image_kinds
-from shardwright.media.image import png
+from shardwright.media.image import kinds, png
 from shardwright.schema.field import MEDIA, Field, Kind, list_of, walk
 
 _KINDS: dict[str | None, Kind] = {"int64_list": "int", "float_list": "float"}
@@ -39,7 +38,7 @@ class _FeatureScan:
             self.first_empty = self.first_empty or location
         for value in values if list_name == "bytes_list" else ():
             self.images += _is_plain_image(value)
-            self.deep_images += not _is_plain_image(value) and image_kinds.sniff(value) == "PNG"
+            self.deep_images += not _is_plain_image(value) and kinds.sniff(value) == "PNG"
             self.is_text = self.is_text and _is_text(value)
 
     def field(self, name: str, in_steps: bool, strict: bool) -> Field:
@@ -154,7 +153,7 @@ def check_decodable(field: Field) -> None:
 
 def _is_plain_image(value: bytes) -> bool:
     """Returns False for a depth map or a mask with alpha, which conversion to RGB would change."""
-    kind = image_kinds.sniff(value)
+    kind = kinds.sniff(value)
     return kind == "JPEG" or (kind == "PNG" and png.is_eight_bit_without_alpha(value))
 
 
