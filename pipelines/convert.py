@@ -22,8 +22,7 @@ from shardwright.readers.view import DatasetView
 from shardwright.runners.runner import Runner
 from shardwright.schema.field import walk
 from shardwright.settings import DEFAULT_SHARD_SIZE, Settings
-from shardwright.sources import external
-from shardwright.sources.dataset import StoredSource
+from shardwright.sources.dataset import source_of
 from shardwright.storage import checksums
 from shardwright.writer.export import ExportJob, Part, find_up_to_date_export
 from shardwright.writer.result import BuildResult
@@ -95,12 +94,12 @@ def run(
     if decoded:
         raise UsageError("--decoded is for parquet and mds")
     path = storage.absolute(path)
-    stored = manifest.find(path)
-    name = name or (stored.name if stored else name_of(path))
+    resolved = ResolvedDataset(path)
+    name = name or (name_of(path) if resolved.is_external else resolved.manifest.name)
     request = launcher.BuildRequest(
         description=_description(path, name, format, data_dir),
         settings=Settings(format=format, **settings),
-        source=StoredSource(path, stored) if stored else external.source_of(path, budget=None),
+        source=source_of(resolved),
         features=lambda listing: {},  # The source knows all of them.
         overwrite=overwrite,
         show_progress=progress,
@@ -129,7 +128,7 @@ def export(
     """
     check_choice("format", format, exports.NAMES)
     dataset = ResolvedDataset(path)
-    everything = dataset.open("all")
+    everything = dataset.view("all")
     layout = _layout(everything, decoded, file_size)
     name = dataset.manifest.name if name is None else name
     splits = splits or {split: split for split in dataset.manifest.splits}
@@ -141,7 +140,7 @@ def export(
     parts = [
         Part(split, number, examples)
         for split, expression in splits.items()
-        for number, (_, examples) in enumerate(split_by_shard(dataset.open(expression)))
+        for number, (_, examples) in enumerate(split_by_shard(dataset.view(expression)))
     ]
     if not parts:
         raise UsageError(f"{dataset.path} has no examples")

@@ -4,31 +4,20 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from shardwright import storage
-from shardwright.formats import manifest
-from shardwright.readers import dataset, external
-from shardwright.readers.dataset import Dataset
+from shardwright.readers import dataset
+from shardwright.readers.dataset import Dataset, ResolvedPath
 from shardwright.readers.image_loader import image_field
-from shardwright.readers.view import DatasetView, Selection
+from shardwright.readers.view import DatasetView
 
 
-class ResolvedDataset:
-    """A path with its manifest, from which any number of splits can be opened.
-
-    External files have no manifest. `shardwright.open` infers their schema from a sample, whereas
-    this class infers it from every record, and does so only once.
-    """
+class ResolvedDataset(ResolvedPath):
+    """Infers the schema of external files from every record, and not from a sample."""
 
     def __init__(self, path: str) -> None:
-        self.path = manifest.locate(storage.absolute(path))
-        stored = manifest.find(self.path)
-        self.manifest = stored or external.survey(self.path, budget=None)
-        self.is_external = stored is None
-        self.notes: tuple[str, ...] = tuple(getattr(self.manifest, "notes", ()))
+        super().__init__(path, budget=None)
 
-    def open(self, split: str | None, features: Sequence[str] | None = None) -> DatasetView:
-        selection = external.ExternalSelection if self.is_external else Selection
-        opened = dataset.select(selection, self.path, self.manifest, split, features=features)
-        return dataset.view_of(opened)
+    def view(self, split: str | None, features: Sequence[str] | None = None) -> DatasetView:
+        return dataset.view_of(self.open(split, features=features))
 
 
 class Media(NamedTuple):

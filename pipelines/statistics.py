@@ -59,7 +59,7 @@ def run(path: str) -> StatisticsResult:
         by_split = {
             name: FeatureStatistics.from_dict(stored["splits"][name]) for name in manifest.splits
         }
-        total = FeatureStatistics.joined(by_split.values())
+        total = FeatureStatistics.merge(by_split.values())
         classes = _class_counts(manifest.fields, total, by_split, notes)
         repeats = _with_identifiers(stored["duplicates"], dataset, notes)
     except (ValueError, OverflowError, LookupError, TypeError, AttributeError) as error:
@@ -112,10 +112,10 @@ def _compute(dataset: ResolvedDataset) -> dict[str, Any]:
     fields = [f.replace(kind="label") if is_label(f) else f for f in dataset.manifest.fields]
     collectors = {name: StatisticsCollector(fields) for name in dataset.manifest.splits}
     for name, collector in collectors.items():
-        for example in dataset.open(name).read_all():
+        for example in dataset.view(name).read_all():
             collector.add(example)
     return {
-        "splits": {name: each.figures().to_dict() for name, each in collectors.items()},
+        "splits": {name: each.statistics().to_dict() for name, each in collectors.items()},
         "duplicates": duplicates.find({n: bytes(c.fingerprints) for n, c in collectors.items()}),
     }
 
@@ -154,7 +154,7 @@ def _with_identifiers(
         return None
     feature = identifier_feature(dataset.manifest.fields)
     splits = {split for group in found["groups"] for split, _ in group}
-    views = {split: dataset.open(split, [feature]) for split in splits} if feature else {}
+    views = {split: dataset.view(split, [feature]) for split in splits} if feature else {}
 
     def member(split: str, position: int) -> dict[str, Any]:
         try:

@@ -6,7 +6,6 @@ import dataclasses
 import functools
 import inspect
 import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -20,6 +19,7 @@ from shardwright import storage
 from shardwright.errors import DatasetError, ShardwrightError, UsageError
 from shardwright.formats import manifest
 from shardwright.formats.tfds import info as infos
+from shardwright.options import check_dataset_name
 from shardwright.readers import dataset as datasets
 from shardwright.settings import Settings
 from shardwright.sources.base import Item, Listing, Source
@@ -29,9 +29,6 @@ from shardwright.writer.result import BuildResult
 
 if TYPE_CHECKING:
     from shardwright.runners.runner import Runner
-
-# TFDS lowers the case of a name before it looks for the folder.
-_NAME = re.compile(r"[a-z][a-z0-9_]*")
 
 
 class Config(dataset_builder.BuilderConfig):
@@ -188,10 +185,7 @@ class Builder(ReadingBuilder, skip_registration=True):  # type: ignore[call-arg]
     ) -> None:
         _refuse_other_formats(file_format)
         self.name: str = self.name if name is None else name
-        if not _NAME.fullmatch(self.name):
-            raise UsageError(
-                f"{self.name!r} cannot name a dataset: use a-z, 0-9 and _, starting with a letter"
-            )
+        check_dataset_name(self.name)
         chosen = Config(config or "tfrecord") if isinstance(config, str | None) else config
         options = {**getattr(chosen, "options", {}), **options}
         self.settings, self.options = split_options(self.name, chosen.name, options, self.OPTIONS)

@@ -33,7 +33,7 @@ def render(result: StatisticsResult, throughput: Mapping[str, Any] | None, path:
     dataset = result.dataset
     with contextlib.ExitStack() as stack:
         splits = {
-            name: stack.enter_context(contextlib.closing(dataset.open(name)))
+            name: stack.enter_context(contextlib.closing(dataset.view(name)))
             for name in result.splits
         }
         sampler = Sampler(splits)

@@ -110,9 +110,9 @@ def test_what_cannot_be_placed_or_read_is_rejected_by_name(tmp_path):
         "cover.jpg": "it lies beside the split folders, not in one",
         "test/": "a split with no images",
         "val/": "a split with no images",
-        "train/cat/gone.jpg": "a link that leads nowhere",
+        "train/cat/gone.jpg": "a broken link",
         "train/cat/pipe.jpg": "not a regular file",
-        "train/dog": "a link that leads nowhere",
+        "train/dog": "a broken link",
         "train/stray.jpg": "it lies beside the class folders, not in one",
     }
 
@@ -161,7 +161,7 @@ def test_what_may_give_wrong_labels_gets_a_note(tmp_path):
     listing = listed(tmp_path)
     assert sorted(places(listing)) == ["train/a/1.jpg", "train/b/1.jpg", "val/images/1.jpg"]
     assert listing.notes == [
-        "Passed over hidden files and folders: .22.",
+        "Skipped hidden files and folders: .22.",
         "Links within the source list files twice: train/b/ is train/a/.",
         "No class of val is in train. Check that these are classes: images.",
     ]

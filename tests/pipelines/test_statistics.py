@@ -65,7 +65,7 @@ def test_a_joined_histogram_has_the_median_of_the_whole(first, second):
     parts = [
         LogHistogram.of({value: part.count(value) for value in part}) for part in (first, second)
     ]
-    histogram = LogHistogram.from_dict(LogHistogram.joined(parts).to_dict())
+    histogram = LogHistogram.from_dict(LogHistogram.merge(parts).to_dict())
     whole = sorted(first + second)
     assert (histogram.least, histogram.most, histogram.total) == (whole[0], whole[-1], sum(whole))
     assert histogram.quantile(0.5) == pytest.approx(whole[(len(whole) - 1) // 2], rel=0.025)
@@ -93,7 +93,7 @@ def test_each_encoding_of_audio_is_counted():
     for data in (flac, tag + flac, mp3, tag + mp3):
         collector.add({"audio": data, **stated})
     expected = {"FLAC, 16,000 Hz, 1 channel": 2, "MP3, 16,000 Hz, 1 channel": 2}
-    assert collector.figures().sounds == {"audio": expected}
+    assert collector.statistics().sounds == {"audio": expected}
 
 
 def test_a_builders_own_description_of_a_sound_is_not_trusted():
@@ -103,7 +103,7 @@ def test_a_builders_own_description_of_a_sound_is_not_trusted():
     )
     for _ in range(3):
         collector.add({"audio": samples.sound(seconds=1), **stated})
-    assert collector.figures().spreads["audio: milliseconds"].total == 3000
+    assert collector.statistics().spreads["audio: milliseconds"].total == 3000
 
 
 def test_classes_have_their_names_wherever_the_label_is(tmp_path):

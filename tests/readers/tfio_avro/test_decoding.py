@@ -146,8 +146,8 @@ def test_schemas_that_polars_cannot_take_go_to_fastavro(kind):
     ("count", "cut", "message"),
     [
         (4, 0, "records 10 to 13: .* 6 bytes are left over"),
-        (6, 0, "record 15: it does not decode"),
-        (5, 3, "record 14: it does not decode"),
+        (6, 0, "record 15: a record does not decode"),
+        (5, 3, "record 14: a record does not decode"),
         (2**50, 0, "too small for the records"),
     ],
 )
@@ -173,14 +173,14 @@ def test_a_number_outside_its_type_is_refused(kind, number):
         read(decoder, Encoded(0, 1, encode_long(number)))
 
 
-def test_recursive_data_that_is_very_deep_or_cut_is_refused():
+def test_recursive_data_that_is_very_deep_or_truncated_is_refused():
     decoder, read = prepared(record(x="double", next=["null", "Row"]), record(x="double"))
     link, end = bytes(8) + b"\2", bytes(9)
     assert read(decoder, Encoded(0, 1, link * 100 + end)) == [{"x": 0}]
     with pytest.raises(UndecodableError, match="record 0: it nests too deep"):
         read(decoder, Encoded(0, 1, link * 200_000 + end))
     for size in range(1, 18):
-        with pytest.raises(UndecodableError, match="record 0: it does not decode"):
+        with pytest.raises(UndecodableError, match="record 0: a record does not decode"):
             read(decoder, Encoded(0, 1, (link + end)[:size]))
 
 
