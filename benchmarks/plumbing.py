@@ -132,11 +132,12 @@ def compare(
                 raise SystemExit(f"{name} returned the wrong bytes")
     print(f"\n| {title} | Seconds | CPU seconds |\n|---|---|---|")
     for name in contenders:
-        print(f"| {name} | {measure.spread(walls[name], 2)} | {measure.spread(cpus[name], 2)} |")
+        cells = [measure.median_and_range(times[name], 2) for times in (walls, cpus)]
+        print(f"| {name} | {cells[0]} | {cells[1]} |")
     for clock, seconds in {"wall": walls, "CPU": cpus}.items():
         ours, *others = (statistics.median(s) for name, s in seconds.items() if UNSAFE not in name)
         ratio = min(others) / ours
-        measure.verdict(f"the best library's {clock} time is more than ours", ratio, ratio > 1)
+        measure.print_target(f"the best library's {clock} time is more than ours", ratio, ratio > 1)
 
 
 def compare_gzip(

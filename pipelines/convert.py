@@ -165,7 +165,7 @@ def export(
                 launcher.write_and_commit(job, job.tasks, job, workspace.for_a_new_run(), launch)
             finally:
                 _remove_partial_output(workspace)
-    return _export_result(workspace.target, is_reused, dataset.notes)
+    return _export_result(workspace.target, is_reused, tuple(dataset.notes))
 
 
 def _description(path: str, name: str, format: str, data_dir: str) -> Description:

@@ -112,7 +112,8 @@ def find_up_to_date_export(workspace: Workspace, wanted: Mapping[str, Any], over
         }
     except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise BuildError(
-            f"{target} holds files, but no readable {export.FILE_NAME}. Move it, or choose another name"
+            f"{target} holds files, but no readable {export.FILE_NAME}. Move it, or choose "
+            "another name"
         ) from error
     sizes = {name: entry.size for name, entry in list_all(workspace.files, target).items()}
     is_complete = listed.items() <= sizes.items() and sizes.keys() >= set(

@@ -88,7 +88,7 @@ class Activity:
             raise StoppedError(f"{self._name}: its run has ended, or a later one has begun")
 
     def guarded(self, records: Iterable[Result]) -> Iterator[Result]:
-        """Yields `records`, and then checks the permit, so that no later run's shard is replaced."""
+        """Yields `records`, and then checks the permit, to protect a later run's shard."""
         yield from records
         self.check_permit()
 

@@ -1,4 +1,6 @@
-"""Runs the targets under atheris. Usage: python -m tests.integration.fuzz FOLDER SECONDS [TARGET...]
+"""Runs the targets under atheris.
+
+Usage: python -m tests.integration.fuzz FOLDER SECONDS [TARGET...]
 
 FOLDER keeps each target's corpus, and the input of any crash.
 """

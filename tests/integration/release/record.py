@@ -1,4 +1,4 @@
-"""Records what a release does: `python -m tests.integration.release.record`, with that release installed.
+"""Records what a release does. Install it, and run `python -m tests.integration.release.record`.
 
 The files that it wrote for an earlier release are never written again.
 """
