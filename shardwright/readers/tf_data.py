@@ -10,11 +10,12 @@ import tensorflow as tf
 from shardwright import storage
 from shardwright.formats.base import group_by_size
 from shardwright.formats.manifest import ExternalShard
+from shardwright.formats.tfds import nested
 from shardwright.formats.tfrecord.columns import Column, Columns
 from shardwright.formats.tfrecord.example import FLAT_VALUES, ROW_LENGTHS, ExampleCodec
 from shardwright.formats.tfrecord.values import has_free_shape, value_codec
 from shardwright.readers.view import DatasetView, Span
-from shardwright.schema.field import Field
+from shardwright.schema.field import MEDIA, Field
 
 _READ_BUFFER = 1 << 20
 # Each call from TensorFlow into Python is slow, so it fetches several records.
@@ -35,7 +36,7 @@ def to_tf(dataset: DatasetView) -> tf.data.Dataset:
         records = _read_natively(dataset, spans)
     else:
         records = _read_through_python(dataset, ExampleCodec(fields, wanted))
-    parse = make_parser(fields, wanted, dataset.decodes_media)
+    parse = make_parser(fields, wanted, dataset.decodes_media, nested.dataset_paths(dataset.path))
     # A record that TensorFlow read comes after its number.
     return records.apply(tf.data.experimental.assert_cardinality(len(dataset))).map(
         _no_autograph(lambda *row: parse(row[-1])), num_parallel_calls=tf.data.AUTOTUNE
@@ -99,7 +100,10 @@ _STORED_TYPES = {"bytes_list": tf.string, "int64_list": tf.int64, "float_list": 
 
 
 def make_parser(
-    fields: Sequence[Field], wanted: Sequence[Field], decode: bool
+    fields: Sequence[Field],
+    wanted: Sequence[Field],
+    decode: bool,
+    datasets: Sequence[nested.Path] = (),
 ) -> Callable[[tf.Tensor], dict[str, Any]]:
     columns = Columns(fields, wanted).all
     context = {key: spec for c in columns if not c.in_steps for key, spec in _specs(c).items()}
@@ -110,13 +114,40 @@ def make_parser(
         found = tf.io.parse_single_example(record, context) if context else {}
         if steps:
             found.update(tf.io.parse_single_sequence_example(record, None, steps)[1])
-        example: dict[str, Any] = {}
-        for column in columns:
-            parent = functools.reduce(lambda d, k: d.setdefault(k, {}), column.path[:-1], example)
-            parent[column.path[-1]] = _value(column, found, decode)
-        return example
+        values = {column: _value(column, found) for column in columns}
+        example = {}
+        for path in datasets:
+            inside = {c: values.pop(c) for c in columns if c.path[: len(path)] == path and c.lists}
+            if inside:
+                example[path] = _nested_dataset(inside, len(path), decode)
+        for column, value in values.items():
+            example[column.path] = _decoded(column.field, len(column.lists), value, decode)
+        return _tree(example)
 
     return parse
+
+
+def _nested_dataset(values: dict[Column, Any], depth: int, decode: bool) -> tf.data.Dataset:
+    """Media is decoded as each element is read, so the elements' images may differ in size."""
+
+    @_no_autograph
+    def element(*parts: Any) -> Any:
+        pairs = zip(values, parts, strict=True)
+        return _tree(
+            {c.path[depth:]: _decoded(c.field, len(c.lists) - 1, part, decode) for c, part in pairs}
+        )
+
+    slices = tf.data.Dataset.from_tensor_slices(tuple(values.values()))
+    return slices.map(element, num_parallel_calls=tf.data.AUTOTUNE)
+
+
+def _tree(leaves: dict[nested.Path, Any]) -> Any:
+    if () in leaves:
+        return leaves[()]
+    tree: dict[str, Any] = {}
+    for path, value in leaves.items():
+        functools.reduce(lambda at, key: at.setdefault(key, {}), path[:-1], tree)[path[-1]] = value
+    return tree
 
 
 def _specs(column: Column) -> dict[str, Any]:
@@ -143,9 +174,9 @@ def _any_length(dtype: tf.DType) -> Any:
     return tf.io.FixedLenSequenceFeature([], dtype, allow_missing=True)
 
 
-def _value(column: Column, found: dict[str, Any], decode: bool) -> Any:
+def _value(column: Column, found: dict[str, Any]) -> Any:
     key, depth, field = column.key, len(column.lists), column.field
-    convert = functools.partial(_converted, field, decode, depth > 0)
+    convert = functools.partial(_converted, field, depth > 0)
     if has_free_shape(field):
         return tf.reshape(_raw(field, found[f"{key}/value"]), found[f"{key}/shape"])
     if depth < 2:
@@ -156,25 +187,30 @@ def _value(column: Column, found: dict[str, Any], decode: bool) -> Any:
     return tf.RaggedTensor.from_nested_row_lengths(convert(found[f"{key}/{FLAT_VALUES}"]), lengths)
 
 
-def _converted(field: Field, decode: bool, is_many: bool, stored: tf.Tensor) -> Any:
+def _converted(field: Field, is_many: bool, stored: tf.Tensor) -> Any:
     outer = [-1] if is_many else []
     if field.kind == "tensor":
         values = _raw(field, stored) if field.packing else tf.cast(stored, field.dtype)
         return tf.reshape(values, [*outer, *(size or -1 for size in field.shape or ())])
     if field.kind == "double":
         return tf.reshape(tf.io.decode_raw(stored, tf.float64), outer)
-    if field.kind == "image" and decode:
-        return (_decode_images if is_many else _decode_image)(field, stored)
-    if field.kind == "audio" and decode:
-        ragged = tf.RaggedTensorSpec([None, None], tf.float32, ragged_rank=0)
-        return (
-            tf.map_fn(_decode_audio, stored, fn_output_signature=ragged)
-            if is_many
-            else _decode_audio(stored)
-        )
     if field.kind in ("int", "float", "bool"):
         return tf.cast(stored, "bool" if field.kind == "bool" else field.dtype or stored.dtype)
     return stored
+
+
+def _decoded(field: Field, depth: int, stored: Any, decode: bool) -> Any:
+    """Decodes the media in `depth` levels of lists."""
+    if not decode or field.kind not in MEDIA:
+        return stored
+    if depth > 1:
+        return tf.ragged.map_flat_values(lambda flat: _decoded(field, 1, flat, decode), stored)
+    if field.kind == "image":
+        return (_decode_images if depth else _decode_image)(field, stored)
+    if not depth:
+        return _decode_audio(stored)
+    ragged = tf.RaggedTensorSpec([None, None], tf.float32, ragged_rank=0)
+    return tf.map_fn(_decode_audio, stored, fn_output_signature=ragged)
 
 
 def _raw(field: Field, stored: tf.Tensor) -> tf.Tensor:

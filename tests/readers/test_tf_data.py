@@ -87,6 +87,52 @@ def test_an_image_loader_tells_pytorch_of_itself_in_a_spawned_rank(unusual, monk
     assert marked == [shardwright.ImageLoader]
 
 
+class Episodes(shardwright.Builder):
+    FEATURES = {
+        "steps": tfds.features.Dataset(
+            {
+                "seen": {"image": tfds.features.Image()},
+                "action": tfds.features.Tensor(shape=(2,), dtype=np.float32),
+                "words": tfds.features.Sequence(tfds.features.Text()),
+            }
+        ),
+        "extra": {"rewards": tfds.features.Dataset(np.int32)},
+        "plain": tfds.features.Sequence(np.int64),
+    }
+
+    def items(self, root):
+        return [shardwright.Item("train", "all")]
+
+    @staticmethod
+    def examples(item, files):
+        for count in (2, 0, 1):
+            images = [np.full((2 + n, 3, 3), n, np.uint8) for n in range(count)]
+            steps = [
+                {"seen": {"image": image}, "action": [n, 0.5], "words": ["go"] * n}
+                for n, image in enumerate(images)
+            ]
+            yield {"steps": steps, "extra": {"rewards": range(count)}, "plain": [count]}
+
+
+@pytest.mark.parametrize("layout", ["tfrecord", "avro", "stock"])
+def test_a_dataset_feature_is_a_nested_dataset_as_in_tfds(tmp_path, layout):
+    result = samples.build(tmp_path, tmp_path, Episodes)
+    expected, path = samples.through_tfds(result), pathlib.Path(result.path)
+    if layout == "avro":
+        path = samples.build(tmp_path, tmp_path, Episodes, config="avro").path
+    elif layout == "stock":
+        (path / "manifest.json").unlink()
+        info = path / "dataset_info.json"
+        info.write_text(info.read_text().replace('"shardwright"', '"episodes"'))
+    pipeline = shardwright.open(path, decode=True).to_tf()
+    assert isinstance(pipeline.element_spec["steps"], tf.data.DatasetSpec)
+    assert isinstance(pipeline.element_spec["extra"]["rewards"], tf.data.DatasetSpec)
+    assert isinstance(pipeline.element_spec["plain"], tf.TensorSpec)
+    assert list(map(samples.as_python, pipeline)) == expected
+    assert [len(episode["steps"]) for episode in expected] == [2, 0, 1]
+    assert set(shardwright.open(path, features=["plain"]).to_tf().element_spec) == {"plain"}
+
+
 def test_an_error_names_the_shard_and_the_record(tmp_path):
     dataset = shardwright.open(rows.build(tmp_path, 40))
     whole, part = dataset.to_tf(), dataset[22:].to_tf()

@@ -92,6 +92,8 @@ def through_tfds(result, split="train"):
 def as_python(value):
     if isinstance(value, dict):
         return {name: as_python(each) for name, each in value.items()}
+    if hasattr(value, "element_spec"):  # It is a nested dataset.
+        return list(map(as_python, value))
     return value.to_list() if hasattr(value, "to_list") else plain(value.numpy())
 
 
