@@ -5,7 +5,10 @@ The public `Dataset` wraps a view, and offers only the part of it that users may
 
 import bisect
 import collections
+import contextlib
 import itertools
+import resource
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -19,8 +22,9 @@ from shardwright.schema.field import Example, Field
 from shardwright.storage import checksums
 from shardwright.storage.input_file import InputFile
 
-# This is well under the usual limit of 1,024 descriptors, and macOS's 256.
-_MAX_OPEN_FILES = 128
+_MAX_OPEN_FILES = 256
+# The readers of this process that may hold a local file open, oldest first.
+_OPEN_READERS: collections.OrderedDict[weakref.ref[ShardReader], None] = collections.OrderedDict()
 
 
 class Span(NamedTuple):
@@ -67,7 +71,6 @@ class Selection:
         self._format: Format | None = None
         self._watch = _ManifestWatch(folder, manifest)
         self._readers: dict[str, ShardReader] = {}
-        self._open_names: collections.OrderedDict[str, None] = collections.OrderedDict()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.folder, self.manifest, self._spans, self.fields)
@@ -93,10 +96,8 @@ class Selection:
         reader = self._readers.get(shard.name) or self._readers.setdefault(
             shard.name, self._make_reader(shard)
         )
-        if self._is_local and shard.name not in self._open_names:
-            self._open_names[shard.name] = None
-            if len(self._open_names) > _MAX_OPEN_FILES:
-                self._readers[self._open_names.popitem(last=False)[0]].close()
+        if self._is_local and weakref.ref(reader) not in _OPEN_READERS:
+            _make_room_for(reader)
         return reader
 
     def content_digest(self) -> str:
@@ -112,9 +113,19 @@ class Selection:
         return ShardReader(self.folder, shard, self._format, self._watch.check_unchanged)
 
     def close(self) -> None:
-        self._open_names.clear()
         for reader in list(self._readers.values()):
             reader.close()
+
+
+def _make_room_for(reader: ShardReader) -> None:
+    """Closes the oldest shards, so that all datasets use at most a quarter of the descriptors."""
+    allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]  # It is negative if there is no limit.
+    limit = min(_MAX_OPEN_FILES, allowed // 4) if allowed > 0 else _MAX_OPEN_FILES
+    _OPEN_READERS[weakref.ref(reader)] = None
+    with contextlib.suppress(KeyError):  # Another thread has made room.
+        while len(_OPEN_READERS) > limit:
+            if oldest := _OPEN_READERS.popitem(last=False)[0]():
+                oldest.close()
 
 
 class DatasetView:

@@ -84,9 +84,7 @@ class FunctionSource:
         if not isinstance(given, FileRange):
             if not isinstance(given, str | os.PathLike):
                 raise TypeError(f"`items` must yield an Item, a path or a FileRange, not {given!r}")
-            path = os.fspath(given)
-            path = storage.absolute(locate(self.root, path))
-            given = FileRange(path, storage.get_filesystem(path).open(path).size)
+            given = FileRange.of(storage.absolute(locate(self.root, os.fspath(given))))
         if given.path == self.root:
             return given._replace(path="", alias=given.alias or os.path.basename(self.root))
         return given._replace(path=given.path.removeprefix(f"{self.root}/"))
@@ -98,6 +96,8 @@ def _as_json(meta: Any, item: Item) -> Any:
         meta = meta.item()
     if meta is None or isinstance(meta, str | int | float):
         return meta
+    if isinstance(meta, FileRange):
+        meta = meta[:-1]  # A copy of the file is the same input, although its version differs.
     if isinstance(meta, list | tuple):
         return [_as_json(each, item) for each in meta]
     if isinstance(meta, Mapping) and all(isinstance(key, str) for key in meta):

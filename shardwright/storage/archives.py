@@ -54,7 +54,7 @@ def decompressed(root: str, where: FileRange, codec: str | None) -> FileRange:
         raise BadInputError("it is a compressed file inside an archive; extract one of the two")
     file = InputFile(root, where)
     descriptor, size = compression.describe_file(file.path, file.random_access(), codec)
-    return FileRange(where.path, size, 0, None, where.alias, descriptor)
+    return where._replace(size=size, offset=0, crc32c=None, packing=descriptor)
 
 
 def gunzipped(root: str, where: FileRange) -> FileRange:
@@ -106,7 +106,8 @@ def _zip_members(root: str, archive: FileRange) -> Iterator[Member]:
                 yield Member(name, None, "the archive is damaged where this file should begin")
             else:
                 descriptor = compression.describe_zip_member(file, info)
-                yield Member(name, FileRange(archive.path, info.file_size, 0, packing=descriptor))
+                where = FileRange(archive.path, info.file_size, 0, packing=descriptor)
+                yield Member(name, where._replace(version=archive.version))
 
 
 def _zip_name(info: zipfile.ZipInfo) -> str:

@@ -1,7 +1,7 @@
 """The protocol of a file system, and helpers that work on any implementation of it."""
 
 import io
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
@@ -16,6 +16,7 @@ class Entry(NamedTuple):
     crc32c: int | None = None  # It is set if the listing provides it.
     problem: str | None = None  # The reason that it cannot be read, such as a broken link.
     same_as: str | None = None  # The target of a link to another folder of the same tree.
+    version: int | None = None  # The same as `OpenFile.version`.
 
 
 class OpenFile(Protocol):
@@ -25,7 +26,7 @@ class OpenFile(Protocol):
     def size(self) -> int: ...
 
     @property
-    def version(self) -> Hashable:
+    def version(self) -> int | None:
         """Identifies the content that was opened. A replaced file has a different version."""
 
     def read(self, offset: int, size: int) -> bytes:
@@ -53,6 +54,9 @@ class Storage(Protocol):
     def read(self, path: str) -> bytes: ...
 
     def open(self, path: str) -> OpenFile: ...
+
+    def version(self, path: str) -> int:
+        """Returns a number that changes whenever the file is written or replaced."""
 
     def size_and_crc32c(self, path: str) -> tuple[int, int]: ...
 

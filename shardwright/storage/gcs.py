@@ -82,7 +82,7 @@ class GcsStorage:
                 marked.add(path)
             else:
                 problem = _GZIPPED if blob.content_encoding == "gzip" else None
-                yield Entry(path, blob.size, _crc32c(blob), problem)
+                yield Entry(path, blob.size, _crc32c(blob), problem, version=blob.generation)
         if not found:
             raise FileNotFoundError(f"{root}: no object has this prefix")
         yield from map(Entry, marked - parents)
@@ -104,6 +104,9 @@ class GcsStorage:
 
     def open(self, path: str) -> GcsFile:
         return GcsFile(self, path)
+
+    def version(self, path: str) -> int:
+        return self.metadata(path).generation
 
     def metadata(self, path: str) -> Any:
         with _as_os_errors(path):
@@ -200,7 +203,7 @@ class GcsStorage:
         """Yields each path relative to `folder` with its blob, which is None for a subfolder."""
         bucket, name = _split(folder)
         prefix = f"{name.rstrip('/')}/" if name else ""
-        fields = "items(name,size,crc32c,contentEncoding),prefixes,nextPageToken"
+        fields = "items(name,size,crc32c,generation,contentEncoding),prefixes,nextPageToken"
         with _as_os_errors(folder):
             listing = gcs_connection.shared().client.list_blobs(
                 bucket, prefix=prefix, fields=fields, retry=self._retry, **options

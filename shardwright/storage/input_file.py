@@ -26,6 +26,13 @@ class FileRange(NamedTuple):
     crc32c: int | None = None  # If the listing provides it, a rerun need not read the file.
     alias: str | None = None  # Its name if that differs from its path, as for an archive member.
     packing: Sequence[Any] | None = None  # If set, `offset` counts decompressed bytes.
+    version: int | None = None  # That of the file when it was listed. No other version is read.
+
+    @classmethod
+    def of(cls, path: str, alias: str | None = None) -> "FileRange":
+        """Returns the whole of the file at an absolute path, as it is now."""
+        file = storage.get_filesystem(path).open(path)
+        return cls(path, file.size, alias=alias, version=file.version)
 
     @property
     def name(self) -> str:
@@ -63,7 +70,8 @@ class InputFile:
         self._crc32c = where.crc32c
         self._zip_crc32 = compression.member_crc32(where.packing or (), where.size)
         self._fetched: bytes | None = None
-        self._version: object = None
+        self._version = where.version
+        self._was_opened = False
 
     def prefetch(self) -> None:
         with contextlib.suppress(BadInputError):  # The source's own read will raise it again.
@@ -75,10 +83,15 @@ class InputFile:
         size, offset = self.size, self._where.offset
         if size > MAX_READ:
             raise BadInputError(f"it has {size:,} bytes, and an example must stay under 2 GB")
-        if offset is None:
-            data = storage.get_filesystem(self.path).read(self.path)
-        else:
-            data = self.random_access().read(0, size)
+        files = storage.get_filesystem(self.path)
+        try:
+            data = files.read(self.path) if offset is None else self.random_access().read(0, size)
+        except FileNotFoundError:
+            self.check_unchanged()
+            raise
+        # A listed checksum proves the content, and an object is read at the opened version.
+        if self._where.crc32c is None and (offset is None or not files.remote):
+            self.check_unchanged()
         crc = checksums.crc32c(data)
         if len(data) != size or self._crc32c not in (None, crc):
             raise self._changed()
@@ -112,7 +125,7 @@ class InputFile:
                 raise BadInputError(f"it is not {error.encoding} text: {error.reason}") from error
 
     def random_access(self) -> storage.OpenFile:
-        _, size, offset, _, _, descriptor = self._where
+        size, offset, descriptor = self.size, self._where.offset, self._where.packing
         file = self._open_unchanged()
         if descriptor and not compression.matches(descriptor, file):
             raise self._changed()
@@ -123,7 +136,6 @@ class InputFile:
         return Window(file, offset or 0, size)
 
     def checksum(self) -> int:
-        was_streamed = self._crc32c is None and self._version is not None
         if self._crc32c is None and self.size <= _STREAM_BUFFER:
             self.read()
         if self._crc32c is None:
@@ -135,8 +147,9 @@ class InputFile:
             if self._zip_crc32 not in (None, zip_crc):
                 raise BadInputError("it fails the archive's checksum")
             self._crc32c = crc
-        if was_streamed:  # The checksum must describe the same content that the caller read.
-            self._open_unchanged()
+        # An open local file can be written in place, unlike an open object.
+        if self._was_opened and not storage.get_filesystem(self.path).remote:
+            self.check_unchanged()
         return self._crc32c
 
     def fingerprint(self) -> int:
@@ -146,12 +159,26 @@ class InputFile:
         except BadInputError:
             return _UNREADABLE
 
-    def _open_unchanged(self) -> storage.OpenFile:
-        file = storage.get_filesystem(self.path).open(self.path)
-        version = file.version
-        if self._version not in (None, version):
+    def check_unchanged(self) -> None:
+        """Raises BuildError if the file is no longer the version that was listed or opened."""
+        if self._version is None:
+            return
+        try:
+            version = storage.get_filesystem(self.path).version(self.path)
+        except FileNotFoundError as error:
+            raise self._changed() from error
+        if version != self._version:
             raise self._changed()
-        self._version = version
+
+    def _open_unchanged(self) -> storage.OpenFile:
+        try:
+            file = storage.get_filesystem(self.path).open(self.path)
+        except FileNotFoundError:
+            self.check_unchanged()
+            raise
+        if self._version not in (None, file.version):
+            raise self._changed()
+        self._version, self._was_opened = file.version, True
         return file
 
     def _stream(self, buffer_size: int) -> BinaryIO:

@@ -151,7 +151,7 @@ def _walk_folder(tree: FileTree, is_hidden: Callable[[str], bool]) -> list[FileR
     """Adds the plain files to `tree`, and returns the archives."""
     found, links = [], []
     for entry in storage.get_filesystem(tree.root).walk(tree.root, is_hidden):
-        file = FileRange(entry.path, entry.size, None, entry.crc32c)
+        file = FileRange(entry.path, entry.size, None, entry.crc32c, version=entry.version)
         if entry.same_as:
             links.append(f"{entry.path} is {entry.same_as}")
         elif entry.path.endswith("/"):
@@ -171,10 +171,9 @@ def _walk_folder(tree: FileTree, is_hidden: Callable[[str], bool]) -> list[FileR
 
 def _as_one_file(root: str) -> FileRange:
     try:
-        size = storage.get_filesystem(root).open(root).size
+        return FileRange.of(root, posixpath.basename(root))._replace(path="")
     except (FileNotFoundError, NotADirectoryError) as error:
         raise UsageError(f"The source {root} does not exist, or is empty") from error
-    return FileRange("", size, alias=posixpath.basename(root))
 
 
 def _add_archives(

@@ -30,7 +30,7 @@ class LocalFile:
         if stat.S_ISDIR(status.st_mode):
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
         self.size = status.st_size
-        self.version = status.st_ino, status.st_ctime_ns
+        self.version = _version(status)
 
     def read(self, offset: int, size: int) -> bytes:
         size = max(0, min(size, self.size - offset))
@@ -80,7 +80,7 @@ class LocalStorage:
                     yield Entry(path, problem="a broken link")
                     continue
                 if stat.S_ISREG(status.st_mode):
-                    yield Entry(path, status.st_size)
+                    yield Entry(path, status.st_size, version=_version(status))
                 elif stat.S_ISDIR(status.st_mode):
                     folders.append((path + "/", ancestors | {identity}))
                 else:
@@ -101,6 +101,9 @@ class LocalStorage:
 
     def open(self, path: str) -> LocalFile:
         return LocalFile(path)
+
+    def version(self, path: str) -> int:
+        return _version(os.stat(path))
 
     def size_and_crc32c(self, path: str) -> tuple[int, int]:
         size = crc = 0
@@ -176,6 +179,14 @@ class LocalStorage:
                     self.remove(path)
                 with contextlib.suppress(OSError):  # The folder is not empty.
                     os.rmdir(folder)
+
+
+def _version(status: os.stat_result) -> int:
+    """A program can restore a file's mtime, but not its ctime, which some file systems lack.
+
+    The inode is left out, since a FUSE mount gives one file different inodes over time.
+    """
+    return status.st_mtime_ns + status.st_ctime_ns
 
 
 def _remove_folder(folder: str) -> None:

@@ -145,6 +145,8 @@ class ShardLoader:
                         else:
                             yield from stored(given)
                     except BadInputError as error:
+                        if self._recipe.settings.on_error != "skip":
+                            _check_unchanged(files)
                         # A block with a span says for itself where in it an example is.
                         is_placed = yielded == 1 or (item.span and error is given)
                         number = yielded + (item.span[0] if item.span else 0)
@@ -152,7 +154,13 @@ class ShardLoader:
                             item, f"{'' if is_placed else f'example {number}: '}{error}"
                         )
                     del given
+                if item.span and yielded != item.count:
+                    raise BuildError(
+                        f"{self._describe(item)} gave {yielded:,} examples where {item.count:,} "
+                        "were planned: it changed during the build, or its source miscounted"
+                    )
             except BadInputError as error:
+                _check_unchanged(files)
                 lost = f" (all after its first {yielded} examples is left out)" if yielded else ""
                 yield self._skip(item, f"{error}{lost}")
             done = _ItemDone(item.count, [file.fingerprint() for file in files])
@@ -162,6 +170,7 @@ class ShardLoader:
             kind = UsageError if isinstance(error, UsageError) else BuildError
             raise kind(f"{self._describe(item)}: {error}") from error
         except BaseException as error:  # Such as SystemExit, or a panic in Rust code.
+            _check_unchanged(files)
             raise blame(self._describe(item), error) from error
         activity.finish(position)
         yield done
@@ -180,6 +189,12 @@ class ShardLoader:
         if name.startswith(f"{item.key}/"):
             return describe(root, item.key)
         return f"{item.key} ({describe(root, item.files[0].path or name)})"
+
+
+def _check_unchanged(files: Iterable[InputFile]) -> None:
+    """A file that changes while it is open can cause any error, and is then the real cause."""
+    for file in {file.path: file for file in files}.values():
+        file.check_unchanged()
 
 
 def _held_bytes(placed: tuple[int, Item]) -> int:

@@ -4,13 +4,14 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from shardwright import concurrency, storage
 from shardwright.errors import BadInputError, BuildError, ShardwrightError, UsageError, blame
 from shardwright.formats.manifest import Skipped
 from shardwright.schema.field import Field
 from shardwright.settings import Settings
 from shardwright.sources.base import Listing, Loader, Processing, Source
 from shardwright.storage import checksums
-from shardwright.storage.input_file import describe
+from shardwright.storage.input_file import FileRange, describe, locate
 
 SKIP_HINT = "Fix or remove it, or pass --on-error skip to skip and record bad inputs."
 _MAX_NAMED = 10
@@ -40,7 +41,7 @@ class Recipe:
 def list_inputs(source: Source, features: Features) -> tuple[Listing, dict[str, Any]]:
     """Runs the builder's code that must run on the launcher. Returns the declared features too."""
     try:
-        listing = source.list()
+        listing = _with_versions(source.root, source.list())
         return listing, dict(features(listing).items())
     except BadInputError as error:
         raise BuildError(f"{source.root}: {error}") from error
@@ -48,6 +49,30 @@ def list_inputs(source: Source, features: Features) -> tuple[Listing, dict[str, 
         raise
     except Exception as error:
         raise blame(f"Listing {source.root}", error) from error
+
+
+def _with_versions(root: str, listing: Listing) -> Listing:
+    """Ties the byte ranges that a builder made by hand to the present version of their files."""
+    ranges = (file for item in listing.items for file in item.files)
+    paths = list({file.path for file in ranges if file.version is None and file.offset is not None})
+    if not paths:
+        return listing
+
+    def look_up(path: str) -> int | None:
+        try:
+            return storage.get_filesystem(path).version(path)
+        except FileNotFoundError:
+            return None  # The worker that reads it reports it with the item's name.
+
+    requests = storage.get_filesystem(root).parallel_requests
+    found = concurrency.prefetched(look_up, (locate(root, path) for path in paths), requests)
+    versions = dict(zip(paths, found, strict=True))
+
+    def tied(file: FileRange) -> FileRange:
+        return file._replace(version=file.version or versions.get(file.path))
+
+    items = [item._replace(files=tuple(map(tied, item.files))) for item in listing.items]
+    return dataclasses.replace(listing, items=items)
 
 
 def infer_schema(listing: Listing, declared: Mapping[str, Any]) -> tuple[Field, ...]:

@@ -2,6 +2,7 @@ import json
 import multiprocessing
 import pathlib
 import pickle
+import resource
 import shutil
 
 import numpy as np
@@ -91,6 +92,17 @@ def test_few_files_stay_open_and_none_after_closing(pets, tmp_path, monkeypatch)
         assert list(dataset) == list(dataset)
         assert open_shards() == 4
     assert open_shards() == 0
+
+
+def test_the_limit_on_open_shards_is_for_the_process(pets, tmp_path):
+    path = samples.build(pets, tmp_path, num_shards=60).path
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
+    try:
+        datasets = [shardwright.open(path) for _ in range(6)]
+        assert [len(list(dataset)) for dataset in datasets] == [60] * 6
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
 
 def flip_a_byte(shard):

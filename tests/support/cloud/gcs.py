@@ -41,7 +41,7 @@ class Gcs(http.server.ThreadingHTTPServer):
         # It would rewrite a list of all objects at each upload.
         self.storage._write_config_to_file = lambda: None
         buckets.create_bucket("bucket", self.storage)
-        self.listed = ["name", "size", "crc32c", "contentEncoding"]
+        self.listed = ["name", "size", "crc32c", "generation", "contentEncoding"]
         self.lock = threading.RLock()
         self.faults, self.log, self.uploaded = [], [], []
         self.in_flight = self.most_in_flight = 0
