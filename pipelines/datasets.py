@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from shardwright import storage
 from shardwright.readers import dataset
-from shardwright.readers.dataset import Dataset, ResolvedPath
-from shardwright.readers.image_loader import image_field
+from shardwright.readers.dataset import ResolvedPath
+from shardwright.readers.image_loader import is_image
 from shardwright.readers.view import DatasetView
 
 
@@ -32,7 +32,8 @@ def open_view(path: str, split: str | None = None) -> DatasetView:
 
 def main_media(view: DatasetView) -> Media:
     """Returns what the dataset mainly holds, which decides how it is read and shown."""
-    if (image := image_field(Dataset(view))) and not image.nullable:
+    images = list(filter(is_image, view.fields))
+    if len(images) == 1 and not (image := images[0]).nullable:
         return Media("image", image.name)
     for field in view.fields:
         if field.kind == "list" and field.element.kind == "image" and not field.nullable:

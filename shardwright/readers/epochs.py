@@ -121,7 +121,8 @@ class Epochs(Generic[Item]):
             raise UsageError(f"This is not what state_dict returns: {state!r}") from error
         for count in (position.epoch, position.turn, *position.done):
             check_int("Each count in a state", count, least=0)
-        for name, value in self._settings().items():
+        # A reader may omit a setting that is at its default.
+        for name, value in {**dict.fromkeys(saved), **self._settings()}.items():
             if name not in saved or saved[name] != value:
                 raise UsageError(
                     f"The state was saved with another {name}: {saved.get(name)!r}, not {value!r}"

@@ -11,6 +11,10 @@ assert state["epoch"] == 2 and sum(state["done"]) == 32
 assert stream.state_dict()["epoch"] == 4
 assert batch.shape == (60 % 16,)
 assert "tensorflow" not in sys.modules
+assert images.shape == (60 % 32, 3, 64, 64) and loss.isfinite() and model[1].weight.grad.any()
+assert torch.allclose(targets.sum(1), torch.ones(1))
+picture = np.random.default_rng(0).integers(50, 200, (32, 32, 3), np.uint8)
+assert len({each(Image.fromarray(picture), 0.3).tobytes() for each in OPERATIONS}) == 14
 """
 
 

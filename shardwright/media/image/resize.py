@@ -1,0 +1,31 @@
+"""Resizes RGB pixels bilinearly into an array that the caller owns."""
+
+import cv2
+import numpy as np
+from PIL import Image
+
+# The left, top, right and bottom of the part to resize. They may be fractions of a pixel.
+Edges = tuple[float, float, float, float]
+
+
+def resize_into(
+    out: np.ndarray, pixels: np.ndarray, edges: Edges, flip: bool, antialias: bool
+) -> None:
+    """With `antialias`, shrinking gives exactly the result of Pillow's bilinear resize."""
+    height, width, _ = out.shape
+    if antialias and (pixels.shape[0] > height or pixels.shape[1] > width):
+        resized = Image.fromarray(pixels).resize((width, height), Image.Resampling.BILINEAR, edges)
+        pixels, edges = np.asarray(resized), (0, 0, width, height)
+    _warp_into(out, pixels, edges, flip)
+
+
+def _warp_into(out: np.ndarray, pixels: np.ndarray, edges: Edges, flip: bool) -> None:
+    """OpenCV's affine warp takes a third of the time of its resize, and can also flip."""
+    height, width, _ = out.shape
+    left, top, right, bottom = edges
+    step_x, step_y = (right - left) / width, (bottom - top) / height
+    first_x = right - (step_x + 1) / 2 if flip else left + (step_x - 1) / 2
+    first_y = top + (step_y - 1) / 2
+    to_source = np.array([[-step_x if flip else step_x, 0, first_x], [0, step_y, first_y]])
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    cv2.warpAffine(pixels, to_source, (width, height), out, flags, cv2.BORDER_REPLICATE)
