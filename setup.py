@@ -11,9 +11,9 @@ from setuptools import Extension, find_packages, setup
 def optional_extension(package: str, name: str) -> Extension:
     """Without a C compiler, everything except --restart-markers still gives the same results."""
     return Extension(
-        f"shardwright.media.{package}._{name}",
-        [f"shardwright/media/{package}/native/{name}.c"],
-        depends=sorted(glob.glob(f"shardwright/media/{package}/native/*.h")),
+        f"shardwright.{package.replace('/', '.')}._{name}",
+        [f"shardwright/{package}/native/{name}.c"],
+        depends=sorted(glob.glob(f"shardwright/{package}/native/*.h")),
         define_macros=[("Py_LIMITED_API", "0x030B0000")],
         extra_compile_args=["-O3", "-fwrapv"],
         py_limited_api=True,
@@ -35,13 +35,15 @@ setup(
     },
     package_data={
         "shardwright": ["py.typed"],
+        "shardwright.formats": ["*.pyi"],
         "shardwright.media.image": ["*.pyi"],
         "shardwright.media.audio": ["*.pyi"],
         "shardwright.pipelines.html_report": ["templates/*"],
     },
     ext_modules=[
-        optional_extension("image", "jpeg_blocks"),
-        optional_extension("audio", "flac_frames"),
+        optional_extension("media/image", "jpeg_blocks"),
+        optional_extension("media/audio", "flac_frames"),
+        optional_extension("formats", "row_writers"),
     ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

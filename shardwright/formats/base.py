@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 # A format writes stored examples, Arrow batches of them, or examples that are already serialized.
 Record: TypeAlias = "Example | pa.RecordBatch | bytes"
+# It serializes each row of a stored batch, which `schema.batches` defines.
+BatchEncoder: TypeAlias = "Callable[[pa.RecordBatch], pa.LargeBinaryArray]"
 
 
 class DamageError(BadInputError):
@@ -100,8 +102,21 @@ def serialize(
     records: Iterable[Record],
     fields: Sequence[Field],
     encode: Callable[[Iterable[Example]], Iterable[bytes]],
+    encode_batch: BatchEncoder | None = None,
 ) -> Iterator[bytes]:
     """Yields the bytes of each record. `encode` serializes a run of stored examples."""
+    for found in serialize_runs(records, fields, encode, encode_batch):
+        yield from (found,) if isinstance(found, bytes) else found.to_numpy(zero_copy_only=False)
+        del found  # It may be large, and the next one is about to load.
+
+
+def serialize_runs(
+    records: Iterable[Record],
+    fields: Sequence[Field],
+    encode: Callable[[Iterable[Example]], Iterable[bytes]],
+    encode_batch: BatchEncoder | None,
+) -> Iterator[bytes | pa.LargeBinaryArray]:
+    """Does what `serialize` does, but keeps the records of a batch together in one array."""
     for kind, run in itertools.groupby(records, type):
         same: Any = run
         if issubclass(kind, bytes):
@@ -109,7 +124,13 @@ def serialize(
         elif issubclass(kind, dict):
             yield from encode(same)
         else:
-            from shardwright.schema import arrow  # Late: only a batch needs pyarrow.
+            # Late: only a batch needs pyarrow.
+            from shardwright.formats import row_writers
+            from shardwright.schema import arrow, batches
 
+            at_once = encode_batch if row_writers.can_write(fields) else None
             for batch in same:
-                yield from encode(arrow.to_examples(batch, fields))
+                if at_once and (stored := batches.as_stored(batch, fields)) is not None:
+                    yield at_once(stored)
+                else:
+                    yield from encode(arrow.to_examples(batch, fields))

@@ -42,4 +42,4 @@ class ChecksumWriter:
         self._write(data)
         self.size += len(data)
         self.crc = extend_crc32c(self.crc, data)
-        self.tail = (self.tail + data[-_TAIL_SIZE:])[-_TAIL_SIZE:]
+        self.tail = (self.tail + bytes(data[-_TAIL_SIZE:]))[-_TAIL_SIZE:]

@@ -17,13 +17,14 @@ from fastavro.write import Writer
 from shardwright.formats import index
 from shardwright.formats.avro import container
 from shardwright.formats.avro.schema import example_type
-from shardwright.formats.base import Block, DamageError, Record, group_by_size, serialize
+from shardwright.formats.base import Block, DamageError, Record, serialize_runs
 from shardwright.schema.field import Example, Field
 from shardwright.storage import OpenFile
 from shardwright.storage.checksums import crc32c
 
 # Reading one example costs one block, so blocks are small: a photo usually has its own.
 _BLOCK_SIZE = 32 << 10
+_WRITE_SIZE = 512 << 10
 
 
 class Avro:
@@ -45,27 +46,41 @@ class Avro:
         writer = Writer(buffer, self._schema, self._codec, sync_marker=marker)
 
         def drain() -> bytes:
-            out(data := buffer.getvalue())
+            data = buffer.getvalue()
             buffer.seek(0)
             buffer.truncate()
             return data
 
-        def write_block(parts: list[bytes]) -> tuple[int, int, int]:
-            count, content = len(parts), io.BytesIO(b"".join(parts))
-            parts.clear()  # A record may be large, and the next one is about to load.
-            block: Any = types.SimpleNamespace(num_records=count, bytes_=content)
-            writer.write_block(block)
-            content.close()
-            return len(data := drain()), count, crc32c(data)
+        def make_block(count: int, parts: list[Any]) -> bytes:
+            if self._codec == "null":  # fastavro would copy the records three times.
+                size = sum(map(len, parts))
+                return b"".join([*map(container.encode_long, (count, size)), *parts, marker])
+            with io.BytesIO(b"".join(parts)) as content:
+                parts.clear()
+                block: Any = types.SimpleNamespace(num_records=count, bytes_=content)
+                writer.write_block(block)
+            return drain()
 
         def write_and_locate() -> Iterator[Block]:
-            offset = len(drain())
-            serialized = serialize(records, self._fields, self._encode_all)
-            for size, count, crc in map(write_block, group_by_size(serialized, _BLOCK_SIZE)):
-                yield Block(offset, size, count, crc)
-                offset += size
+            pending = [drain()]
+            offset, flushed = len(pending[0]), 0
+            runs = serialize_runs(records, self._fields, self._encode_all, self._encode_batch)
+            for count, parts in _group_into_blocks(runs):
+                pending.append(make_block(count, parts))
+                parts.clear()  # A record may be large, and the next one is about to load.
+                yield Block(offset, len(pending[-1]), count, crc32c(pending[-1]))
+                offset += len(pending[-1])
+                if offset - flushed > _WRITE_SIZE:
+                    out(b"".join(pending))
+                    pending, flushed = [], offset
+            out(b"".join(pending))
 
         return index.encode(write_and_locate())
+
+    def _encode_batch(self, batch: Any) -> Any:
+        from shardwright.formats.avro import batch_encoding  # Late: it needs pyarrow.
+
+        return batch_encoding.encode(self._fields, batch)
 
     def _encode_all(self, examples: Iterable[Example]) -> Iterator[bytes]:
         schema = fastavro.parse_schema(self._schema)
@@ -86,3 +101,25 @@ class Avro:
         read = fastavro.schemaless_reader
         records = container.decode_records(*encoded, read, self._stored, self._wanted)
         return list(map(self._from_datum, records) if self._from_datum else records)
+
+
+def _group_into_blocks(runs: Iterable[Any]) -> Iterator[tuple[int, list[Any]]]:
+    """Yields each block's count and content. It ends with the record that fills it."""
+    parts: list[Any] = []
+    count = size = 0
+    for run in runs:
+        if isinstance(run, bytes):
+            pieces: Iterable[tuple[int, Any]] = [(1, run)]
+        else:
+            from shardwright.formats.avro import batch_encoding  # Late: it needs pyarrow.
+
+            pieces = batch_encoding.cut(run, _BLOCK_SIZE - size, _BLOCK_SIZE)
+        for records, data in pieces:
+            parts.append(data)
+            count, size = count + records, size + len(data)
+            if size >= _BLOCK_SIZE:
+                yield count, parts
+                parts, count, size = [], 0, 0
+        run = data = pieces = ()  # A record may be large, and the next one is about to load.
+    if parts:
+        yield count, parts

@@ -2,8 +2,6 @@
 
 import collections
 import contextlib
-import marshal
-import operator
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
@@ -11,10 +9,12 @@ import numpy as np
 import xxhash
 
 from shardwright.errors import BadInputError
+from shardwright.formats.statistics.fingerprints import Fingerprinter
 from shardwright.formats.statistics.summary import FeatureStatistics, LogHistogram
-from shardwright.schema.field import MEDIA, Example, Field, walk
+from shardwright.schema.field import MEDIA, Example, Field
 
-_FLUSH_EVERY = 1024
+_FLUSH_EVERY, _FLUSH_LENGTHS = 1024, 1 << 16
+_UNITS = {"text": "characters", "bytes": "bytes"}
 _Observer = Callable[[Any], None]
 
 
@@ -33,33 +33,57 @@ class StatisticsCollector:
         self._observers = [
             (f.name, observe) for f in fields if (observe := self._observer(f, f.name))
         ]
-        compared = [field for field in fields if field.name not in incidental] or fields
-        self._content = operator.itemgetter(*(field.name for field in compared))
-        self._irregular = [
-            field.name
-            for field in compared
-            if any(part.kind in ("tensor", "bytes", "map") for part in walk([field]))
-        ]
+        self._fields = fields
+        self._lengths: dict[str, list[np.ndarray]] = {}  # The same, for batches.
+        self._fingerprinter = Fingerprinter(
+            [f for f in fields if f.name not in incidental] or fields
+        )
 
-    def add(self, example: Example) -> Example:
+    def add(self, record: Any) -> Any:
+        """Takes a stored example or a stored batch, and returns it."""
+        if not isinstance(record, dict):
+            return self._add_batch(record)
         for name, observe in self._observers:
-            observe(example[name])
+            observe(record[name])
         if self._media:
             self.fingerprints += xxhash.xxh3_64_digest(b"".join(self._media))
             self._media.clear()
         else:
-            plain = example
-            if self._irregular:
-                plain = example | {name: _digested(example[name]) for name in self._irregular}
-            # Version 2 serializes equal values identically, whichever objects hold them.
-            self.fingerprints += xxhash.xxh3_64_digest(marshal.dumps(self._content(plain), 2))
+            self.fingerprints += self._fingerprinter.of_example(record)
         if not len(self.fingerprints) % (8 * _FLUSH_EVERY):
             self._flush()
-        return example
+        return record
 
     def statistics(self) -> FeatureStatistics:
         self._flush()
         return self._statistics
+
+    def _add_batch(self, batch: Any) -> Any:
+        for field in self._fields:
+            self._observe_column(field, field.name, batch[field.name])
+        self.fingerprints += self._fingerprinter.of_batch(batch)
+        if any(sum(map(len, each)) > _FLUSH_LENGTHS for each in self._lengths.values()):
+            self._flush()
+        return batch
+
+    def _observe_column(self, field: Field, name: str, values: Any) -> None:
+        import pyarrow.compute as pc  # Late: only a batch needs pyarrow.
+
+        if field.nullable:
+            self._statistics.nulls[name] += values.null_count
+        if not (field.children or field.kind in ("label", "text", "bytes")):
+            return
+        values = values.drop_null() if values.null_count else values
+        if field.children:
+            columns = values.flatten() if field.kind == "record" else [values.flatten()]
+            for part, column in zip(_parts(field, name), columns, strict=True):
+                self._observe_column(*part, column)
+        elif field.kind == "label":
+            self._statistics.classes[name].update(_counts(values.to_numpy()))
+        else:
+            measure = pc.utf8_length if field.kind == "text" else pc.binary_length
+            lengths = self._lengths.setdefault(f"{name}: {_UNITS[field.kind]}", [])
+            lengths.append(measure(values).to_numpy())
 
     def _observer(self, field: Field, name: str) -> _Observer | None:
         observe = self._non_null_observer(field, name)
@@ -90,8 +114,7 @@ class StatisticsCollector:
 
             return count_label
         if field.kind in ("text", "bytes"):
-            unit = "characters" if field.kind == "text" else "bytes"
-            count = self._counter(f"{name}: {unit}")
+            count = self._counter(f"{name}: {_UNITS[field.kind]}")
             return lambda value: count(len(value))
         return self._media_observer(field, name) if field.kind in MEDIA else None
 
@@ -133,10 +156,13 @@ class StatisticsCollector:
     def _flush(self) -> None:
         spreads = self._statistics.spreads
         for name, values in self._values.items():
-            if values:
-                seen = LogHistogram.of(collections.Counter(values))
+            counts = collections.Counter(values)
+            if lengths := self._lengths.pop(name, None):
+                counts.update(_counts(np.concatenate(lengths)))
+            if counts:
+                seen = LogHistogram.of(counts)
                 spreads[name] = LogHistogram.merge([spreads.get(name, LogHistogram()), seen])
-                values.clear()
+            values.clear()
 
 
 def named(fields: Sequence[Field]) -> Iterator[tuple[Field, str]]:
@@ -158,12 +184,6 @@ def _observe_parts(parts: Sequence[tuple[str, _Observer]], record: Example) -> N
         observe(record[name])
 
 
-def _digested(value: Any) -> Any:
-    """Returns the value with a hash in place of each array or byte string, and with sorted keys."""
-    if isinstance(value, np.ndarray):
-        return value.shape, xxhash.xxh3_64_intdigest(value.tobytes())
-    if isinstance(value, bytes):
-        return xxhash.xxh3_64_intdigest(value)
-    if isinstance(value, dict):
-        return {key: _digested(value[key]) for key in sorted(value)}
-    return list(map(_digested, value)) if isinstance(value, list | tuple) else value
+def _counts(values: np.ndarray) -> dict[int, int]:
+    distinct, counts = np.unique(values, return_counts=True)
+    return dict(zip(distinct.tolist(), counts.tolist(), strict=True))

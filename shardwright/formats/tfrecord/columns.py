@@ -64,8 +64,8 @@ def scalar_columns(fields: Sequence[Field], examples: Sequence[Example]) -> Iter
     for field in fields:
         values = list(map(operator.itemgetter(field.name), examples))
         if field.nullable:
-            filler = _filler(field)
-            yield [filler if value is None else value for value in values]
+            stand_in = filler(field)
+            yield [stand_in if value is None else value for value in values]
             values = list(map(operator.is_, values, itertools.repeat(None)))
         yield values
 
@@ -84,7 +84,7 @@ def _part(field: Field, path: tuple[str, ...], lists: tuple[Field, ...], mark: s
     if not field.nullable or field.omits_null:
         return part
     name = f"{mark}_is_null"
-    null = [*part.split(_filler(field)), True]
+    null = [*part.split(filler(field)), True]
     return _Part(
         [*part.columns, Column((*path[:-1], name), Field(name, "bool"), lists, is_null_mark=True)],
         lambda value: null if value is None else [*part.split(value), False],
@@ -158,12 +158,12 @@ def _length(field: Field) -> int:
     return (field.shape[0] or 0) if field.shape else 0
 
 
-def _filler(field: Field) -> Any:
+def filler(field: Field) -> Any:
     """Returns the value that is stored in place of a null. TFDS must be able to decode it."""
     if field.kind == "record":
-        return {child.name: None if child.nullable else _filler(child) for child in field.children}
+        return {child.name: None if child.nullable else filler(child) for child in field.children}
     if field.kind == "list":
-        return [_filler(field.element)] * _length(field)
+        return [filler(field.element)] * _length(field)
     if field.kind == "tensor":
         return np.zeros([size or 0 for size in field.shape or ()], field.dtype)
     if field.kind == "image":

@@ -1,12 +1,22 @@
 """Our TFRecord shards, uncompressed or gzipped."""
 
+import array
+import functools
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from shardwright.formats import index
-from shardwright.formats.base import Block, DamageError, Record, serialize
+from shardwright.formats.base import (
+    BatchEncoder,
+    Block,
+    DamageError,
+    Record,
+    serialize,
+    serialize_runs,
+)
 from shardwright.formats.tfrecord import framing
 from shardwright.formats.tfrecord.example import ExampleCodec
 from shardwright.schema.field import Example, Field
@@ -33,29 +43,43 @@ class TFRecord:
         return f"index/{shard_name}.idx"
 
     def write(self, records: Iterable[Record], out: Callable[[bytes], object]) -> bytes | None:
-        pending = bytearray()
+        pending, sizes = bytearray(), array.array("q")
 
-        def write_record(payload: bytes) -> int:
-            head, _, crc = framing.frame(payload)
-            is_large = len(payload) > _SMALL_RECORD
-            pending.extend(head if is_large else head + payload + crc)
-            if is_large or len(pending) > _WRITE_SIZE:
-                out(bytes(pending))
-                pending.clear()
-            if is_large:  # It bypasses the buffer, which saves a copy.
-                out(payload)
-                pending.extend(crc)
-            return len(payload) + framing.FRAMING_SIZE
-
-        def write_and_locate() -> Iterator[tuple[int, int]]:
-            offset = 0
-            # Unlike a loop variable, `map` frees each record before the next one is loaded.
-            for size in map(write_record, serialize(records, self._fields, self._codec.encode_all)):
-                yield offset, size
-                offset += size
+        def flush() -> None:
             out(bytes(pending))
+            pending.clear()
 
-        return index.encode(write_and_locate())
+        for found in serialize_runs(records, self._fields, *self._encoders):
+            if isinstance(found, bytes):
+                head, _, crc = framing.frame(found)
+                sizes.append(len(found) + framing.FRAMING_SIZE)
+                pending += head
+                if len(found) > _SMALL_RECORD:  # It bypasses the buffer, which saves a copy.
+                    flush()
+                    out(found)
+                else:
+                    pending += found
+                pending += crc
+                if len(pending) > _WRITE_SIZE:
+                    flush()
+            else:
+                flush()
+                data, framed_sizes = self._batch_encoder.frame(found)
+                out(data)
+                sizes.frombytes(framed_sizes.tobytes())
+            del found  # It may be large, and the next one is about to load.
+        flush()
+        return index.encode_sizes(np.frombuffer(sizes, np.int64))
+
+    @property
+    def _encoders(self) -> tuple[Any, BatchEncoder]:
+        return self._codec.encode_all, lambda batch: self._batch_encoder.encode(batch)
+
+    @functools.cached_property
+    def _batch_encoder(self) -> Any:
+        from shardwright.formats.tfrecord import batch_encoding  # Late: it needs pyarrow.
+
+        return batch_encoding.ExampleEncoder(self._fields)
 
     def locate(self, shard: OpenFile, index_bytes: bytes | None) -> np.ndarray:
         return index.record_blocks(*index.decode(index_bytes, columns=2).T)
@@ -78,7 +102,7 @@ class GzipTFRecord(TFRecord):
         deflater = zlib.compressobj(wbits=_RAW_DEFLATE)
         size = last_flush = crc = 0
         out(_GZIP_HEADER)
-        for parts in map(framing.frame, serialize(records, self._fields, self._codec.encode_all)):
+        for parts in map(framing.frame, serialize(records, self._fields, *self._encoders)):
             for part in parts:
                 out(deflater.compress(part))
                 size += len(part)

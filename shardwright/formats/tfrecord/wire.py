@@ -46,7 +46,7 @@ def varints(numbers: Sequence[int], is_unsigned: bool) -> list[bytes]:
 
 def messages(bodies: Sequence[bytes]) -> list[bytes]:
     """Returns Examples, given the joined entries of each."""
-    _check_size(max(map(len, bodies)) + 6)
+    check_size(max(map(len, bodies)) + 6)
     starts = map(_FIELD_1.__add__, varints(list(map(len, bodies)), True))
     return list(map(bytes.__add__, starts, bodies))
 
@@ -94,11 +94,11 @@ def message(features: Parts, feature_lists: Parts | None) -> bytes:
     if feature_lists is not None:
         parts += _within(_FIELD_2, feature_lists)
     payload = b"".join(parts)
-    _check_size(len(payload))
+    check_size(len(payload))
     return payload
 
 
-def _check_size(size: int) -> None:
+def check_size(size: int) -> None:
     if size >= 1 << 31:
         raise BuildError(f"An example has {size:,} bytes, and TFRecord allows under 2 GB")
 

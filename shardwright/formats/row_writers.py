@@ -1,0 +1,104 @@
+"""Hands Arrow columns to the C extension that serializes them a row at a time.
+
+The extension is optional. Without it, callers encode rows in Python, with equal results.
+"""
+
+import enum
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from shardwright.schema import batches
+from shardwright.schema.field import Field
+
+native: Any
+try:
+    import shardwright.formats._row_writers as native
+except ImportError:
+    native = None
+
+
+class Kind(enum.IntEnum):
+    BOOL, INT, UINT, FLOAT, DOUBLE, BYTES, LIST, RECORD, TUPLE = range(9)
+
+
+_NUMBERS = {
+    pa.int64(): Kind.INT,
+    pa.uint64(): Kind.UINT,
+    pa.float32(): Kind.FLOAT,
+    pa.float64(): Kind.DOUBLE,
+}
+
+
+class Node(NamedTuple):
+    """A column, or a part of a nested one.
+
+    Attributes:
+      name: its key in a record or an Example.
+      nulls: a byte for each row, if the column is nullable.
+      offsets: where each row starts in `values`, or in the child of a list, as int64.
+    """
+
+    kind: Kind
+    name: str | None = None
+    nulls: Any = None
+    offsets: Any = None
+    values: Any = None
+    children: tuple["Node", ...] = ()
+
+
+def can_write(fields: Sequence[Field]) -> bool:
+    return native is not None and batches.can_hold(fields)
+
+
+def write(
+    encoding: Literal["avro", "example", "marshal", "frame"], node: Node, rows: int
+) -> pa.LargeBinaryArray:
+    """Returns the bytes of each row."""
+    offsets, data = getattr(native, encoding)(node, rows, pa.allocate_buffer)
+    return pa.Array.from_buffers(pa.large_binary(), rows, [None, offsets, data], 0)
+
+
+def content(records: pa.LargeBinaryArray) -> memoryview:
+    """Returns all the bytes of what `write` returned."""
+    return memoryview(records.buffers()[2]).cast("B")[: batches.offsets(records)[-1]].toreadonly()
+
+
+def column(field: Field, values: pa.Array, change: Any) -> Node:
+    """Returns the node of a column. `change(field, values)` gives each leaf's values."""
+    if field.kind == "record":
+        found = record(field.children, [values.field(c.name) for c in field.children], change)
+    elif field.kind == "list":
+        element = column(field.element, values.values, change)
+        found = Node(Kind.LIST, offsets=batches.offsets(values), children=(element,))
+    else:
+        found = leaf(change(field, values))
+    return found._replace(nulls=_as_bytes(values.is_null())) if field.nullable else found
+
+
+def record(fields: Sequence[Field], columns: Sequence[pa.Array], change: Any) -> Node:
+    pairs = zip(fields, columns, strict=True)
+    children = (column(field, values, change)._replace(name=field.name) for field, values in pairs)
+    return Node(Kind.RECORD, children=tuple(children))
+
+
+def leaf(values: pa.Array) -> Node:
+    """Returns the node of an array that is not nested. It ignores nulls."""
+    if values.type == pa.bool_():
+        return Node(Kind.BOOL, values=_as_bytes(values))
+    data = values.buffers()[-1] or b""
+    if values.type in _NUMBERS:
+        return Node(_NUMBERS[values.type], values=data[values.offset * values.type.byte_width :])
+    return Node(Kind.BYTES, offsets=batches.offsets(values), values=data)
+
+
+def narrowed(field: Field, values: pa.Array) -> pa.Array:
+    """A batch may hold a float32 feature as float64, and a shard does not."""
+    return values.cast(pa.float32()) if field.kind == "float" else values
+
+
+def _as_bytes(flags: pa.BooleanArray) -> np.ndarray:
+    bits = np.unpackbits(np.frombuffer(flags.buffers()[1] or b"", np.uint8), bitorder="little")
+    return bits[flags.offset :]

@@ -1,0 +1,71 @@
+"""Makes the 8-byte fingerprints by which duplicate examples are found."""
+
+from __future__ import annotations
+
+import marshal
+import operator
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xxhash
+
+from shardwright.schema.field import Example, Field, walk
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class Fingerprinter:
+    """Hashes the given fields. A row has the same fingerprint alone and in a stored batch."""
+
+    def __init__(self, fields: Sequence[Field]) -> None:
+        self._fields = fields
+        self._content = operator.itemgetter(*(field.name for field in fields))
+        self._irregular = [
+            field.name
+            for field in fields
+            if any(part.kind in ("tensor", "bytes", "map") for part in walk([field]))
+        ]
+
+    def of_example(self, example: Example) -> bytes:
+        if self._irregular:
+            example = example | {name: _digested(example[name]) for name in self._irregular}
+        # Version 2 serializes equal values identically, whichever objects hold them.
+        return xxhash.xxh3_64_digest(marshal.dumps(self._content(example), 2))
+
+    def of_batch(self, batch: pa.RecordBatch) -> bytes:
+        from shardwright.formats import row_writers  # Late: only a batch needs pyarrow.
+
+        if not row_writers.native:
+            return b"".join(map(self.of_example, batch.to_pylist()))
+        fields = [_sorted(f) if f.name in self._irregular else f for f in self._fields]
+        row = row_writers.record(fields, [batch[f.name] for f in fields], _digested_column)
+        row = row._replace(kind=row_writers.Kind.TUPLE) if len(fields) > 1 else row.children[0]
+        contents = row_writers.write("marshal", row, len(batch)).to_numpy(zero_copy_only=False)
+        return b"".join(map(xxhash.xxh3_64_digest, contents))
+
+
+def _digested(value: Any) -> Any:
+    """Returns the value with a hash in place of each array or byte string, and with sorted keys."""
+    if isinstance(value, np.ndarray):
+        return value.shape, xxhash.xxh3_64_intdigest(value.tobytes())
+    if isinstance(value, bytes):
+        return xxhash.xxh3_64_intdigest(value)
+    if isinstance(value, dict):
+        return {key: _digested(value[key]) for key in sorted(value)}
+    return list(map(_digested, value)) if isinstance(value, list | tuple) else value
+
+
+def _digested_column(field: Field, values: pa.Array) -> pa.Array:
+    import pyarrow as pa
+
+    if field.kind != "bytes":
+        return values
+    contents = values.fill_null(b"").to_numpy(zero_copy_only=False)
+    return pa.array(map(xxhash.xxh3_64_intdigest, contents), pa.uint64())
+
+
+def _sorted(field: Field) -> Field:
+    children = sorted(map(_sorted, field.children), key=lambda child: child.name)
+    return field.replace(children=tuple(children))

@@ -1,0 +1,138 @@
+"""Converts Arrow columns to their stored form, as `encoding` does for single values.
+
+A stored batch has a column for each field, in their order. Its types are those of `stored_type`,
+and every value fits its field. Tables travel in this form from the parser to the shard.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardwright.schema.arrow import LIST_TYPES
+from shardwright.schema.field import MEDIA, NO_LABEL, Field, walk
+
+_TYPES = {
+    "text": pa.large_string(),
+    "bytes": pa.large_binary(),
+    "bool": pa.bool_(),
+    "int": pa.int64(),
+    "float": pa.float64(),  # It may also be float32, so that embeddings are not copied.
+    "double": pa.float64(),
+}
+_TEXT = (pa.string(), pa.large_string())
+
+
+class UnfitError(Exception):
+    """A column needs more than a cast. Its values must be converted, or refused, one by one."""
+
+
+def can_hold(fields: Sequence[Field]) -> bool:
+    """Returns whether examples of these fields can be stored batches."""
+    return not any(
+        part.kind in ("map", "tensor", *MEDIA) or part.packing or part.shape or part.omits_null
+        for part in walk(fields)
+    )
+
+
+def stored_type(field: Field) -> pa.DataType:
+    if field.kind == "record":
+        return pa.struct({child.name: stored_type(child) for child in field.children})
+    if field.kind == "list":
+        return pa.large_list(stored_type(field.element))
+    return pa.uint64() if field.dtype == "uint64" else _TYPES[field.held_as]
+
+
+def as_stored(batch: pa.RecordBatch, fields: Sequence[Field]) -> pa.RecordBatch | None:
+    """Returns a batch of stored values as a stored batch, or None if casts are not enough."""
+    names = [field.name for field in fields]
+    if sorted(batch.schema.names) != sorted(names):
+        return None
+    try:
+        return pa.RecordBatch.from_arrays([conform(batch[f.name], f) for f in fields], names)
+    except UnfitError:
+        return None
+
+
+def conform(values: pa.Array, field: Field, parent_nulls: int = 0) -> pa.Array:
+    """Returns a column in its stored form, or raises UnfitError. It takes stored values.
+
+    `parent_nulls` of its nulls only stand in for null records around it.
+    """
+    if values.null_count > parent_nulls and not field.nullable:
+        raise UnfitError
+    if values.null_count == len(values):
+        return pa.nulls(len(values), stored_type(field))
+    if field.kind == "record" and isinstance(values.type, pa.StructType):
+        return _record(values, field)
+    if field.kind == "list" and isinstance(values.type, LIST_TYPES):
+        bounds = np.zeros(len(values) + 1, np.int64)
+        np.cumsum(numbers(pc.list_value_length(values)), out=bounds[1:])
+        elements = conform(values.flatten(), field.element)
+        return pa.LargeListArray.from_arrays(from_numpy(bounds), elements, mask=_mask(values))
+    if field.held_as in ("int", "float", "double"):
+        return _number(values, field)
+    allowed = {"text": _TEXT, "bytes": (*_TEXT, pa.binary(), pa.large_binary())}
+    if field.children or values.type not in allowed.get(field.held_as, (stored_type(field),)):
+        raise UnfitError
+    return values.cast(stored_type(field))
+
+
+def offsets(values: pa.Array) -> np.ndarray:
+    """Returns where each value of a large list, string or binary array starts, and the end."""
+    if not len(values):
+        return np.zeros(1, np.int64)
+    return np.frombuffer(values.buffers()[1], np.int64, len(values) + 1, 8 * values.offset)
+
+
+def numbers(values: pa.Array) -> np.ndarray:
+    """Returns an array of numbers as NumPy's, with 0 for a null."""
+    return (values.fill_null(0) if values.null_count else values).to_numpy()
+
+
+def from_numpy(values: np.ndarray) -> pa.Array:
+    of = pa.from_numpy_dtype(values.dtype)
+    return pa.Array.from_buffers(of, len(values), [None, pa.py_buffer(values)])
+
+
+def _mask(values: pa.Array) -> Any:
+    return values.is_null() if values.null_count else None
+
+
+def _record(values: pa.StructArray, field: Field) -> pa.Array:
+    given = dict(zip(values.type.names, values.flatten(), strict=True))
+    children = [
+        conform(given.pop(child.name, pa.nulls(len(values))), child, values.null_count)
+        for child in field.children
+    ]
+    if given:
+        raise UnfitError
+    names = [child.name for child in field.children]
+    return pa.StructArray.from_arrays(children, names, mask=_mask(values))
+
+
+def _number(values: pa.Array, field: Field) -> pa.Array:
+    is_real = field.held_as != "int"
+    if is_real and values.type == pa.float32() and not field.dtype and field.kind == "float":
+        return values
+    if not (pa.types.is_integer(values.type) or (is_real and pa.types.is_floating(values.type))):
+        raise UnfitError
+    try:
+        stored = values.cast(stored_type(field))  # Arrow refuses to change an integer.
+    except pa.ArrowInvalid as error:
+        raise UnfitError from error
+    if field.kind not in ("label", "float") and not field.dtype:
+        return stored
+    limits: Any = (np.finfo if is_real else np.iinfo)(str(field.numpy_dtype))
+    lowest, highest = (
+        (float(limits.min), float(limits.max)) if is_real else (limits.min, limits.max)
+    )
+    if field.kind == "label":
+        lowest, highest = NO_LABEL, len(field.class_names) - 1
+    extremes = pc.min_max(stored).as_py()
+    is_rounded = field.dtype == "float16" and values.type != pa.float16()
+    if is_rounded or extremes["min"] < lowest or extremes["max"] > highest:
+        raise UnfitError
+    return stored
