@@ -183,7 +183,7 @@ def _broken_headers(
 
 
 def _record_type(manifest: Manifest) -> str:
-    if manifest.settings["format"] != "tfrecord":
+    if manifest.settings["format"] == "avro":
         return "Avro record"
     return "SequenceExample" if any(f.packing == "steps" for f in manifest.fields) else "Example"
 

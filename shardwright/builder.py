@@ -111,7 +111,8 @@ class ReadingBuilder(dataset_builder.FileReaderBuilder, skip_registration=True):
     def _as_dataset(
         self, split: Any, decoders: Any = None, read_config: Any = None, shuffle_files: bool = False
     ) -> Any:
-        if infos.is_readable_by_tfds(manifest.load(self.data_dir)):
+        stored = manifest.load(self.data_dir)
+        if infos.is_readable_by_tfds(stored) and stored.settings["format"] == "tfrecord":
             return super()._as_dataset(split, decoders, read_config, shuffle_files)
         if decoders or shuffle_files or getattr(read_config, "input_context", None):
             raise UsageError(

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import shardwright
-from shardwright import formats, storage
+from shardwright import storage
 from shardwright.errors import BuildError
 from shardwright.formats import manifest
 from shardwright.readers import integrity
@@ -21,14 +21,14 @@ def build_examples(
     """Builds `source` on the DirectRunner, in a temporary folder. Returns each split's examples.
 
     It also checks that the builder's code loads in a clean interpreter, as on a remote worker,
-    and that two builds, one in each format, give the same examples.
+    and that two builds, in TFRecord and in Avro, give the same examples.
 
     Args:
       **options: the builder's constructor arguments.
     """
     built = []
     with tempfile.TemporaryDirectory(prefix="shardwright-test-") as folder:
-        for name in formats.NAMES:
+        for name in ("tfrecord", "avro"):
             made = builder(data_dir=folder, config=name, **options)
             result = made.build(source, progress=False)
             _require_none(integrity.verify(result.path, manifest.load(result.path), workers=1))

@@ -5,7 +5,7 @@ import pathlib
 import shlex
 import tempfile
 
-from shardwright import formats, storage
+from shardwright import storage
 from shardwright.builders.image_folder import ImageFolder
 from shardwright.errors import UsageError
 from shardwright.terminal import tell
@@ -36,7 +36,7 @@ def _demo(data_dir: str, closing_line: str) -> Report:
     tell("Drawing sample images")
     draw_folder(images, _PER_CLASS)
     texts, datasets = [], {}
-    for name in formats.NAMES:
+    for name in ("tfrecord", "avro"):
         tell(f"Building and reading {name}")
         builder = ImageFolder(data_dir=data_dir, name="demo", config=name, shard_size="8MB")
         result = build.run(builder, str(images), overwrite=True, progress=True)

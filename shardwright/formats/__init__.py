@@ -20,6 +20,7 @@ __all__ = ["NAMES", "Block", "DamageError", "Format", "codecs", "create"]
 _CLASSES = {
     "tfrecord": {"none": "tfrecord.shard.TFRecord", "gzip": "tfrecord.shard.GzipTFRecord"},
     "avro": dict.fromkeys(("none", "deflate", "snappy", "zstandard"), "avro.shard.Avro"),
+    "array_record": {"none": "array_record.ArrayRecord"},
 }
 
 NAMES = tuple(_CLASSES)

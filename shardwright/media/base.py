@@ -31,6 +31,7 @@ class Codec(abc.ABC):
     shape: tuple[int | None, ...] | None = None
     dtype: str | None = None
     sample_rate: int | None = None
+    array_format: str | None = None
 
     def encode(self, value: Any) -> bytes:
         """Returns the encoded file for a user's value. A subclass also accepts arrays."""

@@ -49,6 +49,8 @@ class Field:
       packing: how TFRecord stores it. A tensor is "bytes" or "zlib". A list is "steps", which is a
         feature list of a SequenceExample, or "keyed", which has one key for each element.
       sample_rate: the rate that audio must have.
+      array_format: "jpeg" if a build encodes an image's pixels so, and not as PNG. Readers do not
+        need it, so it is not stored.
     """
 
     name: str
@@ -64,6 +66,7 @@ class Field:
     zone: str | None = None
     packing: str | None = None
     sample_rate: int | None = None
+    array_format: str | None = dataclasses.field(default=None, compare=False)
 
     @property
     def element(self) -> "Field":
@@ -94,7 +97,8 @@ class Field:
         return self.nullable and is_simple and not any(part.nullable for part in inner)
 
     def codec(self) -> media.Codec:
-        return media.create_codec(self.kind, self.name, self.shape, self.dtype, self.sample_rate)
+        details = self.shape, self.dtype, self.sample_rate, self.array_format
+        return media.create_codec(self.kind, self.name, *details)
 
     def replace(self, **changes: Any) -> typing.Self:
         return dataclasses.replace(self, **changes)
@@ -104,7 +108,7 @@ class Field:
         given = {
             each.name: getattr(self, each.name)
             for each in dataclasses.fields(Field)
-            if getattr(self, each.name) != each.default
+            if each.compare and getattr(self, each.name) != each.default
         }
         if self.children:
             given["children"] = [child.to_dict() for child in self.children]

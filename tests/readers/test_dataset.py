@@ -107,7 +107,7 @@ def test_the_limit_on_open_shards_is_for_the_process(pets, tmp_path):
 
 def flip_a_byte(shard):
     data = bytearray(shard.read_bytes())
-    data[len(data) // 2] ^= 1
+    data[min(len(data) // 2, 5000)] ^= 1
     shard.write_bytes(data)
 
 

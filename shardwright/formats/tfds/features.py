@@ -195,7 +195,11 @@ def _image(name: str, feature: Any) -> Field | None:
         return None
     is_usual = shape == (None, None, 3)
     return Field(
-        name, "image", shape=None if is_usual else shape, dtype=None if dtype == "uint8" else dtype
+        name,
+        "image",
+        shape=None if is_usual else shape,
+        dtype=None if dtype == "uint8" else dtype,
+        array_format="jpeg" if feature.encoding_format == "jpeg" else None,
     )
 
 

@@ -159,4 +159,4 @@ class Description:
 def is_readable_by_tfds(dataset: Manifest) -> bool:
     stored = dataset.settings["format"], dataset.settings["compression"]
     is_regular = not any(f.packing == "steps" or f.omits_null for f in dataset.fields)
-    return stored == ("tfrecord", "none") and is_regular
+    return stored in (("tfrecord", "none"), ("array_record", "none")) and is_regular

@@ -14,6 +14,12 @@ from shardwright.media.image.prepare import prepare_image
 
 # Pillow's modes for each dtype and number of channels that can be stored besides 8-bit RGB.
 _MODES = {("uint8", 1): ("L", "P"), ("uint16", 1): ("I;16",), ("uint8", 4): ("RGBA", "RGB")}
+_MAX_UNCHECKED_VALUES = 1 << 26  # A larger image may be past what readers decode.
+_JPEG_QUALITY = 95  # This is TFDS's.
+
+
+class _ValidPng(bytes):
+    """A PNG that a codec has just made to fit its feature, and so need not decode again."""
 
 
 def can_store(dtype: str, channels: int | None) -> bool:
@@ -30,8 +36,15 @@ class ImageCodec(Codec):
                     f"feature {self.name!r} takes {self.dtype or 'uint8'} pixels, not an array of "
                     f"{value.dtype} with the shape {value.shape}"
                 )
-            value = Image.fromarray(value[..., 0] if value.shape[2:] == (1,) else value)
-        if isinstance(value, Image.Image):
+            pixels = np.atleast_3d(value)
+            if self.array_format != "jpeg" and (encoded := self._as_png(pixels)):
+                return encoded
+            value = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+        if isinstance(value, Image.Image) and self.array_format == "jpeg":
+            picture = value if value.mode == "L" else pillow.to_rgb(value)
+            picture.save(out := io.BytesIO(), "JPEG", quality=_JPEG_QUALITY)
+            value = out.getvalue()
+        elif isinstance(value, Image.Image):
             fits_png = value.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
             value.save(out := io.BytesIO(), "PNG" if fits_png else "TIFF")
             value = out.getvalue()
@@ -41,6 +54,8 @@ class ImageCodec(Codec):
 
     def prepare(self, data: bytes, options: MediaOptions) -> Prepared:
         """Converts only RGB images. The values of any other image are kept or rejected."""
+        if type(data) is _ValidPng and not (options.short_side or options.quality):
+            return bytes(data), None
         if not self.shape:
             return prepare_image(data, options)
         height, width, channels = self.shape
@@ -70,6 +85,16 @@ class ImageCodec(Codec):
 
     def measure(self, data: bytes) -> tuple[tuple[int, ...], None]:
         return stored_size(data), None
+
+    def _as_png(self, pixels: np.ndarray) -> bytes | None:
+        from shardwright.media.image import png_encoder  # Late: it loads OpenCV.
+
+        if not png_encoder.can_encode(pixels):
+            return None
+        shape = zip(self.shape or (None, None, 3), pixels.shape, strict=True)
+        fits = all(wanted in (None, size) for wanted, size in shape)
+        is_small = pixels.size < _MAX_UNCHECKED_VALUES
+        return (_ValidPng if fits and is_small else bytes)(png_encoder.encode_png(pixels))
 
     def _without_palette(self, data: bytes) -> bytes:
         """Stores a mask's indexes as gray. TensorFlow would return the brightness of its colors."""
