@@ -9,8 +9,9 @@ import tensorflow_datasets as tfds
 
 import shardwright
 from shardwright.schema.field import NO_LABEL, Field
-from shardwright.sources import sidecars
-from shardwright.sources.folder import AUDIO, FolderOptions, list_folder
+from shardwright.sources import labels
+from shardwright.sources.folder import AUDIO, list_folder, load_labels
+from shardwright.sources.folder_options import FolderOptions
 
 
 class AudioFolder(shardwright.Builder):
@@ -39,16 +40,21 @@ class AudioFolder(shardwright.Builder):
             "audio": audio,
             **shardwright.describe_audio(audio)._asdict(),
             "filename": item.key,
-            **({"label": item.group or NO_LABEL} if item.meta else {}),
-            **sidecars.load(files[1:]),
+            **({"label": item.group or NO_LABEL} if item.meta is True else {}),
+            **load_labels(item, files),
         }
 
 
 def list_recordings(root: str, options: FolderOptions) -> shardwright.Listing:
-    """Lists the audio files. An item's `meta` says whether the dataset has labels."""
+    """Lists the audio files. If the dataset has labels, each item's `meta` says so."""
     listing = list_folder(root, AUDIO, options)
     if not listing.class_names:
         return listing
     label = Field("label", "label", class_names=tuple(listing.class_names))
-    items = [item._replace(meta=True) for item in listing.items]
+    items = [
+        labels.with_value(item, "label", item.group or NO_LABEL)
+        if item.meta
+        else item._replace(meta=True)
+        for item in listing.items
+    ]
     return dataclasses.replace(listing, items=items, fields=[label, *listing.fields])

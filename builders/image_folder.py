@@ -13,9 +13,9 @@ from shardwright.media.image import kinds
 from shardwright.media.image.decode import stored_size
 from shardwright.options import check_choice, option
 from shardwright.schema.field import NO_LABEL, Example
-from shardwright.sources import sidecars
 from shardwright.sources.base import Processing
-from shardwright.sources.folder import IMAGES, FolderOptions, list_folder, read_image
+from shardwright.sources.folder import IMAGES, list_folder, load_labels, read_image
+from shardwright.sources.folder_options import FolderOptions
 
 _IMAGE_AND_LABEL = {"tfds": ("image", "label"), "imagenet": ("image/encoded", "image/class/label")}
 
@@ -39,7 +39,10 @@ class ImageFolderSource:
     def list(self) -> Listing:
         listing = list_folder(self.root, IMAGES, self.options)
         if listing.items and not listing.class_names:
-            note = "No class folders: the label is -1. --label-pattern takes classes from names."
+            note = (
+                "No class folders: the label is -1. --label-pattern takes classes from names, and "
+                "--label-table from a table."
+            )
             return dataclasses.replace(listing, notes=[*listing.notes, note])
         return listing
 
@@ -48,7 +51,7 @@ class ImageFolderSource:
             "image": read_image(files[0]),
             "label": item.group or NO_LABEL,
             "filename": item.key,
-            **sidecars.load(files[1:]),
+            **load_labels(item, files),
         }
 
 
@@ -68,7 +71,7 @@ class ImageNetKeysSource(ImageFolderSource):
             "image/format": "",
             "image/height": 0,
             "image/width": 0,
-            **sidecars.load(files[1:]),
+            **load_labels(item, files),
         }
 
 

@@ -70,7 +70,7 @@ def infer_schema(builder: Builder, root: str) -> SchemaResult:
         raise BuildError(
             rejected[0] if rejected else f"The builder found no inputs in {source.root}"
         )
-    notes = list(listing.notes)
+    notes = [*listing.summary, *listing.notes]
     if rejected:
         notes.append(f"bad inputs: {len(rejected):,}. The first is {rejected[0]}")
     return SchemaResult(fields, notes)

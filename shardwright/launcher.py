@@ -80,6 +80,8 @@ def build(request: BuildRequest, runner: Runner) -> BuildResult:
     with contextlib.ExitStack() as stack:
         stack.callback(spool.release)
         listing, declared = list_inputs(source, request.features)
+        if request.show_progress and listing.summary:
+            tell("\n".join(listing.summary))
         fields = infer_schema(listing, declared)
         features = stored_features(fields, declared)
         description = dataclasses.replace(request.description, features=features)

@@ -7,10 +7,9 @@ import hashlib
 import itertools
 import math
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 
 from shardwright.errors import BuildError, UsageError
-from shardwright.terminal import sample_names
 
 DEFAULT_SPLIT = "train"
 _SALT = b"shardwright-deal"
@@ -66,12 +65,10 @@ def _pairs(text: str) -> list[list[str]]:
     return [part.split("=") for part in text.split(",")]
 
 
-LAYOUTS = ("auto", "classes", "splits")
-
-_SPLIT_WORD = r"(train(ing)?|test(ing)?|val(id(ation)?)?|dev|eval(uation)?)"
-_SPLIT_NAME = re.compile(_SPLIT_WORD + r"\d*", re.IGNORECASE)
-_HAS_SPLIT_WORD = re.compile(rf"(.*[_-])?{_SPLIT_WORD}\d*([_-].*)?", re.IGNORECASE)
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+SPLIT_WORD = r"(train(ing)?|test(ing)?|val(id(ation)?)?|dev|eval(uation)?)"
+_SPLIT_NAME = re.compile(SPLIT_WORD + r"\d*", re.IGNORECASE)
+WORD = re.compile(rf"(.*[_-])?{SPLIT_WORD}\d*([_-].*)?", re.IGNORECASE)
+WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _SHARD_OF = re.compile(r"([\w-]+)-\d+-of-\d+.*")
 
 
@@ -113,73 +110,8 @@ def _split_and_rest(path: str) -> tuple[str | None, str]:
 
 def _split_word(stem: str) -> tuple[str | None, str]:
     """Returns the only split name in `stem`, and its suffix without numbers."""
-    words = [w for w in _WORD.finditer(stem) if re.fullmatch(_SPLIT_WORD, w[0].lower())]
+    words = [w for w in WORD.finditer(stem) if re.fullmatch(SPLIT_WORD, w[0].lower())]
     if len(words) != 1:
         return None, ""
     rest = re.sub(r"[-_. ]*\d+|[^\w-]", "", stem[words[0].end() :])
     return words[0][0].lower(), rest.lower()
-
-
-@dataclasses.dataclass(frozen=True)
-class Layout:
-    has_splits: bool
-    note: str | None = None  # It is set if the layout is ambiguous.
-
-    def place(self, folder: str) -> tuple[str | None, str | None]:
-        """Returns the split and the class of a file in `folder`. Either can be None."""
-        parts: list[str | None] = [*filter(None, folder.split("/", 2)), None, None]
-        if not self.has_splits:
-            return DEFAULT_SPLIT, parts[0]
-        return parts[0] and parts[0].lower(), parts[1]
-
-
-def find_layout(folders: Collection[str], wanted: str) -> Layout:
-    """Decides whether the top folders are splits. `folders` are those that hold examples."""
-    below: dict[str, set[str]] = collections.defaultdict(set)  # "" means a file.
-    for folder in filter(None, folders):
-        top, second = [*folder.split("/", 2), ""][:2]
-        below[top].add(second)
-    layout = _infer_layout(below) if wanted == "auto" else Layout(wanted == "splits")
-    if layout.has_splits:
-        _require_distinct(below)
-    return layout
-
-
-def _infer_layout(below: dict[str, set[str]]) -> Layout:
-    named = [top for top in below if is_split_name(top)]
-    all_nested = all("" not in names for names in below.values())
-    if (named or all_nested) and all(map(_HAS_SPLIT_WORD.fullmatch, below)):
-        return Layout(has_splits=bool(below))
-    if not named and not all_nested:
-        return Layout(has_splits=False)
-    uses = collections.Counter(name for names in below.values() for name in names if name)
-    if len(below) == 1 and all(map(is_split_name, uses)):
-        raise UsageError(
-            f"{sample_names(below)}/ holds the splits {sample_names(uses)}. Give that folder as "
-            "the source, or pass --layout."
-        )
-    # A class can be called "train" too. But splits share their classes, and the subfolders of
-    # classes seldom share names.
-    nested = [top for top, names in below.items() if "" not in names]
-    shared = len(uses) > 1 and (len(below) == 1 or max(uses.values()) > 1)
-    only_named_are_nested = len(uses) > 1 and bool(nested) and set(nested) <= set(named)
-    return _ambiguous_layout(below, has_splits=(shared and bool(nested)) or only_named_are_nested)
-
-
-def _ambiguous_layout(tops: Iterable[str], has_splits: bool) -> Layout:
-    taken, other = ("splits", "classes") if has_splits else ("classes", "splits")
-    return Layout(
-        has_splits,
-        f"Treated the top folders ({sample_names(tops)}) as {taken}. "
-        f"If they are {other}, pass --layout {other}.",
-    )
-
-
-def _require_distinct(tops: Iterable[str]) -> None:
-    seen: dict[str, str] = {}
-    for top in sorted(tops):
-        if seen.setdefault(top.lower(), top) != top:
-            raise BuildError(
-                f"The folders {seen[top.lower()]}/ and {top}/ both name the split "
-                f"{top.lower()!r}; merge them or rename one"
-            )

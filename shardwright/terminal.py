@@ -12,6 +12,11 @@ def printable(text: str) -> str:
     return _CONTROL_CHARACTERS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
+def one_line(text: str) -> str:
+    """Also escapes line breaks, so that a name cannot pass for another line of a message."""
+    return printable(text).replace("\n", "\\n")
+
+
 def tell(message: str) -> None:
     import tqdm  # Lazy, to keep `--help` fast.
 
@@ -21,4 +26,4 @@ def tell(message: str) -> None:
 def sample_names(names: Iterable[str], most: int = 3) -> str:
     ordered = sorted(names)
     more = f" and {len(ordered) - most} more" if len(ordered) > most else ""
-    return ", ".join(ordered[:most]) + more
+    return one_line(", ".join(ordered[:most])) + more

@@ -12,7 +12,7 @@ from shardwright.builders.image_folder import (
 from shardwright.builders.librilight import LibriLightOptions, LibriLightSource
 from shardwright.schema.field import Field
 from shardwright.sources.base import Item, Listing, Loaded
-from shardwright.sources.folder import FolderOptions
+from shardwright.sources.folder_options import FolderOptions
 from shardwright.storage.input_file import InputFile
 
 __all__ = [

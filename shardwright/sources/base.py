@@ -90,6 +90,7 @@ class Listing:
       dealt: whether the source has applied `split_fractions` to the examples within its items.
       loader: what loads the items of an `InferringSource`.
       processing: what happens to the loaded examples.
+      summary: lines that say what the source inferred. A build prints them before it writes.
     """
 
     items: Sequence[Item]
@@ -103,6 +104,7 @@ class Listing:
     dealt: bool = False
     loader: Loader | None = None
     processing: Processing = dataclasses.field(default_factory=Processing)
+    summary: Sequence[str] = ()
 
     @classmethod
     def of_files(

@@ -1,5 +1,9 @@
-"""Reads WebDataset sidecars: archive members that share a media file's name up to the first dot.
-`.cls` holds the class, `.txt` a caption and `.json` anything else."""
+"""Reads sidecars: the files that share a media file's key. `.cls` holds the class, `.txt` a
+caption and `.json` anything else.
+
+In an archive the key is the name up to its first dot, as in WebDataset. Elsewhere it is the name
+without its extension.
+"""
 
 import collections
 import json
@@ -14,6 +18,7 @@ from shardwright.storage.listing import FileTree
 from shardwright.terminal import sample_names
 
 _FIELDS = {"txt": Field("text", "text"), "json": Field("metadata", "json")}
+_EXTENSIONS = (".cls", ".txt", ".json")
 
 Sidecars = dict[str, FileRange]  # By extension.
 
@@ -21,22 +26,21 @@ Sidecars = dict[str, FileRange]  # By extension.
 def take(tree: FileTree, is_media: Callable[[str], bool]) -> dict[str, Sidecars]:
     """Moves the sidecars out of the tree. Returns them by the name of their media file."""
     by_key: dict[str, Sidecars] = collections.defaultdict(dict)
-    members = [file for file in tree.files if file.name in tree.places]
-    for file in members:
-        key, extension = _key_and_extension(file.name)
-        if extension in ("cls", *_FIELDS):
-            by_key[key][extension] = file
-    found = {
-        file.name: by_key[key]
-        for file in members
-        if is_media(file.name) and (key := _key_and_extension(file.name)[0]) in by_key
-    }
-    for name, its in found.items():
-        for file in its.values():
-            if file.name in tree.problems:
-                tree.problems.setdefault(name, f"{file.name}: {tree.problems[file.name]}")
-    owners = collections.Counter(_key_and_extension(name)[0] for name in found)
-    if twins := [name for name in found if owners[_key_and_extension(name)[0]] > 1]:
+
+    def split(file: FileRange) -> tuple[str, str]:
+        return _key_and_extension(file.name, file.name in tree.places)
+
+    # The order of a folder's files must not reach the plan, and that of an archive's is fixed.
+    for file in sorted(tree.files, key=lambda f: "" if f.name in tree.places else f.name[-3:]):
+        if file.name.lower().endswith(_EXTENSIONS):
+            key, extension = split(file)
+            if f".{extension}" in _EXTENSIONS:
+                by_key[key][extension] = file
+    media = (file for file in tree.files if is_media(file.name)) if by_key else ()
+    keys = {file.name: key for file in media if (key := split(file)[0]) in by_key}
+    found = {name: by_key[key] for name, key in keys.items()}
+    owners = collections.Counter(keys.values())
+    if twins := [name for name, key in keys.items() if owners[key] > 1]:
         tree.notes.append(
             f"These share their sidecars, but each is a separate example: {sample_names(twins)}."
         )
@@ -45,8 +49,18 @@ def take(tree: FileTree, is_media: Callable[[str], bool]) -> dict[str, Sidecars]
     return found
 
 
+def drop_loose(tree: FileTree, sidecars: dict[str, Sidecars]) -> list[FileRange]:
+    """Removes the sidecars that are in no archive, and returns them."""
+    loose = [name for name in sidecars if name not in tree.places]
+    return list({file for name in loose for file in sidecars.pop(name).values()})
+
+
 def read_classes(tree: FileTree, sidecars: Mapping[str, Sidecars]) -> dict[str, str]:
-    """Returns each media file's class. An invalid `.cls` is recorded in `tree.problems`."""
+    """Returns each media file's class. An invalid sidecar is recorded in `tree.problems`."""
+    for name, its in sidecars.items():
+        for file in its.values():
+            if file.name in tree.problems:
+                tree.problems.setdefault(name, f"{file.name}: {tree.problems[file.name]}")
 
     def read(name: str) -> str:
         try:
@@ -82,7 +96,7 @@ def notes(sidecars: Mapping[str, Sidecars], media: Sequence[str]) -> list[str]:
 def load(files: Sequence[InputFile]) -> Example:
     example = {}
     for file in files:
-        extension = _key_and_extension(file.name)[1]
+        extension = file.name.rpartition(".")[2].lower()
         if extension == "txt":
             example["text"] = _text(file)
         elif extension == "json":
@@ -104,7 +118,7 @@ def _text(file: InputFile) -> str:
         raise BadInputError(f"{file.name} is not UTF-8 text") from error
 
 
-def _key_and_extension(name: str) -> tuple[str, str]:
+def _key_and_extension(name: str, is_member: bool) -> tuple[str, str]:
     folder, _, base = name.rpartition("/")
-    key, _, extension = base.partition(".")
+    key, _, extension = base.partition(".") if is_member else base.rpartition(".")
     return f"{folder}/{key}", extension.lower()

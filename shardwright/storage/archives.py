@@ -1,22 +1,17 @@
-"""Lists the members of zip and tar files as byte ranges, so that nothing is extracted.
-
-It also gives each member a logical path, from which its split and class are inferred.
-"""
+"""Lists the members of zip and tar files as byte ranges, so that nothing is extracted."""
 
 import contextlib
 import io
-import itertools
 import posixpath
 import re
 import stat
 import tarfile
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from shardwright import storage
 from shardwright.errors import BadInputError
-from shardwright.splits import is_split_name, splits_of
 from shardwright.storage import compression
 from shardwright.storage.base import Stream
 from shardwright.storage.input_file import FileRange, InputFile
@@ -154,56 +149,3 @@ def _tar_members(root: str, archive: FileRange) -> Iterator[Member]:
             "it is a truncated or damaged archive, or two joined into one, and can be read only "
             f"up to byte {opened.offset}"
         )
-
-
-_NUMBERED = re.compile(r"(^|[-_.])\d+$")
-
-
-def logical_paths(members: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
-    """Maps the member names of each archive to their logical paths.
-
-    A logical path is where the member would be if its archive were extracted in place. It omits a
-    folder that only wraps the rest, and includes the split or class that the archive is named for.
-    """
-    found = {archive: list(names) for archive, names in members.items()}
-    while _is_wrapped(list(itertools.chain.from_iterable(found.values()))):
-        found = {archive: _without_top_folder(names) for archive, names in found.items()}
-    stems = {archive: stem(archive) for archive in found}
-    splits, shards = splits_of(list(stems.values())), _shard_stems(list(stems.values()))
-    for archive, names in found.items():
-        folder, own_stem = posixpath.dirname(archive), stems[archive]
-        split, is_shard = splits[own_stem], own_stem in shards
-        is_in_own_folder = (split or is_shard) and all(n.startswith(f"{own_stem}/") for n in names)
-        if is_in_own_folder or (_is_wrapped(names) and is_split_name(names[0].split("/")[1])):
-            names = _without_top_folder(names)
-        tops = [*folder.split("/"), *{name.partition("/")[0] for name in names}]
-        if split and not any(map(is_split_name, tops)):
-            folder = posixpath.join(folder, split)
-        elif not (split or is_shard or len(found) == 1 or any("/" in name for name in names)):
-            folder = posixpath.join(folder, own_stem)  # There is one archive for each class.
-        found[archive] = [posixpath.join(folder, name) for name in names]
-    return found
-
-
-def _without_top_folder(names: Sequence[str]) -> list[str]:
-    return [name.partition("/")[2] for name in names]
-
-
-def _is_wrapped(names: Sequence[str]) -> bool:
-    """Returns whether all names are in one folder that has subfolders and is not a split."""
-    top = names[0].partition("/")[0] if names else ""
-    is_one = bool(names) and all(name.startswith(f"{top}/") for name in names)
-    return is_one and not is_split_name(top) and any(name.count("/") > 1 for name in names)
-
-
-def _shard_stems(stems: Sequence[str]) -> set[str]:
-    """Returns the stems that are numbered like `part-7`, or that count up like `shard0`."""
-    found = {stem for stem in stems if _NUMBERED.search(stem)}
-    counted: dict[str, dict[int, str]] = {}
-    for stem in stems:
-        if match := re.fullmatch(r"(.*?)([0-9]{1,18})", stem):
-            counted.setdefault(match[1], {})[int(match[2])] = stem
-    for run in counted.values():
-        if min(run) <= 1 and max(run) <= len(run):
-            found.update(run.values())
-    return found

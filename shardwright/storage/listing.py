@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from shardwright import concurrency, storage
+from shardwright import concurrency, layout, storage
 from shardwright.errors import BadInputError, UsageError
 from shardwright.splits import DEFAULT_SPLIT, splits_of
 from shardwright.storage import archives
@@ -193,7 +193,8 @@ def _add_archives(
         else:
             contents[archive.name] = members
             tree.broken += [(archive.name, str(m.problem)) for m in listed if not m.name]
-    places = archives.logical_paths({name: [m.name for m in ms] for name, ms in contents.items()})
+    names = {path: [member.name for member in members] for path, members in contents.items()}
+    places = layout.logical_paths(names, {path: archives.stem(path) for path in contents})
     for path, members in contents.items():
         for member, place in zip(members, places[path], strict=True):
             _add_member(tree, path, member, place)

@@ -3,7 +3,8 @@ import os
 import pytest
 
 from shardwright import BuildError, UsageError
-from shardwright.sources.folder import FolderOptions
+from shardwright.builders.image_folder import ImageFolder
+from shardwright.sources.folder_options import FolderOptions
 from shardwright.sources.image_folder import ImageFolderSource
 from tests.support import samples
 from tests.support.samples import write_files
@@ -51,6 +52,64 @@ LAYOUTS = {
     },
     "nested classes": {"cat/1.jpg": "train:cat", "cat/more/2.jpg": "train:cat"},
     "nested under splits": {"train/cat/2020/may/1.jpg": "train:cat"},
+    "doubled splits": {
+        "training_set/training_set/cats/1.jpg": "training_set:cats",
+        "training_set/training_set/dogs/1.jpg": "training_set:dogs",
+        "test_set/test_set/cats/1.jpg": "test_set:cats",
+        "seg_pred/seg_pred/1.jpg": "seg_pred:",
+    },
+    "doubled splits without classes": {
+        "train/train/1.jpg": "train:",
+        "test1/test1/1.jpg": "test1:",
+    },
+    "a class called train in a split": {
+        "train/train/1.jpg": "train:train",
+        "train/bus/1.jpg": "train:bus",
+        "test/train/1.jpg": "test:train",
+    },
+    "split words": {"train_images/1.jpg": "train_images:", "test_images/1.jpg": "test_images:"},
+    "split words in other spellings": {
+        "Training Data/1.jpg": "training_data:",
+        "testset/1.jpg": "testset:",
+        "ValImages/1.jpg": "valimages:",
+    },
+    "split words around a name": {
+        "ISIC_Train/1.jpg": "isic_train:",
+        "ISIC_Test/1.jpg": "isic_test:",
+    },
+    "two splits and another folder": {
+        "train/1.jpg": "train:",
+        "test/1.jpg": "test:",
+        "extra/1.jpg": "extra:",
+    },
+    "classes with split words": {
+        "train_station/1.jpg": "train:train_station",
+        "test_tube/1.jpg": "train:test_tube",
+    },
+    "kinds of train": {"toy_train/1.jpg": "train:toy_train", "old_train/1.jpg": "train:old_train"},
+    "a folder that names the content": {
+        "train/a/images/1.jpg": "train:a",
+        "train/b/images/1.jpg": "train:b",
+        "val/images/1.jpg": "val:",
+        "test/unknown/1.jpg": "test:",
+    },
+    "classes below the content": {"train/JPEGImages/a/1.jpg": "train:a", "val/a/1.jpg": "val:a"},
+    "classes below another name": {
+        "train/v2/a/1.jpg": "train:a",
+        "train/v2/b/1.jpg": "train:b",
+        "val/a/1.jpg": "val:a",
+        "val/b/1.jpg": "val:b",
+    },
+    "wrapped splits": {"x/x/train/a/1.jpg": "train:a", "x/x/test/a/1.jpg": "test:a"},
+    "wrapped classes": {"Pets/cat/1.jpg": "train:cat", "Pets/dog/1.jpg": "train:dog"},
+    "wrapped files": {"images/1.jpg": "train:"},
+    "one class": {"cat/images/1.jpg": "train:cat"},
+    "splits inside classes": {
+        "cat/train/1.jpg": "train:cat",
+        "cat/test/1.jpg": "test:cat",
+        "dog/train/1.jpg": "train:dog",
+    },
+    "numbered classes": {"00000/1.ppm": "train:00000", "00001/1.ppm": "train:00001"},
     "no folders": {"train.png": "train:", "b.jpg": "train:"},
 }
 
@@ -60,6 +119,53 @@ def test_splits_and_classes_are_found(layout, tmp_path):
     listing = listed(write_files(tmp_path, list(LAYOUTS[layout])))
     assert places(listing) == LAYOUTS[layout]
     assert not listing.rejected
+
+
+# The one folder of an archive is a wrapper even if it could be a class.
+@pytest.mark.parametrize("layout", sorted(LAYOUTS.keys() - {"one class", "nested classes"}))
+def test_an_archive_has_the_layout_of_its_folder(layout, tmp_path):
+    packed = samples.archive(tmp_path / "archive.zip", dict.fromkeys(LAYOUTS[layout], b""))
+    assert places(listed(packed)) == LAYOUTS[layout]
+
+
+@pytest.mark.parametrize(
+    ("layout", "place"),
+    [("flat", "train:"), ("classes", "train:a"), ("_/class/split", "c:b"), ("split", "a:")],
+)
+def test_the_levels_can_be_stated(layout, place, tmp_path):
+    assert places(listed(write_files(tmp_path, ["a/b/c/1.jpg"]), layout=layout)) == {
+        "a/b/c/1.jpg": place
+    }
+    with pytest.raises(UsageError, match="split/_/class"):
+        listed(tmp_path, layout=f"{layout}/split/split")
+
+
+@pytest.mark.parametrize(
+    ("folders", "warning"),
+    [
+        (["train/a", "train/b", "test/a"], "only one class: test (a)"),
+        (["train_station", "test_tube"], "look like split names"),
+        (["00000", "00001"], "look like shard numbers"),
+        (["fold1", "fold2"], "look like shard numbers"),
+        (["train/images", "train/masks"], "look like kinds of file"),
+        (["a/train", "b/test"], "their subfolders as splits"),
+        (["Pets/a", "Pets/b"], "Ignored Pets/"),
+    ],
+)
+def test_a_doubtful_layout_gets_a_warning_that_names_the_option(folders, warning, tmp_path):
+    notes = listed(write_files(tmp_path, [f"{folder}/1.jpg" for folder in folders])).notes
+    assert any(warning in note and "--layout" in note for note in notes), notes
+
+
+def test_a_build_prints_what_it_inferred(tmp_path, capsys):
+    source = write_files(tmp_path / "in", ["train/0/a.jpg", "train/1/b.jpg", "test/c.jpg"])
+    result = ImageFolder(data_dir=tmp_path).build(source, dry_run=True)
+    assert capsys.readouterr().err.splitlines() == [
+        "Classes: 2 (0, 1)",
+        "Split test: 1, such as test/c.jpg",
+        "Split train: 2, such as train/0/a.jpg (0), train/1/b.jpg (1)",
+    ]
+    assert result.notes[0] == "No classes in test: the label there is -1."
 
 
 def test_a_tree_that_reads_both_ways_gets_a_note_and_an_option(tmp_path):
@@ -83,7 +189,7 @@ def test_clutter_is_neither_example_nor_class(tmp_path):
     write_files(tmp_path, {"README": b"BMW photos", "docs/notes.txt": b"P1 is a cat"})
     listing = listed(tmp_path)
     assert (places(listing), listing.class_names) == ({"cat/a.jpg": "train:cat"}, ["cat"])
-    assert listing.notes == ["Skipped files that are not images: README, docs/notes.txt."]
+    assert listing.notes[1:] == ["Skipped files that are not images: README, docs/notes.txt."]
 
 
 def test_an_image_is_found_under_any_extension(tmp_path):
@@ -155,18 +261,13 @@ def test_a_missing_folder_is_wrong_usage(tmp_path):
 
 
 def test_what_may_give_wrong_labels_gets_a_note(tmp_path):
-    write_files(tmp_path, ["train/a/1.jpg", "train/.22/1.jpg", "val/images/1.jpg"])
+    write_files(tmp_path, ["train/a/1.jpg", "train/.22/1.jpg", "val/c/1.jpg"])
     (tmp_path / "train/b").symlink_to("a")
     (tmp_path / "train/a/up").symlink_to(tmp_path.parent)
     listing = listed(tmp_path)
-    assert sorted(places(listing)) == ["train/a/1.jpg", "train/b/1.jpg", "val/images/1.jpg"]
-    assert listing.notes == [
+    assert sorted(places(listing)) == ["train/a/1.jpg", "train/b/1.jpg", "val/c/1.jpg"]
+    assert listing.notes[:2] == [
         "Skipped hidden files and folders: .22.",
         "Links within the source list files twice: train/b/ is train/a/.",
-        "No class of val is in train. Check that these are classes: images.",
     ]
-
-
-def test_a_source_one_level_too_high_is_refused(tmp_path):
-    with pytest.raises(UsageError, match="data/ holds the splits test, train"):
-        listed(write_files(tmp_path, ["data/train/a/1.jpg", "data/test/a/1.jpg"]))
+    assert "No class of val is in train. Check these: c." in listing.notes[2]

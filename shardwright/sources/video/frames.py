@@ -12,6 +12,7 @@ from shardwright.errors import BadInputError, BuildError, UsageError
 from shardwright.media.image import kinds, pillow
 from shardwright.schema.encoding import make_encoder
 from shardwright.schema.field import NO_LABEL, Example, Field, list_of
+from shardwright.sources import labels
 from shardwright.sources.base import Item, Listing, Processing
 from shardwright.sources.folder import classify, read_image
 from shardwright.sources.video import frame_names
@@ -21,6 +22,7 @@ from shardwright.storage.listing import FileTree
 from shardwright.terminal import sample_names
 
 _GRAY16_FRAME = Field("", "image", shape=(None, None, 1), dtype="uint16")
+_FEATURES = ("sequence_id", "count", "image/encoded", "image/filename")
 
 
 def list_frames(
@@ -40,7 +42,7 @@ def list_frames(
     places = {name: frame_names.place(tree, its[0]) for name, its in videos.items()}
     shape = dataclasses.replace(tree, places=places, problems=problems, empty_folders=[])
     first_frames = [its[0]._replace(alias=name) for name, its in videos.items()]
-    listing = classify(shape, first_frames, others, "frames", options, {})
+    listing = classify(shape, first_frames, others, "frames", options, {}, taken=_FEATURES)
     items = [item._replace(files=tuple(videos[item.key])) for item in listing.items]
     deep = starts_deep(InputFile(tree.root, i.files[0]) for i in items)
     label = Field("label", "label", class_names=tuple(listing.class_names))
@@ -50,6 +52,7 @@ def list_frames(
         list_of("image/encoded", _GRAY16_FRAME if deep else "image", packing="steps"),
         list_of("image/filename", "text", packing="steps"),
         *[label] * bool(listing.class_names),
+        *listing.fields,
     )
     notes = [*listing.notes]
     if deep:
@@ -87,8 +90,9 @@ class _FrameLoader:
             "count": len(files),
             "image/encoded": [],
             "image/filename": [file.name for file in files],
+            **labels.values(item),
         }
-        if len(self.fields) > len(video):
+        if any(field.name == "label" for field in self.fields):
             video["label"] = item.group or NO_LABEL
         video = make_encoder(self.fields)(video)
         frames = _Frames(files, self.deep)

@@ -10,7 +10,7 @@ from shardwright.media.image.decode import stored_size
 from shardwright.options import check_choice, check_int, option
 from shardwright.schema.field import MAX_KEYED, Example, Field, StoredExample, free_name
 from shardwright.sources.base import Item, Loader
-from shardwright.sources.folder import FolderOptions
+from shardwright.sources.folder_options import FolderOptions
 from shardwright.storage.input_file import InputFile
 
 LAYOUTS = ("video", "sequence", "frame", "clip")

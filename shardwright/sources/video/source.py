@@ -5,7 +5,8 @@ import dataclasses
 from shardwright.errors import UsageError
 from shardwright.formats.tfrecord import discovery
 from shardwright.sources.base import InferringSource, Listing
-from shardwright.sources.folder import IMAGES, FolderOptions
+from shardwright.sources.folder import IMAGES
+from shardwright.sources.folder_options import JOIN_OPTIONS, FolderOptions
 from shardwright.sources.video.frames import list_frames
 from shardwright.sources.video.layouts import VideoLayout, VideoOptions
 from shardwright.sources.video.records import list_records
@@ -28,12 +29,11 @@ class VideoSource(InferringSource):
             )
         assert listing.loader, "both kinds of video have a loader"
         layout = VideoLayout(listing.loader, listing.fields, options)
+        settings = dataclasses.asdict(dataclasses.replace(options, schema=None, labels_file=None))
         return dataclasses.replace(
             listing,
             notes=notes,
-            settings=dataclasses.asdict(
-                dataclasses.replace(options, schema=None, labels_file=None)
-            ),
+            settings={name: value for name, value in settings.items() if name not in JOIN_OPTIONS},
             fields=layout.fields,
             loader=layout,
             processing=dataclasses.replace(listing.processing, finalize=layout.check_frame_sizes),
