@@ -42,6 +42,7 @@ setup(
     },
     ext_modules=[
         optional_extension("media/image", "jpeg_blocks"),
+        optional_extension("media/image", "antialias"),
         optional_extension("media/audio", "flac_frames"),
         optional_extension("formats", "row_writers"),
     ],

@@ -4,6 +4,11 @@ import cv2
 import numpy as np
 from PIL import Image
 
+try:
+    import shardwright.media.image._antialias as fast_path
+except ImportError:  # The C extension is optional. Without it the results are the same, but slower.
+    fast_path = None  # type: ignore[assignment]
+
 # The left, top, right and bottom of the part to resize. They may be fractions of a pixel.
 Edges = tuple[float, float, float, float]
 
@@ -14,6 +19,9 @@ def resize_into(
     """With `antialias`, shrinking gives exactly the result of Pillow's bilinear resize."""
     height, width, _ = out.shape
     if antialias and (pixels.shape[0] > height or pixels.shape[1] > width):
+        pixels, shape = np.ascontiguousarray(pixels), pixels.shape[:2]
+        if fast_path and fast_path.resize(pixels, shape, edges, flip, out, (height, width)):
+            return
         resized = Image.fromarray(pixels).resize((width, height), Image.Resampling.BILINEAR, edges)
         pixels, edges = np.asarray(resized), (0, 0, width, height)
     _warp_into(out, pixels, edges, flip)

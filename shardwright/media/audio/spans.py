@@ -1,0 +1,87 @@
+"""Decodes a span of a recording into an array that the caller owns, at a chosen rate and mix."""
+
+import io
+import math
+
+import numpy as np
+import soundfile
+import soxr
+
+from shardwright.errors import BadInputError
+from shardwright.media.audio import codec, kinds
+from shardwright.media.audio.codec import AudioInfo
+
+# A seek in these gives the same samples as decoding from the start. A lossy decoder's does not.
+_EXACT_SEEK_KINDS = ("FLAC", "WAV", "AIFF", "AU", "NIST")
+_EXACT_SEEK_SUBTYPES = ("PCM_", "FLOAT", "DOUBLE", "ULAW", "ALAW")
+# The resampler's filter reaches less than this many samples, at the lower rate, to each side.
+_FILTER_REACH = 256
+
+
+class Recording:
+    """An encoded file. `info` describes it as it is after any resampling and mixing."""
+
+    def __init__(self, data: bytes, sample_rate: int | None = None, mono: bool = False) -> None:
+        self._data = data
+        self._stored = self.info = codec.quick_info(data)
+        if sample_rate or mono:
+            stored_rate, channels, length = self._stored
+            rate = sample_rate or stored_rate
+            length = (2 * length * rate + stored_rate) // (2 * stored_rate)  # As soxr rounds it.
+            self.info = AudioInfo(rate, 1 if mono else channels, length)
+
+    def read_into(self, out: np.ndarray, start: int = 0) -> None:
+        """Fills `out`, which is contiguous float32 of [samples, channels], from `start` on."""
+        if self.info == self._stored:
+            self._decode_into(out, start)
+        elif self.info.sample_rate == self._stored.sample_rate:
+            out[:] = self._mixed(start, start + len(out))
+        else:
+            self._resample_into(out, start)
+
+    def _resample_into(self, out: np.ndarray, start: int) -> None:
+        """A span with a margin, cut where the two grids meet, resamples as the whole file would."""
+        old, new = self._stored.sample_rate, self.info.sample_rate
+        old_step, new_step = (rate // math.gcd(old, new) for rate in (old, new))
+        margin = _FILTER_REACH * new // min(old, new)
+        steps = max(0, start - margin) // new_step
+        stop = min(self._stored.num_samples, (start + len(out) + margin) * old // new)
+        resampled = soxr.resample(self._mixed(steps * old_step, stop), old, new)
+        found = resampled[start - steps * new_step :][: len(out)]
+        out[: len(found)] = found
+        out[len(found) :] = 0  # soxr may round a length that ends in one half the other way.
+
+    def _mixed(self, start: int, stop: int) -> np.ndarray:
+        channels = self._stored.channels
+        samples = np.empty((stop - start, channels), np.float32)
+        self._decode_into(samples, start)
+        if channels == self.info.channels:
+            return samples
+        return sum(samples.T[1:], samples.T[0])[:, None] / channels  # `mean` is slow on this axis.
+
+    def _decode_into(self, out: np.ndarray, start: int) -> None:
+        data = self._data
+        if codec.fast_path and codec.fast_path.decode(data, start, out):
+            return
+        if len(out) < self._stored.num_samples and _seek_and_read(data, start, out):
+            return
+        samples = codec.decode(data)
+        if len(samples) < start + len(out):
+            raise BadInputError(
+                f"truncated or corrupt {kinds.identify(data)}: {len(samples)} of its "
+                f"{self._stored.num_samples} samples decode"
+            )
+        out[:] = samples[start : start + len(out)].reshape(out.shape)
+
+
+def _seek_and_read(data: bytes, start: int, out: np.ndarray) -> bool:
+    """Returns False if only `codec.decode` can read the span, or say what is wrong with it."""
+    if kinds.sniff(data) not in _EXACT_SEEK_KINDS:
+        return False
+    try:
+        with soundfile.SoundFile(io.BytesIO(data)) as file:
+            if not (file.seekable() and file.subtype.startswith(_EXACT_SEEK_SUBTYPES)):
+                return False
+            return file.seek(start) == start and len(file.read(out=out)) == len(out)
+    except soundfile.LibsndfileError:
+        return False
