@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from shardwright.builder import Builder
     from shardwright.formats.tfds.features import Audio
     from shardwright.media.audio.codec import describe_audio
+    from shardwright.readers.audio_loader import AudioLoader
     from shardwright.readers.dataset import Dataset, open
     from shardwright.readers.image_loader import ImageLoader
     from shardwright.readers.tfio_avro.dataset import make_avro_record_dataset
@@ -35,6 +36,7 @@ compat.install()
 
 __all__ = [
     "Audio",
+    "AudioLoader",
     "BadInputError",
     "BuildError",
     "BuildResult",
@@ -60,6 +62,7 @@ __all__ = [
 
 _MODULES = {
     "Audio": "formats.tfds.features",
+    "AudioLoader": "readers.audio_loader",
     "BuildResult": "writer.result",
     "Builder": "builder",
     "Dataset": "readers.dataset",

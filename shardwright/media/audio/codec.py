@@ -49,7 +49,7 @@ class AudioCodec(Codec):
         return decode(data)
 
     def measure(self, data: bytes) -> tuple[tuple[int, ...], str]:
-        rate, channels, samples = _flac_stream_info(data) or describe_audio(data)
+        rate, channels, samples = quick_info(data)
         encoding = f"{kinds.identify(data)}, {rate:,} Hz, {channels} channel{'s' * (channels > 1)}"
         return (round(1000 * samples / rate),), encoding
 
@@ -58,6 +58,11 @@ def describe_audio(data: bytes) -> AudioInfo:
     """Returns the sample rate, the number of channels and the length of an audio file."""
     with _opened(data, reads_all=False) as (file, _, length):
         return AudioInfo(file.samplerate, file.channels, length)
+
+
+def quick_info(data: bytes) -> AudioInfo:
+    """Does what `describe_audio` does for a file that a build has checked, and faster."""
+    return _flac_stream_info(data) or describe_audio(data)
 
 
 def check(data: bytes, full: bool, sample_rate: int | None = None) -> None:

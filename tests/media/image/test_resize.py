@@ -11,7 +11,9 @@ def test_antialiasing_gives_exactly_pillows_pixels_for_any_shapes(native, monkey
         monkeypatch.setattr(resize, "fast_path", None)
     random = np.random.default_rng(0)
     for number in range(600):
-        height, width, new_height, new_width = np.exp(random.uniform(0, 5.5, 4)).astype(int).tolist()
+        height, width, new_height, new_width = (
+            np.exp(random.uniform(0, 5.5, 4)).astype(int).tolist()
+        )
         if height <= new_height and width <= new_width:
             continue
         pixels = random.integers(0, 256, (height, width + 1, 3), np.uint8)[:, 1:]

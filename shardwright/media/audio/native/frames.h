@@ -60,7 +60,7 @@ INLINE void read_plain(Reader *in, uint64_t count, int depth, int32_t *values) {
 INLINE bool read_residual(Reader *in, uint32_t block, uint32_t order, int32_t *values, bool keep) {
     int method = take(in, 2), halvings = take(in, 4), width = 4 + method;
     uint32_t length = block >> halvings;
-    if (method > 1 || length << halvings != block || length <= order) return false;
+    if (method > 1 || length << halvings != block || length < order) return false;
     for (uint32_t first = order, stop = length; first < block; first = stop, stop += length) {
         int32_t *part = keep ? values + first * LANES : NULL;
         if (keep && !part) __builtin_unreachable();  // This takes the tests out of the loops.
