@@ -25,10 +25,12 @@ class ImageFolderOptions(FolderOptions):
     keys: str = option(
         "tfds", "store as image/encoded, image/class/label and so on", metavar="imagenet"
     )
+    bit_depth: int = option(8, "16 keeps the values of 16-bit images (default: 8)", metavar="8|16")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_choice("keys", self.keys, ("tfds", "imagenet"))
+        check_choice("bit_depth", str(self.bit_depth), ("8", "16"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,13 +95,16 @@ class ImageFolder(shardwright.Builder):
         return _IMAGE_AND_LABEL[self.options.keys]
 
     def source(self, root: str) -> shardwright.Source:
+        if self.options.bit_depth == 16 and (self.settings.short_side or self.settings.quality):
+            raise shardwright.UsageError("short_side and quality make JPEGs, which have 8 bits")
         is_classic = self.options.keys == "imagenet"
         return (ImageNetKeysSource if is_classic else ImageFolderSource)(root, self.options)
 
     def features(self, listing: Listing) -> dict[str, Any]:
         image, label = _IMAGE_AND_LABEL[self.options.keys]
+        is_deep = self.options.bit_depth == 16
         features = {
-            image: tfds.features.Image(),
+            image: tfds.features.Image(dtype=np.uint16) if is_deep else tfds.features.Image(),
             label: tfds.features.ClassLabel(names=listing.class_names),
         }
         if self.options.keys == "tfds":

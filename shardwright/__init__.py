@@ -12,7 +12,9 @@ from shardwright.errors import (
     BadInputError,
     BuildError,
     DatasetError,
+    ResourceError,
     ShardwrightError,
+    UnsupportedInputError,
     UsageError,
 )
 from shardwright.version import __version__ as __version__
@@ -49,8 +51,10 @@ __all__ = [
     "InputFile",
     "Item",
     "Listing",
+    "ResourceError",
     "ShardwrightError",
     "Source",
+    "UnsupportedInputError",
     "UsageError",
     "VarLenFeatureWithRank",
     "describe_audio",

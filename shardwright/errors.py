@@ -1,6 +1,9 @@
 """The errors that a user can act on. The command line prints them without a traceback."""
 
+import errno
 import traceback
+
+_OUT_OF_RESOURCES = (errno.ENOMEM, errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE)
 
 
 class ShardwrightError(Exception):
@@ -12,14 +15,22 @@ class UsageError(ShardwrightError, ValueError):
 
 
 class BadInputError(ShardwrightError):
-    """One input is invalid. This is the only error that `--on-error skip` skips.
+    """One input is invalid. `--on-error skip` skips only this error and its subclass.
 
     The message gives only the reason. The build adds the input's name.
     """
 
 
+class UnsupportedInputError(BadInputError):
+    """One input may well be valid, but it is of a kind that Shardwright cannot store."""
+
+
 class BuildError(ShardwrightError):
     """A build failed or was refused. No new dataset is visible."""
+
+
+class ResourceError(BuildError):
+    """A worker ran out of memory, disk space or file descriptors. The input is not at fault."""
 
 
 class DatasetError(ShardwrightError):
@@ -28,8 +39,14 @@ class DatasetError(ShardwrightError):
 
 def blame(source: str, error: BaseException) -> BuildError:
     """Returns an error that names the input at which a bug or a storage failure occurred."""
+    if isinstance(error, MemoryError):
+        return ResourceError(
+            f"{source}: ran out of memory, which does not mean that the input is bad. Give the "
+            "build more memory or fewer --workers, and run it again"
+        )
     if isinstance(error, OSError):
-        return BuildError(f"{source}: {error}")
+        kind = ResourceError if error.errno in _OUT_OF_RESOURCES else BuildError
+        return kind(f"{source}: {error}")
     frames = traceback.extract_tb(error.__traceback__)
     place = f" (at {frames[-1].filename}:{frames[-1].lineno})" if frames else ""
     return BuildError(f"{source}: {type(error).__name__}: {error}{place}")

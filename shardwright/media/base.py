@@ -11,13 +11,18 @@ Prepared = tuple[bytes, str | None]
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MediaOptions:
-    """Each field has the meaning of the build setting with the same name."""
+    """The build settings that have the same names, and one fact about the example.
+
+    Attributes:
+      has_geometry: whether the example has boxes, keypoints or masks, which pin its pixels.
+    """
 
     check: str = "full"
     short_side: int | None = None
     quality: int | None = None
     keep_orientation: bool = False
     restart_markers: bool = False
+    has_geometry: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,6 +12,7 @@ from shardwright import concurrency, storage
 from shardwright.errors import BadInputError, BuildError, ShardwrightError, UsageError, blame
 from shardwright.formats.manifest import Skipped
 from shardwright.media import Codec, MediaOptions
+from shardwright.schema import geometry
 from shardwright.schema.encoding import make_encoder
 from shardwright.schema.field import MEDIA, Example, Field, StoredExample, walk
 from shardwright.schema.traversal import BadElementError, map_leaves
@@ -243,15 +244,23 @@ def media_preparer(
 ) -> Callable[[Example], Example] | None:
     """Works in place, and tells `on_change` of each conversion. None if there is no media."""
 
-    names = (each.name for each in dataclasses.fields(MediaOptions))
+    names = (each.name for each in dataclasses.fields(MediaOptions) if hasattr(settings, each.name))
     options = MediaOptions(**{name: getattr(settings, name) for name in names})
 
-    def prepare(codec: Codec, data: bytes) -> bytes:
+    def prepare(codec: Codec, options: MediaOptions, data: bytes) -> bytes:
         stored, change = codec.prepare(data, options)
         if change:
             on_change(change)
         return stored
 
-    return map_leaves(
-        fields, lambda f: functools.partial(prepare, f.codec()) if f.kind in MEDIA else None
-    )
+    def preparer(has_geometry: bool) -> Callable[[Example], Example] | None:
+        its = dataclasses.replace(options, has_geometry=has_geometry)
+        return map_leaves(
+            fields,
+            lambda f: functools.partial(prepare, f.codec(), its) if f.kind in MEDIA else None,
+        )
+
+    by_schema = preparer(geometry.has_geometry(fields))
+    if not (by_schema and any(f.kind == "json" for f in fields) and (pinned := preparer(True))):
+        return by_schema
+    return lambda each: (pinned if geometry.holds_geometry(each, fields) else by_schema)(each)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from shardwright.formats.manifest import Manifest, Skipped
+from shardwright.media.image import losses
 from shardwright.writer.plan import PlannedShard, weight
 
 
@@ -41,6 +42,7 @@ class BuildResult:
             for name, shards in dataset.splits.items()
         }
         written = sum(split["shards"] for split in splits.values()) - reused
+        notes = [*notes, *losses.warnings(dataset.converted)]
         return cls(path, splits, dataset.skipped, dataset.converted, written, reused, tuple(notes))
 
     @classmethod

@@ -3,13 +3,15 @@
 import contextlib
 import io
 import os
+import re
+import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import soundfile
 
-from shardwright.errors import BadInputError
+from shardwright.errors import BadInputError, UnsupportedInputError
 from shardwright.media.audio import completeness, kinds, mp3
 from shardwright.media.base import Codec, MediaOptions, Prepared
 
@@ -22,6 +24,7 @@ MAX_SAMPLES = 1 << 33  # This is about a day of stereo at 48 kHz.
 _MAX_CHANNELS = 8  # An array with more channels than this, and than samples, is transposed.
 _BLOCK_SAMPLES = 1 << 18
 _UNKNOWN_LENGTH = 1 << 62  # libsndfile gives about the largest number that it can.
+_OGG_OF_LIBSNDFILE = re.compile(rb"\x01vorbis|OpusHead")
 
 
 class AudioInfo(NamedTuple):
@@ -56,6 +59,8 @@ class AudioCodec(Codec):
 
 def describe_audio(data: bytes) -> AudioInfo:
     """Returns the sample rate, the number of channels and the length of an audio file."""
+    if ffmpeg := _ffmpeg_for(data):
+        return AudioInfo(*ffmpeg.describe(data, MAX_SAMPLES))
     with _opened(data, reads_all=False) as (file, _, length):
         return AudioInfo(file.samplerate, file.channels, length)
 
@@ -67,6 +72,10 @@ def quick_info(data: bytes) -> AudioInfo:
 
 def check(data: bytes, full: bool, sample_rate: int | None = None) -> None:
     """Checks that the file is complete and, if `full` is set, that every sample decodes."""
+    if _ffmpeg_for(data):
+        if sample_rate not in (None, found_rate := describe_audio(data).sample_rate):
+            raise BadInputError(f"its sample rate is {found_rate}, not {sample_rate}")
+        return
     is_verified = full and fast_path is not None and fast_path.check(data)
     with _opened(data, reads_all=full and not is_verified) as (file, kind, length):
         if sample_rate not in (None, file.samplerate):
@@ -94,6 +103,8 @@ def check(data: bytes, full: bool, sample_rate: int | None = None) -> None:
 
 def decode(data: bytes) -> np.ndarray:
     """Returns float32 in [-1, 1], as [samples] for one channel and else as [samples, channels]."""
+    if ffmpeg := _ffmpeg_for(data):
+        return ffmpeg.decode(data)
     with _opened(data) as (file, _, _):
         return file.read(file.frames, dtype="float32")
 
@@ -130,6 +141,24 @@ def cut(data: bytes, spans: list[tuple[int, int]]) -> Iterator[bytes]:
             yield out.getvalue()
 
 
+def _ffmpeg_for(data: bytes) -> types.ModuleType | None:
+    """Returns the module `ffmpeg` for a file that libsndfile cannot decode."""
+    kind, start = kinds.identify(data), kinds.after_id3(data)
+    if kind == "FLAC":
+        # An encoder that writes to a pipe states a length of 0.
+        info = int.from_bytes(data[start + 18 : start + 26])
+        is_needed = not info % (1 << 36) or (info >> 36 & 31) + 1 not in (8, 16, 24)
+    elif kind == "OGG":
+        is_needed = not _OGG_OF_LIBSNDFILE.search(data, start, start + 512)
+    else:
+        is_needed = kind in ("M4A", "WEBM", "AAC", "WMA")
+    if not is_needed:
+        return None
+    from shardwright.media.audio import ffmpeg  # Late: it is slow to load.
+
+    return ffmpeg
+
+
 @contextlib.contextmanager
 def _opened(data: bytes, reads_all: bool = True) -> Iterator[tuple[soundfile.SoundFile, str, int]]:
     """Yields the open file, its kind and its number of samples."""
@@ -146,6 +175,10 @@ def _opened(data: bytes, reads_all: bool = True) -> Iterator[tuple[soundfile.Sou
             yield file, kind, min(file.frames, measured or file.frames)
     except soundfile.LibsndfileError as error:
         reason = error.error_string.removeprefix("Error : ")
+        if "malloc" in reason:
+            raise MemoryError(reason) from error
+        if re.search("unimplemented|unsupported", reason, re.IGNORECASE):
+            raise UnsupportedInputError(f"unsupported {kind}: {reason}") from error
         raise BadInputError(f"truncated or corrupt {kind}: {reason}") from error
 
 

@@ -39,6 +39,32 @@ def check(data: bytes, kind: str, log: str, samples: int, full: bool) -> None:
         )
 
 
+def check_container(data: bytes, kind: str) -> None:
+    """Checks a file for FFmpeg, which decodes as much of a truncated one as it finds."""
+    if kind in ("OGG", "FLAC"):
+        check(data, kind, "", 0, full=True)
+    elif {"M4A": _mp4_size, "WEBM": _webm_size}.get(kind, len)(data) > len(data):
+        raise BadInputError(f"truncated {kind}")
+
+
+def _mp4_size(data: bytes) -> int:
+    """Adds up the sizes of its boxes. A size of 1 is followed by a longer one."""
+    end = 0
+    while data[end + 4 : end + 8].isalpha():
+        size = int.from_bytes(data[end : end + 4])
+        end += (int.from_bytes(data[end + 8 : end + 16]) if size == 1 else size) or len(data) - end
+    return end
+
+
+def _webm_size(data: bytes) -> int:
+    """Returns the end of its segment, or 0 for a live recording, which does not state that."""
+    start = data.find(b"\x18\x53\x80\x67", 0, 256) + 4
+    width = 9 - int.from_bytes(data[start : start + 1]).bit_length()
+    unknown = (1 << 7 * width) - 1
+    size = int.from_bytes(data[start : start + width]) & unknown
+    return 0 if size == unknown else start + width + size
+
+
 def _is_truncated(data: bytes, kind: str, log: str, samples: int) -> bool:
     if kind == "NIST":
         return any(int(count) > samples for count in _NIST_COUNT.findall(data[:1024]))

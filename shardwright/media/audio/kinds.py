@@ -5,7 +5,7 @@ import re
 from shardwright.errors import BadInputError
 from shardwright.storage.placeholders import reject_placeholder_file
 
-SNIFF_SIZE = 12
+SNIFF_SIZE = 8192  # A WebM file lists its tracks within about this many bytes.
 
 _SIGNATURES = re.compile(
     rb"(?P<FLAC>fLaC)"
@@ -15,13 +15,18 @@ _SIGNATURES = re.compile(
     rb"|(?P<AU>\.snd)"
     rb"|(?P<CAF>caff\0\x01)"
     rb"|(?P<NIST>NIST_1A)"
+    rb"|(?P<M4A>....ftyp)"
+    rb"|(?P<WEBM>\x1a\x45\xdf\xa3)"
+    rb"|(?P<WMA>\x30\x26\xb2\x75\x8e\x66\xcf\x11)"
+    rb"|(?P<AAC>\xff[\xf0\xf1\xf8\xf9])"
     rb"|(?P<MP3>ID3[\x02-\x04]|\xff[\xe2\xe3\xf2\xf3\xfa\xfb])",
     re.DOTALL,
 )
-# This includes kinds that we cannot decode, so that they are reported and not skipped.
 _EXTENSIONS = re.compile(
-    r"\.(flac|wave?|w64|ogg|oga|opus|mp3|aif[fc]?|au|caf|sph|m4a|aac|wma)$", re.IGNORECASE
+    r"\.(flac|wave?|w64|ogg|oga|opus|mp3|aif[fc]?|au|caf|sph|m4[ab]|aac|wma|weba|mka)$",
+    re.IGNORECASE,
 )
+_WEBM_TRACK = re.compile(rb"\x86[\x81-\xa0]([AV])_[A-Z]{2}")
 
 
 def has_audio_extension(path: str) -> bool:
@@ -29,19 +34,25 @@ def has_audio_extension(path: str) -> bool:
 
 
 def sniff(data: bytes) -> str | None:
-    match = _SIGNATURES.match(data)
-    return match.lastgroup if match else None
+    """Returns the kind of a file that is audio. Some containers may hold video instead."""
+    kind = _container(data)
+    if kind == "WEBM":
+        return kind if set(_WEBM_TRACK.findall(data[:SNIFF_SIZE])) == {b"A"} else None
+    is_unsure = kind in ("WMA", "AAC") or (kind == "M4A" and data[8:11] not in (b"M4A", b"M4B"))
+    return None if is_unsure else kind
 
 
 def identify(data: bytes) -> str:
     """Returns the kind of audio in `data`, or raises an error that says what it is instead."""
-    start = after_id3(data)
-    if kind := sniff(data[start : start + SNIFF_SIZE]) or sniff(data):
+    if kind := _container(data, after_id3(data)) or _container(data):
         return kind
     reject_placeholder_file(data, "audio")
-    if data[4:8] == b"ftyp":
-        raise BadInputError("it is AAC or MP4, which libsndfile cannot decode; convert it to FLAC")
     raise BadInputError(f"it is not audio of a known kind: it starts with {data[:8]!r}")
+
+
+def _container(data: bytes, start: int = 0) -> str | None:
+    match = _SIGNATURES.match(data, start)
+    return match.lastgroup if match else None
 
 
 def after_id3(data: bytes, start: int = 0) -> int:

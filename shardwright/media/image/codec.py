@@ -23,7 +23,7 @@ class _ValidPng(bytes):
 
 
 def can_store(dtype: str, channels: int | None) -> bool:
-    return (dtype, channels) in (("uint8", 3), *_MODES)
+    return (dtype, channels) in (("uint8", 3), ("uint16", 3), *_MODES)
 
 
 class ImageCodec(Codec):
@@ -59,7 +59,12 @@ class ImageCodec(Codec):
         if not self.shape:
             return prepare_image(data, options)
         height, width, channels = self.shape
-        stored, change = prepare_image(data, options) if channels == 3 else (data, None)
+        if self._is_deep_color:
+            from shardwright.media.image import deep  # Late: it loads OpenCV.
+
+            stored, change = deep.prepare(data, options)
+        else:
+            stored, change = prepare_image(data, options) if channels == 3 else (data, None)
         kind = kinds.identify(stored)
         image = pillow.open_image(stored, kind)
         if channels != 3:
@@ -81,10 +86,18 @@ class ImageCodec(Codec):
         return stored, change
 
     def decode(self, data: bytes) -> np.ndarray:
+        if self._is_deep_color:
+            from shardwright.media.image import deep
+
+            return deep.decode(data)
         return decode_image(data, self.shape[-1] if self.shape else 3)
 
     def measure(self, data: bytes) -> tuple[tuple[int, ...], None]:
         return stored_size(data), None
+
+    @property
+    def _is_deep_color(self) -> bool:
+        return self.dtype == "uint16" and bool(self.shape) and (self.shape or ())[-1] == 3
 
     def _as_png(self, pixels: np.ndarray) -> bytes | None:
         from shardwright.media.image import png_encoder  # Late: it loads OpenCV.

@@ -116,6 +116,8 @@ def _decode(data: bytes, header: JpegHeader, shrink: int, colorspace: str) -> np
     try:
         return _turbo(data, size, shrink, colorspace)
     except ValueError as error:
+        if "memory" in str(error).lower():
+            raise MemoryError(str(error)) from error
         if not _HARMLESS.search(str(error)):
             reason = str(error).removeprefix("Corrupt JPEG data: ")
             state = "truncated" if "Premature end of JPEG file" in reason else "corrupt"

@@ -2,7 +2,7 @@
 
 import re
 
-from shardwright.errors import BadInputError
+from shardwright.errors import BadInputError, UnsupportedInputError
 from shardwright.storage.placeholders import reject_placeholder_file
 
 SNIFF_SIZE = 32
@@ -10,15 +10,20 @@ SNIFF_SIZE = 32
 # TensorFlow refuses to decode an image of 2**29 bytes or more, which is 178.9 megapixels.
 MAX_PIXELS = 178_000_000
 
-# The names are Pillow's.
+CAMERA_RAW = "unsupported camera RAW file; export it as JPEG, PNG or TIFF"
+
+# The names are Pillow's, except for the first two, which it cannot decode.
 _SIGNATURES = re.compile(
-    rb"(?P<JPEG>\xff\xd8\xff)"
+    rb"(?P<RAW>II\*\0....CR|IIR[OS]|MMOR|IIU\0|FUJIFILMCCD|....ftypcrx |II\x1a\0\0\0HEAP|\0MRM|FOVb)"
+    rb"|(?P<JXL>\xff\x0a|\0\0\0\x0cJXL )"
+    rb"|(?P<JPEG>\xff\xd8\xff)"
     rb"|(?P<PNG>\x89PNG\r\n\x1a\n)"
     rb"|(?P<GIF>GIF8[79]a)"
     rb"|(?P<WEBP>RIFF....WEBP)"
     rb"|(?P<BMP>BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\0\0\0)"
     rb"|(?P<TIFF>II[*+]\0|MM\0[*+])"
-    rb"|(?P<AVIF>....ftypavi[fs])"
+    rb"|(?P<AVIF>....ftyp(?:m[is]f1(?:....){1,4})?avi[fs])"
+    rb"|(?P<HEIF>....ftyp(?:he[iv][cxms]|m[is]f1))"
     rb"|(?P<JPEG2000>\0\0\0\x0cjP  |\xff\x4f\xff\x51)"
     rb"|(?P<PPM>P[1-6]\s+(?:#|\d+\s+\d+\s))",
     re.DOTALL,
@@ -26,7 +31,9 @@ _SIGNATURES = re.compile(
 
 # This includes kinds that we cannot decode, so that they are reported and not skipped.
 _EXTENSIONS = re.compile(
-    r"\.(jpe?g|jpe|jfif|a?png|gif|webp|bmp|tiff?|avif|jp2|p[bgnp]m|hei[cf]|jxl)$", re.IGNORECASE
+    r"\.(jpe?g|jpe|jfif|a?png|gif|webp|bmp|tiff?|avif|jp2|p[bgnp]m|hei[cf]|hif|jxl"
+    r"|arw|cr[23w]|dng|nef|nrw|orf|pef|raf|rw2|srw)$",
+    re.IGNORECASE,
 )
 
 
@@ -41,13 +48,16 @@ def sniff(data: bytes) -> str | None:
 
 def identify(data: bytes) -> str:
     """Returns the kind of image in `data`, or raises an error that says what it is instead."""
-    if kind := sniff(data):
+    kind = sniff(data)
+    if kind == "RAW":
+        raise UnsupportedInputError(CAMERA_RAW)
+    if kind == "JXL":
+        raise UnsupportedInputError("unsupported JPEG XL image; convert it to JPEG or PNG")
+    if kind:
         return kind
     reject_placeholder_file(data, "an image")
     if data[4:8] == b"ftyp":
-        raise BadInputError(
-            "it is a HEIC image or a video, which we cannot read; convert it to JPEG"
-        )
+        raise UnsupportedInputError("it is a video or a recording, not an image")
     raise BadInputError(f"it is not an image of a known kind: it starts with {data[:8]!r}")
 
 
@@ -55,6 +65,6 @@ def check_size(width: int, height: int) -> None:
     if width < 1 or height < 1:
         raise BadInputError(f"the image has no pixels: it is {width} x {height}")
     if width * height > MAX_PIXELS:
-        raise BadInputError(
+        raise UnsupportedInputError(
             f"the image is {width} x {height}, over the limit of {MAX_PIXELS // 10**6} megapixels"
         )

@@ -20,6 +20,10 @@ def size(data: bytes) -> tuple[int, int]:
     return int.from_bytes(data[16:20]), int.from_bytes(data[20:24])
 
 
+def bit_depth(data: bytes) -> int:
+    return data[24]
+
+
 def is_eight_bit_without_alpha(data: bytes) -> bool:
     # These are the bit depth, and the color types gray and RGB.
     return data[24:26] in (b"\x08\x00", b"\x08\x02")

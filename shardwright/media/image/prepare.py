@@ -3,12 +3,13 @@
 import contextlib
 import io
 import threading
+from collections.abc import Iterator
 
-from PIL import Image
+from PIL import Image, TiffImagePlugin
 
 from shardwright.errors import BadInputError
 from shardwright.media.base import MediaOptions, Prepared
-from shardwright.media.image import jpeg, kinds, pillow, png
+from shardwright.media.image import jpeg, kinds, losses, pillow, png, tiff
 
 _SHRUNK_QUALITY = 90
 # This is for a JPEG that must be converted. It is visually lossless, and far smaller than a PNG.
@@ -17,15 +18,6 @@ _MAX_JPEG_SIDE = 65500
 _MAX_PNG_SIDE = 1_000_000  # libpng's default limit, which TensorFlow keeps.
 _PLAIN_PNG_MODES = ("RGB", "L", "P", "1")
 _MARKED = "given restart markers"
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 _HUGE_PIXELS = 32_000_000
 _ONE_HUGE_IMAGE = threading.Lock()
@@ -45,8 +37,12 @@ def prepare_image(data: bytes, options: MediaOptions) -> Prepared:
         with _memory_guard(image.width * image.height):
             stored, change = _prepare_other(data, kind, image, options)
     if options.restart_markers and (marked := jpeg.with_restart_markers(stored)):
-        return marked, f"{change} and {_MARKED}" if change else _MARKED
+        return marked, _joined(change, _MARKED)
     return stored, change
+
+
+def _joined(*changes: str | None) -> str | None:
+    return " and ".join(filter(None, changes)) or None
 
 
 def _memory_guard(pixels: int) -> contextlib.AbstractContextManager[object]:
@@ -62,7 +58,7 @@ def _prepare_jpeg(data: bytes, header: jpeg.JpegHeader, options: MediaOptions) -
     if plain and not change:
         if options.check == "full":
             jpeg.check_pixels(data, header)
-        return data, None
+        return data, _not_turned(orientation, options)
     if plain:
         # It decodes at twice the target size, so that the better filter does the last step.
         shrink = jpeg.largest_shrink(*size, 2 * (options.short_side or max(size)))
@@ -72,24 +68,55 @@ def _prepare_jpeg(data: bytes, header: jpeg.JpegHeader, options: MediaOptions) -
             jpeg.check_pixels(data, header)
         picture = pillow.to_rgb(pillow.open_image(jpeg.normalize_header(data), "JPEG"))
     stored = _encode(picture, size, orientation, options, lossless=False)
-    return stored, change or "converted from CMYK or a rare JPEG coding"
+    return stored, _joined(
+        change or "converted from CMYK or a rare JPEG coding", _not_turned(orientation, options)
+    )
 
 
 def _prepare_other(data: bytes, kind: str, image: Image.Image, options: MediaOptions) -> Prepared:
     if kind == "PNG":
         _check_png(data, image, options)
-        orientation = pillow.orientation(png.exif(data))
-    else:
-        pillow.load(image)  # This turns a TIFF upright, and drops its tag.
-        with pillow.as_bad_input(kind):
-            orientation = image.getexif().get(pillow.ORIENTATION_TAG, 1)
+    orientation = pillow.orientation(png.exif(data)) if kind == "PNG" else pillow.tag_of(image)
+    lost = _joined(_not_turned(orientation, options), *_left_out(image))
+    is_turned = kind == "TIFF" and orientation in pillow.UPRIGHT  # Pillow does that as it loads.
+    if is_turned and not _keeps_orientation(options):
+        orientation, is_turned = 1, False
+    is_deep = pillow.has_over_eight_bits(data, image)
     change = _needed_change(image.size, orientation, options)
-    if not change and _is_plain_png(image):
+    is_kept = not change and _is_plain_png(image)
+    if is_kept and not is_deep:
         if options.check == "full":
             pillow.load(image)
-        return data, None
-    stored = _encode(pillow.to_rgb(image), image.size, orientation, options, lossless=True)
-    return stored, change or f"converted from {kind} to RGB PNG"
+        return data, lost
+    picture = pillow.to_rgb(image)
+    if is_deep and losses.has_few_levels(picture):
+        lost = _joined(lost, losses.DARKENED)
+    if is_kept:
+        return data, lost
+    if is_turned:
+        picture = picture.transpose(pillow.BACK[orientation])
+    # A phone's photo would be ten times as large as a PNG.
+    stored = _encode(picture, picture.size, orientation, options, lossless=kind != "HEIF")
+    new_kind = "JPEG" if kind == "HEIF" else "RGB PNG"
+    return stored, _joined(change or f"converted from {kind} to {new_kind}", lost)
+
+
+def _left_out(image: Image.Image) -> Iterator[str]:
+    with pillow.as_bad_input(image.format):
+        if getattr(image, "is_animated", False):
+            yield losses.FIRST_PAGE
+        tags = image.tag_v2 if isinstance(image, TiffImagePlugin.TiffImageFile) else {}
+        if tiff.bands(tags) > len(image.getbands()):
+            yield losses.FEWER_BANDS
+
+
+def _keeps_orientation(options: MediaOptions) -> bool:
+    return options.keep_orientation or options.has_geometry
+
+
+def _not_turned(orientation: int, options: MediaOptions) -> str | None:
+    is_pinned = options.has_geometry and not options.keep_orientation
+    return losses.NOT_TURNED if is_pinned and orientation in pillow.UPRIGHT else None
 
 
 def _check_png(data: bytes, image: Image.Image, options: MediaOptions) -> None:
@@ -110,10 +137,10 @@ def _is_plain_png(image: Image.Image) -> bool:
 
 def _needed_change(size: tuple[int, int], orientation: int, options: MediaOptions) -> str | None:
     if _target_size(size, options) != size:
-        return "shrunk"
+        return losses.SHRUNK_ALONE if options.has_geometry else "shrunk"
     if options.quality is not None:
         return "re-encoded"
-    if orientation in _UPRIGHT and not options.keep_orientation:
+    if orientation in pillow.UPRIGHT and not _keeps_orientation(options):
         return "turned upright"
     return None
 
@@ -136,10 +163,10 @@ def _encode(
     if picture.size != size:
         picture = picture.resize(size, Image.Resampling.BICUBIC)
     exif = Image.Exif()
-    if orientation in _UPRIGHT and options.keep_orientation:
+    if orientation in pillow.UPRIGHT and _keeps_orientation(options):
         exif[pillow.ORIENTATION_TAG] = orientation
-    elif orientation in _UPRIGHT:
-        picture = picture.transpose(_UPRIGHT[orientation])
+    elif orientation in pillow.UPRIGHT:
+        picture = picture.transpose(pillow.UPRIGHT[orientation])
     picture.info.clear()  # Profiles and comments describe the old bytes.
     save_options: dict[str, object]
     if options.quality is not None or size != original_size:

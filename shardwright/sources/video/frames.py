@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
-from PIL import Image, TiffImagePlugin
+from PIL import Image
 
 from shardwright.errors import BadInputError, BuildError, UsageError
 from shardwright.media.image import kinds, pillow
@@ -125,10 +125,6 @@ def _problem(tree: FileTree, frames: Sequence[FileRange]) -> str | None:
     return None
 
 
-_PNG_DEPTH_OFFSET = 24
-_16_BIT_PPM = re.compile(rb"P[36]\s+\d+\s+\d+\s+(?:\d{4,}|[3-9]\d\d|2[6-9]\d|25[6-9])\s")
-
-
 def starts_deep(frames: Iterable[InputFile]) -> bool:
     """Whether the first of them that can be opened is 16-bit gray."""
     for frame in frames:
@@ -160,7 +156,7 @@ def _checked(data: bytes, kind: str, deep: bool) -> bytes:
             f"it is {'not ' * deep}16-bit gray, unlike the first frame of the source; build the "
             "two kinds apart"
         )
-    if not deep and _has_over_eight_bits(data, image):
+    if not deep and pillow.has_over_eight_bits(data, image):
         raise BadInputError(
             f"the {kind} has over 8 bits, which a frame keeps only as 16-bit gray; convert it"
         )
@@ -174,12 +170,3 @@ def _checked(data: bytes, kind: str, deep: bool) -> bytes:
 
 def _is_gray16(image: Image.Image) -> bool:
     return image.mode.startswith("I;16") and image.mode != "I;16S"
-
-
-def _has_over_eight_bits(data: bytes, image: Image.Image) -> bool:
-    """Pillow opens 16-bit colour as 8-bit RGB."""
-    if isinstance(image, TiffImagePlugin.TiffImageFile):
-        return max(image.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE, (1,))) > 8
-    if image.format == "PNG":
-        return data[_PNG_DEPTH_OFFSET] > 8
-    return image.mode in ("I", "F") or _16_BIT_PPM.match(data) is not None

@@ -1,0 +1,191 @@
+"""What a conversion must not lose, and the three reasons for which an image is not stored."""
+
+import io
+import sys
+
+import cv2
+import numpy as np
+import pillow_heif
+import pytest
+import tensorflow_datasets as tfds
+from PIL import Image
+
+import shardwright
+from shardwright import BadInputError, UnsupportedInputError
+from shardwright.media import MediaOptions
+from shardwright.media.image.codec import ImageCodec
+from shardwright.media.image.prepare import prepare_image
+from shardwright.schema.field import Field, list_of
+from shardwright.schema.geometry import has_geometry
+from tests.support import samples
+from tests.support.samples import encoded
+
+PICTURE = samples.picture(size=(48, 32))
+TWELVE_BITS = np.asarray(PICTURE).astype(np.uint16) * 16 + 3
+
+
+def on_its_side(kind, picture=PICTURE):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    return encoded(picture, kind, exif=exif)
+
+
+def deep(ending, pixels):
+    return cv2.imencode(ending, np.ascontiguousarray(pixels[..., ::-1]))[1].tobytes()
+
+
+@pytest.mark.parametrize(
+    ("label", "is_geometry"),
+    [
+        (Field("where", "tensor", dtype="float32", shape=(4,)), True),
+        (Field("hand", "tensor", dtype="float32", shape=(21, 2)), True),
+        (Field("classes", "image", shape=(None, None, 1)), True),
+        (Field("annotation", "image"), True),
+        (Field("objects", "record", children=(list_of("bbox", "double"),)), True),
+        (list_of("faceKeypoints", "int"), True),
+        (Field("x_min", "int"), True),
+        (Field("label", "label"), False),
+        (Field("embedding", "tensor", dtype="float32", shape=(512,)), False),
+        (list_of("attention_mask", "int"), False),
+        (Field("other_view", "image"), False),
+    ],
+)
+def test_features_that_refer_to_places_are_recognized(label, is_geometry):
+    assert has_geometry([Field("image", "image"), label]) == is_geometry
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP"])
+def test_an_image_with_geometry_is_not_turned(kind):
+    turned = prepare_image(on_its_side(kind), MediaOptions())[0]
+    stored, change = prepare_image(on_its_side(kind), MediaOptions(has_geometry=True))
+    assert samples.distance(samples.pixels(turned), np.rot90(PICTURE, -1)) < 6
+    assert samples.distance(samples.pixels(stored), PICTURE) < 6
+    assert "not turned" in change
+
+
+class Boxes(shardwright.Builder, skip_registration=True):
+    FEATURES = {"image": tfds.features.Image(), "face": tfds.features.BBoxFeature()}
+
+    def items(self, root):
+        return shardwright.find_files(root)
+
+    @staticmethod
+    def examples(item, files):
+        yield {"image": files[0], "face": tfds.features.BBox(0, 0, 0.5, 1)}
+
+
+def test_a_build_keeps_pixels_under_their_boxes(tmp_path):
+    source = samples.write_files(tmp_path / "in", {"a.jpg": on_its_side("JPEG")})
+    result = samples.build(source, tmp_path, Boxes)
+    assert samples.examples(result)[0]["image"] == on_its_side("JPEG")
+    assert "were not turned" in result.notes[-1]
+    assert (
+        "--short-side shrank" in samples.build(source, tmp_path / "2", Boxes, short_side=8).notes[0]
+    )
+    files = {"a.json": b'{"bbox": [1, 2, 3, 4]}', "b.jpg": on_its_side("JPEG"), "b.json": b"{}"}
+    result = samples.build(samples.write_files(source, files), tmp_path)
+    shapes = {e["filename"]: e["image"].shape for e in samples.examples(result, decode=True)}
+    assert shapes == {"a.jpg": (32, 48, 3), "b.jpg": (48, 32, 3)}
+
+
+def test_few_bits_in_sixteen_get_a_warning_and_an_option(tmp_path):
+    gray = TWELVE_BITS[..., :1]
+    wanted = {"rgb.png": TWELVE_BITS, "rgb.tif": TWELVE_BITS, "gray.png": gray, "gray.tif": gray}
+    files = {name: deep(name[-4:], pixels) for name, pixels in wanted.items()}
+    files |= {"full.png": deep(".png", gray * 16), "plain.bmp": encoded(PICTURE, "BMP")}
+    wanted |= {"full.png": gray * 16, "plain.bmp": np.asarray(PICTURE) * np.uint16(257)}
+    source = samples.write_files(tmp_path / "in", files | {"plain.jpg": samples.jpeg()})
+    warning = samples.build(source, tmp_path).notes[-1]
+    assert "--bit-depth 16" in warning
+    assert warning.endswith("(4 in all).")
+    result = samples.build(source, tmp_path / "deep", bit_depth=16)
+    ours = samples.examples(result, decode=True)
+    for found, by_tfds in zip(ours, samples.through_tfds(result), strict=True):
+        assert (found["image"].dtype, found["image"].tolist()) == (np.uint16, by_tfds["image"])
+        assert (found["image"] == wanted.get(found["filename"], found["image"])).all()
+
+
+@pytest.mark.parametrize("kind", ["PNG", "TIFF"])
+def test_sixteen_bits_follow_the_same_rules_of_orientation(kind):
+    codec, gray = ImageCodec("image", (None, None, 3), "uint16"), TWELVE_BITS[..., 0]
+    data = on_its_side(kind, Image.fromarray(gray))
+    for is_pinned, wanted in ((True, gray), (False, np.rot90(gray, -1))):
+        stored = codec.prepare(data, MediaOptions(has_geometry=is_pinned))[0]
+        assert np.array_equal(codec.decode(stored)[..., 0], wanted)
+
+
+def test_heic_is_converted_and_upright():
+    exif, out = Image.Exif(), io.BytesIO()
+    exif[0x0112] = 6
+    pillow_heif.from_pillow(PICTURE).save(out, quality=95, exif=exif.tobytes())
+    stored, change = prepare_image(out.getvalue(), MediaOptions())
+    assert change == "converted from HEIF to JPEG"
+    assert samples.distance(samples.pixels(stored), np.rot90(PICTURE, -1)) < 6
+    with pytest.raises(BadInputError, match="HEIF"):
+        prepare_image(out.getvalue()[:-200], MediaOptions())
+
+
+def test_a_tiff_of_several_pages_gets_a_note(tmp_path):
+    data = encoded(PICTURE, "TIFF", save_all=True, append_images=[PICTURE.rotate(9)])
+    result = samples.build(samples.write_files(tmp_path / "in", {"a.tif": data}), tmp_path)
+    assert np.array_equal(samples.examples(result, decode=True)[0]["image"], PICTURE)
+    assert "only the first is stored (1 in all)" in result.notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("data", "reason"),
+    [
+        (encoded(PICTURE, "TIFF", tiffinfo={50706: b"\1\4\0\0"}), "camera RAW"),
+        (encoded(PICTURE, "TIFF", tiffinfo={254: 1, 330: 8}), "camera RAW"),
+        (b"II*\0\x10\0\0\0CR\2\0", "camera RAW"),
+        (b"FUJIFILMCCD-RAW 0201", "camera RAW"),
+        (b"\0\0\0\x18ftypcrx \0\0\0\1", "camera RAW"),
+        (b"\xff\x0a\xfa\x7f", "JPEG XL"),
+        (deep(".tif", np.zeros((4, 4, 3), np.float32)), "3 bands of 32-bit floats"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_valid_file_that_we_cannot_store_is_not_called_corrupt(data, reason):
+    with pytest.raises(UnsupportedInputError, match=f"unsupported.*{reason}"):
+        prepare_image(data, MediaOptions())
+
+
+OUT_OF_MEMORY = """
+import resource, sys, psutil
+from shardwright.media import MediaOptions
+from shardwright.media.image.prepare import prepare_image
+from PIL import Image
+Image.init()
+for path in sys.argv[1:]:
+    data = open(path, "rb").read()
+    for megabytes in (4, 20, 40, 70):
+        limit = psutil.Process().memory_info().vms + (megabytes << 20)
+        resource.setrlimit(resource.RLIMIT_AS, (limit, -1))
+        try:
+            prepare_image(data, MediaOptions())
+        except MemoryError:
+            print(path)
+        resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces RLIMIT_AS")
+def test_a_decoder_that_lacks_memory_does_not_blame_the_file(tmp_path):
+    large = Image.new("RGB", (3000, 3000), "red")
+    files = {
+        "a.jpg": encoded(large, progressive=True),
+        "b.webp": encoded(large, "WEBP", method=0),
+        "c.webp": encoded(large, "WEBP", method=0, lossless=True),
+    }
+    samples.write_files(tmp_path, files)
+    printed = samples.run("python", "-c", OUT_OF_MEMORY, *files, cwd=tmp_path).stdout
+    assert set(printed.split()) == set(files)
+
+
+def test_a_lack_of_memory_is_never_skipped(pets, tmp_path, monkeypatch):
+    def fail(*_):
+        raise MemoryError
+
+    monkeypatch.setattr(ImageCodec, "prepare", fail)
+    with pytest.raises(shardwright.ResourceError, match=r"\.jpg: ran out of memory"):
+        samples.build(pets, tmp_path, on_error="skip")
