@@ -41,7 +41,6 @@ def test_flac_is_measured_as_libsndfile_does_without_opening_it(rate, channels, 
     assert encoding.removesuffix("s") == f"FLAC, {rate:,} Hz, {channels} channel"
 
 
-def test_a_flac_file_of_unknown_length_has_no_measures():
+def test_a_flac_file_of_unknown_length_is_measured_by_decoding():
     data = samples.sound()
-    with pytest.raises(BadInputError, match="does not state its length"):
-        Field("a", "audio").codec().measure(data[:22] + bytes(4) + data[26:])
+    assert Field("a", "audio").codec().measure(data[:22] + bytes(4) + data[26:])[0] == (500,)

@@ -193,7 +193,7 @@ def _image(name: str, feature: Any) -> Field | None:
     shape, dtype = tuple(feature.shape), np.dtype(feature.np_dtype).name
     if len(shape) != 3 or not codec.can_store(dtype, shape[-1]):
         return None
-    is_usual = shape == (None, None, 3)
+    is_usual = (shape, dtype) == ((None, None, 3), "uint8")
     return Field(
         name,
         "image",

@@ -14,7 +14,8 @@ CAMERA_RAW = "unsupported camera RAW file; export it as JPEG, PNG or TIFF"
 
 # The names are Pillow's, except for the first two, which it cannot decode.
 _SIGNATURES = re.compile(
-    rb"(?P<RAW>II\*\0....CR|IIR[OS]|MMOR|IIU\0|FUJIFILMCCD|....ftypcrx |II\x1a\0\0\0HEAP|\0MRM|FOVb)"
+    rb"(?P<RAW>II\*\0....CR|IIR[OS]|MMOR|IIU\0|FUJIFILMCCD|....ftypcrx "
+    rb"|II\x1a\0\0\0HEAP|\0MRM|FOVb)"
     rb"|(?P<JXL>\xff\x0a|\0\0\0\x0cJXL )"
     rb"|(?P<JPEG>\xff\xd8\xff)"
     rb"|(?P<PNG>\x89PNG\r\n\x1a\n)"

@@ -80,7 +80,8 @@ def test_a_build_keeps_pixels_under_their_boxes(tmp_path):
     assert samples.examples(result)[0]["image"] == on_its_side("JPEG")
     assert "were not turned" in result.notes[-1]
     assert (
-        "--short-side shrank" in samples.build(source, tmp_path / "2", Boxes, short_side=8).notes[0]
+        "--short-side shrank"
+        in samples.build(source, tmp_path / "2", Boxes, short_side=8).notes[-1]
     )
     files = {"a.json": b'{"bbox": [1, 2, 3, 4]}', "b.jpg": on_its_side("JPEG"), "b.json": b"{}"}
     result = samples.build(samples.write_files(source, files), tmp_path)

@@ -152,7 +152,7 @@ BROKEN = [
     ("truncated GIF", encoded(PICTURE, "GIF")[:-900]),
     ("web page", b"\n<!DOCTYPE html><title>404</title>"),
     ("Git LFS", b"version https://git-lfs.github.com/spec/v1\noid sha256:0"),
-    ("HEIC", b"\0\0\0\x18ftypheic"),
+    ("corrupt HEIF", b"\0\0\0\x18ftypheic"),
     ("not an image", b"PK\3\4"),
     ("limit of 178 megapixels", jpeg().replace(b"\x08\0\x40\0\x60", b"\x08\x40\0\x40\0")),
     ("limit of 178 megapixels", png_claiming(20_000, 20_000)),
