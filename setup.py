@@ -44,6 +44,7 @@ setup(
         optional_extension("media/image", "jpeg_blocks"),
         optional_extension("media/image", "antialias"),
         optional_extension("media/audio", "flac_frames"),
+        optional_extension("formats", "records"),
         optional_extension("formats", "row_writers"),
     ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},

@@ -15,6 +15,7 @@ import numpy as np
 from shardwright.errors import UsageError
 from shardwright.formats import index
 from shardwright.formats.base import Block, DamageError, Record, serialize
+from shardwright.formats.serialized import ColumnDecoder, Serialized
 from shardwright.formats.tfrecord.example import ExampleCodec
 from shardwright.schema.field import Example, Field
 from shardwright.storage import OpenFile
@@ -56,13 +57,31 @@ class ArrayRecord:
         return index.decode(index_bytes, columns=len(Block._fields))
 
     def parse(self, data: bytes, block: Block) -> list[Example]:
-        if crc32c(data) != block.crc32c:
-            raise DamageError("a record fails its checksum")
-        chunk = _without_block_headers(data, block.offset)
-        if len(chunk) < _CHUNK_HEADER.size:
-            raise DamageError("a record is truncated")
-        _, size = _CHUNK_HEADER.unpack_from(chunk)
-        return [self._codec.decode(memoryview(chunk)[len(chunk) - size :])]
+        return [self._codec.decode(_payload(data, block.offset, block.crc32c))]
+
+    def column_decoder(self) -> ColumnDecoder | None:
+        return self._codec.column_decoder()
+
+    def split(self, data: bytes, blocks: np.ndarray) -> Serialized | None:
+        first = int(blocks[0, 0])
+        return Serialized.joined(
+            [
+                _payload(data[offset - first : offset - first + size], offset, crc)
+                for offset, size, _, crc in blocks.tolist()
+            ]
+        )
+
+
+def _payload(data: bytes, offset: int, crc: int) -> bytes:
+    """Checks the chunk at `offset`, and returns its record."""
+    if crc32c(data) != crc:
+        raise DamageError("a record fails its checksum")
+    is_interrupted = -offset % _BLOCK_SIZE < len(data)
+    chunk = _without_block_headers(data, offset) if is_interrupted else data
+    if len(chunk) < _CHUNK_HEADER.size:
+        raise DamageError("a record is truncated")
+    _, size = _CHUNK_HEADER.unpack_from(chunk)
+    return chunk[len(chunk) - size :]
 
 
 def _copy_chunks(file: BinaryIO, count: int, out: Callable[[bytes], object]) -> Iterator[Block]:

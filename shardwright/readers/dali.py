@@ -9,8 +9,7 @@ import numpy as np
 from shardwright import storage
 from shardwright.errors import BadInputError, UsageError
 from shardwright.formats.manifest import Shard
-from shardwright.formats.tfrecord.columns import Column, Columns
-from shardwright.formats.tfrecord.example import FLAT_VALUES, ROW_LENGTHS
+from shardwright.formats.tfrecord.columns import FLAT_VALUES, ROW_LENGTHS, Column, Columns
 from shardwright.formats.tfrecord.values import has_free_shape, value_codec
 from shardwright.options import check_choice, check_int
 from shardwright.readers.dataset import Dataset, open, view_of

@@ -17,6 +17,7 @@ from shardwright.schema.field import Example, Field, walk
 if TYPE_CHECKING:
     import tensorflow as tf
 
+    from shardwright.readers.batches import Batches
     from shardwright.readers.torch_stream import TorchStream
 
 _INFERENCE_BUDGET = 64 << 20
@@ -125,6 +126,42 @@ class Dataset:
         fingerprint = self._view.fingerprint()
         return f"<shardwright.Dataset of {len(self)} examples in {self.path}, {fingerprint}>"
 
+    def batches(
+        self,
+        batch_size: int,
+        *,
+        shuffle: bool = False,
+        seed: int = 0,
+        shuffle_buffer: int | None = None,
+        drop_remainder: bool = False,
+        rank: int | None = None,
+        world_size: int | None = None,
+        even_ranks: Literal["pad", "drop"] | None = None,
+    ) -> Batches:
+        """Returns an iterable of dicts of NumPy arrays. Each iteration over it is one epoch.
+
+        A batch has TFDS's structure, so a null is a filler and an `_is_null` flag. Lists of equal
+        length are a dimension of the array. Other lists, and strings, are Python objects.
+
+        Args:
+          shuffle_buffer: the examples to shuffle at a time; by default up to 64 MB.
+          drop_remainder: drop a last, smaller batch.
+          rank, world_size, even_ranks: as in `to_torch`.
+        """
+        from shardwright.readers.batches import Batches  # Late: this imports pyarrow.
+
+        return Batches(
+            self._view,
+            batch_size,
+            shuffle=shuffle,
+            seed=seed,
+            shuffle_buffer=shuffle_buffer,
+            drop_remainder=drop_remainder,
+            rank=rank,
+            world_size=world_size,
+            even_ranks=even_ranks,
+        )
+
     def to_torch(
         self,
         *,
@@ -157,11 +194,14 @@ class Dataset:
             loader_batch_size=loader_batch_size,
         )
 
-    def to_tf(self) -> tf.data.Dataset:
-        """Returns the same examples in the same order, as dicts of tensors."""
+    def to_tf(self, batch_size: int | None = None) -> tf.data.Dataset:
+        """Returns the same examples in the same order, as dicts of tensors.
+
+        With `batch_size` each element is a batch, in which a length that can vary is ragged.
+        """
         from shardwright.readers import tf_data  # Late: this imports TensorFlow.
 
-        return tf_data.to_tf(self._view)
+        return tf_data.to_tf(self._view, batch_size)
 
     def close(self) -> None:
         """Closes the shards. A later read opens them again."""

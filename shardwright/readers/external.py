@@ -16,6 +16,7 @@ from shardwright.errors import BadInputError, BuildError, DatasetError, UsageErr
 from shardwright.formats import Block, index, manifest, table
 from shardwright.formats.avro import table as avro_table
 from shardwright.formats.manifest import TFDS_INFO, ExternalShard, Manifest
+from shardwright.formats.serialized import ColumnDecoder, Serialized
 from shardwright.formats.tfrecord import discovery, framing
 from shardwright.formats.tfrecord.discovery import DiscoveredFiles, RecordFile
 from shardwright.formats.tfrecord.example import ExampleCodec
@@ -141,6 +142,12 @@ class _TFRecordParser:
 
     def parse(self, data: bytes, block: Block) -> list[Example]:
         return list(map(self._codec.decode, framing.unframe(data)))
+
+    def column_decoder(self) -> ColumnDecoder | None:
+        return self._codec.column_decoder()
+
+    def split(self, data: bytes, blocks: np.ndarray) -> Serialized | None:
+        return framing.split(data)
 
 
 def _tfrecord_shard(file: RecordFile, codec: ExampleCodec) -> ExternalShard:

@@ -1,5 +1,6 @@
 """Reads one shard or external file, by position or in order. Errors name the file and record."""
 
+import bisect
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -10,10 +11,13 @@ from shardwright.errors import BadInputError, DatasetError
 from shardwright.formats import Block, DamageError
 from shardwright.formats.base import ShardParser
 from shardwright.formats.manifest import Shard
+from shardwright.formats.serialized import BatchParser, ColumnDecoder, RangeParser, Serialized
 from shardwright.schema.field import Example
 
 # In a sequential read, a few large requests saturate the network.
 _MAX_READS_AHEAD = 4
+# Records within about a block of each other cost less in one read than in two.
+_MAX_GAP = 32 << 10
 
 
 class ShardReader:
@@ -34,6 +38,8 @@ class ShardReader:
         self._folder = folder
         self._shard = shard
         self._parser = parser
+        self._batch_parser = parser if isinstance(parser, BatchParser) else None
+        self._range_parser = parser if isinstance(parser, RangeParser) else None
         self.path = shard.path(folder)
         self._files = storage.get_filesystem(folder)
         self._file: storage.OpenFile | None = None
@@ -49,7 +55,46 @@ class ShardReader:
         number = int(ends.searchsorted(position, "right"))
         block = Block(*blocks[number].tolist())
         first = int(ends[number]) - block.examples
-        return self._parse(file.read(block.offset, block.size), block, first)[position - first]
+        data = file.read(block.offset, block.size)
+        return self._parse(data, block, first, position, position + 1)[0]
+
+    def plan_reads(self, positions: np.ndarray) -> list[np.ndarray]:
+        """Divides sorted positions into runs, each of which is worth one read."""
+        _, blocks, ends = self._open()
+        offsets, sizes = blocks.take(ends.searchsorted(positions, "right"), axis=0).T[:2]
+        is_far = offsets[1:] - offsets[:-1] - sizes[:-1] > _MAX_GAP
+        is_full = np.diff(offsets // self._files.read_size) > 0
+        return np.split(positions, np.flatnonzero(is_far | is_full) + 1)
+
+    def read_run(self, positions: np.ndarray) -> list[Example]:
+        """Returns the examples of a run from `plan_reads`, whose positions must be distinct."""
+        if len(positions) == 1:
+            return [self.read(int(positions[0]))]
+        data, blocks, first = self._fetch(positions)
+        wanted, examples = positions.tolist(), []
+        origin, at = int(blocks[0, 0]), 0
+        for block in map(Block._make, blocks.tolist()):
+            until = bisect.bisect_left(wanted, first + block.examples, at)
+            if until > at:
+                part = data[block.offset - origin : block.offset - origin + block.size]
+                parsed = self._parse(part, block, first, wanted[at], wanted[until - 1] + 1)
+                examples += [parsed[position - wanted[at]] for position in wanted[at:until]]
+            at, first = until, first + block.examples
+        return examples
+
+    def column_decoder(self) -> ColumnDecoder | None:
+        return self._batch_parser.column_decoder() if self._batch_parser else None
+
+    def read_serialized(self, positions: np.ndarray) -> Serialized | None:
+        """Returns a run's records for `column_decoder`, or None if `read_run` must read them."""
+        data, blocks, first = self._fetch(positions)
+        try:
+            records = self._batch_parser.split(data, blocks) if self._batch_parser else None
+        except DamageError:  # `read_run` names the record.
+            return None
+        if not records or len(records.spans) != blocks[:, 2].sum():
+            return None
+        return records.take(positions - first).compacted()
 
     def read_range(self, start: int, stop: int) -> Iterator[Example]:
         file, blocks, ends = self._open()
@@ -67,8 +112,7 @@ class ShardReader:
         for run, data in self._ahead(fetch, runs):
             for block in run:
                 at = block.offset - run[0].offset
-                examples = self._parse(data[at : at + block.size], block, first)
-                yield from examples[max(start - first, 0) : stop - first]
+                yield from self._parse(data[at : at + block.size], block, first, start, stop)
                 first += block.examples
 
     def read_bytes(self, start: int, stop: int) -> Iterator[float]:
@@ -78,6 +122,14 @@ class ShardReader:
         offsets = range(begin, end, step)
         for size in self._ahead(lambda at: len(file.read(at, min(step, end - at))), offsets):
             yield (stop - start) * size / (end - begin)
+
+    def _fetch(self, positions: np.ndarray) -> tuple[bytes, np.ndarray, int]:
+        """Returns the bytes and the blocks that a run spans, and their first position."""
+        file, blocks, ends = self._open()
+        low, high = ends.searchsorted([positions[0], positions[-1]], "right").tolist()
+        first, last = Block(*blocks[low].tolist()), Block(*blocks[high].tolist())
+        data = file.read(first.offset, last.offset + last.size - first.offset)
+        return data, blocks[low : high + 1], int(ends[low]) - first.examples
 
     def _ahead(self, fetch: Callable[[Any], Any], parts: Iterable[Any]) -> Iterator[Any]:
         requests = min(self._files.parallel_requests, _MAX_READS_AHEAD)
@@ -118,8 +170,14 @@ class ShardReader:
             self._table = blocks, ends
         return file, *self._table
 
-    def _parse(self, data: bytes, block: Block, first: int) -> list[Example]:
+    def _parse(self, data: bytes, block: Block, first: int, start: int, stop: int) -> list[Example]:
+        """Returns a block's examples from `start` to `stop`. Its first is at `first`."""
+        start, stop = max(start - first, 0), min(stop - first, block.examples)
         try:
+            if self._range_parser and (
+                examples := self._range_parser.parse_range(data, block, start, stop)
+            ):
+                return examples
             examples = self._parser.parse(data, block)
             if len(examples) != block.examples:
                 raise DamageError(f"found {len(examples)} records, not {block.examples}")
@@ -127,4 +185,4 @@ class ShardReader:
             last = first + block.examples - 1
             records = f"record {first}" if last == first else f"records {first} to {last}"
             raise DatasetError(f"{self.path}, {records}: {error}") from error
-        return examples
+        return examples[start:stop]

@@ -1,130 +1,178 @@
-"""Reads a dataset as a tf.data pipeline, whose examples have the structure that TFDS gives."""
+"""Reads a dataset as a tf.data pipeline, whose examples have the structure that TFDS gives.
+
+Records are always parsed many at a time. A pipeline of single examples divides the result.
+"""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from shardwright import storage
-from shardwright.formats.base import group_by_size
 from shardwright.formats.manifest import ExternalShard
 from shardwright.formats.tfds import nested
-from shardwright.formats.tfrecord.columns import Column, Columns
-from shardwright.formats.tfrecord.example import FLAT_VALUES, ROW_LENGTHS, ExampleCodec
-from shardwright.formats.tfrecord.values import has_free_shape, value_codec
-from shardwright.readers.view import DatasetView, Span
+from shardwright.formats.tfrecord.batch_layout import BatchLayout
+from shardwright.formats.tfrecord.columns import Column, nest
+from shardwright.formats.tfrecord.values import has_free_shape
+from shardwright.options import check_int
+from shardwright.readers import tf_columns, tf_records
+from shardwright.readers.record_batches import RecordBatchReader
+from shardwright.readers.tf_columns import Flat
+from shardwright.readers.view import DatasetView
 from shardwright.schema.field import MEDIA, Field
 
-_READ_BUFFER = 1 << 20
-# Each call from TensorFlow into Python is slow, so it fetches several records.
-_BYTES_PER_CALL = 1 << 20
+_CHUNK_BYTES = 1 << 20
+_WINDOW_BYTES = 16 << 20
+_AUTOTUNE = tf.data.AUTOTUNE
 
 _no_autograph = tf.autograph.experimental.do_not_convert
 
 
-def to_tf(dataset: DatasetView) -> tf.data.Dataset:
-    spans = dataset.spans()
-    manifest = dataset.manifest
-    is_tfrecord = manifest.settings["format"] == "tfrecord"
-    is_tfrecord &= not isinstance(next(manifest.shards, None), ExternalShard)
-    fields, wanted = _with_marks(manifest.fields), _with_marks(dataset.fields)
-    is_as_stored = is_tfrecord and wanted == list(dataset.fields)
+def to_tf(dataset: DatasetView, batch_size: int | None = None) -> tf.data.Dataset:
+    columns = BatchLayout(dataset.manifest.fields, dataset.fields).columns
+    decode = dataset.decodes_media
+    if batch_size is None:
+        datasets = nested.dataset_paths(dataset.path)
+        return _with_length(_examples(dataset, columns, datasets), len(dataset))
+    check_int("batch_size", batch_size)
+    if any(_needs_each_example(column.field, decode) for column in columns):
+        sized = _no_autograph(functools.partial(_with_static_shapes, columns, decode))
+        batches = _examples(dataset, columns, ()).map(sized).ragged_batch(batch_size)
+    else:
+        batches = _column_batches(dataset, columns, batch_size)
+    return _with_length(batches, -(-len(dataset) // batch_size)).prefetch(_AUTOTUNE)
+
+
+def _with_length(elements: tf.data.Dataset, count: int) -> tf.data.Dataset:
+    return elements.apply(tf.data.experimental.assert_cardinality(count))
+
+
+def _needs_each_example(field: Field, decode: bool) -> bool:
+    is_irregular = field.kind == "tensor" and None in (field.shape or ())[1:]
+    return is_irregular or (decode and field.kind in MEDIA)
+
+
+def _column_batches(
+    dataset: DatasetView, columns: Sequence[Column], batch_size: int | None
+) -> tf.data.Dataset:
+    """Returns batches of undecoded values. Without `batch_size` they have any size."""
+
+    def assemble(flats: Sequence[Flat]) -> dict[str, Any]:
+        pairs = zip(columns, flats, strict=True)
+        return nest((c.path, _batch(c, flat, batch_size is not None)) for c, flat in pairs)
+
+    spans, manifest = dataset.spans(), dataset.manifest
+    is_ours = not isinstance(next(manifest.shards, None), ExternalShard)
+    is_tfrecord = is_ours and manifest.settings["format"] == "tfrecord"
+    is_as_stored = is_tfrecord and not any(field.omits_null for field in dataset.fields)
     # TensorFlow has a GCS client of its own, with other credentials and no emulator.
     if spans and is_as_stored and not storage.get_filesystem(dataset.path).remote:
-        records = _read_natively(dataset, spans)
-    else:
-        records = _read_through_python(dataset, ExampleCodec(fields, wanted))
-    parse = make_parser(fields, wanted, dataset.decodes_media, nested.dataset_paths(dataset.path))
-    # A record that TensorFlow read comes after its number.
-    return records.apply(tf.data.experimental.assert_cardinality(len(dataset))).map(
-        _no_autograph(lambda *row: parse(row[-1])), num_parallel_calls=tf.data.AUTOTUNE
-    )
-
-
-def _with_marks(fields: Sequence[Field]) -> list[Field]:
-    """A tensor cannot be absent, so here each null is a filler and an `_is_null` flag."""
-    return [field.replace(omits_null=False) for field in fields]
-
-
-def _read_natively(dataset: DatasetView, spans: Sequence[Span]) -> tf.data.Dataset:
-    selection = dataset.selection
-    paths = []
-    for span in spans:
-        reader = selection.reader(span.shard)
-        reader.open_file()  # TensorFlow would not notice a shard truncated between records.
-        paths.append(reader.path)
-    compression = "GZIP" if selection.manifest.settings["compression"] == "gzip" else ""
+        chunk_size = max(_CHUNK_BYTES // dataset.mean_example_size(), batch_size or 1)
+        records = tf_records.read_chunks(dataset, spans, chunk_size)
+        parse = tf_columns.make_parser(columns)
+        return (records.rebatch(batch_size) if batch_size else records).map(
+            _no_autograph(lambda batch: assemble(parse(batch))), num_parallel_calls=_AUTOTUNE
+        )
 
     @_no_autograph
-    def read(path: tf.Tensor, skip: tf.Tensor, take: tf.Tensor) -> tf.data.Dataset:
-        records = tf.data.TFRecordDataset(path, compression, _READ_BUFFER)
-        # TensorFlow's error names no file and cannot be caught, so a short read raises ours.
-        failure = _failure(path, _until_error(records, skip + take), skip + take)
-        return _until_error(records.skip(skip), take).concatenate(failure).take(take)
+    def divide(count: tf.Tensor, flats: tuple[Flat, ...]) -> tf.data.Dataset:
+        group = assemble(list(map(tf_columns.with_strings, flats)))
+        if batch_size is None:
+            return tf.data.Dataset.from_tensors(group)
 
-    skips = tf.constant([span.start for span in spans], tf.int64)
-    takes = tf.constant([span.stop - span.start for span in spans], tf.int64)
-    return tf.data.Dataset.from_tensor_slices((paths, skips, takes)).flat_map(read)
+        @_no_autograph
+        def batch(start: tf.Tensor) -> dict[str, Any]:
+            return tf.nest.map_structure(lambda value: value[start : start + batch_size], group)
 
+        return tf.data.Dataset.range(0, count, batch_size).map(batch)
 
-def _until_error(records: tf.data.Dataset, count: tf.Tensor) -> tf.data.Dataset:
-    """Numbers the records. An error uses up a number, so a missing file is not retried forever."""
-    return tf.data.Dataset.zip(tf.data.Dataset.range(count), records).ignore_errors()
+    return _read_through_python(dataset, columns, batch_size or 1).prefetch(1).flat_map(divide)
 
 
-def _failure(path: tf.Tensor, readable: tf.data.Dataset, count: tf.Tensor) -> tf.data.Dataset:
-    """Returns a dataset that raises an error naming the record after the `readable` ones."""
+def _read_through_python(
+    dataset: DatasetView, columns: Sequence[Column], multiple: int
+) -> tf.data.Dataset:
+    """Each call from TensorFlow into Python is slow, so it returns a group of whole batches."""
+    size = multiple * max(1, _WINDOW_BYTES // dataset.mean_example_size() // multiple)
 
+    def groups() -> Iterator[tuple[int, tuple[Flat, ...]]]:
+        starts = range(0, len(dataset), size)
+        windows = (np.arange(start, min(start + size, len(dataset))) for start in starts)
+        for group in RecordBatchReader(dataset).groups(windows, multiple):
+            rows = group.decode()
+            yield len(rows), tuple(map(tf_columns.from_arrow, columns, rows.columns))
+
+    signature = tf.TensorSpec([], tf.int64), tuple(map(tf_columns.signature, columns))
+    return tf.data.Dataset.from_generator(groups, output_signature=signature)
+
+
+def _batch(column: Column, flat: Flat, has_static_lengths: bool) -> Any:
+    """A tensor whose size varies after its first dimension stays flat until `_example`."""
+    field, (values, splits, shapes) = column.field, flat
+    shape = field.shape or ()
+    if field.kind == "tensor" and None not in shape[1:]:
+        inner = [size for size in shape if size]
+        values = tf.reshape(values, [-1, *inner])
+        if None in shape:
+            splits = (*splits[:-1], splits[-1] // math.prod(inner))
+    if has_static_lengths and len(splits) == len(column.lists) == 1 and column.lists[0].shape:
+        return tf.reshape(values, [-1, *column.lists[0].shape, *values.shape[1:]])
+    values = tf.RaggedTensor.from_nested_row_splits(values, splits, validate=False)
+    return (values, tf.reshape(shapes, [-1, len(shape)])) if has_free_shape(field) else values
+
+
+def _examples(
+    dataset: DatasetView, columns: Sequence[Column], datasets: Sequence[nested.Path]
+) -> tf.data.Dataset:
+    """`datasets` has the path of each list that becomes a nested dataset."""
+    examples, decode = _column_batches(dataset, columns, None).unbatch(), dataset.decodes_media
+    is_heavy = any(_needs_each_example(column.field, decode) for column in columns)
+    if not is_heavy and not any(c.lists or tf_columns.varies_in_size(c.field) for c in columns):
+        return examples
+
+    # The map also gives a row of a ragged tensor the spec of a plain tensor.
     @_no_autograph
-    def fail(counts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        number = tf.strings.as_string(counts[-1])
-        message = tf.strings.join([path, ", record ", number, ": it is damaged or cannot be read"])
-        with tf.control_dependencies([tf.debugging.Assert(False, [message])]):
-            return tf.identity(count), tf.identity(message)
-
-    counts = readable.map(_no_autograph(lambda number, _: number + 1))
-    return tf.data.Dataset.range(1).concatenate(counts).batch(count + 1).map(fail)
-
-
-def _read_through_python(dataset: DatasetView, codec: ExampleCodec) -> tf.data.Dataset:
-    def batches() -> Iterator[list[bytes]]:
-        yield from group_by_size(codec.encode_all(dataset.read_all()), _BYTES_PER_CALL)
-
-    signature = tf.TensorSpec([None], tf.string)
-    return tf.data.Dataset.from_generator(batches, output_signature=signature).unbatch()
-
-
-_STORED_TYPES = {"bytes_list": tf.string, "int64_list": tf.int64, "float_list": tf.float32}
-
-
-def make_parser(
-    fields: Sequence[Field],
-    wanted: Sequence[Field],
-    decode: bool,
-    datasets: Sequence[nested.Path] = (),
-) -> Callable[[tf.Tensor], dict[str, Any]]:
-    columns = Columns(fields, wanted).all
-    context = {key: spec for c in columns if not c.in_steps for key, spec in _specs(c).items()}
-    steps = {key: spec for c in columns if c.in_steps for key, spec in _specs(c).items()}
-
-    def parse(record: tf.Tensor) -> dict[str, Any]:
-        # They are parsed separately, since the sequence parser accepts fewer kinds of context.
-        found = tf.io.parse_single_example(record, context) if context else {}
-        if steps:
-            found.update(tf.io.parse_single_sequence_example(record, None, steps)[1])
-        values = {column: _value(column, found) for column in columns}
-        example = {}
+    def finish(stored: dict[str, Any]) -> dict[str, Any]:
+        values = {column: _reshaped(column.field, _at(stored, column)) for column in columns}
+        leaves = []
         for path in datasets:
             inside = {c: values.pop(c) for c in columns if c.path[: len(path)] == path and c.lists}
-            if inside:
-                example[path] = _nested_dataset(inside, len(path), decode)
+            leaves += [(path, _nested_dataset(inside, len(path), decode))] if inside else []
         for column, value in values.items():
-            example[column.path] = _decoded(column.field, len(column.lists), value, decode)
-        return _tree(example)
+            leaves.append((column.path, _decoded(column.field, len(column.lists), value, decode)))
+        return nest(leaves)
 
-    return parse
+    return examples.map(finish, num_parallel_calls=_AUTOTUNE if is_heavy else None)
+
+
+def _at(example: dict[str, Any], column: Column) -> Any:
+    return functools.reduce(dict.__getitem__, column.path, example)
+
+
+def _reshaped(field: Field, value: Any) -> Any:
+    if has_free_shape(field):
+        return tf.reshape(*value)
+    if _needs_each_example(field, decode=False):
+        return tf.reshape(value, [size or -1 for size in field.shape or ()])
+    return value
+
+
+def _with_static_shapes(columns: Sequence[Column], decode: bool, example: dict[str, Any]) -> Any:
+    """Declares the sizes that the fields fix, so that `ragged_batch` leaves those dense."""
+
+    def declared(column: Column) -> Any:
+        field, value = column.field, _at(example, column)
+        if isinstance(value, tf.RaggedTensor):
+            return value
+        is_known = field.kind == "tensor" or (decode and not field.nullable)
+        outer = [(each.shape or [None])[0] for each in column.lists]
+        inner = field.shape if field.shape and is_known else value.shape[len(outer) :]
+        return tf.ensure_shape(value, [*outer, *inner])
+
+    return nest((column.path, declared(column)) for column in columns)
 
 
 def _nested_dataset(values: dict[Column, Any], depth: int, decode: bool) -> tf.data.Dataset:
@@ -132,71 +180,14 @@ def _nested_dataset(values: dict[Column, Any], depth: int, decode: bool) -> tf.d
 
     @_no_autograph
     def element(*parts: Any) -> Any:
-        pairs = zip(values, parts, strict=True)
-        return _tree(
-            {c.path[depth:]: _decoded(c.field, len(c.lists) - 1, part, decode) for c, part in pairs}
-        )
+        # A first key is added to each path, since the element need not be a dict.
+        return nest(
+            (("element", *c.path[depth:]), _decoded(c.field, len(c.lists) - 1, part, decode))
+            for c, part in zip(values, parts, strict=True)
+        )["element"]
 
     slices = tf.data.Dataset.from_tensor_slices(tuple(values.values()))
-    return slices.map(element, num_parallel_calls=tf.data.AUTOTUNE)
-
-
-def _tree(leaves: dict[nested.Path, Any]) -> Any:
-    if () in leaves:
-        return leaves[()]
-    tree: dict[str, Any] = {}
-    for path, value in leaves.items():
-        functools.reduce(lambda at, key: at.setdefault(key, {}), path[:-1], tree)[path[-1]] = value
-    return tree
-
-
-def _specs(column: Column) -> dict[str, Any]:
-    key, depth, field = column.key, len(column.lists), column.field
-    dtype = _STORED_TYPES[value_codec(field, depth > 0).list_name]
-    if column.in_steps:
-        one_each = tf.io.FixedLenSequenceFeature([], dtype)
-        return {
-            key: one_each if depth == 1 else tf.io.RaggedFeature(dtype, row_splits_dtype=tf.int64)
-        }
-    if depth > 1:
-        lengths = {
-            f"{key}/{ROW_LENGTHS}{level}": _any_length(tf.int64) for level in range(depth - 1)
-        }
-        return {f"{key}/{FLAT_VALUES}": _any_length(dtype), **lengths}
-    if has_free_shape(field):
-        shape = tf.io.FixedLenFeature([len(field.shape or ())], tf.int64)
-        return {f"{key}/value": tf.io.FixedLenFeature([], dtype), f"{key}/shape": shape}
-    is_many = depth or (field.kind == "tensor" and not field.packing)
-    return {key: _any_length(dtype) if is_many else tf.io.FixedLenFeature([], dtype)}
-
-
-def _any_length(dtype: tf.DType) -> Any:
-    return tf.io.FixedLenSequenceFeature([], dtype, allow_missing=True)
-
-
-def _value(column: Column, found: dict[str, Any]) -> Any:
-    key, depth, field = column.key, len(column.lists), column.field
-    convert = functools.partial(_converted, field, depth > 0)
-    if has_free_shape(field):
-        return tf.reshape(_raw(field, found[f"{key}/value"]), found[f"{key}/shape"])
-    if depth < 2:
-        return convert(found[key])
-    if column.in_steps:
-        return tf.ragged.map_flat_values(convert, found[key])
-    lengths = [found[f"{key}/{ROW_LENGTHS}{level}"] for level in range(depth - 1)]
-    return tf.RaggedTensor.from_nested_row_lengths(convert(found[f"{key}/{FLAT_VALUES}"]), lengths)
-
-
-def _converted(field: Field, is_many: bool, stored: tf.Tensor) -> Any:
-    outer = [-1] if is_many else []
-    if field.kind == "tensor":
-        values = _raw(field, stored) if field.packing else tf.cast(stored, field.dtype)
-        return tf.reshape(values, [*outer, *(size or -1 for size in field.shape or ())])
-    if field.kind == "double":
-        return tf.reshape(tf.io.decode_raw(stored, tf.float64), outer)
-    if field.kind in ("int", "float", "bool"):
-        return tf.cast(stored, "bool" if field.kind == "bool" else field.dtype or stored.dtype)
-    return stored
+    return slices.map(element, num_parallel_calls=_AUTOTUNE)
 
 
 def _decoded(field: Field, depth: int, stored: Any, decode: bool) -> Any:
@@ -211,14 +202,6 @@ def _decoded(field: Field, depth: int, stored: Any, decode: bool) -> Any:
         return _decode_audio(stored)
     ragged = tf.RaggedTensorSpec([None, None], tf.float32, ragged_rank=0)
     return tf.map_fn(_decode_audio, stored, fn_output_signature=ragged)
-
-
-def _raw(field: Field, stored: tf.Tensor) -> tf.Tensor:
-    if field.packing == "zlib":
-        stored = tf.io.decode_compressed(stored, "ZLIB")
-    if field.dtype in ("uint32", "uint64"):  # decode_raw has neither.
-        return tf.bitcast(tf.io.decode_raw(stored, field.dtype.removeprefix("u")), field.dtype)
-    return tf.io.decode_raw(stored, field.dtype)
 
 
 def _decode_images(field: Field, stored: tf.Tensor) -> tf.Tensor:

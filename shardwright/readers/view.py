@@ -9,18 +9,23 @@ import contextlib
 import itertools
 import resource
 import weakref
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
-from shardwright import storage
+import numpy as np
+
+from shardwright import concurrency, storage
 from shardwright.errors import BadInputError, DatasetError
 from shardwright.formats import Format
 from shardwright.formats.manifest import FILE_NAME, ExternalShard, Manifest, Shard, find
+from shardwright.formats.serialized import ColumnDecoder, Serialized
 from shardwright.readers.shard import ShardReader
 from shardwright.schema.decoding import make_decoder
 from shardwright.schema.field import Example, Field
 from shardwright.storage import checksums
 from shardwright.storage.input_file import InputFile
+
+Result = TypeVar("Result")
 
 _MAX_OPEN_FILES = 256
 # The readers of this process that may hold a local file open, oldest first.
@@ -91,6 +96,28 @@ class Selection:
             if part.start < part.stop:
                 yield part
 
+    def read_runs(
+        self, positions: np.ndarray, read: Callable[[ShardReader, np.ndarray], Result]
+    ) -> list[Result]:
+        """Divides sorted positions into runs within shards, and calls `read` on each, in order."""
+        cuts = itertools.pairwise(positions.searchsorted(self._starts).tolist())
+        parts = [
+            (span.shard, positions[low:high] + (span.start - first))
+            for span, first, (low, high) in zip(self._spans, self._starts, cuts, strict=False)
+            if low < high
+        ]
+
+        def plan(part: tuple[Shard, np.ndarray]) -> list[tuple[Shard, np.ndarray]]:
+            return [(part[0], run) for run in self.reader(part[0]).plan_reads(part[1])]
+
+        requests = storage.get_filesystem(self.folder).parallel_requests
+        runs = itertools.chain.from_iterable(concurrency.prefetched(plan, parts, requests))
+        return list(concurrency.prefetched(lambda r: read(self.reader(r[0]), r[1]), runs, requests))
+
+    def column_decoder(self) -> ColumnDecoder | None:
+        """Returns the decoder of `ShardReader.read_serialized`, which is one for all shards."""
+        return self.reader(self._spans[0].shard).column_decoder() if self._spans else None
+
     def reader(self, shard: Shard) -> ShardReader:
         # Each step here is atomic. A lock is avoided, since a fork could copy it while it is held.
         reader = self._readers.get(shard.name) or self._readers.setdefault(
@@ -160,6 +187,26 @@ class DatasetView:
         reader, position = self.selection.locate(self.positions[index])
         return reader.read(position)
 
+    def read_many(self, indexes: np.ndarray) -> list[Example]:
+        """Returns stored examples, with few reads. A repeated index gives the same dict again."""
+        runs, places = self._read_runs(indexes, ShardReader.read_run)
+        examples = list(itertools.chain.from_iterable(runs))
+        return [examples[place] for place in places.tolist()]
+
+    def read_serialized(self, indexes: np.ndarray) -> Serialized | None:
+        """Returns checked records, or None if `read_many` must read them."""
+        runs, places = self._read_runs(indexes, ShardReader.read_serialized)
+        valid = [run for run in runs if run]
+        return Serialized.concatenate(valid).take(places) if len(valid) == len(runs) else None
+
+    def _read_runs(
+        self, indexes: np.ndarray, read: Callable[[ShardReader, np.ndarray], Result]
+    ) -> tuple[list[Result], np.ndarray]:
+        """Also returns the place of each index among the examples of the runs."""
+        positions = self.positions.start + self.positions.step * indexes
+        distinct, places = np.unique(positions, return_inverse=True)
+        return self.selection.read_runs(distinct, read), places
+
     def read_all(self) -> Iterator[Example]:
         """Yields the stored examples in order."""
         spans = self.spans()
@@ -180,6 +227,11 @@ class DatasetView:
         if self.positions.step != 1:
             return None
         return list(self.selection.spans(self.positions.start, self.positions.stop))
+
+    def mean_example_size(self) -> int:
+        """Returns the bytes that an example takes in the shards, on average."""
+        shards = [span.shard for span in self.selection.spans(0, len(self.selection))]
+        return max(1, sum(s.size for s in shards) // max(1, sum(s.examples for s in shards)))
 
     def fingerprint(self) -> str:
         """Identifies the same examples of the same shards, wherever they are stored."""

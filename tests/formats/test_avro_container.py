@@ -151,5 +151,5 @@ def test_numbers_are_encoded_as_fastavro_does(number):
 
 
 def test_it_imports_no_framework():
-    check = "assert not {'tensorflow', 'polars', 'apache_beam'} & set(sys.modules)"
+    check = "assert not {'tensorflow', 'apache_beam'} & set(sys.modules)"
     samples.run("python", "-c", f"import sys, shardwright.formats.avro.container; {check}")

@@ -15,7 +15,6 @@ from shardwright import BuildError, formats
 from shardwright.formats.tfds.features import stored_features
 from shardwright.formats.tfrecord.columns import Columns
 from shardwright.formats.tfrecord.example import ExampleCodec
-from shardwright.readers.tf_data import make_parser
 from shardwright.schema.field import Field, list_of
 from tests.formats.test_formats import read_backwards, write
 from tests.support import samples
@@ -88,6 +87,7 @@ def comparable(value):
         return {key: comparable(each) for key, each in value.items()}
     if isinstance(value, list | tuple | np.ndarray):
         return list(map(comparable, value.tolist() if isinstance(value, np.ndarray) else value))
+    value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, float):
         return "nan" if math.isnan(value) else value.hex()
     return value.encode() if isinstance(value, str) else value
@@ -109,20 +109,16 @@ def test_values_come_back_exactly_and_one_feature_can_be_read_alone(name, table)
 
 @settings(max_examples=40)
 @given(tables())
-def test_stock_tfds_and_our_tensorflow_parser_read_every_column(table):
+def test_stock_tfds_reads_every_column(table):
     fields, examples = table
     codec = ExampleCodec(fields)
     features = tfds.features.FeatureConnector.from_json(stored_features(fields, {}))
-    record = codec.encode(examples[0])
-    for parsed in (
-        features.deserialize_example(record),
-        make_parser(fields, fields, False)(record),
-    ):
-        for column, value in zip(codec.columns.all, codec.columns.split(examples[0]), strict=True):
-            found = parsed
-            for key in column.path:
-                found = found[key]
-            assert comparable(samples.as_python(found)) == comparable(value)
+    parsed = features.deserialize_example(codec.encode(examples[0]))
+    for column, value in zip(codec.columns.all, codec.columns.split(examples[0]), strict=True):
+        found = parsed
+        for key in column.path:
+            found = found[key]
+        assert comparable(samples.as_python(found)) == comparable(value)
 
 
 SCALARS = [field for field in LEAVES if field.kind not in ("bytes", "tensor")]

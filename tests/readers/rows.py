@@ -6,6 +6,9 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 import shardwright
+from shardwright import formats
+from shardwright.formats import manifest
+from shardwright.writer.shard import Destination, write_shard
 from tests.support import samples
 
 
@@ -37,3 +40,17 @@ def build(folder, count, data_dir=None, **options):
     """Two shards: one of the even numbers below `count`, and one of the odd ones."""
     source = samples.write_files(folder / "in", dict.fromkeys(["even", "odd"], b"%7d" % count))
     return samples.build(source, data_dir or folder, Rows, num_shards=2, **options).path
+
+
+def store(folder, fields, examples, name="tfrecord", compression="none"):
+    """Writes stored examples as a dataset of two shards, without a build, and opens it."""
+    shard_format, half = formats.create(name, compression, fields), -(-len(examples) // 2)
+    shards = tuple(
+        write_shard(part, Destination(str(folder), f"rows-train.{name}-{n}-of-2"), shard_format)
+        for n, part in enumerate([examples[:half], examples[half:]])
+        if part
+    )
+    settings = {"format": name, "compression": compression}
+    described = manifest.Manifest("rows", settings, tuple(fields), {"train": shards})
+    (folder / manifest.FILE_NAME).write_bytes(described.to_json())
+    return shardwright.open(folder)

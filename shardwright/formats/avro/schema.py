@@ -75,7 +75,8 @@ class _TypeBuilder(NamedTuple):
         if field.kind == "tensor":
             return self._tensor(field)
         if field.dtype == "uint64":
-            return AvroType(_UINT64, decimal.Decimal, int)
+            schema = "bytes" if self.for_reading else _UINT64
+            return AvroType(schema, decimal.Decimal, lambda data: int.from_bytes(data, "big"))
         held_as = "int" if field.kind == "date" else _TYPES.get(field.held_as, field.held_as)
         logical = None if self.for_reading else _logical_type(field)
         return AvroType({"type": held_as, "logicalType": logical} if logical else held_as)

@@ -15,9 +15,11 @@ import numpy as np
 from fastavro.write import Writer
 
 from shardwright.formats import index
-from shardwright.formats.avro import container
+from shardwright.formats.avro import container, native
 from shardwright.formats.avro.schema import example_type
+from shardwright.formats.avro.types import parse_type
 from shardwright.formats.base import Block, DamageError, Record, serialize_runs
+from shardwright.formats.serialized import ColumnDecoder, Serialized
 from shardwright.schema.field import Example, Field
 from shardwright.storage import OpenFile
 from shardwright.storage.checksums import crc32c
@@ -32,9 +34,12 @@ class Avro:
         self._fields = fields
         self._codec = "null" if compression == "none" else compression
         self._schema, self._to_datum, _ = example_type(fields)
-        self._stored = fastavro.parse_schema(example_type(fields, for_reading=True).schema)
+        whole = example_type(fields, for_reading=True).schema
+        self._stored = fastavro.parse_schema(whole)
         part, _, self._from_datum = example_type(fields, wanted, for_reading=True)
         self._wanted = None if tuple(wanted) == tuple(fields) else fastavro.parse_schema(part)
+        self._wanted_fields = wanted
+        self._program = native.compile_program(parse_type(whole), parse_type(part))
 
     def index_name(self, shard_name: str) -> str | None:
         return f"index/{shard_name}.blocks"
@@ -95,11 +100,39 @@ class Avro:
         return index.decode(index_bytes, columns=len(Block._fields))
 
     def parse(self, data: bytes, block: Block) -> list[Example]:
-        if not data or crc32c(data) != block.crc32c:  # The checksum of no bytes is 0.
-            raise DamageError("a block fails its checksum")
-        encoded = container.decompress_block(data, self._codec, is_trusted=True)
+        encoded = self._checked(data, block.crc32c)
         read = fastavro.schemaless_reader
-        records = container.decode_records(*encoded, read, self._stored, self._wanted)
+        return self._examples(container.decode_records(*encoded, read, self._stored, self._wanted))
+
+    def parse_range(self, data: bytes, block: Block, start: int, stop: int) -> list[Example] | None:
+        if not self._program:
+            return None
+        count, encoded = self._checked(data, block.crc32c)
+        records = self._program.objects(count, encoded, start, stop)
+        return self._examples(records) if records and count == block.examples else None
+
+    def column_decoder(self) -> ColumnDecoder | None:
+        # Late: only batches need pyarrow.
+        from shardwright.formats.avro.column_decoder import AvroColumnDecoder
+
+        return AvroColumnDecoder(self._program, self._wanted_fields) if self._program else None
+
+    def split(self, data: bytes, blocks: np.ndarray) -> Serialized | None:
+        view: Any = memoryview(data)
+        first = int(blocks[0, 0])
+        encoded = [
+            self._checked(view[offset - first : offset - first + size], crc)
+            for offset, size, _, crc in blocks.tolist()
+        ]
+        return self._program.split(encoded) if self._program else None
+
+    def _checked(self, data: bytes, crc: int) -> tuple[int, bytes]:
+        """Returns a block's number of records, and their encoding."""
+        if not data or crc32c(data) != crc:  # The checksum of no bytes is 0.
+            raise DamageError("a block fails its checksum")
+        return container.decompress_block(data, self._codec, is_trusted=True)
+
+    def _examples(self, records: Iterable[Any]) -> list[Example]:
         return list(map(self._from_datum, records) if self._from_datum else records)
 
 

@@ -9,7 +9,7 @@ import io
 import itertools
 import operator
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,8 @@ import numpy as np
 from shardwright.errors import BuildError
 from shardwright.schema.field import Example, Field, free_name, is_utf8, list_of
 
+# TFDS's keys for lists of lists.
+FLAT_VALUES, ROW_LENGTHS = "ragged_flat_values", "ragged_row_lengths_"
 _FILLERS = {"bytes": b"", "text": "", "int": 0, "bool": False, "float": np.nan, "double": np.nan}
 
 
@@ -57,6 +59,14 @@ class Columns:
         self.all = [named[column] for column in part.columns]
         self.split: Callable[[Example], list[Any]] = part.split
         self.join: Callable[[Sequence[Any]], Example] = part.join
+
+
+def nest(leaves: Iterable[tuple[tuple[str, ...], Any]]) -> dict[str, Any]:
+    """Returns nested dicts that hold each value at its path."""
+    tree: dict[str, Any] = {}
+    for path, value in leaves:
+        functools.reduce(lambda at, key: at.setdefault(key, {}), path[:-1], tree)[path[-1]] = value
+    return tree
 
 
 def scalar_columns(fields: Sequence[Field], examples: Sequence[Example]) -> Iterator[list[Any]]:

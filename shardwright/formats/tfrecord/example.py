@@ -8,13 +8,18 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from shardwright.formats.base import DamageError
+from shardwright.formats.serialized import ColumnDecoder, fast_path
 from shardwright.formats.tfrecord import wire
-from shardwright.formats.tfrecord.columns import Column, Columns, scalar_columns
+from shardwright.formats.tfrecord.columns import (
+    FLAT_VALUES,
+    ROW_LENGTHS,
+    Column,
+    Columns,
+    scalar_columns,
+)
 from shardwright.formats.tfrecord.values import all_to_wire, has_free_shape, value_codec
 from shardwright.schema.field import Example, Field
 
-# TFDS's keys for lists of lists.
-FLAT_VALUES, ROW_LENGTHS = "ragged_flat_values", "ragged_row_lengths_"
 _SMALL = ("text", "int", "float", "double", "bool")
 _BATCH_BYTES = 1 << 20
 
@@ -58,6 +63,15 @@ class ExampleCodec:
     def select(self, wanted: Sequence[Field]) -> "ExampleCodec":
         is_same = tuple(wanted) == tuple(self._wanted)
         return self if is_same else ExampleCodec(self.fields, wanted, self._known)
+
+    def column_decoder(self) -> ColumnDecoder | None:
+        """Implements `BatchParser`. A SequenceExample is large, and gains little from C."""
+        if self.is_sequence or not fast_path:
+            return None
+        # Late: only batches need pyarrow.
+        from shardwright.formats.tfrecord.column_decoder import ExampleColumnDecoder
+
+        return ExampleColumnDecoder(self.fields, self._wanted, self._known or ())
 
     def encode_all(self, examples: Iterable[Example]) -> Iterator[bytes]:
         """Yields each example's record, and frees a large example as soon as it is encoded."""

@@ -5,6 +5,7 @@ import struct
 from collections.abc import Iterator
 
 from shardwright.formats.base import DamageError, ReadAheadBuffer
+from shardwright.formats.serialized import Serialized, fast_path
 from shardwright.storage.checksums import crc32c
 
 _LENGTH = struct.Struct("<Q")
@@ -52,6 +53,12 @@ def unframe(data: bytes) -> Iterator[memoryview]:
             raise DamageError("a record fails its checksum")
         yield payload
         start = end
+
+
+def split(data: bytes) -> Serialized | None:
+    """Does what `unframe` does in C. Returns None if the records are damaged."""
+    bounds = fast_path.tfrecord_bounds(data)
+    return Serialized.of([data], bounds) if bounds else None
 
 
 def payload_of(record: bytes) -> memoryview:

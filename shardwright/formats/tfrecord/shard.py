@@ -17,6 +17,7 @@ from shardwright.formats.base import (
     serialize,
     serialize_runs,
 )
+from shardwright.formats.serialized import ColumnDecoder, Serialized
 from shardwright.formats.tfrecord import framing
 from shardwright.formats.tfrecord.example import ExampleCodec
 from shardwright.schema.field import Example, Field
@@ -87,6 +88,12 @@ class TFRecord:
     def parse(self, data: bytes, block: Block) -> list[Example]:
         return list(map(self._codec.decode, framing.unframe(data)))
 
+    def column_decoder(self) -> ColumnDecoder | None:
+        return self._codec.column_decoder()
+
+    def split(self, data: bytes, blocks: np.ndarray) -> Serialized | None:
+        return framing.split(data)
+
 
 class GzipTFRecord(TFRecord):
     """A shard that is one ordinary gzip stream, and has no index.
@@ -135,6 +142,9 @@ class GzipTFRecord(TFRecord):
 
     def parse(self, data: bytes, block: Block) -> list[Example]:
         return super().parse(_inflate(zlib.decompressobj(wbits=_RAW_DEFLATE), data), block)
+
+    def split(self, data: bytes, blocks: np.ndarray) -> Serialized | None:
+        return framing.split(_inflate(zlib.decompressobj(wbits=_RAW_DEFLATE), data))
 
 
 def _inflate(inflater: "zlib._Decompress", data: bytes) -> bytes:

@@ -12,7 +12,7 @@ from tests.readers.tfio_avro.files import array, enum, mapping, record, write
 
 @pytest.mark.parametrize("codec", ["null", "deflate"])
 @pytest.mark.parametrize(
-    "union", [["null", "long"], ["null", "long", "string"]], ids=["polars", "fastavro"]
+    "union", [["null", "long", "string"], ["null", "long", record("Empty")]], ids=["c", "fastavro"]
 )
 def test_a_changed_byte_gives_an_error_or_every_record(tmp_path, codec, union):
     schema = record(a=union, b=array("string"), c=mapping("float"), d=enum("P", "Q"))

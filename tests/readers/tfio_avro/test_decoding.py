@@ -32,7 +32,7 @@ WIDER = {"int": "long", "long": "double", "float": "double"}
 
 @st.composite
 def tables(draw, plain):
-    """A schema, a later version of it, and rows. A `plain` schema is one for polars."""
+    """A schema, a later version of it, and rows. Each value of a `plain` schema takes bytes."""
     names = (f"N{number}" for number in itertools.count())
 
     def fields(depth):
@@ -57,9 +57,7 @@ def tables(draw, plain):
             return mapping(old), mapping(new), st.dictionaries(VALUES["string"], values, max_size=3)
         if kind == "union":
             old, new, values = a_type(depth - 1, in_union=True)
-            more = (
-                ["null"] if plain else draw(st.sampled_from([[], ["null", "boolean"], ["boolean"]]))
-            )
+            more = draw(st.sampled_from([["null"], [], ["null", "boolean"], ["boolean"]]))
             more = [each for each in more if each != old]
             orders = (draw(st.permutations([each, *more])) for each in (old, new))
             return *orders, st.one_of(values, *(VALUES[each] for each in more))
@@ -133,10 +131,8 @@ def test_lists_written_in_several_pieces_and_with_sizes():
         assert read(each, Encoded(0, 2, data)) == [{"x": [5, 6, 7]}, {"x": []}]
 
 
-@pytest.mark.parametrize(
-    "kind", ["null", ["int"], ["float", "double"], record("Empty"), ["null", "Row"]]
-)
-def test_schemas_that_polars_cannot_take_go_to_fastavro(kind):
+@pytest.mark.parametrize("kind", ["null", array("null"), record("Empty"), ["null", "Row"]])
+def test_recursive_schemas_and_values_of_no_bytes_go_to_fastavro(kind):
     writer = types.parse(record(x=kind, y="int"))
     assert Decoder(writer, types.parse(record(y="int"))).native is None
 
@@ -159,7 +155,7 @@ def test_a_wrong_count_or_length_is_noticed(wanted, count, cut, message):
         read(decoder, Encoded(10, count, data[: len(data) - cut]))
 
 
-def test_polars_decodes_only_the_fields_asked_for():
+def test_the_c_decoder_decodes_only_the_fields_asked_for():
     schema = record(photo="bytes", label="int", more=array("float"))
     decoder, _ = prepared(schema, record(label="int"))
     block = Encoded(0, 1, encoded(schema, [{"photo": b"large", "label": 3, "more": [1.0]}]))

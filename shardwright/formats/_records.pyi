@@ -1,0 +1,26 @@
+"""The C decoders in native/. Each returns None if the data is damaged or unusual.
+
+`buffers` and `spans` are those of a `Serialized`. Bounds are pairs of int64: the start and stop
+offsets of each record.
+"""
+
+import numpy as np
+
+def tfrecord_bounds(data: bytes, /) -> list[bytes] | None:
+    """Checks framed records. Returns a list of one item, which is the bounds of their payloads."""
+
+def example_columns(
+    keys: tuple[tuple[bytes, int], ...], buffers: list[bytes], spans: np.ndarray, /
+) -> list[bytes] | None:
+    """Takes each key with its kind of list, and returns four outputs for each. See example.h."""
+
+def avro_bounds(nodes: bytes, data: bytes, count: int, /) -> list[bytes] | None:
+    """Returns a list of one item, which is the bounds of a decompressed block's records."""
+
+def avro_columns(nodes: bytes, buffers: list[bytes], spans: np.ndarray, /) -> list[bytes] | None:
+    """Returns two outputs for each node. See avro.h."""
+
+def avro_objects(
+    nodes: bytes, names: tuple[str, ...], data: bytes, count: int, start: int, stop: int, /
+) -> list[object] | None:
+    """Returns the records from `start` to `stop` of a decompressed block, as fastavro would."""

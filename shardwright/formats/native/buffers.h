@@ -1,0 +1,127 @@
+// Bounded input, growing output, and their conversion from and to Python objects.
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "Stored numbers are copied as they are, which needs a little-endian processor."
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+
+typedef struct {
+    const uint8_t *at, *end;
+} Input;
+
+INLINE uint64_t bytes_left(const Input *in) { return in->end - in->at; }
+
+// Moves the next `size` bytes of `in` to `part`.
+INLINE bool take(Input *in, uint64_t size, Input *part) {
+    if (size > bytes_left(in)) return false;
+    *part = (Input){in->at, in->at + size};
+    in->at += size;
+    return true;
+}
+
+INLINE bool take_varint(Input *in, uint64_t *value) {
+    uint64_t sum = 0;
+    for (int shift = 0; shift < 64 && in->at < in->end; shift += 7) {
+        uint8_t byte = *in->at++;
+        sum |= (uint64_t)(byte & 0x7F) << shift;
+        if (byte < 0x80) {
+            *value = sum;
+            return shift < 63 || byte < 2;
+        }
+    }
+    return false;
+}
+
+typedef struct {
+    uint8_t *data;
+    size_t size, capacity;
+} Output;
+
+static bool grow(Output *out, size_t more) {
+    size_t capacity = 2 * out->capacity + more + 64;
+    uint8_t *data = realloc(out->data, capacity);
+    if (!data) return false;
+    out->data = data;
+    out->capacity = capacity;
+    return true;
+}
+
+INLINE bool append(Output *out, const void *data, size_t size) {
+    if (size >= out->capacity - out->size && !grow(out, size)) return false;
+    memcpy(out->data + out->size, data, size);
+    out->size += size;
+    return true;
+}
+
+INLINE bool append_int64(Output *out, int64_t value) { return append(out, &value, sizeof value); }
+
+// Frees the outputs. Returns a list of their bytes if `is_valid`, and otherwise None.
+static PyObject *finish(Output *outputs, Py_ssize_t count, bool is_valid) {
+    PyObject *list = is_valid ? PyList_New(count) : Py_NewRef(Py_None);
+    for (Py_ssize_t i = 0; i < count; i++) {
+        if (is_valid && list) {
+            PyObject *bytes = PyBytes_FromStringAndSize((char *)outputs[i].data, outputs[i].size);
+            if (!bytes || PyList_SetItem(list, i, bytes)) Py_CLEAR(list);
+        }
+        free(outputs[i].data);
+    }
+    return list;
+}
+
+// The C form of `formats.base.Serialized`.
+typedef struct {
+    int64_t buffer, start, stop;
+} Span;
+
+typedef struct {
+    Py_buffer *buffers;
+    Py_ssize_t buffer_count, count;
+    const Span *spans;
+} Records;
+
+static void close_records(Records *records) {
+    while (records->buffer_count) PyBuffer_Release(&records->buffers[--records->buffer_count]);
+    free(records->buffers);
+}
+
+// Sets an exception if it fails.
+static bool open_records(Records *records, PyObject *list, const Py_buffer *spans) {
+    Py_ssize_t count = PyList_Size(list);
+    *records = (Records){calloc(count + 1, sizeof(Py_buffer)), 0, spans->len / sizeof(Span), spans->buf};
+    if (!records->buffers) return PyErr_NoMemory();
+    for (; records->buffer_count < count; records->buffer_count++) {
+        PyObject *item = PyList_GetItem(list, records->buffer_count);
+        if (!item || PyObject_GetBuffer(item, &records->buffers[records->buffer_count], PyBUF_SIMPLE)) {
+            close_records(records);
+            return false;
+        }
+    }
+    return true;
+}
+
+INLINE bool record_at(const Records *records, Py_ssize_t number, Input *record) {
+    if (number >= records->count) return false;
+    Span span = records->spans[number];
+    if (span.buffer < 0 || span.buffer >= records->buffer_count) return false;
+    const Py_buffer *buffer = &records->buffers[span.buffer];
+    if (span.start < 0 || span.start > span.stop || span.stop > buffer->len) return false;
+    *record = (Input){(uint8_t *)buffer->buf + span.start, (uint8_t *)buffer->buf + span.stop};
+    return true;
+}
+
+// Shuffled records are far apart in memory, so a later one is fetched while this one is decoded.
+INLINE bool next_record(const Records *records, Py_ssize_t number, Input *record) {
+    if (record_at(records, number + 4, record)) {
+        for (uint64_t at = 0; at < 256 && at < bytes_left(record); at += 64) {
+            __builtin_prefetch(record->at + at);
+        }
+    }
+    return record_at(records, number, record);
+}

@@ -1,0 +1,106 @@
+// Decodes tf.train.Example records into columns.
+
+// The first three are the numbers of the lists in a Feature.
+enum { BYTES_LIST = 1, FLOAT_LIST, INT64_LIST, UNWANTED };
+// A key's outputs: a byte for each record that says whether it has the key, the count of values
+// after each record, the values, and the offset after each value of a bytes list.
+enum { PRESENT, ROW_ENDS, VALUES, VALUE_ENDS, OUTPUTS_PER_KEY };
+enum { VARINT = 0, DELIMITED = 2, FIXED32 = 5 };
+
+typedef struct {
+    const char *name;
+    Py_ssize_t size;
+    int list;
+    Py_ssize_t successor;    // The key that followed it last time, which is tried first.
+    Py_ssize_t last_record;  // It counts from 1.
+    int64_t values;
+    Output *out;
+} Key;
+
+INLINE bool take_tag(Input *in, int field, int wire_type) {
+    if (!bytes_left(in) || *in->at != (field << 3 | wire_type)) return false;
+    in->at++;
+    return true;
+}
+
+INLINE bool take_field(Input *in, int field, Input *content) {
+    uint64_t size;
+    return take_tag(in, field, DELIMITED) && take_varint(in, &size) && take(in, size, content);
+}
+
+INLINE bool append_varint(Input *in, Key *key) {
+    uint64_t value;
+    key->values++;
+    return take_varint(in, &value) && append_int64(&key->out[VALUES], value);
+}
+
+// Decodes one field of a list, which holds one value or a packed run of numbers.
+INLINE bool append_entry(Input *list, Key *key) {
+    Input part;
+    if (key->list == INT64_LIST && take_tag(list, 1, VARINT)) return append_varint(list, key);
+    bool is_one_float = key->list == FLOAT_LIST && take_tag(list, 1, FIXED32);
+    if (!(is_one_float ? take(list, 4, &part) : take_field(list, 1, &part))) return false;
+    if (key->list == INT64_LIST) {
+        while (bytes_left(&part)) {
+            if (!append_varint(&part, key)) return false;
+        }
+        return true;
+    }
+    if (!append(&key->out[VALUES], part.at, bytes_left(&part))) return false;
+    if (key->list == FLOAT_LIST) {
+        key->values += bytes_left(&part) / 4;
+        return bytes_left(&part) % 4 == 0;
+    }
+    key->values++;
+    return append_int64(&key->out[VALUE_ENDS], key->out[VALUES].size);
+}
+
+INLINE bool append_feature(Input feature, Key *key) {
+    Input list;
+    if (!bytes_left(&feature)) return true;  // An unset feature has no values.
+    if (!take_field(&feature, key->list, &list) || bytes_left(&feature)) return false;
+    while (bytes_left(&list)) {
+        if (!append_entry(&list, key)) return false;
+    }
+    return true;
+}
+
+INLINE Key *find_key(Key *keys, Py_ssize_t count, Py_ssize_t *guess, Input name) {
+    for (Py_ssize_t tried = 0, at = *guess; tried < count; tried++, at++) {
+        if (at >= count) at = 0;
+        if ((uint64_t)keys[at].size == bytes_left(&name) && !memcmp(keys[at].name, name.at, keys[at].size)) {
+            *guess = at;
+            return &keys[at];
+        }
+    }
+    return NULL;
+}
+
+// It fails on a key that is not in `keys` or that occurs twice.
+static bool decode_examples(const Records *records, Key *keys, Py_ssize_t count) {
+    for (Key *key = keys; key < keys + count; key++) {
+        if (!append_int64(&key->out[ROW_ENDS], 0) || !append_int64(&key->out[VALUE_ENDS], 0)) return false;
+    }
+    Py_ssize_t first = 0;
+    for (Py_ssize_t number = 1; number <= records->count; number++) {
+        Input record, features, entry, name, feature;
+        if (!next_record(records, number - 1, &record)) return false;
+        if (!take_field(&record, 1, &features) || bytes_left(&record)) return false;
+        for (Py_ssize_t *guess = &first; bytes_left(&features);) {
+            if (!take_field(&features, 1, &entry) || !take_field(&entry, 1, &name)) return false;
+            if (!take_field(&entry, 2, &feature) || bytes_left(&entry)) return false;
+            Key *key = find_key(keys, count, guess, name);
+            if (!key || key->last_record == number) return false;
+            key->last_record = number;
+            guess = &key->successor;
+            if (key->list != UNWANTED && !append_feature(feature, key)) return false;
+        }
+        for (Key *key = keys; key < keys + count; key++) {
+            if (key->list == UNWANTED) continue;
+            uint8_t is_present = key->last_record == number;
+            if (!append(&key->out[PRESENT], &is_present, 1)) return false;
+            if (!append_int64(&key->out[ROW_ENDS], key->values)) return false;
+        }
+    }
+    return true;
+}

@@ -1,0 +1,117 @@
+// Decodes many TFRecord or Avro records in one call. _records.pyi describes the functions.
+//
+// They never reject data. They return None for anything that is damaged or unusual, and the caller
+// then uses the general decoder, which either reads it or names the fault.
+#include "buffers.h"
+
+#include "avro.h"
+#include "example.h"
+#include "framing.h"
+
+static Input whole(const Py_buffer *view) { return (Input){view->buf, (uint8_t *)view->buf + view->len}; }
+
+static PyObject *tfrecord_bounds(PyObject *module, PyObject *arguments) {
+    Py_buffer data;
+    if (!PyArg_ParseTuple(arguments, "y*", &data)) return NULL;
+    Output bounds = {0};
+    bool is_valid;
+    Py_BEGIN_ALLOW_THREADS
+    is_valid = unframe(whole(&data), &bounds);
+    Py_END_ALLOW_THREADS
+    PyBuffer_Release(&data);
+    return finish(&bounds, 1, is_valid);
+}
+
+static PyObject *example_columns(PyObject *module, PyObject *arguments) {
+    PyObject *described, *buffers, *result = NULL;
+    Py_buffer spans;
+    if (!PyArg_ParseTuple(arguments, "O!O!y*", &PyTuple_Type, &described, &PyList_Type, &buffers, &spans)) return NULL;
+    Py_ssize_t count = PyTuple_Size(described);
+    Key *keys = calloc(count + 1, sizeof(Key));
+    Output *outputs = calloc(count + 1, OUTPUTS_PER_KEY * sizeof(Output));
+    bool is_valid = (keys && outputs) || PyErr_NoMemory();
+    for (Py_ssize_t i = 0; is_valid && i < count; i++) {
+        keys[i] = (Key){.successor = i + 1, .out = outputs + i * OUTPUTS_PER_KEY};
+        is_valid = PyArg_ParseTuple(PyTuple_GetItem(described, i), "y#i", &keys[i].name, &keys[i].size, &keys[i].list);
+    }
+    Records records;
+    if (is_valid && open_records(&records, buffers, &spans)) {
+        Py_BEGIN_ALLOW_THREADS
+        is_valid = decode_examples(&records, keys, count);
+        Py_END_ALLOW_THREADS
+        close_records(&records);
+        result = finish(outputs, count * OUTPUTS_PER_KEY, is_valid);
+    }
+    free(keys);
+    free(outputs);
+    PyBuffer_Release(&spans);
+    return result;
+}
+
+// This keeps the GIL, since a block takes microseconds and getting the GIL back
+// can take milliseconds.
+static PyObject *avro_bounds(PyObject *module, PyObject *arguments) {
+    PyObject *nodes;
+    Py_buffer data;
+    long long count;
+    if (!PyArg_ParseTuple(arguments, "Sy*L", &nodes, &data, &count)) return NULL;
+    Output bounds = {0};
+    bool is_valid = split_avro(whole(&data), (Node *)PyBytes_AsString(nodes), count, &bounds);
+    PyBuffer_Release(&data);
+    return finish(&bounds, 1, is_valid);
+}
+
+static PyObject *avro_columns(PyObject *module, PyObject *arguments) {
+    PyObject *nodes, *buffers, *result = NULL;
+    Py_buffer spans;
+    if (!PyArg_ParseTuple(arguments, "SO!y*", &nodes, &PyList_Type, &buffers, &spans)) return NULL;
+    const Node *root = (Node *)PyBytes_AsString(nodes);
+    Output *outputs = calloc(root->extent, OUTPUTS_PER_NODE * sizeof(Output));
+    bool is_valid = outputs || PyErr_NoMemory();
+    Records records;
+    if (is_valid && open_records(&records, buffers, &spans)) {
+        Py_BEGIN_ALLOW_THREADS
+        is_valid = decode_avro(&records, root, outputs);
+        Py_END_ALLOW_THREADS
+        close_records(&records);
+        result = finish(outputs, root->extent * OUTPUTS_PER_NODE, is_valid);
+    }
+    free(outputs);
+    PyBuffer_Release(&spans);
+    return result;
+}
+
+static PyObject *avro_objects(PyObject *module, PyObject *arguments) {
+    PyObject *nodes, *names;
+    Py_buffer data;
+    long long count, start, stop;
+    if (!PyArg_ParseTuple(arguments, "SO!y*LLL", &nodes, &PyTuple_Type, &names, &data, &count, &start, &stop)) return NULL;
+    const Node *root = (Node *)PyBytes_AsString(nodes);
+    Input in = whole(&data);
+    PyObject *list = PyList_New(0);
+    bool is_valid = list;
+    for (long long number = 0; is_valid && number < stop; number++) {
+        is_valid = number < start ? skip(&in, root) : add(list, NULL, &in, root, root, names);
+    }
+    PyBuffer_Release(&data);
+    if (is_valid && (stop < count || !bytes_left(&in))) return list;
+    Py_XDECREF(list);
+    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_UnicodeDecodeError)) return NULL;
+    PyErr_Clear();
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef methods[] = {
+    {"tfrecord_bounds", tfrecord_bounds, METH_VARARGS, NULL},
+    {"example_columns", example_columns, METH_VARARGS, NULL},
+    {"avro_bounds", avro_bounds, METH_VARARGS, NULL},
+    {"avro_columns", avro_columns, METH_VARARGS, NULL},
+    {"avro_objects", avro_objects, METH_VARARGS, NULL},
+    {NULL},
+};
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_records", NULL, -1, methods};
+
+PyMODINIT_FUNC PyInit__records(void) {
+    make_crc_table();
+    return PyModule_Create(&definition);
+}
