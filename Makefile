@@ -55,6 +55,7 @@ benchmark: install-dev peers
 	$(BIN)/python -m benchmarks.build --photos $(PHOTOS) --peer-python $(PEERS)/bin/python
 	$(BIN)/python -m benchmarks.read --photos $(PHOTOS) --peer-python $(PEERS)/bin/python
 	$(BIN)/python -m benchmarks.builders --photos $(PHOTOS) --speech $(SPEECH)
+	$(BIN)/python -m benchmarks.tables_read --peer-python $(PEERS)/bin/python
 	$(BIN)/python -m benchmarks.avro
 	$(BIN)/python -m benchmarks.gcs --photos $(PHOTOS)
 	$(BIN)/python -m benchmarks.scale --photos $(PHOTOS)

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 
 import shardwright
 from shardwright import formats
-from shardwright.formats.serialized import Serialized
+from shardwright.formats.serialized import Serialized, fast_path
 from shardwright.formats.tfrecord import framing
 from shardwright.formats.tfrecord.batch_layout import BatchLayout
 from shardwright.formats.tfrecord.columns import Columns, nest
@@ -191,3 +191,7 @@ def test_c_checks_every_byte_of_the_framing():
     for at in range(len(valid)):
         assert framing.split(valid[:at] + bytes([valid[at] ^ 4]) + valid[at + 1 :]) is None
         assert at in (0, 16, 37) or framing.split(valid[:at]) is None
+
+
+def test_the_c_extension_is_built():
+    assert fast_path, "run `pip install -v -e .` to see the compiler's errors"
