@@ -159,7 +159,12 @@ def test_the_results_are_the_same_without_the_c_extension(tmp_path, monkeypatch,
 @pytest.mark.parametrize("name", ["tfrecord", "avro"])
 def test_c_never_accepts_a_changed_record_with_other_values_than_python(tmp_path, name):
     # In TFRecord, Python would put the filler in place of a value whose flag has changed to null.
-    kinds = {f: value for f, value in REGULAR.items() if name == "avro" or not f.nullable}
+    # An Avro record is always our own, so only its checksum vouches for a tensor's shape.
+    kinds = {
+        field: value
+        for field, value in REGULAR.items()
+        if (field.kind != "tensor" if name == "avro" else not field.nullable)
+    }
     fields, examples = table_of({**kinds, Field("flag", "bool"): bool})
     view, layout = (
         view_of(rows.store(tmp_path, fields, examples, name)),
