@@ -53,7 +53,7 @@ def _specs(column: Column) -> dict[str, Any]:
     specs = {other: _ragged(tf.int64) for other, _ in others}
     if column.lists or (varies_in_size(field) and not field.packing):
         return {**specs, key: _ragged(_STORED_TYPES[name])}
-    shape = field.shape if field.kind == "tensor" and not field.packing else []
+    shape = field.shape if field.kind == "tensor" and not field.packing else ()
     return {**specs, key: tf.io.FixedLenFeature(shape, _STORED_TYPES[name])}
 
 
