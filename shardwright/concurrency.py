@@ -3,11 +3,12 @@
 import atexit
 import collections
 import os
+import pathlib
 import queue
 import threading
 import time
 import weakref
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
@@ -15,13 +16,39 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 _MAX_BYTES = 64 << 20
+_CGROUPS, _OWN_CGROUPS = pathlib.Path("/sys/fs/cgroup"), pathlib.Path("/proc/self/cgroup")
 
 
 def core_count() -> int:
-    """Counts the cores that this process may use, which may not be all of them."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """Counts the cores that this process may use. An affinity or a CPU quota can limit them."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+    return min([cores, *_cpu_quotas()])
+
+
+def _cpu_quotas() -> Iterator[int]:
+    """Yields the quota, in whole cores, of this process's cgroup and of each one above it."""
+    for line in _read_text(_OWN_CGROUPS).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers:
+            mount, names = _CGROUPS, ["cpu.max"]
+        elif "cpu" in controllers.split(","):  # Version 1 has a tree for each controller.
+            mount, names = _CGROUPS / "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        else:
+            continue
+        own = pathlib.Path(path.lstrip("/"))
+        for folder in (own, *own.parents):
+            words = " ".join(_read_text(mount / folder / name) for name in names).split()
+            if len(words) == 2 and words[0].isdecimal():  # No quota is "max" or -1.
+                yield -(-int(words[0]) // int(words[1]))
+
+
+def _read_text(path: pathlib.Path) -> str:
+    """A system without cgroups, or one that hides them, sets no limit that we can know."""
+    try:
+        return path.read_text(errors="surrogateescape")
+    except OSError:
+        return ""
 
 
 def ordered_map(

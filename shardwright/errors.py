@@ -20,6 +20,9 @@ class BadInputError(ShardwrightError):
     The message gives only the reason. The build adds the input's name.
     """
 
+    def __str__(self) -> str:
+        return super().__str__().replace("\n", "\\n")  # The reason may quote a file's name.
+
 
 class UnsupportedInputError(BadInputError):
     """One input may well be valid, but it is of a kind that Shardwright cannot store."""

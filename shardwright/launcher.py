@@ -18,9 +18,10 @@ from shardwright.formats.manifest import Manifest
 from shardwright.formats.tfds.features import stored_features
 from shardwright.formats.tfds.info import Description
 from shardwright.readers import integrity
-from shardwright.runners import fingerprint, preflight
+from shardwright.runners import fingerprint, preflight, shared_state
 from shardwright.runners.runner import Runner
 from shardwright.runners.user_code import UserCode, find_user_code
+from shardwright.schema.field import is_utf8
 from shardwright.settings import Settings
 from shardwright.sources.base import Listing, Source, loader_of
 from shardwright.splits import Fractions
@@ -90,6 +91,7 @@ def build(request: BuildRequest, runner: Runner) -> BuildResult:
         )
         code_digests = stack.enter_context(fingerprint.of_code(source, code))
         plan, notes = _plan(recipe, listing, description, recipe.digest(listing, code_digests))
+        notes += shared_state.warnings(source, code)
         workspace = Workspace(target)
         if not runner.dry_run:
             _finish_interrupted_commit(workspace)
@@ -97,7 +99,9 @@ def build(request: BuildRequest, runner: Runner) -> BuildResult:
             if request.overwrite or runner.makes_template or runner.dry_run:
                 raise UsageError("repair goes with neither overwrite, a template nor a dry run")
             return _repair(plan, description, workspace, launch, notes)
-        return _build(plan, description, workspace, launch, notes, request.overwrite)
+        # The user's code may have read files of its own, so nothing shows that a shard is current.
+        from_scratch = request.overwrite and bool(code_digests)
+        return _build(plan, description, workspace, launch, notes, request.overwrite, from_scratch)
 
 
 @contextlib.contextmanager
@@ -218,16 +222,19 @@ def _build(
     launch: Launch,
     notes: list[str],
     overwrite: bool,
+    from_scratch: bool,
 ) -> BuildResult:
     runner, target = launch.runner, workspace.target
     seen = _read_manifest(target)
-    if dataset := resume.find_up_to_date_dataset(plan, workspace, overwrite):
+    if not from_scratch and (dataset := resume.find_up_to_date_dataset(plan, workspace, overwrite)):
         return _reuse(dataset, plan, description, workspace, launch, notes)
     if runner.dry_run:
         notes.append("This was a dry run: nothing was submitted or written.")
         return BuildResult.planned(target, plan.shards, plan.rejected, notes)
     with locked(workspace, runner):
-        if _read_manifest(target) != seen:  # The job of an earlier launch may have committed.
+        if from_scratch:
+            workspace.files.remove_tree(workspace.path("receipts"))
+        elif _read_manifest(target) != seen:  # The job of an earlier launch may have committed.
             if not (dataset := resume.find_up_to_date_dataset(plan, workspace, overwrite=True)):
                 raise BuildError(f"Another build has just written {target}; run this one again")
             workspace.clear()
@@ -316,6 +323,8 @@ def _finish_interrupted_commit(workspace: Workspace) -> None:
 
 
 def _check_target(root: str, target: str) -> None:
+    if not is_utf8(target):
+        raise UsageError(f"Cannot build in {target}: TFDS needs a folder whose name is UTF-8")
     source, output = (path if "://" in path else os.path.realpath(path) for path in (root, target))
     if f"{source}/".startswith(f"{output}/"):
         raise UsageError(f"The source {root} lies inside the dataset's own folder, {target}")

@@ -26,6 +26,11 @@ _FAILED, _WRONG_USAGE, _INTERRUPTED = 1, 2, 130
 _FUNCTIONS = {"preflight": ("build", "run_preflight"), "schema": ("build", "run_schema")}
 
 
+class _PrintableFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
+
+
 def console() -> int:
     """Runs `main` as the whole of this process."""
     # Beam creates many long-lived objects. Scanning them for cycles, while they load and again
@@ -46,7 +51,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _WRONG_USAGE
     # Parsing the rest can import a builder, which can log or fail, so these options come first.
     common = arguments.parse_common(argv)
-    logging.basicConfig(level=logging.INFO if common.verbose else logging.CRITICAL)
+    handler = logging.StreamHandler()
+    handler.setFormatter(_PrintableFormatter(logging.BASIC_FORMAT))
+    level = logging.INFO if common.verbose else logging.CRITICAL
+    logging.basicConfig(level=level, handlers=[handler])
     try:
         options = arguments.parse(argv)
         # What a builder or a library prints must not get into the report.
@@ -59,7 +67,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _INTERRUPTED
     except (ShardwrightError, OSError) as error:
         if common.verbose:
-            traceback.print_exc()
+            print(printable(traceback.format_exc()), end="", file=sys.stderr)
         print(f"shardwright: error: {printable(str(error))}", file=sys.stderr)
         if common.json:
             _print(json.dumps({"error": str(error)}))

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
-from shardwright.terminal import tell
+from shardwright.terminal import one_line, tell
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,4 +16,4 @@ class Report:
 
 def print_notes(notes: Iterable[str]) -> None:
     for note in notes:
-        tell(f"Note: {note}")
+        tell(f"Note: {one_line(note)}")

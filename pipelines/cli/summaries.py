@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from shardwright.terminal import one_line
+
 from ..formatting import format_rate, format_table
 from .report import Report
 
@@ -32,7 +34,7 @@ def build_report(result: BuildResult, seconds: float) -> Report:
     ]
     if result.skipped:
         lines.append(f"Skipped, and listed in manifest.json: {len(result.skipped):,}")
-        lines += [f"  {path}: {why}" for path, why in result.skipped[:_MAX_SKIPPED_SHOWN]]
+        lines += [one_line(f"  {path}: {why}") for path, why in result.skipped[:_MAX_SKIPPED_SHOWN]]
     return Report("\n".join(lines), {**result.to_dict(), "seconds": round(seconds, 3)})
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from shardwright.errors import BadInputError
 from shardwright.schema.field import MEDIA, NO_LABEL, Example, Field, is_utf8
-from shardwright.schema.traversal import Converter, or_null
+from shardwright.schema.traversal import Converter, check_size, or_null, tensor_size
 
 _TRANSLATION = ["language", "translation"]
 
@@ -169,6 +169,7 @@ def _tensor(field: Field) -> Converter:
             size not in (None, found) for size, found in zip(shape, given.shape, strict=True)
         ):
             raise BadInputError(f"its {field.name} has the shape {given.shape}, not {shape}")
+        check_size(tensor_size(field, given))
         with np.errstate(over="ignore"):
             array = given.astype(dtype)
         kept = np.isinf(array) == np.isinf(given) if dtype.kind == "f" else array == given

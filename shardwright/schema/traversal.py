@@ -1,10 +1,14 @@
-"""Applies functions to selected values of an example, at any depth."""
+"""Applies functions to selected values of an example, at any depth, and adds up their sizes."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from shardwright.errors import BadInputError
+import numpy as np
+
+from shardwright.errors import BadInputError, UnsupportedInputError
 from shardwright.schema.field import Example, Field
+from shardwright.storage.input_file import MAX_READ
 
 Converter = Callable[[Any], Any]
 
@@ -27,6 +31,46 @@ def map_leaves(
         return record
 
     return change_record if changes else None
+
+
+def make_sizer(fields: Sequence[Field]) -> Callable[[Example], int]:
+    """Returns a function for the least size that a stored example can have in any format."""
+    sizers = [(field.name, sizer) for field in fields if (sizer := _sizer(field))]
+
+    def size(record: Example) -> int:
+        total = 0
+        for name, sizer in sizers:
+            if (value := record[name]) is not None:
+                total += sizer(value)
+        return total
+
+    return size
+
+
+def _sizer(field: Field) -> Callable[[Any], int] | None:
+    if field.kind == "record":
+        return make_sizer(field.children)
+    if field.kind == "tensor":
+        return functools.partial(tensor_size, field)
+    if not field.children:
+        return len if field.held_as in ("bytes", "text") else None
+    if not (inner := _sizer(field.element)):
+        return len
+    parts = dict.values if field.kind == "map" else iter
+    return lambda values: sum(inner(each) for each in parts(values) if each is not None)
+
+
+def tensor_size(field: Field, array: np.ndarray) -> int:
+    """A list of integers may take only a byte for each."""
+    dtype = np.dtype(field.dtype)
+    is_full_width = dtype.kind == "f" or field.packing == "bytes"
+    return 0 if field.packing == "zlib" else array.size * (dtype.itemsize if is_full_width else 1)
+
+
+def check_size(size: int) -> None:
+    """Refuses an example before it is serialized, which would copy it several times."""
+    if size > MAX_READ:
+        raise UnsupportedInputError(f"it has {size:,} bytes, and an example must stay under 2 GB")
 
 
 def or_null(change: Converter) -> Converter:

@@ -19,6 +19,7 @@ from shardwright.storage.placeholders import reject_placeholder_file
 
 _EXTENSION = re.compile(r"\.(zip|tar|t[gx]z|tbz2?|tzst|tar\.(gz|bz2|xz|zst))$", re.IGNORECASE)
 _TAR_BLOCK = 512
+_MAX_TAR_HEADER = 4 << 20
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
 
 
@@ -26,6 +27,18 @@ class Member(NamedTuple):
     name: str  # The path in the archive, or "" for a problem with the archive itself.
     where: FileRange | None
     problem: str | None = None
+
+
+class _BoundedTarInfo(tarfile.TarInfo):
+    """tarfile reads a long name or an extended header whole, whatever size it states."""
+
+    def _proc_member(self, archive: tarfile.TarFile) -> tarfile.TarInfo:  # tarfile's own hook.
+        if self.type in b"LKxXg" and self.size > _MAX_TAR_HEADER:
+            raise BadInputError(
+                f"it is a damaged archive: the header at byte {self.offset} states a name or "
+                f"attributes of {self.size:,} bytes"
+            )
+        return super()._proc_member(archive)  # type: ignore[misc]
 
 
 def has_archive_extension(path: str) -> bool:
@@ -71,7 +84,7 @@ def list_members(root: str, archive: FileRange) -> list[Member]:
             found[member.name] = member
     except BadInputError as error:
         found[""] = Member("", None, str(error))
-    except (zipfile.BadZipFile, tarfile.TarError, NotImplementedError, ValueError) as error:
+    except (zipfile.BadZipFile, tarfile.TarError, RuntimeError, ValueError) as error:
         found[""] = Member("", None, f"it is a truncated or damaged archive ({error})")
     return list(found.values())
 
@@ -121,7 +134,9 @@ def _tar_members(root: str, archive: FileRange) -> Iterator[Member]:
     links: dict[str, str] = {}
     with (
         file.open(4 << 20 if is_slow else _TAR_BLOCK) as stream,
-        tarfile.open(fileobj=stream, mode="r:", encoding="utf-8") as opened,
+        tarfile.open(
+            fileobj=stream, mode="r:", encoding="utf-8", tarinfo=_BoundedTarInfo
+        ) as opened,
     ):
         while info := opened.next():
             opened.members.clear()  # type: ignore[attr-defined]

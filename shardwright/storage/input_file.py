@@ -10,6 +10,7 @@ from shardwright import storage
 from shardwright.errors import BadInputError, BuildError
 from shardwright.storage import checksums, compression
 from shardwright.storage.base import Stream, Window
+from shardwright.terminal import one_line
 
 # A tf.train.Example, like any protobuf message, must stay under 2 GB.
 MAX_READ = (1 << 31) - (1 << 20)
@@ -185,4 +186,4 @@ class InputFile:
         return io.BufferedReader(Stream(self.random_access()), max(1, min(buffer_size, self.size)))
 
     def _changed(self) -> BuildError:
-        return BuildError(f"{self.path} changed during the build; run the build again")
+        return BuildError(f"{one_line(self.path)} changed during the build; run the build again")

@@ -123,6 +123,10 @@ class LocalStorage:
             with open(draft, "wb", buffering=_BUFFER_SIZE) as file:
                 yield file.write
             os.replace(draft, path)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):  # A write has no path.
+                error.filename = error.filename or folder
+            raise
         finally:
             self.remove(draft)
 

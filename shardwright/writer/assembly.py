@@ -17,6 +17,7 @@ from shardwright.readers import integrity
 from shardwright.schema.field import Field
 from shardwright.settings import Settings
 from shardwright.storage import checksums
+from shardwright.terminal import one_line
 from shardwright.writer.commit import commit
 from shardwright.writer.job import Receipt, read_receipts
 from shardwright.writer.workspace import Workspace
@@ -64,7 +65,7 @@ class DatasetCommitter:
         for split, its in by_split.items():
             if not any(shard.examples for shard in _shards(its)):
                 skipped = [each for receipt in its for each in receipt.skipped]
-                why = f"; for one, {skipped[0].source}: {skipped[0].reason}" if skipped else ""
+                why = f"; for one, {one_line(': '.join(skipped[0]))}" if skipped else ""
                 raise BuildError(f"Split {split} is empty: none of its inputs gave an example{why}")
         skipped = [*self.rejected, *(each for receipt in receipts for each in receipt.skipped)]
         return Manifest(
@@ -152,7 +153,7 @@ def check_skipped_share(dataset: Manifest, settings: Settings, workspace: Worksp
     first = dataset.skipped[0]
     raise BuildError(
         f"{count:,} inputs are bad, which is {share:.1%}, and --max-skipped allows "
-        f"{settings.max_skipped:.1%}. {path} lists them; the first is {': '.join(first)}"
+        f"{settings.max_skipped:.1%}. {path} lists them; the first is {one_line(': '.join(first))}"
     )
 
 

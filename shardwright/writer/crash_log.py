@@ -55,7 +55,10 @@ def recording(workspace: Workspace) -> Iterator[Callable[[str], None] | None]:
         def record(source: str) -> None:
             line = lines.setdefault(threading.get_ident(), len(lines))
             text = source.encode(errors="replace")[-_LINE:].ljust(_LINE, b"\0")
-            os.pwrite(file.fileno(), text, line * _LINE)
+            try:
+                os.pwrite(file.fileno(), text, line * _LINE)
+            except OSError as error:
+                raise OSError(error.errno, error.strerror, folder) from error
 
         try:
             yield record

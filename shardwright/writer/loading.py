@@ -15,10 +15,11 @@ from shardwright.media import Codec, MediaOptions
 from shardwright.schema import geometry
 from shardwright.schema.encoding import make_encoder
 from shardwright.schema.field import MEDIA, Example, Field, StoredExample, walk
-from shardwright.schema.traversal import BadElementError, map_leaves
+from shardwright.schema.traversal import BadElementError, check_size, make_sizer, map_leaves
 from shardwright.settings import Settings
 from shardwright.sources.base import Item, input_files
 from shardwright.storage.input_file import InputFile, describe
+from shardwright.terminal import one_line
 from shardwright.writer import plan
 from shardwright.writer.monitor import Activity, StoppedError
 from shardwright.writer.recipe import SKIP_HINT, Recipe
@@ -51,6 +52,7 @@ class ShardLoader:
         self._recipe = recipe
         self._activity = activity
         self._encode = make_encoder(recipe.fields)
+        self._size_of = make_sizer(recipe.fields)
         self._has_media = any(field.kind in MEDIA for field in walk(recipe.fields))
         self._files = storage.get_filesystem(recipe.root)
         self.skipped: list[Skipped] = []
@@ -109,6 +111,7 @@ class ShardLoader:
                 raise given
             example = given if isinstance(given, StoredExample) else self._encode(given)
             if not prepare:
+                check_size(self._size_of(example))
                 return (example,)
             changes.clear()
             try:
@@ -117,6 +120,7 @@ class ShardLoader:
                 name = example.get(processing.filename_feature or "")
                 name = name[error.index] if name and isinstance(error, BadElementError) else name
                 raise BadInputError(f"{name}: {error}" if name else str(error)) from error
+            check_size(self._size_of(example))
             if processing.finalize:
                 processing.finalize(example)
             return (*map(_Converted, changes), example)
@@ -182,6 +186,9 @@ class ShardLoader:
         return Skipped(item.key, reason)
 
     def _describe(self, item: Item) -> str:
+        return one_line(self._path_of(item))
+
+    def _path_of(self, item: Item) -> str:
         if not item.files:
             return item.key
         root, name = self._recipe.root, item.files[0].name

@@ -12,6 +12,7 @@ from shardwright.settings import Settings
 from shardwright.sources.base import Listing, Loader, Processing, Source
 from shardwright.storage import checksums
 from shardwright.storage.input_file import FileRange, describe, locate
+from shardwright.terminal import one_line
 
 SKIP_HINT = "Fix or remove it, or pass --on-error skip to skip and record bad inputs."
 _MAX_NAMED = 10
@@ -90,7 +91,7 @@ def accept_rejected(root: str, listing: Listing, settings: Settings) -> list[Ski
     # The sort is by source alone, so that the rows of one file stay in their order.
     rejected = sorted((Skipped(*each) for each in listing.rejected), key=lambda each: each.source)
     if rejected and (settings.on_error != "skip" or not listing.items):
-        lines = [f"{describe(root, path)}: {why}" for path, why in rejected[:_MAX_NAMED]]
+        lines = [one_line(f"{describe(root, path)}: {why}") for path, why in rejected[:_MAX_NAMED]]
         if more := len(rejected) - len(lines):
             lines.append(f"... and {more:,} more")
         lines.append(SKIP_HINT if listing.items else "That leaves nothing to build.")

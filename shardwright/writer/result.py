@@ -8,6 +8,8 @@ from shardwright.formats.manifest import Manifest, Skipped
 from shardwright.media.image import losses
 from shardwright.writer.plan import PlannedShard, weight
 
+_SMALL_SHARD = 64 << 10  # Below this, a format's own overhead can be most of a shard.
+
 
 @dataclasses.dataclass(frozen=True)
 class BuildResult:
@@ -42,7 +44,7 @@ class BuildResult:
             for name, shards in dataset.splits.items()
         }
         written = sum(split["shards"] for split in splits.values()) - reused
-        notes = [*notes, *losses.warnings(dataset.converted)]
+        notes = [*notes, *losses.warnings(dataset.converted), *_oversized(dataset)]
         return cls(path, splits, dataset.skipped, dataset.converted, written, reused, tuple(notes))
 
     @classmethod
@@ -63,3 +65,18 @@ class BuildResult:
 
     def to_dict(self) -> dict[str, Any]:
         return {**dataclasses.asdict(self), "skipped": [each._asdict() for each in self.skipped]}
+
+
+def _oversized(dataset: Manifest) -> list[str]:
+    """Shards are planned from the sizes of their inputs, which can be far from the stored sizes."""
+    wanted = dataset.settings.get("shard_size")
+    shards = [(s.size, len(its)) for its in dataset.splits.values() for s in its if s.examples > 1]
+    size, count = max(shards, default=(0, 0))
+    if not wanted or dataset.settings.get("num_shards") or size <= max(2 * wanted, _SMALL_SHARD):
+        return []
+    return [
+        f"The largest shard has {size / 2**20:,.1f} MB, although --shard-size is "
+        f"{wanted / 2**20:.3g} MB, since its examples are larger than their inputs suggested. "
+        f"Pass --num-shards {count * -(-size // wanted)} in place of it, with --overwrite. "
+        "In your own builder, give each Item its stored `size`. An item is never divided."
+    ]

@@ -11,6 +11,7 @@ from shardwright.errors import BuildError, DatasetError
 from shardwright.formats import manifest
 from shardwright.formats.manifest import Manifest, Skipped
 from shardwright.readers import integrity
+from shardwright.schema import geometry
 from shardwright.storage import checksums
 from shardwright.writer.job import Receipt, find_receipt
 from shardwright.writer.plan import PlannedShard
@@ -83,6 +84,8 @@ def valid_receipts(plan: BuildPlan, workspace: Workspace) -> dict[str, Receipt]:
 def _difference(plan: BuildPlan, target: str, stored: Manifest) -> str | None:
     if difference := plan_difference(plan, stored):
         return difference
+    if "turned upright" in stored.converted and geometry.has_geometry(stored.fields):
+        return "has images that an earlier release turned away from their boxes or masks"
     contents = concurrency.ordered_map(plan.content_digest, plan.shards, _THREADS)
     if stored.content_digest != checksums.digest(list(contents)):
         return "was built from files whose content has since changed"

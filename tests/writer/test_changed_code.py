@@ -94,6 +94,13 @@ def test_a_file_that_was_edited_after_its_import_does_not_vouch_for_the_old_code
     assert samples.examples(run(USES(2), file)(overwrite=True)) == [{"n": 2}]
 
 
+def test_overwrite_rebuilds_a_builder_that_reads_a_file_of_its_own(run, tmp_path):
+    build = run(USES(f"int(pathlib.Path('{tmp_path}/n').read_text())"))
+    for n in (1, 2):
+        (tmp_path / "n").write_text(str(n))
+        assert samples.examples(build(overwrite=True)) == [{"n": n}]
+
+
 def test_a_cache_and_unused_arguments_are_no_change(run):
     text = "seen = []\nargs = argparse.Namespace(n=1, verbose={})".format
     build = run(text(False) + USES("seen.append(item) or args.n"))

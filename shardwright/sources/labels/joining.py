@@ -150,7 +150,9 @@ class Joined:
 
     def names_of_numbers(self) -> list[str] | None:
         """If the table numbers the class folders from 0, returns them in that order."""
-        numbers, names = zip(*sorted(self._numbered_folders) or [(None, "")], strict=True)
+        if not self._numbered_folders:
+            return None
+        numbers, names = zip(*sorted(self._numbered_folders), strict=True)
         is_one_each = numbers == tuple(range(len(set(names))))
         return list(names) if is_one_each and not any(map(str.isdecimal, names)) else None
 

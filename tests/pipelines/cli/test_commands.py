@@ -72,7 +72,8 @@ def test_a_build_reports_as_json_with_progress_and_no_noise(tmp_path):
     assert report["skipped"] == [{"source": "train/cat/7.jpg", "reason": "truncated JPEG"}]
     assert (report["shards_written"], report["shards_reused"]) == (2, 0)
     assert list(report["throughput"]["stages"]) == STAGES
-    assert all(re.match("Writing.*examples/s.*left", s) for s in done.stderr.splitlines() if s)
+    expected = "Classes: |Split |Writing.*examples/s.*left"
+    assert all(re.match(expected, line) for line in done.stderr.splitlines() if line)
 
 
 PROBE_BUILDER = """
