@@ -31,7 +31,7 @@ _CONTENT_WORD = (
     r"|data|dataset|set|file|folder|split|all|raw|unknown|unlabell?ed)s?"
 )
 _CONTENT = re.compile(_CONTENT_WORD)
-_SPLIT_IN_WORD = re.compile(rf"{SPLIT_WORD}({_CONTENT_WORD})?")
+_SPLIT_IN_WORD = re.compile(rf"{SPLIT_WORD}(val|{_CONTENT_WORD})?")
 _HAS_SPLIT_WORD = re.compile(rf"(.*[_-])?{SPLIT_WORD}\d*([_-].*)?", re.IGNORECASE)
 _SHARD_NAME = re.compile(
     rf"0\d\d+|(shard|part|chunk|batch|fold|{_CONTENT_WORD})[-_ ]?\d+", re.IGNORECASE
@@ -181,7 +181,12 @@ def _top_folders_are_splits(below: Mapping[str, set[str]]) -> tuple[bool, bool]:
     nested = [top for top, names in below.items() if "" not in names]
     if (named or len(nested) == len(below)) and all(map(_HAS_SPLIT_WORD.fullmatch, below)):
         return True, bool(named) or len(below) == 1
-    if 2 * len(_named_alike(below)) >= len(below):
+    # One name such as train_audio vouches for another such as test_soundscapes.
+    worded = {top: found[0] for top in below if (found := split_word(top))}
+    is_vouched = len(set(worded.values())) > 1 and any(
+        _are_splits([t]) for t in worded.keys() - named
+    )
+    if 2 * len(worded if is_vouched else _named_alike(below)) >= len(below):
         return True, False
     if not named and len(nested) < len(below):
         return False, True
@@ -205,7 +210,7 @@ def _with_splits(paths: set[Parts], wrapper: Parts) -> Layout:
         ignored = 0
         while ignored < len(names) and names[ignored] not in elsewhere:
             name = names[ignored]
-            if not (_is_content(name) or name.lower() == top.lower() or _are_splits([name])):
+            if not (_is_content(name) or _repeats_split(name, top)):
                 if elsewhere.isdisjoint(forks[top]):
                     break
                 warnings.append(f"{top}/{name}/")
@@ -249,6 +254,12 @@ def _named_alike(names: Iterable[str]) -> list[str]:
     return max(alike, key=len, default=[])
 
 
+def _repeats_split(name: str, split: str) -> bool:
+    words = [found[0] for found in map(split_word, (name, split)) if found]
+    is_same_word = len(words) == 2 and words[0] == words[1]
+    return is_same_word or name.lower() == split.lower() or _are_splits([name])
+
+
 def _names_a_split(name: str) -> bool:
     return _are_splits([name]) or _HAS_SPLIT_WORD.fullmatch(name) is not None
 
@@ -282,7 +293,7 @@ def _at(parts: Parts, level: int | None) -> str | None:
 
 
 def _split_name(folder: str) -> str:
-    return folder.lower().replace(" ", "_")
+    return re.sub(r"[ .()]", "_", folder.lower())
 
 
 def _warn(layout: Layout, warning: str) -> Layout:

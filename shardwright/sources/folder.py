@@ -152,8 +152,8 @@ def classify(
     return dataclasses.replace(
         Listing.of_files(tree, items, rejected, notes),
         class_names=in_order,
-        fields=joined.fields(items),
-        summary=_summary(items, in_order),
+        fields=(fields := joined.fields(items)),
+        summary=_summary(items, in_order, [field.name for field in fields]),
     )
 
 
@@ -235,7 +235,9 @@ def _with_names(items: Sequence[Item], names: Sequence[str]) -> list[Item]:
     return [item._replace(group=by_number.get(item.group, item.group)) for item in items]
 
 
-def _summary(items: Sequence[Item], class_names: Sequence[str]) -> list[str]:
+def _summary(
+    items: Sequence[Item], class_names: Sequence[str], columns: Sequence[str]
+) -> list[str]:
     by_split = collections.defaultdict(list)
     for item in items:
         by_split[item.split].append(item)
@@ -248,4 +250,6 @@ def _summary(items: Sequence[Item], class_names: Sequence[str]) -> list[str]:
         ends = {item.key: item.group for item in (min(its), max(its))}
         shown = ", ".join(f"{key} ({name})" if name else key for key, name in ends.items())
         lines.append(f"Split {split}: {len(its):,}, such as {shown}")
+    if columns:
+        lines.append(f"Features from tables: {sample_names(columns, 10)}")
     return list(map(one_line, lines))

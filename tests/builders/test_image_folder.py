@@ -82,6 +82,11 @@ LAYOUTS = {
         "test/1.jpg": "test:",
         "extra/1.jpg": "extra:",
     },
+    "split words with other endings": {
+        "train_audio/a/1.jpg": "train_audio:a",
+        "v2.test_soundscapes/1.jpg": "v2_test_soundscapes:",
+    },
+    "a folder that repeats its split": {"train/a/1.jpg": "train:a", "val/x_val/1.jpg": "val:"},
     "classes with split words": {
         "train_station/1.jpg": "train:train_station",
         "test_tube/1.jpg": "train:test_tube",

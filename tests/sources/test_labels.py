@@ -91,6 +91,13 @@ def test_audio_and_video_are_joined_too(tmp_path):
     assert (frame["sequence_id"], frame["label"], frame["fps"]) == ("frames/w", 1, 30)
 
 
+def test_the_rules_of_layout_apply_to_folders_of_frames(tmp_path):
+    videos = ["train_set/train_set/run/v", "train_set/train_set/sit/v", "test_videos/frames/w"]
+    samples.write_files(tmp_path, [f"{video}/1.jpg" for video in videos])
+    found = places(VideoSequences().source(str(tmp_path)).list())
+    assert [found[video] for video in videos] == ["train_set:run", "train_set:sit", "test_videos:"]
+
+
 @pytest.mark.parametrize(
     ("name", "text"),
     [
