@@ -1,4 +1,4 @@
-"""Builds SequenceExample shards, or a folder of frames for each video. See docs/video.md."""
+"""Builds video files, SequenceExample shards or folders of frames. See docs/video.md."""
 
 import shardwright
 from shardwright.sources.video import VideoOptions, VideoSource
@@ -11,4 +11,4 @@ class VideoSequences(shardwright.Builder):
     OPTIONS = VideoOptions
 
     def source(self, root: str) -> shardwright.Source:
-        return VideoSource(root, self.options)
+        return VideoSource(root, self.options, self.settings.media_options())

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from shardwright.readers.image_loader import ImageLoader
     from shardwright.readers.tfio_avro.dataset import make_avro_record_dataset
     from shardwright.readers.tfio_avro.features import VarLenFeatureWithRank
+    from shardwright.readers.video_loader import VideoLoader
     from shardwright.sources.base import Item, Listing, Source
     from shardwright.sources.functions import find_files
     from shardwright.storage.input_file import FileRange, InputFile
@@ -57,6 +58,7 @@ __all__ = [
     "UnsupportedInputError",
     "UsageError",
     "VarLenFeatureWithRank",
+    "VideoLoader",
     "describe_audio",
     "find_files",
     "list_files",
@@ -77,6 +79,7 @@ _MODULES = {
     "Listing": "sources.base",
     "Source": "sources.base",
     "VarLenFeatureWithRank": "readers.tfio_avro.features",
+    "VideoLoader": "readers.video_loader",
     "FileTree": "storage.listing",
     "describe_audio": "media.audio.codec",
     "list_files": "storage.listing",

@@ -6,6 +6,7 @@ from typing import Any
 
 from shardwright import formats, splits
 from shardwright.errors import UsageError
+from shardwright.media import MediaOptions
 from shardwright.options import check_choice, check_int, option, parse_size
 
 CHECKS = ("full", "header")
@@ -107,6 +108,10 @@ class Settings:
                 raise UsageError("max_skipped is a limit for on_error skip")
         if not (isinstance(self.item_timeout, int | float) and self.item_timeout > 0):
             raise UsageError(f"item_timeout must be more than 0; got {self.item_timeout!r}")
+
+    def media_options(self) -> MediaOptions:
+        names = (each.name for each in dataclasses.fields(MediaOptions) if hasattr(self, each.name))
+        return MediaOptions(**{name: getattr(self, name) for name in names})
 
     def recorded(self) -> dict[str, Any]:
         """Returns the settings that the manifest records."""

@@ -8,7 +8,11 @@ from shardwright.media.base import Codec, MediaOptions
 __all__ = ["KINDS", "Codec", "MediaOptions", "create_codec"]
 
 # A codec's module loads on first use, since libsndfile and Pillow are slow to import.
-_CODECS = {"image": "image.codec.ImageCodec", "audio": "audio.codec.AudioCodec"}
+_CODECS = {
+    "image": "image.codec.ImageCodec",
+    "audio": "audio.codec.AudioCodec",
+    "video": "video.codec.VideoCodec",
+}
 
 KINDS = tuple(_CODECS)
 

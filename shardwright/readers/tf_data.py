@@ -198,10 +198,15 @@ def _decoded(field: Field, depth: int, stored: Any, decode: bool) -> Any:
         return tf.ragged.map_flat_values(lambda flat: _decoded(field, 1, flat, decode), stored)
     if field.kind == "image":
         return (_decode_images if depth else _decode_image)(field, stored)
-    if not depth:
-        return _decode_audio(stored)
-    ragged = tf.RaggedTensorSpec([None, None], tf.float32, ragged_rank=0)
-    return tf.map_fn(_decode_audio, stored, fn_output_signature=ragged)
+    if field.kind == "video":
+        decode_one = _decode_video
+        ragged = tf.RaggedTensorSpec([None, None, None, 3], tf.uint8, ragged_rank=0)
+    else:
+        decode_one = _decode_audio
+        ragged = tf.RaggedTensorSpec([None, None], tf.float32, ragged_rank=0)
+    return (
+        tf.map_fn(decode_one, stored, fn_output_signature=ragged) if depth else decode_one(stored)
+    )
 
 
 def _decode_images(field: Field, stored: tf.Tensor) -> tf.Tensor:
@@ -225,6 +230,16 @@ def _decode_image(field: Field, data: tf.Tensor) -> tf.Tensor:
         lambda: tf.io.decode_jpeg(data, channels, dct_method="INTEGER_ACCURATE"),
         lambda: tf.io.decode_png(data, channels),
     )
+
+
+def _decode_video(data: tf.Tensor) -> tf.Tensor:
+    decode = Field("", "video").codec().decode
+
+    def frames(video: bytes) -> np.ndarray:
+        return decode(video) if video else np.empty((0, 0, 0, 3), np.uint8)  # A null.
+
+    pixels = tf.numpy_function(frames, [data], tf.uint8, False)
+    return tf.ensure_shape(pixels, [None, None, None, 3])
 
 
 def _decode_audio(data: tf.Tensor) -> tf.Tensor:

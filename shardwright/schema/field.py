@@ -9,7 +9,7 @@ from shardwright import media
 
 Example = dict[str, Any]
 Kind = Literal[
-    "image", "audio", "bytes",
+    "image", "audio", "video", "bytes",
     "text", "decimal", "uuid", "json",
     "int", "label", "timestamp", "date", "time", "duration",
     "float", "double", "bool", "tensor",

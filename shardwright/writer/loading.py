@@ -251,8 +251,7 @@ def media_preparer(
 ) -> Callable[[Example], Example] | None:
     """Works in place, and tells `on_change` of each conversion. None if there is no media."""
 
-    names = (each.name for each in dataclasses.fields(MediaOptions) if hasattr(settings, each.name))
-    options = MediaOptions(**{name: getattr(settings, name) for name in names})
+    options = settings.media_options()
 
     def prepare(codec: Codec, options: MediaOptions, data: bytes) -> bytes:
         stored, change = codec.prepare(data, options)

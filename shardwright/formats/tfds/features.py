@@ -145,6 +145,7 @@ def _to_feature(column: Column) -> Any:
 def _meaning(field: Field) -> str | None:
     return {
         "audio": "An encoded audio file.",
+        "video": "A video file.",
         "timestamp": f"{field.unit} since 1970-01-01 {'UTC' if field.zone else 'local time'}.",
         "date": "Days since 1970-01-01.",
         "time": f"{field.unit} since midnight.",

@@ -1,4 +1,4 @@
-"""Reads videos, from folders of frames or from SequenceExample records."""
+"""Reads videos, from video files, folders of frames or SequenceExample records."""
 
 from shardwright.sources.video.layouts import VideoOptions
 from shardwright.sources.video.source import VideoSource

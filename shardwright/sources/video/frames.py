@@ -10,6 +10,7 @@ from PIL import Image
 
 from shardwright.errors import BadInputError, BuildError, UsageError
 from shardwright.media.image import kinds, pillow
+from shardwright.media.video.kinds import has_video_extension
 from shardwright.schema.encoding import make_encoder
 from shardwright.schema.field import NO_LABEL, Example, Field, list_of
 from shardwright.sources import labels
@@ -30,12 +31,15 @@ def list_frames(
 ) -> Listing:
     if options.schema:
         raise UsageError("schema is for SequenceExample records, not for folders of frames")
-    if movies := [f.name for f in others if re.search(r"(?i)\.(mp4|avi|mov|mkv|webm)$", f.name)]:
+    if movies := {file.name for file in others if has_video_extension(file.name)}:
         others = [file for file in others if file.name not in movies]
-        tree.broken += [(name, "a video file; extract its frames into a folder") for name in movies]
+        reason = "a video file among folders of frames; build the two kinds apart"
+        tree.broken += [(name, reason) for name in sorted(movies)]
     if not frames and not tree.broken:
         only = f", only {sample_names(file.name for file in others)}" if others else ""
-        raise BuildError(f"{tree.root} holds no frames and no SequenceExample shards{only}")
+        raise BuildError(
+            f"{tree.root} holds no frames and no SequenceExample shards or video files{only}"
+        )
     videos = frame_names.videos(tree, frames)
     # A video is classified as a file is in the other folder builders.
     problems = {n: why for n, its in videos.items() if (why := _problem(tree, its))}

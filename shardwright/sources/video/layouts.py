@@ -1,4 +1,4 @@
-"""The ways to store a video: whole, as a SequenceExample, or in frames or clips."""
+"""The ways to store a video: whole, as a SequenceExample, in frames or clips, or as its file."""
 
 import dataclasses
 import itertools
@@ -13,7 +13,8 @@ from shardwright.sources.base import Item, Loader
 from shardwright.sources.folder_options import FolderOptions
 from shardwright.storage.input_file import InputFile
 
-LAYOUTS = ("video", "sequence", "frame", "clip")
+LAYOUTS = ("video", "sequence", "frame", "clip", "file")
+_MAX_FRAME_RATE = 1000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -32,6 +33,9 @@ class VideoOptions(FolderOptions):
     last_clip: str = option(
         "pad", "what to do with a short last clip (default: pad)", metavar="pad|drop"
     )
+    frame_rate: float | None = option(
+        None, "take this many frames a second from video files (default: all)", metavar="FPS"
+    )
     schema: str | None = option(
         None, "the features, as `shardwright schema` prints them", metavar="FILE"
     )
@@ -42,6 +46,14 @@ class VideoOptions(FolderOptions):
         object.__setattr__(self, "video_layout", layout)
         check_choice("video_layout", layout, LAYOUTS)
         check_choice("last_clip", self.last_clip, ("pad", "drop"))
+        if (rate := self.frame_rate) is not None:
+            if not (isinstance(rate, int | float) and 0 < rate <= _MAX_FRAME_RATE):
+                raise UsageError(
+                    f"frame_rate must be over 0 and at most {_MAX_FRAME_RATE}; got {rate!r}"
+                )
+            if layout == "file":
+                raise UsageError("The layout file keeps every frame, so it cannot take frame_rate")
+            object.__setattr__(self, "frame_rate", float(rate))
         if layout == "clip":
             check_int("clip_length", self.clip_length, most=MAX_KEYED)
             if self.clip_stride is not None:
@@ -79,7 +91,7 @@ class VideoLayout:
 
     def _examples(self, video: Any) -> Iterator[Example]:
         layout = self._options.video_layout
-        if layout in ("video", "sequence"):
+        if layout in ("video", "sequence", "file"):
             yield StoredExample(video)
             return
         lists = {name: video[name] for name in self._per_frame if video[name] is not None}

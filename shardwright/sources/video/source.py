@@ -1,9 +1,11 @@
-"""The video source, which reads records or frames and applies a layout."""
+"""The video source, which reads records, frames or video files, and applies a layout."""
 
 import dataclasses
 
 from shardwright.errors import UsageError
 from shardwright.formats.tfrecord import discovery
+from shardwright.media import MediaOptions
+from shardwright.media.video.kinds import has_video_extension
 from shardwright.sources.base import InferringSource, Listing
 from shardwright.sources.folder import IMAGES
 from shardwright.sources.folder_options import JOIN_OPTIONS, FolderOptions
@@ -17,6 +19,9 @@ from shardwright.storage.listing import list_files
 class VideoSource(InferringSource):
     root: str
     options: VideoOptions
+    media: MediaOptions | None = (
+        None  # With these, the frames of video files are encoded only once.
+    )
 
     def list(self) -> Listing:
         options, listing = self.options, self._list_videos()
@@ -27,9 +32,11 @@ class VideoSource(InferringSource):
                 if options.last_clip == "pad"
                 else "The frames after a video's last whole clip are dropped."
             )
-        assert listing.loader, "both kinds of video have a loader"
+        assert listing.loader, "each kind of video has a loader"
         layout = VideoLayout(listing.loader, listing.fields, options)
         settings = dataclasses.asdict(dataclasses.replace(options, schema=None, labels_file=None))
+        if options.frame_rate is None:
+            del settings["frame_rate"]
         return dataclasses.replace(
             listing,
             notes=notes,
@@ -43,8 +50,18 @@ class VideoSource(InferringSource):
         """Returns a listing whose loader yields whole videos."""
         tree = list_files(self.root)
         frames = [file for file in tree.files if IMAGES.has_extension(file.name)]
-        unsure = [file for file in tree.files if not IMAGES.has_extension(file.name)]
+        videos = [file for file in tree.files if has_video_extension(file.name)]
+        named = {file.name for file in (*frames, *videos)}
+        unsure = [file for file in tree.files if file.name not in named]
         shards, others = discovery.choose(dataclasses.replace(tree, files=unsure))
+        if videos and not shards:
+            from shardwright.sources.video import files  # Late: only video files need PyAV.
+
+            if files.are_the_examples(videos, frames):
+                return files.list_videos(tree, videos, [*others, *frames], self.options, self.media)
+        if self.options.frame_rate or self.options.video_layout == "file":
+            raise UsageError("frame_rate and the layout file are for a source of video files")
+        others = [*others, *videos]
         if shards or tree.is_one_file:
             for name, default in vars(FolderOptions()).items():
                 if getattr(self.options, name) != default:

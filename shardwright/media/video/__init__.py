@@ -1,0 +1,1 @@
+"""Checks and decodes video files with PyAV."""

@@ -1,0 +1,79 @@
+"""Decodes a few frames of a stored video file, starting from the keyframe before them."""
+
+import io
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+import av
+import numpy as np
+
+from shardwright.media.video import decode
+
+Result = TypeVar("Result")
+# It takes the number of frames in the video, and returns the numbers of those to decode.
+Chooser = Callable[[int], Sequence[int]]
+
+
+def read_frames(
+    data: bytes, choose: Chooser, convert: Callable[[np.ndarray], Result]
+) -> tuple[Sequence[int], list[Result]]:
+    """Returns the chosen numbers, and what `convert` makes of each of those frames' pixels."""
+    with decode.open_stream(io.BytesIO(data)) as stream:
+        if found := _from_keyframe(stream, choose, convert):
+            return found
+    with decode.open_stream(io.BytesIO(data)) as stream:
+        numbers = choose(sum(1 for _ in decode.frames(stream)))
+    with decode.open_stream(io.BytesIO(data)) as stream:
+        converted = _convert(enumerate(decode.frames(stream)), set(numbers), convert)
+    return numbers, [converted[number] for number in numbers]
+
+
+def _from_keyframe(
+    stream: av.VideoStream, choose: Chooser, convert: Callable[[np.ndarray], Result]
+) -> tuple[Sequence[int], list[Result]] | None:
+    """Numbers the frames by their packets' times. Returns None where those cannot be trusted."""
+    packets = [each for each in stream.container.demux(stream) if each.size]  # type: ignore[attr-defined]
+    if not (packets and packets[0].is_keyframe and decode.has_display_times(stream)):
+        return None
+    if len({packet.pts for packet in packets} - {None}) < len(packets):
+        return None
+    # An MP4 that was cut between keyframes keeps packets that are decoded but never shown.
+    times = sorted(packet.pts for packet in packets if not packet.is_discard)
+    if not times or times[0] < packets[0].pts:
+        return None
+    numbers = choose(len(times))
+    wanted, first = {times[number] for number in numbers}, times[min(numbers)]
+    start = max(n for n, packet in enumerate(packets) if packet.is_keyframe and packet.pts <= first)
+    stop = max(n for n, packet in enumerate(packets) if packet.pts in wanted) + 1
+    converted = _convert(_decode_wanted(stream, packets[start:stop], wanted), wanted, convert)
+    if len(converted) < len(wanted):
+        return None
+    return numbers, [converted[times[number]] for number in numbers]
+
+
+def _decode_wanted(
+    stream: av.VideoStream, packets: Sequence[av.Packet], wanted: set[int]
+) -> Iterable[tuple[int | None, av.VideoFrame]]:
+    decoder = stream.codec_context
+    # Only in H.264 is a frame that is marked as not referenced sure to be so.
+    otherwise = "NONREF" if decoder.name == "h264" else "DEFAULT"
+    for packet in (*packets, None):
+        decoder.skip_frame = otherwise if packet and packet.pts not in wanted else "DEFAULT"
+        for frame in decoder.decode(packet):
+            if frame.is_corrupt:
+                return
+            yield frame.pts, frame
+
+
+def _convert(
+    frames: Iterable[tuple[int | None, av.VideoFrame]],
+    wanted: set[int],
+    convert: Callable[[np.ndarray], Result],
+) -> dict[int | None, Result]:
+    upright, converted = decode.Upright(), {}
+    for key, frame in frames:
+        if key in wanted:
+            converted[key] = convert(upright.pixels(frame))
+            if len(converted) == len(wanted):
+                break
+    return converted

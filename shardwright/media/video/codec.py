@@ -1,0 +1,37 @@
+"""The codec of features that hold a video file."""
+
+import io
+
+import av
+import numpy as np
+
+from shardwright.media.base import Codec, MediaOptions, Prepared
+from shardwright.media.video import decode
+
+
+class VideoCodec(Codec):
+    MEASURES = ("width", "height", "milliseconds")
+
+    def prepare(self, data: bytes, options: MediaOptions) -> Prepared:
+        if options.check == "full":
+            count_frames(data)
+        else:
+            self.measure(data)
+        return data, None
+
+    def decode(self, data: bytes) -> np.ndarray:
+        """Returns uint8 of [frames, height, width, 3]."""
+        with decode.open_stream(io.BytesIO(data)) as stream:
+            return np.stack(list(map(decode.Upright().pixels, decode.frames(stream))))
+
+    def measure(self, data: bytes) -> tuple[tuple[int, ...], None]:
+        """The size is that before any rotation, and the length is 0 if the file states none."""
+        with decode.open_stream(io.BytesIO(data)) as stream:
+            length = max(0, stream.container.duration or 0) * 1000 // av.time_base  # type: ignore[attr-defined]
+            return (stream.width, stream.height, length), None
+
+
+def count_frames(data: bytes) -> int:
+    """Decodes every frame, so it also checks the file."""
+    with decode.open_stream(io.BytesIO(data)) as stream:
+        return sum(1 for _ in decode.frames(stream))
