@@ -38,8 +38,8 @@ def main_media(view: DatasetView) -> Media:
     for field in view.fields:
         if field.kind == "list" and field.element.kind == "image" and not field.nullable:
             return Media("video", field.name)
-        if field.kind == "audio" and not field.nullable:
-            return Media("audio", field.name)
+        if field.kind in ("audio", "video") and not field.nullable:
+            return Media(field.kind, field.name)
     return Media("table", "")
 
 

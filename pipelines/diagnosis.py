@@ -44,6 +44,8 @@ def diagnose_dataset(stages: Mapping[str, Rate], view: DatasetView) -> Diagnosis
         kinds = {field.kind for field in walk(view.fields)}
         # As with a video's frames, ImageLoader does not read these images.
         media = "video" if "image" in kinds else "audio" if "audio" in kinds else media
+    elif any(field.kind == "video" for field in view.fields) and media == "video":
+        media = "video file"
     return diagnose(stages, media, _effective_settings(view.manifest))
 
 
@@ -89,6 +91,8 @@ def _for_parsing(media: str, settings: Mapping[str, Any]) -> str:
 def _for_decoding(media: str, settings: Mapping[str, Any]) -> str:
     if media == "audio":
         return "No build option re-encodes audio: store shorter clips, or add cores."
+    if media == "video file":
+        return "Build without --video-layout file: stored frames are larger, but decode faster."
     if _is_shrunk(settings):
         return "The images are small already: add cores."
     if media == "image" and not settings.get("restart_markers"):

@@ -11,8 +11,11 @@ from typing import NamedTuple
 
 from shardwright import concurrency
 from shardwright.formats.tfrecord import example
+from shardwright.readers.audio_loader import AudioLoader
 from shardwright.readers.dataset import Dataset
 from shardwright.readers.image_loader import ImageLoader
+from shardwright.readers.media_loader import MediaLoader
+from shardwright.readers.video_loader import ADDED_NAMES, VideoLoader, is_video
 from shardwright.readers.view import DatasetView
 from shardwright.schema.field import MEDIA, walk
 
@@ -21,6 +24,8 @@ from .formatting import round_significant
 
 _SAMPLED_IMAGES = 256
 _SAMPLED_CLIPS = 16
+_CLIP_FRAMES = 16
+_AUDIO_BATCH_MILLISECONDS = 20 * 60_000  # This bounds the memory of a padded batch.
 
 # Reads each example of a view once. As it goes, it yields the number that it has just read.
 _Read = Callable[[DatasetView], Iterator[float]]
@@ -54,8 +59,7 @@ def measure_stages(
     view: DatasetView, seconds: float, workers: int, batch_size: int, size: int
 ) -> dict[str, Rate]:
     """Runs each stage for about `seconds`, over as many passes as that takes."""
-    has_images = main_media(view).kind == "image"
-    loader = ImageLoader(Dataset(view), batch_size, size, 0, workers) if has_images else None
+    loader = _loader(view, batch_size, size, workers)
     timings = {
         "raw": _time_on_threads(_read_bytes, view, seconds, workers),
         "parse": _time_on_threads(_read_examples, view, seconds, workers),
@@ -88,8 +92,8 @@ def measure_once(view: DatasetView, batch_size: int, size: int) -> dict[str, Rat
     """Times one pass on one thread. Decoding costs the most and varies least, so it is sampled."""
     example.load_parser()  # Loading it must not count towards the rate.
     passes = {"raw": _read_bytes(view), "parse": _read_examples(view)}
-    if main_media(view).kind == "image":
-        loader = ImageLoader(Dataset(view[:_SAMPLED_IMAGES]), batch_size, size, workers=1)
+    sampled = _SAMPLED_IMAGES if main_media(view).kind == "image" else _SAMPLED_CLIPS
+    if loader := _loader(view[:sampled], batch_size, size, workers=1):
         passes["decode"] = _read_batches(loader)
     elif _has_media(view):
         passes["decode"] = _read_examples(_decoding(view[:_SAMPLED_CLIPS]))
@@ -134,7 +138,30 @@ def _read_examples(view: DatasetView) -> Iterator[float]:
     return (1 for _ in view)
 
 
-def _read_batches(loader: ImageLoader) -> Iterator[float]:
+def _loader(view: DatasetView, batch_size: int, size: int, workers: int) -> MediaLoader | None:
+    """Returns None for media that no loader reads, such as 16-bit frames or nested images."""
+    dataset, (kind, name) = Dataset(view), main_media(view)
+    fields = {field.name: field for field in view.fields}
+    if kind == "image":
+        return ImageLoader(dataset, batch_size, size, 0, workers)
+    if kind == "audio" and f"{name}_length" not in fields:
+        longest = max(_extremes(view, f"{name}: milliseconds"), default=_AUDIO_BATCH_MILLISECONDS)
+        count = min(batch_size, _AUDIO_BATCH_MILLISECONDS // max(1, longest))
+        return AudioLoader(dataset, max(1, count), workers=workers, feature=name, mono=True)
+    if kind == "video" and is_video(fields.pop(name)) and fields.keys().isdisjoint(ADDED_NAMES):
+        count = max(1, batch_size // _CLIP_FRAMES)  # It then has as many frames as one of images.
+        if 0 not in _extremes(view, f"{name}: frames"):
+            return VideoLoader(dataset, count, _CLIP_FRAMES, size, workers=workers, feature=name)
+    return None
+
+
+def _extremes(view: DatasetView, measure: str) -> list[int]:
+    """Returns each split's smallest and largest value, if the build recorded them."""
+    spreads = (split["spreads"] for split in view.manifest.statistics.get("splits", {}).values())
+    return [each[measure][end] for each in spreads if measure in each for end in ("least", "most")]
+
+
+def _read_batches(loader: MediaLoader) -> Iterator[float]:
     with contextlib.closing(iter(loader)) as batches:
         for batch in batches:
             yield len(next(iter(batch.values())))

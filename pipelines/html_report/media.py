@@ -1,4 +1,4 @@
-"""Makes previews of images and sounds, as data: URLs. Stored bytes never reach the browser."""
+"""Makes previews of media, as data: URLs. Stored bytes never reach the browser."""
 
 import base64
 import io
@@ -10,6 +10,7 @@ from PIL import Image
 
 from shardwright.errors import BadInputError
 from shardwright.media.audio import kinds as audio_kinds
+from shardwright.media.audio.spans import Recording
 from shardwright.media.image import kinds, pillow
 from shardwright.media.image.decode import decode_image
 
@@ -37,6 +38,25 @@ def thumbnail(data: bytes, side: int) -> Picture:
         image = Image.fromarray(decode_image(data))
     else:
         image = pillow.to_rgb(pillow.open_image(data, kind))
+    return _picture(image, side)
+
+
+def filmstrip(data: bytes, side: int, count: int) -> list[Picture]:
+    """Shows up to `count` frames of a video file, from the first to the last."""
+    from shardwright.media.video import clips  # Late: only video files need PyAV.
+
+    def show(pixels: np.ndarray) -> Picture:
+        return _picture(Image.fromarray(pixels), side)
+
+    return clips.read_frames(data, lambda frames: evenly_spaced(count, frames), show)[1]
+
+
+def evenly_spaced(wanted: int, total: int) -> list[int]:
+    count = min(wanted, total)
+    return [number * (total - 1) // max(count - 1, 1) for number in range(count)]
+
+
+def _picture(image: Image.Image, side: int) -> Picture:
     size = image.size
     image.thumbnail((side, side))
     out = io.BytesIO()
@@ -47,16 +67,13 @@ def thumbnail(data: bytes, side: int) -> Picture:
 
 def excerpt(data: bytes) -> Sound:
     """Decodes only the first seconds, and mixes them down to one channel."""
-    kind = audio_kinds.identify(data)
-    try:
-        with soundfile.SoundFile(io.BytesIO(data)) as file:
-            rate, length = file.samplerate, file.frames
-            samples = file.read(min(length, EXCERPT_SECONDS * rate), "float32", always_2d=True)
-    except soundfile.LibsndfileError as error:
-        raise BadInputError(f"truncated or corrupt {kind}: {error.error_string}") from error
-    if not len(samples):
-        raise BadInputError(f"the {kind} file has no samples")
-    mono = np.nan_to_num(samples.mean(axis=1)).clip(-1, 1)
+    recording = Recording(data, mono=True)
+    rate, _, length = recording.info
+    if not length:
+        raise BadInputError(f"the {audio_kinds.identify(data)} file has no samples")
+    samples = np.empty((min(length, EXCERPT_SECONDS * rate), 1), np.float32)
+    recording.read_into(samples)
+    mono = np.nan_to_num(samples[:, 0]).clip(-1, 1)
     peaks = [float(part.max(initial=0)) for part in np.array_split(np.abs(mono), _PEAKS)]
     loudest = max(peaks) or 1
     return Sound(_playable(mono, rate), length / rate, rate, [peak / loudest for peak in peaks])

@@ -103,12 +103,13 @@ def _make_cell(field: Field, value: Any, side: int, max_media: int) -> Cell:
         return Cell(None)
     cell = Cell(_abridged(_as_text(field, value)))
     found = list(_media_in(field, value, field.name))
-    count = min(max_media, len(found))
-    for number in range(count):
-        where, kind, data = found[number * (len(found) - 1) // max(count - 1, 1)]
+    for number in media.evenly_spaced(max_media, len(found)):
+        where, kind, data = found[number]
         try:
             if kind == "image":
                 cell.pictures.append(media.thumbnail(data, side))
+            elif kind == "video":
+                cell.pictures += media.filmstrip(data, side, max_media if len(found) == 1 else 1)
             else:
                 cell.sounds.append(media.excerpt(data))
         except BadInputError as error:

@@ -6,6 +6,7 @@ from typing import Any
 import jinja2
 
 from shardwright import storage
+from shardwright.readers.video_loader import is_video
 from shardwright.schema.field import Field
 
 from ..datasets import Media, ResolvedDataset
@@ -45,7 +46,7 @@ def _template_context(dataset: ResolvedDataset, media: Media, path: str) -> dict
     manifest = dataset.manifest
     fields = manifest.fields
     main = next((field for field in fields if field.name == media.feature), None)
-    frames = main if main and media.kind == "video" else None
+    frames = main if main and main.kind == "list" else None
     kind = "table" if frames and frames.element.nullable else media.kind
     label = _label(fields)
     clip_length = frames.shape[0] if frames and frames.packing == "keyed" and frames.shape else None
@@ -60,6 +61,8 @@ def _template_context(dataset: ResolvedDataset, media: Media, path: str) -> dict
         "label": label,
         "features": [media.feature] if label is None else [media.feature, label],
         "frames": clip_length or _CLIP_FRAMES,
+        "is_file": bool(main and main.kind == "video"),
+        "has_loader": bool(main and (kind != "video" or is_video(main))) and kind != "table",
         "is_clip": bool(clip_length),
         "is_flat": all(f.kind in (*_NUMBERS, "text") and not f.nullable for f in fields),
         "dali_reads_shards": is_direct and (kind in ("image", "audio") or bool(clip_length)),

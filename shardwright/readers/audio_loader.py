@@ -163,9 +163,8 @@ class AudioLoader(MediaLoader):
             yield grouped[batch.start - pool.start : batch.stop - pool.start].tolist()
 
     def _length(self, index: int) -> int:
-        data = self._dataset.read(index)[self._field.name]
+        data = self._media_of(index, self._dataset.read(index))
         try:
-            self._reject_null(data)
             return self._recording(data).info.num_samples
         except BadInputError as error:
             raise self._dataset.error_at(index, error) from error

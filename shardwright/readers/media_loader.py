@@ -34,8 +34,7 @@ class StoredBatch:
 
     dataset: DatasetView
     indexes: list[int]
-    examples: list[Example]
-    media: list[Any]  # Each example's value of the media feature.
+    media: Iterator[Any]  # It reads each example's media on demand, since that may be large.
     random: np.random.Generator  # It depends on the seed, the epoch and the batch's position.
     memory: BatchMemory
     seed: tuple[int, int]  # The loader's seed, and the epoch.
@@ -128,13 +127,17 @@ class MediaLoader(Epochs[Batch]):
         task: tuple[int, list[int]],
     ) -> Batch:
         start, indexes = task
-        examples = list(concurrency.prefetched(self._dataset.read, indexes, self._requests))
-        media = [example[self._field.name] for example in examples]
+        examples: list[Example] = []
+
+        def media() -> Iterator[Any]:
+            read = concurrency.prefetched(self._dataset.read, indexes, self._requests)
+            for index, example in zip(indexes, read, strict=True):
+                value = self._media_of(index, example)
+                examples.append({**example, self._field.name: None})
+                yield value
+
         random = np.random.default_rng([self._seed, epoch, start + 1])
-        seed = self._seed, epoch
-        batch = StoredBatch(self._dataset, indexes, examples, media, random, memory, seed)
-        if self._field.nullable:
-            batch.map(self._reject_null, media)
+        batch = StoredBatch(self._dataset, indexes, media(), random, memory, (self._seed, epoch))
         decoded = self._decode(batch)
         if decode_others:
             batch.map(decode_others, examples)
@@ -146,9 +149,10 @@ class MediaLoader(Epochs[Batch]):
                 columns[field.name] = _column(field, examples)
         return columns
 
-    def _reject_null(self, value: Any) -> None:
-        if value is None:
-            raise BadInputError(f"the {self._field.kind} is null")
+    def _media_of(self, index: int, example: Example) -> Any:
+        if (value := example[self._field.name]) is None:
+            raise self._dataset.error_at(index, BadInputError(f"the {self._field.name} is null"))
+        return value
 
 
 def choose_field(

@@ -24,7 +24,7 @@ from shardwright.readers.pixel_output import PixelOutput
 from shardwright.schema.field import Field
 from shardwright.schema.traversal import BadElementError
 
-_PIXELS, _NUMBERS = "video", "video_frames"
+ADDED_NAMES = _PIXELS, _NUMBERS = "video", "video_frames"
 
 
 class VideoLoader(MediaLoader):
@@ -91,7 +91,7 @@ class VideoLoader(MediaLoader):
         check_int("stride", stride)
         self._start = start or ("random" if crop == "random" else "center")
         check_choice("start", self._start, ("random", "center", "first"))
-        reject_taken_names(dataset, field, (_PIXELS, _NUMBERS))
+        reject_taken_names(dataset, field, ADDED_NAMES)
         self._frames, self._stride = frames, stride
         self._cropping = Cropping(size, crop, scale, ratio, flip, center_fraction, antialias)
         shape = (frames, *self._cropping.shape)

@@ -244,7 +244,8 @@ class DatasetView:
     def error_at(self, index: int, error: Exception) -> DatasetError:
         """Returns `error` with the shard, the record and the file name of the example."""
         reader, position = self.selection.locate(self.positions[index])
-        filename = self.read(index).get("filename")
+        example = self.read(index)
+        filename = example.get("filename", example.get("sequence_id"))
         origin = f" ({filename})" if isinstance(filename, str) else ""
         return DatasetError(f"{reader.path}, record {position}{origin}: {error}")
 

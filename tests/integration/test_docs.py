@@ -10,7 +10,7 @@ import pytest
 import shardwright
 from shardwright import dali, testing
 from tests.integration.release import cases
-from tests.support import inputs, records, samples
+from tests.support import inputs, movies, records, samples
 from tests.support.pages import run_page
 
 ROOT = pathlib.Path(__file__).parents[2]
@@ -23,7 +23,7 @@ BUILT = {
     "docs/folders.md": {"hashed": 72, "packed": 72},
     "docs/images.md": {"image_folder": 72},
     "docs/audio.md": {"audio_folder": 6, "librispeech_flac": 6, "librilight": 6},
-    "docs/video.md": {"video_sequences": 2, "clips": 6},
+    "docs/video.md": {"video_sequences": 2, "clips": 6, "actions": 2},
     "docs/tables.md": {"table": 40, "typed": 40, "captioned": 1},
     "docs/batches.md": {"items": 2},
     "docs/builders.md": {"my_texts": 2, "recordings": 6},
@@ -51,6 +51,8 @@ def home(pets, tmp_path):
         "captions.csv": b"path,kind,caption\npairs/a.jpg,cat,A cat\n",
         "pairs/a.jpg": samples.jpeg(),
         "pairs/a.txt": b"A cat",
+        "videos/jump/a.mp4": movies.movie(12),
+        "videos/run/b.webm": movies.movie(5, "webm"),
         "texts/a.txt": b"one\ntwo\n",
     }
     return samples.write_files(tmp_path, files)

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import av
 import numpy as np
@@ -19,20 +19,26 @@ def read_frames(
 ) -> tuple[Sequence[int], list[Result]]:
     """Returns the chosen numbers, and what `convert` makes of each of those frames' pixels."""
     with decode.open_stream(io.BytesIO(data)) as stream:
-        if found := _from_keyframe(stream, choose, convert):
+        packets = [each for each in decode.packets(stream) if each.size]
+        if found := _from_keyframe(stream, packets, choose, convert):
             return found
-    with decode.open_stream(io.BytesIO(data)) as stream:
-        numbers = choose(sum(1 for _ in decode.frames(stream)))
-    with decode.open_stream(io.BytesIO(data)) as stream:
-        converted = _convert(enumerate(decode.frames(stream)), set(numbers), convert)
+    # A packet is almost always a frame, so counting the frames rarely takes a pass of its own.
+    for count in (lambda: len(packets), lambda: decode.count_frames(data)):
+        numbers = choose(count())
+        with decode.open_stream(io.BytesIO(data)) as stream:
+            converted = _convert(enumerate(decode.frames(stream)), set(numbers), convert)
+        if len(converted) == len(set(numbers)):
+            break
     return numbers, [converted[number] for number in numbers]
 
 
 def _from_keyframe(
-    stream: av.VideoStream, choose: Chooser, convert: Callable[[np.ndarray], Result]
+    stream: av.VideoStream,
+    packets: Sequence[Any],
+    choose: Chooser,
+    convert: Callable[[np.ndarray], Result],
 ) -> tuple[Sequence[int], list[Result]] | None:
     """Numbers the frames by their packets' times. Returns None where those cannot be trusted."""
-    packets = [each for each in stream.container.demux(stream) if each.size]  # type: ignore[attr-defined]
     if not (packets and packets[0].is_keyframe and decode.has_display_times(stream)):
         return None
     if len({packet.pts for packet in packets} - {None}) < len(packets):

@@ -2,7 +2,6 @@
 
 import io
 
-import av
 import numpy as np
 
 from shardwright.media.base import Codec, MediaOptions, Prepared
@@ -14,7 +13,7 @@ class VideoCodec(Codec):
 
     def prepare(self, data: bytes, options: MediaOptions) -> Prepared:
         if options.check == "full":
-            count_frames(data)
+            decode.count_frames(data)
         else:
             self.measure(data)
         return data, None
@@ -27,11 +26,4 @@ class VideoCodec(Codec):
     def measure(self, data: bytes) -> tuple[tuple[int, ...], None]:
         """The size is that before any rotation, and the length is 0 if the file states none."""
         with decode.open_stream(io.BytesIO(data)) as stream:
-            length = max(0, stream.container.duration or 0) * 1000 // av.time_base  # type: ignore[attr-defined]
-            return (stream.width, stream.height, length), None
-
-
-def count_frames(data: bytes) -> int:
-    """Decodes every frame, so it also checks the file."""
-    with decode.open_stream(io.BytesIO(data)) as stream:
-        return sum(1 for _ in decode.frames(stream))
+            return (stream.width, stream.height, round(1000 * decode.seconds(stream))), None

@@ -1,13 +1,15 @@
 """Decodes a video file from start to end, one frame at a time, into upright RGB pixels."""
 
 import contextlib
+import io
 import math
 from collections.abc import Iterator
 from fractions import Fraction
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, cast
 
 import av
 import numpy as np
+from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 
 from shardwright.errors import BadInputError
@@ -50,10 +52,24 @@ def open_stream(file: BinaryIO) -> Iterator[av.VideoStream]:
         raise BadInputError(f"truncated or corrupt {kind}: {error.strerror}") from error
 
 
+def packets(stream: av.VideoStream) -> Iterator[av.Packet]:
+    """The last packet is empty, and flushes the decoder."""
+    return _container(stream).demux(stream)
+
+
+def seconds(stream: av.VideoStream) -> float:
+    """Returns the length that the file states, or 0."""
+    return max(0, _container(stream).duration or 0) / av.time_base
+
+
+def _container(stream: av.VideoStream) -> InputContainer:
+    return cast(InputContainer, stream.container)
+
+
 def frames(stream: av.VideoStream) -> Iterator[av.VideoFrame]:
     """Yields every frame in display order. Damage that the decoder would conceal is an error."""
     count = 0
-    for packet in stream.container.demux(stream):  # type: ignore[attr-defined]
+    for packet in packets(stream):
         decoded = packet.decode()
         if packet.is_corrupt or any(frame.is_corrupt for frame in decoded):
             raise BadInputError(f"truncated or corrupt video: it has errors near frame {count}")
@@ -61,6 +77,12 @@ def frames(stream: av.VideoStream) -> Iterator[av.VideoFrame]:
         yield from decoded
     if not count:
         raise BadInputError("none of its frames decodes")
+
+
+def count_frames(data: bytes) -> int:
+    """Decodes every frame, so it also checks the file."""
+    with open_stream(io.BytesIO(data)) as stream:
+        return sum(1 for _ in frames(stream))
 
 
 def frame_rate(stream: av.VideoStream) -> Fraction:

@@ -17,7 +17,15 @@ _SIGNATURES = re.compile(
 _EXTENSIONS = re.compile(r"\.(mp4|m4v|mov|mkv|webm|avi)$", re.IGNORECASE)
 _HEAD_SIZE = 1024
 _MP4_BOXES = re.compile(rb"ftyp|styp|moov|moof|mdat|mfra|sidx|wide|free|skip|uuid|meta")
-_MATROSKA_PARTS = (b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67")  # The header, and the segment.
+# The header, the segment, the parts of a segment, and the parts of a cluster.
+_MATROSKA_IDS = tuple(
+    bytes.fromhex(each)
+    for each in (
+        *("1a45dfa3", "18538067"),
+        *("114d9b74", "1549a966", "1654ae6b", "1254c367", "1c53bb6b", "1f43b675", "ec"),
+        *("e7", "a0", "a3", "bf"),
+    )
+)
 
 
 def has_video_extension(path: str) -> bool:
@@ -47,7 +55,7 @@ def check_complete(file: BinaryIO, kind: str) -> None:
         raise BadInputError(f"truncated {kind}: it has {size:,} of at least {end:,} bytes")
 
 
-# Each of these returns 0 for other bytes, and for a size that a live recorder left unknown.
+# Each of these returns 0 for other bytes, and where nothing more can be known.
 
 
 def _mp4_box_size(head: bytes) -> int:
@@ -56,12 +64,14 @@ def _mp4_box_size(head: bytes) -> int:
 
 
 def _matroska_part_size(head: bytes) -> int:
-    if len(head) < 5 or not head.startswith(_MATROSKA_PARTS):
+    """A live recorder leaves a size unknown. Then this skips only to the first inner part."""
+    start = next((len(each) for each in _MATROSKA_IDS if head.startswith(each)), len(head))
+    if start == len(head):
         return 0
-    width = 9 - head[4].bit_length()  # The leading zeros give the width of the number.
+    width = 9 - head[start].bit_length()  # The leading zeros give the width of the number.
     unknown = (1 << 7 * width) - 1
-    size = int.from_bytes(head[4 : 4 + width]) & unknown
-    return 0 if size == unknown else 4 + width + size
+    size = int.from_bytes(head[start : start + width]) & unknown
+    return start + width + (0 if size == unknown else size)
 
 
 def _riff_size(head: bytes) -> int:

@@ -7,7 +7,6 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from typing import IO
 
-import av
 import numpy as np
 import simplejpeg
 
@@ -16,7 +15,6 @@ from shardwright.errors import BadInputError, UsageError
 from shardwright.media import MediaOptions
 from shardwright.media.image import jpeg
 from shardwright.media.video import decode
-from shardwright.media.video.codec import count_frames
 from shardwright.schema.encoding import make_encoder
 from shardwright.schema.field import NO_LABEL, Example, Field, list_of
 from shardwright.sources import labels
@@ -99,7 +97,7 @@ class _FileLoader:
         encode = make_encoder(self.fields)
         if self.options.video_layout == "file":
             data = files[0].read()
-            yield encode({**video, "count": count_frames(data), "video": data})
+            yield encode({**video, "count": decode.count_frames(data), "video": data})
             return
         # Every frame is decoded before the first example, which needs their count. So a damaged
         # video is also left out whole.
@@ -130,8 +128,8 @@ class _FileLoader:
     def _sizes(self, file: InputFile) -> tuple[int, float] | None:
         try:
             with file.open(1 << 16) as opened, decode.open_stream(opened) as stream:
-                seconds = (stream.container.duration or 0) / av.time_base  # type: ignore[attr-defined]
-                count = seconds * (self.options.frame_rate or decode.frame_rate(stream))
+                rate = self.options.frame_rate or decode.frame_rate(stream)
+                count = decode.seconds(stream) * rate
                 width, height = decode.shrunk(stream.width, stream.height, self.media.short_side)
         except BadInputError:
             return None  # The worker will report it.

@@ -19,9 +19,7 @@ from shardwright.storage.listing import list_files
 class VideoSource(InferringSource):
     root: str
     options: VideoOptions
-    media: MediaOptions | None = (
-        None  # With these, the frames of video files are encoded only once.
-    )
+    media: MediaOptions | None = None  # With these, a video file's frames are encoded once.
 
     def list(self) -> Listing:
         options, listing = self.options, self._list_videos()

@@ -11,7 +11,7 @@ from shardwright.builders.table import Table
 from shardwright.builders.video_sequences import VideoSequences
 from tests.builders.test_audio import sidecar
 from tests.sources.table.test_typed_files import NESTED, avro, lines
-from tests.support import records, samples
+from tests.support import movies, records, samples
 from tests.support.records import example, video
 from tests.support.samples import jpeg, sound
 
@@ -32,6 +32,7 @@ def make_all(root):
     sounds = {"a/long.flac": sound(1, seconds=20), "b/odd.wav": sound(2, 1, 9000, 2, "WAV")}
     speech = {"small/7/tale/a.flac": sound(), "small/7/tale/a.json": sidecar()}
     videos = records.write(root / "videos", [example(*video(n, 2 + 7 * n)) for n in range(2)])
+    files = {"a/1.mp4": movies.movie(9), "b/2.webm": movies.movie(3, "webm")}
     media = {"0.jpg": jpeg(), "bad.jpg": jpeg()[:300], "0.flac": sound()}
     media["t.csv"] = b"photo,voice,n\n0.jpg,,1\n,0.flac,\nbad.jpg,,3\ngone.jpg,,4\n"
     samples.write_files(root / "media", media)
@@ -49,6 +50,7 @@ def make_all(root):
         "sequence": build("sequence", videos, VideoSequences, video_layout="sequence"),
         "frame": build("frame", videos, VideoSequences, video_layout="frame", compression="gzip"),
         "clip": build("clip", videos, VideoSequences, clip_length=3),
+        "files": build("files", files, VideoSequences, video_layout="file"),
         "nested": build("nested", {"t.jsonl": lines(NESTED).encode()}, Table, config="avro"),
         "media": build("media", root / "media/t.csv", Table, **marks),
         "awkward": build(f"{MARKUP}\n", {"t.jsonl": awkward}, Table),

@@ -152,7 +152,7 @@ def test_the_programs_run(framework, pages, root):
     image = "3, 224, 224" if framework == "PyTorch" else "224, 224, 3"
     expected = {
         **dict.fromkeys(["images", "imagenet", "frame", "plain", "stock"], image),
-        **dict.fromkeys(["video", "sequence"], "8, 224, 224, 3"),
+        **dict.fromkeys(["video", "sequence", "files"], "8, 224, 224, 3"),
         "clip": "3, 224, 224, 3",
         "audio": "80000",
         "mp3": "16000|80000",
@@ -248,9 +248,10 @@ def test_the_page_replaces_only_a_page(datasets, tmp_path, command):
 
 def test_programs_that_do_not_resample_say_when_rates_differ(pages):
     assert "WAV, 9,000 Hz, 2 channels" in pages["audio"].read_text()
-    for framework in ("tf.data", "PyTorch", "Grain"):
+    for framework in ("tf.data", "Grain"):
         assert "resample" in programs(pages["audio"])[framework]
         assert "resample" not in programs(pages["mp3"])[framework]
+    assert "sample_rate=16_000" in programs(pages["audio"])["PyTorch"]
 
 
 def test_the_wheel_has_the_templates(wheel_python):
