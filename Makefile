@@ -54,6 +54,7 @@ lint: install-dev
 benchmark: install-dev peers
 	$(BIN)/python -m benchmarks.build --photos $(PHOTOS) --peer-python $(PEERS)/bin/python
 	$(BIN)/python -m benchmarks.read --photos $(PHOTOS) --peer-python $(PEERS)/bin/python
+	$(BIN)/python -m benchmarks.loaders --photos $(PHOTOS) --speech $(SPEECH) --peer-python $(PEERS)/bin/python
 	$(BIN)/python -m benchmarks.builders --photos $(PHOTOS) --speech $(SPEECH)
 	$(BIN)/python -m benchmarks.tables_read --peer-python $(PEERS)/bin/python
 	$(BIN)/python -m benchmarks.avro

@@ -17,6 +17,7 @@ ENVIRONMENT = {
     "HF_HUB_OFFLINE": "1",
     "HF_DATASETS_OFFLINE": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "LITDATA_DISABLE_VERSION_CHECK": "1",
     "NO_GCE_CHECK": "true",
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Despite its name, it means loopback on Linux too.
@@ -65,6 +66,9 @@ LOADERS = (
     _loader("ray-tfrecord", "Ray Data, TFRecord", "ray_data.py", "ray", "plain"),
     _loader("ray-parquet", "Ray Data, Parquet", "ray_data.py", "ray", "parquet"),
     _loader("mosaic", "MosaicML Streaming", "mosaic.py", "streaming", "mds"),
+    _loader("grain", "Grain, ArrayRecord", "grain_records.py", "grain", "folder"),
+    _loader("spdl", "SPDL, image folder", "spdl_folder.py", "spdl", "folder"),
+    _loader("litdata", "LitData", "litdata_chunks.py", "litdata", "folder"),
     _loader("dali", "DALI on the CPU", "dali.py", "nvidia.dali", "plain"),
     _loader(
         "tf-data",

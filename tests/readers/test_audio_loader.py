@@ -3,6 +3,7 @@ import itertools
 import json
 import pickle
 
+import av
 import numpy as np
 import pytest
 import soundfile
@@ -10,6 +11,7 @@ import soundfile
 import shardwright
 from shardwright import AudioLoader, DatasetError, UsageError
 from shardwright.builders.audio_folder import AudioFolder
+from shardwright.media.audio import codec
 from shardwright.readers import audio_loader
 from tests.support import literal, samples
 
@@ -122,6 +124,28 @@ def test_one_of_several_features_is_chosen_by_name(tmp_path):
         AudioLoader(pairs)
     with pytest.raises(UsageError, match="needs the name 'noisy_length'"):
         AudioLoader(pairs, feature="noisy")
+
+
+def test_it_reads_what_only_ffmpeg_decodes(tmp_path):
+    def encoded(container, name):
+        out = io.BytesIO()
+        with av.open(io.BytesIO(samples.sound())) as flac, av.open(out, "w", container) as file:
+            stream = file.add_stream(name, 48000, layout="mono")
+            for frame in (*flac.decode(audio=0), None):
+                file.mux(stream.encode(frame))
+        return out.getvalue()
+
+    piped = (flac := samples.sound())[:22] + bytes(4) + flac[26:]  # It states no length.
+    files = {"1.m4a": encoded("ipod", "aac"), "2.webm": encoded("webm", "libopus"), "3.flac": piped}
+    others = build(tmp_path, files)
+    (whole,) = AudioLoader(others)
+    for row, length, name in zip(
+        whole["audio"], whole["audio_length"], whole["filename"], strict=True
+    ):
+        assert np.array_equal(row[:length], codec.decode(files[name]))
+    for batch in AudioLoader(others, 1, seconds=0.1):
+        wanted = codec.decode(files[batch["filename"][0]])[batch["audio_start"][0] :]
+        assert np.array_equal(batch["audio"][0], wanted[: batch["sample_rate"][0] // 10])
 
 
 def test_a_recording_that_a_header_check_let_through_is_named(tmp_path):

@@ -101,12 +101,15 @@ def check(data: bytes, full: bool, sample_rate: int | None = None) -> None:
             )
 
 
-def decode(data: bytes) -> np.ndarray:
-    """Returns float32 in [-1, 1], as [samples] for one channel and else as [samples, channels]."""
+def decode(data: bytes, stop: int | None = None) -> np.ndarray:
+    """Returns float32 in [-1, 1], as [samples] for one channel and else as [samples, channels].
+
+    Given `stop`, it returns at most that many samples.
+    """
     if ffmpeg := _ffmpeg_for(data):
-        return ffmpeg.decode(data)
+        return ffmpeg.decode(data)[:stop]
     with _opened(data) as (file, _, _):
-        return file.read(file.frames, dtype="float32")
+        return file.read(min(file.frames, stop or file.frames), dtype="float32")
 
 
 def _encode_samples(samples: np.ndarray, sample_rate: int) -> bytes:

@@ -3,10 +3,12 @@
 Such a file is truncated, or continues past the length in its header.
 """
 
+import io
 import re
 
 from shardwright.errors import BadInputError
 from shardwright.media.audio import mp3, ogg
+from shardwright.media.containers import stated_size
 
 # libsndfile logs "data : 192000 (should be 127985)" and carries on.
 _SHORT_CHUNK = re.compile(r"(?:data|SSND|Data Size|riff|Riff size) *: (\d+) \(should be (\d+)\)")
@@ -17,6 +19,7 @@ _UNKNOWN_SIZES = (range(0x7F00_0000, 0x8000_0100), range(0xFFFF_F000, 0x1_0000_0
 FLAC_START = re.compile(rb"fLaC[\0\x80]\0\0\x22")
 _CHUNK = re.compile(rb"(?P<tag>ID3|APETAGEX)|[\w ]{4}(?P<size>....)", re.DOTALL)
 _MAX_STRAY_BYTES = 1024
+_CONTAINERS = {"M4A": "MP4", "WEBM": "Matroska"}
 
 
 def check(data: bytes, kind: str, log: str, samples: int, full: bool) -> None:
@@ -43,26 +46,8 @@ def check_container(data: bytes, kind: str) -> None:
     """Checks a file for FFmpeg, which decodes as much of a truncated one as it finds."""
     if kind in ("OGG", "FLAC"):
         check(data, kind, "", 0, full=True)
-    elif {"M4A": _mp4_size, "WEBM": _webm_size}.get(kind, len)(data) > len(data):
+    elif kind in _CONTAINERS and stated_size(io.BytesIO(data), _CONTAINERS[kind]) > len(data):
         raise BadInputError(f"truncated {kind}")
-
-
-def _mp4_size(data: bytes) -> int:
-    """Adds up the sizes of its boxes. A size of 1 is followed by a longer one."""
-    end = 0
-    while data[end + 4 : end + 8].isalpha():
-        size = int.from_bytes(data[end : end + 4])
-        end += (int.from_bytes(data[end + 8 : end + 16]) if size == 1 else size) or len(data) - end
-    return end
-
-
-def _webm_size(data: bytes) -> int:
-    """Returns the end of its segment, or 0 for a live recording, which does not state that."""
-    start = data.find(b"\x18\x53\x80\x67", 0, 256) + 4
-    width = 9 - int.from_bytes(data[start : start + 1]).bit_length()
-    unknown = (1 << 7 * width) - 1
-    size = int.from_bytes(data[start : start + width]) & unknown
-    return 0 if size == unknown else start + width + size
 
 
 def _is_truncated(data: bytes, kind: str, log: str, samples: int) -> bool:

@@ -65,7 +65,7 @@ class Recording:
             return
         if len(out) < self._stored.num_samples and _seek_and_read(data, start, out):
             return
-        samples = codec.decode(data)
+        samples = codec.decode(data, start + len(out))
         if len(samples) < start + len(out):
             raise BadInputError(
                 f"truncated or corrupt {kinds.identify(data)}: {len(samples)} of its "

@@ -12,7 +12,7 @@ import numpy as np
 from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 
-from shardwright.errors import BadInputError
+from shardwright.errors import BadInputError, UnsupportedInputError
 from shardwright.media.image.kinds import check_size
 from shardwright.media.video import kinds
 
@@ -41,7 +41,9 @@ def open_stream(file: BinaryIO) -> Iterator[av.VideoStream]:
             if not isinstance(stream, av.VideoStream) or is_cover:
                 raise BadInputError(f"the {kind} file has no video stream")
             if not stream.codec_context:
-                raise BadInputError(f"the {kind} file has a video codec that PyAV cannot decode")
+                raise UnsupportedInputError(
+                    f"the {kind} file has a video codec that PyAV cannot decode"
+                )
             if stream.width or stream.height:
                 check_size(stream.width, stream.height)
             stream.codec_context.thread_count = 1  # The callers run a video on each thread.

@@ -11,7 +11,7 @@ import numpy as np
 import simplejpeg
 
 from shardwright import concurrency
-from shardwright.errors import BadInputError, UsageError
+from shardwright.errors import BadInputError, UnsupportedInputError, UsageError
 from shardwright.media import MediaOptions
 from shardwright.media.image import jpeg
 from shardwright.media.video import decode
@@ -157,7 +157,7 @@ class _Frames:
 
     def append(self, number: int, data: bytes, times: int) -> None:
         if len(self) + times > MAX_FRAMES:
-            raise BadInputError(f"it has over {MAX_FRAMES:,} frames; cut it up")
+            raise UnsupportedInputError(f"it has over {MAX_FRAMES:,} frames; cut it up")
         self._offsets.extend([self._spool.tell()] * times)
         self._sizes.extend([self._spool.write(data)] * times)
         self.numbers.extend([number] * times)

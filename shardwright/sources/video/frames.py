@@ -2,7 +2,6 @@
 
 import dataclasses
 import io
-import re
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np

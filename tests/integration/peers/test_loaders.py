@@ -24,7 +24,9 @@ sys.addaudithook(_log_attempt)
 """
 
 
-@pytest.mark.parametrize("family", ["tf", "tfds", "torch", "hf", "ray", "mosaic", "dali"])
+@pytest.mark.parametrize(
+    "family", ["tf", "tfds", "torch", "hf", "ray", "mosaic", "grain", "spdl", "litdata", "dali"]
+)
 def test_every_loader_gives_every_example(family, peer_python, pets, tmp_path):
     path = samples.build(pets, tmp_path, num_shards=3).path
     flags = ["--seconds=0.01", "--epochs=2", "--batch-size=8", "--size=32", "--json"]
