@@ -20,9 +20,7 @@ def load(job: Job) -> Epoch:
             record[:_LABEL_SIZE]
         )
 
-    source = grain.sources.ArrayRecordDataSource(
-        str(_records(job)), reader_options={"readahead_buffer_size": "0"}
-    )
+    source = grain.sources.ArrayRecordDataSource(str(_records(job)))
     options = grain.ReadOptions(num_threads=job.workers, prefetch_buffer_size=2 * job.workers)
     seeds = itertools.count()
 

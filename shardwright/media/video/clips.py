@@ -60,7 +60,7 @@ def _from_keyframe(
 def _decode_wanted(
     stream: av.VideoStream, packets: Sequence[av.Packet], wanted: set[int]
 ) -> Iterable[tuple[int | None, av.VideoFrame]]:
-    decoder = stream.codec_context
+    decoder: Any = stream.codec_context
     # Only in H.264 is a frame that is marked as not referenced sure to be so.
     otherwise = "NONREF" if decoder.name == "h264" else "DEFAULT"
     for packet in (*packets, None):
@@ -76,7 +76,8 @@ def _convert(
     wanted: set[int],
     convert: Callable[[np.ndarray], Result],
 ) -> dict[int | None, Result]:
-    upright, converted = decode.Upright(), {}
+    upright = decode.Upright()
+    converted: dict[int | None, Result] = {}
     for key, frame in frames:
         if key in wanted:
             converted[key] = convert(upright.pixels(frame))
