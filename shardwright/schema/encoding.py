@@ -66,6 +66,7 @@ def _checked_text(field: Field, text: str) -> str:
 def _text(field: Field) -> Converter:
     def convert(value: Any) -> str:
         if isinstance(value, bytes):
+            check_size(len(value))
             try:
                 return value.decode()
             except UnicodeDecodeError as error:

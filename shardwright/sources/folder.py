@@ -29,8 +29,8 @@ class MediaType:
 
     plural: str
     has_extension: Callable[[str], bool]
-    sniff: Callable[[bytes], object]
-    sniff_size: int
+    sniff: Callable[[bytes], object] | None = None  # Without it, only the extension counts.
+    sniff_size: int = 0
     features: tuple[str, ...] = ()
 
 
@@ -53,8 +53,11 @@ def read_image(file: InputFile) -> bytes:
 
 
 def list_folder(root: str, media: MediaType, options: FolderOptions) -> Listing:
+    return list_tree(list_files(root), media, options)
+
+
+def list_tree(tree: FileTree, media: MediaType, options: FolderOptions) -> Listing:
     """An item's key is its file's name, and its group is its class. Sidecars follow the file."""
-    tree = list_files(root)
     beside = {} if options.sidecars == "no" else sidecars.take(tree, media.has_extension)
     files, others = choose_media(tree, media)
     folders, are_common = set(map(tree.folder, files)), 2 * len(beside) > len(files)
@@ -63,6 +66,7 @@ def list_folder(root: str, media: MediaType, options: FolderOptions) -> Listing:
     has_classes = any(not (layout.place(folder)[1] or "0").isdecimal() for folder in folders)
     if options.sidecars == "auto" and (has_classes or not are_common):
         others += sidecars.drop_loose(tree, beside)
+    sidecars.check(tree, beside)
     stated = sidecars.read_classes(tree, beside)
     taken = [*media.features, *(field.name for field in sidecars.fields(beside, len(files)))]
     listing = classify(tree, files, others, media.plural, options, stated, layout, taken)
@@ -138,8 +142,10 @@ def classify(
         empty = {name for split, name in places if name and named.get(split or "")} - found
     if empty:
         notes.append(f"Classes with no {plural}: {sample_names(empty)}.")
-    if found and (unlabelled := [split for split, names in by_split.items() if "" in names]):
+    if found and (unlabelled := [split for split in by_split if not named[split]]):
         notes.append(f"No classes in {sample_names(unlabelled)}: the label there is -1.")
+    if blank := [item.key for item in items if not item.group and named[item.split]]:
+        notes.append(f"These have no class, so their label is -1: {sample_names(blank)}.")
 
     given = {*stated.values(), *joined.classes.values()} & found
     in_order = None if options.labels_file else joined.names_of_numbers()

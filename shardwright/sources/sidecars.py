@@ -37,13 +37,7 @@ def take(tree: FileTree, is_media: Callable[[str], bool]) -> dict[str, Sidecars]
             if f".{extension}" in _EXTENSIONS:
                 by_key[key][extension] = file
     media = (file for file in tree.files if is_media(file.name)) if by_key else ()
-    keys = {file.name: key for file in media if (key := split(file)[0]) in by_key}
-    found = {name: by_key[key] for name, key in keys.items()}
-    owners = collections.Counter(keys.values())
-    if twins := [name for name, key in keys.items() if owners[key] > 1]:
-        tree.notes.append(
-            f"These share their sidecars, but each is a separate example: {sample_names(twins)}."
-        )
+    found = {file.name: by_key[key] for file in media if (key := split(file)[0]) in by_key}
     if taken := {file.name for each in found.values() for file in each.values()}:
         tree.files = [file for file in tree.files if file.name not in taken]
     return found
@@ -55,12 +49,22 @@ def drop_loose(tree: FileTree, sidecars: dict[str, Sidecars]) -> list[FileRange]
     return list({file for name in loose for file in sidecars.pop(name).values()})
 
 
-def read_classes(tree: FileTree, sidecars: Mapping[str, Sidecars]) -> dict[str, str]:
-    """Returns each media file's class. An invalid sidecar is recorded in `tree.problems`."""
+def check(tree: FileTree, sidecars: Mapping[str, Sidecars]) -> None:
+    """Notes the media files that share sidecars, and records those that have an unreadable one."""
+    first = {name: next(iter(its.values())).name for name, its in sidecars.items()}
+    owners = collections.Counter(first.values())
+    if twins := [name for name, sidecar in first.items() if owners[sidecar] > 1]:
+        tree.notes.append(
+            f"These share their sidecars, but each is a separate example: {sample_names(twins)}."
+        )
     for name, its in sidecars.items():
         for file in its.values():
             if file.name in tree.problems:
                 tree.problems.setdefault(name, f"{file.name}: {tree.problems[file.name]}")
+
+
+def read_classes(tree: FileTree, sidecars: Mapping[str, Sidecars]) -> dict[str, str]:
+    """Returns each media file's class. An invalid `.cls` is recorded in `tree.problems`."""
 
     def read(name: str) -> str:
         try:

@@ -59,11 +59,16 @@ class FileTree:
         return {name: split for name, split in found.items() if split}, unassigned
 
     def choose(
-        self, by_name: Callable[[str], bool], by_content: Callable[[bytes], object], head: int
+        self,
+        by_name: Callable[[str], bool],
+        by_content: Callable[[bytes], object] | None,
+        head: int,
     ) -> tuple[list[FileRange], list[FileRange]]:
         """Returns the files that match by name or by their first `head` bytes, and the rest."""
 
         def has_content(file: FileRange) -> bool:
+            if not by_content:
+                return False
             if file.name in self.problems:
                 # A broken link with no extension may have pointed to a whole class.
                 return "." not in posixpath.basename(file.name)

@@ -13,6 +13,7 @@ from shardwright.builders.video_sequences import VideoSequences
 from shardwright.sources import labels
 from shardwright.sources.folder_options import FolderOptions
 from tests.support import samples
+from tests.support.movies import movie
 from tests.support.samples import jpeg
 
 IMAGENET = ["train/a/1.jpg", "train/b/1.jpg", "val/x.jpg", "val/y.jpg"]
@@ -106,6 +107,7 @@ def test_the_rules_of_layout_apply_to_folders_of_frames(tmp_path):
         ("labels.csv", "n,path,label\n0,/kaggle/input/val/x.jpg,b\n1,/kaggle/input/val/y.jpg,a"),
         ("labels.csv", "id,label\nx,b\ny,a\n".encode("utf-16")),
         ("val/val_annotations.txt", "x.jpg\tb\t0\t9\ny.jpg\ta\t0\t9\n"),
+        ("labels.tsv", "image.name\timage.kind\nx\tb\ny\ta\n"),
         ("labels.txt", "x.jpg b\ny.jpg a\n"),
         ("labels.jsonl", json_lines({"f": "x", "c": "b"}, {"f": "y", "c": "a"})),
         ("labels.parquet", pd.DataFrame({"f": ["x", "y"], "c": ["b", "a"]}).to_parquet()),
@@ -218,6 +220,16 @@ def test_numbered_folders_give_what_their_tar_shards_give(tmp_path):
     first, second = ({e["text"]: {**e, "filename": ""} for e in samples.examples(b)} for b in built)
     assert first == second
     assert first["00001"]["label"] == -1
+
+
+def test_video_files_have_sidecars_and_tables_too(tmp_path):
+    files = {"00000/7.mp4": movie(2), "00000/7.txt": "A clip", "00000/7.json": '{"n": [7]}'}
+    source = tree(
+        tmp_path / "in", [], files | {"metadata.csv": "file_name,year\n00000/7.mp4,1999\n"}
+    )
+    (video,) = samples.examples(samples.build(source, tmp_path, VideoSequences))
+    assert (video["text"], video["metadata"], video["year"]) == ("A clip", {"n": [7]}, 1999)
+    assert "label" not in video
 
 
 def test_sidecars_in_class_folders_are_read_on_request(tmp_path):

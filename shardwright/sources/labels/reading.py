@@ -10,6 +10,9 @@ from typing import Any, NamedTuple
 
 from shardwright import storage
 from shardwright.errors import BadInputError, BuildError, ShardwrightError, UsageError
+from shardwright.media.audio.kinds import has_audio_extension
+from shardwright.media.image.kinds import has_image_extension
+from shardwright.media.video.kinds import has_video_extension
 from shardwright.schema.field import Example, Field, walk
 from shardwright.schema.traversal import map_leaves
 from shardwright.sources.base import input_files
@@ -20,6 +23,7 @@ from shardwright.storage.listing import FileTree
 _TEXT_OPTIONS = ("encoding", "delimiter", "quote", "escape", "decimal", "skip_rows", "header")
 _TEXT_FLAG = re.compile(rf"--({'|'.join(_TEXT_OPTIONS).replace('_', '-')})\b")
 _IS_PLAIN_TEXT = re.compile(r"\.(csv|tsv|txt|lst|list)$", re.IGNORECASE)
+_MEDIA_EXTENSIONS = (has_image_extension, has_audio_extension, has_video_extension)
 
 
 class LabelTable(NamedTuple):
@@ -90,13 +94,13 @@ def read_table(tree: FileTree, file: FileRange, find: Finder, given: Sequence[st
 
 def _dialect(name: str, data: bytes, find: Finder) -> dict[str, Any]:
     """The files tell what a table alone cannot: a first line that names one is not a header."""
-    if not _IS_PLAIN_TEXT.search(name):
+    if not _IS_PLAIN_TEXT.search(name) or os.path.basename(name) == "metadata.csv":
         return {}
     first = data[:4096].decode(json.detect_encoding(data), "replace").strip().split("\n")[0].strip()
     has_spaces = " " in first and not re.search(r"[\t,;|]", first)
     cells = [cell.strip('" ') for cell in re.split(" " if has_spaces else r"[\t,;|]", first)]
     options = {"delimiter": "space"} if has_spaces and not name.lower().endswith("sv") else {}
-    if any(find(cell) or re.search(r"\w\.[A-Za-z]\w{2,3}$", cell) for cell in cells[:2]):
+    if any(find(cell) or any(has(cell) for has in _MEDIA_EXTENSIONS) for cell in cells[:2]):
         options["header"] = "no"
     return options
 

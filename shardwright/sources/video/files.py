@@ -15,11 +15,12 @@ from shardwright.errors import BadInputError, UnsupportedInputError, UsageError
 from shardwright.media import MediaOptions
 from shardwright.media.image import jpeg
 from shardwright.media.video import decode
+from shardwright.media.video.kinds import has_video_extension
 from shardwright.schema.encoding import make_encoder
 from shardwright.schema.field import NO_LABEL, Example, Field, list_of
 from shardwright.sources import labels
 from shardwright.sources.base import Item, Listing, Processing
-from shardwright.sources.folder import classify
+from shardwright.sources.folder import MediaType, list_tree, load_labels
 from shardwright.sources.video.layouts import VideoOptions
 from shardwright.storage.input_file import MAX_READ, FileRange, InputFile
 from shardwright.storage.listing import FileTree
@@ -57,8 +58,8 @@ def list_videos(
         Field("count", "int"),
         *([Field("video", "video")] if is_kept else _FRAMES),
     )
-    taken = [field.name for field in own]
-    listing = classify(tree, videos, others, "video files", options, {}, taken=taken)
+    kind = MediaType("video files", has_video_extension, features=tuple(f.name for f in own))
+    listing = list_tree(dataclasses.replace(tree, files=[*videos, *others]), kind, options)
     label = Field("label", "label", class_names=tuple(listing.class_names))
     fields = (*own, *[label] * bool(listing.class_names), *listing.fields)
     loader = _FileLoader(fields, options, media or MediaOptions())
@@ -90,8 +91,7 @@ class _FileLoader:
     media: MediaOptions
 
     def load(self, item: Item, files: Sequence[InputFile]) -> Iterator[Example]:
-        attached = zip(labels.media_features(item), files[1:], strict=True)
-        video = {"sequence_id": item.key, **labels.values(item), **dict(attached)}
+        video = {"sequence_id": item.key, **load_labels(item, files)}
         if any(field.name == "label" for field in self.fields):
             video["label"] = item.group or NO_LABEL
         encode = make_encoder(self.fields)
