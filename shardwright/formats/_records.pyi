@@ -1,13 +1,16 @@
 """The C decoders in native/. Each returns None if the data is damaged or unusual.
 
 `buffers` and `spans` are those of a `Serialized`. Bounds are pairs of int64: the start and stop
-offsets of each record.
+offsets of each record. What is annotated as bytes in a result is a writable buffer with no length.
 """
 
 import numpy as np
 
 def tfrecord_bounds(data: bytes, /) -> list[bytes] | None:
     """Checks framed records. Returns a list of one item, which is the bounds of their payloads."""
+
+def index_numbers(text: bytes, /) -> list[bytes] | None:
+    """Returns a list of one item, which is the numbers of an index file as int64."""
 
 def example_columns(
     keys: tuple[tuple[bytes, int], ...], buffers: list[bytes], spans: np.ndarray, /

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from shardwright.formats.base import DamageError
+from shardwright.formats.serialized import fast_path
 
 
 def encode(rows: Iterable[tuple[int, ...]]) -> bytes:
@@ -31,8 +32,12 @@ def encode_sizes(sizes: np.ndarray) -> bytes:
 def decode(index: bytes | None, columns: int) -> np.ndarray:
     if index is None:
         raise DamageError("the manifest lists no index for it")
+    parsed = fast_path.index_numbers(index) if fast_path else None
     try:
-        return np.array(index.split(), dtype=np.int64).reshape(-1, columns)
+        numbers = (
+            np.frombuffer(parsed[0], np.int64) if parsed else np.array(index.split(), np.int64)
+        )
+        return numbers.reshape(-1, columns)
     except (ValueError, OverflowError) as error:
         raise DamageError(f"its index is not lines of {columns} numbers") from error
 

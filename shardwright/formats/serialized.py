@@ -36,9 +36,11 @@ class Serialized(NamedTuple):
     @classmethod
     def of(cls, buffers: list[bytes], bounds: Sequence[bytes]) -> Serialized:
         """Takes each buffer with the bounds that the C extension found in it."""
-        pairs = np.frombuffer(b"".join(bounds), np.int64).reshape(-1, 2)
-        numbers = np.repeat(np.arange(len(buffers)), [len(each) // 16 for each in bounds])
-        return cls(buffers, np.column_stack([numbers, pairs]))
+        pairs = [np.frombuffer(each, np.int64) for each in bounds]
+        spans = np.empty((sum(map(len, pairs)) // 2, 3), np.int64)
+        spans[:, 0] = np.arange(len(pairs)).repeat([len(each) // 2 for each in pairs])
+        spans[:, 1:] = np.concatenate(pairs).reshape(-1, 2)
+        return cls(buffers, spans)
 
     @classmethod
     def joined(cls, records: Sequence[bytes]) -> Serialized:

@@ -86,11 +86,11 @@ def _to_numpy(array: pa.Array, field: Field, depth: int, decode: bool) -> np.nda
         return _split(_to_numpy(array.flatten(), field, depth - 1, decode), offsets_of(array))
     if has_free_shape(field):
         shapes, values = array.flatten()
-        flat = _split(_copy(values.flatten()), offsets_of(values))
+        flat = _split(_vector(values.flatten()), offsets_of(values))
         return _stack(list(map(np.reshape, flat, shapes.to_pylist())))
     if field.kind == "tensor":
         shape = [size or -1 for size in field.shape or ()]
-        flat = _split(_copy(array.flatten()), offsets_of(array))
+        flat = _split(_vector(array.flatten()), offsets_of(array))
         if flat.size and flat.dtype != object:
             return flat.reshape(len(flat), *shape)
         if not len(flat):
@@ -99,11 +99,15 @@ def _to_numpy(array: pa.Array, field: Field, depth: int, decode: bool) -> np.nda
     if decode and field.kind in MEDIA:
         codec, no_audio = field.codec(), np.empty(0, np.float32)  # That is a null's filler.
         is_audio = field.kind == "audio"
-        return _stack([no_audio if is_audio and not x else codec.decode(x) for x in _copy(array)])
-    return _copy(array)
+        return _stack([no_audio if is_audio and not x else codec.decode(x) for x in _vector(array)])
+    return _vector(array)
 
 
-def _copy(values: pa.Array) -> np.ndarray:
+def _vector(values: pa.Array) -> np.ndarray:
+    """Shares the memory of numbers, unless it is read-only, which PyTorch does not support."""
+    data, of = values.buffers()[1], values.type
+    if (pa.types.is_integer(of) or pa.types.is_floating(of)) and data and data.is_mutable:
+        return np.frombuffer(data, of.to_pandas_dtype(), len(values), values.offset * of.byte_width)
     return values.to_numpy(zero_copy_only=False, writable=True)
 
 

@@ -14,7 +14,12 @@ from shardwright.readers.view import DatasetView
 from shardwright.schema.field import Example
 
 # A group spreads the cost of Python's calls over many records, and still fits the CPU's cache.
-_GROUP_BYTES = 1 << 20
+_GROUP_BYTES = 2 << 20
+
+
+def group_size(dataset: DatasetView, multiple: int) -> int:
+    """Returns how many examples to decode together."""
+    return multiple * max(1, _GROUP_BYTES // dataset.mean_example_size() // multiple)
 
 
 class Group(NamedTuple):
@@ -32,13 +37,16 @@ class RecordBatchReader:
         self.layout = BatchLayout(dataset.manifest.fields, dataset.fields)
         self._decoder = dataset.selection.column_decoder()
 
+    def read(self, indexes: np.ndarray) -> pa.RecordBatch:
+        (group,) = self._read_window(len(indexes), indexes)
+        return group.decode()
+
     def groups(self, windows: Iterable[np.ndarray], multiple: int) -> Iterator[Group]:
         """Yields the examples at each window's indexes, cut at multiples of `multiple`.
 
         A thread reads the next window while this one is in use.
         """
-        size = multiple * max(1, _GROUP_BYTES // self._dataset.mean_example_size() // multiple)
-        read = functools.partial(self._read_window, size)
+        read = functools.partial(self._read_window, group_size(self._dataset, multiple))
         for groups in concurrency.ordered_map(read, windows, threads=1):
             while groups:  # They are popped, so that a window is freed before the next is awaited.
                 yield groups.pop()

@@ -1,4 +1,4 @@
-"""Turns a batch of serialized records, or of Arrow columns, into a flat tensor for each column."""
+"""Gets a batch into TensorFlow, as a flat tensor for each column: by its parser, or from Arrow."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,6 +12,8 @@ from shardwright.formats.tfrecord.batch_layout import bytes_of, offsets_of
 from shardwright.formats.tfrecord.column_decoder import stored_keys
 from shardwright.formats.tfrecord.columns import Column
 from shardwright.formats.tfrecord.values import has_free_shape
+from shardwright.readers.record_batches import RecordBatchReader
+from shardwright.readers.view import DatasetView
 from shardwright.schema.field import Field
 
 _STORED_TYPES = {"bytes_list": tf.string, "int64_list": tf.int64, "float_list": tf.float32}
@@ -96,8 +98,32 @@ def _decode_raw(raw: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
     return tf.io.decode_raw(raw, dtype)
 
 
-def signature(column: Column) -> Flat:
-    """Describes what `from_arrow` returns."""
+def make_reader(dataset: DatasetView, size: int) -> Callable[[tf.Tensor], list[Flat]]:
+    """Returns a function that reads up to `size` examples from a given index, through Python.
+
+    It has no state, so calls can run in parallel and a pipeline can be checkpointed.
+    """
+    reader = RecordBatchReader(dataset)
+    columns = reader.layout.columns
+    signatures = list(map(_signature, columns))
+    specs = tf.nest.flatten(signatures)
+
+    def arrays(start: int) -> list[Any]:
+        rows = reader.read(np.arange(start, min(start + size, len(dataset))))
+        return tf.nest.flatten(list(map(_from_arrow, columns, rows.columns)))
+
+    def read(start: tf.Tensor) -> list[Flat]:
+        types = [spec.dtype for spec in specs]
+        tensors = tf.numpy_function(arrays, [start], types, stateful=False)
+        for tensor, spec in zip(tensors, specs, strict=True):
+            tensor.set_shape(spec.shape)
+        return list(map(_with_strings, tf.nest.pack_sequence_as(signatures, tensors)))
+
+    return read
+
+
+def _signature(column: Column) -> Flat:
+    """Describes what `_from_arrow` returns."""
     field = column.field
     values: Any = tf.TensorSpec([], tf.string), _INTEGERS
     if field.numpy_dtype:
@@ -106,8 +132,8 @@ def signature(column: Column) -> Flat:
     return Flat(values, (_INTEGERS,) * levels, _INTEGERS if has_free_shape(field) else ())
 
 
-def from_arrow(column: Column, array: pa.Array) -> Flat:
-    """Returns NumPy arrays. Strings are one string with offsets, until `with_strings` cuts it."""
+def _from_arrow(column: Column, array: pa.Array) -> Flat:
+    """Returns NumPy arrays. Strings are one string with offsets, until `_with_strings`."""
     field, splits = column.field, []
     shapes: Any = ()
     for _ in column.lists:
@@ -124,7 +150,7 @@ def from_arrow(column: Column, array: pa.Array) -> Flat:
     return Flat((bytes_of(array).to_pybytes(), offsets_of(array)), tuple(splits))
 
 
-def with_strings(flat: Flat) -> Flat:
+def _with_strings(flat: Flat) -> Flat:
     if not isinstance(flat.values, tuple):
         return flat
     text, offsets = flat.values

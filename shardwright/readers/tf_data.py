@@ -5,7 +5,7 @@ Records are always parsed many at a time. A pipeline of single examples divides 
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,13 +19,12 @@ from shardwright.formats.tfrecord.columns import Column, nest
 from shardwright.formats.tfrecord.values import has_free_shape
 from shardwright.options import check_int
 from shardwright.readers import tf_columns, tf_records
-from shardwright.readers.record_batches import RecordBatchReader
+from shardwright.readers.record_batches import group_size
 from shardwright.readers.tf_columns import Flat
 from shardwright.readers.view import DatasetView
 from shardwright.schema.field import MEDIA, Field
 
-_CHUNK_BYTES = 1 << 20
-_WINDOW_BYTES = 16 << 20
+_MAX_PARALLEL_READS = 8
 _AUTOTUNE = tf.data.AUTOTUNE
 
 _no_autograph = tf.autograph.experimental.do_not_convert
@@ -64,49 +63,44 @@ def _column_batches(
         pairs = zip(columns, flats, strict=True)
         return nest((c.path, _batch(c, flat, batch_size is not None)) for c, flat in pairs)
 
-    spans, manifest = dataset.spans(), dataset.manifest
-    is_ours = not isinstance(next(manifest.shards, None), ExternalShard)
-    is_tfrecord = is_ours and manifest.settings["format"] == "tfrecord"
-    is_as_stored = is_tfrecord and not any(field.omits_null for field in dataset.fields)
-    # TensorFlow has a GCS client of its own, with other credentials and no emulator.
-    if spans and is_as_stored and not storage.get_filesystem(dataset.path).remote:
-        chunk_size = max(_CHUNK_BYTES // dataset.mean_example_size(), batch_size or 1)
-        records = tf_records.read_chunks(dataset, spans, chunk_size)
+    size = group_size(dataset, batch_size or 1)
+    if (spans := dataset.spans()) and _is_for_tensorflows_reader(dataset, batch_size):
+        records = tf_records.read_chunks(dataset, spans, size)
         parse = tf_columns.make_parser(columns)
         return (records.rebatch(batch_size) if batch_size else records).map(
             _no_autograph(lambda batch: assemble(parse(batch))), num_parallel_calls=_AUTOTUNE
         )
+    read = tf_columns.make_reader(dataset, size)
+    # Requests to remote storage mostly wait, so several are made at once whatever the cores.
+    calls = min(storage.get_filesystem(dataset.path).parallel_requests + 1, _MAX_PARALLEL_READS)
+    starts = tf.data.Dataset.range(0, len(dataset), size)
+    groups = starts.map(_no_autograph(lambda at: assemble(read(at))), num_parallel_calls=calls)
+    if batch_size in (None, size):
+        return groups
 
     @_no_autograph
-    def divide(count: tf.Tensor, flats: tuple[Flat, ...]) -> tf.data.Dataset:
-        group = assemble(list(map(tf_columns.with_strings, flats)))
-        if batch_size is None:
-            return tf.data.Dataset.from_tensors(group)
-
+    def divide(first: tf.Tensor, group: dict[str, Any]) -> tf.data.Dataset:
         @_no_autograph
         def batch(start: tf.Tensor) -> dict[str, Any]:
             return tf.nest.map_structure(lambda value: value[start : start + batch_size], group)
 
+        count = tf.minimum(len(dataset) - first, size)
         return tf.data.Dataset.range(0, count, batch_size).map(batch)
 
-    return _read_through_python(dataset, columns, batch_size or 1).prefetch(1).flat_map(divide)
+    return tf.data.Dataset.zip(starts, groups).flat_map(divide)
 
 
-def _read_through_python(
-    dataset: DatasetView, columns: Sequence[Column], multiple: int
-) -> tf.data.Dataset:
-    """Each call from TensorFlow into Python is slow, so it returns a group of whole batches."""
-    size = multiple * max(1, _WINDOW_BYTES // dataset.mean_example_size() // multiple)
-
-    def groups() -> Iterator[tuple[int, tuple[Flat, ...]]]:
-        starts = range(0, len(dataset), size)
-        windows = (np.arange(start, min(start + size, len(dataset))) for start in starts)
-        for group in RecordBatchReader(dataset).groups(windows, multiple):
-            rows = group.decode()
-            yield len(rows), tuple(map(tf_columns.from_arrow, columns, rows.columns))
-
-    signature = tf.TensorSpec([], tf.int64), tuple(map(tf_columns.signature, columns))
-    return tf.data.Dataset.from_generator(groups, output_signature=signature)
+def _is_for_tensorflows_reader(dataset: DatasetView, batch_size: int | None) -> bool:
+    manifest = dataset.manifest
+    is_ours = not isinstance(next(manifest.shards, None), ExternalShard)
+    is_tfrecord = is_ours and manifest.settings["format"] == "tfrecord"
+    is_as_stored = is_tfrecord and not any(field.omits_null for field in dataset.fields)
+    # TensorFlow has a GCS client of its own, with other credentials and no emulator.
+    if not is_as_stored or storage.get_filesystem(dataset.path).remote:
+        return False
+    # Our decoder is faster than its parser. But single examples are slow either way, and without
+    # Python their pipeline can run on other machines.
+    return batch_size is None or dataset.selection.column_decoder() is None
 
 
 def _batch(column: Column, flat: Flat, has_static_lengths: bool) -> Any:

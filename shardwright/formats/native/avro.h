@@ -160,6 +160,7 @@ static bool decode_avro(const Records *records, const Node *root, Output *out) {
         Input record;
         if (!next_record(records, number, &record) || !append_value(&record, root, out)) return false;
         if (bytes_left(&record)) return false;
+        if (!number) extrapolate(records, out, root->extent * OUTPUTS_PER_NODE);
     }
     return true;
 }

@@ -27,6 +27,10 @@ INLINE bool take(Input *in, uint64_t size, Input *part) {
 }
 
 INLINE bool take_varint(Input *in, uint64_t *value) {
+    if (__builtin_expect(in->at < in->end && *in->at < 0x80, true)) {
+        *value = *in->at++;
+        return true;
+    }
     uint64_t sum = 0;
     for (int shift = 0; shift < 64 && in->at < in->end; shift += 7) {
         uint8_t byte = *in->at++;
@@ -44,8 +48,8 @@ typedef struct {
     size_t size, capacity;
 } Output;
 
-static bool grow(Output *out, size_t more) {
-    size_t capacity = 2 * out->capacity + more + 64;
+static bool reserve(Output *out, size_t capacity) {
+    if (capacity <= out->capacity) return true;
     uint8_t *data = realloc(out->data, capacity);
     if (!data) return false;
     out->data = data;
@@ -54,23 +58,56 @@ static bool grow(Output *out, size_t more) {
 }
 
 INLINE bool append(Output *out, const void *data, size_t size) {
-    if (size >= out->capacity - out->size && !grow(out, size)) return false;
-    memcpy(out->data + out->size, data, size);
-    out->size += size;
+    size_t end = out->size + size;
+    if (__builtin_expect(end >= out->capacity, false) && !reserve(out, 2 * end + 64)) return false;
+    uint8_t *to = out->data + out->size;
+    out->size = end;
+    if (size == 8) {  // This common size is copied without a call.
+        memcpy(to, data, 8);
+    } else {
+        memcpy(to, data, size);
+    }
     return true;
 }
 
 INLINE bool append_int64(Output *out, int64_t value) { return append(out, &value, sizeof value); }
 
-// Frees the outputs. Returns a list of their bytes if `is_valid`, and otherwise None.
+// A Python object that owns an output, and lends it as a writable buffer.
+typedef struct {
+    PyObject_HEAD
+    Output output;
+} Owner;
+
+static PyTypeObject *owner_type;
+
+static int lend(PyObject *self, Py_buffer *view, int flags) {
+    static int64_t nothing;
+    Output *out = &((Owner *)self)->output;
+    return PyBuffer_FillInfo(view, self, out->data ? (void *)out->data : &nothing, out->size, false, flags);
+}
+
+static void free_owner(PyObject *self) {
+    free(((Owner *)self)->output.data);
+    PyObject_Free(self);
+    Py_DECREF(owner_type);
+}
+
+static PyType_Slot owner_slots[] = {{Py_bf_getbuffer, lend}, {Py_tp_dealloc, free_owner}, {0}};
+static PyType_Spec owner_spec = {
+    "shardwright.formats._records.Output", sizeof(Owner), 0, Py_TPFLAGS_DEFAULT, owner_slots};
+
+// Takes over the outputs. Returns a list of them if `is_valid`, and otherwise None.
 static PyObject *finish(Output *outputs, Py_ssize_t count, bool is_valid) {
     PyObject *list = is_valid ? PyList_New(count) : Py_NewRef(Py_None);
     for (Py_ssize_t i = 0; i < count; i++) {
-        if (is_valid && list) {
-            PyObject *bytes = PyBytes_FromStringAndSize((char *)outputs[i].data, outputs[i].size);
-            if (!bytes || PyList_SetItem(list, i, bytes)) Py_CLEAR(list);
+        Owner *owner = is_valid && list ? PyObject_New(Owner, owner_type) : NULL;
+        if (owner) {
+            owner->output = outputs[i];
+            PyList_SetItem(list, i, (PyObject *)owner);
+        } else {
+            free(outputs[i].data);
+            if (is_valid) Py_CLEAR(list);
         }
-        free(outputs[i].data);
     }
     return list;
 }
@@ -124,4 +161,15 @@ INLINE bool next_record(const Records *records, Py_ssize_t number, Input *record
         }
     }
     return record_at(records, number, record);
+}
+
+// Sizes the outputs as if all records were like the first, which saves copying them as they grow.
+static void extrapolate(const Records *records, Output *outputs, Py_ssize_t count) {
+    double bytes = 0, first = records->spans[0].stop - records->spans[0].start + 1;
+    for (Py_ssize_t i = 0; i < records->count; i++) {
+        bytes += records->spans[i].stop - records->spans[i].start + 1;
+    }
+    double factor = bytes / first < records->count ? bytes / first : records->count;
+    // If this fails, `append` tries again with less.
+    for (Py_ssize_t i = 0; factor > 1 && i < count; i++) reserve(&outputs[i], 1.01 * factor * outputs[i].size);
 }

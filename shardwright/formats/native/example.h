@@ -65,10 +65,20 @@ INLINE bool append_feature(Input feature, Key *key) {
     return true;
 }
 
+// Most names are so short that a call of memcmp would take longer than this.
+INLINE bool has_name(const Key *key, Input name) {
+    if ((uint64_t)key->size != bytes_left(&name)) return false;
+    if (key->size > 16) return !memcmp(key->name, name.at, key->size);
+    for (const char *at = key->name; name.at < name.end;) {
+        if ((uint8_t)*at++ != *name.at++) return false;
+    }
+    return true;
+}
+
 INLINE Key *find_key(Key *keys, Py_ssize_t count, Py_ssize_t *guess, Input name) {
     for (Py_ssize_t tried = 0, at = *guess; tried < count; tried++, at++) {
         if (at >= count) at = 0;
-        if ((uint64_t)keys[at].size == bytes_left(&name) && !memcmp(keys[at].name, name.at, keys[at].size)) {
+        if (has_name(&keys[at], name)) {
             *guess = at;
             return &keys[at];
         }
@@ -101,6 +111,7 @@ static bool decode_examples(const Records *records, Key *keys, Py_ssize_t count)
             if (!append(&key->out[PRESENT], &is_present, 1)) return false;
             if (!append_int64(&key->out[ROW_ENDS], key->values)) return false;
         }
+        if (number == 1 && count) extrapolate(records, keys->out, count * OUTPUTS_PER_KEY);
     }
     return true;
 }

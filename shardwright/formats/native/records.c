@@ -22,6 +22,23 @@ static PyObject *tfrecord_bounds(PyObject *module, PyObject *arguments) {
     return finish(&bounds, 1, is_valid);
 }
 
+static PyObject *index_numbers(PyObject *module, PyObject *arguments) {
+    Py_buffer text;
+    if (!PyArg_ParseTuple(arguments, "y*", &text)) return NULL;
+    Output numbers = {0};
+    bool is_valid = true;
+    for (Input in = whole(&text); is_valid && bytes_left(&in);) {
+        const uint8_t *first = in.at;
+        int64_t number = 0;
+        while (bytes_left(&in) && *in.at >= '0' && *in.at <= '9') number = 10 * number + *in.at++ - '0';
+        is_valid = in.at > first && in.at - first <= 18 && bytes_left(&in) && (*in.at == ' ' || *in.at == '\n');
+        is_valid = is_valid && append_int64(&numbers, number);
+        in.at += is_valid;
+    }
+    PyBuffer_Release(&text);
+    return finish(&numbers, 1, is_valid);
+}
+
 static PyObject *example_columns(PyObject *module, PyObject *arguments) {
     PyObject *described, *buffers, *result = NULL;
     Py_buffer spans;
@@ -103,6 +120,7 @@ static PyObject *avro_objects(PyObject *module, PyObject *arguments) {
 
 static PyMethodDef methods[] = {
     {"tfrecord_bounds", tfrecord_bounds, METH_VARARGS, NULL},
+    {"index_numbers", index_numbers, METH_VARARGS, NULL},
     {"example_columns", example_columns, METH_VARARGS, NULL},
     {"avro_bounds", avro_bounds, METH_VARARGS, NULL},
     {"avro_columns", avro_columns, METH_VARARGS, NULL},
@@ -113,5 +131,6 @@ static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_records", NULL,
 
 PyMODINIT_FUNC PyInit__records(void) {
     make_crc_table();
+    if (!(owner_type = (PyTypeObject *)PyType_FromSpec(&owner_spec))) return NULL;
     return PyModule_Create(&definition);
 }

@@ -72,8 +72,10 @@ def stored_keys(column: Column) -> list[tuple[str, str]]:
 
 def _feature(name: str, present: bytes, offsets: bytes, data: bytes, ends: bytes) -> _Feature:
     if name == "bytes_list":
-        buffers = [None, pa.py_buffer(ends), pa.py_buffer(data)]
-        values = pa.Array.from_buffers(pa.large_binary(), len(ends) // 8 - 1, buffers)
+        bounds, content = pa.py_buffer(ends), pa.py_buffer(data)
+        values = pa.Array.from_buffers(
+            pa.large_binary(), len(bounds) // 8 - 1, [None, bounds, content]
+        )
     else:
         values = np.frombuffer(data, np.float32 if name == "float_list" else np.int64)
     return _Feature(np.frombuffer(present, bool), np.frombuffer(offsets, np.int64), values)
