@@ -73,14 +73,18 @@ class ReadAheadBuffer:
         return self._file.size
 
     def __getitem__(self, span: slice) -> bytes:
-        start, stop = span.start, min(span.stop, self._file.size)
+        return bytes(self.view(span.start, span.stop))
+
+    def view(self, start: int, stop: int) -> Any:
+        """Returns a range as a memoryview, which copies nothing and holds on to the whole read."""
+        stop = min(stop, self._file.size)
         if start < self._start or stop > self._start + len(self._data):
             ahead = self._read_size if start - self._last_stop < self._max_gap else 64
             self._start, self._data = start, self._file.read(start, max(stop - start, ahead))
             if len(self._data) < stop - start:
                 raise DamageError("it shrank while it was being read")
         self._last_stop = stop
-        return self._data[start - self._start : stop - self._start]
+        return memoryview(self._data)[start - self._start : stop - self._start]
 
 
 def group_by_size(records: Iterable[bytes], min_size: int) -> Iterator[list[bytes]]:

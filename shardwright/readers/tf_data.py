@@ -122,10 +122,8 @@ def _examples(
     dataset: DatasetView, columns: Sequence[Column], datasets: Sequence[nested.Path]
 ) -> tf.data.Dataset:
     """`datasets` has the path of each list that becomes a nested dataset."""
-    examples, decode = _column_batches(dataset, columns, None).unbatch(), dataset.decodes_media
+    groups, decode = _column_batches(dataset, columns, None), dataset.decodes_media
     is_heavy = any(_needs_each_example(column.field, decode) for column in columns)
-    if not is_heavy and not any(c.lists or tf_columns.varies_in_size(c.field) for c in columns):
-        return examples
 
     # The map also gives a row of a ragged tensor the spec of a plain tensor.
     @_no_autograph
@@ -139,7 +137,29 @@ def _examples(
             leaves.append((column.path, _decoded(column.field, len(column.lists), value, decode)))
         return nest(leaves)
 
-    return examples.map(finish, num_parallel_calls=_AUTOTUNE if is_heavy else None)
+    ranks = {getattr(spec, "ragged_rank", 0) for spec in tf.nest.flatten(groups.element_spec)}
+    if is_heavy or datasets or max(ranks) > 1:
+        return groups.unbatch().map(finish, num_parallel_calls=_AUTOTUNE if is_heavy else None)
+    if ranks == {0}:
+        return groups.unbatch()
+
+    @_no_autograph
+    def divide(group: dict[str, Any]) -> tf.data.Dataset:
+        """Ragged tensors are slow to divide, so lists of equal length are made dense first."""
+        lengths = [
+            v.row_lengths() for v in tf.nest.flatten(group) if isinstance(v, tf.RaggedTensor)
+        ]
+        return tf.cond(
+            tf.reduce_all([tf.reduce_all(each == each[0]) for each in lengths]),
+            lambda: tf.data.Dataset.from_tensor_slices(tf.nest.map_structure(_dense, group)),
+            lambda: tf.data.Dataset.from_tensor_slices(group).map(finish),
+        )
+
+    return groups.flat_map(divide)
+
+
+def _dense(value: Any) -> tf.Tensor:
+    return value.to_tensor() if isinstance(value, tf.RaggedTensor) else value
 
 
 def _at(example: dict[str, Any], column: Column) -> Any:

@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader
 
 import shardwright
 from shardwright import DatasetError, UsageError
+from shardwright.readers import record_batches
 from shardwright.readers.dataset import view_of
 from shardwright.schema.field import Field, list_of
 from tests.readers import rows
@@ -127,7 +128,29 @@ def test_tensorflow_batches_cross_shards(tmp_path, name):
     assert batch["embedding"].to_tensor().shape == (100, 24)
     assert batch["tokens"][:3].to_list() == [[490], [491, 491], []]
     assert list(dataset[:0].to_tf(batch_size=3)) == []
-    assert dataset.to_tf().element_spec["embedding"] == tf.TensorSpec([None], tf.float32)
+    examples = shardwright.open(tmp_path, features=["embedding"])[500:504].to_tf()
+    assert examples.element_spec == {"embedding": tf.TensorSpec([None], tf.float32)}
+    assert [each["embedding"][-1] for each in examples] == [500, 501, 502, 503]
+
+
+def test_groups_of_batches_and_a_checkpoint_between_them(table, tmp_path, monkeypatch):
+    monkeypatch.setattr(record_batches, "_GROUP_BYTES", 30_000)
+    expected = [list(range(COUNT))[n : n + 50] for n in range(0, COUNT, 50)]
+    assert ids(table.batches(50)) == expected
+    iterator = iter(table.to_tf(batch_size=50))
+    assert ids(itertools.islice(iterator, 7)) == expected[:7]
+    checkpoint = tf.train.Checkpoint(iterator=iterator)
+    saved = checkpoint.write(str(tmp_path / "checkpoint"))
+    assert ids(iterator) == expected[7:]
+    checkpoint.read(saved)
+    assert ids(iterator) == expected[7:]
+
+
+def test_tensorflows_own_parser_gives_batches_without_the_c_extension(tmp_path, monkeypatch):
+    monkeypatch.setattr("shardwright.formats.tfrecord.example.fast_path", None)
+    monkeypatch.setattr(record_batches, "_GROUP_BYTES", 30_000)
+    batches = ids(rows.store(tmp_path, FIELDS, EXAMPLES)[3:].to_tf(batch_size=50))
+    assert batches == [list(range(n, n + 50)) for n in range(3, COUNT, 50)]
 
 
 @pytest.mark.parametrize("size", [0, -1, 2.5, "8"])

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright.formats.avro.types import TEXTS, Type
+from shardwright.schema import batches
 
 TEXT = pa.large_binary()
 LEAVES = {
@@ -70,6 +71,8 @@ def structs(children: Mapping[str, pa.Array], nulls_of: pa.Array) -> pa.Array:
 
 def lengths(lists: pa.Array) -> np.ndarray:
     """Returns the sizes that match `lists.flatten()`. A null list counts as empty."""
+    if isinstance(lists, pa.LargeListArray) and not lists.null_count:
+        return np.diff(batches.offsets(lists))
     return pc.list_value_length(lists).fill_null(0).to_numpy()
 
 

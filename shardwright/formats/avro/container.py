@@ -86,18 +86,20 @@ def read_header(file: OpenFile) -> Header:
     return Header(schema, codec, sync, at)
 
 
-def blocks(file: OpenFile, header: Header, skip: bool = False) -> Iterator[tuple[Block, bytes]]:
+def blocks(
+    file: OpenFile, header: Header, skip: bool = False, read_size: int = _BLOCKS_READ
+) -> Iterator[tuple[Block, bytes]]:
     """Yields each block, from its count to the end of its sync marker, with its stored bytes.
 
     With `skip`, it reads and yields only the sync marker of each block.
     """
-    window = ReadAheadBuffer(file, _BLOCKS_READ, _LARGE_BLOCK if skip else None)
+    window = ReadAheadBuffer(file, read_size, _LARGE_BLOCK if skip else None)
     offset = header.size
     while offset < file.size:
         block = _block_at(window, offset)
         end = offset + block.size
-        data = window[end - SYNC_SIZE if skip else offset : end]
-        if not data.endswith(header.sync):
+        data = window.view(end - SYNC_SIZE if skip else offset, end)
+        if data[-SYNC_SIZE:] != header.sync:
             raise DamageError(
                 f"the block at byte {offset} does not end with the file's sync marker"
             )
@@ -154,7 +156,7 @@ def encode_long(number: int) -> bytes:
 
 
 def _block_at(window: ReadAheadBuffer, offset: int) -> Block:
-    start = window[offset : offset + 2 * _MAX_NUMBER_SIZE]
+    start = window.view(offset, offset + 2 * _MAX_NUMBER_SIZE)
     try:
         count, at = decode_long(start, 0)
         size, at = decode_long(start, at)

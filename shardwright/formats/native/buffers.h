@@ -48,8 +48,39 @@ typedef struct {
     size_t size, capacity;
 } Output;
 
+// malloc can return a large block to the system at once, as it does after TensorFlow has run a
+// generator. Faulting in new pages then takes longer than decoding, so a few blocks are kept for
+// reuse. A spare block starts with its capacity.
+enum { SPARES = 8, MIN_SPARE = 128 << 10, MAX_SPARE = 8 << 20 };
+static size_t *spares[SPARES];
+
+// The caller holds the GIL.
+static void release(Output *out) {
+    static unsigned turn;
+    size_t *block = (size_t *)out->data;
+    if (out->capacity >= MIN_SPARE && out->capacity <= MAX_SPARE) {
+        *block = out->capacity;
+        unsigned slot = turn++ % SPARES;
+        for (int i = 0; i < SPARES; i++) slot = __atomic_load_n(&spares[i], __ATOMIC_RELAXED) ? slot : i;
+        block = __atomic_exchange_n(&spares[slot], block, __ATOMIC_ACQ_REL);
+    }
+    free(block);
+}
+
 static bool reserve(Output *out, size_t capacity) {
     if (capacity <= out->capacity) return true;
+    for (int slot = 0; capacity >= MIN_SPARE && slot < SPARES; slot++) {
+        size_t *block = __atomic_exchange_n(&spares[slot], NULL, __ATOMIC_ACQ_REL);
+        if (block && *block >= capacity && *block <= 2 * capacity) {
+            Output old = *out;
+            *out = (Output){(uint8_t *)block, old.size, *block};
+            if (old.size) memcpy(out->data, old.data, old.size);
+            free(old.data);
+            return true;
+        }
+        if (block) free(__atomic_exchange_n(&spares[slot], block, __ATOMIC_ACQ_REL));
+    }
+    capacity += capacity / 8;  // The next output of about this size will fit too.
     uint8_t *data = realloc(out->data, capacity);
     if (!data) return false;
     out->data = data;
@@ -87,7 +118,7 @@ static int lend(PyObject *self, Py_buffer *view, int flags) {
 }
 
 static void free_owner(PyObject *self) {
-    free(((Owner *)self)->output.data);
+    release(&((Owner *)self)->output);
     PyObject_Free(self);
     Py_DECREF(owner_type);
 }

@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from shardwright.formats.tfrecord.columns import Column, Columns, filler
 from shardwright.formats.tfrecord.values import has_free_shape
+from shardwright.schema import batches
 from shardwright.schema.field import Example, Field
 
 
@@ -60,14 +61,13 @@ def lists(items: pa.Array, offsets: np.ndarray) -> pa.Array:
 
 def offsets_of(array: pa.Array) -> np.ndarray:
     """Returns the offsets of lists or byte strings, from the first one's start."""
-    offsets = np.frombuffer(array.buffers()[1], np.int64, len(array) + 1, 8 * array.offset)
+    offsets = batches.offsets(array)
     return offsets - offsets[0]
 
 
 def bytes_of(strings: pa.Array) -> pa.Buffer:
     """Returns the concatenated bytes that `offsets_of` divides."""
-    _, offsets, data = strings.buffers()
-    bounds = np.frombuffer(offsets, np.int64, len(strings) + 1, 8 * strings.offset)
+    bounds, data = batches.offsets(strings), strings.buffers()[2]
     return data[bounds[0] : bounds[-1]] if data else pa.py_buffer(b"")
 
 

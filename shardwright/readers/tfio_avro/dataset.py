@@ -96,7 +96,7 @@ def make_avro_record_dataset(
         return ordering.batched(all_epochs(), size, drop_remainder)
 
     prefetch = prefetch_buffer_size != 0
-    batches = tensors.dataset(groups, source.columns, size if drop_remainder else None, prefetch)
+    batches = tensors.dataset(groups, source.columns, size, drop_remainder, prefetch)
     return batches.prefetch(prefetch_buffer_size) if prefetch else batches
 
 

@@ -122,13 +122,15 @@ def _shards_in(folder: str) -> Shards:
 
 # Records that take few bytes or none still take memory once they are decoded.
 _MAX_RECORDS = 1 << 18
+# Once TensorFlow has run a generator, malloc maps new pages for each block of 128 KB or more.
+_LOCAL_READ_SIZE = 120 << 10
 
 
 class BlockReader:
     def __init__(self, file: AvroFile) -> None:
         self._path, self._shard = file
         self._folder = file.path.rpartition("/")[0]
-        with self._with_location(""):
+        with self._with_location():
             if file.shard:
                 self._file = file.shard.open(self._folder)
             else:
@@ -151,36 +153,39 @@ class BlockReader:
     def _blocks(self) -> Iterator[Encoded]:
         listed = None
         if self._shard:
-            with self._with_location(""):
+            with self._with_location():
                 rows = index.decode(self._shard.read_index(self._folder), len(Block._fields))
-            listed = map(Block._make, rows.tolist())
-        stored = container.blocks(self._file, self.header)
+            listed = iter(rows.tolist())
         crc = checksums.crc32c(self._file.read(0, self.header.size)) if listed else 0
-        first = 0
-        while True:
-            with self._with_location(f", record {first}"):
-                block, data = next(stored, (None, b""))
-            if block is None:
-                break
-            with self._with_location(f", records {first} to {first + max(block.examples - 1, 0)}"):
-                if listed and next(listed, None) != block._replace(crc32c=checksums.crc32c(data)):
-                    raise DamageError("a block fails its checksum")
-                encoded = Encoded(first, *container.decompress_block(data, self.header.codec))
-            if listed:
-                crc = checksums.extend_crc32c(crc, data)
-            if encoded.records or encoded.data:
-                yield encoded
-            first += block.examples
+        files = storage.get_filesystem(self._path)
+        read_size = files.read_size if files.remote else _LOCAL_READ_SIZE
+        stored = container.blocks(self._file, self.header, read_size=read_size)
+        first = last = 0  # The records of the current block, as far as they are known.
+        with self._with_location(lambda: _records(first, last)):
+            for (offset, size, count, _), data in stored:
+                last = first + max(count - 1, 0)
+                if listed:
+                    if next(listed, None) != [offset, size, count, checksums.crc32c(data)]:
+                        raise DamageError("a block fails its checksum")
+                    crc = checksums.extend_crc32c(crc, data)
+                _, encoded = container.decompress_block(data, self.header.codec)
+                if count or encoded:
+                    yield Encoded(first, count, encoded)
+                first = last = first + count
         if self._shard and checksums.as_hex(crc) != self._shard.crc32c:
             raise DatasetError(f"{self._path}: its header is damaged: the file fails its checksum")
 
     @contextlib.contextmanager
-    def _with_location(self, records: str) -> Iterator[None]:
+    def _with_location(self, records: Callable[[], str] = str) -> Iterator[None]:
         try:
             yield
         except DamageError as error:
-            raise DatasetError(f"{self._path}{records}: {error}") from error
+            raise DatasetError(f"{self._path}{records()}: {error}") from error
         except FileNotFoundError as error:
             raise DatasetError(f"{self._path} is missing") from error
         except IsADirectoryError as error:
             raise DatasetError(f"{self._path} is a folder, not an Avro file") from error
+
+
+def _records(first: int, last: int) -> str:
+    return f", record {first}" if first == last else f", records {first} to {last}"

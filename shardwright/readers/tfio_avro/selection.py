@@ -58,7 +58,8 @@ class Selector:
 
     def _each(self, values: pa.Array, of: Type, path: Path, rows: np.ndarray) -> pa.Array:
         sizes, items = arrays.lengths(values), values.flatten()
-        rows = np.repeat(rows, sizes)
+        if any(step.sides for step in path):  # Only a filter needs them.
+            rows = np.repeat(rows, sizes)
         if path[0].sides:
             if all(side.constant is not None for side in path[0].sides):
                 raise UsageError("a filter must name a field")

@@ -17,41 +17,58 @@ from shardwright.readers.tfio_avro.columns import Column, Dense, Padded
 
 Parts = dict[str, Any]
 
+# Such a batch is worth a call of its own, which saves the copy that slicing it out would make.
+_LARGE_BATCH_BYTES = 1 << 20
+
 
 def dataset(
     groups: Callable[[], Iterator[tuple[pa.Table, int]]],
     columns: Sequence[Column],
-    batch_size: int | None,
+    batch_size: int,
+    is_size_fixed: bool,
     prefetch: bool,
 ) -> tf.data.Dataset:
-    """`groups` yields rows with their batch size. `batch_size` is set if that never varies."""
+    """`groups` yields rows with their batch size, which is less only for a last, short batch."""
+    static_size = batch_size if is_size_fixed else None
+    row_bytes = sum(each.size * each.dtype.size for each in columns if isinstance(each, Dense))
+    is_one_by_one = batch_size * row_bytes >= _LARGE_BATCH_BYTES
 
     def flat_groups() -> Iterator[tuple[int, tuple[Parts, ...]]]:
         for table, size in groups():
-            pairs = zip(columns, table.columns, strict=True)
-            yield size, tuple(_parts(column, each.combine_chunks(), size) for column, each in pairs)
+            step = size if is_one_by_one else len(table)
+            for start in range(0, len(table), step):
+                pairs = zip(columns, table.slice(start, step).columns, strict=True)
+                yield size, tuple(_parts(column, _whole(each), size) for column, each in pairs)
 
     @tf.autograph.experimental.do_not_convert
-    def batches(size: tf.Tensor, group: tuple[Parts, ...]) -> tf.data.Dataset:
+    def batches(size: tf.Tensor, group: tuple[Parts, ...]) -> Any:
         cut, finishers = {}, {}
         for column, parts in zip(columns, group, strict=True):
             values = _values(parts)
             if isinstance(column, Dense):
-                cut[column.key] = tf.reshape(values, [-1, batch_size or size, *column.shape])
+                cut[column.key] = tf.reshape(values, [-1, static_size or size, *column.shape])
             else:
                 cut[column.key] = parts["cuts"][:-1], parts["cuts"][1:], parts["shapes"]
-                finishers[column.key] = _finisher(column, parts["places"], values, batch_size)
+                finishers[column.key] = _finisher(column, parts["places"], values, static_size)
 
         @tf.autograph.experimental.do_not_convert
         def finish(batch: Parts) -> Parts:
             return batch | {key: finisher(*batch[key]) for key, finisher in finishers.items()}
 
+        if is_one_by_one:
+            return finish(tf.nest.map_structure(lambda each: tf.squeeze(each, 0), cut))
         sliced = tf.data.Dataset.from_tensor_slices(cut)
         return sliced.map(finish) if finishers else sliced
 
     signature = tf.TensorSpec([], tf.int32), tuple(map(_signature, columns))
     source = tf.data.Dataset.from_generator(flat_groups, output_signature=signature)
+    if is_one_by_one:
+        return source.map(batches)
     return (source.prefetch(1) if prefetch else source).flat_map(batches)
+
+
+def _whole(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def _signature(column: Column) -> Parts:

@@ -360,3 +360,20 @@ def test_the_docs_example_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec(code, {})
     assert "[-100]" in capsys.readouterr().out
+
+
+def test_large_batches_beside_a_sparse_feature(tmp_path):
+    rows = [{"vector": [n] * 1000, "tags": [n] * (n % 3)} for n in range(700)]
+    path = write(tmp_path / "a.avro", record(vector=array("float"), tags=array("long")), rows)
+    features = {
+        "vector[*]": tf.io.FixedLenFeature([1000], tf.float32),
+        "tags[*]": tf.io.VarLenFeature(tf.int64),
+    }
+    options = {"num_epochs": 1, "shuffle": False, "reader_buffer_size": 8 << 20}
+    batches = list(make_avro_record_dataset(path, features, 300, **options))
+    assert [len(batch["vector[*]"]) for batch in batches] == [300, 300, 100]
+    assert tf.concat([b["vector[*]"] for b in batches], 0).numpy().tolist() == [
+        row["vector"] for row in rows
+    ]
+    tags = [tf.RaggedTensor.from_sparse(batch["tags[*]"]) for batch in batches]
+    assert tf.concat(tags, 0).to_list() == [row["tags"] for row in rows]
