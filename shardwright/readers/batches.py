@@ -97,10 +97,15 @@ def _to_numpy(array: pa.Array, field: Field, depth: int, decode: bool) -> np.nda
             return flat.reshape(0, *(max(size, 0) for size in shape))
         return _stack([tensor.reshape(shape) for tensor in flat])
     if decode and field.kind in MEDIA:
-        codec, no_audio = field.codec(), np.empty(0, np.float32)  # That is a null's filler.
-        is_audio = field.kind == "audio"
-        return _stack([no_audio if is_audio and not x else codec.decode(x) for x in _vector(array)])
+        return _stack([_decoded(field, data) for data in _vector(array)])
     return _vector(array)
+
+
+def _decoded(field: Field, data: bytes) -> np.ndarray:
+    if data or field.kind == "image":
+        return field.codec().decode(data)
+    # It is the filler of a null.
+    return np.empty(0, np.float32) if field.kind == "audio" else np.empty((0, 0, 0, 3), np.uint8)
 
 
 def _vector(values: pa.Array) -> np.ndarray:

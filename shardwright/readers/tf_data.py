@@ -104,7 +104,7 @@ def _is_for_tensorflows_reader(dataset: DatasetView, batch_size: int | None) -> 
 
 
 def _batch(column: Column, flat: Flat, has_static_lengths: bool) -> Any:
-    """A tensor whose size varies after its first dimension stays flat until `_example`."""
+    """A tensor whose size varies after its first dimension stays flat until `_finished`."""
     field, (values, splits, shapes) = column.field, flat
     shape = field.shape or ()
     if field.kind == "tensor" and None not in shape[1:]:
@@ -128,13 +128,13 @@ def _examples(
     # The map also gives a row of a ragged tensor the spec of a plain tensor.
     @_no_autograph
     def finish(stored: dict[str, Any]) -> dict[str, Any]:
-        values = {column: _reshaped(column.field, _at(stored, column)) for column in columns}
+        values = {column: _at(stored, column) for column in columns}
         leaves = []
         for path in datasets:
             inside = {c: values.pop(c) for c in columns if c.path[: len(path)] == path and c.lists}
             leaves += [(path, _nested_dataset(inside, len(path), decode))] if inside else []
         for column, value in values.items():
-            leaves.append((column.path, _decoded(column.field, len(column.lists), value, decode)))
+            leaves.append((column.path, _finished(column.field, len(column.lists), value, decode)))
         return nest(leaves)
 
     ranks = {getattr(spec, "ragged_rank", 0) for spec in tf.nest.flatten(groups.element_spec)}
@@ -166,12 +166,30 @@ def _at(example: dict[str, Any], column: Column) -> Any:
     return functools.reduce(dict.__getitem__, column.path, example)
 
 
-def _reshaped(field: Field, value: Any) -> Any:
+def _finished(field: Field, depth: int, value: Any, decode: bool) -> Any:
+    """Decodes one example's media, or shapes its flat tensors, in `depth` levels of lists."""
     if has_free_shape(field):
         return tf.reshape(*value)
-    if _needs_each_example(field, decode=False):
-        return tf.reshape(value, [size or -1 for size in field.shape or ()])
-    return value
+    if not _needs_each_example(field, decode=False):
+        return _decoded(field, depth, value, decode)
+    return _ragged_tensors(field, value) if depth else tf.reshape(value, _sizes(field))
+
+
+def _ragged_tensors(field: Field, flat: tf.RaggedTensor) -> tf.RaggedTensor:
+    """Shapes the innermost rows of `flat`, each of which is a tensor with one open dimension."""
+    if flat.ragged_rank > 1:
+        return flat.with_values(_ragged_tensors(field, flat.values))
+    sizes = _sizes(field)
+    outer, inner = sizes[: sizes.index(-1)], sizes[sizes.index(-1) + 1 :]
+    lengths = tf.repeat(flat.row_lengths() // math.prod([*outer, *inner]), math.prod(outer))
+    tensors = tf.RaggedTensor.from_row_lengths(tf.reshape(flat.values, [-1, *inner]), lengths)
+    for size in reversed(outer):
+        tensors = tf.RaggedTensor.from_uniform_row_length(tensors, size)
+    return tensors
+
+
+def _sizes(field: Field) -> list[int]:
+    return [size or -1 for size in field.shape or ()]
 
 
 def _with_static_shapes(columns: Sequence[Column], decode: bool, example: dict[str, Any]) -> Any:
@@ -196,7 +214,7 @@ def _nested_dataset(values: dict[Column, Any], depth: int, decode: bool) -> tf.d
     def element(*parts: Any) -> Any:
         # A first key is added to each path, since the element need not be a dict.
         return nest(
-            (("element", *c.path[depth:]), _decoded(c.field, len(c.lists) - 1, part, decode))
+            (("element", *c.path[depth:]), _finished(c.field, len(c.lists) - 1, part, decode))
             for c, part in zip(values, parts, strict=True)
         )["element"]
 

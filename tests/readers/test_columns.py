@@ -47,6 +47,11 @@ REGULAR = {
 IRREGULAR = {
     tensor("free", (None, None), packing="zlib"): lambda n: grid(n + 1, 2 + n % 2),
     tensor("columns", (2, None)): lambda n: grid(2, n + 1),
+    list_of("strips", tensor("", (2, None, 3), packing="bytes")): lambda n: [
+        grid(2, 1, 3),
+        grid(2, n + 1, 3),
+    ][: n + 1],
+    list_of("ids", tensor("", (None,), packing="zlib")): lambda n: [grid(n), grid(1)][:n],
     tensor("fixed", (2,)): lambda n: grid(2),
     list_of("pair", "int", shape=(2,)): lambda n: [n, -n],
 }

@@ -17,6 +17,7 @@ import numpy as np
 import shardwright
 from shardwright import ShardwrightError, formats
 from shardwright.formats import Block, DamageError, manifest
+from shardwright.formats.serialized import Serialized
 from shardwright.formats.tfrecord import framing
 from shardwright.formats.tfrecord.example import ExampleCodec
 from shardwright.media import MediaOptions
@@ -99,6 +100,18 @@ def record_payload(data):
     load_all(VideoSource(root, VideoOptions(clip_length=2)))
     list(shardwright.open(root))
     ExampleCodec(FIELDS).decode(data)
+
+
+COLUMNS = (*FIELDS[:2], list_of("points", list_of("", "float")), list_of("tags", "text"))
+ROW = {"id": "a", "x": None, "points": [[0.5, 1.0], []], "tags": ["b", "c"]}
+
+
+@target(ExampleCodec(COLUMNS).encode(ROW), b"\x02a\x00\x02\x02\x00\x00\x00?\x00\x00\x02\x02b\x00")
+def columns(data):
+    for name in ("tfrecord", "avro"):
+        decoder = formats.create(name, "none", COLUMNS).column_decoder()
+        for array in decoder.decode(Serialized.joined([data] * 2)) or ():
+            array.validate(full=True)
 
 
 @target(shard("tfrecord", "none")[1], shard("avro", "none")[1], b"0 0 1 0\n")
