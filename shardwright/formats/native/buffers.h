@@ -61,7 +61,7 @@ static void release(Output *out) {
     if (out->capacity >= MIN_SPARE && out->capacity <= MAX_SPARE) {
         *block = out->capacity;
         unsigned slot = turn++ % SPARES;
-        for (int i = 0; i < SPARES; i++) slot = __atomic_load_n(&spares[i], __ATOMIC_RELAXED) ? slot : i;
+        for (unsigned i = 0; i < SPARES; i++) slot = __atomic_load_n(&spares[i], __ATOMIC_RELAXED) ? slot : i;
         block = __atomic_exchange_n(&spares[slot], block, __ATOMIC_ACQ_REL);
     }
     free(block);
