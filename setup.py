@@ -42,7 +42,6 @@ setup(
     },
     ext_modules=[
         optional_extension("media/image", "jpeg_blocks"),
-        optional_extension("media/image", "antialias"),
         optional_extension("media/audio", "flac_frames"),
         optional_extension("formats", "records"),
         optional_extension("formats", "row_writers"),

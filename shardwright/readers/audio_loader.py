@@ -9,7 +9,7 @@ import numpy as np
 from shardwright import concurrency
 from shardwright.errors import BadInputError, UsageError
 from shardwright.media.audio.codec import AudioInfo
-from shardwright.media.audio.spans import Recording
+from shardwright.media.audio.spans import Recording, read_natively
 from shardwright.options import check_int, check_positive
 from shardwright.readers.dataset import Dataset
 from shardwright.readers.media_loader import (
@@ -113,7 +113,9 @@ class AudioLoader(MediaLoader):
             starts = batch.random.integers(np.maximum(lengths - width, 0), endpoint=True)
             lengths = np.minimum(lengths, width)
         audio = batch.memory.empty((len(batch), width, channels), np.float32)
-        batch.map(_read_padded, audio, recordings, starts.tolist(), lengths.tolist())
+        parts = [row[:length] for row, length in zip(audio, lengths.tolist(), strict=True)]
+        reads = list(zip(recordings, parts, starts.tolist(), strict=True))
+        batch.map(_finish, audio, reads, read_natively(reads))
         return {
             name: audio if channels > 1 else audio.reshape(len(batch), width),
             f"{name}_length": lengths,
@@ -174,6 +176,8 @@ def is_audio(field: Field) -> bool:
     return field.kind == "audio"
 
 
-def _read_padded(out: np.ndarray, recording: Recording, start: int, length: int) -> None:
-    recording.read_into(out[:length], start)
-    out[length:] = 0
+def _finish(row: np.ndarray, read: tuple[Recording, np.ndarray, int], is_done: bool) -> None:
+    recording, part, start = read
+    if not is_done:
+        recording.read_into(part, start)
+    row[len(part) :] = 0

@@ -3,21 +3,14 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from shardwright.errors import UsageError
 from shardwright.media.image import crops
+from shardwright.media.image.crops import Crop
 from shardwright.options import check_choice, check_int
-
-
-class Crop(NamedTuple):
-    """The last arguments of `crops.decode_into`."""
-
-    choose: Callable[[int, int], crops.Box]
-    flip: bool
-    antialias: bool
 
 
 class Cropping:

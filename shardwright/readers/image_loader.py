@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-import numpy as np
-
 from shardwright.media.image import crops
-from shardwright.readers.cropping import Crop, Cropping
+from shardwright.readers.cropping import Cropping
 from shardwright.readers.dataset import Dataset
 from shardwright.readers.media_loader import (
     Batch,
@@ -87,7 +85,7 @@ class ImageLoader(MediaLoader):
             even_ranks=even_ranks,
         )
         self._cropping = Cropping(size, crop, scale, ratio, flip, center_fraction, antialias)
-        self._output = PixelOutput(self._cropping.shape, transform, mean, std, channels_first)
+        self._output = PixelOutput(transform, mean, std, channels_first)
 
     def _settings(self) -> dict[str, Any]:
         return {**super()._settings(), **self._cropping.settings()}
@@ -95,13 +93,12 @@ class ImageLoader(MediaLoader):
     def _decode(self, batch: StoredBatch) -> Batch:
         crops.turn_off_opencv_threads()
         chosen = self._cropping.draw(batch.random, len(batch))
-        return {self._field.name: self._output.collate(batch, _decode_into, batch.media, chosen)}
+        pixels = batch.memory.empty((len(batch), *self._cropping.shape), "uint8")
+        tasks = batch.map(crops.plan, pixels, batch.media, chosen)
+        batch.map(crops.finish, crops.run_natively(tasks))
+        return {self._field.name: self._output.convert(batch, pixels)}
 
 
 def is_image(field: Field) -> bool:
     """Whether it holds an image of 8 bits."""
     return field.kind == "image" and not field.dtype
-
-
-def _decode_into(out: np.ndarray, data: bytes, crop: Crop) -> None:
-    crops.decode_into(out, data, *crop)

@@ -1,6 +1,5 @@
-"""Collects decoded images or clips into a batch, with the user's transform, dtype and layout."""
+"""Applies the user's transform, dtype and layout to a batch of decoded images or clips."""
 
-from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -13,16 +12,10 @@ class PixelOutput:
     """Gives uint8 or, with `mean` or `std`, float32 of (pixel / 255 - mean) / std."""
 
     def __init__(
-        self,
-        shape: tuple[int, ...],
-        transform: Transform | None,
-        mean: Any,
-        std: Any,
-        channels_first: bool,
+        self, transform: Transform | None, mean: Any, std: Any, channels_first: bool
     ) -> None:
         if transform is not None and not callable(transform):
             raise UsageError(f"transform must be a function of (pixels, rng); got {transform!r}")
-        self._shape = shape  # That of one example's decoded pixels. It ends with 3.
         self._transform = transform
         self._channels_first = bool(channels_first)
         self._scale_and_offset = None
@@ -33,30 +26,24 @@ class PixelOutput:
                 raise UsageError(f"std must be over 0; got {std!r}")
             self._scale_and_offset = np.array([1 / (255 * stds), -means / stds], np.float32)
 
-    def collate(
-        self, batch: StoredBatch, decode_into: Callable[..., None], *columns: Iterable[Any]
-    ) -> np.ndarray:
-        """Calls `decode_into(pixels, *row)` for each row of `columns`, to fill a uint8 array."""
+    def convert(self, batch: StoredBatch, decoded: np.ndarray) -> np.ndarray:
+        """`decoded` is uint8, with an example on each row and the channels last."""
         if not (self._transform or self._channels_first) and self._scale_and_offset is None:
-            plain = batch.memory.empty((len(batch), *self._shape), np.uint8)
-            batch.map(decode_into, plain, *columns)
-            return plain
+            return decoded
         # The first example decides the shape and the dtype, which a transform may change.
         first: Any = None
         out: Any = None
         generators = batch.generators()
 
-        def add(number: int, *row: Any) -> None:
+        def add(number: int, pixels: np.ndarray) -> None:
             nonlocal first, out
-            pixels = np.empty(self._shape, np.uint8)
-            decode_into(pixels, *row)
             if self._transform:
                 pixels = self._checked(self._transform(pixels, next(generators)), first)
             if first is None:
                 first, out = pixels, self._new_batch(batch, pixels)
             self._store(out[number], pixels)
 
-        batch.map(add, range(len(batch)), *columns)
+        batch.map(add, range(len(batch)), decoded)
         return out
 
     def _checked(self, result: Any, first: np.ndarray | None) -> np.ndarray:

@@ -8,8 +8,9 @@ import numpy as np
 
 from shardwright.errors import BadInputError
 from shardwright.media.image import crops
+from shardwright.media.image.crops import Crop
 from shardwright.options import check_choice, check_int
-from shardwright.readers.cropping import Crop, Cropping
+from shardwright.readers.cropping import Cropping
 from shardwright.readers.dataset import Dataset
 from shardwright.readers.image_loader import is_image
 from shardwright.readers.media_loader import (
@@ -94,8 +95,7 @@ class VideoLoader(MediaLoader):
         reject_taken_names(dataset, field, ADDED_NAMES)
         self._frames, self._stride = frames, stride
         self._cropping = Cropping(size, crop, scale, ratio, flip, center_fraction, antialias)
-        shape = (frames, *self._cropping.shape)
-        self._output = PixelOutput(shape, transform, mean, std, channels_first)
+        self._output = PixelOutput(transform, mean, std, channels_first)
 
     def _settings(self) -> dict[str, Any]:
         own = {"frames": self._frames, "stride": self._stride, "start": self._start}
@@ -109,8 +109,9 @@ class VideoLoader(MediaLoader):
             places[:] = 0.5 if self._start == "center" else 0
         numbers = np.empty((len(batch), self._frames), np.int64)
         decode_into = self._file_into if self._field.kind == "video" else self._frames_into
-        pixels = self._output.collate(batch, decode_into, batch.media, chosen, places, numbers)
-        return {_PIXELS: pixels, _NUMBERS: numbers}
+        pixels = batch.memory.empty((*numbers.shape, *self._cropping.shape), np.uint8)
+        batch.map(decode_into, pixels, batch.media, chosen, places, numbers)
+        return {_PIXELS: self._output.convert(batch, pixels), _NUMBERS: numbers}
 
     def _choose(self, place: float, count: int) -> list[int]:
         """Returns a clip of a video with `count` frames. `place` is in [0, 1)."""
@@ -124,11 +125,14 @@ class VideoLoader(MediaLoader):
         self, out: np.ndarray, frames: list[bytes], crop: Crop, place: float, numbers: np.ndarray
     ) -> None:
         numbers[:] = chosen = self._choose(place, len(frames))
-        for pixels, number in zip(out, chosen, strict=True):
-            try:
-                crops.decode_into(pixels, frames[number], *crop)
-            except BadInputError as error:
-                raise BadElementError(self._field.name, number, error) from error
+        try:
+            tasks = []
+            for pixels, number in zip(out, chosen, strict=True):
+                tasks.append(crops.plan(pixels, frames[number], crop))
+            for task, number in zip(crops.run_natively(tasks), chosen, strict=True):  # noqa: B007
+                crops.finish(task)
+        except BadInputError as error:
+            raise BadElementError(self._field.name, number, error) from error
 
     def _file_into(
         self, out: np.ndarray, data: bytes, crop: Crop, place: float, numbers: np.ndarray
@@ -137,7 +141,7 @@ class VideoLoader(MediaLoader):
 
         def cropped(frame: np.ndarray) -> np.ndarray:
             pixels = np.empty_like(out[0])
-            crops.crop_into(pixels, frame, *crop)
+            crops.crop_into(pixels, frame, crop)
             return pixels
 
         choose = functools.partial(self._choose, place)

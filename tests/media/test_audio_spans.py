@@ -7,7 +7,7 @@ import soundfile
 import soxr
 
 from shardwright import BadInputError
-from shardwright.media.audio import codec
+from shardwright.media.audio import codec, spans
 from shardwright.media.audio.spans import Recording
 from tests.support import samples
 
@@ -21,6 +21,10 @@ def read(recording, start=0, length=None):
     out = np.full((length, recording.info.channels), np.nan, np.float32)
     recording.read_into(out, start)
     return out
+
+
+def decode_natively(data, start, out):
+    return spans.decode_spans([(data, start, out)])[0]
 
 
 def signal(random, length, channels):
@@ -66,12 +70,12 @@ def test_the_extension_gives_exactly_soundfiles_samples(encode):
     for _ in range(40):
         wanted = whole(data := encode(random))
         assert codec.fast_path.check(data)
-        spans = np.sort(random.integers(0, len(wanted) + 1, (6, 2))).tolist()
-        for start, stop in [(0, len(wanted)), (len(wanted) - 1, len(wanted)), *spans]:
+        bounds = np.sort(random.integers(0, len(wanted) + 1, (6, 2))).tolist()
+        for start, stop in [(0, len(wanted)), (len(wanted) - 1, len(wanted)), *bounds]:
             out = np.full_like(wanted[start:stop], np.nan)
-            assert codec.fast_path.decode(data, start, out) or start == len(wanted)
+            assert decode_natively(data, start, out) or start == len(wanted)
             assert np.array_equal(out, wanted[start:stop])
-        assert not codec.fast_path.decode(data, 1, np.empty_like(wanted))
+        assert not decode_natively(data, 1, np.empty_like(wanted))
 
 
 def test_the_extension_declines_damage_or_is_not_affected_by_it():
@@ -82,7 +86,7 @@ def test_the_extension_declines_damage_or_is_not_affected_by_it():
         damaged, at = bytearray(data), random.integers(42, len(data))
         damaged[at : at + random.choice([1, 1, 9, len(data)])] = random.bytes(1)
         out = np.empty_like(wanted)
-        outcomes.add(succeeded := codec.fast_path.decode(bytes(damaged), 9000, out))
+        outcomes.add(succeeded := decode_natively(bytes(damaged), 9000, out))
         assert not succeeded or np.array_equal(out, wanted)
     assert outcomes == {True, False}
 
@@ -104,7 +108,7 @@ def test_the_extension_declines_damage_or_is_not_affected_by_it():
 )
 def test_a_span_of_any_kind_is_a_slice_of_the_whole(options, native, monkeypatch):
     if not native:
-        monkeypatch.setattr(codec, "fast_path", None)
+        monkeypatch.setattr(spans, "decode_spans", None)
     data = samples.sound(seconds=1, channels=2, **options)
     assert np.array_equal(read(Recording(data)), codec.decode(data))
     assert np.array_equal(read(Recording(data), 9001, 3000), codec.decode(data)[9001:12001])
@@ -113,7 +117,7 @@ def test_a_span_of_any_kind_is_a_slice_of_the_whole(options, native, monkeypatch
 @pytest.mark.parametrize("native", [True, False])
 def test_a_span_decodes_only_its_own_frames(native, monkeypatch):
     if not native:
-        monkeypatch.setattr(codec, "fast_path", None)
+        monkeypatch.setattr(spans, "decode_spans", None)
     data = samples.sound(seconds=4)
     damaged = Recording(data[:2000] + bytes(50) + data[2050:-900] + bytes(900))
     assert np.array_equal(read(damaged, 30000, 8000), whole(data)[30000:38000])

@@ -2,6 +2,7 @@
 
 import io
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import soundfile
@@ -10,6 +11,11 @@ import soxr
 from shardwright.errors import BadInputError
 from shardwright.media.audio import codec, kinds
 from shardwright.media.audio.codec import AudioInfo
+
+try:
+    from shardwright.media.audio._flac_frames import decode_spans
+except ImportError:  # The C extension is optional.
+    decode_spans = None  # type: ignore[assignment]
 
 # A seek in these gives the same samples as decoding from the start. A lossy decoder's does not.
 _EXACT_SEEK_KINDS = ("FLAC", "WAV", "AIFF", "AU", "NIST")
@@ -22,7 +28,7 @@ class Recording:
     """An encoded file. `info` describes it as it is after any resampling and mixing."""
 
     def __init__(self, data: bytes, sample_rate: int | None = None, mono: bool = False) -> None:
-        self._data = data
+        self.data = data
         self._stored = self.info = codec.quick_info(data)
         if sample_rate or mono:
             stored_rate, channels, length = self._stored
@@ -30,9 +36,13 @@ class Recording:
             length = (2 * length * rate + stored_rate) // (2 * stored_rate)  # As soxr rounds it.
             self.info = AudioInfo(rate, 1 if mono else channels, length)
 
+    @property
+    def is_converted(self) -> bool:
+        return self.info != self._stored
+
     def read_into(self, out: np.ndarray, start: int = 0) -> None:
         """Fills `out`, which is contiguous float32 of [samples, channels], from `start` on."""
-        if self.info == self._stored:
+        if not self.is_converted:
             self._decode_into(out, start)
         elif self.info.sample_rate == self._stored.sample_rate:
             out[:] = self._mixed(start, start + len(out))
@@ -60,8 +70,8 @@ class Recording:
         return sum(samples.T[1:], samples.T[0])[:, None] / channels  # `mean` is slow on this axis.
 
     def _decode_into(self, out: np.ndarray, start: int) -> None:
-        data = self._data
-        if codec.fast_path and codec.fast_path.decode(data, start, out):
+        data = self.data
+        if all(_decode_natively([(data, start, out)])):
             return
         if len(out) < self._stored.num_samples and _seek_and_read(data, start, out):
             return
@@ -72,6 +82,17 @@ class Recording:
                 f"{self._stored.num_samples} samples decode"
             )
         out[:] = samples[start : start + len(out)].reshape(out.shape)
+
+
+def read_natively(reads: Sequence[tuple[Recording, np.ndarray, int]]) -> list[bool]:
+    """Does `read_into` for many recordings in one call of the C extension, where it can."""
+    plain = [(each.data, start, out) for each, out, start in reads if not each.is_converted]
+    done = iter(_decode_natively(plain))
+    return [not each.is_converted and next(done) for each, _, _ in reads]
+
+
+def _decode_natively(spans: list[tuple[bytes, int, np.ndarray]]) -> list[bool]:
+    return [False] * len(spans) if decode_spans is None else decode_spans(spans)
 
 
 def _seek_and_read(data: bytes, start: int, out: np.ndarray) -> bool:

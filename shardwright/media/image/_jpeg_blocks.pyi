@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from shardwright.media.image.crops import Task
+
 def check(data: bytes, /) -> bool:
     """True if every block of the JPEG decodes."""
 
@@ -18,6 +20,9 @@ def decode(
     The box is of the image at 1/`shrink` of its size. `portable` runs the code for other
     processors, so that tests can reach it.
     """
+
+def decode_crops(tasks: list[Task], /) -> list[bool]:
+    """Fills each task's `out`, and says for each whether it did. It needs AVX2."""
 
 def add_restarts(data: bytes, spacing: int, /) -> bytes | None:
     """The same coefficients, with a restart marker about every `spacing` bytes."""

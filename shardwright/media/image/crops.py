@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -10,6 +11,11 @@ from shardwright.media.image import jpeg, kinds
 from shardwright.media.image.decode import decode_image
 from shardwright.media.image.jpeg import Box
 from shardwright.media.image.resize import Edges, resize_into
+
+try:
+    from shardwright.media.image._jpeg_blocks import decode_crops
+except ImportError:  # The C extension is optional.
+    decode_crops = None  # type: ignore[assignment]
 
 AREA = (0.05, 1.0)
 ASPECT_RATIO = (0.75, 1.33)
@@ -57,6 +63,63 @@ def whole_box(width: int, height: int) -> Box:
     return Box(0, 0, width, height)
 
 
+class Crop(NamedTuple):
+    choose: Callable[[int, int], Box]  # It takes an image's width and height.
+    flip: bool
+    antialias: bool = False
+
+
+class Task(NamedTuple):
+    """Describes how to fill `out`, in the form that the C extension takes."""
+
+    source: Any  # A JPEG or, with a `shrink` of 0, the pixels of the box.
+    box: Box  # It covers the crop, in the image at 1/`shrink` of its size.
+    shrink: int
+    edges: Edges  # Those of the crop, within the box.
+    flip: bool
+    antialias: bool
+    out: np.ndarray  # It is contiguous, and of [height, width, 3].
+    shape: tuple[int, ...]  # Its height and width.
+
+
+def plan(out: np.ndarray, data: bytes, crop: Crop) -> Task | None:
+    """Returns the task for a JPEG. Any other image is decoded at once, and leaves no task."""
+    if kinds.sniff(data) != "JPEG":
+        crop_into(out, decode_image(data), crop)
+        return None
+    size = jpeg.read_size(data)
+    kinds.check_size(*size)
+    left, top, right, bottom = crop.choose(*size)
+    height, width = shape = out.shape[:2]
+    # JPEG's own scaling is a cruder filter than antialiasing promises.
+    margin = 4 if crop.antialias else 1
+    shrink = min(
+        jpeg.largest_shrink(right - left, right - left, margin * width),
+        jpeg.largest_shrink(bottom - top, bottom - top, margin * height),
+    )
+    x, y = left // shrink, top // shrink
+    cover = Box(x, y, -(-right // shrink), -(-bottom // shrink))
+    edges = left / shrink - x, top / shrink - y, right / shrink - x, bottom / shrink - y
+    return Task(data, cover, shrink, edges, crop.flip, crop.antialias, out, shape)
+
+
+def run_natively(tasks: Sequence[Task | None]) -> list[Task | None]:
+    """Runs the tasks in one call of the C extension. Those that it declines are left in place."""
+    if decode_crops is None or not jpeg.fast_path:
+        return list(tasks)
+    done = iter(decode_crops([task for task in tasks if task]))
+    return [None if not task or next(done) else task for task in tasks]
+
+
+def finish(task: Task | None) -> None:
+    """Runs a task that the C extension left. It raises the error of a damaged file."""
+    if task:
+        pixels = task.source
+        if task.shrink:
+            pixels = jpeg.decode_box(pixels, jpeg.read_header(pixels), task.box, task.shrink)
+        resize_into(task.out, pixels, task.edges, task.flip, task.antialias)
+
+
 def decode_into(
     out: np.ndarray,
     data: bytes,
@@ -64,46 +127,19 @@ def decode_into(
     flip: bool,
     antialias: bool = False,
 ) -> None:
-    """Fills `out`, of [height, width, 3], with the crop that `choose(width, height)` picks."""
-    if kinds.sniff(data) != "JPEG":
-        crop_into(out, decode_image(data), choose, flip, antialias)
-        return
-    # JPEG's own scaling is a cruder filter than antialiasing promises.
-    margin = 4 if antialias else 1
-    crop, edges = _decode_jpeg_crop(data, choose, margin * out.shape[1], margin * out.shape[0])
-    resize_into(out, crop, edges, flip, antialias)
+    """Fills `out` with the crop of one image that `choose(width, height)` picks."""
+    finish(*run_natively([plan(out, data, Crop(choose, flip, antialias))]))
 
 
-def crop_into(
-    out: np.ndarray,
-    pixels: np.ndarray,
-    choose: Callable[[int, int], Box],
-    flip: bool,
-    antialias: bool = False,
-) -> None:
+def crop_into(out: np.ndarray, pixels: np.ndarray, crop: Crop) -> None:
     """Does what `decode_into` does, for an image that is already decoded."""
-    box = choose(pixels.shape[1], pixels.shape[0])
-    crop = pixels[box.top : box.bottom, box.left : box.right]
-    resize_into(out, crop, (0, 0, crop.shape[1], crop.shape[0]), flip, antialias)
+    left, top, right, bottom = box = crop.choose(pixels.shape[1], pixels.shape[0])
+    part = np.ascontiguousarray(pixels[top:bottom, left:right])
+    edges = 0, 0, right - left, bottom - top
+    task = Task(part, box, 0, edges, crop.flip, crop.antialias, out, out.shape[:2])
+    finish(*run_natively([task]))
 
 
 def turn_off_opencv_threads() -> None:
     """OpenCV's pool busy-waits, which takes cores from the loader's threads."""
     cv2.setNumThreads(0)
-
-
-def _decode_jpeg_crop(
-    data: bytes, choose: Callable[[int, int], Box], min_width: int, min_height: int
-) -> tuple[np.ndarray, Edges]:
-    """Returns pixels that cover the crop, and the crop's edges in them, which may be fractions."""
-    header = jpeg.read_header(data)
-    kinds.check_size(header.width, header.height)
-    left, top, right, bottom = choose(header.width, header.height)
-    shrink = min(
-        jpeg.largest_shrink(right - left, right - left, min_width),
-        jpeg.largest_shrink(bottom - top, bottom - top, min_height),
-    )
-    x, y = left // shrink, top // shrink
-    cover = Box(x, y, -(-right // shrink), -(-bottom // shrink))
-    edges = left / shrink - x, top / shrink - y, right / shrink - x, bottom / shrink - y
-    return jpeg.decode_box(data, header, cover, shrink), edges

@@ -1,13 +1,10 @@
-"""Resizes RGB pixels bilinearly into an array that the caller owns."""
+"""Resizes RGB pixels bilinearly with OpenCV and Pillow. native/resize.h does the same, faster."""
 
 import cv2
 import numpy as np
 from PIL import Image
 
-try:
-    import shardwright.media.image._antialias as fast_path
-except ImportError:  # The C extension is optional. Without it the results are the same, but slower.
-    fast_path = None  # type: ignore[assignment]
+_VECTOR = 16
 
 # The left, top, right and bottom of the part to resize. They may be fractions of a pixel.
 Edges = tuple[float, float, float, float]
@@ -16,12 +13,8 @@ Edges = tuple[float, float, float, float]
 def resize_into(
     out: np.ndarray, pixels: np.ndarray, edges: Edges, flip: bool, antialias: bool
 ) -> None:
-    """With `antialias`, shrinking gives exactly the result of Pillow's bilinear resize."""
     height, width, _ = out.shape
     if antialias and (pixels.shape[0] > height or pixels.shape[1] > width):
-        pixels, shape = np.ascontiguousarray(pixels), pixels.shape[:2]
-        if fast_path and fast_path.resize(pixels, shape, edges, flip, out, (height, width)):
-            return
         resized = Image.fromarray(pixels).resize((width, height), Image.Resampling.BILINEAR, edges)
         pixels, edges = np.asarray(resized), (0, 0, width, height)
     _warp_into(out, pixels, edges, flip)
@@ -36,4 +29,8 @@ def _warp_into(out: np.ndarray, pixels: np.ndarray, edges: Edges, flip: bool) ->
     first_y = top + (step_y - 1) / 2
     to_source = np.array([[-step_x if flip else step_x, 0, first_x], [0, step_y, first_y]])
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    cv2.warpAffine(pixels, to_source, (width, height), out, flags, cv2.BORDER_REPLICATE)
+    # IPP, and OpenCV's code for the columns after its last whole vector, each round differently.
+    uses_ipp, size = cv2.ipp.useIPP(), (width + -width % _VECTOR, height)
+    cv2.ipp.setUseIPP(False)  # This affects only the current thread.
+    out[:] = cv2.warpAffine(pixels, to_source, size, None, flags, cv2.BORDER_REPLICATE)[:, :width]
+    cv2.ipp.setUseIPP(uses_ipp)

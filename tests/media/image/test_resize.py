@@ -1,29 +1,28 @@
 import numpy as np
 import pytest
-from PIL import Image
 
-from shardwright.media.image import resize
+from shardwright.media.image import crops, resize
 
 
-@pytest.mark.parametrize("native", [True, False])
-def test_antialiasing_gives_exactly_pillows_pixels_for_any_shapes(native, monkeypatch):
-    if not native:
-        monkeypatch.setattr(resize, "fast_path", None)
+def task(pixels, edges, flip, antialias, out, shape=None):
+    height, width = shape or pixels.shape[:2]
+    return crops.Task(pixels, (0, 0, width, height), 0, edges, flip, antialias, out, out.shape[:2])
+
+
+@pytest.mark.parametrize("antialias", [False, True])
+def test_the_extension_gives_the_pixels_of_pillow_and_opencv(antialias):
     random = np.random.default_rng(0)
     for number in range(600):
-        height, width, new_height, new_width = (
-            np.exp(random.uniform(0, 5.5, 4)).astype(int).tolist()
-        )
-        if height <= new_height and width <= new_width:
-            continue
-        pixels = random.integers(0, 256, (height, width + 1, 3), np.uint8)[:, 1:]
+        height, width, *shape = np.exp(random.uniform(0, 5.5, 4)).astype(int).tolist()
+        pixels = random.integers(0, 256, (height, width, 3), np.uint8)
         pixels[: height // 3] = 255
         left, top, right, bottom = (random.integers(0, 4, 4) / 8 * (number % 2)).tolist()
-        edges, flip = (left, top, width - right, height - bottom), number % 3 == 0
-        out = np.empty((new_height, new_width, 3), np.uint8)
-        resize.resize_into(out, pixels, edges, flip, antialias=True)
-        wanted = Image.fromarray(pixels).resize((new_width, new_height), Image.BILINEAR, edges)
-        assert np.array_equal(out[:, ::-1] if flip else out, wanted), (pixels.shape, out.shape)
+        how = (left, top, width - right, height - bottom), number % 3 == 0, antialias
+        found, wanted = np.empty((2, *shape, 3), np.uint8)
+        if crops.run_natively([task(pixels, *how, found)]) != [None]:
+            pytest.skip("this processor has no AVX2")
+        resize.resize_into(wanted, pixels, *how)
+        assert np.array_equal(found, wanted), (pixels.shape, shape, np.mean(found != wanted))
 
 
 @pytest.mark.parametrize(
@@ -32,4 +31,4 @@ def test_antialiasing_gives_exactly_pillows_pixels_for_any_shapes(native, monkey
 def test_the_extension_refuses_to_read_outside_its_input(shape, edges):
     pixels, out = np.zeros((4, 4, 3), np.uint8), np.zeros((2, 2, 3), np.uint8)
     with pytest.raises(ValueError, match="not of its size, or the edges"):
-        resize.fast_path.resize(pixels, shape, edges, False, out, (2, 2))
+        crops.decode_crops([task(pixels, edges, False, False, out, shape)])

@@ -60,22 +60,38 @@ static PyObject *check(PyObject *module, PyObject *argument) {
     return PyBool_FromLong(is_valid);
 }
 
-static PyObject *decode(PyObject *module, PyObject *arguments) {
-    const uint8_t *data;
-    Py_ssize_t size;
+typedef struct {
+    Py_buffer data, out;
     unsigned long long start;
-    Py_buffer out;
-    if (!PyArg_ParseTuple(arguments, "y#Kw*", &data, &size, &start, &out)) return NULL;
-    bool is_valid;
+    bool done;
+} Span;
+
+// It takes many spans at once, since threads lose time whenever they compete for the GIL.
+static PyObject *decode_spans(PyObject *module, PyObject *list) {
+    Py_ssize_t count = PyList_Size(list), parsed = 0;
+    if (count < 0) return NULL;
+    Span *spans = calloc(count + 1, sizeof *spans);
+    if (!spans) return PyErr_NoMemory();
+    for (Span *span = spans; parsed < count; span++, parsed++)
+        if (!PyArg_Parse(PyList_GetItem(list, parsed), "(y*Kw*)", &span->data, &span->start, &span->out))
+            break;
+    PyObject *result = parsed == count ? PyList_New(count) : NULL;
     Py_BEGIN_ALLOW_THREADS
-    is_valid = decode_file(data, size, start, out.buf, out.len / sizeof(float));
+    for (Span *span = spans; result && span < spans + count; span++)
+        span->done = decode_file(span->data.buf, span->data.len, span->start, span->out.buf,
+                                 span->out.len / sizeof(float));
     Py_END_ALLOW_THREADS
-    PyBuffer_Release(&out);
-    return PyBool_FromLong(is_valid);
+    for (Py_ssize_t k = 0; k < count; k++) {
+        if (result) PyList_SetItem(result, k, PyBool_FromLong(spans[k].done));
+        PyBuffer_Release(&spans[k].data);
+        PyBuffer_Release(&spans[k].out);
+    }
+    free(spans);
+    return result;
 }
 
 static PyMethodDef methods[] = {
-    {"check", check, METH_O, NULL}, {"decode", decode, METH_VARARGS, NULL}, {NULL}};
+    {"check", check, METH_O, NULL}, {"decode_spans", decode_spans, METH_O, NULL}, {NULL}};
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_flac_frames", NULL, -1, methods};
 
 PyMODINIT_FUNC PyInit__flac_frames(void) {

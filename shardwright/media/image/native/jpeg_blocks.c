@@ -1,5 +1,5 @@
-/* The fast path for common JPEGs: check every block, decode only the blocks of a crop, or add
- * restart markers.
+/* The fast path for common JPEGs: check every block, decode only the blocks of a crop and resize
+ * it, or add restart markers.
  *
  * A block can only be found by walking the Huffman codes since the last restart marker, and
  * libjpeg-turbo walks no faster than it decodes. For any unusual or damaged file the functions
@@ -36,6 +36,7 @@ INLINE size_t divide_up(size_t a, size_t b) { return (a + b - 1) / b; }
 #include "pixels.h"
 #include "pixels_avx2.h"
 #include "crop.h"
+#include "resize.h"
 #include "restarts.h"
 
 typedef struct {
@@ -108,6 +109,73 @@ static PyObject *decode(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return result;
 }
 
+/* One image of `decode_crops`. With a `shrink` of 0, `data` is already the pixels of the box. */
+typedef struct {
+    Py_buffer data, out;
+    int box[4], shrink;
+    Resizing how;
+    Image target;
+    bool done;
+} Task;
+
+static bool parse_task(PyObject *given, Task *task) {
+    int *box = task->box;
+    double *edges = task->how.edges;
+    if (!PyArg_Parse(given, "(y*(iiii)i(dddd)ppw*(ii))", &task->data, box, box + 1, box + 2,
+                     box + 3, &task->shrink, edges, edges + 1, edges + 2, edges + 3,
+                     &task->how.flip, &task->how.antialias, &task->out, &task->target.height,
+                     &task->target.width))
+        return false;
+    task->target.pixels = task->out.buf;
+    int64_t width = (int64_t)box[2] - box[0], height = (int64_t)box[3] - box[1];
+    int shrink = task->shrink;
+    if (box[0] >= 0 && box[1] >= 0 && 0 <= edges[0] && edges[0] < edges[2] && edges[2] <= width &&
+        0 <= edges[1] && edges[1] < edges[3] && edges[3] <= height && width < 1 << 28 &&
+        (shrink ? shrink == 1 || shrink == 2 || shrink == 4 || shrink == 8
+                : task->data.len == 3 * width * height) &&
+        task->target.width > 0 && task->target.height > 0 &&
+        (uint64_t)task->out.len == (uint64_t)3 * task->target.width * task->target.height)
+        return true;
+    PyErr_SetString(PyExc_ValueError, "an image is not of its size, or the edges lie outside it");
+    return false;
+}
+
+static bool run_task(const Task *task) {
+    Box box = {task->box[0], task->box[1], task->box[2], task->box[3]};
+    Image crop = {task->data.buf, box.right - box.left, box.bottom - box.top};
+    if (!task->shrink) return resize_image(crop, &task->how, task->target);
+    File file;
+    crop.pixels = malloc((size_t)3 * crop.width * crop.height);
+    bool done = open_file(&file, task->data.buf, task->data.len) && crop.pixels &&
+                decode_box(file.jpeg, &file.scan, box, task->shrink, false, crop.pixels) &&
+                resize_image(crop, &task->how, task->target);
+    close_file(&file);
+    free(crop.pixels);
+    return done;
+}
+
+/* It takes many images at once, since threads lose time whenever they compete for the GIL. */
+static PyObject *decode_crops(PyObject *Py_UNUSED(module), PyObject *list) {
+    Py_ssize_t count = PyList_Size(list), parsed = 0;
+    if (count < 0) return NULL;
+    Task *tasks = calloc(count + 1, sizeof *tasks);
+    if (!tasks) return PyErr_NoMemory();
+    while (parsed < count && parse_task(PyList_GetItem(list, parsed), tasks + parsed)) parsed++;
+    PyObject *result = parsed == count ? PyList_New(count) : NULL;
+    if (result) {
+        PyThreadState *state = PyEval_SaveThread();
+        for (Py_ssize_t k = 0; CAN_RESIZE && k < count; k++) tasks[k].done = run_task(tasks + k);
+        PyEval_RestoreThread(state);
+    }
+    for (Py_ssize_t k = 0; k < count; k++) {
+        if (result) PyList_SetItem(result, k, PyBool_FromLong(tasks[k].done));
+        PyBuffer_Release(&tasks[k].data);
+        PyBuffer_Release(&tasks[k].out);
+    }
+    free(tasks);
+    return result;
+}
+
 static PyObject *add_restarts(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const uint8_t *data;
     Py_ssize_t size;
@@ -134,6 +202,7 @@ static PyObject *add_restarts(PyObject *Py_UNUSED(module), PyObject *arguments) 
 
 static PyMethodDef methods[] = {{"check", check, METH_VARARGS, NULL},
                                 {"decode", decode, METH_VARARGS, NULL},
+                                {"decode_crops", decode_crops, METH_O, NULL},
                                 {"add_restarts", add_restarts, METH_VARARGS, NULL},
                                 {0}};
 static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, .m_name = "_jpeg_blocks",

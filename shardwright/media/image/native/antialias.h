@@ -1,31 +1,10 @@
-/* Pillow's antialiased bilinear resize of RGB pixels, with AVX2, and with exactly its results.
- *
- * Each output pixel is a weighted mean under a triangle. One pass changes the width and another the
- * height, and each rounds to bytes. On another processor it declines, and Pillow does the work.
- */
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
-#include <math.h>
-#include <stdbool.h>
-#include <stdint.h>
-#include <stdlib.h>
-#include <string.h>
-
-typedef struct {
-    uint8_t *pixels;
-    int width, height;
-} Image;
-
-#if defined(__x86_64__)
-#include <immintrin.h>
-
-#define AVX2 __attribute__((target("avx2")))
+/* Pillow's antialiased bilinear resize, with exactly its results. Each output pixel is a weighted
+ * mean under a triangle. One pass changes the width and another the height. Each rounds to bytes. */
 
 enum {
     WEIGHT_BITS = 22,
     LOW_BITS = 11, /* A weight is split in two here, so that each part fits a 16-bit product. */
     GROUP = 4,     /* The taps that one load of 16 bytes holds. */
-    SLACK = 64,    /* Vectors may run this many bytes past the end of a row. */
 };
 
 /* For each output position, the `count` inputs from `first` on, and their weights. */
@@ -78,8 +57,6 @@ static __m256i *spread_weights(const Taps *taps, int blocks, int groups) {
     return spread;
 }
 
-#define TWICE(...) _mm256_setr_epi8(__VA_ARGS__, __VA_ARGS__)
-
 /* Rounds four vectors of sums to bytes, within each half. */
 AVX2 static inline __m256i to_bytes(__m256i sums[4]) {
     for (int k = 0; k < 4; k++) sums[k] = _mm256_srli_epi32(sums[k], WEIGHT_BITS - 1);
@@ -94,7 +71,6 @@ AVX2 static inline __attribute__((always_inline)) void resize_row_in_groups(
     uint8_t *out) {
     __m256i early = TWICE(0, -1, 3, -1, 1, -1, 4, -1, 2, -1, 5, -1, -1, -1, -1, -1);
     __m256i late = TWICE(6, -1, 9, -1, 7, -1, 10, -1, 8, -1, 11, -1, -1, -1, -1, -1);
-    __m256i rgb = TWICE(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, -1, -1, -1, -1);
     for (; blocks; blocks--, first += 8, out += 24) {
         __m256i sums[4];
 #pragma GCC unroll 4
@@ -112,9 +88,7 @@ AVX2 static inline __attribute__((always_inline)) void resize_row_in_groups(
             }
             sums[k] = _mm256_add_epi32(_mm256_slli_epi32(high, LOW_BITS), low);
         }
-        __m256i packed = _mm256_shuffle_epi8(to_bytes(sums), rgb);
-        _mm_storeu_si128((__m128i *)out, _mm256_castsi256_si128(packed));
-        _mm_storeu_si128((__m128i *)(out + 12), _mm256_extracti128_si256(packed, 1));
+        store_pixels(to_bytes(sums), out);
     }
 }
 
@@ -172,52 +146,12 @@ AVX2 static bool apply_taps(Image in, const Taps *across, const Taps *down, Imag
     return has_memory;
 }
 
-static bool resize_image(Image in, const float edges[4], bool flip, Image out) {
+static bool resize_antialiased(Image in, const double edges[4], bool flip, Image out) {
     Taps across = {0}, down = {0};
-    bool done = __builtin_cpu_supports("avx2") &&
-                make_taps(&across, in.width, edges[0], edges[2], out.width, flip) &&
+    bool done = make_taps(&across, in.width, edges[0], edges[2], out.width, flip) &&
                 make_taps(&down, in.height, edges[1], edges[3], out.height, false) &&
                 apply_taps(in, &across, &down, out);
     free(across.first);
     free(down.first);
     return done;
 }
-#else
-static bool resize_image(Image in, const float edges[4], bool flip, Image out) { return false; }
-#endif
-
-static bool fits(Image image, Py_buffer buffer) {
-    return image.width > 0 && image.height > 0 &&
-           (uint64_t)buffer.len == (uint64_t)3 * image.width * image.height;
-}
-
-static PyObject *resize(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    Py_buffer source, target;
-    Image in, out;
-    float edges[4];
-    int flip;
-    if (!PyArg_ParseTuple(arguments, "y*(ii)(ffff)pw*(ii)", &source, &in.height, &in.width, edges,
-                          edges + 1, edges + 2, edges + 3, &flip, &target, &out.height, &out.width))
-        return NULL;
-    in.pixels = source.buf;
-    out.pixels = target.buf;
-    PyObject *result = NULL;
-    if (fits(in, source) && fits(out, target) && 0 <= edges[0] && edges[0] < edges[2] &&
-        edges[2] <= in.width && 0 <= edges[1] && edges[1] < edges[3] && edges[3] <= in.height) {
-        PyThreadState *state = PyEval_SaveThread();
-        bool done = resize_image(in, edges, flip, out);
-        PyEval_RestoreThread(state);
-        result = PyBool_FromLong(done);
-    } else {
-        PyErr_SetString(PyExc_ValueError, "an image is not of its size, or the edges lie outside it");
-    }
-    PyBuffer_Release(&source);
-    PyBuffer_Release(&target);
-    return result;
-}
-
-static PyMethodDef methods[] = {{"resize", resize, METH_VARARGS, NULL}, {0}};
-static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, .m_name = "_antialias",
-                                    .m_methods = methods};
-
-PyMODINIT_FUNC PyInit__antialias(void) { return PyModule_Create(&module); }
