@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 from shardwright.errors import BadInputError
 
@@ -53,6 +53,14 @@ class ShardParser(Protocol):
 
     def parse(self, data: bytes, block: Block) -> list[Example]:
         """Checks and parses one block."""
+
+
+@runtime_checkable
+class ViewParser(Protocol):
+    """A `ShardParser` that need not copy large values, of which a loader may use only a part."""
+
+    def parse_with_views(self, data: bytes, name: str) -> list[Example]:
+        """Does what `parse` does, but may give memoryviews for the bytes of the field `name`."""
 
 
 class Format(ShardEncoder, ShardParser, Protocol):

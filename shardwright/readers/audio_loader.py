@@ -45,6 +45,8 @@ class AudioLoader(MediaLoader):
       shuffle, drop_remainder, rank, world_size, even_ranks: as in `ImageLoader`.
     """
 
+    _takes_views = True
+
     def __init__(
         self,
         dataset: Dataset,
@@ -123,7 +125,7 @@ class AudioLoader(MediaLoader):
             **{key: np.array([getattr(info, key) for info in infos]) for key in self._described},
         }
 
-    def _recording(self, data: bytes) -> Recording:
+    def _recording(self, data: bytes | memoryview) -> Recording:
         return Recording(data, self._sample_rate, self._mono)
 
     def _check_alike(self, first: AudioInfo, info: AudioInfo) -> None:
@@ -165,7 +167,7 @@ class AudioLoader(MediaLoader):
             yield grouped[batch.start - pool.start : batch.stop - pool.start].tolist()
 
     def _length(self, index: int) -> int:
-        data = self._media_of(index, self._dataset.read(index))
+        data = self._media_of(index, self._read_one(index))
         try:
             return self._recording(data).info.num_samples
         except BadInputError as error:

@@ -63,6 +63,8 @@ class StoredBatch:
 class MediaLoader(Epochs[Batch]):
     """Each iteration is one epoch of batches, in which the feature `field` is decoded."""
 
+    _takes_views = False  # Whether `_decode` accepts a memoryview in place of bytes.
+
     def __init__(
         self,
         dataset: Dataset,
@@ -130,7 +132,7 @@ class MediaLoader(Epochs[Batch]):
         examples: list[Example] = []
 
         def media() -> Iterator[Any]:
-            read = concurrency.prefetched(self._dataset.read, indexes, self._requests)
+            read = concurrency.prefetched(self._read_one, indexes, self._requests)
             for index, example in zip(indexes, read, strict=True):
                 value = self._media_of(index, example)
                 examples.append({**example, self._field.name: None})
@@ -148,6 +150,9 @@ class MediaLoader(Epochs[Batch]):
             elif field.name not in decoded:
                 columns[field.name] = _column(field, examples)
         return columns
+
+    def _read_one(self, index: int) -> Example:
+        return self._dataset.read(index, self._field.name if self._takes_views else None)
 
     def _media_of(self, index: int, example: Example) -> Any:
         if (value := example[self._field.name]) is None:

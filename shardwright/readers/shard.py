@@ -9,7 +9,7 @@ import numpy as np
 from shardwright import concurrency, storage
 from shardwright.errors import BadInputError, DatasetError
 from shardwright.formats import Block, DamageError
-from shardwright.formats.base import ShardParser
+from shardwright.formats.base import ShardParser, ViewParser
 from shardwright.formats.manifest import Shard
 from shardwright.formats.serialized import BatchParser, ColumnDecoder, RangeParser, Serialized
 from shardwright.schema.field import Example
@@ -40,6 +40,7 @@ class ShardReader:
         self._parser = parser
         self._batch_parser = parser if isinstance(parser, BatchParser) else None
         self._range_parser = parser if isinstance(parser, RangeParser) else None
+        self._view_parser = parser if isinstance(parser, ViewParser) else None
         self.path = shard.path(folder)
         self._files = storage.get_filesystem(folder)
         self._file: storage.OpenFile | None = None
@@ -50,13 +51,13 @@ class ShardReader:
     def close(self) -> None:
         self._file = None  # A thread that is reading keeps the file open until it is done.
 
-    def read(self, position: int) -> Example:
+    def read(self, position: int, viewed: str | None = None) -> Example:
         file, blocks, ends = self._open()
         number = int(ends.searchsorted(position, "right"))
         block = Block(*blocks[number].tolist())
         first = int(ends[number]) - block.examples
         data = file.read(block.offset, block.size)
-        return self._parse(data, block, first, position, position + 1)[0]
+        return self._parse(data, block, first, position, position + 1, viewed)[0]
 
     def plan_reads(self, positions: np.ndarray) -> list[np.ndarray]:
         """Divides sorted positions into runs, each of which is worth one read."""
@@ -170,7 +171,15 @@ class ShardReader:
             self._table = blocks, ends
         return file, *self._table
 
-    def _parse(self, data: bytes, block: Block, first: int, start: int, stop: int) -> list[Example]:
+    def _parse(
+        self,
+        data: bytes,
+        block: Block,
+        first: int,
+        start: int,
+        stop: int,
+        viewed: str | None = None,
+    ) -> list[Example]:
         """Returns a block's examples from `start` to `stop`. Its first is at `first`."""
         start, stop = max(start - first, 0), min(stop - first, block.examples)
         try:
@@ -178,7 +187,10 @@ class ShardReader:
                 examples := self._range_parser.parse_range(data, block, start, stop)
             ):
                 return examples
-            examples = self._parser.parse(data, block)
+            if viewed and self._view_parser:
+                examples = self._view_parser.parse_with_views(data, viewed)
+            else:
+                examples = self._parser.parse(data, block)
             if len(examples) != block.examples:
                 raise DamageError(f"found {len(examples)} records, not {block.examples}")
         except BadInputError as error:

@@ -46,6 +46,8 @@ class VideoLoader(MediaLoader):
       The others are those of `ImageLoader`.
     """
 
+    _takes_views = True
+
     def __init__(
         self,
         dataset: Dataset,
@@ -122,20 +124,30 @@ class VideoLoader(MediaLoader):
         return [min(number, count - 1) for number in range(first, first + span, self._stride)]
 
     def _frames_into(
-        self, out: np.ndarray, frames: list[bytes], crop: Crop, place: float, numbers: np.ndarray
+        self,
+        out: np.ndarray,
+        frames: list[bytes | memoryview],
+        crop: Crop,
+        place: float,
+        numbers: np.ndarray,
     ) -> None:
         numbers[:] = chosen = self._choose(place, len(frames))
         try:
             tasks = []
             for pixels, number in zip(out, chosen, strict=True):
-                tasks.append(crops.plan(pixels, frames[number], crop))
+                tasks.append(crops.plan(pixels, bytes(frames[number]), crop))
             for task, number in zip(crops.run_natively(tasks), chosen, strict=True):  # noqa: B007
                 crops.finish(task)
         except BadInputError as error:
             raise BadElementError(self._field.name, number, error) from error
 
     def _file_into(
-        self, out: np.ndarray, data: bytes, crop: Crop, place: float, numbers: np.ndarray
+        self,
+        out: np.ndarray,
+        data: bytes | memoryview,
+        crop: Crop,
+        place: float,
+        numbers: np.ndarray,
     ) -> None:
         from shardwright.media.video import clips  # Late: stored frames do not need PyAV.
 
@@ -145,7 +157,7 @@ class VideoLoader(MediaLoader):
             return pixels
 
         choose = functools.partial(self._choose, place)
-        numbers[:], frames = clips.read_frames(data, choose, cropped)
+        numbers[:], frames = clips.read_frames(bytes(data), choose, cropped)
         np.stack(frames, out=out)
 
 

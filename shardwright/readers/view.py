@@ -182,10 +182,10 @@ class DatasetView:
         for index, example in enumerate(self.read_all()):
             yield self.decode(example, index)
 
-    def read(self, index: int) -> Example:
-        """Returns one stored example."""
+    def read(self, index: int, viewed: str | None = None) -> Example:
+        """Returns one stored example. The bytes of the field `viewed` may be memoryviews."""
         reader, position = self.selection.locate(self.positions[index])
-        return reader.read(position)
+        return reader.read(position, viewed)
 
     def read_many(self, indexes: np.ndarray) -> list[Example]:
         """Returns stored examples, with few reads. A repeated index gives the same dict again."""

@@ -11,6 +11,7 @@ import soundfile
 import shardwright
 from shardwright import AudioLoader, DatasetError, UsageError
 from shardwright.builders.audio_folder import AudioFolder
+from shardwright.formats.tfrecord import shard
 from shardwright.media.audio import codec
 from shardwright.readers import audio_loader
 from tests.support import literal, samples
@@ -30,6 +31,11 @@ def build(folder, files, **options):
 @pytest.fixture(scope="module")
 def dataset(tmp_path_factory):
     return build(tmp_path_factory.mktemp("sounds"), FILES, num_shards=2)
+
+
+@pytest.fixture(autouse=True)
+def _read_the_longer_recordings_as_views(monkeypatch):
+    monkeypatch.setattr(shard, "_MIN_VIEWED", 8000)
 
 
 def names(batches):

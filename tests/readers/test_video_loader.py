@@ -7,6 +7,7 @@ import tensorflow_datasets as tfds
 import shardwright
 from shardwright import UsageError, VideoLoader
 from shardwright.builders.video_sequences import VideoSequences
+from shardwright.formats.tfrecord import shard
 from shardwright.pipelines import throughput
 from tests.support import literal, movies, samples
 
@@ -27,7 +28,8 @@ def built(tmp_path_factory):
 
 
 @pytest.fixture(params=["video", "sequence", "file"])
-def dataset(request, built):
+def dataset(request, built, monkeypatch):
+    monkeypatch.setattr(shard, "_MIN_VIEWED", 2500)  # The longer videos are read as views.
     return built[request.param]
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from shardwright.formats.base import DamageError
 from shardwright.formats.serialized import ColumnDecoder, fast_path
-from shardwright.formats.tfrecord import wire
+from shardwright.formats.tfrecord import views, wire
 from shardwright.formats.tfrecord.columns import (
     FLAT_VALUES,
     ROW_LENGTHS,
@@ -103,6 +103,24 @@ class ExampleCodec:
 
     def decode(self, record: bytes | memoryview) -> Example:
         return self.decode_message(parse(record))
+
+    def decode_with_views(self, record: memoryview, name: str) -> Example:
+        """Does what `decode` does, but the bytes of the field `name` may be views of `record`."""
+        column = self._viewable.get(name)
+        values, rest = (column and views.take_values(record, column)) or ([], b"")
+        if not (column and values and (column.lists or len(values) == 1)):
+            return self.decode(record)
+        return {**self.decode(rest), name: values if column.lists else values[0]}
+
+    @functools.cached_property
+    def _viewable(self) -> dict[str, Column]:
+        """The columns that each hold a whole field of bytes, or of a list of bytes."""
+        return {
+            column.key: column
+            for column in self.columns.all
+            if column.field.held_as == "bytes" and len(column.path) == 1 and len(column.lists) < 2
+            if not any(field.nullable for field in (column.field, *column.lists))
+        }
 
     def decode_message(self, message: Any) -> Example:
         features, values = message.context.feature, []

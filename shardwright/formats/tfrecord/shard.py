@@ -31,6 +31,7 @@ _GZIP = 16 + zlib.MAX_WBITS
 _FLUSH_MARK = b"\x00\x00\xff\xff"  # Every flush ends with it, but it can also occur by chance.
 _BLOCK_SIZE = 64 << 10
 _SCAN_SIZE = 4 << 20
+_MIN_VIEWED = 512 << 10  # Protobuf copies a smaller record in less time than Python walks it.
 
 
 class TFRecord:
@@ -86,7 +87,15 @@ class TFRecord:
         return index.record_blocks(*index.decode(index_bytes, columns=2).T)
 
     def parse(self, data: bytes, block: Block) -> list[Example]:
-        return list(map(self._codec.decode, framing.unframe(data)))
+        return list(map(self._codec.decode, self._records(data)))
+
+    def parse_with_views(self, data: bytes, name: str) -> list[Example]:
+        if len(data) < _MIN_VIEWED:
+            return list(map(self._codec.decode, self._records(data)))
+        return [self._codec.decode_with_views(record, name) for record in self._records(data)]
+
+    def _records(self, data: bytes) -> Iterator[memoryview]:
+        return framing.unframe(data)
 
     def column_decoder(self) -> ColumnDecoder | None:
         return self._codec.column_decoder()
@@ -140,8 +149,8 @@ class GzipTFRecord(TFRecord):
             raise DamageError("its gzip stream is truncated")
         return np.array(blocks, dtype=np.int64).reshape(-1, len(Block._fields))
 
-    def parse(self, data: bytes, block: Block) -> list[Example]:
-        return super().parse(_inflate(zlib.decompressobj(wbits=_RAW_DEFLATE), data), block)
+    def _records(self, data: bytes) -> Iterator[memoryview]:
+        return framing.unframe(_inflate(zlib.decompressobj(wbits=_RAW_DEFLATE), data))
 
     def split(self, data: bytes, blocks: np.ndarray) -> Serialized | None:
         return framing.split(_inflate(zlib.decompressobj(wbits=_RAW_DEFLATE), data))

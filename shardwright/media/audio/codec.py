@@ -65,9 +65,9 @@ def describe_audio(data: bytes) -> AudioInfo:
         return AudioInfo(file.samplerate, file.channels, length)
 
 
-def quick_info(data: bytes) -> AudioInfo:
+def quick_info(data: bytes | memoryview) -> AudioInfo:
     """Does what `describe_audio` does for a file that a build has checked, and faster."""
-    return _flac_stream_info(data) or describe_audio(data)
+    return _flac_stream_info(bytes(data[:42])) or describe_audio(bytes(data))
 
 
 def check(data: bytes, full: bool, sample_rate: int | None = None) -> None:

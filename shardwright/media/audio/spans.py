@@ -27,7 +27,9 @@ _FILTER_REACH = 256
 class Recording:
     """An encoded file. `info` describes it as it is after any resampling and mixing."""
 
-    def __init__(self, data: bytes, sample_rate: int | None = None, mono: bool = False) -> None:
+    def __init__(
+        self, data: bytes | memoryview, sample_rate: int | None = None, mono: bool = False
+    ) -> None:
         self.data = data
         self._stored = self.info = codec.quick_info(data)
         if sample_rate or mono:
@@ -70,9 +72,9 @@ class Recording:
         return sum(samples.T[1:], samples.T[0])[:, None] / channels  # `mean` is slow on this axis.
 
     def _decode_into(self, out: np.ndarray, start: int) -> None:
-        data = self.data
-        if all(_decode_natively([(data, start, out)])):
+        if all(_decode_natively([(self.data, start, out)])):
             return
+        data = bytes(self.data)
         if len(out) < self._stored.num_samples and _seek_and_read(data, start, out):
             return
         samples = codec.decode(data, start + len(out))
@@ -91,7 +93,7 @@ def read_natively(reads: Sequence[tuple[Recording, np.ndarray, int]]) -> list[bo
     return [not each.is_converted and next(done) for each, _, _ in reads]
 
 
-def _decode_natively(spans: list[tuple[bytes, int, np.ndarray]]) -> list[bool]:
+def _decode_natively(spans: list[tuple[bytes | memoryview, int, np.ndarray]]) -> list[bool]:
     return [False] * len(spans) if decode_spans is None else decode_spans(spans)
 
 
