@@ -7,16 +7,19 @@ The graph is `ReadPlan | WriteShards | CommitDataset`. It is composed in `launch
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-from shardwright import storage
+from shardwright import stock_builders, storage
 from shardwright.builder import Builder
-from shardwright.errors import BuildError
+from shardwright.errors import BuildError, UsageError, blame
+from shardwright.formats.tfds import patches
+from shardwright.formats.tfds.serialized import serialized_fields
 from shardwright.runners.user_code import find_user_code
 from shardwright.runners.versions import of_image
 from shardwright.schema.field import Field
 from shardwright.storage.input_file import describe
+from shardwright.terminal import sample_names
 from shardwright.writer import recipe
 from shardwright.writer.result import BuildResult
 
@@ -38,7 +41,7 @@ class PreflightResult:
 
 
 def run(
-    builder: Builder,
+    builder: Any,
     source: str | None,
     *,
     overwrite: bool = False,
@@ -47,21 +50,40 @@ def run(
     workers: int | None = None,
     beam_options: Sequence[str] | None = None,
     progress: bool = False,
+    **stock_options: Any,
 ) -> BuildResult:
-    """Builds a dataset. `Builder.build` describes the arguments."""
-    return builder.build(
-        source,
-        overwrite=overwrite,
-        repair=repair,
-        workers=workers,
-        beam_options=beam_options,
-        dry_run=dry_run,
-        progress=progress,
-    )
+    """Builds a dataset. `shardwright.build` and `Builder.build` describe the arguments."""
+    how: dict[str, Any] = {
+        "overwrite": overwrite,
+        "workers": workers,
+        "beam_options": beam_options,
+        "dry_run": dry_run,
+        "progress": progress,
+    }
+    if isinstance(builder, Builder):
+        return builder.build(source, repair=repair, **how)
+    if repair:
+        raise UsageError("A TFDS builder cannot generate single shards again. Pass --overwrite")
+    return stock_builders.build(builder, source, **how, **stock_options)
 
 
-def infer_schema(builder: Builder, root: str) -> SchemaResult:
+def stock_builder(kind: type[Any], data_dir: str | None, arguments: Mapping[str, Any]) -> Any:
+    """Constructs a stock TFDS builder without a request to TFDS's public bucket."""
+    config, names = arguments.get("config"), [each.name for each in kind.BUILDER_CONFIGS]
+    if config and config not in names:
+        known = f"it has {sample_names(names, 20)}" if names else "it has none"
+        raise UsageError(f"{kind.name} has no config {config}; {known}")
+    try:
+        with patches.without_bucket_lookup():
+            return kind(data_dir=data_dir and storage.absolute(data_dir), **arguments)
+    except Exception as error:
+        raise blame(f"Constructing {kind.name}", error) from error
+
+
+def infer_schema(builder: Any, root: str) -> SchemaResult:
     """Returns the features that a build from `root` would store."""
+    if not isinstance(builder, Builder):
+        return SchemaResult(serialized_fields(builder.info.features), [])
     source = builder.source(storage.absolute(root))
     listing, declared = recipe.list_inputs(source, builder.features)
     fields = recipe.infer_schema(listing, declared)
@@ -76,13 +98,21 @@ def infer_schema(builder: Builder, root: str) -> SchemaResult:
     return SchemaResult(fields, notes)
 
 
-def preflight(builder: Builder, root: str, data_dir: str | None, runner: Runner) -> PreflightResult:
+def preflight(
+    builder: Any, root: str, data_dir: str | None, runner: Runner, **stock_options: Any
+) -> PreflightResult:
     """Checks that a build from `root` would run on the runner's workers."""
-    from shardwright.runners.preflight import problems  # This imports Beam.
+    # These import Beam.
+    from shardwright.generation import build as generation
+    from shardwright.runners.preflight import problems
 
-    source = builder.source(storage.absolute(root))
     data_dir = storage.absolute(data_dir) if data_dir else None
-    found = problems(runner, source, find_user_code(source), source.root, data_dir)
+    if isinstance(builder, Builder):
+        source = builder.source(storage.absolute(root))
+        found = problems(runner, source, find_user_code(source), source.root, data_dir)
+    else:
+        stock_builders.make_request(builder, root, None, stock_options)  # It checks the options.
+        found = generation.problems(runner, root, data_dir)
     notes = []
     if not data_dir:
         notes.append("No --data-dir was given, so the output was not checked.")

@@ -15,7 +15,14 @@ from shardwright import formats, launcher, storage
 from shardwright.errors import UsageError
 from shardwright.formats import export as exports
 from shardwright.formats import manifest
-from shardwright.formats.tfds.info import Description
+from shardwright.formats.tfds import stock
+from shardwright.formats.tfds.description import (
+    DESCRIBING,
+    BaseDescription,
+    CopiedDescription,
+    read_files,
+)
+from shardwright.formats.tfds.info import Description, details_of, stored_values
 from shardwright.options import check_choice, check_dataset_name, check_int, parse_size
 from shardwright.readers.external import name_of
 from shardwright.readers.view import DatasetView
@@ -79,7 +86,7 @@ def run(
     if format not in formats.NAMES:
         if unsupported := settings.keys() - {"shard_size"}:
             raise UsageError(
-                f"{min(unsupported)} is for tfrecord and avro; --shard-size limits these files"
+                f"{min(unsupported)} is not for {format}; --shard-size limits these files"
             )
         return export(
             path,
@@ -97,7 +104,7 @@ def run(
     resolved = ResolvedDataset(path)
     name = name or (name_of(path) if resolved.is_external else resolved.manifest.name)
     request = launcher.BuildRequest(
-        description=_description(path, name, format, data_dir),
+        description=_description(resolved, name, format, data_dir),
         settings=Settings(format=format, **settings),
         source=source_of(resolved),
         features=lambda listing: {},  # The source knows all of them.
@@ -168,18 +175,35 @@ def export(
     return _export_result(workspace.target, is_reused, tuple(dataset.notes))
 
 
-def _description(path: str, name: str, format: str, data_dir: str) -> Description:
-    """Describes the new dataset with the version, text and supervised keys of the old one."""
+def _description(
+    resolved: ResolvedDataset, name: str, format: str, data_dir: str
+) -> BaseDescription:
+    """Describes the new dataset as the old one is described."""
     check_dataset_name(name)
+    path = resolved.path
     info, version = manifest.tfds_info(path), _version(path, _TFDS_VERSION)
+    folder = storage.join(storage.absolute(data_dir), name, format, version)
+    if not resolved.is_external and info.get("moduleName", "shardwright") != "shardwright":
+        # TFDS's features encoded it. They may be a user's own classes, so they are not loaded.
+        return CopiedDescription(
+            name=name,
+            folder=folder,
+            default_config=Settings.format,
+            files=read_files(path, DESCRIBING),
+            changes={"name": name, "configName": format, "version": version},
+        )
     return Description(
         name=name,
         config=format,
+        format=format,
         default_config=Settings.format,
         version=version,
-        folder=storage.join(storage.absolute(data_dir), name, format, version),
+        folder=folder,
         text=info.get("description"),
         supervised_keys=None,
+        features=stock.described_features(path),
+        details=details_of(info),
+        values=stored_values(path) if info else None,
     ).with_keys_of(info)
 
 

@@ -31,8 +31,10 @@ if TYPE_CHECKING:
     from shardwright.readers.video_loader import VideoLoader
     from shardwright.sources.base import Item, Listing, Source
     from shardwright.sources.functions import find_files
+    from shardwright.stock_builders import GeneratorBasedBuilder, build
     from shardwright.storage.input_file import FileRange, InputFile
     from shardwright.storage.listing import FileTree, list_files
+    from shardwright.transforms import ReadDataset, WriteDataset
     from shardwright.writer.result import BuildResult
 
 compat.install()
@@ -48,10 +50,12 @@ __all__ = [
     "DatasetError",
     "FileRange",
     "FileTree",
+    "GeneratorBasedBuilder",
     "ImageLoader",
     "InputFile",
     "Item",
     "Listing",
+    "ReadDataset",
     "ResourceError",
     "ShardwrightError",
     "Source",
@@ -59,6 +63,8 @@ __all__ = [
     "UsageError",
     "VarLenFeatureWithRank",
     "VideoLoader",
+    "WriteDataset",
+    "build",
     "describe_audio",
     "find_files",
     "list_files",
@@ -67,6 +73,10 @@ __all__ = [
 ]
 
 _MODULES = {
+    "GeneratorBasedBuilder": "stock_builders",
+    "ReadDataset": "transforms",
+    "WriteDataset": "transforms",
+    "build": "stock_builders",
     "Audio": "formats.tfds.features",
     "AudioLoader": "readers.audio_loader",
     "BuildResult": "writer.result",

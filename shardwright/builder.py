@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -11,14 +12,17 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from absl import logging
 from etils import epath
+from google.protobuf import json_format
 from tensorflow_datasets.core import dataset_builder, download
 from tensorflow_datasets.core import features as tfds_features
 from tensorflow_datasets.core.utils import shard_utils
 
-from shardwright import storage
+from shardwright import formats, storage
 from shardwright.errors import DatasetError, ShardwrightError, UsageError
 from shardwright.formats import manifest
 from shardwright.formats.tfds import info as infos
+from shardwright.formats.tfds import patches
+from shardwright.formats.tfds.description import is_readable_by_tfds
 from shardwright.options import check_dataset_name
 from shardwright.readers import dataset as datasets
 from shardwright.settings import Settings
@@ -31,11 +35,19 @@ if TYPE_CHECKING:
     from shardwright.runners.runner import Runner
 
 
-class Config(dataset_builder.BuilderConfig):
-    """What `tfds build --config '{"name": "avro", "compression": "snappy"}'` makes."""
+patches.fix_publishing()
 
-    def __init__(self, name: str = "tfrecord", **options: Any) -> None:
-        super().__init__(name=name)
+
+class Config(dataset_builder.BuilderConfig):
+    """A TFDS config whose other keywords are options of the builder.
+
+    `tfds build --config '{"name": "avro", "compression": "snappy"}'` makes one.
+    """
+
+    def __init__(
+        self, name: str = "tfrecord", description: str | None = None, **options: Any
+    ) -> None:
+        super().__init__(name=name, description=description)
         self.options = options
 
 
@@ -56,8 +68,8 @@ def split_options(
     return settings, source_options(**{k: v for k, v in options.items() if k in its})
 
 
-def with_download_config(settings: Settings, config: download.DownloadConfig) -> Settings:
-    """Applies what `tfds build` passes outside the builder's config."""
+def settings_of_download_config(config: download.DownloadConfig) -> dict[str, Any]:
+    """Returns the settings that `tfds build` passes outside the builder's config."""
     given = {
         "num_shards": config.num_shards,
         "max_examples_per_split": config.max_examples_per_split,
@@ -65,24 +77,49 @@ def with_download_config(settings: Settings, config: download.DownloadConfig) ->
     # TFDS's default cannot be told from a choice, and ours stays under it anyway.
     if config.max_shard_size != shard_utils.DEFAULT_MAX_SHARD_SIZE:
         given["shard_size"] = config.max_shard_size
-    return dataclasses.replace(settings, **{k: v for k, v in given.items() if v is not None})
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def folder_for_format(data_dir: Any, folder: Any, format_name: str) -> str:
+    """Moves a version folder under `data_dir/FORMAT`, which TFDS can take for a data_dir."""
+    root = storage.absolute(data_dir)
+    return storage.join(root, format_name, storage.absolute(folder).removeprefix(f"{root}/"))
 
 
 class ReadingBuilder(dataset_builder.FileReaderBuilder, skip_registration=True):  # type: ignore[call-arg]
     _constructed = False
 
-    def _description(self) -> infos.Description:
+    def _basic_description(self) -> infos.Description:
         raise NotImplementedError
+
+    def _description(self) -> infos.Description:
+        """Adds what the `_info` of a subclass declares, such as a citation."""
+        basic, declared = self._basic_description(), self._declared_info
+        described = json_format.MessageToDict(declared.as_proto)
+        return dataclasses.replace(
+            basic,
+            text=declared.description or basic.text,
+            supervised_keys=basic.supervised_keys or declared.supervised_keys,
+            details={**basic.details, **infos.details_of(described)},
+            values=declared.metadata,
+        )
+
+    @functools.cached_property
+    def _declared_info(self) -> infos.Info:
+        return self._info()
 
     @functools.cached_property
     def _stored_info(self) -> infos.Info:
         try:
             if stored := manifest.find(self.data_dir):
-                return self._description().with_stored_features().info(stored)
+                description = self._description().with_stored_features()
+                if isinstance(description.values, dict):
+                    description.values.update(infos.stored_values(self.data_dir) or {})
+                return description.info(stored)
         except (DatasetError, FileNotFoundError, ValueError) as error:
             # Not raised, or nothing could overwrite it. Building and reading both report it.
             logging.warning("Ignoring the dataset in %s: %s", self.data_dir, error)
-        return self._info()
+        return self._declared_info
 
     # What follows overrides TFDS. Its constructor looks at `info` and `data_path`, and for gs://
     # it would import TensorFlow to do so; until it is done, both stand for "nothing there".
@@ -96,7 +133,7 @@ class ReadingBuilder(dataset_builder.FileReaderBuilder, skip_registration=True):
         return epath.Path(self.data_dir if self._constructed else "/nonexistent")
 
     def _info(self) -> infos.Info:
-        return self._description().info(None)
+        return self._basic_description().info(None)
 
     def _create_builder_config(self, builder_config: Config, version: Any) -> Config:
         return builder_config
@@ -112,7 +149,7 @@ class ReadingBuilder(dataset_builder.FileReaderBuilder, skip_registration=True):
         self, split: Any, decoders: Any = None, read_config: Any = None, shuffle_files: bool = False
     ) -> Any:
         stored = manifest.load(self.data_dir)
-        if infos.is_readable_by_tfds(stored) and stored.settings["format"] == "tfrecord":
+        if is_readable_by_tfds(stored) and stored.settings["format"] == "tfrecord":
             return super()._as_dataset(split, decoders, read_config, shuffle_files)
         if decoders or shuffle_files or getattr(read_config, "input_context", None):
             raise UsageError(
@@ -129,7 +166,8 @@ class Builder(ReadingBuilder, skip_registration=True):  # type: ignore[call-arg]
 
     Args:
       data_dir: where datasets go; by default TFDS's.
-      config: the format, "tfrecord" or "avro".
+      config: one of `BUILDER_CONFIGS`, or a format: "tfrecord", "avro" or "array_record".
+      file_format: the format, for a config that is not named after one.
       name: the dataset's name; by default the class's, in snake case.
       **options: the options of `shardwright build` that shape the data, such as `num_shards`,
         `compression` or `short_side`, and the fields of the class's `OPTIONS`.
@@ -137,7 +175,8 @@ class Builder(ReadingBuilder, skip_registration=True):  # type: ignore[call-arg]
 
     VERSION = "1.0.0"
     # Only the default, since `tfds build` builds every config that is listed.
-    BUILDER_CONFIGS: ClassVar[list[Config]] = [Config("tfrecord")]
+    BUILDER_CONFIGS: ClassVar[list[Any]] = [Config("tfrecord")]
+    MANUAL_DOWNLOAD_INSTRUCTIONS = "Give the folder to build from as --manual_dir."
     SUPERVISED_KEYS: ClassVar[tuple[str, str] | None] = None
     # A dataclass of the builder's own options. An instance of it is `self.options`.
     OPTIONS: ClassVar[type | None] = None
@@ -145,7 +184,7 @@ class Builder(ReadingBuilder, skip_registration=True):  # type: ignore[call-arg]
 
     def features(self, listing: Listing) -> Mapping[str, Any] | tfds_features.FeaturesDict:
         """The TFDS features of the examples, by name, for when they depend on what was found."""
-        return self.FEATURES
+        return self.FEATURES or self._declared_info.features or {}
 
     def items(self, root: str) -> Iterable[Any] | Listing:
         """Lists the input on the launcher, as Items, paths or found files, or as a Listing.
@@ -184,17 +223,38 @@ class Builder(ReadingBuilder, skip_registration=True):  # type: ignore[call-arg]
         file_format: Any = None,
         **options: Any,
     ) -> None:
-        _refuse_other_formats(file_format)
         self.name: str = self.name if name is None else name
         check_dataset_name(self.name)
-        chosen = Config(config or "tfrecord") if isinstance(config, str | None) else config
-        options = {**getattr(chosen, "options", {}), **options}
-        self.settings, self.options = split_options(self.name, chosen.name, options, self.OPTIONS)
+        chosen, format_name = self._choose_config(config, _format_name(file_format))
+        merged = {**getattr(chosen, "options", {}), **options}
+        self.settings, self.options = split_options(self.name, format_name, merged, self.OPTIONS)
         data_dir = storage.absolute(data_dir) if data_dir else None
         self._downloading: tuple[Any, Any] = None, download.DownloadConfig()
-        super().__init__(data_dir=data_dir, config=Config(chosen.name), version=version)
+        with patches.without_bucket_lookup():
+            super().__init__(data_dir=data_dir, config=chosen, version=version)
         self._constructed = True
-        self._original_state.update(name=name, **options)
+        self._original_state.update(name=name, file_format=file_format, **options)
+
+    def _choose_config(self, config: Any, format_name: str) -> tuple[Any, str]:
+        """Returns the config and the format. A config that is named after a format sets it."""
+        listed = {each.name: each for each in self.BUILDER_CONFIGS}
+        config = config or self.get_default_builder_config() or Settings.format
+        name = getattr(config, "name", config)
+        if name in formats.NAMES and format_name not in (name, Settings.format):
+            config = name = format_name
+        if isinstance(config, str):
+            if name not in (known := dict.fromkeys([*listed, *formats.NAMES])):
+                raise UsageError(
+                    f"The config or format must be one of {', '.join(known)}; got {name!r}"
+                )
+            config = listed.get(name) or Config(name)
+        return config, name if name in formats.NAMES else format_name
+
+    def _build_data_dir(self, given_data_dir: str | None) -> tuple[str, str]:
+        root, folder = super()._build_data_dir(given_data_dir)
+        if self.settings.format in (Settings.format, self.builder_config.name):
+            return root, folder
+        return root, folder_for_format(root, folder, self.settings.format)
 
     def build(
         self,
@@ -244,25 +304,37 @@ class Builder(ReadingBuilder, skip_registration=True):  # type: ignore[call-arg]
         permissions: Any = None,
     ) -> None:
         """TFDS's way into `build`. The source is `download_config.manual_dir`."""
-        _refuse_other_formats(file_format)
+        if _format_name(file_format) not in (Settings.format, self.settings.format):
+            raise UsageError(
+                f"To write {file_format}, give file_format to the builder's constructor"
+            )
         config = download_config or download.DownloadConfig()
         if config.download_mode == download.GenerateMode.UPDATE_DATASET_INFO:
             self._description().with_stored_features().refresh(manifest.load(self.data_dir))
             return
+        if config.max_examples_per_split == 0:
+            if not storage.get_filesystem(self.data_dir).has_files(self.data_dir):
+                described = json_format.MessageToJson(self.info.as_proto, sort_keys=True)
+                storage.write(storage.join(self.data_dir, manifest.TFDS_INFO), described.encode())
+            return  # As in TFDS, nothing is generated.
+        self._downloading = download_dir, config
         overwrite = config.download_mode.overwrite_dataset
         root = config.manual_dir
         if root is None:
             if not overwrite and manifest.find(self.data_dir):
                 return  # As `tfds.load` calls it: with no source, there is nothing to compare.
             root = f"{download_dir or self.data_dir_root / 'downloads'}/manual"
+            if not storage.get_filesystem(root).remote:
+                # TFDS asserts that the folder has files. `DatasetBuilderTestCase` replaces it.
+                with contextlib.suppress(AssertionError):
+                    root = os.fspath(self.dl_manager.manual_dir)
             may_download = type(self).items is not Builder.items
             if not may_download and not storage.get_filesystem(root).has_files(root):
                 raise UsageError(
                     f"{self.data_dir} is not built yet. Give the source as --manual_dir, or as "
                     "download_config=tfds.download.DownloadConfig(manual_dir=...)"
                 )
-        self._downloading = download_dir, config
-        settings = with_download_config(self.settings, config)
+        settings = dataclasses.replace(self.settings, **settings_of_download_config(config))
         runner = _runner(config.beam_options, config.beam_runner)
         result = self._build(settings, root, runner, overwrite, progress=True)
         for note in result.notes:
@@ -295,21 +367,27 @@ class Builder(ReadingBuilder, skip_registration=True):  # type: ignore[call-arg]
             self.__dict__.pop(cached, None)
         return result
 
-    def _description(self) -> infos.Description:
+    def _basic_description(self) -> infos.Description:
+        config, default = self.builder_config, self.get_default_builder_config()
+        details = {"releaseNotes": self.release_notes, "configDescription": config.description}
         return infos.Description(
             name=self.name,
-            config=self.settings.format,
-            default_config=self.BUILDER_CONFIGS[0].name,
+            config=config.name,
+            format=self.settings.format,
+            default_config=default.name if default else Settings.format,
             version=str(self.version),
             folder=storage.absolute(self.data_dir),
             text=type(self).__doc__,
             supervised_keys=self.SUPERVISED_KEYS,
+            details={key: value for key, value in details.items() if value},
         )
 
 
-def _refuse_other_formats(file_format: Any) -> None:
-    if getattr(file_format, "value", file_format) not in (None, "tfrecord"):
-        raise UsageError(f"Cannot write {file_format}; pass the config tfrecord or avro")
+def _format_name(file_format: Any) -> str:
+    name = getattr(file_format, "value", file_format) or Settings.format
+    if name not in formats.NAMES:
+        raise UsageError(f"Cannot write {name}; choose one of {', '.join(formats.NAMES)}")
+    return name
 
 
 def _runner(

@@ -15,8 +15,7 @@ from shardwright import storage
 from shardwright.errors import BuildError, DatasetError, ShardwrightError, UsageError
 from shardwright.formats import manifest
 from shardwright.formats.manifest import Manifest
-from shardwright.formats.tfds.features import stored_features
-from shardwright.formats.tfds.info import Description
+from shardwright.formats.tfds.description import BaseDescription
 from shardwright.readers import integrity
 from shardwright.runners import fingerprint, preflight, shared_state
 from shardwright.runners.runner import Runner
@@ -57,7 +56,7 @@ class Launch:
 class BuildRequest:
     source: Source
     features: Features
-    description: Description  # It names the dataset and its version folder.
+    description: BaseDescription  # It names the dataset and its version folder.
     settings: Settings
     overwrite: bool = False
     repair: bool = False
@@ -84,8 +83,7 @@ def build(request: BuildRequest, runner: Runner) -> BuildResult:
         if request.show_progress and listing.summary:
             tell("\n".join(listing.summary))
         fields = infer_schema(listing, declared)
-        features = stored_features(fields, declared)
-        description = dataclasses.replace(request.description, features=features)
+        description = request.description.with_features(fields, declared)
         recipe = Recipe(
             source.root, loader_of(source, listing), listing.processing, fields, settings
         )
@@ -94,7 +92,7 @@ def build(request: BuildRequest, runner: Runner) -> BuildResult:
         notes += shared_state.warnings(source, code)
         workspace = Workspace(target)
         if not runner.dry_run:
-            _finish_interrupted_commit(workspace)
+            finish_interrupted_commit(workspace)
         if request.repair:
             if request.overwrite or runner.makes_template or runner.dry_run:
                 raise UsageError("repair goes with neither overwrite, a template nor a dry run")
@@ -137,29 +135,44 @@ def write_and_commit(
             | WriteShards(workspace, for_writing)
             | CommitDataset(workspace, for_commit, committer.proof, on_cluster)
         )
-        stack.enter_context(crash_log.enabled(workspace))
-        check = functools.partial(crash_log.check_workers, workspace)
-        bar = progress.progress_bar(workspace, {task.name: task.size for task in tasks})
-        is_shown = launch.show_progress and not runner.makes_template
+        pipeline = runner.new_pipeline(launch.name, len(tasks))
+        pipeline | graph
+        if launch.show_progress and not runner.makes_template:
+            sizes = {task.name: task.size for task in tasks}
+            stack.enter_context(progress.progress_bar(workspace, sizes))
+        run_pipeline(pipeline, worker, workspace, launch)
+    if not runner.makes_template:
+        require_committed(workspace, committer)
+        workspace.clear()
+
+
+def run_pipeline(pipeline: Any, worker: Worker, workspace: Workspace, launch: Launch) -> Any:
+    """Runs a pipeline that writes shards, and returns Beam's result."""
+    check = functools.partial(crash_log.check_workers, workspace)
+    with watched(worker, workspace, launch.runner.is_local):
+        return launch.runner.execute(pipeline, launch.code, _job_record(workspace), check)
+
+
+@contextlib.contextmanager
+def watched(worker: Worker, workspace: Workspace, is_local: bool) -> Iterator[None]:
+    """If the block fails, this stops the local workers, and raises the first cause."""
+    with crash_log.enabled(workspace):
         try:
-            with bar if is_shown else contextlib.nullcontext():
-                runner.run(
-                    graph, len(tasks), launch.name, launch.code, _job_record(workspace), check
-                )
+            yield
         except BaseException as error:
-            if runner.is_local:
+            if is_local:
                 worker.stop(_STOP_SECONDS)
             if not isinstance(error, Exception):
                 raise
             raise progress.first_cause(workspace, error) from error
-    if runner.makes_template:
-        return
+
+
+def require_committed(workspace: Workspace, committer: Committer) -> None:
     if not is_committed(workspace, committer.proof):
         raise BuildError(
             f"The Beam job ended, but nothing was committed to {workspace.target}. The workers "
             "and the launcher must see the same storage."
         )
-    workspace.clear()
 
 
 def collect(
@@ -202,10 +215,10 @@ def check_side_job(launch: Launch, reads: str, writes: str | None = None) -> Non
 
 
 def _plan(
-    recipe: Recipe, listing: Listing, description: Description, recipe_digest: str
+    recipe: Recipe, listing: Listing, description: BaseDescription, recipe_digest: str
 ) -> tuple[BuildPlan, list[str]]:
     settings = recipe.settings
-    _check_target(recipe.root, description.folder)
+    check_target(recipe.root, description.folder)
     _reject_own_output(recipe.root, listing, description.folder)
     rejected = accept_rejected(recipe.root, listing, settings)
     items = listing.items
@@ -217,7 +230,7 @@ def _plan(
 
 def _build(
     plan: BuildPlan,
-    description: Description,
+    description: BaseDescription,
     workspace: Workspace,
     launch: Launch,
     notes: list[str],
@@ -266,7 +279,7 @@ def _build(
 def _reuse(
     dataset: Manifest,
     plan: BuildPlan,
-    description: Description,
+    description: BaseDescription,
     workspace: Workspace,
     launch: Launch,
     notes: list[str],
@@ -287,7 +300,7 @@ def _reuse(
 
 def _repair(
     plan: BuildPlan,
-    description: Description,
+    description: BaseDescription,
     workspace: Workspace,
     launch: Launch,
     notes: list[str],
@@ -314,7 +327,7 @@ def _repair(
     return BuildResult.of(target, dataset, len(list(dataset.shards)) - len(broken), notes)
 
 
-def _finish_interrupted_commit(workspace: Workspace) -> None:
+def finish_interrupted_commit(workspace: Workspace) -> None:
     target = workspace.target
     if manifest.locate(target) != target:
         with workspace.locked():
@@ -322,11 +335,13 @@ def _finish_interrupted_commit(workspace: Workspace) -> None:
                 commit.finish_interrupted(workspace)
 
 
-def _check_target(root: str, target: str) -> None:
+def check_target(root: str | None, target: str) -> None:
+    """Raises if a commit to `target` would destroy the source `root`, or could not be made."""
     if not is_utf8(target):
         raise UsageError(f"Cannot build in {target}: TFDS needs a folder whose name is UTF-8")
-    source, output = (path if "://" in path else os.path.realpath(path) for path in (root, target))
-    if f"{source}/".startswith(f"{output}/"):
+    paths = (storage.absolute(path) for path in (root or target, target))
+    source, output = (path if "://" in path else os.path.realpath(path) for path in paths)
+    if root and f"{source}/".startswith(f"{output}/"):
         raise UsageError(f"The source {root} lies inside the dataset's own folder, {target}")
     if os.path.islink(target):  # A commit would replace the link, and leave what it leads to.
         raise UsageError(f"{target} is a link. Link a folder above it instead")

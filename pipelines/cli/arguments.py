@@ -193,7 +193,8 @@ def _add_build_arguments(
         "builder",
         metavar="BUILDER",
         help="image_folder, audio_folder, librispeech_flac, librilight, video_sequences or table; "
-        "a file; or a module. `BUILDER --help` lists that builder's options, which follow it",
+        "a file, folder or module with a builder of ours or of TFDS; or a name in TFDS's catalog. "
+        "`BUILDER --help` lists that builder's options, which follow it",
     )
     source = command.add_argument(
         "source", metavar="SOURCE", help="the input: a folder, a zip or tar file, or a table"
@@ -208,6 +209,9 @@ def _add_build_flags(
 ) -> None:
     add = command.add_argument
     add("--data-dir", required=needs_data_dir, metavar="DIR", help="write to DIR/NAME/FORMAT")
+    add(
+        "--config", metavar="NAME", help="one of the builder's BUILDER_CONFIGS (default: the first)"
+    )
     add("--overwrite", action="store_true", help="replace a finished dataset that differs")
     add("--repair", action="store_true", help="rebuild only a dataset's damaged shards")
     add("--dry-run", action="store_true", help="check and plan, but submit and write nothing")

@@ -2,14 +2,16 @@
 
 import argparse
 import time
+from typing import Any
 
+from shardwright import formats
 from shardwright.builder import Builder
-from shardwright.errors import ShardwrightError
+from shardwright.errors import ShardwrightError, UsageError
 from shardwright.schema import notation
 from shardwright.settings import Settings
 from shardwright.writer.result import BuildResult
 
-from .. import build
+from .. import build, find_builder
 from . import flags
 from .report import Report, print_notes
 from .summaries import build_report, throughput_report
@@ -20,8 +22,9 @@ _THROUGHPUT_SECONDS = 0.5
 def run(options: argparse.Namespace) -> Report:
     """Builds the dataset, and then briefly measures how fast it reads."""
     started = time.perf_counter()
+    builder, stock_options = _builder(options)
     result = build.run(
-        _builder(options),
+        builder,
         options.source,
         overwrite=options.overwrite,
         repair=options.repair,
@@ -29,6 +32,7 @@ def run(options: argparse.Namespace) -> Report:
         workers=options.workers,
         beam_options=options.beam_flags,
         progress=True,
+        **stock_options,
     )
     print_notes(result.notes)
     built = build_report(result, time.perf_counter() - started)
@@ -51,8 +55,8 @@ def run_preflight(options: argparse.Namespace) -> Report:
     from shardwright.runners.preflight import describe
     from shardwright.runners.runner import Runner
 
-    builder, runner = _builder(options), Runner(options.beam_flags)
-    result = build.preflight(builder, options.source, options.data_dir, runner)
+    (builder, stock_options), runner = _builder(options), Runner(options.beam_flags)
+    result = build.preflight(builder, options.source, options.data_dir, runner, **stock_options)
     problems = [problem.text for problem in result.problems]
     data = {"ok": not problems, "problems": problems, "notes": result.notes}
     if problems:
@@ -62,16 +66,27 @@ def run_preflight(options: argparse.Namespace) -> Report:
 
 
 def run_schema(options: argparse.Namespace) -> Report:
-    result = build.infer_schema(_builder(options), options.source)
+    result = build.infer_schema(_builder(options)[0], options.source)
     print_notes(result.notes)
     data = {field.name: notation.written(field) for field in result.fields}
     return Report(notation.to_text(result.fields), data)
 
 
-def _builder(options: argparse.Namespace) -> Builder:
-    given = flags.given(options)
-    config = given.pop("format", Settings.format)
-    return options.builder_class(data_dir=options.data_dir, config=config, **given)
+def _builder(options: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
+    """Returns the builder, and the options that its constructor does not take."""
+    kind, given = options.builder_class, flags.given(options)
+    if not issubclass(kind, Builder):
+        arguments = find_builder.catalog_arguments(options.builder, kind)
+        if options.config and arguments.setdefault("config", options.config) != options.config:
+            raise UsageError(f"{options.builder} names a config, and --config names another")
+        return build.stock_builder(kind, options.data_dir, arguments), given
+    config, format_name = options.config, given.pop("format", None)
+    default = kind.get_default_builder_config()
+    if not config and (not default or default.name in formats.NAMES):
+        config = format_name or (default.name if default else Settings.format)
+    elif format_name:
+        given["file_format"] = format_name
+    return kind(data_dir=options.data_dir, config=config, **given), {}
 
 
 def _measure(result: BuildResult, options: argparse.Namespace) -> Report:

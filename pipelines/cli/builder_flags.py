@@ -6,16 +6,19 @@ import dataclasses
 import inspect
 import sys
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from shardwright.builder import Builder
 from shardwright.errors import UsageError
 from shardwright.settings import Settings
+from shardwright.stock_builders import StockOptions
 
 from .. import find_builder
 from . import flags
 from .flags import FieldFlag
 from .report import print_notes
 
+_STOCK_HEADING = "options of a stock TFDS builder"
 # `Builder` takes each of these itself, or passes it to the settings, whose flag then sets both.
 _RESERVED = {
     *inspect.signature(Builder.__init__).parameters,
@@ -23,7 +26,7 @@ _RESERVED = {
 } - {"options"}
 
 
-def load(name: str) -> type[Builder]:
+def load(name: str) -> type[Any]:
     with contextlib.redirect_stdout(sys.stderr):  # A user's module may print as it is imported.
         return find_builder.find_builder(name)
 
@@ -36,14 +39,15 @@ def of_built_ins() -> list[FieldFlag]:
         for each in flags.from_dataclass(load(name).OPTIONS, name):
             found.setdefault(each.field, each)
             builders.setdefault(each.field, []).append(name)
-    return [
+    grouped = [
         dataclasses.replace(each, group=f"options of {', '.join(builders[field])}")
         for field, each in found.items()
     ]
+    return [*grouped, *flags.from_dataclass(StockOptions, _STOCK_HEADING)]
 
 
 def of_builder(
-    builder: type[Builder],
+    builder: type[Any],
     make_parser: Callable[[Sequence[FieldFlag]], argparse.ArgumentParser],
     argv: Sequence[str],
 ) -> list[FieldFlag]:
@@ -52,6 +56,8 @@ def of_builder(
     A flag that the command or Beam already has keeps its meaning, and the builder's option becomes
     `--builder-NAME`. `make_parser` returns the command's parser with the given flags added.
     """
+    if not issubclass(builder, Builder):
+        return list(flags.from_dataclass(StockOptions, _STOCK_HEADING))
     is_built_in = builder.__module__.startswith("shardwright.")
     words = {word.partition("=")[0] for word in argv}
     result: list[FieldFlag] = []

@@ -12,6 +12,7 @@ import hashlib
 import importlib
 import io
 import json
+import operator
 import pathlib
 import pickle
 import sys
@@ -19,7 +20,7 @@ import tempfile
 import threading
 import uuid
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
 from shardwright import storage
@@ -32,6 +33,7 @@ Content = TypeVar("Content", covariant=True)
 _VERSIONS, _PICKLE, _CODE = "versions.json", "content.pickle", "code/"
 _open_lock = threading.Lock()
 _shared: dict[str, Any] = {}
+_installed: set[str] = set()
 
 
 class WorkerPayload(abc.ABC, Generic[Content]):
@@ -58,6 +60,59 @@ class StagedPayload(WorkerPayload[Any]):
     def open(self) -> Any:
         with _open_lock:
             return _fetch(self.path)
+
+
+@dataclasses.dataclass(frozen=True)
+class InlinePayload(WorkerPayload[Any]):
+    """Travels in the graph itself, for a pipeline that has no launcher to stage it."""
+
+    content: Any
+    launched_with: Mapping[str, str] = dataclasses.field(default_factory=versions.installed)
+
+    def open(self) -> Any:
+        versions.require_same(self.launched_with)
+        return self.content
+
+
+@dataclasses.dataclass(frozen=True)
+class _Call:
+    """Is pickled as a call, which then runs wherever the pickle is loaded."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.function, self.arguments
+
+
+@contextlib.contextmanager
+def with_every_pickle(code: UserCode, prepare: Callable[[], None], folder: str) -> Iterator[None]:
+    """Lets workers load a user's own transforms, which Beam pickles by the name of their module.
+
+    While the block runs, each of Beam's pickles starts by installing the user's files and calling
+    `prepare`. Unlike a staged package, this also reaches a worker pool or a local process.
+    """
+    from apache_beam.internal import cloudpickle_pickler
+
+    launch = uuid.uuid4().hex
+    install = _Call(_install, (stage(prepare, code, folder), launch))
+    dumps = cloudpickle_pickler.dumps
+
+    def dumps_with_code(value: Any, *arguments: Any, **options: Any) -> bytes:
+        return dumps(_Call(operator.getitem, ((install, value), 1)), *arguments, **options)
+
+    _installed.add(launch)  # Beam loads its pickles on the launcher too.
+    cloudpickle_pickler.dumps = dumps_with_code
+    try:
+        yield
+    finally:
+        cloudpickle_pickler.dumps = dumps
+
+
+def _install(payload: StagedPayload, launch: str) -> None:
+    if launch not in _installed:
+        payload.open()()
+        _installed.add(launch)
 
 
 @contextlib.contextmanager

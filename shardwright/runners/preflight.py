@@ -38,7 +38,7 @@ class Problem(NamedTuple):
 
 
 def problems(
-    runner: Runner, source: object, code: UserCode, read: str, write: str | None
+    runner: Runner, source: object, code: UserCode, read: str | None, write: str | None
 ) -> list[Problem]:
     """Checks a job that reads the folder `read` and writes in the folder `write`."""
     usage = [*_option_problems(runner), *_path_problems(runner, read, write)]
@@ -84,15 +84,15 @@ def _option_problems(runner: Runner) -> Iterator[str]:
             )
 
 
-def _path_problems(runner: Runner, read: str, write: str | None) -> Iterator[str]:
+def _path_problems(runner: Runner, read: str | None, write: str | None) -> Iterator[str]:
     for path, fix in ((read, "Copy it to a bucket and give"), (write, "Give --data-dir as")):
         if path and runner.runs_in_containers and not storage.get_filesystem(path).remote:
             yield f"{path} is on this machine, where workers cannot reach it. {fix} a gs:// path."
 
 
-def _storage_problems(runner: Runner, read: str, write: str | None) -> Iterator[str]:
+def _storage_problems(runner: Runner, read: str | None, write: str | None) -> Iterator[str]:
     try:
-        if not (os.path.isfile(read) or _exists(read)):
+        if read and not (os.path.isfile(read) or _exists(read)):
             yield f"There is nothing at {read}. Correct the path."
     except OSError as error:
         yield f"Cannot read {error}. Check the bucket's name, and grant roles/storage.objectViewer."

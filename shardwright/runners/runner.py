@@ -55,7 +55,7 @@ class Runner:
         self.dry_run = dry_run or str(self.option("dry_run")).lower() not in ("none", "false")
         if workers is None:
             workers = self.option("direct_num_workers") or None  # 0 means every core.
-        self._workers = worker_count(workers)
+        self.workers = worker_count(workers)
         if self.is_local and not isinstance(chosen, fn_runner.FnApiRunner):
             # The DirectRunner would first download Prism. This is the engine it falls back on.
             chosen = fn_runner.FnApiRunner()
@@ -63,6 +63,7 @@ class Runner:
             self._runner = beam.runners.create_runner(chosen) if isinstance(chosen, str) else chosen
         except ValueError as error:
             raise UsageError(str(error)) from error
+        self.shuffles_in_memory = shuffles_in_memory(self._runner)
         embedded = environments.EmbeddedPythonEnvironment
         self.in_process = (
             self.is_local
@@ -98,7 +99,7 @@ class Runner:
     def threads_in_each_process(self, tasks: int) -> int:
         if not self.is_local:
             return _REMOTE_THREADS
-        return self._workers if self.in_process else -(-self._workers // min(self._workers, tasks))
+        return self.workers if self.in_process else -(-self.workers // min(self.workers, tasks))
 
     def ship(
         self, content: Content, code: UserCode, folder: str
@@ -115,36 +116,54 @@ class Runner:
     def run_nothing(self, name: str) -> None:
         self.run("NothingToDo" >> beam.Impulse(), 1, name)
 
-    def run(
-        self,
-        transform: beam.PTransform,
-        tasks: int,
-        name: str,
-        code: UserCode | None = None,
-        record_path: str | None = None,
-        check: Callable[[], None] = lambda: None,
-    ) -> None:
-        """Runs `transform`, which has `tasks` parallel tasks, and waits for it.
+    def run(self, transform: beam.PTransform, tasks: int, name: str) -> None:
+        """Runs `transform`, which has `tasks` parallel tasks, and waits for it."""
+        pipeline = self.new_pipeline(name, tasks)
+        pipeline | transform
+        self.execute(pipeline)
 
-        A running Dataflow job's id is kept at `record_path`. While local worker processes run,
-        `check` is polled, and may raise.
-        """
+    def new_pipeline(
+        self, name: str, tasks: int | None = None, checks_types: bool = True
+    ) -> beam.Pipeline:
+        """Returns an empty pipeline. `tasks` is the number of its parallel tasks, if known."""
         beam_options = copy.deepcopy(self._options)
+        if not checks_types:
+            beam_options.view_as(groups.TypeOptions).pipeline_type_check = False
         if self.is_local:
             # In Beam's default mode these are threads that need no socket; its gRPC modes
             # listen on every network interface.
             direct = beam_options.view_as(groups.DirectOptions)
-            direct.direct_num_workers = min(self._workers, tasks)
+            direct.direct_num_workers = min(self.workers, tasks or self.workers)
             logging.getLogger(fn_runner.__name__).addFilter(_hide_parallelism_warning)
         elif not self.option("job_name"):
             beam_options.view_as(groups.GoogleCloudOptions).job_name = dataflow.job_name(name)
+        # Beam's validation looks for credentials for 20 seconds even under --no_auth, except
+        # in a dry run.
+        beam_options.view_as(groups.TestOptions).dry_run = bool(self.option("no_auth"))
+        try:
+            pipeline = beam.Pipeline(self._runner, beam_options)
+        except ValueError as error:
+            raise UsageError(str(error)) from error
+        pipeline.options.view_as(groups.TestOptions).dry_run = False
+        return pipeline
+
+    def execute(
+        self,
+        pipeline: beam.Pipeline,
+        code: UserCode | None = None,
+        record_path: str | None = None,
+        check: Callable[[], None] = lambda: None,
+    ) -> Any:
+        """Runs a pipeline from `new_pipeline`, waits for it, and returns Beam's result.
+
+        A running Dataflow job's id is kept at `record_path`. While local worker processes run,
+        `check` is polled, and may raise.
+        """
         with tempfile.TemporaryDirectory(prefix="shardwright-staging-") as folder:
             if self.needs_staging:
                 from shardwright.runners import staging  # Lazy: only a launcher needs `wheel`.
 
-                staging.stage(beam_options.view_as(groups.SetupOptions), code, folder)
-            pipeline = self._pipeline(beam_options)
-            pipeline | transform
+                staging.stage(pipeline.options.view_as(groups.SetupOptions), code, folder)
             if self.in_process:
                 result = concurrency.interruptibly(pipeline.run)
             elif self.is_local:
@@ -155,17 +174,13 @@ class Runner:
                 dataflow.follow(result, pipeline.options, record_path)
             elif (state := result.wait_until_finish()) != PipelineState.DONE:
                 raise BuildError(f"The Beam job ended in the state {state}")
+        return result
 
-    def _pipeline(self, beam_options: Any) -> beam.Pipeline:
-        # Beam's validation looks for credentials for 20 seconds even under --no_auth, except
-        # in a dry run.
-        beam_options.view_as(groups.TestOptions).dry_run = bool(self.option("no_auth"))
-        try:
-            pipeline = beam.Pipeline(self._runner, beam_options)
-        except ValueError as error:
-            raise UsageError(str(error)) from error
-        pipeline.options.view_as(groups.TestOptions).dry_run = False
-        return pipeline
+
+def shuffles_in_memory(beam_runner: Any) -> bool:
+    """Whether a runner stays on this machine, and holds all that it shuffles in memory."""
+    engine = type(beam_runner).__name__.lower().removesuffix("runner")
+    return engine in (*_LOCAL_ENGINES, "bundlebaseddirect", "prism", "interactive")
 
 
 def _hide_parallelism_warning(record: logging.LogRecord) -> bool:

@@ -34,8 +34,7 @@ _WORKER_PACKAGES = (
     ("opencv-python-headless", "opencv-contrib-python-headless", "opencv-python"),
     ("tensorflow-datasets", "tfds-nightly"),
 )
-# Beam is there already, and TensorFlow would add minutes to the start of each worker.
-_NEVER_ADDED = frozenset({"apache-beam", "tensorflow", "tensorflow-cpu", "shardwright"})
+_NEVER_ADDED = frozenset({"apache-beam", "shardwright"})
 _DIRECT = re.compile(r"^(?:-e\s+|--editable[ =]\s*)?([^-].*://.*|[./].*)")
 _SHARDWRIGHT = re.compile(r"^shardwright(?![\w.-])|#egg=shardwright(?![\w.-])", re.IGNORECASE)
 

@@ -2,12 +2,19 @@
 
 import ast
 import dataclasses
+import os
 import pathlib
+import posixpath
+import re
 import sys
 import types
 from collections.abc import Iterator
 
 _NON_USER_MODULES = frozenset({"shardwright", *sys.stdlib_module_names})
+_NON_USER_CLASSES = _NON_USER_MODULES | {"tensorflow_datasets"}
+# TFDS reads these from the folder of a builder.
+_TFDS_FILES = ("README.md", "CITATIONS.bib", "TAGS.txt", "checksums.tsv")
+_MAX_DATA_FILE_SIZE = 64 << 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +44,7 @@ def find_user_code(source: object) -> UserCode:
     starts = [
         each
         for each in (*type(source).__mro__, *held)
-        if _top(getattr(each, "__module__", None) or "builtins") not in _NON_USER_MODULES
+        if _top(getattr(each, "__module__", None) or "builtins") not in _NON_USER_CLASSES
     ]
     own_packages = {_top(each.__module__) for each in starts}
     waiting = [
@@ -64,6 +71,29 @@ def find_user_code(source: object) -> UserCode:
     others = imports - set(map(_top, found))
     folders = (str(path.parent) for path in found.values())
     return UserCode(files, frozenset(found), frozenset(others), frozenset(folders))
+
+
+def find_builder_code(builder: object) -> UserCode:
+    """Returns the code of a stock TFDS builder, which Beam constructs again on each worker.
+
+    So it includes the files beside the builder that TFDS reads, or that the code names. It also
+    counts TensorFlow among the imports, since TFDS uses it for gs:// paths and for some features.
+    """
+    code = find_user_code(builder)
+    name = type(builder).__module__
+    files = dict(code.files)
+    if name in code.modules and (path := _file_of(sys.modules[name])):
+        package, text = _tree_path(name, path).rpartition("/")[0], b"".join(code.files.values())
+        for file in path.parent.iterdir():
+            is_named = re.search(b"[\"'/]%s[\"']" % re.escape(os.fsencode(file.name)), text)
+            is_data = file.is_file() and file.suffix != ".py"
+            if (
+                is_data
+                and (is_named or file.name in _TFDS_FILES)
+                and file.stat().st_size <= _MAX_DATA_FILE_SIZE
+            ):
+                files[posixpath.join(package, file.name)] = file.read_bytes()
+    return dataclasses.replace(code, files=files, imports=code.imports | {"tensorflow"})
 
 
 def loaded_modules(code: UserCode) -> list[types.ModuleType]:

@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import tqdm
 
@@ -24,6 +25,7 @@ from shardwright.writer.workspace import Workspace
 _BEAM_STEP = re.compile(r" \[while running '[^']*'\]")
 _LOG = logging.getLogger(__name__)
 _BAR = "{desc} {percentage:3.0f}%|{bar}| {n:,}/{total:,}, {rate_noinv_fmt}, {remaining} left"
+_COUNTER = "{desc}: {n:,}, {rate_noinv_fmt}"
 _POLL_SECONDS = 0.25
 _LAST_POLL_SECONDS = 1  # In an outage, a poll takes minutes.
 _LOG_FILE_SECONDS = 10  # Between updates where standard error is not a terminal.
@@ -41,20 +43,27 @@ class _Lines:
             print(text.strip(), file=sys.stderr)
 
 
+def counter(title: str, is_shown: bool) -> tqdm.tqdm:
+    """Returns a running count of examples whose total is unknown."""
+    return _bar(desc=title, bar_format=_COUNTER, disable=not is_shown)
+
+
+def _bar(**options: Any) -> tqdm.tqdm:
+    return _Bar(
+        unit=" examples",
+        file=sys.stderr if sys.stderr.isatty() else _Lines(),
+        mininterval=_POLL_SECONDS / 2 if sys.stderr.isatty() else _LOG_FILE_SECONDS,
+        miniters=1,
+        smoothing=0.1,
+        **options,
+    )
+
+
 @contextlib.contextmanager
 def progress_bar(workspace: Workspace, sizes: Mapping[str, int]) -> Iterator[None]:
     """Shows the progress of the tasks, whose sizes are given by name, while the block runs."""
     total = sum(sizes.values())
-    bar = _Bar(
-        desc="Writing",
-        total=total,
-        unit=" examples",
-        bar_format=_BAR,
-        file=sys.stderr if sys.stderr.isatty() else _Lines(),
-        mininterval=0 if sys.stderr.isatty() else _LOG_FILE_SECONDS,
-        miniters=1,
-        smoothing=0.1,
-    )
+    bar = _bar(desc="Writing", total=total, bar_format=_BAR)
     ended = threading.Event()
 
     def follow() -> None:

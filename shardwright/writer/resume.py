@@ -36,7 +36,7 @@ def find_up_to_date_dataset(
     else:
         if stored:
             difference = _difference(plan, target, stored) or ""
-        elif workspace.files.has_files(target) and not workspace.owns_target():
+        elif workspace.is_target_taken():
             difference = "holds files that are not a Shardwright dataset"
         else:
             return None

@@ -3,6 +3,8 @@
     <version>.unfinished/
       dataset/       the shards, until the commit
       plans/         the tasks, their items, and the code for workers in other processes
+      sorted/        the sorted runs of examples that have no address
+      splits/        the plan of each split of such examples
       receipts/      a file for each finished task
       fingerprints/  the hashes of each finished shard's examples, for finding duplicates
       state/         marks that outlast a run
@@ -64,6 +66,15 @@ class Workspace:
         """Whether a version folder with no manifest is this build's unfinished work."""
         return not {IN_PLACE, REPLACING}.isdisjoint(self.names("state"))
 
+    def is_target_taken(self) -> bool:
+        """Whether a version folder with no manifest holds files that a build must not replace."""
+        if not self.files.has_files(self.target) or self.owns_target():
+            return False
+        # `tfds build --max_examples_per_split 0` leaves a description of no data.
+        described = manifest.tfds_info(self.target)
+        has_shards = any("-of-" in name for name in self.files.names(self.target))
+        return has_shards or not described or "splits" in described
+
     def for_writing(self) -> "Workspace":
         """Decides where a dataset's shards go, and removes the markers of an interrupted commit."""
         chosen = self
@@ -81,8 +92,11 @@ class Workspace:
         """Issues a new permit. That revokes those of earlier runs, and so stops their workers."""
         self.files.remove_tree(self.path("run"))
         new = dataclasses.replace(self, run=uuid.uuid4().hex)
-        storage.write(new.path("run", "permits", new.run), b"")
+        new.issue_permit()
         return new
+
+    def issue_permit(self) -> None:
+        storage.write(self.path("run", "permits", self.run), b"")
 
     def earlier_runs(self) -> list["Workspace"]:
         """Returns the runs that still have a permit, because their launcher died."""

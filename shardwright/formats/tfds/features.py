@@ -42,6 +42,11 @@ class Audio(tfds_features.Tensor):
         super().__init__(shape=(), dtype=np.str_, doc=doc)
         self.sample_rate = sample_rate
 
+    @property
+    def _fully_qualified_class_name(self) -> str:
+        """Stock TFDS then reads it from features.json without Shardwright."""
+        return f"{tfds_features.Tensor.__module__}.Tensor"
+
 
 def to_fields(features: Mapping[str, Any]) -> tuple[Field, ...]:
     return tuple(_to_field(name, feature, in_list=False) for name, feature in features.items())
@@ -91,7 +96,21 @@ def stored_features(fields: Sequence[Field], given: Mapping[str, Any]) -> Any:
             own, made = (features_dict.to_feature(each[field.name]) for each in (given, tree))
             if _layout(own) == _layout(made):
                 tree[field.name] = own
-    return json_format.MessageToDict(tfds_features.FeaturesDict(tree).to_proto())
+    stored = tfds_features.FeaturesDict(tree)
+    _copy_docs(given, stored)
+    return json_format.MessageToDict(stored.to_proto())
+
+
+def _copy_docs(given: Any, made: Any) -> None:
+    """Gives each part of `made` the doc of the same part of `given`, if that has one."""
+    doc = getattr(given, "doc", None)
+    if isinstance(given, tfds_features.FeatureConnector) and doc and (doc.desc or doc.value_range):
+        made._set_doc(doc)  # noqa: SLF001
+    while isinstance(given, tfds_features.Sequence):
+        given = given.feature
+    if isinstance(made, tfds_features.FeaturesDict) and hasattr(given, "keys"):
+        for name in set(given.keys()) & set(made.keys()):
+            _copy_docs(given[name], made[name])
 
 
 def _element_of(lists: Any) -> Any:

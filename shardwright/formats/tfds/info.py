@@ -5,18 +5,30 @@ import enum
 import functools
 import json
 import operator
-import pathlib
-import tempfile
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 from google.protobuf import json_format
 from tensorflow_datasets.core import dataset_info, splits, utils
 from tensorflow_datasets.core import features as tfds_features
 
 from shardwright import storage
-from shardwright.formats.manifest import TFDS_FILES, Manifest, tfds_info
-from shardwright.formats.tfds.features import from_json
+from shardwright.errors import DatasetError
+from shardwright.formats.manifest import Manifest, tfds_info
+from shardwright.formats.tfds.description import (
+    BLOCKED,
+    BaseDescription,
+    files_of,
+    is_readable_by_tfds,
+)
+from shardwright.formats.tfds.features import from_json, stored_features
 from shardwright.formats.tfrecord.columns import Columns
+from shardwright.schema.field import Field
+
+_DETAILS = (
+    *("citation", "location", "redistributionInfo"),
+    *("releaseNotes", "configDescription", "configTags"),
+)
 
 
 class _OtherFormat(enum.Enum):
@@ -48,18 +60,18 @@ class Info(dataset_info.DatasetInfo):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Description:
-    """The parts of TFDS's metadata that a manifest lacks, as plain data for the workers."""
+class Description(BaseDescription):
+    """The parts of TFDS's metadata that a manifest lacks, for a dataset of our own features."""
 
-    name: str
-    config: str  # It is also the format.
-    default_config: str
+    config: str
+    format: str
     version: str
-    folder: str
     text: str | None
     supervised_keys: tuple[str, str] | None
     features: Any = None  # It has TFDS's JSON form, which omits class names.
     stored_keys: Any = None  # The supervised keys of a dataset that was built with other options.
+    details: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # See `details_of`.
+    values: Any = None  # TFDS's `info.metadata`.
 
     def info(self, dataset: Manifest | None) -> Info:
         identity = dataset_info.DatasetIdentity(
@@ -75,9 +87,11 @@ class Description:
             description=self.text,
             features=self._features(dataset) if dataset else None,
             supervised_keys=self._supervised_keys(dataset),
+            metadata=self.values,
         )
+        json_format.ParseDict(self.details, info.as_proto)
         # Stock TFDS refuses the format "avro", so it never takes those shards for TFRecord.
-        info.as_proto.file_format = self.config
+        info.as_proto.file_format = self.format
         if dataset is None:
             return info
         if not info.supervised_keys:
@@ -89,46 +103,17 @@ class Description:
         info.set_splits(splits.SplitDict(infos))
         info._fully_initialized = True  # noqa: SLF001
         if not is_readable_by_tfds(dataset):
-            info.as_proto.is_blocked = (
-                "TFDS reads only uncompressed TFRecord of Examples that lack no feature. Open this "
-                "dataset with shardwright.open(path), whose to_tf() gives a tf.data.Dataset."
-            )
+            info.as_proto.is_blocked = BLOCKED
         return info
 
-    def metadata(self, dataset: Manifest) -> dict[str, bytes]:
-        """Returns the version folder's files, with those that mark it as complete last.
+    def files_for(self, dataset: Manifest) -> dict[str, bytes]:
+        return files_of(self.info(dataset))
 
-        It also records the default config, so that `tfds.load(name)` works without one.
-        """
-        self._record_default_config()
-        return self._files(dataset)
-
-    def refresh(self, dataset: Manifest) -> list[str]:
-        """Rewrites the outdated TFDS files of a finished dataset, and returns their names."""
-        present = storage.get_filesystem(self.folder).names(self.folder)
-        changed = []
-        for name, data in self._files(dataset).items():
-            path = storage.join(self.folder, name)
-            if name not in present or storage.read(path) != data:
-                storage.write(path, data)
-                changed.append(name)
-        return changed
-
-    def _record_default_config(self) -> None:
-        path = storage.join(self.folder.rsplit("/", 2)[0], ".config", "metadata.json")
-        data = json.dumps({"default_config_name": self.default_config}).encode()
-        if storage.get_filesystem(path).remote:
-            storage.write(path, data)
-        elif not (file := pathlib.Path(path)).is_file() or file.read_bytes() != data:
-            # It uses no temporary file, which a kill would leave outside the workspace forever.
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_bytes(data)
-
-    def _files(self, dataset: Manifest) -> dict[str, bytes]:
-        with tempfile.TemporaryDirectory() as folder:
-            self.info(dataset).write_to_directory(folder)
-            paths = sorted(pathlib.Path(folder).iterdir(), key=lambda p: (p.name in TFDS_FILES, p))
-            return {path.name: path.read_bytes() for path in paths}
+    def with_features(self, fields: Sequence[Field], declared: Mapping[str, Any]) -> Self:
+        """A conversion declares none, and keeps what it can of the `features` that it was given."""
+        if not declared and self.features:
+            declared = dict(from_json(self.features).items())
+        return dataclasses.replace(self, features=stored_features(fields, declared))
 
     def with_stored_features(self) -> "Description":
         stored = json.loads(storage.read(storage.join(self.folder, "features.json")))
@@ -156,7 +141,17 @@ class Description:
         return features
 
 
-def is_readable_by_tfds(dataset: Manifest) -> bool:
-    stored = dataset.settings["format"], dataset.settings["compression"]
-    is_regular = not any(f.packing == "steps" or f.omits_null for f in dataset.fields)
-    return stored in (("tfrecord", "none"), ("array_record", "none")) and is_regular
+def details_of(described: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the keys of a dataset_info.json that only describe the data, such as its citation."""
+    return {key: described[key] for key in _DETAILS if key in described}
+
+
+def stored_values(folder: str) -> Any:
+    """Returns the `info.metadata` that a dataset has stored, or None."""
+    path = storage.join(folder, "metadata.json")
+    try:
+        return dataset_info.MetadataDict(json.loads(storage.read(path)))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (ValueError, TypeError) as error:
+        raise DatasetError(f"{path} is damaged: {error}") from error

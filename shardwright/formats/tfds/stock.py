@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from tensorflow_datasets.core import naming
 
 from shardwright import storage
-from shardwright.errors import DatasetError, UsageError
+from shardwright.errors import DatasetError
 from shardwright.formats import manifest
 from shardwright.formats.tfds import features
 from shardwright.schema.field import Field
@@ -51,11 +51,22 @@ def _names(dataset: str, split: Mapping[str, Any]) -> list[str]:
     return template.sharded_filenames(len(split["shardLengths"]))
 
 
-def _fields(folder: str) -> tuple[Field, ...] | None:
+def described_features(folder: str) -> Any:
+    """Returns features.json, or None unless it is there and is a dict of TFDS's own features."""
     try:
         described = json.loads(storage.read(storage.join(folder, "features.json")))
+        features.from_json(described).items()
+    except (FileNotFoundError, NotADirectoryError, ValueError, AttributeError):
+        return None
+    return described
+
+
+def _fields(folder: str) -> tuple[Field, ...] | None:
+    if not (described := described_features(folder)):
+        return None
+    try:
         fields = features.fields_as_stored(dict(features.from_json(described).items()))
-    except (FileNotFoundError, UsageError, ValueError, AttributeError):
+    except (ValueError, AttributeError):  # We have no field for one of the features.
         return None
     return fields and tuple(_with_class_names(folder, field, ()) for field in fields)
 

@@ -1,0 +1,149 @@
+"""Cuts sorted records into shards, from a histogram of the keys.
+
+A sort key is a number of 128 bits, held as 16 big-endian bytes. The histogram depends only on the
+records, and not on how they were divided among workers, so the shards do too.
+"""
+
+import collections
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from shardwright.writer.plan import cut
+
+KEY = np.dtype("S16")
+KEY_BITS = 128
+_MAX_BUCKETS = 1 << 16
+_CELLS_IN_A_SHARD, _MAX_CELLS = 32, 1 << 21
+
+
+class KeyRange(NamedTuple):
+    """A shard: the slice `first:last` of the records whose keys are in `range(start, stop)`."""
+
+    start: int
+    stop: int
+    first: int
+    last: int | None
+    examples: int  # This is an estimate if `last` is None.
+
+
+@dataclasses.dataclass(frozen=True)
+class Histogram:
+    """Counts the records and bytes in buckets of keys that differ only in their `shift` low bits.
+
+    The shift is the smallest that keeps the number of buckets within a fixed limit.
+    """
+
+    starts: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0, KEY))
+    counts: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0, np.int64))
+    sizes: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0, np.int64))
+    shift: int = 0
+
+    @property
+    def examples(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def size(self) -> int:
+        return int(self.sizes.sum())
+
+    @classmethod
+    def of(cls, keys: np.ndarray, sizes: np.ndarray) -> "Histogram":
+        """Returns a bucket for each record, in no order. Only `merge` may take the result."""
+        return cls(keys, np.ones(len(keys), np.int64), sizes.astype(np.int64))
+
+    @classmethod
+    def merge(cls, parts: Sequence["Histogram"]) -> "Histogram":
+        starts = np.concatenate([part.starts for part in parts])
+        if not len(starts):
+            return cls()
+        order = sort_order(starts)
+        starts = starts[order]
+        low, high = max(part.shift for part in parts), KEY_BITS
+        while low < high:
+            middle = (low + high) // 2
+            fits = len(_bucket_edges(starts, middle)) <= _MAX_BUCKETS
+            low, high = (low, middle) if fits else (middle + 1, high)
+        edges = _bucket_edges(starts, low)
+        counts, sizes = (
+            np.add.reduceat(np.concatenate(columns)[order], edges)
+            for columns in zip(*((part.counts, part.sizes) for part in parts), strict=True)
+        )
+        return cls(_masked(starts[edges], low).astype(">u8").view(KEY).ravel(), counts, sizes, low)
+
+    def cut_by_size(self, num_shards: int | None, shard_size: int) -> list[KeyRange]:
+        """Returns shards of even size. See `plan.cut` for their number."""
+        share = self.size // num_shards if num_shards else shard_size
+        cell_size = min(share // 2, max(share // _CELLS_IN_A_SHARD, self.size // _MAX_CELLS))
+        # A large bucket is divided into cells, as if its records were of one size.
+        cells = np.minimum(-(-self.sizes // max(1, cell_size)), self.counts)
+        bucket = np.repeat(np.arange(len(cells)), cells)
+        number = np.arange(len(bucket)) - _before(cells)[bucket]
+        parts, records = cells[bucket], self.counts[bucket]
+        counts = records * (number + 1) // parts - records * number // parts
+        sizes = np.ceil(self.sizes[bucket] / records * counts).astype(np.int64)
+        return self.cut_at(_before(counts)[cut(sizes, num_shards, shard_size)].tolist())
+
+    def cut_at(self, positions: Sequence[int]) -> list[KeyRange]:
+        """Returns the shards between the given positions in the sorted records."""
+        before, ranges = _before(self.counts), []
+        for first, last in itertools.pairwise(positions):
+            low, high = np.searchsorted(before, [first, last - 1], side="right") - 1
+            start, stop = as_number(self.starts[low]), as_number(self.starts[high])
+            skipped = int(before[low])
+            stop += 1 << self.shift
+            ranges.append(KeyRange(start, stop, first - skipped, last - skipped, last - first))
+        return ranges
+
+    def groups(self, size: int) -> "Groups":
+        """Divides the records into groups of about `size` bytes, for a cluster's shuffle."""
+        firsts = np.flatnonzero(np.diff(_before(self.sizes)[:-1] // size, prepend=-1))
+        sizes = np.add.reduceat(self.sizes, firsts) if len(firsts) else self.sizes
+        return Groups(self.starts[firsts], np.maximum(1, np.round(sizes / size)).astype(np.int64))
+
+
+@dataclasses.dataclass(frozen=True)
+class Groups:
+    """Ranges of keys. One that holds too many bytes, as skewed keys can, has several parts."""
+
+    starts: np.ndarray
+    parts: np.ndarray
+
+    def assign(self, keys: Sequence[bytes]) -> dict[tuple[int, int], list[int]]:
+        """Returns the positions in `keys` that each (range, part) gets."""
+        ranges = np.searchsorted(self.starts, np.array(keys, KEY), side="right") - 1
+        # Any part will do, since a shard sorts all of the records that it reads.
+        parts = np.random.default_rng().integers(self.parts[ranges])
+        found = collections.defaultdict(list)
+        for position, group in enumerate(zip(ranges.tolist(), parts.tolist(), strict=True)):
+            found[group].append(position)
+        return found
+
+
+def _before(amounts: np.ndarray) -> np.ndarray:
+    """Returns the sum of the amounts before each one, followed by the total."""
+    return np.concatenate([[0], np.cumsum(amounts)])
+
+
+def as_number(key: bytes) -> int:
+    return int.from_bytes(key.ljust(KEY.itemsize, b"\0"))  # NumPy drops trailing zeros.
+
+
+def sort_order(keys: np.ndarray) -> np.ndarray:
+    """Returns the indexes that sort `keys`. Equal keys keep their order."""
+    high, low = _masked(keys, 0).T
+    return np.lexsort((low, high))
+
+
+def _masked(keys: np.ndarray, shift: int) -> np.ndarray:
+    """Returns the two halves of each key, without its `shift` low bits."""
+    mask = divmod((1 << KEY_BITS) - (1 << shift), 1 << 64)
+    return np.ascontiguousarray(keys).view(">u8").reshape(-1, 2) & np.array(mask, np.uint64)
+
+
+def _bucket_edges(sorted_keys: np.ndarray, shift: int) -> np.ndarray:
+    high, low = _masked(sorted_keys, shift).T
+    return np.flatnonzero(np.r_[True, (high[1:] != high[:-1]) | (low[1:] != low[:-1])])
