@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import importlib.machinery
 import importlib.util
 import inspect
 import pathlib
@@ -66,12 +67,32 @@ def _import_file(path: pathlib.Path) -> types.ModuleType:
     root, parts = path.parent, [path.stem]
     while (root / "__init__.py").is_file():
         root, parts = root.parent, [root.name, *parts]
+    if len(parts) == 1 and _import_as_package(path.parent):
+        parts.insert(0, path.parent.name)
     sys.path.insert(0, str(root))
     sys.path.append(str(path.parent))  # Under `tfds build`, it can import its neighbors by name.
     module = _import(".".join(parts), str(path))
     if getattr(module, "__file__", None) != str(path):
         raise UsageError(f"Python already has a module named {module.__name__}; rename {path}")
     return module
+
+
+def _import_as_package(folder: pathlib.Path) -> bool:
+    """Makes a plain folder a package, as `tfds build` does, unless its name is taken.
+
+    TFDS finds a builder's README, citation and checksums through its package.
+    """
+    name = folder.name
+    if not name or "." in name:
+        return False
+    if name in sys.modules:
+        return str(folder) in getattr(sys.modules[name], "__path__", ())
+    spec = importlib.machinery.PathFinder.find_spec(name, [str(folder.parent)])
+    taken = importlib.util.find_spec(name)
+    if not spec or spec.origin or (taken and taken.origin):  # A namespace package has no origin.
+        return False
+    sys.modules[name] = importlib.util.module_from_spec(spec)
+    return True
 
 
 def _import(name: str, where: str) -> types.ModuleType:

@@ -342,8 +342,9 @@ class _SortBundleFn(beam.DoFn):
     def start_bundle(self) -> None:
         self._runs = RunWriter(self._folder)
 
-    def process(self, records: Any) -> None:
+    def process(self, records: Any) -> Iterable[Any]:
         self._runs.add(KeyedRecords(*records))
+        return ()
 
     def finish_bundle(self) -> Iterator[Any]:
         yield GlobalWindows.windowed_value(SplitSummary(self._runs.finish()))

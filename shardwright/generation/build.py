@@ -24,7 +24,7 @@ from shardwright.formats.tfds.serialized import serialized_fields
 from shardwright.generation import sharding
 from shardwright.generation.checkpoints import Checkpoints
 from shardwright.generation.finished import find_finished
-from shardwright.generation.splits import get_splits, is_on_beam, needs_pipeline_result
+from shardwright.generation.splits import get_splits, is_on_beam, is_sharded, needs_pipeline_result
 from shardwright.runners import payload, preflight
 from shardwright.runners.runner import Runner
 from shardwright.runners.user_code import UserCode, find_builder_code
@@ -228,6 +228,7 @@ class _Build:
                 "needs the result of its pipeline. Launch it directly."
             )
         if written and not needs_result:
+            workspace.expect_commit()
             committer = self._committer(splits)
             for_commit = self._ship(committer)
             commit = transforms.CommitDataset(
@@ -300,7 +301,7 @@ class _Build:
 
     def _encoding(self, split: str, unshuffled: Order) -> Encoding:
         builder = self._builder
-        keeps_order = builder.info.disable_shuffling or not hasattr(builder, "_split_generators")
+        keeps_order = builder.info.disable_shuffling or is_sharded(builder)
         return Encoding(builder.info.features, split, unshuffled if keeps_order else "hash")
 
     def _ship(self, content: Any) -> payload.WorkerPayload[Any]:

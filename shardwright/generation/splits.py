@@ -47,7 +47,7 @@ def get_splits(builder: Any, dl_manager: Any, pipeline: Callable[[], Any]) -> di
 
     `pipeline` is called only if the builder takes one.
     """
-    if isinstance(builder, dataset_builder.ShardBasedBuilder):
+    if is_sharded(builder):
         shards = builder._shard_iterators_per_split(dl_manager)
         return {str(name): _in_order(its) for name, its in shards.items()}
     make_splits, generate = builder._split_generators, builder._generate_examples
@@ -66,6 +66,11 @@ def get_splits(builder: Any, dl_manager: Any, pipeline: Callable[[], Any]) -> di
                 f"{type(examples).__name__}"
             )
     return {str(name): examples for name, examples in splits.items()}
+
+
+def is_sharded(builder: Any) -> bool:
+    """Whether the builder generates each shard itself, so that TFDS does not shuffle it."""
+    return isinstance(builder, dataset_builder.ShardBasedBuilder)
 
 
 def is_on_beam(examples: Any) -> bool:

@@ -95,6 +95,10 @@ class Workspace:
         new.issue_permit()
         return new
 
+    def expect_commit(self) -> None:
+        """Tells the commit that a manifest in the target is an earlier one. See `run_commit`."""
+        storage.write(self.path("plans", self.run), b"")
+
     def issue_permit(self) -> None:
         storage.write(self.path("run", "permits", self.run), b"")
 

@@ -103,7 +103,8 @@ def is_readable_by_tfds(dataset: Manifest, has_optional_features: bool = False) 
 
 def read_files(folder: str, pattern: str = ".*") -> dict[str, bytes]:
     """Returns the files under a folder whose paths match a regular expression."""
-    names = list_all(storage.get_filesystem(folder), folder)
+    files = storage.get_filesystem(folder)
+    names = list_all(files, folder) if files.has_files(folder) else {}
     wanted = (name for name in names if not name.endswith("/") and re.fullmatch(pattern, name))
     return markers_last({name: storage.read(storage.join(folder, name)) for name in wanted})
 

@@ -150,7 +150,7 @@ class Sink:
             earlier = [f"sorted/{run}" for run in workspace.names("sorted") if run != workspace.run]
             for name in ("run", "plans", "splits", "receipts", "dataset", *earlier):
                 files.remove_tree(workspace.path(name))
-            storage.write(workspace.path("plans", workspace.run), b"")  # See `run_commit`.
+            workspace.expect_commit()
             workspace.issue_permit()
 
     def commit(self, workspace: Workspace) -> None:

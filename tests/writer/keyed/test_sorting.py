@@ -1,0 +1,57 @@
+"""The external sort gives every record once, in order, however the records arrive."""
+
+import itertools
+
+import hypothesis
+import numpy as np
+import pytest
+from hypothesis import strategies as st
+
+from shardwright.writer.keyed import key_ranges, runs
+from shardwright.writer.keyed.key_ranges import Histogram
+from shardwright.writer.keyed.runs import KeyedRecords, Merge, RunWriter
+
+KEYS = st.integers(0, 2**128 - 1) | st.integers(0, 300) | st.integers(0, 9).map(lambda n: n << 64)
+RECORDS = st.lists(st.tuples(KEYS, st.binary(max_size=60)), min_size=1, max_size=80)
+
+
+@pytest.fixture(autouse=True)
+def tiny_limits(monkeypatch):
+    for name, value in (("BLOCK_SIZE", 900), ("_MAX_ENTRIES", 12), ("_READ_SIZE", 100)):
+        monkeypatch.setattr(runs, name, value)
+    monkeypatch.setattr(key_ranges, "_MAX_BUCKETS", 8)
+
+
+def batch(pairs):
+    keys, records = [key.to_bytes(16) for key, _ in pairs], [record for _, record in pairs]
+    return KeyedRecords(keys, [b"name"] * len(keys), records, [0] * len(keys))
+
+
+@hypothesis.given(RECORDS, st.integers(1, 9), st.integers(1, 7))
+def test_the_shards_join_to_the_sorted_records(tmp_path_factory, pairs, batch_size, num_shards):
+    batches = [batch(pairs[at : at + batch_size]) for at in range(0, len(pairs), batch_size)]
+    writer = RunWriter(str(tmp_path_factory.mktemp("runs")))
+    histogram = Histogram()
+    for each in batches:
+        writer.add(each)
+        histogram = Histogram.merge([histogram, each.histogram()])
+    written, ranges = writer.finish(), histogram.cut_by_size(num_shards, 0)
+    assert ranges == Histogram.merge([batch(pairs[::-1]).histogram()]).cut_by_size(num_shards, 0)
+    found = []
+    for keys in ranges:
+        merge = Merge(written, keys.start, keys.stop, by_content=False)
+        merge.keep(np.arange(keys.first, keys.last))
+        assert len(merge.entries) == keys.examples > 0
+        found += itertools.chain.from_iterable(merge.batches())
+    assert found == [record for _, record in sorted(pairs, key=lambda pair: pair[0])]
+
+
+@hypothesis.given(RECORDS)
+def test_each_record_gets_one_group_of_its_own_range(pairs):
+    records = batch(pairs)
+    groups = Histogram.merge([records.histogram()]).groups(200)
+    assigned = groups.assign(records.keys)
+    assert sorted(itertools.chain(*assigned.values())) == list(range(len(pairs)))
+    bounds = [*map(key_ranges.as_number, groups.starts.tolist()), 2**128]
+    for (number, _), positions in assigned.items():
+        assert all(bounds[number] <= pairs[at][0] < bounds[number + 1] for at in positions)
