@@ -198,6 +198,13 @@ class Builder(ReadingBuilder, skip_registration=True):  # type: ignore[call-arg]
         """Yields an item's examples, on a worker. See `Source.load`."""
         raise NotImplementedError
 
+    @staticmethod
+    def setup() -> Any:
+        """Runs once in each process that calls `examples`, before its first call.
+
+        A result other than None, such as a model, becomes the third argument of `examples`.
+        """
+
     def source(self, root: str) -> Source:
         """What lists and loads `root`. By default, `items` and `examples`."""
         examples = inspect.getattr_static(self, "examples")
@@ -206,7 +213,11 @@ class Builder(ReadingBuilder, skip_registration=True):  # type: ignore[call-arg]
                 f"{type(self).__name__} must define `examples(item, files)` as a @staticmethod: it "
                 "runs on workers, which never get the builder. Put what it needs in `item.meta`."
             )
-        return FunctionSource(root, self.items, examples.__func__)
+        setup = inspect.getattr_static(self, "setup")
+        is_hook = isinstance(setup, staticmethod) and setup is not vars(Builder)["setup"]
+        return FunctionSource(
+            root, self.items, examples.__func__, setup.__func__ if is_hook else None
+        )
 
     @functools.cached_property
     def dl_manager(self) -> download.DownloadManager:

@@ -10,7 +10,8 @@ import queue
 import signal
 import sys
 import threading
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from multiprocessing.connection import Connection
 from typing import Any
@@ -19,14 +20,17 @@ from shardwright import concurrency
 from shardwright.errors import BuildError
 
 # Their threads are missing in a forked process, where a call may then wait for them forever.
-_THREADED_LIBRARIES = ("tensorflow", "torch", "jax", "polars", "onnxruntime")
+_THREADED_LIBRARIES = {"tensorflow", "torch", "jax", "polars", "onnxruntime"}
 
 
-def can_fork(runs_users_code: bool) -> bool:
-    """Whether a fork is safe. Our own code calls no library that has started threads."""
+def can_fork(runs_users_code: bool, unused: Collection[str] = ()) -> bool:
+    """Whether a fork is safe. Our own code calls no library that has started threads.
+
+    `unused` names libraries that the user's code is known not to call.
+    """
     if sys.platform != "linux" or multiprocessing.current_process().daemon:
         return False
-    return not runs_users_code or sys.modules.keys().isdisjoint(_THREADED_LIBRARIES)
+    return not runs_users_code or sys.modules.keys().isdisjoint(_THREADED_LIBRARIES - {*unused})
 
 
 class ForkPool:
@@ -77,8 +81,9 @@ def _serve(function: Callable[[Any], Any], connection: Connection) -> None:
         while True:
             argument = connection.recv()
             try:
-                outcome = function(argument), None
+                outcome: tuple[Any, Exception | None] = function(argument), None
             except Exception as error:
+                error.add_note(f"In the forked process:\n{traceback.format_exc()}")
                 outcome = None, error
             connection.send(outcome)
 

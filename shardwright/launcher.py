@@ -11,7 +11,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from shardwright import storage
+from shardwright import forking, storage
 from shardwright.errors import BuildError, DatasetError, ShardwrightError, UsageError
 from shardwright.formats import manifest
 from shardwright.formats.manifest import Manifest
@@ -30,6 +30,7 @@ from shardwright.terminal import sample_names, tell
 from shardwright.transforms import CommitDataset, ReadPlan, WriteShards
 from shardwright.writer import commit, crash_log, progress, repair, resume
 from shardwright.writer.assembly import DatasetCommitter, ExpectedShard, check_skipped_share
+from shardwright.writer.forked_loading import ForkedLoading
 from shardwright.writer.job import Committer, Job, Task, stage_tasks
 from shardwright.writer.plan import assign_splits, make_plan
 from shardwright.writer.recipe import Features, Recipe, accept_rejected, infer_schema, list_inputs
@@ -265,7 +266,8 @@ def _build(
         )
         reused = resume.valid_receipts(plan, workspace)
         tasks = plan.stage(workspace, [shard for shard in plan.shards if shard.name not in reused])
-        write_and_commit(SourceJob(plan.recipe), tasks, committer, workspace, launch)
+        with _source_job(plan.recipe, tasks, launch) as job:
+            write_and_commit(job, tasks, committer, workspace, launch)
         if runner.makes_template:
             notes.append("Wrote the template. Its job, when run, writes and commits the dataset.")
             return BuildResult.planned(target, plan.shards, plan.rejected, notes)
@@ -274,6 +276,27 @@ def _build(
         notes.append(f"Dropped {dropped} of the shards, since none of their inputs was kept.")
     kept = sum(receipt.shards[0].examples > 0 for receipt in reused.values())
     return BuildResult.of(target, dataset, kept, notes)
+
+
+@contextlib.contextmanager
+def _source_job(recipe: Recipe, tasks: Sequence[Task], launch: Launch) -> Iterator[SourceJob]:
+    """Gives a user's stateless code in a local build the option of running in other processes."""
+    runner, code = launch.runner, launch.code
+    size = min(runner.workers, sum(task.size for task in tasks))
+    unused = {"tensorflow"} if code.imports.isdisjoint({"tensorflow", "keras"}) else set()
+    is_users = fingerprint.runs_users_code(recipe.loader, code)
+    is_stateless = not shared_state.warnings(recipe.loader, code)
+    if not (
+        runner.in_process
+        and size > 1
+        and is_users
+        and is_stateless
+        and forking.can_fork(True, unused)
+    ):
+        yield SourceJob(recipe)
+        return
+    with contextlib.closing(ForkedLoading(recipe, size, unused)) as forks:
+        yield SourceJob(recipe, forks)
 
 
 def _reuse(

@@ -81,9 +81,9 @@ def _builder(options: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
             raise UsageError(f"{options.builder} names a config, and --config names another")
         return build.stock_builder(kind, options.data_dir, arguments), given
     config, format_name = options.config, given.pop("format", None)
-    default = kind.get_default_builder_config()
-    if not config and (not default or default.name in formats.NAMES):
-        config = format_name or (default.name if default else Settings.format)
+    names = [each.name for each in kind.BUILDER_CONFIGS] or [Settings.format]
+    if not config and set(names) <= set(formats.NAMES):
+        config = format_name or kind.DEFAULT_BUILDER_CONFIG_NAME or names[0]
     elif format_name:
         given["file_format"] = format_name
     return kind(data_dir=options.data_dir, config=config, **given), {}

@@ -38,6 +38,9 @@ class ArrayRecord:
     def index_name(self, shard_name: str) -> str | None:
         return f"index/{shard_name}.blocks"
 
+    def serialize(self, records: Iterable[Record]) -> Iterator[bytes]:
+        return serialize(records, self._fields, self._codec.encode_all)
+
     def write(self, records: Iterable[Record], out: Callable[[bytes], object]) -> bytes | None:
         try:
             from array_record.python.array_record_module import ArrayRecordWriter
@@ -46,8 +49,7 @@ class ArrayRecord:
         with tempfile.TemporaryFile() as file:  # It has no name, so a kill leaves nothing behind.
             writer = ArrayRecordWriter(f"/dev/fd/{file.fileno()}", _OPTIONS)
             try:
-                serialized = serialize(records, self._fields, self._codec.encode_all)
-                count = sum(1 for _ in map(writer.write, serialized))
+                count = sum(1 for _ in map(writer.write, self.serialize(records)))
             finally:
                 writer.close()
             file.seek(0)

@@ -66,6 +66,9 @@ class ViewParser(Protocol):
 class Format(ShardEncoder, ShardParser, Protocol):
     """A format that is both written and read."""
 
+    def serialize(self, records: Iterable[Record]) -> Iterator[bytes]:
+        """Yields the bytes of each record. `write` stores them as it would store the records."""
+
 
 class ReadAheadBuffer:
     """A file that is sliced like bytes. It serves many small forward reads from a few large ones.

@@ -177,17 +177,19 @@ class Manifest:
     def from_json(cls, text: bytes) -> "Manifest":
         stored = json.loads(text)
         if stored["format_version"] != FORMAT_VERSION:
-            raise DatasetError(
-                f"it has format version {stored['format_version']!r}, and this Shardwright reads "
-                f"version {FORMAT_VERSION}; upgrade Shardwright"
-            )
+            raise _too_new(f"format version {stored['format_version']!r}")
         settings = stored["settings"]
+        if settings["format"] not in formats.NAMES:
+            raise _too_new(f"the format {settings['format']!r}")
         if settings["compression"] not in formats.codecs(settings["format"]):
-            raise ValueError(f"unknown compression {settings['compression']!r}")
+            raise _too_new(f"the compression {settings['compression']!r}")
         # With damaged fields, valid shards would be misread.
-        fields = tuple(map(Field.from_dict, stored["fields"]))
         if _checksum(stored["fields"]) != stored["fields_crc32c"]:
             raise ValueError("its fields fail their checksum")
+        try:
+            fields = tuple(map(Field.from_dict, stored["fields"]))
+        except (ValueError, TypeError) as error:
+            raise _too_new(f"a field that this release cannot read ({error})") from error
         return cls(
             name=stored["name"],
             settings=settings,
@@ -266,6 +268,10 @@ def shard_name(dataset: str, split: str, format_name: str, number: int, count: i
 def labels_name(path: Sequence[str]) -> str:
     """Returns the name of TFDS's file of class names for the feature at `path`."""
     return "-".join(path).replace("/", ".") + ".labels.txt"
+
+
+def _too_new(what: str) -> DatasetError:
+    return DatasetError(f"it has {what}, so it needs a newer Shardwright")
 
 
 def _checksum(fields: Any) -> str:

@@ -188,7 +188,8 @@ class _Build:
         encoder = KeyedEncoder(
             self._encoding(split, "key or position"), self._runner.workers, may_fork=True
         )
-        runs, element = RunWriter(folder), None
+        runs = RunWriter(folder)
+        element: Any = None
         counter = progress.counter(f"Generating {split}", self._request.show_progress)
         with contextlib.closing(encoder), counter:
             try:

@@ -69,6 +69,15 @@ def of_code(source: Any, code: UserCode) -> Iterator[list[str]]:
         _before[_Walk(source, code).digest() or found] = found
 
 
+def runs_users_code(loader: Any, code: UserCode) -> bool:
+    """Whether the `load` that workers call is a user's own, and not that of a built-in builder."""
+    load = loader.load
+    is_users = isinstance(load, functools.partial) or is_user_module(
+        getattr(load, "__module__", ""), code
+    )
+    return is_users and not _is_copy_of_built_in(code)
+
+
 def _is_copy_of_built_in(code: UserCode) -> bool:
     """`tfds build builders/image_folder` imports a built-in builder as if it were the user's."""
     texts = set(filter(None, code.files.values()))

@@ -5,6 +5,7 @@ The search reads source text and runs nothing. It finds only the usual forms.
 """
 
 import ast
+import functools
 import inspect
 import random
 import textwrap
@@ -33,6 +34,10 @@ def warnings(source: Any, code: UserCode) -> list[str]:
 
 def _state_used_by(function: Any, code: UserCode, seen: set[Any]) -> Iterator[str]:
     owner = {}
+    if type(function) is functools.partial:  # It binds `examples` to its `setup`.
+        function = (
+            function.args[0] if function.args and callable(function.args[0]) else function.func
+        )
     if type(function) is types.MethodType:
         owner, function = {"self": function.__self__}, function.__func__
     if type(function) is not types.FunctionType or function in seen:

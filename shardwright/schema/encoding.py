@@ -187,6 +187,8 @@ def _tensor(field: Field) -> Converter:
 def _list(field: Field) -> Converter:
     convert_element = make_value_encoder(field.element)
     takes_languages = [child.name for child in field.element.children] == _TRANSLATION
+    limits = np.iinfo(str(field.element.numpy_dtype)) if field.element.kind == "int" else None
+    lowest, highest = (limits.min, limits.max) if limits else (0, 0)
 
     def convert(value: Any) -> list[Any]:
         if isinstance(value, Mapping) and field.element.kind == "record":  # TFDS's dict of lists.
@@ -198,6 +200,10 @@ def _list(field: Field) -> Converter:
             raise _wrong_type(field, value, "a list")
         if field.shape and (len(value),) != field.shape:
             raise BadInputError(f"its {field.name} has {len(value)} elements, not {field.shape[0]}")
+        # A list of tokens is checked as a whole.
+        is_ints = lowest < highest and type(value) is list and set(map(type, value)) == {int}
+        if is_ints and lowest <= min(value) and max(value) <= highest:
+            return list(value)
         return list(map(convert_element, value))
 
     return convert

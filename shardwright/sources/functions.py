@@ -2,8 +2,10 @@
 
 import dataclasses
 import fnmatch
+import functools
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,11 +14,13 @@ from shardwright import storage
 from shardwright.errors import BadInputError, BuildError, UsageError
 from shardwright.sources.base import Item, Listing
 from shardwright.splits import DEFAULT_SPLIT, is_split_name
-from shardwright.storage.input_file import FileRange, InputFile, locate
+from shardwright.storage.input_file import FileRange, locate
 from shardwright.storage.listing import list_files
 from shardwright.terminal import sample_names
 
-Examples = Callable[[Item, Sequence[InputFile]], Iterable[Mapping[str, Any] | BadInputError]]
+Examples = Callable[..., Iterable[Mapping[str, Any] | BadInputError]]
+
+_SETUP_LOCK = threading.Lock()
 
 
 def find_files(root: str | os.PathLike[str], pattern: str = "*") -> list[FileRange]:
@@ -36,11 +40,20 @@ def find_files(root: str | os.PathLike[str], pattern: str = "*") -> list[FileRan
 
 class FunctionSource:
     def __init__(
-        self, root: str, items: Callable[[str], Iterable[Any] | Listing], examples: Examples
+        self,
+        root: str,
+        items: Callable[[str], Iterable[Any] | Listing],
+        examples: Examples,
+        setup: Callable[[], Any] | None = None,
     ) -> None:
         self.root = root
         self._items = items
-        self.load = examples
+        self._setup = setup
+        self.load = functools.partial(_after_setup, examples, setup) if setup else examples
+
+    def set_up(self) -> None:
+        if self._setup:
+            _result_of_setup(self._setup)
 
     def __getstate__(self) -> dict[str, Any]:
         # `items` is a method of the builder, which never goes to a worker.
@@ -88,6 +101,23 @@ class FunctionSource:
         if given.path == self.root:
             return given._replace(path="", alias=given.alias or os.path.basename(self.root))
         return given._replace(path=given.path.removeprefix(f"{self.root}/"))
+
+
+def _after_setup(examples: Any, setup: Callable[[], Any], item: Item, files: Any) -> Any:
+    """Passes what `setup` returned as a third argument, unless that is None."""
+    state = _result_of_setup(setup)
+    return examples(item, files) if state is None else examples(item, files, state)
+
+
+def _result_of_setup(setup: Callable[[], Any]) -> Any:
+    """Calls `setup` once in each process. Other threads wait for it."""
+    with _SETUP_LOCK:
+        return _call_once(setup, os.getpid())
+
+
+@functools.lru_cache(maxsize=1)
+def _call_once(setup: Callable[[], Any], process: int) -> Any:
+    return setup()
 
 
 def _as_json(meta: Any, item: Item) -> Any:

@@ -86,6 +86,15 @@ class ShardLoader:
                     if self._activity.abandoned:
                         raise StoppedError
 
+    def outcomes(self) -> tuple[Any, ...]:
+        """Returns the arguments with which another loader can `include` what this one has seen."""
+        return self.skipped, self.converted, self.file_checksums
+
+    def include(self, skipped: list[Skipped], converted: Any, file_checksums: list[int]) -> None:
+        self.skipped += skipped
+        self.converted.update(converted)
+        self.file_checksums += file_checksums
+
     def _fetch(self, placed: tuple[int, Item]) -> _Input:
         position, item = placed
         files = input_files(self._recipe.root, item)

@@ -13,6 +13,7 @@ from shardwright.sources.base import Item, input_files
 from shardwright.storage import checksums
 from shardwright.storage.base import Stream, Window
 from shardwright.storage.input_file import FileRange
+from shardwright.writer.forked_loading import ForkedLoading
 from shardwright.writer.job import Receipt, Task
 from shardwright.writer.loading import ShardLoader
 from shardwright.writer.monitor import Activity
@@ -66,14 +67,20 @@ class BuildPlan:
 @dataclasses.dataclass(frozen=True)
 class SourceJob:
     recipe: Recipe
+    forks: ForkedLoading | None = None  # Only a job that stays in this process has them.
 
     def write(self, task: Task, workspace: Workspace, activity: Activity) -> Receipt:
         fields, settings = self.recipe.fields, self.recipe.settings
         loader = ShardLoader(self.recipe, activity)
         collector = StatisticsCollector(fields, self.recipe.processing.incidental)
-        with contextlib.closing(loader.load(_read_items(*task.inputs))) as examples:
+        items = _read_items(*task.inputs)
+        if self.forks:
+            loaded = self.forks.load(items, task.name, workspace, activity, loader, collector)
+        else:
+            loaded = loader.load(items)
+        with contextlib.closing(loaded):
             shard = write_shard(
-                activity.guarded(map(collector.add, examples)),
+                activity.guarded(loaded if self.forks else map(collector.add, loaded)),
                 Destination(workspace.output, task.name),
                 formats.create(settings.format, settings.compression, fields),
             )

@@ -18,7 +18,7 @@ from shardwright.formats import index
 from shardwright.formats.avro import container, native
 from shardwright.formats.avro.schema import example_type
 from shardwright.formats.avro.types import parse_type
-from shardwright.formats.base import Block, DamageError, Record, serialize_runs
+from shardwright.formats.base import Block, DamageError, Record, serialize, serialize_runs
 from shardwright.formats.serialized import ColumnDecoder, Serialized
 from shardwright.schema.field import Example, Field
 from shardwright.storage import OpenFile
@@ -43,6 +43,9 @@ class Avro:
 
     def index_name(self, shard_name: str) -> str | None:
         return f"index/{shard_name}.blocks"
+
+    def serialize(self, records: Iterable[Record]) -> Iterator[bytes]:
+        return serialize(records, self._fields, self._encode_all, self._encode_batch)
 
     def write(self, records: Iterable[Record], out: Callable[[bytes], object]) -> bytes | None:
         # fastavro would pick a random marker.

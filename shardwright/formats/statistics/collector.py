@@ -27,7 +27,7 @@ class StatisticsCollector:
 
     def __init__(self, fields: Sequence[Field], incidental: Collection[str] = ()) -> None:
         self.fingerprints = bytearray()
-        self._statistics = FeatureStatistics()
+        self._statistics, self._included = FeatureStatistics(), FeatureStatistics()
         self._values: dict[str, list[int]] = {}  # These are not yet in a histogram.
         self._media: list[bytes] = []
         self._observers = [
@@ -56,7 +56,12 @@ class StatisticsCollector:
 
     def statistics(self) -> FeatureStatistics:
         self._flush()
-        return self._statistics
+        return FeatureStatistics.merge([self._statistics, self._included])
+
+    def include(self, fingerprints: bytes, statistics: FeatureStatistics) -> None:
+        """Adds what another collector has gathered from the next examples."""
+        self.fingerprints += fingerprints
+        self._included = FeatureStatistics.merge([self._included, statistics])
 
     def _add_batch(self, batch: Any) -> Any:
         for field in self._fields:

@@ -27,6 +27,7 @@ Capture = Callable[[Any], list[Any]]
 # Starts a call that releases the GIL, given the bytes that it holds. Returns a future or a result.
 Submit = Callable[[int, Callable[..., Any], tuple[Any, ...]], Any]
 
+_INT64 = range(-(2**63), 2**63)
 _PROBED_CALLS = 32
 _VALUE_BYTES = 16  # About what a small value adds to a record.
 
@@ -204,7 +205,7 @@ class Capturer:
         exact = None if shape else {"int64": int, "float32": float, "bool": bool}.get(dtype.name)
 
         def capture(value: Any) -> list[Any]:
-            if type(value) is exact and (exact is not int or -(2**63) <= value < 2**63):
+            if type(value) is exact and (exact is not int or value in _INT64):
                 self.size += _VALUE_BYTES
                 return [value]
             if (

@@ -44,6 +44,9 @@ class TFRecord:
     def index_name(self, shard_name: str) -> str | None:
         return f"index/{shard_name}.idx"
 
+    def serialize(self, records: Iterable[Record]) -> Iterator[bytes]:
+        return serialize(records, self._fields, *self._encoders)
+
     def write(self, records: Iterable[Record], out: Callable[[bytes], object]) -> bytes | None:
         pending, sizes = bytearray(), array.array("q")
 
@@ -118,7 +121,7 @@ class GzipTFRecord(TFRecord):
         deflater = zlib.compressobj(wbits=_RAW_DEFLATE)
         size = last_flush = crc = 0
         out(_GZIP_HEADER)
-        for parts in map(framing.frame, serialize(records, self._fields, *self._encoders)):
+        for parts in map(framing.frame, self.serialize(records)):
             for part in parts:
                 out(deflater.compress(part))
                 size += len(part)

@@ -18,7 +18,7 @@ Parts = list[bytes]
 _FIELD_1, _FIELD_2, _FIELD_3 = b"\x0a", b"\x12", b"\x1a"
 _TAGS = {"bytes_list": _FIELD_1, "float_list": _FIELD_2, "int64_list": _FIELD_3}
 _MAX_CACHED_SIZE = 512
-_MIN_VECTOR_LENGTH = 100  # For fewer numbers, NumPy's overhead outweighs its speed.
+_MIN_VECTOR_LENGTH = 200  # For fewer numbers, NumPy's overhead outweighs its speed.
 _SHIFTS = np.arange(0, 70, 7, dtype="u8")
 # These encode a varint 14 bits at a time: bits that more bits follow, and the last bits.
 _MORE = [bytes([bits & 127 | 128, bits >> 7 | 128]) for bits in range(1 << 14)]
@@ -57,10 +57,10 @@ def feature(list_name: str, values: Sequence[Any] | np.ndarray) -> Parts:
         body = [part for value in values for part in (_FIELD_1 + varint(len(value)), value)]
     elif not len(values):
         body = []
-    elif isinstance(values, np.ndarray):
-        body = _within(_FIELD_1, [_packed(values, is_int=list_name == "int64_list")])
     elif list_name == "int64_list":
-        body = _within(_FIELD_1, [b"".join(map(varint, values))])
+        body = _within(_FIELD_1, [_packed_varints(values)])
+    elif isinstance(values, np.ndarray):
+        body = _within(_FIELD_1, [values.astype("<f4").tobytes()])
     else:
         body = _within(_FIELD_1, [struct.pack(f"<{len(values)}f", *values)])
     return _within(_TAGS[list_name], body)
@@ -101,12 +101,14 @@ def message(features: Parts, feature_lists: Parts | None) -> bytes:
     return payload
 
 
-def _packed(numbers: np.ndarray, is_int: bool) -> bytes:
-    if not is_int:
-        return numbers.astype("<f4").tobytes()
-    if len(numbers) < _MIN_VECTOR_LENGTH:
-        return b"".join(map(varint, numbers.astype("i8").tolist()))
-    unsigned = numbers.astype("i8").view("u8")
+def _packed_varints(values: Sequence[int] | np.ndarray) -> bytes:
+    if isinstance(values, np.ndarray):
+        values = values.astype("i8")
+        if len(values) < _MIN_VECTOR_LENGTH:
+            return b"".join(map(varint, values.tolist()))
+    elif len(values) < _MIN_VECTOR_LENGTH or max(values) >= 1 << 63:
+        return b"".join(map(varint, values))
+    unsigned = np.asarray(values, "i8").view("u8")
     shifted = unsigned[:, None] >> _SHIFTS[: len(varint(int(unsigned.max())))]
     digits, is_used = (shifted & 127).astype("u1"), shifted > 0
     digits[:, :-1] |= is_used[:, 1:].view("u1") << 7

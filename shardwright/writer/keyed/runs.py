@@ -158,7 +158,8 @@ class Merge:
 
         def read(positions: np.ndarray) -> list[bytes]:
             first, last = starts[positions].min(), stops[positions].max()
-            data = self._read(*divmod(blocks[positions[0]], 1 << 32), first, last - first)
+            run, block = divmod(blocks[positions[0]], 1 << 32)
+            data = self._read(run, block, first, last - first)
             bounds = (starts[positions] - first).tolist(), (stops[positions] - first).tolist()
             return list(map(data.__getitem__, map(slice, *bounds)))
 
