@@ -45,7 +45,7 @@ class Described(shardwright.Builder):
         return tfds.core.DatasetInfo(builder=self, metadata=tfds.core.MetadataDict(), **texts)
 
     def items(self, root):
-        self.info.metadata["files"] = len(os.listdir(root))
+        self.info.metadata["files"] = len(shardwright.find_files(root))
         return [
             Item("train", str(n), (), n) for n in range(getattr(self.builder_config, "count", 5))
         ]

@@ -95,7 +95,7 @@ def test_an_existing_dataset_is_replaced_only_with_overwrite(tmp_path):
     path = write(tmp_path, PAIRS[:5])
     before = pathlib.Path(path).stat().st_ino
     write(tmp_path, PAIRS[:5])
-    with pytest.raises(shardwright.BuildError, match="other examples or settings. Pass overwrite"):
+    with pytest.raises(shardwright.BuildError, match=r"other examples or settings. Pass overwrite"):
         write(tmp_path, PAIRS[:6])
     assert (pathlib.Path(path).stat().st_ino, len(numbers(path))) == (before, 5)
     write(tmp_path, PAIRS[:6], FnApiRunner(bundle_repeat=1), overwrite=True)

@@ -43,7 +43,7 @@ def test_a_finished_split_is_kept_with_its_metadata_and_class_names(tmp_path):
     )
     kind = builder_class(features, splits, info=info)
     with pytest.raises(
-        BuildError, match="Split test, after the example with the key 0: .*went away"
+        BuildError, match=r"Split test, after the example with the key 0: .*went away"
     ):
         build(kind, tmp_path / "resumed")
     resumed = build(kind, tmp_path / "resumed")

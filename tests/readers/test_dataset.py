@@ -143,7 +143,7 @@ def test_readers_and_verify_name_a_damaged_shard(harm, any_dataset, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda m: m.update(format_version=2), "format version 2.*upgrade"),
+        (lambda m: m.update(format_version=2), "format version 2.*needs a newer"),
         (lambda m: m.pop("fields"), "damaged"),
         (lambda m: m["settings"].update(format="csv"), "damaged"),
         (lambda m: m["splits"]["train"].update(examples=1), "do not add up"),
