@@ -6,6 +6,7 @@ import urllib.parse
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from shardwright import concurrency
 from shardwright.errors import BuildError
 from shardwright.schema.field import Field, walk
 from shardwright.schema.inference import InferredType, merge_columns
@@ -18,17 +19,17 @@ from shardwright.terminal import sample_names
 BLOCK_SIZE = 1 << 20
 MAX_ROW = 128 << 20
 
-_THREADS = 4
+COMPRESSED = r"(?:\.(?:gz|bz2|xz|zstd?))?"  # It may end the name of any table.
+
+_MIN_THREADS = 4
 _EXTENSIONS = re.compile(
     r"\.(?:(?P<csv>csv|tsv|tab|psv)|(?P<jsonl>jsonl|ndjson|jsonlines)|(?P<parquet>parquet|pq)"
-    r"|(?P<avro>avro))(?:\.gz)?$",
+    rf"|(?P<avro>avro)){COMPRESSED}$",
     re.IGNORECASE,
 )
 _SIGNATURES = {b"PAR1": "parquet", b"Obj\x01": "avro"}
 _SPARK_PART = re.compile(r"(^|/)part-\d+[^/]*$")  # Spark writes one even for an empty partition.
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-
-NumberedRow = tuple[int, dict[str, Any]]
 
 
 class RowBlock(NamedTuple):
@@ -36,6 +37,7 @@ class RowBlock(NamedTuple):
     meta: Any  # Whatever else the format needs in order to read the rows. It travels as JSON.
     rows: int
     size: int  # The decompressed size of its values.
+    summary: Any = None  # What the scan found in its rows, if it read them.
 
 
 @dataclasses.dataclass
@@ -46,6 +48,8 @@ class FileScan:
       format: the name of the file's format.
       fallback_kind: the kind of a column with mixed types, or None if the format has none.
       index: what the format needs in order to read the file by position, if it can.
+      features: Hugging Face's description of each column, if the file has one.
+      doubt: why the file's only row may really be a whole table.
     """
 
     format: str
@@ -55,6 +59,8 @@ class FileScan:
     bad_rows: list[str] = dataclasses.field(default_factory=list)
     notes: list[str] = dataclasses.field(default_factory=list)
     index: Any = None
+    features: dict[str, Any] = dataclasses.field(default_factory=dict)
+    doubt: str | None = None
 
 
 class Table(NamedTuple):
@@ -77,14 +83,15 @@ class TableScan:
             if not file.size and _SPARK_PART.search(file.name):
                 return None
             try:
-                file = archives.gunzipped(root, file)
+                file = archives.uncompressed(root, file)
                 return file, scan_file(root, file)
             except BuildError as error:
                 raise BuildError(f"{describe(root, file.name)}: {error}") from error
 
         self.tree, self.notes = tree, list(tree.notes)
         self.tables: list[Table] = []
-        scans, self.rejected = scan_files(tree, files, scan, _THREADS)
+        threads = max(_MIN_THREADS, concurrency.core_count())
+        scans, self.rejected = scan_files(tree, files, scan, threads)
         for split, (file, found) in ((split, each) for _, split, each in scans if each):
             self.tables.append(Table(file, split, _constants(tree.place(file), found), found))
             self.rejected += [(file.name, problem) for problem in found.bad_rows]
@@ -134,12 +141,19 @@ def notes_on_json(fields: Iterable[Field]) -> list[str]:
     return [f"Stored as JSON text, since no one type fits: {names}."] if names else []
 
 
-def _constants(path: str, scan: FileScan) -> dict[str, str | None]:
-    """Adds Hive's partition columns, whose values are in the folder names and not in the file."""
-    constants: dict[str, str | None] = {}
+def partition_values(path: str) -> dict[str, str | None]:
+    """Returns Hive's partition columns, whose values are in the folder names and not in the file."""
+    values: dict[str, str | None] = {}
     for name, equals, value in (folder.partition("=") for folder in path.split("/")[:-1]):
-        if name and equals and name not in scan.columns:
-            is_null = value == _HIVE_NULL
-            constants[name] = None if is_null else urllib.parse.unquote(value)
-            scan.columns[name] = InferredType(name, "text", nullable=is_null, absent=is_null)
+        if name and equals:
+            values.setdefault(name, None if value == _HIVE_NULL else urllib.parse.unquote(value))
+    return values
+
+
+def _constants(path: str, scan: FileScan) -> dict[str, str | None]:
+    """Adds the partition columns that the file lacks to its scan, and returns their values."""
+    constants = {k: v for k, v in partition_values(path).items() if k not in scan.columns}
+    for name, value in constants.items():
+        is_null = value is None
+        scan.columns[name] = InferredType(name, "text", nullable=is_null, absent=is_null)
     return constants

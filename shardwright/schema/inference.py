@@ -23,6 +23,7 @@ class InferredType(Field):
     mark: str | None = None  # The decimal mark.
     ambiguous_value: str | None = None  # An example, if every mark could separate thousands.
     non_number: str | None = None  # An example of a value that makes the column text.
+    lookalike: str | None = None  # What its text resembles, such as dates.
     has_numbers: bool = False
     has_several_zones: bool = False
     beside_commas: bool = False  # The delimiter is a comma.

@@ -30,6 +30,8 @@ class Item(NamedTuple):
       span: for a block that can be loaded in part, the (start, stop) of its examples. The plan may
         narrow the span, and `load` must then yield only those examples.
       size: an estimate of its stored bytes, if that differs from the size of its files.
+      hint: what saves `load` some work, and follows from the rest. It travels as JSON, and is not
+        part of the build's fingerprint.
     """
 
     split: str
@@ -39,6 +41,7 @@ class Item(NamedTuple):
     group: str = ""
     span: tuple[int, int] | None = None
     size: int | None = None
+    hint: Any = None
 
     @property
     def count(self) -> int:  # type: ignore[override]
@@ -47,7 +50,11 @@ class Item(NamedTuple):
 
 
 class Loader(Protocol):
-    """The part of a source that is pickled and sent to the workers."""
+    """The part of a source that is pickled and sent to the workers.
+
+    If it has `has_batches` set, a build calls its `load_batches` instead. That may also yield
+    stored batches, which `schema.batches` defines.
+    """
 
     def load(self, item: Item, files: Sequence[InputFile]) -> Loaded:
         """Yields the examples of an item. It runs on workers, on several threads at once.

@@ -65,10 +65,9 @@ def decompressed(root: str, where: FileRange, codec: str | None) -> FileRange:
     return where._replace(size=size, offset=0, crc32c=None, packing=descriptor)
 
 
-def gunzipped(root: str, where: FileRange) -> FileRange:
-    """Returns a range for the content of a gzip file, or the same range for any other file."""
-    is_gzip = compression.sniff(InputFile(root, where).head(3)) == "gzip"
-    return decompressed(root, where, "gzip" if is_gzip else None)
+def uncompressed(root: str, where: FileRange) -> FileRange:
+    """Returns a range for the content of a compressed file, or the same range for any other."""
+    return decompressed(root, where, compression.sniff(InputFile(root, where).head(16)))
 
 
 def list_members(root: str, archive: FileRange) -> list[Member]:

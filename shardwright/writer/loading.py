@@ -36,13 +36,17 @@ class _Converted(NamedTuple):
     how: str
 
 
+class _Batch(NamedTuple):
+    rows: Any  # A stored batch.
+
+
 class _ItemDone(NamedTuple):
     count: int  # type: ignore[assignment]
     file_checksums: list[int]
 
 
 _Input = tuple[Item, list[InputFile], int]  # With its position in the shard.
-_Event = Example | Skipped | _Converted | _ItemDone
+_Event = Example | _Batch | Skipped | _Converted | _ItemDone
 
 
 class ShardLoader:
@@ -54,12 +58,17 @@ class ShardLoader:
         self._encode = make_encoder(recipe.fields)
         self._size_of = make_sizer(recipe.fields)
         self._has_media = any(field.kind in MEDIA for field in walk(recipe.fields))
+        loader: Any = recipe.loader
+        self._has_batches = getattr(loader, "has_batches", False)
+        self._load = loader.load_batches if self._has_batches else loader.load
         self._files = storage.get_filesystem(recipe.root)
         self.skipped: list[Skipped] = []
         self.converted: collections.Counter[str] = collections.Counter()
         self.file_checksums: list[int] = []
 
-    def load(self, items: Iterable[Item]) -> Generator[Example, None, None]:
+    def load(self, items: Iterable[Item]) -> Generator[Any, None, None]:
+        """Yields stored examples, and stored batches of them if the source has those."""
+
         def in_flight() -> int:
             # One chunk more than there are threads keeps them busy while this thread writes.
             threads = self._activity.threads()
@@ -76,6 +85,8 @@ class ShardLoader:
                     if isinstance(event, dict):
                         yield event
                         del event  # It may be large, and the next one is about to load.
+                    elif isinstance(event, _Batch):
+                        yield event.rows
                     elif isinstance(event, _ItemDone):
                         self._activity.status.done += event.count
                         self.file_checksums += event.file_checksums
@@ -137,7 +148,8 @@ class ShardLoader:
         events = itertools.chain.from_iterable(self._load_item(*each, stored) for each in chunk)
         # The rows of a block take many times their stored size as Python objects.
         first = chunk[0][0]
-        return events if first.span or _is_streamed(first) else _loaded_ahead(events)
+        is_lazy = (first.span and not self._has_batches) or _is_streamed(first)
+        return events if is_lazy else _loaded_ahead(events)
 
     def _load_item(
         self,
@@ -150,9 +162,13 @@ class ShardLoader:
         activity.start(position, functools.partial(self._describe, item))
         try:
             try:
-                for given in self._recipe.loader.load(item, files):
-                    yielded += 1
+                for given in self._load(item, files):
                     activity.steps += 1
+                    if self._has_batches and not isinstance(given, dict | BadInputError):
+                        yielded += len(given)
+                        yield _Batch(given)
+                        continue
+                    yielded += 1
                     try:
                         if type(given) is StoredExample and not self._has_media:
                             yield given
@@ -225,6 +241,7 @@ def _loaded_ahead(events: Iterator[_Event]) -> Iterable[_Event]:
     for event in events:
         ahead.append(event)
         held += _rough_size(event) if isinstance(event, dict) else 0
+        held += event.rows.get_total_buffer_size() if isinstance(event, _Batch) else 0
         if held > _AHEAD_BYTES:
             return itertools.chain((ahead.popleft() for _ in range(len(ahead))), events)
     return ahead

@@ -48,7 +48,7 @@ def _digest(items: Sequence[Item]) -> str:
     """Leaves out the checksum and the version of each file, since a copy is the same input."""
     try:
         return checksums.digest(
-            [(*i[:2], [(*f[:3], *f[4:6]) for f in i.files], *i[3:]) for i in items]
+            [(*i[:2], [(*f[:3], *f[4:6]) for f in i.files], *i[3:7]) for i in items]
         )
     except (TypeError, ValueError) as error:
         for item in items if len(items) > 1 else ():

@@ -196,7 +196,7 @@ def test_any_range_of_a_gzip_file_can_be_read(tmp_path_factory, random, offsets)
         patch.setattr(inflate, "_FIRST_SPACING", 20_000)
         patch.setattr(inflate, "_MAX_CHECKPOINTS", 6)
         patch.setattr(inflate, "_CHECKPOINTS", inflate._Checkpoints())
-        whole = archives.gunzipped(str(path), FileRange("", path.stat().st_size))
+        whole = archives.uncompressed(str(path), FileRange("", path.stat().st_size))
         assert whole.size == 400_000
         for start, stop in map(sorted, itertools.pairwise(offsets)):
             part = InputFile(str(path), whole.part(start, stop - start))

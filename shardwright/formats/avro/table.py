@@ -12,8 +12,8 @@ import numpy as np
 
 from shardwright.errors import BadInputError, BuildError
 from shardwright.formats import Block, DamageError
-from shardwright.formats.avro import container, types
-from shardwright.formats.table import BLOCK_SIZE, FileScan, NumberedRow, RowBlock
+from shardwright.formats.avro import container, empty_values, types
+from shardwright.formats.table import BLOCK_SIZE, FileScan, RowBlock
 from shardwright.schema.encoding import make_value_encoder
 from shardwright.schema.field import MAX_DEPTH, Example, Field, walk
 from shardwright.schema.inference import InferredType, widen
@@ -21,8 +21,7 @@ from shardwright.storage import OpenFile
 from shardwright.storage.input_file import FileRange, InputFile
 from shardwright.storage.placeholders import reject_placeholder_file
 
-UNIT = "record"
-
+_MAX_BATCH_ROWS = 4096
 _PRIMITIVES: dict[str, dict[str, Any]] = {
     **{kind: {"kind": kind} for kind in ("null", "bytes", "float", "double")},
     "boolean": {"kind": "bool"},
@@ -48,7 +47,7 @@ _CONVERTED = {("decimal", "bytes"), ("decimal", "fixed"), ("uuid", "string")}
 _IN_JSON = ("null", "bool", "int", "float", "double", "text", "list", "map", "record", "json")
 
 
-def scan(root: str, where: FileRange, options: object = None) -> FileScan:
+def scan(root: str, where: FileRange) -> FileScan:
     """Reads only the framing, since the schema gives the types."""
     file = InputFile(root, where)
     reject_placeholder_file(file.head(256), "Avro")
@@ -78,19 +77,30 @@ def scan(root: str, where: FileRange, options: object = None) -> FileScan:
     return found
 
 
-def rows(files: Sequence[InputFile], meta: Any, skip: int) -> Iterator[NumberedRow]:
+def read_rows(files: Sequence[InputFile], meta: Any, skip: int) -> Iterator[tuple[int, list[Any]]]:
+    """Yields runs of a row block's records, each with its first number. It skips `skip` records."""
     number, is_record, sizes = meta
-    wanted = number + skip
+    first, held, held_size = number + skip, [], 0
     header = container.read_header(files[1].random_access())
-    schema = fastavro.parse_schema(_for_reading(header.schema))
-    data = files[0].read()
+    decoder, data = _Decoder(header, is_record), files[0].read()
     for start, stop in itertools.pairwise([0, *itertools.accumulate(sizes)]):
         count = container.decode_long(data, start)[0]
-        if number + count > wanted:
-            with _as_bad_input(f" in records {number} to {number + count - 1}"):
-                numbered = enumerate(_decode(data[start:stop], header, schema, is_record), number)
-            yield from itertools.islice(numbered, max(0, wanted - number), None)
         number += count
+        if number <= first:
+            continue
+        try:
+            with _as_bad_input(f" in records {number - count} to {number - 1}"):
+                records, size = decoder.decode(data[start:stop])
+        except BadInputError:
+            yield from [(first, held)] if held else []  # The rows before any damage are valid.
+            raise
+        for record in itertools.islice(records, max(0, first - number + count), None):
+            held.append(record)
+            held_size += size // count
+            if held_size > BLOCK_SIZE or len(held) == _MAX_BATCH_ROWS:
+                yield first, held
+                first, held, held_size = first + len(held), [], 0
+    yield from [(first, held)] if held else []
 
 
 class Parser:
@@ -98,7 +108,7 @@ class Parser:
 
     def __init__(self, index: Any, constants: Mapping[str, Any], wanted: Sequence[Field]) -> None:
         header, is_record, self._blocks = index
-        self._decoding = header, fastavro.parse_schema(_for_reading(header.schema)), is_record
+        self._decoder = _Decoder(header, is_record)
         self._constants = constants
         self._encoders = [(field.name, make_value_encoder(field)) for field in wanted]
 
@@ -106,7 +116,7 @@ class Parser:
         return self._blocks
 
     def parse(self, data: bytes, block: Block) -> list[Example]:
-        found = _decode(data, *self._decoding)
+        found = self._decoder.decode(data)[0]
         if self._constants:
             found = (row | self._constants for row in found)
         try:
@@ -117,18 +127,28 @@ class Parser:
             raise BadInputError(str(error)) from error
 
 
-def _decode(data: bytes, header: container.Header, schema: Any, is_record: bool) -> Iterable[Any]:
-    """Checks a whole block before it returns a row. To save memory, a large one is read twice."""
-    count, encoded = container.decompress_block(data, header.codec)
+class _Decoder:
+    def __init__(self, header: container.Header, is_record: bool) -> None:
+        self._codec, self._is_record = header.codec, is_record
+        self._schema = fastavro.parse_schema(_for_reading(header.schema))
+        self._type = types.parse_type(header.schema)
+        self._is_unbounded = empty_values.can_repeat(self._type)
 
-    def decode() -> Iterator[Any]:
-        records = container.decode_records(count, encoded, fastavro.schemaless_reader, schema)
-        return records if is_record else ({"value": record} for record in records)
+    def decode(self, data: bytes) -> tuple[Iterable[Any], int]:
+        """Returns a block's records and their size, once it has checked them all."""
+        count, encoded = container.decompress_block(data, self._codec)
+        if self._is_unbounded:
+            empty_values.check(self._type, count, encoded)
 
-    if max(len(encoded), count) <= 2 * BLOCK_SIZE:
-        return list(decode())
-    collections.deque(decode(), maxlen=0)
-    return decode()
+        def decode() -> Iterator[Any]:
+            read = fastavro.schemaless_reader
+            records = container.decode_records(count, encoded, read, self._schema)
+            return records if self._is_record else ({"value": record} for record in records)
+
+        if max(len(encoded), count) <= 2 * BLOCK_SIZE:
+            return list(decode()), len(encoded)
+        collections.deque(decode(), maxlen=0)  # To save memory, a large block is read twice.
+        return decode(), len(encoded)
 
 
 @contextlib.contextmanager

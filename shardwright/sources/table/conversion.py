@@ -1,120 +1,96 @@
-"""Chooses a table's fields from its scan and the user's options, and converts rows to them."""
+"""Chooses a table's fields from its scan and the user's options."""
 
 import dataclasses
-import itertools
-import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from shardwright.errors import BadInputError, BuildError, UsageError
-from shardwright.formats.table import notes_on_json
+from shardwright.errors import BuildError, UsageError
+from shardwright.formats.table import TableScan, notes_on_json
 from shardwright.schema import classes, notation
-from shardwright.schema.encoding import make_value_encoder
-from shardwright.schema.field import MEDIA, NO_LABEL, TEMPORAL, Field, StoredExample, walk
+from shardwright.schema.field import MEDIA, NO_LABEL, TEMPORAL, Field, walk
 from shardwright.schema.inference import InferredType, to_field
 from shardwright.schema.traversal import Converter
-from shardwright.sources.table import cells
+from shardwright.sources.table import cell_parsing, hugging_face
 from shardwright.sources.table.options import TableOptions
 from shardwright.terminal import sample_names
 
 
 @dataclasses.dataclass(frozen=True)
 class Conversion:
-    """`fields` are the stored fields. A media field that was `found` as text holds a path."""
+    """How the columns that the scan `found` become the stored `fields`.
+
+    `declared` has the fields that the files' own metadata describes.
+    """
 
     fields: tuple[Field, ...]
     found: Mapping[str, InferredType]
     is_csv: bool
     decimal: str | None
+    declared: Mapping[str, Field]
 
     @property
     def path_columns(self) -> list[Field]:
-        return [field for field in self.fields if field.kind in MEDIA and self._is_text(field)]
+        """The media fields whose cells name files."""
+        return [field for field in self.fields if self.before_loading(field) != field]
 
-    def converter(self) -> Callable[[Mapping[str, Any]], StoredExample]:
-        names, converters = (
-            [field.name for field in self.fields],
-            list(map(self._column_converter, self.fields)),
-        )
-
-        def convert(row: Mapping[str, Any]) -> StoredExample:
-            try:
-                return StoredExample(
-                    zip(names, map(operator.call, converters, map(row.get, names)), strict=False)
-                )
-            except TypeError as error:  # Here the data is at fault, and not any code.
-                raise BadInputError(str(error)) from error
-
-        return convert
-
-    def batch_converter(self) -> Callable[[Sequence[dict[str, Any]]], list[StoredExample] | None]:
-        """Converts a column at a time, which is faster. A batch with a bad row gives None."""
-        names, converters = (
-            [field.name for field in self.fields],
-            list(map(self._column_converter, self.fields)),
-        )
-
-        def convert(rows: Sequence[dict[str, Any]]) -> list[StoredExample] | None:
-            try:
-                columns = [
-                    list(map(change, map(dict.get, rows, itertools.repeat(name))))
-                    for name, change in zip(names, converters, strict=True)
-                ]
-            except (BadInputError, TypeError):
-                return None
-            return list(
-                map(StoredExample, map(zip, itertools.repeat(names), zip(*columns, strict=True)))
-            )
-
-        return convert
+    def before_loading(self, field: Field) -> Field:
+        """Returns the field of a column's values before the files that they name are read."""
+        media, found = innermost(field), innermost(self.found[field.name])
+        if media.kind not in MEDIA or (self.is_csv and field.kind == "list"):
+            return field
+        if self.is_csv or found.kind in ("text", "int", "null"):
+            return with_innermost(field, media.replace(kind="text"), field.name)
+        parts = {child.name: child for child in found.children}
+        content, path = parts.get("bytes"), parts.get("path")
+        if not path or path.kind != "text" or (content and not content.nullable):
+            return field
+        children = Field("bytes", "bytes", nullable=True), to_field(path)
+        return with_innermost(field, media.replace(kind="record", children=children), field.name)
 
     def reader(self, name: str) -> Converter:
         """Returns a parser of a column's values as the scan typed them, whatever is stored."""
-        found = self.found[name]
-        field = to_field(found).replace(nullable=True)
-        if not self.is_csv or field.kind == "text":
-            return lambda value: value
-        return cells.parser(field, self.decimal or found.mark or ".", bool(self.decimal), True)
-
-    def _is_text(self, field: Field) -> bool:
-        return self.is_csv or self.found[field.name].kind in ("text", "null")
-
-    def _column_converter(self, field: Field) -> Converter:
-        found = self.found[field.name]
-        if field.kind == "label":
-            return label_converter(field, self.reader(field.name))
-        if field.kind in MEDIA and any(child.name == "bytes" for child in found.children):
-            convert = make_value_encoder(field)  # Hugging Face's {"bytes": ..., "path": ...}.
-            return lambda value: convert(value and value["bytes"])
-        if not self._is_text(field) or (
-            not self.is_csv and field.kind in ("text", "bytes", "json")
-        ):
-            return make_value_encoder(field)
-        mark = self.decimal or found.mark or "."
-        return cells.parser(
-            field, mark, bool(self.decimal), field == _default_field(found, self.is_csv)
-        )
+        if self.is_csv:
+            return cell_parsing.as_found(self.found[name], self.decimal)
+        return lambda value: value
 
 
-def plan_conversion(
-    columns: Mapping[str, InferredType], is_csv: bool, options: TableOptions, notes: list[str]
-) -> Conversion:
-    fields = {name: _default_field(known, is_csv) for name, known in columns.items()}
+def plan_conversion(found: TableScan, options: TableOptions) -> Conversion:
+    columns, notes, is_csv = found.columns, found.notes, found.format == "csv"
+    fields = {name: default_field(known, is_csv) for name, known in columns.items()}
+    try:
+        declared = hugging_face.declared_fields(found.tables, fields, notes)
+    except BuildError:
+        if not options.schema:
+            raise
+        declared = {}
+    fields |= declared
     if options.schema:
         fields = _from_schema(options.schema, columns, notes)
         for field in () if is_csv else fields.values():
             _check_same_times(field, columns[field.name])
-    marked = {"image": options.image_column, "audio": options.audio_column}
+    marked: Any = {"image": options.image_column, "audio": options.audio_column}
     for kind, names in marked.items():
         for name in check_columns(names, fields):
-            nullable = fields[name].nullable or (is_csv and columns[name].nullable)
-            fields[name] = Field(name, kind, nullable=nullable)  # type: ignore[arg-type]
+            nullable = innermost(fields[name]).nullable or (is_csv and columns[name].nullable)
+            fields[name] = with_innermost(fields[name], Field(name, kind, nullable=nullable), name)
     check_columns(options.label_column, fields)
-    conversion = Conversion(tuple(fields.values()), columns, is_csv, options.decimal)
+    conversion = Conversion(tuple(fields.values()), columns, is_csv, options.decimal, declared)
     if is_csv:
         _check_numbers(conversion, has_schema=bool(options.schema), notes=notes)
     notes += notes_on_json(fields.values())
     return conversion
+
+
+def innermost(field: Field) -> Field:
+    """Returns the field itself, or what its lists hold."""
+    return innermost(field.element) if field.kind == "list" else field
+
+
+def with_innermost(field: Field, inner: Field, name: str) -> Field:
+    if field.kind != "list":
+        return inner
+    return field.replace(name=name, children=(with_innermost(field.element, inner, name),))
 
 
 def check_columns(names: Sequence[str], columns: Mapping[str, Any]) -> Sequence[str]:
@@ -125,7 +101,7 @@ def check_columns(names: Sequence[str], columns: Mapping[str, Any]) -> Sequence[
     return names
 
 
-def _default_field(known: InferredType, is_csv: bool) -> Field:
+def default_field(known: InferredType, is_csv: bool) -> Field:
     field = to_field(known)
     # In CSV, `NA` and an empty cell are text like any other.
     return field.replace(nullable=known.absent) if is_csv and field.kind == "text" else field
@@ -135,7 +111,7 @@ def _from_schema(
     path: str, columns: Mapping[str, InferredType], notes: list[str]
 ) -> dict[str, Field]:
     fields = {field.name: field for field in notation.read(path)}
-    for field in [field for field in fields.values() if field.kind in MEDIA]:
+    for field in [field for field in fields.values() if innermost(field).kind in MEDIA]:
         if f"{field.name}_path" not in columns:
             # We added it, and it came from a printed schema.
             fields.pop(f"{field.name}_path", None)
@@ -195,11 +171,21 @@ def _check_numbers(conversion: Conversion, has_schema: bool, notes: list[str]) -
             if not (known.non_number or conversion.decimal):
                 why += "; if a mark separates thousands, pass --decimal"
             notes.append(f"The column {field.name!r} is text, since it {why}.")
+        elif known.lookalike and field.kind == "text" and not has_schema:
+            notes.append(f"The column {field.name!r} is text, since it holds {known.lookalike}.")
         if known.has_several_zones and field.kind == "timestamp":
             notes.append(f"The times in {field.name!r} have several offsets, and come back in UTC.")
 
 
 def as_label(column: Field, values: Iterable[Any], notes: list[str]) -> Field:
+    if column.kind in ("float", "double"):  # pandas turns integers with a null into floats.
+        values = [None if value is None or math.isnan(value) else value for value in values]
+        if fractions := [value for value in values if value and not float(value).is_integer()]:
+            raise UsageError(
+                f"The column {column.name!r} holds {min(fractions)}, which is no class"
+            )
+        values = [None if value is None else int(value) for value in values]
+        column = column.replace(kind="int")
     if column.kind not in ("text", "int", "bool"):
         raise UsageError(f"The column {column.name!r} is {column.kind}, and cannot hold classes")
     values = set(values)
@@ -217,20 +203,3 @@ def as_label(column: Field, values: Iterable[Any], notes: list[str]) -> Field:
     return Field(
         column.name, "label", nullable=nullable, class_names=tuple(names or sorted(present))
     )
-
-
-def label_converter(field: Field, read: Converter) -> Converter:
-    """A value is a class name. An integer is the label itself, unless the names are numbers."""
-    convert, names = make_value_encoder(field), set(field.class_names)
-    has_numbers = any(name.removeprefix("-").isdecimal() for name in names)
-
-    def to_label(given: Any) -> Any:
-        if isinstance(given, str) and given in names:
-            return convert(given)
-        value = read(given)
-        if value in (None, ""):
-            return convert(None)
-        is_label = type(value) is int and (not has_numbers or value == NO_LABEL)
-        return convert(value if is_label and str(value) not in names else str(value))
-
-    return to_label

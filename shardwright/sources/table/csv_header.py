@@ -7,14 +7,17 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import pyarrow.compute as pc
+
 from shardwright.errors import BadInputError, BuildError
-from shardwright.formats.table import MAX_ROW
+from shardwright.formats.table import COMPRESSED, MAX_ROW
 from shardwright.schema.field import free_name
-from shardwright.sources.table import cells
+from shardwright.sources.table import cell_types
 from shardwright.sources.table.options import TableOptions
 from shardwright.sources.table.text_file import TextFile
 
 _DELIMITERS = ",;\t|"
+_NOT_CSV = re.compile(rf"\.(te?xt|data?|log|md){COMPRESSED}$", re.IGNORECASE)
 _SAMPLE_SIZE, _SAMPLE_ROWS, _MAX_TITLE_ROWS = 64 << 10, 100, 20
 
 
@@ -24,7 +27,14 @@ class Dialect(NamedTuple):
     escape: str | None = None
     is_padded: bool = False  # Whether a space follows each delimiter.
 
+    @property
+    def separator(self) -> str:
+        """Parsers take one character, so ASCII's unit separator stands in for a longer delimiter."""
+        return self.delimiter if len(self.delimiter) == 1 else "\x1f"
+
     def reader(self, lines: Iterable[str], strict: bool = True) -> Any:
+        if self.separator != self.delimiter:
+            lines = (line.replace(self.delimiter, self.separator) for line in lines)
         if self.escape:
             # Python drops a backslash that escapes nothing, as in C:\temp. Spark keeps it.
             special = re.escape(f"\\\"'\r\n{self.delimiter}")
@@ -32,7 +42,7 @@ class Dialect(NamedTuple):
         csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW))
         quoting = {"quoting": csv.QUOTE_NONE} if self.quote == "none" else {"quotechar": self.quote}
         details: dict[str, Any] = {"skipinitialspace": self.is_padded, "strict": strict, **quoting}
-        return csv.reader(lines, delimiter=self.delimiter, escapechar=self.escape, **details)
+        return csv.reader(lines, delimiter=self.separator, escapechar=self.escape, **details)
 
 
 def _escaped(backslash: re.Match[str]) -> str:
@@ -54,15 +64,17 @@ class _Row(NamedTuple):
 def read_header(text: TextFile, name: str, options: TableOptions) -> Header:
     """Consumes the lines before the first row of data."""
     for _ in range(options.skip_rows or 0):
-        text.take(len(text.peek(1)[:1]))
+        text.take_lines(text.peek_lines(1)[:1])
     delimiter = options.delimiter
     # Excel writes this hint.
-    if stated := re.fullmatch(r'"?sep=(.)"?\s*', "".join(text.peek(1)[:1])):
+    if stated := re.fullmatch(r'"?sep=(.)"?\s*', "".join(text.peek_lines(1)[:1])):
         delimiter = delimiter or stated[1]
-        text.take(1)
-    lines = text.peek(_SAMPLE_SIZE)
+        text.take_lines([stated.string])
+    lines = text.peek_lines(_SAMPLE_SIZE)
     dialect = Dialect(",", options.quote or '"', options.escape)
     dialect = dialect._replace(delimiter=delimiter or _find_delimiter(lines, name, dialect))
+    if len(dialect.delimiter) > 1:
+        dialect = dialect._replace(quote="none")
     rows = list(_rows(dialect, lines))
     if not rows:
         raise BadInputError("empty file")
@@ -71,6 +83,11 @@ def read_header(text: TextFile, name: str, options: TableOptions) -> Header:
     if len(first.cells) > 1 and all(cell.startswith(" ") for cell in first.cells[1:]):
         dialect = dialect._replace(is_padded=dialect.delimiter != " ")
         first = next(_rows(dialect, lines))
+    if len(first.cells) == 1 and not (delimiter or options.header) and _NOT_CSV.search(name):
+        raise BuildError(
+            "found no delimiter in it. If it is plain text, use `shardwright build text`. If it "
+            "has columns, pass --delimiter, and if it has just one, --header yes or --header no"
+        )
     if options.header == "no":
         return Header(dialect, [f"column_{n + 1}" for n in range(len(first.cells))], None)
     if options.skip_rows is None and options.header is None:
@@ -78,16 +95,16 @@ def read_header(text: TextFile, name: str, options: TableOptions) -> Header:
     if options.header is None:
         _reject_numeric_header(first.cells, line)
         _reject_data_like_header(rows, line)
-    text.take(first.lines_to_its_end)
+    text.take_lines(lines[: first.lines_to_its_end])
     return Header(dialect, _names(first.cells, line), first.cells)
 
 
-def notes_on_header(header: Header, rows: Sequence[Sequence[str]]) -> list[str]:
-    """Returns notes on column names that may be data, given the first `rows` after them."""
+def notes_on_header(header: Header, columns: Any) -> list[str]:
+    """Returns notes on column names that may be data, given the batch of `columns` after them."""
     written = header.written or []
     recurring = [
         name
-        for name, column in zip(written, zip(*rows, strict=True), strict=False)
+        for name, column in zip(written, columns.columns, strict=False)
         if name.strip() and _is_frequent(name, column)
     ]
     if len(recurring) > 1:  # One may be a column such as `spam`, which holds `spam` and `ham`.
@@ -102,10 +119,10 @@ def notes_on_header(header: Header, rows: Sequence[Sequence[str]]) -> list[str]:
     ]
 
 
-def _is_frequent(value: str, column: Sequence[str]) -> bool:
+def _is_frequent(value: str, column: Any) -> bool:
     """A long list of different words may hold `word` by chance."""
-    count = column.count(value)
-    return bool(count) and (100 * count >= len(column) or 2 * len(set(column)) <= len(column))
+    count = pc.equal(column, value).true_count
+    return bool(count) and (100 * count >= len(column) or 2 * len(column.unique()) <= len(column))
 
 
 def _rows(dialect: Dialect, lines: Sequence[str]) -> Iterator[_Row]:
@@ -133,7 +150,11 @@ def _find_delimiter(lines: Sequence[str], name: str, dialect: Dialect) -> str:
         in_header = len(rows[0].cells) if rows else 1
         if in_header > 1 or (width > 1 and (share > 0.5 or delimiter == ",")):
             scores[delimiter] = (share if width > 1 else 0, in_header == width, in_header > 1)
-    is_tsv = re.search(r"\.(tsv|tab)(\.gz)?$", name, re.IGNORECASE)
+    even = [delimiter for delimiter, score in scores.items() if score[:2] == (1, True)]
+    colons = {line.count("::") for line in lines[:_SAMPLE_ROWS] if line.strip()}
+    if len(colons) == 1 and colons != {0} and not even:  # As in MovieLens.
+        return "::"
+    is_tsv = re.search(rf"\.(tsv|tab){COMPRESSED}$", name, re.IGNORECASE)
     if is_tsv and ("\t" in scores or not any(score[1] for score in scores.values())):
         return "\t"
     best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
@@ -161,7 +182,7 @@ def _reject_title(rows: Sequence[_Row], first_line: int) -> None:
 
 
 def _reject_numeric_header(first: Sequence[str], line: int) -> None:
-    numbers = [cell for cell in first if cells.is_number(cell) and re.search("[0-9]", cell)]
+    numbers = [cell for cell in first if cell_types.is_number(cell) and re.search("[0-9]", cell)]
     filled = [cell for cell in first if cell.strip()]
     if numbers and (numbers == filled or not all(re.fullmatch(r"\s*\d+\s*", n) for n in numbers)):
         raise BuildError(

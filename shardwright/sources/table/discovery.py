@@ -1,26 +1,40 @@
-"""Finds the table files of a source, recognizes their formats, and chooses the reader of each."""
+"""Finds the table files of a source, recognizes their formats, and scans them."""
 
+import collections
+import functools
 import importlib
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any, Protocol
+from collections.abc import Sequence
 
+from shardwright import concurrency
 from shardwright.errors import BuildError
 from shardwright.formats import table
-from shardwright.formats.table import FileScan, NumberedRow, TableScan
+from shardwright.formats.table import COMPRESSED, FileScan, TableScan
 from shardwright.sources.table.options import TableOptions
-from shardwright.storage.input_file import FileRange, InputFile
+from shardwright.sources.table.reader import Reader, ScanRequest
+from shardwright.sources.table.summary import BlockSummary
+from shardwright.splits import Fractions
+from shardwright.storage.input_file import FileRange, InputFile, describe
 from shardwright.storage.listing import FileTree, list_files
 from shardwright.terminal import sample_names
 
 _SNIFF_SIZE = 256
 _READERS = {
-    "csv": "sources.table.csv_file",
-    "jsonl": "sources.table.json_lines",
-    "parquet": "sources.table.parquet_file",
-    "avro": "formats.avro.table",
+    "csv": "csv_file.CsvReader",
+    "jsonl": "json_lines.JsonLinesReader",
+    "json": "json_array.JsonArrayReader",
+    "parquet": "parquet_file.ParquetReader",
+    "arrow": "arrow_file.ArrowReader",
+    "avro": "avro_file.AvroReader",
 }
-_JSON_NAME = re.compile(r"\.json(\.gz)?$", re.IGNORECASE)
+# Files with these names are tables only in a folder that has no others.
+_ARROW_NAME = re.compile(rf"\.(arrows?|feather|ipc){COMPRESSED}$", re.IGNORECASE)
+_JSON_NAME = re.compile(rf"\.json{COMPRESSED}$", re.IGNORECASE)
+_ARROW_SIGNATURE = re.compile(rb"ARROW1\0\0|FEA1\0|\xff{4}...\0", re.DOTALL)
+_WORKBOOKS = {
+    "an Excel workbook": re.compile(r"(^|/)xl/workbook\.(xml|bin)$|\.xls[xmb]?$", re.IGNORECASE),
+    "an OpenDocument spreadsheet": re.compile(r"^META-INF/manifest\.xml$|\.ods$"),
+}
 _TABLE_LOG = re.compile(r"(^|/)(_delta_log/|metadata/[^/]*\.metadata\.json$)")
 # Spark and Hugging Face leave these files beside their data.
 _NOT_DATA = re.compile(
@@ -29,37 +43,64 @@ _NOT_DATA = re.compile(
 )
 
 
-class Reader(Protocol):
-    """The module that reads one format. It scans a file once, and can then read any block."""
-
-    UNIT: str  # What its row numbers count, such as "line".
-
-    def scan(self, root: str, file: FileRange, options: TableOptions) -> FileScan:
-        """Raises BadInputError for a broken file, and BuildError for an ambiguous one."""
-
-    def rows(self, files: Sequence[InputFile], meta: Any, skip: int) -> Iterator[NumberedRow]:
-        """Yields the valid rows of a block, except for the first `skip` of them."""
+def reader_class(format_name: str) -> type[Reader]:
+    module, name = _READERS[format_name].split(".")
+    return getattr(importlib.import_module(f"shardwright.sources.table.{module}"), name)
 
 
-def reader(format_name: str) -> Reader:
-    """Imports a reader on first use, so that a CSV file does not cost the import of Arrow."""
-    module: Any = importlib.import_module(f"shardwright.{_READERS[format_name]}")
-    return module
-
-
-def scan_tables(root: str, options: TableOptions, chosen: Sequence[FileRange] | None) -> TableScan:
-    def scan_file(root: str, file: FileRange) -> FileScan:
-        head = InputFile(root, file).head(_SNIFF_SIZE)
-        is_json = _JSON_NAME.search(file.name) or re.match(rb'\W{0,3}\{\s*"', head)
-        known = table.format_by_signature(head) or table.format_by_name(file.name)
-        return reader(known or ("jsonl" if is_json else "csv")).scan(root, file, options)
-
+def scan_tables(
+    root: str,
+    options: TableOptions,
+    fractions: Fractions | None,
+    chosen: Sequence[FileRange] | None,
+) -> TableScan:
     tree = list_files(root)
-    return TableScan(tree, chosen or _choose(tree, options), scan_file)
+    files = chosen or _choose(tree, options)
+    splits = tree.splits(tree.readable(files)[0])[0]
+    threads = -(-concurrency.core_count() // max(1, len(files) // 2))
+
+    def scan_file(root: str, file: FileRange) -> FileScan:
+        name = _format_of(file.name, InputFile(root, file).head(_SNIFF_SIZE))
+        constants = table.partition_values(tree.place(file))
+        new_summary = functools.partial(
+            BlockSummary, options, fractions, splits[file.name], constants, name == "csv"
+        )
+        return reader_class(name).scan(root, file, ScanRequest(options, threads, new_summary))
+
+    found = TableScan(tree, files, scan_file)
+    _check_single_objects(found)
+    return found
+
+
+def _format_of(name: str, head: bytes) -> str:
+    if known := table.format_by_signature(head):
+        return known
+    if _ARROW_SIGNATURE.match(head) or _ARROW_NAME.search(name):
+        return "arrow"
+    known = table.format_by_name(name) or ("jsonl" if _JSON_NAME.search(name) else None)
+    start = head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")  # In any Unicode form.
+    if start.startswith(b"[") if known == "jsonl" else not known and re.match(rb"\[\s*\{", start):
+        return "json"
+    return known or ("jsonl" if re.match(rb'\W{0,3}\{\s*"', head) else "csv")
+
+
+def _check_single_objects(found: TableScan) -> None:
+    """A folder may have a JSON file for each example, but a split with one example is a mistake."""
+    files = collections.Counter(each.split for each in found.tables)
+    doubtful = [each for each in found.tables if each.scan.doubt]
+    for file, split, _, scan in doubtful:
+        if files[split] == 1:
+            raise BuildError(f"{describe(found.tree.root, file.name)}: {scan.doubt}")
+    if doubtful:
+        first = doubtful[0]
+        found.notes.append(
+            f"Each JSON object is one example. {first.file.name}: {first.scan.doubt}."
+        )
 
 
 def _choose(tree: FileTree, options: TableOptions) -> list[FileRange]:
     if tree.is_one_file:
+        _reject_workbooks(tree)
         return tree.files
     if logs := [file.name for file in tree.files if _TABLE_LOG.search(file.name)]:
         raise BuildError(
@@ -72,11 +113,23 @@ def _choose(tree: FileTree, options: TableOptions) -> list[FileRange]:
     unnamed = FileTree(tree.root, no_extension, problems=tree.problems)
     files = [file for file in tree.files if table.format_by_name(file.name)]
     files += unnamed.choose(lambda name: False, table.format_by_signature, 4)[0]
-    files = files or [file for file in tree.files if _JSON_NAME.search(file.name)]
+    for pattern in (_ARROW_NAME, _JSON_NAME):
+        files = files or [file for file in tree.files if pattern.search(file.name)]
     others = {file.name for file in tree.files} - {file.name for file in files}
     if not files and not tree.broken:
+        _reject_workbooks(tree)
         only = f", only {sample_names(others)}" if others else ""
-        raise BuildError(f"{tree.root} holds no CSV, TSV, JSON Lines, Parquet or Avro file{only}")
+        raise BuildError(f"{tree.root} holds no CSV, TSV, JSON, Parquet, Arrow or Avro file{only}")
     if others and not has_media:
         tree.notes.append(f"Skipped files that are not tables: {sample_names(others)}.")
     return files
+
+
+def _reject_workbooks(tree: FileTree) -> None:
+    """A workbook is a zip file, so the tree may list its members."""
+    for what, pattern in _WORKBOOKS.items():
+        for file in filter(lambda file: pattern.search(file.name), tree.files):
+            # Some programs give a file of tab-separated text the extension .xls.
+            if file.packing or InputFile(tree.root, file).head(2) in (b"PK", b"\xd0\xcf"):
+                name = describe(tree.root, file.path)
+                raise BuildError(f"{name} is {what}. Save each sheet as CSV")

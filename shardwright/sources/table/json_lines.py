@@ -1,114 +1,170 @@
-"""Reads JSON Lines files, which have an object on each line."""
+"""Reads JSON Lines files, which have an object on each line.
 
-import decimal
+Arrow parses a block if it fits the types that are known so far. Python's stricter parser takes any
+other block, and so finds each new type and names each bad line.
+"""
+
+import functools
 import itertools
-import json
-import math
-from collections.abc import Iterator, Sequence, Sized
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
 
 from shardwright.errors import BadInputError
-from shardwright.formats.table import BLOCK_SIZE, FileScan, NumberedRow, RowBlock
-from shardwright.schema.field import MAX_DEPTH
-from shardwright.schema.inference import (
-    EXACT_IN_A_DOUBLE,
-    MAX_KEYS,
-    InferredType,
-    merge_columns,
-)
-from shardwright.sources.table.options import TableOptions
-from shardwright.sources.table.text_file import TextFile, block_lines
+from shardwright.formats.table import BLOCK_SIZE, FileScan, RowBlock
+from shardwright.schema import batches
+from shardwright.schema.arrow import infer_type
+from shardwright.schema.field import walk
+from shardwright.schema.inference import EXACT_IN_A_DOUBLE, InferredType
+from shardwright.sources.table import json_values, text_file
+from shardwright.sources.table.reader import Batches, Reader, ScanRequest
+from shardwright.sources.table.row_batch import RowBatch
+from shardwright.sources.table.text_file import TextFile, lines_of
 from shardwright.storage.input_file import FileRange, InputFile
 from shardwright.storage.placeholders import reject_placeholder_file
 
-UNIT = "line"
-_MAX_COLUMNS = 10_000
+_SAMPLE_SIZE = 16 << 10
+# Arrow reads these differently: Inf, -NaN, the integer -0, and a number that underflows to 0.
+_MISREAD = r"[:,\[]\s*(?:-?Inf[^i]|-NaN|-0[^.eE]|-?[0-9.]+[eE]-[0-9]{3}|-?0\.0{200})"
+
+Columns = Mapping[str, InferredType]
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found = dict(pairs)
-    if len(found) < len(pairs):
-        keys = [key for key, _ in pairs]
-        raise ValueError(f"the key {next(k for k in keys if keys.count(k) > 1)!r} occurs twice")
-    return found
+class _Block(NamedTuple):
+    part: FileRange
+    data: bytes
+    first: int  # The number of its first line.
+    known: Columns  # The types of some earlier blocks.
 
 
-def _finite(text: str) -> float:
-    value = float(text)
-    if math.isinf(value) or (not value and decimal.Decimal(text)):
-        raise ValueError(f"{text} does not fit in a float64")
-    return value
+class JsonLinesReader(Reader):
+    UNIT = "line"
+
+    @staticmethod
+    def scan(root: str, file: FileRange, request: ScanRequest) -> FileScan:
+        if head := InputFile(root, file).head(256):
+            reject_placeholder_file(head, "JSON Lines")
+        text = TextFile(root, file, request.options.encoding)
+        if text.peek(1).partition(b"\n")[0].strip() == b"{":
+            raise BadInputError(json_values.describe_document(text.peek(BLOCK_SIZE)))
+        found = FileScan("jsonl", "json")
+
+        def blocks() -> Iterator[_Block]:
+            while data := text.peek(BLOCK_SIZE):
+                first = text.line_number
+                yield _Block(text.take(data), data, first, found.columns)
+
+        def scan_block(block: _Block) -> tuple[RowBatch, RowBlock, Columns, list[str]]:
+            part, data, first, known = block
+            text_file.check_text(data, text.encoding, first)
+            problems: list[str] = []
+            if not known and (sample := data.find(b"\n", _SAMPLE_SIZE) + 1):
+                known = json_values.infer_columns(_parse_strictly(data[:sample], 1, []).rows)
+            batch, summary = _parse(data, first, known, problems), request.new_summary()
+            summary.add(batch)
+            if batch.columns is None:
+                types = json_values.infer_columns(batch.rows)
+            else:
+                types = {name: infer_type(name, batch.columns[name]) for name in known}
+            meta = [text.encoding, first]
+            return batch, RowBlock((part,), meta, batch.size, part.size, summary), types, problems
+
+        for batch, block, types, problems in request.map(scan_block, blocks()):
+            found.bad_rows += problems
+            if batch.size:
+                is_only_row = batch.size == 1 and not found.blocks
+                found.doubt = json_values.doubt(batch.rows[0], file.name) if is_only_row else None
+                json_values.add_block(found, block, types)
+        return found
+
+    def read(self, files: Sequence[InputFile], meta: Any, skip: int) -> Batches:
+        encoding, first = meta
+        batch = _parse(text_file.read_block(files[0], encoding), first, self.columns, [])
+        yield batch.select(range(skip, batch.size))
 
 
-decode = json.JSONDecoder(object_pairs_hook=_object, parse_float=_finite).decode
+def _parse(data: bytes, first: int, known: Columns, problems: list[str]) -> RowBatch:
+    strictly = functools.partial(_parse_strictly, data, first, problems)
+    if (columns := _read_columns(data, known)) is None:
+        return strictly()
+    numbers = range(first, first + len(columns))
+    return RowBatch(len(columns), lambda: numbers, columns, lambda: strictly().rows)
 
 
-def scan(root: str, file: FileRange, options: TableOptions) -> FileScan:
-    if head := InputFile(root, file).head(256):
-        reject_placeholder_file(head, "JSON Lines")
-    text = TextFile(root, file, options.encoding)
-    first_line = "".join(text.peek(1)[:1]).strip()
-    if first_line.startswith("[") or first_line == "{":
-        raise BadInputError("it is JSON, not an object on each line; convert it: jq -c '.[]'")
-    found = FileScan("jsonl", "json")
-    while lines := text.peek(BLOCK_SIZE):
-        first = text.line_number
-        objects = [row for _, row in _parse(lines, first, found.bad_rows)]
-        part = text.take(len(lines))
-        if objects:
-            tables = [found.columns] * bool(found.blocks) + [_infer_fields(objects, depth=0)]
-            found.columns = merge_columns(tables, "json", are_files=False)
-            _check_key_count(found.columns)
-            found.blocks.append(RowBlock((part,), [text.encoding, first], len(objects), part.size))
-    return found
-
-
-def rows(files: Sequence[InputFile], meta: Any, skip: int) -> Iterator[NumberedRow]:
-    encoding, first = meta
-    return itertools.islice(_parse(block_lines(files, encoding), first, []), skip, None)
-
-
-def _parse(lines: Sequence[str], first: int, problems: list[str]) -> Iterator[NumberedRow]:
-    for number, line in enumerate(lines, first):
+def _parse_strictly(data: bytes, first: int, problems: list[str]) -> RowBatch:
+    rows, numbers = [], []
+    for number, line in enumerate(lines_of(data.decode()), first):
         try:
-            row = decode(line)
+            row = json_values.decode(line)
         except (ValueError, RecursionError) as error:
             if line.strip():
-                problems.append(f"line {number}: not valid JSON ({getattr(error, 'msg', error)})")
+                problems.append(f"line {number}: {json_values.invalid(error)}")
             continue
         if isinstance(row, dict):
-            yield number, row
+            rows.append(row)
+            numbers.append(number)
         else:
             problems.append(f"line {number}: not a JSON object")
+    return RowBatch.of_rows(rows, numbers)
 
 
-def _check_key_count(keys: Sized) -> None:
-    if len(keys) > _MAX_COLUMNS:
-        raise BadInputError(f"its objects have over {_MAX_COLUMNS:,} different keys")
+def _read_columns(data: bytes, known: Columns) -> pa.RecordBatch | None:
+    """Returns None unless Arrow reads the block as Python would, and within the `known` types."""
+    parts, lines = list(walk(known.values())), _count_objects(data)
+    is_typed = all(p.kind != "json" and (p.children or p.kind != "record") for p in parts)
+    # Rows that each have a few of many keys would take far more memory as columns.
+    if not (parts and is_typed and lines) or lines * len(parts) > 4 * len(data):
+        return None
+    try:
+        schema = pa.schema({name: _arrow_type(each) for name, each in known.items()})
+        table = pa.json.read_json(
+            pa.BufferReader(data),
+            pa.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+            pa.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error"),
+        )
+        table.validate(full=True)  # An escape can be half of a surrogate pair.
+    except (ValueError, pa.ArrowNotImplementedError):
+        return None
+    if len(table) != lines or table.schema != schema:
+        return None
+    columns = table.combine_chunks().to_batches()[0]
+    reals = np.abs(np.concatenate([[], *itertools.chain(*map(_reals, columns.columns))]))
+    is_finite = np.isfinite(reals)
+    if (reals[is_finite] >= EXACT_IN_A_DOUBLE).any():
+        return None
+    if not (reals.all() and is_finite.all()):
+        is_misread = pc.match_substring_regex(text_file.as_array(data), _MISREAD)[0].as_py()
+        return None if is_misread or np.isinf(reals).any() else columns
+    return columns
 
 
-def _infer_fields(objects: Sequence[dict[str, Any]], depth: int) -> dict[str, InferredType]:
-    names = dict.fromkeys(itertools.chain.from_iterable(objects))
-    _check_key_count(names)
-    return {name: _infer(name, [each.get(name) for each in objects], depth) for name in names}
+def _count_objects(data: bytes) -> int:
+    """Returns the number of lines, or 0 unless each starts with { and ends with }."""
+    codes = np.frombuffer(data, np.uint8)
+    ends = np.append(np.flatnonzero(text_file.line_ends(data)[:-1]), len(data) - 1)
+    last = ends - (codes[ends] == ord("\n"))
+    last -= codes[last] == ord("\r")
+    starts = np.append(0, ends[:-1] + 1)
+    return len(ends) * bool((codes[starts] == ord("{")).all() and (codes[last] == ord("}")).all())
 
 
-def _infer(name: str, given: Sequence[Any], depth: int) -> InferredType:
-    values = [value for value in given if value is not None]
-    types, nullable = set(map(type, values)), len(values) < len(given)
-    kind, details = "json", dict[str, Any]()
-    if types and types <= {int, float}:
-        integers = [value for value in values if type(value) is int] or [0]
-        large = max(max(integers), -min(integers)) > EXACT_IN_A_DOUBLE
-        if types == {int} and min(integers) >= -(2**63) and max(integers) < 2**63:
-            kind, details = "int", {"large": large}
-        elif not large:
-            kind = "double"
-    elif types in (set(), {str}, {bool}):
-        kind = "null" if not types else "text" if str in types else "bool"
-    elif types == {list} and depth < MAX_DEPTH - 1:
-        elements = list(itertools.chain.from_iterable(values))
-        kind, details = "list", {"children": (_infer(name, elements, depth + 1),)}
-    elif types == {dict} and depth < MAX_DEPTH - 1 and len(set().union(*values)) <= MAX_KEYS:
-        kind, details = "record", {"children": tuple(_infer_fields(values, depth + 1).values())}
-    return InferredType(name, kind, nullable=nullable, **details)
+def _arrow_type(known: Any) -> pa.DataType:
+    if known.kind == "record":
+        return pa.struct({child.name: _arrow_type(child) for child in known.children})
+    if known.kind == "list":
+        return pa.list_(_arrow_type(known.element))
+    return pa.null() if known.kind == "null" else batches.stored_type(known)
+
+
+def _reals(values: pa.Array) -> Iterator[np.ndarray]:
+    if values.type == pa.float64():
+        yield values.drop_null().to_numpy()
+    elif isinstance(values.type, pa.ListType):
+        yield from _reals(values.flatten())
+    elif isinstance(values.type, pa.StructType):
+        for child in values.flatten():
+            yield from _reals(child)

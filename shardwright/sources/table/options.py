@@ -53,8 +53,11 @@ class TableOptions:
             object.__setattr__(self, name, (given,) if isinstance(given, str) else tuple(given))
         if self.delimiter is not None:
             delimiter = _NAMED_DELIMITERS.get(self.delimiter, self.delimiter)
-            if len(delimiter) != 1 or delimiter in ("\r", "\n", self.quote):
-                raise UsageError(f"delimiter must be one character, or tab; got {delimiter!r}")
+            is_word = len(delimiter) > 1 and any(c.isalnum() or c == "\\" for c in delimiter)
+            if not delimiter or is_word or {"\r", "\n", self.quote} & set(delimiter):
+                raise UsageError(
+                    f"delimiter must be one character, marks such as ::, or tab; got {delimiter!r}"
+                )
             object.__setattr__(self, "delimiter", delimiter)
         if self.quote is not None:
             check_choice("quote", self.quote, ('"', "'", "none"))

@@ -19,6 +19,7 @@ _ROW_RATIO = 32
 _MIN_VALUE_SIZE = 8  # A value takes at least this many bytes in Python.
 _MAX_BATCH_ROWS = 4096
 _USUAL_BATCH, _WORST_BATCH = 4 * BLOCK_SIZE, 64 * BLOCK_SIZE
+_FIX = "; write it with smaller row groups"
 _REPEATING = {"PLAIN_DICTIONARY", "RLE_DICTIONARY", "DELTA_BYTE_ARRAY"}
 _DELTAS = {"DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"}
 
@@ -27,8 +28,30 @@ def rows_per_batch(rows: int, size: int, budget: int = _USUAL_BATCH) -> int:
     return max(1, min(_MAX_BATCH_ROWS, budget * rows // max(1, size)))
 
 
-def safe_rows_per_batch(metadata: Any, number: int, reopen: Callable[..., Any]) -> int:
-    """Rejects a group that exceeds a limit. `reopen` takes Arrow's `read_dictionary`."""
+class Limits:
+    """Rejects a row group that exceeds a limit. `reopen` takes Arrow's `read_dictionary`.
+
+    Attributes:
+      batch_rows: how many rows are safe to decode at once.
+      size: the bytes that `count` has seen.
+    """
+
+    def __init__(self, metadata: Any, number: int, reopen: Callable[..., Any]) -> None:
+        self.batch_rows, self._plain_size, self._max_group = _measure(metadata, number, reopen)
+        self.size = 0
+
+    def count(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Only decoding tells how far the uses of a dictionary expand."""
+        self.size += batch.nbytes
+        if self.size - self._plain_size > self._max_group:
+            raise BadInputError(
+                f"a row group expands to over the limit of {self._max_group >> 20:,} MB{_FIX}"
+            )
+        return batch
+
+
+def _measure(metadata: Any, number: int, reopen: Callable[..., Any]) -> tuple[int, int, int]:
+    """Returns the safe rows for a batch, the size apart from repeated text, and the size limit."""
     group = metadata.row_group(number)
     chunks = [group.column(n) for n in range(group.num_columns)]
     stored = sum(chunk.total_compressed_size for chunk in chunks)
@@ -44,7 +67,7 @@ def safe_rows_per_batch(metadata: Any, number: int, reopen: Callable[..., Any]) 
     max_row = max(MAX_ROW, _ROW_RATIO * stored)
     _check_size("a row", size // group.num_rows, max_row)
     max_group = max(_MAX_GROUP, _GROUP_RATIO * stored)
-    _check_size("a row group", indivisible, max_group, "; write it with smaller row groups")
+    _check_size("a row group", indivisible, max_group, _FIX)
 
     batch_size, largest_row = rows_per_batch(group.num_rows, size), 0
     risky = [
@@ -57,7 +80,7 @@ def safe_rows_per_batch(metadata: Any, number: int, reopen: Callable[..., Any]) 
         batches = reader.iter_batches(batch_size if n in shared else 1, [number], [n], False)
         largest_row += _largest_row(batches, metadata.schema.column(n).max_repetition_level > 0)
     _check_size("a row", largest_row, max_row)
-    return min(batch_size, rows_per_batch(1, largest_row, _WORST_BATCH))
+    return min(batch_size, rows_per_batch(1, largest_row, _WORST_BATCH)), size, max_group
 
 
 def _could_repeat(chunk: Any, size: int) -> bool:

@@ -1,71 +1,164 @@
-"""Reads a text file in batches of lines, and tracks the byte range of each batch."""
+"""Reads a text file in blocks of whole lines, as UTF-8, and tracks the byte range of each block."""
 
 import codecs
 import io
 import json
+import re
 from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
 
 from shardwright.errors import BadInputError, BuildError
 from shardwright.formats.table import MAX_ROW
+from shardwright.storage import checksums
 from shardwright.storage.input_file import FileRange, InputFile
+
+_READ_SIZE = 1 << 20
+_LINE_END = re.compile(rb"\r\n?|\n")
 
 
 class TextFile:
-    """A caller looks ahead with `peek`, and then uses `take` on the lines that form a block."""
+    """A caller looks ahead with `peek`, and then uses `take` on the start of what it saw.
+
+    Sizes count characters. They decide where blocks end, and so are part of a plan's fingerprint.
+    """
 
     def __init__(self, root: str, where: FileRange, encoding: str | None) -> None:
         file = InputFile(root, where)
         self._where = where
         self.encoding, self._offset = _encoding(file.head(1024), encoding)
-        stream = file.open()
-        stream.seek(self._offset)
-        self._text = io.TextIOWrapper(stream, self.encoding, "surrogateescape", newline="")
-        self._lines: list[str] = []
+        self._stream = file.open(_READ_SIZE)
+        self._stream.seek(self._offset)
+        self._text = None
+        if self.encoding != "utf-8":
+            self._text = io.TextIOWrapper(
+                self._stream, self.encoding, "surrogateescape", newline=""
+            )
+        self._buffer = bytearray()  # What has been read, and not yet taken.
+        self._peeked = 0
         self.line_number = 1  # The number of the next line to be taken.
         self.is_at_end = False
 
-    def peek(self, size: int) -> list[str]:
-        """Returns about `size` characters of the lines not yet taken, or all that are left."""
-        held = sum(map(len, self._lines))
-        try:
-            if held < size and not self.is_at_end:
-                text = self._text.read(size - held)
-                rest = self._text.readline(MAX_ROW)
-                if len(rest) == MAX_ROW:
-                    raise BadInputError(f"it has a line of over {MAX_ROW >> 20} MB")
-                self._lines += lines_of(text + rest)
-                self.is_at_end = not rest
-        except UnicodeError as error:
-            raise self._undecodable(self.line_number + len(self._lines)) from error
-        return self._lines
+    def peek(self, size: int) -> bytes:
+        """Returns the lines that hold the next `size` characters and one more, or all the rest."""
+        if not self.is_at_end and self._characters(0, self._peeked) < size:
+            start = self._skip(size)
+            self._peeked = self._line_end(start)
+            self.is_at_end = self._peeked == start
+        return bytes(memoryview(self._buffer)[: self._peeked])
 
-    def take(self, count: int) -> FileRange:
-        taken, self._lines = self._lines[:count], self._lines[count:]
-        try:
-            size = len("".join(taken).encode(self.encoding))
-        except UnicodeEncodeError as error:
-            before = lines_of(error.object[: error.start + 1])
-            raise self._undecodable(self.line_number + len(before) - 1) from error
-        start, self._offset = self._offset, self._offset + size
-        self.line_number += count
-        if self.is_at_end and not self._lines and self._offset != self._where.size:
+    def peek_characters(self, size: int) -> bytes:
+        """Returns the next `size` characters, for a format that need not have lines."""
+        self._peeked = self._skip(size)
+        self.is_at_end = self._peeked == len(self._buffer)
+        return bytes(memoryview(self._buffer)[: self._peeked])
+
+    def peek_lines(self, size: int) -> list[str]:
+        return lines_of(self.peek(size).decode(errors="surrogateescape"))
+
+    def take(self, data: bytes) -> FileRange:
+        """Consumes `data`. The caller passes it to `check_text`, perhaps on another thread."""
+        stored = data
+        if self._text:
+            check_text(data, self.encoding, self.line_number)
+            stored = data.decode().encode(self.encoding)
+        del self._buffer[: len(data)]
+        self._peeked -= len(data)
+        start, self._offset = self._offset, self._offset + len(stored)
+        self.line_number += int(np.count_nonzero(line_ends(data)))
+        if self.is_at_end and not self._buffer and self._offset != self._where.size:
             raise BuildError(f"its encoding, {self.encoding}, is stateful; convert it to UTF-8")
-        return self._where.part(start, size)
+        part = self._where.part(start, len(stored))
+        return part if self._text else part._replace(crc32c=checksums.crc32c(data))
 
-    def _undecodable(self, line: int) -> BuildError:
-        return BuildError(
-            f"line {line} is not {self.encoding}. Name its encoding, such as "
-            "--encoding windows-1252"
-        )
+    def take_lines(self, lines: Sequence[str]) -> FileRange:
+        data = "".join(lines).encode(errors="surrogateescape")
+        check_text(data, self.encoding, self.line_number)
+        return self.take(data)
+
+    def _read_more(self) -> bool:
+        try:
+            text = self._text
+            data = text.read(_READ_SIZE).encode(errors="surrogatepass") if text else None
+        except UnicodeError as error:
+            line = self.line_number + count_lines(bytes(self._buffer))
+            raise _undecodable(line, self.encoding) from error
+        before = len(self._buffer)
+        self._buffer += self._stream.read(_READ_SIZE) if data is None else data
+        return len(self._buffer) > before
+
+    def _characters(self, start: int, stop: int) -> int:
+        """Counts the bytes that start a character."""
+        return int(np.count_nonzero(np.frombuffer(self._buffer, "i1", stop - start, start) >= -64))
+
+    def _skip(self, characters: int) -> int:
+        """Returns the offset after that many characters, or the end."""
+        at = 0
+        while characters and (at < len(self._buffer) or self._read_more()):
+            stop = min(at + min(characters, _READ_SIZE), len(self._buffer))
+            at, characters = stop, characters - self._characters(at, stop)
+        while (at < len(self._buffer) or self._read_more()) and self._buffer[at] & 0xC0 == 0x80:
+            at += 1
+        return at
+
+    def _line_end(self, start: int) -> int:
+        at = start
+        while True:
+            match = _LINE_END.search(self._buffer, at)
+            at, end = match.span() if match else (len(self._buffer), len(self._buffer))
+            if end - start >= MAX_ROW:
+                raise BadInputError(f"it has a line of over {MAX_ROW >> 20} MB")
+            if end < len(self._buffer) or not self._read_more():
+                return end
 
 
-def block_lines(files: Sequence[InputFile], encoding: str) -> list[str]:
-    return lines_of(files[0].read().decode(encoding))
+def read_block(file: InputFile, encoding: str) -> bytes:
+    """Returns a block that the scan took, as UTF-8."""
+    return file.read() if encoding == "utf-8" else file.read().decode(encoding).encode()
+
+
+def check_text(data: bytes, encoding: str, first_line: int) -> None:
+    try:
+        as_array(data).view(pa.large_string()).validate(full=True)
+    except pa.ArrowInvalid:
+        try:
+            data.decode()
+        except UnicodeDecodeError as error:
+            line = first_line + count_lines(data[: error.start + 1]) - 1
+            raise _undecodable(line, encoding) from error
+
+
+def as_array(data: bytes) -> pa.Array:
+    """Returns an array whose one value is `data`, without a copy."""
+    offsets = pa.py_buffer(np.array([0, len(data)], np.int64))
+    return pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, pa.py_buffer(data)])
+
+
+def line_ends(data: bytes) -> np.ndarray:
+    """Returns a flag for each byte, which is set if it is the last of a line ending."""
+    codes = np.frombuffer(data, np.uint8)
+    ends = codes == ord("\n")
+    if b"\r" in data:
+        returns = codes == ord("\r")
+        returns[:-1] &= ~ends[1:]
+        ends |= returns
+    return ends
+
+
+def count_lines(data: bytes) -> int:
+    return int(np.count_nonzero(line_ends(data)[:-1])) + bool(data)
 
 
 def lines_of(text: str) -> list[str]:
     """Unlike `splitlines`, it does not break at characters that may occur inside a value."""
     return io.StringIO(text, newline="").readlines()
+
+
+def _undecodable(line: int, encoding: str) -> BuildError:
+    return BuildError(
+        f"line {line} is not {encoding}. Name its encoding, such as --encoding windows-1252"
+    )
 
 
 def _encoding(head: bytes, given: str | None) -> tuple[str, int]:

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from shardwright import BuildError, UsageError
-from shardwright.sources.table import json_lines
+from shardwright.sources.table import json_lines, json_values
 from tests.support import samples
 
 BOTH = pytest.mark.parametrize("name", ["tfrecord", "avro"])
@@ -272,7 +272,7 @@ def test_a_decimal_past_its_stated_precision_is_not_rounded(rows):
 
 def test_keys_are_counted_over_the_whole_file(build, monkeypatch):
     monkeypatch.setattr(json_lines, "BLOCK_SIZE", 1)
-    monkeypatch.setattr(json_lines, "_MAX_COLUMNS", 3)
+    monkeypatch.setattr(json_values, "_MAX_COLUMNS", 3)
     with pytest.raises(BuildError, match="over 3 different keys"):
         build(lines({key: 1} for key in "abcd"), "t.jsonl")
 

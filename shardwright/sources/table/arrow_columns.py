@@ -1,0 +1,179 @@
+"""What Parquet and Arrow IPC files share: their Arrow schema, and the metadata in it."""
+
+import contextlib
+import json
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardwright.errors import BadInputError
+from shardwright.formats.table import BLOCK_SIZE, FileScan
+from shardwright.schema.arrow import LIST_TYPES, check_distinct, infer_type
+from shardwright.schema.inference import EXACT_IN_A_DOUBLE, InferredType, merge_columns
+from shardwright.sources.table.row_batch import RowBatch
+from shardwright.sources.table.summary import BlockSummary
+
+# A batch this large makes the cost of a Python call negligible, and still fits the CPU's cache.
+_BATCH_BYTES, _BATCH_ROWS = 2 * BLOCK_SIZE, 1 << 14
+_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+# The values of these extension types mean something else without their type.
+_LOSSY = {
+    "pandas.period": "periods, which are stored as their numbers since 1970",
+    "arrow.fixed_shape_tensor": "tensors, which are stored as flat lists",
+}
+
+Indexes = dict[str, tuple[int, int]]
+Columns = dict[str, InferredType]
+
+
+class Layout:
+    """The types as which a file's columns are read."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        check_distinct(schema.names, "it has two columns")
+        self._schema = schema
+        self._expanded = pa.schema(_retyped(field, _expanded) for field in schema)
+        self._stored = pa.schema(_retyped(field, _as_stored) for field in self._expanded)
+        self.is_plain = self._expanded == schema
+
+    def expand(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Replaces dictionaries, views and extension types with plain ones."""
+        return _cast(batch, self._expanded)
+
+    def rows(
+        self, batches: Iterable[pa.RecordBatch], first: int, indexes: Indexes
+    ) -> Iterator[RowBatch]:
+        """Takes expanded batches, of which the first starts at the row number `first`."""
+        for batch in _resized(batches):
+            yield self._row_batch(batch, first, indexes)
+            first += len(batch)
+
+    def scan_block(
+        self, batches: Iterable[pa.RecordBatch], first: int, indexes: Indexes, summary: BlockSummary
+    ) -> Columns:
+        """Reads every value, since only the data says whether a nullable column has nulls."""
+        found: list[Columns] = []
+        for batch in _resized(batches):
+            batch.validate(full=True)
+            found = [merge_columns([*found, _infer(batch)], None, False)]
+            if summary.needs_rows:
+                summary.add(self._row_batch(batch, first, indexes))
+            first += len(batch)
+        return found[0] if found else {}
+
+    def finish_scan(self, found: FileScan, types: Sequence[Columns], indexes: Indexes) -> None:
+        """Merges the `types` of the blocks, and adds what the file's metadata says."""
+        types = types or [_infer(pa.RecordBatch.from_pylist([], self._expanded))]
+        found.columns = merge_columns(types, None, False)
+        rows = sum(block.rows for block in found.blocks)
+        for name, (start, step) in indexes.items():
+            large = max(abs(start), abs(start + step * rows)) > EXACT_IN_A_DOUBLE
+            found.columns[name] = InferredType(name, "int", large=large)
+        for field in self._schema:
+            # Arrow knows pandas's types only once pandas has used them.
+            unknown = (field.metadata or {}).get(b"ARROW:extension:name", b"")
+            name = getattr(field.type, "extension_name", unknown.decode(errors="replace"))
+            if what := _LOSSY.get(name):
+                found.notes.append(f"the column {field.name!r} holds {what}")
+        if described := (self._schema.metadata or {}).get(b"huggingface"):
+            try:
+                found.features = dict(json.loads(described).get("info", {}).get("features") or {})
+            except (ValueError, TypeError, AttributeError, RecursionError):
+                found.notes.append("ignored its Hugging Face metadata, which is damaged")
+
+    def range_indexes(self, count: int) -> Indexes:
+        """Returns the start and step of each named RangeIndex, which pandas stores as metadata."""
+        try:
+            return {
+                each["name"]: (each["start"], each["step"])
+                for each in (self._schema.pandas_metadata or {}).get("index_columns", ())
+                if isinstance(each, dict)
+                and isinstance(each["name"], str)
+                and each["name"] not in self._schema.names
+                and len(range(each["start"], each["stop"], each["step"])) == count
+            }
+        except (ValueError, KeyError, TypeError, AttributeError, OverflowError) as error:
+            raise BadInputError(f"its pandas metadata is damaged: {error!r}") from error
+
+    def _row_batch(self, batch: pa.RecordBatch, first: int, indexes: Indexes) -> RowBatch:
+        batch = _cast(batch, self._stored)
+        for name, (start, step) in indexes.items():
+            positions = np.arange(first - 1, first - 1 + len(batch))
+            batch = batch.append_column(name, pa.array(start + step * positions))
+        return RowBatch.of_columns(batch, first)
+
+
+@contextlib.contextmanager
+def as_bad_input(format_name: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError) as error:
+        # Arrow also reports damage as a bare OSError. One from our storage is raised in our code.
+        origin = traceback.extract_tb(error.__traceback__)[-1].filename
+        if isinstance(error, MemoryError) or not origin.startswith("pyarrow/"):
+            raise
+        raise BadInputError(f"truncated or corrupt {format_name}: {error}") from error
+
+
+def _resized(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Joins small batches, and cuts large ones."""
+    held: list[pa.RecordBatch] = []
+    size = rows = 0
+    for batch in batches:
+        its_size = batch.get_total_buffer_size()
+        step = max(1, min(_BATCH_ROWS, len(batch) * _BATCH_BYTES // max(1, its_size)))
+        for start in range(0, len(batch), step):
+            held.append(batch.slice(start, step))
+            size, rows = size + its_size * len(held[-1]) // len(batch), rows + len(held[-1])
+            if 2 * size > _BATCH_BYTES or 4 * rows > 3 * _BATCH_ROWS:
+                yield _joined(held)
+                held, size, rows = [], 0, 0
+    if held:
+        yield _joined(held)
+
+
+def _joined(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
+    if len(batches) == 1:
+        return batches[0]
+    return pa.Table.from_batches(batches).combine_chunks().to_batches()[0]
+
+
+def _infer(batch: pa.RecordBatch) -> Columns:
+    pairs = zip(batch.schema.names, batch.columns, strict=True)
+    return {name: infer_type(name, values) for name, values in pairs}
+
+
+def _cast(batch: Any, schema: Any) -> Any:
+    return batch if batch.schema == schema else batch.cast(schema)
+
+
+def _retyped(field: Any, change: Callable[[Any], Any]) -> Any:
+    """Returns the field with `change` applied to each of its leaf types."""
+    of = field.type
+    if isinstance(of, pa.BaseExtensionType) and of != pa.uuid():
+        return _retyped(field.with_type(of.storage_type), change)
+    if isinstance(of, pa.MapType):
+        of = pa.map_(_retyped(of.key_field, change), _retyped(of.item_field, change))
+    elif isinstance(of, LIST_TYPES):
+        element = _retyped(of.value_field, change)
+        of = of if element == of.value_field else pa.large_list(element)
+    elif isinstance(of, pa.StructType):
+        of = pa.struct([_retyped(child, change) for child in of])
+    else:
+        of = change(of)
+    return field.with_type(of)
+
+
+def _expanded(of: Any) -> Any:
+    of = of.value_type if isinstance(of, pa.DictionaryType) else of
+    return _VIEWS.get(of, of)
+
+
+def _as_stored(of: Any) -> Any:
+    """Times are stored as integers."""
+    if pa.types.is_temporal(of):
+        return pa.int32() if of.bit_width == 32 else pa.int64()
+    return of
