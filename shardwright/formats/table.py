@@ -142,7 +142,7 @@ def notes_on_json(fields: Iterable[Field]) -> list[str]:
 
 
 def partition_values(path: str) -> dict[str, str | None]:
-    """Returns Hive's partition columns, whose values are in the folder names and not in the file."""
+    """Returns Hive's partition columns, whose values are in folder names and not in the file."""
     values: dict[str, str | None] = {}
     for name, equals, value in (folder.partition("=") for folder in path.split("/")[:-1]):
         if name and equals:

@@ -147,7 +147,12 @@ def _infer(batch: pa.RecordBatch) -> Columns:
 
 
 def _cast(batch: Any, schema: Any) -> Any:
-    return batch if batch.schema == schema else batch.cast(schema)
+    if batch.schema == schema:
+        return batch
+    # Arrow's cast of a nested column can break a child of nulls, so it is used only where needed.
+    pairs = zip(batch.columns, schema.types, strict=True)
+    columns = [values if values.type == of else values.cast(of) for values, of in pairs]
+    return pa.RecordBatch.from_arrays(columns, schema=schema)
 
 
 def _retyped(field: Any, change: Callable[[Any], Any]) -> Any:

@@ -28,7 +28,7 @@ _NO_CELL = pa.scalar(None, pa.string())
 
 
 def cast(cells: pa.Array, field: Field, found: InferredType, given_mark: str | None) -> pa.Array:
-    """Returns stored values. It raises UnfitError unless the scan has checked them for the field."""
+    """Returns stored values, or raises UnfitError unless the scan has checked that they fit."""
     if cells.null_count == len(cells):
         return cells
     if field.kind in ("text", "bytes"):

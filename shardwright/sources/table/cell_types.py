@@ -28,7 +28,8 @@ TIMESTAMP = re.compile(
 )
 _DAY = (
     r"\d{1,2}[-/.]\d{1,2}[-/.](\d\d){1,2}|\d{4}[-/.]\d{1,2}[-/.]\d{1,2}"
-    r"|(\w{3,9},? )?(\d{1,2}[- ][A-Z][A-Za-z]{2,8}\.?[- ](\d\d){1,2}|[A-Z][a-z]{2,8}\.? \d{1,2},? \d{4})"
+    r"|(\w{3,9},? )?(\d{1,2}[- ][A-Z][A-Za-z]{2,8}\.?[- ](\d\d){1,2}"
+    r"|[A-Z][a-z]{2,8}\.? \d{1,2},? \d{4})"
 )
 _AMOUNT, _UNIT = r"\d[\d.,' ]*", r"\s?([$€£¥₹%]|USD|EUR|GBP|CHF)\s?"
 # Text that a person would read as a time or a number.
@@ -121,6 +122,7 @@ def infer_column(name: str, cells: Any, mark: str | None) -> InferredType:
 def _infer_text(name: str, sample: Sequence[str], values: pa.Array) -> InferredType:
     has_numbers = 2 * sum(map(is_number, sample)) > len(sample)
     if has_numbers:
+        values = pc.utf8_trim_whitespace(values)
         numbers = pc.match_substring_regex(
             values.view(pa.binary()), f"^(?:{_number('.,').pattern})$"
         )

@@ -96,7 +96,7 @@ class BatchConverter:
 
 
 def _unwrapped(value: Any, is_path: bool) -> Any:
-    """Takes the media out of Hugging Face's {"bytes": ..., "path": ...}, and reads an id as text."""
+    """Takes the media out of Hugging Face's {"bytes": ..., "path": ...}, and makes an id text."""
     if isinstance(value, list):
         return [_unwrapped(each, is_path) for each in value]
     if isinstance(value, dict):

@@ -29,7 +29,7 @@ class Dialect(NamedTuple):
 
     @property
     def separator(self) -> str:
-        """Parsers take one character, so ASCII's unit separator stands in for a longer delimiter."""
+        """Parsers take one character, so ASCII's unit separator replaces a longer delimiter."""
         return self.delimiter if len(self.delimiter) == 1 else "\x1f"
 
     def reader(self, lines: Iterable[str], strict: bool = True) -> Any:

@@ -1,4 +1,4 @@
-"""Reads a JSON array of objects, a block at a time. A block is a run of elements and their commas."""
+"""Reads a JSON array of objects. A block is a run of elements and their commas."""
 
 import json
 import re

@@ -32,9 +32,9 @@ class TextFile:
         self._stream.seek(self._offset)
         self._text = None
         if self.encoding != "utf-8":
-            self._text = io.TextIOWrapper(
-                self._stream, self.encoding, "surrogateescape", newline=""
-            )
+            # A bad character passes as a surrogate, so that `check_text` can name its line.
+            errors = "surrogatepass" if self.encoding.startswith("utf") else "surrogateescape"
+            self._text = io.TextIOWrapper(self._stream, self.encoding, errors, newline="")
         self._buffer = bytearray()  # What has been read, and not yet taken.
         self._peeked = 0
         self.line_number = 1  # The number of the next line to be taken.

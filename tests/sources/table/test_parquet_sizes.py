@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from shardwright.sources.table import parquet_file, parquet_sizes
+from shardwright.sources.table import arrow_columns, parquet_sizes
 from shardwright.sources.table.source import TableSource
 
 MB = 1 << 20
@@ -60,10 +60,10 @@ def test_what_expands_past_a_limit_is_refused(column, what, listing, monkeypatch
 def test_a_value_that_is_stored_once_is_expanded_a_few_rows_at_a_time(
     column, options, listing, monkeypatch
 ):
-    sizes, infer = [], parquet_file.infer_type
+    sizes, infer = [], arrow_columns.infer_type
     monkeypatch.setattr(parquet_sizes, "_WORST_BATCH", 4 * MB)
     monkeypatch.setattr(
-        parquet_file,
+        arrow_columns,
         "infer_type",
         lambda name, batch: sizes.append(batch.nbytes) or infer(name, batch),
     )

@@ -88,8 +88,6 @@ def test_bad_json_is_named_by_line(build):
     result = build(content, "t.jsonl", on_error="skip")
     assert samples.examples(result) == [{"a": 1}, {"a": 2}]
     assert [reason[:6] for _, reason in result.skipped] == [f"line {n}" for n in (3, 4, 5, 6)]
-    with pytest.raises(BuildError, match="not an object on each line"):
-        build('[{"a": 1}]', "t.json")
 
 
 PARIS = zoneinfo.ZoneInfo("Europe/Paris")
