@@ -121,9 +121,8 @@ def compare(source: pathlib.Path, options: argparse.Namespace) -> None:
             time.sleep(options.idle)
             runs[name].append(measure.run(command))
     shutil.rmtree(out)
-    print(
-        f"\n| {source.name}, {source.stat().st_size / 1e6:,.0f} MB | Seconds | CPU seconds | Peak MB |"
-    )
+    size = source.stat().st_size / 1e6
+    print(f"\n| {source.name}, {size:,.0f} MB | Seconds | CPU seconds | Peak MB |")
     print("|---|---|---|---|")
     seconds, peaks = {}, {}
     for name, results in runs.items():

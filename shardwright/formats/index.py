@@ -17,18 +17,6 @@ def encode(rows: Iterable[tuple[int, ...]]) -> bytes:
     return bytes(text)
 
 
-def encode_sizes(sizes: np.ndarray) -> bytes:
-    """Returns the offset and the size of each of a shard's records, as `encode` would."""
-    import pyarrow as pa  # Late: readers do not need it.
-    import pyarrow.csv
-
-    out = pa.BufferOutputStream()
-    table = pa.table({"offset": np.cumsum(sizes) - sizes, "size": sizes})
-    options = pa.csv.WriteOptions(include_header=False, delimiter=" ", batch_size=1 << 14)
-    pa.csv.write_csv(table, out, options)
-    return out.getvalue().to_pybytes()
-
-
 def decode(index: bytes | None, columns: int) -> np.ndarray:
     if index is None:
         raise DamageError("the manifest lists no index for it")

@@ -54,7 +54,7 @@ def can_write(fields: Sequence[Field]) -> bool:
 
 
 def write(
-    encoding: Literal["avro", "example", "marshal", "frame"], node: Node, rows: int
+    encoding: Literal["avro", "example", "marshal", "frame", "index"], node: Node, rows: int
 ) -> pa.LargeBinaryArray:
     """Returns the bytes of each row."""
     offsets, data = getattr(native, encoding)(node, rows, pa.allocate_buffer)

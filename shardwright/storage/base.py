@@ -146,6 +146,11 @@ class Stream(io.RawIOBase):
         self._position = max(0, offset + (0, self._position, self._file.size)[whence])
         return self._position
 
+    def read(self, size: int = -1, /) -> bytes:
+        data = self._file.read(self._position, self._file.size if size < 0 else size)
+        self._position += len(data)
+        return data
+
     def readinto(self, buffer: Any) -> int:
         data = self._file.read(self._position, len(buffer))
         buffer[: len(data)] = data

@@ -31,8 +31,17 @@ typedef struct Node {
 #define EACH_CHILD(node) \
     for (Node *child = (node)->children; child < (node)->children + (node)->count; child++)
 
+/* Most values are short, and calling memcpy would cost more than the copy. */
 static inline Out put(Out out, const void *data, size_t size) {
-    return (Out)memcpy(out, data, size) + size;
+    const uint8_t *in = data;
+    if (size > 16 || size < 2) return (Out)memcpy(out, in, size) + size;
+    if (size >= 8)
+        memcpy(out, in, 8), memcpy(out + size - 8, in + size - 8, 8);
+    else if (size >= 4)
+        memcpy(out, in, 4), memcpy(out + size - 4, in + size - 4, 4);
+    else
+        memcpy(out, in, 2), memcpy(out + size - 2, in + size - 2, 2);
+    return out + size;
 }
 
 static inline Out put_byte(Out out, int byte) {
@@ -41,12 +50,15 @@ static inline Out put_byte(Out out, int byte) {
 }
 
 static inline Out put_varint(Out out, uint64_t value) {
-    for (; value > 127; value >>= 7) *out++ = value | 128;
+    for (; __builtin_expect(value > 127, 0); value >>= 7) *out++ = value | 128;
     return put_byte(out, value);
 }
 
 static inline int bit_length(uint64_t value) { return value ? 64 - __builtin_clzll(value) : 0; }
-static inline int64_t varint_size(uint64_t value) { return (bit_length(value | 1) * 9 + 64) >> 6; }
+static inline int64_t varint_size(uint64_t value) {
+    return __builtin_expect(value < 128, 1) ? 1 : (bit_length(value) * 9 + 64) >> 6;
+}
+
 static inline int64_t length(const Node *node, int64_t row) {
     return OFFSET(node, row + 1) - OFFSET(node, row);
 }
@@ -258,6 +270,20 @@ static Out write_frame(Out out, Node *node, int64_t row) {
     return put_checked(out, &AT(node, VALUES, uint8_t, OFFSET(node, row)), size);
 }
 
+/* A line of an index: the number of each child, which is never negative. */
+
+static inline Out put_decimal(Out out, uint64_t value) {
+    uint8_t digits[20], *first = digits + sizeof digits;
+    do *--first = '0' + value % 10;
+    while (value /= 10);
+    return put(out, first, digits + sizeof digits - first);
+}
+
+static Out write_index(Out out, Node *node, int64_t row) {
+    EACH_CHILD(node) out = put_byte(put_decimal(out, AT(child, VALUES, uint64_t, row)), ' ');
+    return put_byte(out - 1, '\n');
+}
+
 /* The interface to Python. */
 
 static void release(Node *node) {
@@ -281,7 +307,7 @@ static int parse(PyObject *given, Node *node) {
 
 /* No writer needs more than this for the rows from `start` to `stop`. */
 static int64_t max_size(const Node *node, int64_t start, int64_t stop) {
-    int64_t size = (stop - start) * (node->kind == FLOAT ? 10 : 16);
+    int64_t size = (stop - start) * (node->kind == FLOAT ? 10 : 21);
     if (node->buffers[NAME].buf) size += (stop - start) * (40 + node->buffers[NAME].len);
     if (node->buffers[OFFSETS].buf) start = OFFSET(node, start), stop = OFFSET(node, stop);
     if (node->kind == BYTES) size += stop - start;
@@ -321,12 +347,14 @@ static PyObject *avro(PyObject *module, PyObject *given) { return write_rows(giv
 static PyObject *marshal(PyObject *module, PyObject *given) { return write_rows(given, write_marshal); }
 static PyObject *example(PyObject *module, PyObject *given) { return write_rows(given, write_example); }
 static PyObject *frame(PyObject *module, PyObject *given) { return write_rows(given, write_frame); }
+static PyObject *lines(PyObject *module, PyObject *given) { return write_rows(given, write_index); }
 
 static PyMethodDef methods[] = {
     {"avro", avro, METH_VARARGS, NULL},
     {"marshal", marshal, METH_VARARGS, NULL},
     {"example", example, METH_VARARGS, NULL},
     {"frame", frame, METH_VARARGS, NULL},
+    {"index", lines, METH_VARARGS, NULL},
     {NULL},
 };
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_row_writers", NULL, -1, methods};

@@ -36,10 +36,13 @@ class ExampleEncoder:
         return records
 
     @staticmethod
-    def frame(records: pa.LargeBinaryArray) -> tuple[memoryview, np.ndarray]:
-        """Returns the records as a part of a TFRecord file, and the size of each there."""
+    def frame(records: pa.LargeBinaryArray, offset: int) -> tuple[memoryview, memoryview]:
+        """Returns the records as the part of a TFRecord file from `offset` on, and its index."""
         framed = row_writers.write("frame", row_writers.leaf(records), len(records))
-        return row_writers.content(framed), np.diff(batches.offsets(framed))
+        bounds = batches.offsets(framed)
+        numbers = tuple(Node(Kind.INT, values=each) for each in (offset + bounds, np.diff(bounds)))
+        lines = row_writers.write("index", Node(Kind.TUPLE, children=numbers), len(records))
+        return row_writers.content(framed), row_writers.content(lines)
 
 
 def _flatten_record(

@@ -1,7 +1,7 @@
 """Our TFRecord shards, uncompressed or gzipped."""
 
-import array
 import functools
+import io
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -48,7 +48,7 @@ class TFRecord:
         return serialize(records, self._fields, *self._encoders)
 
     def write(self, records: Iterable[Record], out: Callable[[bytes], object]) -> bytes | None:
-        pending, sizes = bytearray(), array.array("q")
+        pending, lines, offset = bytearray(), io.BytesIO(), 0
 
         def flush() -> None:
             out(bytes(pending))
@@ -57,7 +57,8 @@ class TFRecord:
         for found in serialize_runs(records, self._fields, *self._encoders):
             if isinstance(found, bytes):
                 head, _, crc = framing.frame(found)
-                sizes.append(len(found) + framing.FRAMING_SIZE)
+                size = len(found) + framing.FRAMING_SIZE
+                lines.write(b"%d %d\n" % (offset, size))
                 pending += head
                 if len(found) > _SMALL_RECORD:  # It bypasses the buffer, which saves a copy.
                     flush()
@@ -69,12 +70,14 @@ class TFRecord:
                     flush()
             else:
                 flush()
-                data, framed_sizes = self._batch_encoder.frame(found)
+                data, its_lines = self._batch_encoder.frame(found, offset)
+                size = len(data)
                 out(data)
-                sizes.frombytes(framed_sizes.tobytes())
+                lines.write(its_lines)
+            offset += size
             del found  # It may be large, and the next one is about to load.
         flush()
-        return index.encode_sizes(np.frombuffer(sizes, np.int64))
+        return lines.getvalue()
 
     @property
     def _encoders(self) -> tuple[Any, BatchEncoder]:

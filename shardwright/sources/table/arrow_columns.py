@@ -124,11 +124,12 @@ def _resized(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     size = rows = 0
     for batch in batches:
         its_size = batch.get_total_buffer_size()
-        step = max(1, min(_BATCH_ROWS, len(batch) * _BATCH_BYTES // max(1, its_size)))
+        parts = max(1, its_size // _BATCH_BYTES, len(batch) // _BATCH_ROWS)
+        step = max(1, -(-len(batch) // parts))
         for start in range(0, len(batch), step):
             held.append(batch.slice(start, step))
             size, rows = size + its_size * len(held[-1]) // len(batch), rows + len(held[-1])
-            if 2 * size > _BATCH_BYTES or 4 * rows > 3 * _BATCH_ROWS:
+            if 2 * size > _BATCH_BYTES or rows >= _BATCH_ROWS:
                 yield _joined(held)
                 held, size, rows = [], 0, 0
     if held:

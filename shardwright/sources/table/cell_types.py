@@ -101,6 +101,8 @@ def infer_column(name: str, cells: Any, mark: str | None) -> InferredType:
     """Infers a type from an array of cells. `mark` is the decimal mark, if the user gave it."""
     if cells.null_count == len(cells):
         return InferredType(name, "null", nullable=True)
+    if _are_small_integers(cells):
+        return InferredType(name, "int")
     lines = _Lines(cells)
     if found := _infer_number(name, lines, mark) or _infer_other(name, lines):
         return found  # It has no nulls and no padding, like most columns.
@@ -117,6 +119,16 @@ def infer_column(name: str, cells: Any, mark: str | None) -> InferredType:
     return _infer_text(name, [cell for cell in sampled if cell not in NULLS], values).replace(
         nullable=has_empty(trimmed)
     )
+
+
+def _are_small_integers(cells: pa.Array) -> bool:
+    """Recognizes the most common column sooner than a pattern would."""
+    if not cells[0].as_py().isdecimal() or pc.ascii_is_decimal(cells).false_count:
+        return False
+    _, offsets, data = cells.buffers()
+    bounds = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset)
+    lengths, firsts = np.diff(bounds), np.frombuffer(data, np.uint8).take(bounds[:-1])
+    return bool(lengths.max() < 16 and not ((firsts == ord("0")) & (lengths > 1)).any())
 
 
 def _infer_text(name: str, sample: Sequence[str], values: pa.Array) -> InferredType:

@@ -1,7 +1,6 @@
 """Reads Parquet files. A block is a row group, with the file's footer."""
 
 import functools
-import io
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -23,7 +22,7 @@ from shardwright.storage.placeholders import reject_placeholder_file
 MAGIC = b"PAR1"
 
 _BUFFER = 1 << 20
-_MAX_HELD = 32 << 20  # A larger row group is streamed.
+_MAX_HELD = 8 << 20  # A larger row group is streamed.
 _MAX_FOOTERS = 8
 
 
@@ -127,7 +126,7 @@ def _at_its_offsets(group: InputFile, start: int) -> OpenFile:
 
 def _open(file: OpenFile, metadata: Any = None, read_dictionary: Sequence[int] = ()) -> Any:
     return pq.ParquetFile(
-        io.BufferedReader(Stream(file)),
+        Stream(file),
         metadata=metadata,
         read_dictionary=read_dictionary or None,
         buffer_size=_BUFFER,
