@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from shardwright.sources.functions import find_files
     from shardwright.stock_builders import GeneratorBasedBuilder, build
     from shardwright.storage.input_file import FileRange, InputFile
+    from shardwright.storage.lines import split_at_lines
     from shardwright.storage.listing import FileTree, list_files
     from shardwright.transforms import ReadDataset, WriteDataset
     from shardwright.writer.result import BuildResult
@@ -70,6 +71,7 @@ __all__ = [
     "list_files",
     "make_avro_record_dataset",
     "open",
+    "split_at_lines",
 ]
 
 _MODULES = {
@@ -96,6 +98,7 @@ _MODULES = {
     "find_files": "sources.functions",
     "make_avro_record_dataset": "readers.tfio_avro.dataset",
     "open": "readers.dataset",
+    "split_at_lines": "storage.lines",
 }
 
 

@@ -307,7 +307,8 @@ def _reuse(
     launch: Launch,
     notes: list[str],
 ) -> BuildResult:
-    check_skipped_share(dataset, plan.recipe.settings, None)
+    skipped = dataset.all_skipped(workspace.target)
+    check_skipped_share(dataclasses.replace(dataset, skipped=skipped), plan.recipe.settings, None)
     if not launch.runner.dry_run:
         # A kill in the very last step of a build leaves its workspace behind, perhaps empty.
         if workspace.files.has_files(workspace.folder) or os.path.isdir(workspace.folder):

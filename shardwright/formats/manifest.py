@@ -21,6 +21,10 @@ TFDS_FILES = (TFDS_INFO, "features.json")
 # TFDS and our readers know from these files that a dataset is complete. They are written in order.
 MARKERS = (*reversed(TFDS_FILES), FILE_NAME)
 
+SKIPPED_FILE = "skipped.json"
+# Every reader parses the manifest, so it lists only the start of a longer list of skipped inputs.
+_MAX_SKIPPED, _SKIPPED_SAMPLE = 1000, 10
+
 _STORED_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 
 
@@ -145,6 +149,7 @@ class Manifest:
     plan_digest: str = ""
     content_digest: str = ""
     statistics: dict[str, Any] = dataclasses.field(default_factory=dict)  # See formats.statistics.
+    skipped_file: StoredFile | None = None  # If it is set, `skipped` is only the start of its list.
 
     @property
     def default_split(self) -> str | None:
@@ -162,6 +167,30 @@ class Manifest:
         settings = self.settings
         return formats.create(settings["format"], settings["compression"], self.fields, wanted)
 
+    def to_files(self) -> dict[str, bytes]:
+        """Returns manifest.json by its name, and the list of skipped inputs if that is long."""
+        if len(self.skipped) <= _MAX_SKIPPED:
+            return {FILE_NAME: self.to_json()}
+        lines = (json.dumps(each._asdict()) for each in self.skipped)
+        listed = b"[\n%b\n]\n" % ",\n".join(lines).encode()
+        file = StoredFile(SKIPPED_FILE, len(listed), checksums.as_hex(checksums.crc32c(listed)))
+        short = dataclasses.replace(self, skipped=self.skipped[:_SKIPPED_SAMPLE], skipped_file=file)
+        return {SKIPPED_FILE: listed, FILE_NAME: short.to_json()}
+
+    def all_skipped(self, folder: str) -> tuple[Skipped, ...]:
+        if not self.skipped_file:
+            return self.skipped
+        path = storage.join(folder, self.skipped_file.name)
+        try:
+            listed = storage.read(path)
+            if checksums.as_hex(checksums.crc32c(listed)) != self.skipped_file.crc32c:
+                raise DatasetError(f"{path} fails its checksum")
+            return tuple(Skipped(**each) for each in json.loads(listed))
+        except FileNotFoundError as error:
+            raise DatasetError(f"{path} is missing") from error
+        except (ValueError, TypeError, RecursionError) as error:
+            raise DatasetError(f"{path} is damaged ({error})") from error
+
     def to_json(self) -> bytes:
         stored = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
         stored["splits"] = {
@@ -171,6 +200,8 @@ class Manifest:
         stored["fields"] = [field.to_dict() for field in self.fields]
         stored["fields_crc32c"] = _checksum(stored["fields"])
         stored["skipped"] = [skipped._asdict() for skipped in self.skipped]
+        if not self.skipped_file:
+            del stored["skipped_file"]
         return json.dumps(stored, indent=1).encode() + b"\n"
 
     @classmethod
@@ -200,6 +231,7 @@ class Manifest:
             plan_digest=stored["plan_digest"],
             content_digest=stored["content_digest"],
             statistics=dict(stored["statistics"]),
+            skipped_file=StoredFile(**stored["skipped_file"]) if "skipped_file" in stored else None,
         )
 
 

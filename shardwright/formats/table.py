@@ -1,14 +1,15 @@
 """Describes a set of table files in any format: their splits, columns and blocks of rows."""
 
 import dataclasses
+import functools
 import re
 import urllib.parse
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from shardwright import concurrency
-from shardwright.errors import BuildError
-from shardwright.schema.field import Field, walk
+from shardwright.errors import BadInputError, BuildError
+from shardwright.schema.field import Field, is_utf8, walk
 from shardwright.schema.inference import InferredType, merge_columns
 from shardwright.storage import archives
 from shardwright.storage.input_file import FileRange, describe
@@ -30,6 +31,10 @@ _EXTENSIONS = re.compile(
 _SIGNATURES = {b"PAR1": "parquet", b"Obj\x01": "avro"}
 _SPARK_PART = re.compile(r"(^|/)part-\d+[^/]*$")  # Spark writes one even for an empty partition.
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+
+# It gives the columns whose values follow from a file's path.
+Constants = Callable[[FileRange], dict[str, str | None]]
 
 
 class RowBlock(NamedTuple):
@@ -66,7 +71,7 @@ class FileScan:
 class Table(NamedTuple):
     file: FileRange  # The decompressed file.
     split: str
-    constants: dict[str, str | None]  # The columns that folders such as `year=2024` give.
+    constants: dict[str, str | None]  # The columns that its path gives, as `year=2024/` does.
     scan: FileScan
 
 
@@ -78,10 +83,15 @@ class TableScan:
         tree: FileTree,
         files: Sequence[FileRange],
         scan_file: Callable[[str, FileRange], FileScan],
+        constants: Constants | None = None,
     ) -> None:
+        constants_of = constants or functools.partial(partition_values, tree)
+
         def scan(root: str, file: FileRange) -> tuple[FileRange, FileScan] | None:
             if not file.size and _SPARK_PART.search(file.name):
                 return None
+            if not all(is_utf8(f"{name}{value}") for name, value in constants_of(file).items()):
+                raise BadInputError("its path is not UTF-8, so a column cannot hold it; rename it")
             try:
                 file = archives.uncompressed(root, file)
                 return file, scan_file(root, file)
@@ -93,7 +103,7 @@ class TableScan:
         threads = max(_MIN_THREADS, concurrency.core_count())
         scans, self.rejected = scan_files(tree, files, scan, threads)
         for split, (file, found) in ((split, each) for _, split, each in scans if each):
-            self.tables.append(Table(file, split, _constants(tree.place(file), found), found))
+            self.tables.append(Table(file, split, _add_constants(constants_of(file), found), found))
             self.rejected += [(file.name, problem) for problem in found.bad_rows]
             self.notes += [f"{file.name}: {note}." for note in found.notes]
         formats = {table.scan.format: table.file.name for table in reversed(self.tables)}
@@ -141,18 +151,18 @@ def notes_on_json(fields: Iterable[Field]) -> list[str]:
     return [f"Stored as JSON text, since no one type fits: {names}."] if names else []
 
 
-def partition_values(path: str) -> dict[str, str | None]:
+def partition_values(tree: FileTree, file: FileRange) -> dict[str, str | None]:
     """Returns Hive's partition columns, whose values are in folder names and not in the file."""
     values: dict[str, str | None] = {}
-    for name, equals, value in (folder.partition("=") for folder in path.split("/")[:-1]):
+    for name, equals, value in (each.partition("=") for each in tree.place(file).split("/")[:-1]):
         if name and equals:
             values.setdefault(name, None if value == _HIVE_NULL else urllib.parse.unquote(value))
     return values
 
 
-def _constants(path: str, scan: FileScan) -> dict[str, str | None]:
-    """Adds the partition columns that the file lacks to its scan, and returns their values."""
-    constants = {k: v for k, v in partition_values(path).items() if k not in scan.columns}
+def _add_constants(given: dict[str, str | None], scan: FileScan) -> dict[str, str | None]:
+    """Adds the constant columns that the file lacks to its scan, and returns their values."""
+    constants = {name: value for name, value in given.items() if name not in scan.columns}
     for name, value in constants.items():
         is_null = value is None
         scan.columns[name] = InferredType(name, "text", nullable=is_null, absent=is_null)

@@ -79,6 +79,10 @@ def metadata_problems(folder: str, dataset: Manifest) -> list[str]:
             problems.append(f"{name} is missing")
         except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
             problems.append(f"{name} is damaged ({error})")
+    try:
+        dataset.all_skipped(folder)
+    except DatasetError as error:
+        problems.append(str(error))
     return [*problems, *_label_problems(folder, dataset)]
 
 

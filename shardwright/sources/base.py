@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 from shardwright.errors import BadInputError
 from shardwright.schema.field import Example, Field
@@ -50,11 +50,7 @@ class Item(NamedTuple):
 
 
 class Loader(Protocol):
-    """The part of a source that is pickled and sent to the workers.
-
-    If it has `has_batches` set, a build calls its `load_batches` instead. That may also yield
-    stored batches, which `schema.batches` defines.
-    """
+    """The part of a source that is pickled and sent to the workers."""
 
     def load(self, item: Item, files: Sequence[InputFile]) -> Loaded:
         """Yields the examples of an item. It runs on workers, on several threads at once.
@@ -62,6 +58,21 @@ class Loader(Protocol):
         `files` matches `item.files`. Raise BadInputError to reject the item, or yield one to
         reject a single example of a block.
         """
+
+
+@runtime_checkable
+class BatchLoader(Loader, Protocol):
+    """A loader of tables, whose items are blocks of rows."""
+
+    @property
+    def has_batches(self) -> bool:
+        """Whether its fields allow `load_batches`, which a build then calls instead of `load`."""
+
+    def load_batches(self, item: Item, files: Sequence[InputFile]) -> Iterable[Any]:
+        """Yields what `load` does, or the same rows as the stored batches of `schema.batches`."""
+
+    def prefetch(self, item: Item, files: Sequence[InputFile]) -> None:
+        """Prefetches the files that it will read. Items may share one, such as a footer."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

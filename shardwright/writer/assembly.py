@@ -53,7 +53,7 @@ class DatasetCommitter:
         receipts = read_receipts(workspace, {each.name: each.digest for each in self.expected})
         dataset = self._assemble(workspace, receipts)
         check_skipped_share(dataset, self.settings, workspace)
-        metadata = {**self.metadata(dataset), manifest.FILE_NAME: dataset.to_json()}
+        metadata = {**self.metadata(dataset), **dataset.to_files()}
         commit(dataset.shards, workspace, metadata)
 
     def _assemble(self, workspace: Workspace, receipts: Sequence[Receipt]) -> Manifest:
@@ -144,7 +144,7 @@ def check_skipped_share(dataset: Manifest, settings: Settings, workspace: Worksp
     share = count / (count + sum(shard.examples for shard in dataset.shards))
     if settings.max_skipped is None or share <= settings.max_skipped:
         return
-    path = "manifest.json"
+    path = manifest.SKIPPED_FILE if dataset.skipped_file else manifest.FILE_NAME
     if workspace:
         path = workspace.path("run", "skipped.json")
         storage.write(

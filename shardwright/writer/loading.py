@@ -17,7 +17,7 @@ from shardwright.schema.encoding import make_encoder
 from shardwright.schema.field import MEDIA, Example, Field, StoredExample, walk
 from shardwright.schema.traversal import BadElementError, check_size, make_sizer, map_leaves
 from shardwright.settings import Settings
-from shardwright.sources.base import Item, input_files
+from shardwright.sources.base import BatchLoader, Item, input_files
 from shardwright.storage.input_file import InputFile, describe
 from shardwright.terminal import one_line
 from shardwright.writer import plan
@@ -58,9 +58,10 @@ class ShardLoader:
         self._encode = make_encoder(recipe.fields)
         self._size_of = make_sizer(recipe.fields)
         self._has_media = any(field.kind in MEDIA for field in walk(recipe.fields))
-        loader: Any = recipe.loader
-        self._has_batches = getattr(loader, "has_batches", False)
-        self._load = loader.load_batches if self._has_batches else loader.load
+        table = recipe.loader if isinstance(recipe.loader, BatchLoader) else None
+        self._has_batches = bool(table and table.has_batches)
+        self._load = table.load_batches if table and self._has_batches else recipe.loader.load
+        self._prefetch = table.prefetch if table else _prefetch_all
         self._files = storage.get_filesystem(recipe.root)
         self.skipped: list[Skipped] = []
         self.converted: collections.Counter[str] = collections.Counter()
@@ -110,8 +111,7 @@ class ShardLoader:
         position, item = placed
         files = input_files(self._recipe.root, item)
         if self._files.remote and not _is_streamed(item):
-            for file in files:
-                file.prefetch()
+            self._prefetch(item, files)
         return item, files, position
 
     def _load_chunk(self, chunk: Sequence[_Input]) -> Iterable[_Event]:
@@ -228,6 +228,11 @@ def _check_unchanged(files: Iterable[InputFile]) -> None:
     """A file that changes while it is open can cause any error, and is then the real cause."""
     for file in {file.path: file for file in files}.values():
         file.check_unchanged()
+
+
+def _prefetch_all(item: Item, files: Sequence[InputFile]) -> None:
+    for file in files:
+        file.prefetch()
 
 
 def _held_bytes(placed: tuple[int, Item]) -> int:

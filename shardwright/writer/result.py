@@ -45,7 +45,8 @@ class BuildResult:
         }
         written = sum(split["shards"] for split in splits.values()) - reused
         notes = [*notes, *losses.warnings(dataset.converted), *_oversized(dataset)]
-        return cls(path, splits, dataset.skipped, dataset.converted, written, reused, tuple(notes))
+        skipped = dataset.all_skipped(path)
+        return cls(path, splits, skipped, dataset.converted, written, reused, tuple(notes))
 
     @classmethod
     def planned(

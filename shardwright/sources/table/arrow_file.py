@@ -45,6 +45,10 @@ class ArrowReader(Reader):
         layout.finish_scan(found, [types] if rows else [], indexes)
         return found
 
+    def prefetch(self, files: Sequence[InputFile], is_first_range: bool) -> None:
+        if is_first_range:  # A later range resumes where another one stopped.
+            files[0].prefetch()
+
     def read(self, files: Sequence[InputFile], meta: Any, skip: int) -> Batches:
         def read_file() -> Iterator[RowBatch]:
             with as_bad_input(_NAME):

@@ -81,8 +81,7 @@ def _read_columns(header: Header, data: bytes) -> pa.RecordBatch | None:
             pa.csv.ParseOptions(
                 delimiter=dialect.separator,
                 quote_char=is_quoted and dialect.quote,
-                # Arrow cuts the data at its last line break, and parses it twice if this is set.
-                newlines_in_values=not data.endswith((b"\n", b"\r")),
+                newlines_in_values=is_quoted,
             ),
             pa.csv.ConvertOptions(
                 column_types=dict.fromkeys(header.names, pa.string()), check_utf8=False

@@ -4,7 +4,7 @@ import collections
 import functools
 import importlib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from shardwright import concurrency
 from shardwright.errors import BuildError
@@ -18,6 +18,8 @@ from shardwright.storage.input_file import FileRange, InputFile, describe
 from shardwright.storage.listing import FileTree, list_files
 from shardwright.terminal import sample_names
 
+Scan = Callable[[str, FileRange, ScanRequest], FileScan]
+
 _SNIFF_SIZE = 256
 _READERS = {
     "csv": "csv_file.CsvReader",
@@ -26,6 +28,7 @@ _READERS = {
     "parquet": "parquet_file.ParquetReader",
     "arrow": "arrow_file.ArrowReader",
     "avro": "avro_file.AvroReader",
+    "text": "text_units.TextReader",
 }
 # Files with these names are tables only in a folder that has no others.
 _ARROW_NAME = re.compile(rf"\.(arrows?|feather|ipc){COMPRESSED}$", re.IGNORECASE)
@@ -55,21 +58,37 @@ def scan_tables(
     chosen: Sequence[FileRange] | None,
 ) -> TableScan:
     tree = list_files(root)
-    files = chosen or _choose(tree, options)
-    splits = tree.splits(tree.readable(files)[0])[0]
-    threads = -(-concurrency.core_count() // max(1, len(files) // 2))
 
-    def scan_file(root: str, file: FileRange) -> FileScan:
+    def recognize(root: str, file: FileRange) -> tuple[str, Scan]:
         name = _format_of(file.name, InputFile(root, file).head(_SNIFF_SIZE))
-        constants = table.partition_values(tree.place(file))
-        new_summary = functools.partial(
-            BlockSummary, options, fractions, splits[file.name], constants, name == "csv"
-        )
-        return reader_class(name).scan(root, file, ScanRequest(options, threads, new_summary))
+        return name, reader_class(name).scan
 
-    found = TableScan(tree, files, scan_file)
+    found = scan_files(tree, chosen or _choose(tree, options), options, fractions, recognize)
     _check_single_objects(found)
     return found
+
+
+def scan_files(
+    tree: FileTree,
+    files: Sequence[FileRange],
+    options: TableOptions,
+    fractions: Fractions | None,
+    recognize: Callable[[str, FileRange], tuple[str, Scan]],
+    constants: table.Constants | None = None,
+) -> TableScan:
+    """`recognize(root, file)` gives the name of a file's format, and the function that scans it."""
+    splits = tree.splits(tree.readable(files)[0])[0]
+    threads = -(-concurrency.core_count() // max(1, len(files) // 2))
+    constants_of = constants or functools.partial(table.partition_values, tree)
+
+    def scan_file(root: str, file: FileRange) -> FileScan:
+        name, scan = recognize(root, file)
+        new_summary = functools.partial(
+            BlockSummary, options, fractions, splits[file.name], constants_of(file), name == "csv"
+        )
+        return scan(root, file, ScanRequest(options, threads, new_summary))
+
+    return TableScan(tree, files, scan_file, constants_of)
 
 
 def _format_of(name: str, head: bytes) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from shardwright.errors import UsageError
 from shardwright.options import check_choice, check_int, option
 
+ENCODING_HELP = "the text encoding (default: the byte-order mark's, or UTF-8)"
 _NAMED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
@@ -27,9 +28,7 @@ class TableOptions:
     split_key: str | None = option(
         None, "the column that --split-fractions hashes (default: the whole row)", metavar="NAME"
     )
-    encoding: str | None = option(
-        None, "the text encoding (default: the byte-order mark's, or UTF-8)", metavar="NAME"
-    )
+    encoding: str | None = option(None, ENCODING_HELP, metavar="NAME")
     delimiter: str | None = option(
         None, "the field separator, such as ';' or tab (default: detected)", metavar="CHARACTER"
     )

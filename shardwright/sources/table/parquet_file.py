@@ -54,10 +54,9 @@ class ParquetReader(Reader):
                 part = where.part(start, stop - start)
                 if isinstance(whole, _Held):
                     data: OpenFile = whole
-                    crc = checksums.crc32c(whole.read(start, part.size))
                 else:
-                    data = _at_its_offsets(group := InputFile(root, part), start)
-                    crc = group.checksum()
+                    data = _at_its_offsets(InputFile(root, part), start)
+                crc = _checksum(data, start, start + part.size)
                 limits = parquet_sizes.Limits(
                     metadata, number, functools.partial(_open, data, metadata)
                 )
@@ -83,6 +82,11 @@ class ParquetReader(Reader):
             found.notes.append(f"the INT96 timestamps of {old[0]} are read to the microsecond")
         layout.finish_scan(found, [types for _, types in scans], indexes)
         return found
+
+    def prefetch(self, files: Sequence[InputFile], is_first_range: bool) -> None:
+        """The footer is usually known, and a later range resumes where another one stopped."""
+        if is_first_range and files[0].size <= _MAX_HELD:
+            files[0].prefetch()
 
     def read(self, files: Sequence[InputFile], meta: Any, skip: int) -> Batches:
         number, start, first, batch_rows, indexes = meta
@@ -122,6 +126,11 @@ def _at_its_offsets(group: InputFile, start: int) -> OpenFile:
     """Puts a row group back at the offsets that it has in its file."""
     data = _Held(group) if group.size <= _MAX_HELD else group.random_access()
     return Window(data, -start, start + group.size)
+
+
+def _checksum(file: OpenFile, start: int, stop: int) -> int:
+    chunks = (file.read(at, min(_BUFFER, stop - at)) for at in range(start, stop, _BUFFER))
+    return functools.reduce(checksums.extend_crc32c, chunks, 0)
 
 
 def _open(file: OpenFile, metadata: Any = None, read_dictionary: Sequence[int] = ()) -> Any:

@@ -43,6 +43,11 @@ class Reader:
         """Raises BadInputError for a broken file, and BuildError for an ambiguous one."""
         raise NotImplementedError
 
+    def prefetch(self, files: Sequence[InputFile], is_first_range: bool) -> None:
+        """Fetches what `read` is sure to need from remote storage, while earlier blocks load."""
+        for file in files:
+            file.prefetch()
+
     def read(self, files: Sequence[InputFile], meta: Any, skip: int) -> Batches:
         """Yields the valid rows of a block, except for the first `skip` of them."""
         raise NotImplementedError

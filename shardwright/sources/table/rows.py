@@ -45,6 +45,9 @@ class RowLoader:
     def has_batches(self) -> bool:
         return row_writers.can_write(self.conversion.fields)
 
+    def prefetch(self, item: Item, files: Sequence[InputFile]) -> None:
+        self.reader.prefetch(files, is_first_range=not (item.meta[3] or (item.span or (0,))[0]))
+
     def load(self, item: Item, files: Sequence[InputFile]) -> Iterator[Example | BadInputError]:
         for batch in self._read_item(item, files):
             yield from self.converter.examples(batch)

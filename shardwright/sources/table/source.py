@@ -48,10 +48,13 @@ class TableSource(InferringSource):
         if self.options.split_key and not self.split_fractions:
             raise UsageError("split_key says what split_fractions hash, so it needs them")
 
+    def scan(self, fractions: Fractions | None) -> TableScan:
+        return scan_tables(self.root, self.options, fractions, self.files)
+
     def list(self) -> Listing:
         options = self.options
         fractions = Fractions.parse(self.split_fractions) if self.split_fractions else None
-        found = scan_tables(self.root, options, fractions, self.files)
+        found = self.scan(fractions)
         if not found.has_rows:
             return Listing([], rejected=found.rejected)
         check_columns([c for c in (options.split_column, options.split_key) if c], found.columns)
