@@ -57,6 +57,8 @@ benchmark: install-dev peers
 	$(BIN)/python -m benchmarks.loaders --photos $(PHOTOS) --speech $(SPEECH) --peer-python $(PEERS)/bin/python
 	$(BIN)/python -m benchmarks.builders --photos $(PHOTOS) --speech $(SPEECH)
 	$(BIN)/python -m benchmarks.tables_read --peer-python $(PEERS)/bin/python
+	$(BIN)/python -m pip install -q --no-deps tfx-bsl==1.21.0
+	$(BIN)/python -m benchmarks.tables_build
 	$(BIN)/python -m benchmarks.avro
 	$(BIN)/python -m benchmarks.gcs --photos $(PHOTOS)
 	$(BIN)/python -m benchmarks.scale --photos $(PHOTOS)

@@ -81,7 +81,7 @@ def run(path: str) -> StatisticsResult:
             name: {split: each.nulls[name] for split, each in by_split.items()}
             for name in total.nulls
         },
-        skipped=[each._asdict() for each in manifest.skipped],
+        skipped=[each._asdict() for each in manifest.all_skipped(dataset.path)],
         converted=manifest.converted,
         duplicates=repeats,
         notes=list(dict.fromkeys(notes)),

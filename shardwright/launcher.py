@@ -307,8 +307,7 @@ def _reuse(
     launch: Launch,
     notes: list[str],
 ) -> BuildResult:
-    skipped = dataset.all_skipped(workspace.target)
-    check_skipped_share(dataclasses.replace(dataset, skipped=skipped), plan.recipe.settings, None)
+    check_skipped_share(dataset, plan.recipe.settings, None)
     if not launch.runner.dry_run:
         # A kill in the very last step of a build leaves its workspace behind, perhaps empty.
         if workspace.files.has_files(workspace.folder) or os.path.isdir(workspace.folder):
@@ -333,7 +332,7 @@ def _repair(
     if _read_manifest(target) is None:
         raise BuildError(f"There is no dataset to repair in {target}; build it without --repair")
     with locked(workspace, launch.runner):
-        dataset = manifest.load(target)
+        dataset = manifest.load(target).with_all_skipped(target)
         if difference := resume.plan_difference(plan, dataset):
             raise BuildError(f"{target} {difference}, and a repair needs the same ones.")
         broken = list(integrity.damaged_files(target, dataset))

@@ -177,6 +177,9 @@ class Manifest:
         short = dataclasses.replace(self, skipped=self.skipped[:_SKIPPED_SAMPLE], skipped_file=file)
         return {SKIPPED_FILE: listed, FILE_NAME: short.to_json()}
 
+    def with_all_skipped(self, folder: str) -> "Manifest":
+        return dataclasses.replace(self, skipped=self.all_skipped(folder))
+
     def all_skipped(self, folder: str) -> tuple[Skipped, ...]:
         if not self.skipped_file:
             return self.skipped

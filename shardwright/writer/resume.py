@@ -5,7 +5,6 @@ input, and a file that was edited in place is not.
 """
 
 import collections
-import dataclasses
 
 from shardwright import concurrency
 from shardwright.errors import BuildError, DatasetError
@@ -32,8 +31,7 @@ def find_up_to_date_dataset(
     target = workspace.target
     try:
         stored = manifest.find(target)
-        if stored:
-            stored = dataclasses.replace(stored, skipped=stored.all_skipped(target))
+        stored = stored and stored.with_all_skipped(target)
     except DatasetError as error:
         stored, difference = None, f"cannot be read ({error})"
     else:

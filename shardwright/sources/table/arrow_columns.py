@@ -84,7 +84,7 @@ class Layout:
             except (ValueError, TypeError, AttributeError, RecursionError):
                 found.notes.append("ignored its Hugging Face metadata, which is damaged")
 
-    def range_indexes(self, count: int) -> Indexes:
+    def range_indexes(self, count_rows: Callable[[], int]) -> Indexes:
         """Returns the start and step of each named RangeIndex, which pandas stores as metadata."""
         try:
             return {
@@ -93,7 +93,7 @@ class Layout:
                 if isinstance(each, dict)
                 and isinstance(each["name"], str)
                 and each["name"] not in self._schema.names
-                and len(range(each["start"], each["stop"], each["step"])) == count
+                and len(range(each["start"], each["stop"], each["step"])) == count_rows()
             }
         except (ValueError, KeyError, TypeError, AttributeError, OverflowError) as error:
             raise BadInputError(f"its pandas metadata is damaged: {error!r}") from error

@@ -35,8 +35,9 @@ class ArrowReader(Reader):
             return batch
 
         with as_bad_input(_NAME):
-            layout, batches, count = _open(file)
-            indexes, summary = layout.range_indexes(count), request.new_summary()
+            layout, batches = _open(file)
+            indexes = layout.range_indexes(lambda: sum(map(len, _open(file)[1])))
+            summary = request.new_summary()
             types = layout.scan_block(map(counted, batches), 1, indexes, summary)
         found = FileScan("arrow")
         if rows:
@@ -52,22 +53,20 @@ class ArrowReader(Reader):
     def read(self, files: Sequence[InputFile], meta: Any, skip: int) -> Batches:
         def read_file() -> Iterator[RowBatch]:
             with as_bad_input(_NAME):
-                layout, batches, _ = _open(files[0])
+                layout, batches = _open(files[0])
                 yield from layout.rows(batches, 1, meta)
 
         return self.cursors.read((files[0].path, files[0].name), skip, read_file)
 
 
-def _open(file: InputFile) -> tuple[Layout, Iterator[pa.RecordBatch], int]:
-    """Returns the layout, the expanded batches, and the number of rows, or -1 for a stream."""
+def _open(file: InputFile) -> tuple[Layout, Iterator[pa.RecordBatch]]:
+    """Returns the layout and the expanded batches."""
     options = pa.ipc.IpcReadOptions(use_threads=False)
     if file.head(6) == b"ARROW1":
         opened = pa.ipc.open_file(file.open(64 << 10), options=options)
         read = map(opened.get_batch, range(opened.num_record_batches))
-        count = opened.count_rows()
     elif file.random_access().read(max(0, file.size - 8), 8) == _END_OF_STREAM:
         read = opened = pa.ipc.open_stream(file.open(64 << 10), options=options)
-        count = -1
     else:  # Arrow would accept a stream that was cut off between two batches.
         raise BadInputError(f"truncated or corrupt {_NAME}: it has no end marker")
     layout = Layout(opened.schema)
@@ -80,4 +79,4 @@ def _open(file: InputFile) -> tuple[Layout, Iterator[pa.RecordBatch], int]:
             for start in range(0, len(batch), max(1, step)):
                 yield layout.expand(batch.slice(start, step))
 
-    return layout, expanded(), count
+    return layout, expanded()

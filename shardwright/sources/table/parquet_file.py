@@ -40,7 +40,7 @@ class ParquetReader(Reader):
         with as_bad_input("Parquet"):
             opened = _open(whole)
             metadata, layout = opened.metadata, Layout(opened.schema_arrow)
-            indexes = layout.range_indexes(metadata.num_rows)
+            indexes = layout.range_indexes(lambda: metadata.num_rows)
             counts = [metadata.row_group(n).num_rows for n in range(opened.num_row_groups)]
         size = metadata.serialized_size + 8
         footer = where.part(where.size - size, size)

@@ -3,6 +3,8 @@ import itertools
 import pytest
 
 from shardwright.builders.table import Table
+from shardwright.sources.base import input_files
+from shardwright.sources.table import TableOptions, TableSource
 from tests.support import samples
 
 
@@ -24,3 +26,30 @@ def build(tmp_path):
 @pytest.fixture
 def rows(build):
     return lambda *arguments, **options: samples.examples(build(*arguments, **options))
+
+
+@pytest.fixture
+def listing(tmp_path):
+    """Scans what `build` takes, without building it. `listing.root` is the last source's root."""
+    numbers = itertools.count()
+
+    def listing(source, name="table.csv", split_fractions=None, **options):
+        if isinstance(source, str | bytes):
+            data = source.encode() if isinstance(source, str) else source
+            source = samples.write_files(tmp_path / f"list{next(numbers)}", {name: data}) / name
+        listing.root = str(source)
+        return TableSource(listing.root, TableOptions(**options), split_fractions).list()
+
+    return listing
+
+
+@pytest.fixture
+def listed_rows(listing):
+    """Returns the stored values of the rows."""
+
+    def listed_rows(*arguments, **options):
+        found = listing(*arguments, **options)
+        loaded = (found.loader.load(item, input_files(listing.root, item)) for item in found.items)
+        return list(itertools.chain.from_iterable(loaded))
+
+    return listed_rows

@@ -47,6 +47,13 @@ def test_what_expands_past_a_limit_is_refused(column, what, listing, monkeypatch
     assert reason.startswith(f"{what} expands to")
 
 
+def test_a_dictionary_that_expands_past_the_limit_is_refused(listing, monkeypatch):
+    monkeypatch.setattr(parquet_sizes, "_MAX_GROUP", 8 * MB)
+    monkeypatch.setattr(parquet_sizes, "_WORST_BATCH", 4 * MB)
+    [(_, reason)] = listing(repeated(1_000_000)).rejected
+    assert reason.startswith("a row group expands to over the limit")
+
+
 @pytest.mark.parametrize(
     ("column", "options"),
     [

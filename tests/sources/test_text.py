@@ -1,0 +1,113 @@
+"""The text builder, and `split_at_lines`."""
+
+import bz2
+import gzip
+import io
+import lzma
+import random
+import re
+
+import pytest
+
+import shardwright
+from shardwright import BuildError, InputFile, UsageError
+from shardwright.builders.text import Text
+from shardwright.sources.base import input_files
+from shardwright.sources.table import text_units
+from shardwright.sources.text import TextOptions, text_source
+from tests.support import samples
+
+STORY = "One é.\nTwo.\n\n \nThree.\n"
+UNITS = {
+    "line": ["One é.", "Two.", "", " ", "Three."],
+    "paragraph": ["One é.\nTwo.", "Three."],
+    "file": [STORY],
+}
+
+
+def texts(path, **options):
+    source = text_source(str(path), TextOptions(**options), None)
+    items = source.list().items
+    return [row["text"] for i in items for row in source.load(i, input_files(source.root, i))]
+
+
+def random_text(rng):
+    return "".join(rng.choices(["a", "é", "😀", " ", "\n", "\n", "\r\n", "\r", "\u2028"], k=80))
+
+
+@pytest.mark.parametrize("unit", UNITS)
+def test_files_as_people_save_them_give_the_same_examples(unit, tmp_path):
+    files = {
+        "a.txt": STORY.encode(),
+        "b.txt": STORY.replace("\n", "\r\n").encode("utf-8-sig"),
+        "c.md": STORY.encode("utf-16"),
+        "d.txt.gz": gzip.compress(STORY.encode()),
+        "e.bz2": bz2.compress(STORY.encode()),
+        "year=1/f.txt.xz": lzma.compress(STORY.encode()),
+    }
+    others = {"README.md": b"About", "cover.jpg": samples.jpeg(), "index.csv": b"a\n1\n"}
+    source = samples.write_files(tmp_path / "in", files | others)
+    result = samples.build(source, tmp_path / "out", Text, unit=unit, num_shards=2)
+    expected = [{"text": text, "filename": name} for name in files for text in UNITS[unit]]
+    assert samples.examples(result) == expected
+    assert result.notes == (
+        "Skipped files that are not plain text: README.md, cover.jpg, index.csv.",
+    )
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_block_ends_between_units(seed, tmp_path, monkeypatch):
+    rng = random.Random(seed)
+    monkeypatch.setattr(text_units, "BLOCK_SIZE", rng.randint(1, 20))
+    monkeypatch.setattr("shardwright.sources.table.text_file._READ_SIZE", rng.randint(1, 9))
+    text = "x" + random_text(rng)
+    (path := tmp_path / "t.txt").write_bytes(text.encode(rng.choice(["utf-8", "utf-16"])))
+    clean = io.StringIO(text, newline=None).read()
+    assert texts(path) == clean.removesuffix("\n").split("\n")
+    assert texts(path, unit="file") == [clean]
+    assert texts(path, unit="paragraph") == re.split(r"\n(?: *\n)+", clean + "\n\n")[:-1]
+
+
+def test_equal_texts_share_a_split_and_another_unit_is_another_dataset(tmp_path):
+    lines = "".join(f"line {n}\n" for n in range(50)).encode()
+    source = samples.write_files(tmp_path / "in", {"a.txt": lines, "b.txt": lines})
+    result = samples.build(source, tmp_path / "out", Text, split_fractions="a=0.5,b=0.5")
+    first, second = ({row["text"] for row in samples.examples(result, name)} for name in "ab")
+    assert (len(first | second), first & second) == (50, set())
+    samples.build(source / "a.txt", tmp_path / "one", Text)
+    with pytest.raises(BuildError, match="--overwrite"):
+        samples.build(source / "a.txt", tmp_path / "one", Text, unit="file")
+
+
+def test_what_is_not_text_is_named(tmp_path, monkeypatch):
+    (path := tmp_path / "t.txt").write_bytes("a\nb\né\n".encode("cp1252"))
+    with pytest.raises(BuildError, match=r"t\.txt: line 3 is not utf-8.*--encoding"):
+        texts(path)
+    assert texts(path, encoding="cp1252") == ["a", "b", "é"]
+    with pytest.raises(UsageError, match="unit"):
+        TextOptions(unit="word")
+    monkeypatch.setattr(text_units, "BLOCK_SIZE", 4)
+    monkeypatch.setattr(text_units, "MAX_ROW", 16)
+    for content, why in [(b"a\n" * 99, "it has a file of over"), (samples.jpeg(), "not text")]:
+        path.write_bytes(content)
+        [(_, reason)] = text_source(str(path), TextOptions(unit="file"), None).list().rejected
+        assert why in reason
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_each_line_is_in_exactly_one_range(seed, tmp_path, monkeypatch):
+    rng = random.Random(seed)
+    monkeypatch.setattr("shardwright.storage.lines._READ_SIZE", rng.randint(1, 9))
+    text = random_text(rng)
+    data = text.encode(rng.choice(["utf-8", "utf-8-sig"]))
+    (path := tmp_path / "t").write_bytes(rng.choice([data, gzip.compress(data)]))
+    given = rng.choice([path, *shardwright.find_files(tmp_path)])
+    parts = shardwright.split_at_lines(given, rng.randint(1, 30))
+    assert len(parts) > 2
+    found = [line for part in parts for line in InputFile("", part).lines()]
+    assert found == [line.removesuffix("\n") for line in io.StringIO(text, newline=None)]
+
+
+def test_utf16_is_not_cut(tmp_path):
+    (path := tmp_path / "t").write_bytes("上\n".encode("utf-16") * 9)
+    assert len(shardwright.split_at_lines(path, 4)) == 1
