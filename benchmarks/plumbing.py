@@ -46,7 +46,7 @@ Contender = Callable[[], contextlib.AbstractContextManager[Reader]]
 
 @contextlib.contextmanager
 def our_gzip(path: pathlib.Path) -> Iterator[Reader]:
-    whole = archives.gunzipped(str(path), FileRange("", path.stat().st_size))
+    whole = archives.uncompressed(str(path), FileRange("", path.stat().st_size))
     yield lambda span: InputFile(str(path), whole.part(*span)).read()
 
 

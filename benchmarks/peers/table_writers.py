@@ -36,7 +36,7 @@ def tfx_bsl(source: pathlib.Path, out: pathlib.Path) -> None:
     with (out / "table.tfrecord").open("wb") as file:
         for batch in _batches(source):
             lists = pa.record_batch(list(map(as_list, batch.columns)), batch.schema.names)
-            parts = []
+            parts: list[bytes] = []
             for record in example_coder.RecordBatchToExamples(lists):
                 if (size := len(record)) not in headers:
                     headers[size] = (length := struct.pack("<Q", size)) + masked(length)

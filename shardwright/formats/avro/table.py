@@ -80,7 +80,7 @@ def scan(root: str, where: FileRange) -> FileScan:
 def read_rows(files: Sequence[InputFile], meta: Any, skip: int) -> Iterator[tuple[int, list[Any]]]:
     """Yields runs of a row block's records, each with its first number. It skips `skip` records."""
     number, is_record, sizes = meta
-    first, held, held_size = number + skip, [], 0
+    first, held, held_size = number + skip, list[Any](), 0
     header = container.read_header(files[1].random_access())
     decoder, data = _Decoder(header, is_record), files[0].read()
     for start, stop in itertools.pairwise([0, *itertools.accumulate(sizes)]):
