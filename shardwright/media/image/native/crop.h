@@ -1,6 +1,6 @@
 /* Decodes the blocks of a crop, at full size or at 1/2, 1/4 or 1/8 of it. */
 
-enum { UNITS_AT_A_TIME = 4 };
+enum { UNITS_AT_A_TIME = 16 };
 
 typedef struct {
     size_t left, top, right, bottom;

@@ -35,6 +35,14 @@ INLINE void refill(Reader *reader) {
     reader->count |= 56;
 }
 
+/* A refill makes all 64 bits of the window valid. So after at most 54 of them are dropped, the next
+ * look-up need not wait for the next refill. */
+INLINE size_t look_and_refill(Reader *reader) {
+    size_t look = reader->window >> (64 - LOOK_BITS);
+    refill(reader);
+    return look;
+}
+
 INLINE void drop(Reader *reader, unsigned bits) {
     reader->window <<= bits;
     reader->count -= bits;
@@ -81,10 +89,9 @@ INLINE bool read_block(Reader *reader, const Table *table, int dc, Block block) 
     for (;;) {
         Pair pair;
         for (;;) { /* Two pairs are at most 52 bits. */
-            refill(reader);
 #pragma GCC unroll 2
             for (int turn = 0; turn < 2; turn++) {
-                pair = pairs[reader->window >> (64 - LOOK_BITS)];
+                pair = pairs[turn ? reader->window >> (64 - LOOK_BITS) : look_and_refill(reader)];
                 __asm__ volatile("" ::: "memory"); /* The stores stay after the look-up. */
                 block[first_place] = first_value;
                 block[place] = value;
@@ -116,6 +123,15 @@ INLINE bool read_block(Reader *reader, const Table *table, int dc, Block block) 
     }
 }
 
+/* One load of both fields spares the cycle that computing their address would take. */
+INLINE Step load_step(const Step *steps, size_t look) {
+    uint16_t both;
+    memcpy(&both, steps + look, sizeof both);
+    uint32_t wide = both;
+    IN_A_REGISTER(wide);
+    return (Step){wide, wide >> 8};
+}
+
 /* As `read_block`, but several codes at a look-up, since it keeps no value. */
 INLINE bool pass_ac(Reader *reader, const Table *table) {
     const Step *steps = table->steps;
@@ -123,12 +139,11 @@ INLINE bool pass_ac(Reader *reader, const Table *table) {
     for (int last = 0;;) {
         Step step;
         for (;;) { /* Two steps are at most 52 bits. */
-            refill(reader);
-            step = steps[reader->window >> (64 - LOOK_BITS)];
+            step = load_step(steps, look_and_refill(reader));
             if (last + step.advance >= 63) break;
             last += step.advance;
             drop(reader, step.bits);
-            step = steps[reader->window >> (64 - LOOK_BITS)];
+            step = load_step(steps, reader->window >> (64 - LOOK_BITS));
             if (last + step.advance >= 63) break;
             last += step.advance;
             drop(reader, step.bits);

@@ -50,6 +50,11 @@ INLINE void transpose(Lanes v[8]) {
 #define TAKE_PAIRS(block, quantisers, k) \
     (((const StoredShorts *)(block))[k] * ((const StoredShorts *)(quantisers))[k])
 
+/* GCC compiles `memset` to `rep stos` here, which takes a third as long as the inverse DCT. */
+INLINE void clear_block(Block block) {
+    for (int k = 0; k < 4; k++) ((volatile StoredShorts *)block)[k] = (StoredShorts){0};
+}
+
 /* Gives the block's rows, and leaves it all zeros again. */
 INLINE void take_block(Block block, const Block quantisers, Lanes v[8]) {
     for (int k = 0; k < 4; k++) {
@@ -57,7 +62,7 @@ INLINE void take_block(Block block, const Block quantisers, Lanes v[8]) {
         v[BLOCK_ORDER[2 * k]] = (Lanes)(pairs << 16) >> 16;
         v[BLOCK_ORDER[2 * k + 1]] = (Lanes)pairs >> 16;
     }
-    memset(block, 0, sizeof(Block));
+    clear_block(block);
 }
 
 /* Writes the block's 8 x 8 samples. */

@@ -35,7 +35,7 @@ AVX2 static void block_to_samples_avx2(Block block, const Block quantisers, uint
     __m256i pairs[4];
     Lanes v[8];
     for (int k = 0; k < 4; k++) pairs[k] = (__m256i)TAKE_PAIRS(block, quantisers, k);
-    memset(block, 0, sizeof(Block));
+    clear_block(block);
     inverse_dct_of_pairs(pairs, 1 << 10, 11, v);
 
     Lanes rows[4]; /* Each holds the four pairs of two rows. */
