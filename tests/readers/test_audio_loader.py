@@ -13,6 +13,7 @@ from shardwright import AudioLoader, DatasetError, UsageError
 from shardwright.builders.audio_folder import AudioFolder
 from shardwright.formats.tfrecord import shard
 from shardwright.media.audio import codec
+from shardwright.pipelines import rates, throughput
 from shardwright.readers import audio_loader
 from tests.support import literal, samples
 
@@ -174,3 +175,11 @@ def test_a_recording_that_a_header_check_let_through_is_named(tmp_path):
 def test_a_wrong_argument_is_named(dataset, wrong):
     with pytest.raises(UsageError, match=next(iter(wrong))):
         AudioLoader(dataset, **wrong)
+
+
+def test_the_throughput_stage_uses_it_in_batches_of_bounded_length(dataset, monkeypatch):
+    sizes, decode = set(), AudioLoader._decode
+    monkeypatch.setattr(AudioLoader, "_decode", lambda *its: sizes.add(len(its[1])) or decode(*its))
+    monkeypatch.setattr(rates, "_AUDIO_BATCH_MILLISECONDS", 4000)  # The longest has 783.
+    assert throughput.run(dataset.path, seconds=0.01).stages["decode"].examples >= 5
+    assert sizes == {5}
