@@ -27,11 +27,19 @@ from shardwright.splits import Fractions
 from shardwright.storage import spool
 from shardwright.storage.input_file import locate
 from shardwright.terminal import sample_names, tell
-from shardwright.transforms import CommitDataset, ReadPlan, WriteShards
+from shardwright.transforms import (
+    CommitDataset,
+    KeyedWrite,
+    ReadPlan,
+    WriteShards,
+    WriteShuffledShards,
+)
 from shardwright.writer import commit, crash_log, progress, repair, resume
 from shardwright.writer.assembly import DatasetCommitter, ExpectedShard, check_skipped_share
 from shardwright.writer.forked_loading import ForkedLoading
 from shardwright.writer.job import Committer, Job, Task, stage_tasks
+from shardwright.writer.keyed import shuffling
+from shardwright.writer.keyed.job import KeyedCommitter, KeyedJob, runs_folder
 from shardwright.writer.plan import assign_splits, make_plan
 from shardwright.writer.recipe import Features, Recipe, accept_rejected, infer_schema, list_inputs
 from shardwright.writer.result import BuildResult
@@ -226,7 +234,8 @@ def _plan(
     if settings.split_fractions and not listing.dealt:
         items = assign_splits(items, Fractions.parse(settings.split_fractions))
     shards, notes = make_plan(description.name, items, settings, listing.ordered)
-    return BuildPlan(recipe, recipe_digest, shards, rejected), [*listing.notes, *notes]
+    plan = BuildPlan(recipe, recipe_digest, shards, rejected, listing.shuffle_seed)
+    return plan, [*listing.notes, *notes]
 
 
 def _build(
@@ -254,28 +263,86 @@ def _build(
             workspace.clear()
             return BuildResult.of(target, dataset, len(list(dataset.shards)), notes)
         workspace = workspace.for_a_new_run().for_writing()
-        committer = DatasetCommitter(
-            name=description.name,
-            settings=plan.recipe.settings,
-            fields=plan.recipe.fields,
-            expected=[ExpectedShard(s.split, s.name, plan.task_digest(s)) for s in plan.shards],
-            rejected=plan.rejected,
-            incidental=plan.recipe.processing.incidental,
-            plan_digest=plan.digest(),
-            metadata=description.metadata,
-        )
-        reused = resume.valid_receipts(plan, workspace)
-        tasks = plan.stage(workspace, [shard for shard in plan.shards if shard.name not in reused])
-        with _source_job(plan.recipe, tasks, launch) as job:
-            write_and_commit(job, tasks, committer, workspace, launch)
+        if plan.shuffle_seed is None:
+            kept = _write_in_order(plan, description, workspace, launch)
+        else:
+            kept = 0
+            _write_shuffled(plan, description, workspace, launch)
         if runner.makes_template:
             notes.append("Wrote the template. Its job, when run, writes and commits the dataset.")
             return BuildResult.planned(target, plan.shards, plan.rejected, notes)
         dataset = manifest.load(target)
-    if dropped := len(plan.shards) - len(list(dataset.shards)):
+    if plan.shuffle_seed is None and (dropped := len(plan.shards) - len(list(dataset.shards))):
         notes.append(f"Dropped {dropped} of the shards, since none of their inputs was kept.")
-    kept = sum(receipt.shards[0].examples > 0 for receipt in reused.values())
     return BuildResult.of(target, dataset, kept, notes)
+
+
+def _write_in_order(
+    plan: BuildPlan, description: BaseDescription, workspace: Workspace, launch: Launch
+) -> int:
+    """Writes and commits the planned shards. Returns how many an earlier run had written."""
+    committer = DatasetCommitter(
+        name=description.name,
+        settings=plan.recipe.settings,
+        fields=plan.recipe.fields,
+        expected=[ExpectedShard(s.split, s.name, plan.task_digest(s)) for s in plan.shards],
+        rejected=plan.rejected,
+        incidental=plan.recipe.processing.incidental,
+        plan_digest=plan.digest(),
+        metadata=description.metadata,
+    )
+    reused = resume.valid_receipts(plan, workspace)
+    tasks = plan.stage(workspace, [shard for shard in plan.shards if shard.name not in reused])
+    with _source_job(plan.recipe, tasks, launch) as job:
+        write_and_commit(job, tasks, committer, workspace, launch)
+    return sum(receipt.shards[0].examples > 0 for receipt in reused.values())
+
+
+def _write_shuffled(
+    plan: BuildPlan, description: BaseDescription, workspace: Workspace, launch: Launch
+) -> None:
+    """Every shard depends on every input, so nothing of an earlier run can be used."""
+    runner, recipe, plans = launch.runner, plan.recipe, workspace.path("plans")
+    for name in ("sorted", "splits", "receipts"):
+        workspace.files.remove_tree(workspace.path(name))
+    tasks = shuffling.stage_loading(plan, workspace)
+    job = KeyedJob(description.name, recipe.fields, recipe.settings, plan.digest(), False)
+    committer = shuffling.ShuffledCommitter(
+        KeyedCommitter(job, list(tasks), recipe.fields, description.metadata),
+        {task.name: task.digest for its in tasks.values() for task in its},
+        plan.rejected,
+        recipe.processing.incidental,
+    )
+    on_cluster, threads = not runner.is_local, runner.threads_in_each_process(len(plan.shards))
+    worker = Worker(job, workspace, threads, launch.timeout, on_cluster)
+    shuffler = shuffling.Shuffler(recipe, plan.shuffle_seed or 0, threads)
+    folder = runs_folder(workspace, runner.is_local)
+    with contextlib.ExitStack() as stack:
+        for_loading, for_writing, for_commit = (
+            stack.enter_context(runner.ship(each, launch.code, plans))
+            for each in list[Any]([shuffler, worker, committer])
+        )
+        if runner.is_local:  # A cluster may outlive its launcher, and clears its own workspace.
+            stack.callback(storage.get_filesystem(folder).remove_tree, folder)
+        write = KeyedWrite(
+            job=job,
+            workspace=workspace,
+            worker=for_writing,
+            runs_folder=folder,
+            shuffles_in_memory=runner.is_local,
+            threads=threads,
+        )
+        staged = {split: stage_tasks(workspace, its) for split, its in tasks.items()}
+        pipeline = runner.new_pipeline(launch.name, len(plan.shards))
+        (
+            pipeline
+            | WriteShuffledShards(write, for_loading, staged)
+            | CommitDataset(workspace, for_commit, committer.proof, on_cluster)
+        )
+        run_pipeline(pipeline, worker, workspace, launch)
+    if not runner.makes_template:
+        require_committed(workspace, committer)
+        workspace.clear()
 
 
 @contextlib.contextmanager
@@ -331,10 +398,15 @@ def _repair(
     target = workspace.target
     if _read_manifest(target) is None:
         raise BuildError(f"There is no dataset to repair in {target}; build it without --repair")
+    if plan.shuffle_seed is not None:  # A shuffled shard needs every input.
+        dataset = manifest.load(target).with_all_skipped(target)
+        _require_same_plan(plan, dataset, target)
+        if not resume.has_same_content(plan, dataset):
+            raise BuildError(f"{target} was built from files whose content has since changed")
+        return _build(plan, description, workspace, launch, notes, True, False)
     with locked(workspace, launch.runner):
         dataset = manifest.load(target).with_all_skipped(target)
-        if difference := resume.plan_difference(plan, dataset):
-            raise BuildError(f"{target} {difference}, and a repair needs the same ones.")
+        _require_same_plan(plan, dataset, target)
         broken = list(integrity.damaged_files(target, dataset))
         is_valid = not broken and not integrity.metadata_problems(target, dataset)
         workspace.clear()
@@ -348,6 +420,11 @@ def _repair(
         )
         write_and_commit(SourceJob(plan.recipe), tasks, committer, workspace, launch)
     return BuildResult.of(target, dataset, len(list(dataset.shards)) - len(broken), notes)
+
+
+def _require_same_plan(plan: BuildPlan, dataset: Manifest, target: str) -> None:
+    if difference := resume.plan_difference(plan, dataset):
+        raise BuildError(f"{target} {difference}, and a repair needs the same ones.")
 
 
 def finish_interrupted_commit(workspace: Workspace) -> None:

@@ -23,7 +23,8 @@ payload must be sorted. For each split, `WriteKeyedShards` stands in for `ReadPl
 
     EncodeExamples | SortIntoRuns | PlanShards | WriteShards
 
-`WriteDataset` is that graph followed by `CommitDataset`, and `ReadDataset` is its inverse.
+`WriteDataset` is that graph followed by `CommitDataset`, and `ReadDataset` is its inverse. A table
+that is built with `--shuffle` takes the same steps after the first, in `WriteShuffledShards`.
 """
 
 from __future__ import annotations
@@ -50,6 +51,7 @@ from shardwright.writer.job import Committer, Task, read_tasks
 from shardwright.writer.keyed.job import KeyedJob, Split, SplitSummary, runs_folder
 from shardwright.writer.keyed.key_ranges import Groups
 from shardwright.writer.keyed.runs import BLOCK_SIZE, KeyedRecords, RunWriter
+from shardwright.writer.keyed.shuffling import Shuffler
 from shardwright.writer.keyed.sink import Sink, SinkOptions
 from shardwright.writer.monitor import Activity
 from shardwright.writer.workspace import Workspace
@@ -157,6 +159,31 @@ class WriteKeyedShards(beam.PTransform):
         runs = records | SortIntoRuns(write, summaries)
         tasks = (summaries, runs) | PlanShards(write, self._split, self._after)
         return tasks | WriteShards(write.workspace, write.worker)
+
+
+class WriteShuffledShards(beam.PTransform):
+    """Loads the staged tasks of each split, and writes their examples in a random order."""
+
+    def __init__(
+        self, write: KeyedWrite, shuffler: WorkerPayload[Shuffler], plans: Mapping[str, str]
+    ) -> None:
+        super().__init__()
+        self._write, self._plans = write, plans
+        self._load = _LoadShuffledFn(write.workspace, shuffler)
+
+    def expand(self, root: beam.pvalue.PBegin) -> beam.PCollection:
+        write, written = self._write, []
+        for split, path in self._plans.items():
+            tasks = root | f"Read({split})" >> (ReadPlan(path) | Distribute())
+            load = beam.ParDo(self._load).with_outputs("summaries", main="records")
+            loaded = tasks | f"Load({split})" >> load
+            runs = loaded.records | f"Sort({split})" >> SortIntoRuns(write, loaded.summaries)
+            written.append(
+                (loaded.summaries, runs)
+                | f"Plan({split})" >> PlanShards(write, Split(split), None)
+                | f"Write({split})" >> WriteShards(write.workspace, write.worker)
+            )
+        return written | beam.Flatten()
 
 
 class EncodeExamples(beam.PTransform):
@@ -333,6 +360,20 @@ class _EncodeFn(beam.DoFn):
             self._checked_at = time.monotonic()
         _count("encoded", len(records.keys))
         return tuple(records)
+
+
+class _LoadShuffledFn(beam.DoFn):
+    def __init__(self, workspace: Workspace, payload: WorkerPayload[Shuffler]) -> None:
+        self._workspace, self._payload = workspace, payload
+
+    def process(self, given: Sequence[Any]) -> Iterator[Any]:
+        task = Task(*given)
+        with worker.reporting(Activity(self._workspace, task.name), is_retried=True):
+            for found in self._payload.open().load(task, self._workspace):
+                if isinstance(found, SplitSummary):
+                    yield beam.pvalue.TaggedOutput("summaries", found)
+                else:
+                    yield tuple(found)
 
 
 class _SortBundleFn(beam.DoFn):

@@ -105,6 +105,7 @@ class Listing:
       settings: the options that change what `load` yields. Changing one forces a rebuild.
       fields: the features that the source inferred. They are added to the builder's own.
       ordered: whether to store the items in the given order, without a shuffle.
+      shuffle_seed: if set, the examples within the items are shuffled, by an external sort.
       dealt: whether the source has applied `split_fractions` to the examples within its items.
       loader: what loads the items of an `InferringSource`.
       processing: what happens to the loaded examples.
@@ -119,6 +120,7 @@ class Listing:
     _: dataclasses.KW_ONLY
     fields: Sequence[Field] = ()
     ordered: bool = False
+    shuffle_seed: int | None = None
     dealt: bool = False
     loader: Loader | None = None
     processing: Processing = dataclasses.field(default_factory=Processing)

@@ -10,7 +10,7 @@ from shardwright.formats.table import COMPRESSED, TableScan, format_by_name
 from shardwright.options import check_choice, option
 from shardwright.sources.base import Listing, Processing
 from shardwright.sources.table import discovery, text_units
-from shardwright.sources.table.options import ENCODING_HELP, TableOptions
+from shardwright.sources.table.options import ENCODING_HELP, SEED_HELP, SHUFFLE_HELP, TableOptions
 from shardwright.sources.table.source import TableSource
 from shardwright.splits import Fractions
 from shardwright.storage import compression
@@ -29,10 +29,15 @@ _SNIFF_SIZE = 1024
 class TextOptions:
     unit: str = option("line", "what one example is (default: line)", choices=text_units.UNITS)
     encoding: str | None = option(None, ENCODING_HELP, metavar="NAME")
+    shuffle: bool = option(False, SHUFFLE_HELP)
+    seed: int | None = option(None, SEED_HELP)
 
     def __post_init__(self) -> None:
         check_choice("unit", self.unit, text_units.UNITS)
-        TableOptions(encoding=self.encoding)
+        self.as_table_options()
+
+    def as_table_options(self) -> TableOptions:
+        return TableOptions(encoding=self.encoding, shuffle=self.shuffle, seed=self.seed)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,15 +56,16 @@ class TextSource(TableSource):
             lambda file: {"filename": file.name},
         )
 
+    def recorded_options(self) -> dict[str, Any]:
+        return {"unit": self.unit, "encoding": self.options.encoding}
+
     def list(self) -> Listing:
-        settings: dict[str, Any] = {"unit": self.unit, "encoding": self.options.encoding}
-        processing = Processing(incidental=["filename"])
-        return dataclasses.replace(super().list(), settings=settings, processing=processing)
+        return dataclasses.replace(super().list(), processing=Processing(incidental=["filename"]))
 
 
 def text_source(root: str, options: TextOptions, split_fractions: str | None) -> TextSource:
     # Equal texts go to the same split, whichever files they are in.
-    as_table = TableOptions(encoding=options.encoding, split_key=split_fractions and "text")
+    as_table = dataclasses.replace(options.as_table_options(), split_key=split_fractions and "text")
     return TextSource(root, as_table, split_fractions, unit=options.unit)
 
 

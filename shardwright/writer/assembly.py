@@ -44,6 +44,8 @@ class DatasetCommitter:
     incidental: Sequence[str]
     plan_digest: str
     metadata: Metadata
+    # The digest of each task that read the inputs, by name, if those did not write the shards.
+    loaded: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     @property
     def proof(self) -> tuple[str, str]:
@@ -61,6 +63,8 @@ class DatasetCommitter:
         converted: collections.Counter[str] = collections.Counter()
         for expected, receipt in zip(self.expected, receipts, strict=True):
             by_split[expected.split].append(receipt)
+        receipts = read_receipts(workspace, dict(self.loaded)) or receipts
+        for receipt in receipts:
             converted.update(receipt.converted)
         for split, its in by_split.items():
             if not any(shard.examples for shard in _shards(its)):

@@ -60,6 +60,11 @@ def plan_difference(plan: BuildPlan, stored: Manifest) -> str | None:
     return None
 
 
+def has_same_content(plan: BuildPlan, stored: Manifest) -> bool:
+    contents = concurrency.ordered_map(plan.content_digest, plan.shards, _THREADS)
+    return stored.content_digest == checksums.digest(list(contents))
+
+
 def valid_receipts(plan: BuildPlan, workspace: Workspace) -> dict[str, Receipt]:
     """Returns the receipts that are still valid, by shard name, and removes the others."""
 
@@ -87,8 +92,7 @@ def _difference(plan: BuildPlan, target: str, stored: Manifest) -> str | None:
         return difference
     if "turned upright" in stored.converted and geometry.has_geometry(stored.fields):
         return "has images that an earlier release turned away from their boxes or masks"
-    contents = concurrency.ordered_map(plan.content_digest, plan.shards, _THREADS)
-    if stored.content_digest != checksums.digest(list(contents)):
+    if not has_same_content(plan, stored):
         return "was built from files whose content has since changed"
     damage = integrity.metadata_problems(target, stored)
     damage += [found[0] for found in integrity.damaged_files(target, stored).values()]

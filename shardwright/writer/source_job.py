@@ -33,6 +33,7 @@ class BuildPlan:
     recipe_digest: str
     shards: Sequence[PlannedShard]
     rejected: Sequence[Skipped]
+    shuffle_seed: int | None = None  # If it is set, the shards are only what workers load at once.
 
     def digest(self, rejected: Sequence[Skipped] | None = None) -> str:
         """Returns the `plan_digest` of the manifest."""
@@ -73,7 +74,7 @@ class SourceJob:
         fields, settings = self.recipe.fields, self.recipe.settings
         loader = ShardLoader(self.recipe, activity)
         collector = StatisticsCollector(fields, self.recipe.processing.incidental)
-        items = _read_items(*task.inputs)
+        items = read_items(*task.inputs)
         if self.forks:
             loaded = self.forks.load(items, task.name, workspace, activity, loader, collector)
         else:
@@ -95,7 +96,7 @@ class SourceJob:
         )
 
 
-def _read_items(path: str, offset: int, size: int) -> Iterator[Item]:
+def read_items(path: str, offset: int, size: int) -> Iterator[Item]:
     file = Window(storage.get_filesystem(path).open(path), offset, size)
     for line in io.BufferedReader(Stream(file), _READ_SIZE):
         for split, key, files, *rest in json.loads(line):

@@ -8,6 +8,8 @@ from shardwright.errors import UsageError
 from shardwright.options import check_choice, check_int, option
 
 ENCODING_HELP = "the text encoding (default: the byte-order mark's, or UTF-8)"
+SHUFFLE_HELP = "store the examples in a random order"
+SEED_HELP = "the seed of --shuffle (default: 0)"
 _NAMED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
@@ -45,8 +47,14 @@ class TableOptions:
     )
     skip_rows: int | None = option(None, "the number of lines above the header")
     header: str | None = option(None, "whether the first row names the columns", metavar="yes|no")
+    shuffle: bool = option(False, SHUFFLE_HELP)
+    seed: int | None = option(None, SEED_HELP)
 
     def __post_init__(self) -> None:
+        if self.seed is not None:
+            check_int("seed", self.seed, least=0)
+            if not self.shuffle:
+                raise UsageError("seed chooses the order of shuffle, so it needs that")
         for name in ("image_column", "audio_column", "label_column"):
             given = getattr(self, name)
             object.__setattr__(self, name, (given,) if isinstance(given, str) else tuple(given))

@@ -51,6 +51,13 @@ class TableSource(InferringSource):
     def scan(self, fractions: Fractions | None) -> TableScan:
         return scan_tables(self.root, self.options, fractions, self.files)
 
+    def recorded_options(self) -> dict[str, Any]:
+        """Returns the options that are part of every build's fingerprint."""
+        options = dataclasses.asdict(
+            dataclasses.replace(self.options, schema=None, media_root=None)
+        )
+        return {name: value for name, value in options.items() if name not in ("shuffle", "seed")}
+
     def list(self) -> Listing:
         options = self.options
         fractions = Fractions.parse(self.split_fractions) if self.split_fractions else None
@@ -76,13 +83,15 @@ class TableSource(InferringSource):
         _check_splits(found, {item.split for item in items}, blocks)
         if media:
             items = media.with_files(items, found, options.media_root)
+        seed, settings = (options.seed or 0) if options.shuffle else None, self.recorded_options()
         return Listing(
             items,
             rejected=found.rejected,
             notes=found.notes,
-            settings=dataclasses.asdict(dataclasses.replace(options, schema=None, media_root=None)),
+            settings=settings if seed is None else {**settings, "shuffle_seed": seed},
             fields=fields,
             ordered=True,
+            shuffle_seed=seed,
             dealt=True,
             loader=media or rows,
             processing=Processing(incidental=list(filter(None, [options.split_column]))),

@@ -8,4 +8,5 @@ They come from a TFDS builder's generator, or from a PCollection. The steps are:
 4. `job` writes each shard by merging its part of the runs, and commits the dataset.
 
 `sink` does what a launcher would, for a write at the end of a user's own pipeline.
+`shuffling` stands in for `encoding` when a table is built with `--shuffle`.
 """

@@ -88,6 +88,7 @@ class KeyedJob:
     fields: tuple[Field, ...]
     settings: Settings
     digest: str
+    holds_examples: bool = True  # Else the records are already in the shards' format.
 
     def plan(self, summary: SplitSummary, split: Split, workspace: Workspace) -> list[Task]:
         settings, not_utf8 = self.settings, sorted(summary.not_utf8)
@@ -134,7 +135,7 @@ class KeyedJob:
         fields = _with_bytes(self.fields, inputs["not_utf8"])
         # The statistics from the encoders would count the examples that were dropped.
         collector = None if inputs["duplicates"] == "error" else StatisticsCollector(fields)
-        codec, is_avro = ExampleCodec(fields), settings.format == "avro"
+        codec, is_avro = ExampleCodec(fields), settings.format == "avro" and self.holds_examples
 
         def records() -> Iterator[Record]:
             for batch in merge.batches():
