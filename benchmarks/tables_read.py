@@ -4,14 +4,11 @@ It also times random access to Avro rows in this checkout and in the released co
 """
 
 import argparse
-import functools
 import pathlib
 import shutil
 import statistics
 import sys
-import time
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
@@ -20,8 +17,8 @@ import tensorflow as tf
 
 import shardwright
 from benchmarks import measure, release, workloads
+from benchmarks.peers import table_readers
 
-PEERS = pathlib.Path(__file__).parent / "peers/table_readers.py"
 BATCH, WIDTH, PEER_SECONDS = 1024, 768, 3
 FORMATS = {"TFRecord": "tfrecord", "Avro": "avro"}
 COLUMNS, EMBEDDINGS = "8 columns", "Embeddings"
@@ -91,53 +88,37 @@ def avro_reader(workload: str, dataset: pathlib.Path) -> tf.data.Dataset:
     )
 
 
-def epoch_rate(make: Callable[[], Iterable[Any]], rows: int) -> float:
-    """Times one epoch from its first request, and checks that it has each row once."""
-    batches, ids = make(), []
-    started = ended = time.perf_counter()
-    for batch in batches:
-        ids.append(np.asarray(batch["id"]))
-        ended = time.perf_counter()  # Closing an iterator takes a moment that is not reading.
-    if not np.array_equal(np.sort(np.concatenate(ids)), np.arange(rows)):
-        raise SystemExit(f"{make} did not give each row once")
-    return rows / (ended - started)
-
-
-def in_another_process(*command: object) -> float:
-    return float(release.output_of(*command, PEER_SECONDS))
-
-
 def contenders(
     workload: str, rows: int, folder: pathlib.Path, peer_python: str, released: pathlib.Path
 ) -> dict[str, Measurement]:
     paths = {title: folder / f"table/{name}/1.0.0" for title, name in FORMATS.items()}
 
-    def batches(path: pathlib.Path, shuffle: bool) -> Iterable[Any]:
-        return shardwright.open(path).batches(BATCH, shuffle=shuffle)
+    def in_a_process(*command: object) -> Measurement:
+        return lambda: float(release.output_of(*command))
 
-    def to_tf(path: pathlib.Path) -> Iterable[Any]:
+    def in_tensorflow(make: Callable[..., tf.data.Dataset], *arguments: object) -> Measurement:
+        next(iter(make(*arguments)))  # The first use loads code.
+        return lambda: table_readers.epoch_rate(make(*arguments), rows)
+
+    def to_tf(path: pathlib.Path) -> tf.data.Dataset:
         return shardwright.open(path).to_tf(batch_size=BATCH)
 
-    readers: dict[str, Callable[[], Iterable[Any]]] = {}
-    for title, path in paths.items():
-        readers[f"`batches()`, {title}, in order"] = functools.partial(batches, path, False)
-        readers[f"`batches()`, {title}, shuffled"] = functools.partial(batches, path, True)
-        readers[f"`to_tf()`, {title}"] = functools.partial(to_tf, path)
-    readers[PARSER] = functools.partial(hand_written, workload, paths["TFRecord"])
-    readers[AVRO_READER] = functools.partial(avro_reader, workload, paths["Avro"])
-    for make in readers.values():  # The first use of each loads code.
-        next(iter(make()))
-    hugging_face = ["env", "HF_HUB_OFFLINE=1", peer_python, PEERS, "hugging-face"]
-    hugging_face += [folder / "rows.parquet", folder / "cache", BATCH]
-    commands = {
-        IN_ORDER: [*hugging_face, False],
-        SHUFFLED: [*hugging_face, True],
-        ROW: [sys.executable, "-P", PEERS, "random-access", paths["Avro"]],
-        RELEASED_ROW: [*release.python_in(released), PEERS, "random-access", paths["Avro"]],
-    }
+    script, found = table_readers.__file__, {}
+    hugging_face = ["env", "HF_HUB_OFFLINE=1", peer_python, "-P", script, "hugging-face"]
+    for order, shuffle in {"in order": False, "shuffled": True}.items():
+        for title, path in paths.items():
+            command = [sys.executable, "-P", script, "batches", path, BATCH, shuffle]
+            found[f"`batches()`, {title}, {order}"] = in_a_process(*command)
+        arguments = [folder / "rows.parquet", folder / "cache", BATCH, shuffle, PEER_SECONDS]
+        found[SHUFFLED if shuffle else IN_ORDER] = in_a_process(*hugging_face, *arguments)
+    random_access = [script, "random-access", paths["Avro"], PEER_SECONDS]
     return {
-        **{name: functools.partial(epoch_rate, make, rows) for name, make in readers.items()},
-        **{name: functools.partial(in_another_process, *each) for name, each in commands.items()},
+        **found,
+        **{f"`to_tf()`, {title}": in_tensorflow(to_tf, path) for title, path in paths.items()},
+        AVRO_READER: in_tensorflow(avro_reader, workload, paths["Avro"]),
+        PARSER: in_tensorflow(hand_written, workload, paths["TFRecord"]),
+        ROW: in_a_process(sys.executable, "-P", *random_access),
+        RELEASED_ROW: in_a_process(*release.python_in(released), *random_access),
     }
 
 

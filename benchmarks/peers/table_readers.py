@@ -1,5 +1,6 @@
-"""Runs one reader of `benchmarks.tables_read` in another environment, and prints its rows a second.
+"""Runs one reader of `benchmarks.tables_read` without TensorFlow, and prints its rows a second.
 
+table_readers.py batches DATASET BATCH SHUFFLE
 table_readers.py hugging-face PARQUET CACHE BATCH SHUFFLE SECONDS
 table_readers.py random-access DATASET SECONDS
 """
@@ -8,6 +9,9 @@ import random
 import sys
 import time
 from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
 
 
 def rate(counts: Iterable[int], seconds: str) -> float:
@@ -18,6 +22,29 @@ def rate(counts: Iterable[int], seconds: str) -> float:
         if time.perf_counter() - started > float(seconds):
             break
     return rows / (time.perf_counter() - started)
+
+
+def epoch_rate(batches: Iterable[Any], rows: int) -> float:
+    """Times one epoch from its first request, and checks that it has each row once."""
+    ids = []
+    started = ended = time.perf_counter()
+    for batch in batches:
+        ids.append(np.asarray(batch["id"]))
+        ended = time.perf_counter()  # Closing an iterator takes a moment that is not reading.
+    if not np.array_equal(np.sort(np.concatenate(ids)), np.arange(rows)):
+        raise SystemExit(f"{batches} did not give each row once")
+    return rows / (ended - started)
+
+
+def our_batches(path: str, batch: str, shuffle: str) -> float:
+    import shardwright
+
+    def epoch() -> float:
+        with shardwright.open(path) as dataset:
+            return epoch_rate(dataset.batches(int(batch), shuffle=shuffle == "True"), len(dataset))
+
+    epoch()  # This loads the code.
+    return epoch()
 
 
 def hugging_face(parquet: str, cache: str, batch: str, shuffle: str, seconds: str) -> float:
@@ -46,5 +73,9 @@ def random_access(path: str, seconds: str) -> float:
 
 
 if __name__ == "__main__":
-    name, *arguments = sys.argv[1:]
-    print(hugging_face(*arguments) if name == "hugging-face" else random_access(*arguments))
+    readers: Any = {
+        "batches": our_batches,
+        "hugging-face": hugging_face,
+        "random-access": random_access,
+    }
+    print(readers[sys.argv[1]](*sys.argv[2:]))
