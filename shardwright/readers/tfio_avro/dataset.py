@@ -16,7 +16,8 @@ from shardwright.formats.avro import types
 from shardwright.readers.tfio_avro import files, ordering, reader, tensors
 from shardwright.readers.tfio_avro.features import derive
 
-_READER_BUFFER_BYTES = 1 << 20
+# A larger buffer is faster, but its size also decides the order that a seed gives.
+_READER_BUFFER_BYTES, _SHUFFLED_READER_BUFFER_BYTES = 4 << 20, 1 << 20
 _SHUFFLE_BUFFER_RECORDS = 10_000
 
 
@@ -43,7 +44,7 @@ def make_avro_record_dataset(
         By default one for each leaf of the schema.
       batch_size: records in a batch. Required.
       reader_schema: the schema to read every file as, in JSON. By default the first file's.
-      reader_buffer_size: how many bytes of a file to decode at a time; by default 1 MB.
+      reader_buffer_size: the bytes to decode at a time; by default 4 MB, or 1 MB with `shuffle`.
       num_epochs: by default the dataset repeats forever, in whole batches.
       shuffle: shuffles the files and the records, differently for each epoch and each iteration.
       shuffle_buffer_size: in records; by default 10,000.
@@ -53,7 +54,8 @@ def make_avro_record_dataset(
       drop_final_batch: drops a last batch that is short.
     """
     size = _count("batch_size", batch_size, 1)
-    run_size = _count("reader_buffer_size", reader_buffer_size or _READER_BUFFER_BYTES, 1)
+    default_run_size = _SHUFFLED_READER_BUFFER_BYTES if shuffle else _READER_BUFFER_BYTES
+    run_size = _count("reader_buffer_size", reader_buffer_size or default_run_size, 1)
     if shuffle_buffer_size is None:
         shuffle_buffer_size = _SHUFFLE_BUFFER_RECORDS
     pool_size = _count("shuffle_buffer_size", shuffle_buffer_size, 1) if shuffle else 0

@@ -16,6 +16,7 @@ from shardwright.errors import DatasetError, UsageError
 from shardwright.formats import Block, DamageError, index, manifest
 from shardwright.formats.avro import container
 from shardwright.formats.avro.decoding import Encoded
+from shardwright.formats.base import ReadAheadBuffer
 from shardwright.readers.dataset import ResolvedPath
 from shardwright.storage import checksums
 
@@ -151,24 +152,27 @@ class BlockReader:
             yield run
 
     def _blocks(self) -> Iterator[Encoded]:
-        listed = None
+        files = storage.get_filesystem(self._path)
+        read_size = files.read_size if files.remote else _LOCAL_READ_SIZE
+        stored: Iterable[tuple[Any, bytes]]
         if self._shard:
             with self._with_location():
                 rows = index.decode(self._shard.read_index(self._folder), len(Block._fields))
-            listed = iter(rows.tolist())
-        crc = checksums.crc32c(self._file.read(0, self.header.size)) if listed else 0
-        files = storage.get_filesystem(self._path)
-        read_size = files.read_size if files.remote else _LOCAL_READ_SIZE
-        stored = container.blocks(self._file, self.header, read_size=read_size)
+            # Following the index is quicker than walking the file.
+            window = ReadAheadBuffer(self._file, read_size if files.remote else 0)
+            stored = ((row, window.view(row[0], row[0] + row[1])) for row in rows.tolist())
+        else:
+            stored = container.blocks(self._file, self.header, read_size=read_size)
+        crc = checksums.crc32c(self._file.read(0, self.header.size)) if self._shard else 0
         first = last = 0  # The records of the current block, as far as they are known.
         with self._with_location(lambda: _records(first, last)):
-            for (offset, size, count, _), data in stored:
+            for (_, _, count, block_crc), data in stored:
                 last = first + max(count - 1, 0)
-                if listed:
-                    if next(listed, None) != [offset, size, count, checksums.crc32c(data)]:
+                if self._shard:
+                    if checksums.crc32c(data) != block_crc:
                         raise DamageError("a block fails its checksum")
                     crc = checksums.extend_crc32c(crc, data)
-                _, encoded = container.decompress_block(data, self.header.codec)
+                count, encoded = container.decompress_block(data, self.header.codec)
                 if count or encoded:
                     yield Encoded(first, count, encoded)
                 first = last = first + count

@@ -3,6 +3,7 @@
 import bisect
 import contextlib
 import functools
+import itertools
 import json
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -13,12 +14,10 @@ from shardwright import concurrency
 from shardwright.errors import DatasetError, UsageError
 from shardwright.formats.avro import arrays, types
 from shardwright.formats.avro.arrays import BadValueError
-from shardwright.formats.avro.decoding import Decoder, Encoded, UndecodableError
+from shardwright.formats.avro.decoding import Decoder, UndecodableError
 from shardwright.formats.avro.types import Type
 from shardwright.readers.tfio_avro import columns, evolution, keys
 from shardwright.readers.tfio_avro.files import AvroFile, BlockReader
-
-_RUNS_AHEAD = 3
 
 
 class FeatureReader:
@@ -39,22 +38,22 @@ class FeatureReader:
 
     def tables(self, file: AvroFile, size: int) -> Iterator[pa.Table]:
         blocks, decoder, plan = self._open(file)
-
-        def table(run: list[Encoded]) -> pa.Table:
+        runs = blocks.runs(size)
+        # Another thread reads and checks the next run while this one is decoded.
+        coming = concurrency.ordered_map(lambda _: next(runs, []), itertools.count(), threads=1)
+        for run in itertools.takewhile(bool, coming):
             try:
                 records = decoder.decode(run)
             except UndecodableError as error:
                 raise DatasetError(f"{file.path}, {error}") from error
             try:
-                return self._table(plan.convert(records, 0))
+                table = self._table(plan.convert(records, 0))
             except BadValueError as error:
                 number, problem = self._first_problem(records, plan)
                 raise DatasetError(
                     f"{file.path}, record {run[0].first + number}: {problem}"
                 ) from error
-
-        # Another thread decodes a run while this one reads and checks the next.
-        yield from concurrency.ordered_map(table, blocks.runs(size), 1, lambda: _RUNS_AHEAD)
+            yield table
 
     def _open(self, file: AvroFile) -> tuple[BlockReader, Decoder, evolution.Plan]:
         blocks = BlockReader(file)
