@@ -133,6 +133,44 @@ def test_a_dataset_feature_is_a_nested_dataset_as_in_tfds(tmp_path, layout):
     assert set(shardwright.open(path, features=["plain"]).to_tf().element_spec) == {"plain"}
 
 
+class StockEpisodes(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+    VERSION = "1.0.0"
+
+    def _info(self):
+        strip = tfds.features.Tensor(shape=(2, None), dtype=np.int32, encoding="zlib")
+        steps = {"image": tfds.features.Image(), "strip": strip, "reward": np.float32}
+        features = {
+            "steps": tfds.features.Dataset(steps),
+            "box": tfds.features.BBoxFeature(),
+            "words": tfds.features.Sequence(tfds.features.Sequence(tfds.features.Text())),
+        }
+        return self.dataset_info_from_configs(features=tfds.features.FeaturesDict(features))
+
+    def _split_generators(self, dl_manager):
+        return {"train": self._generate_examples()}
+
+    def _generate_examples(self):
+        for key in range(1, 4):
+            image = np.full((2, 3, 3), key, np.uint8)
+            steps = [
+                {"image": image, "strip": np.full((2, n + 1), n, np.int32), "reward": n}
+                for n in range(key)
+            ]
+            box = tfds.features.BBox(0.0, 0.0, 0.5, 0.25 * key)
+            yield key, {"steps": steps, "box": box, "words": [["a"] * key, []]}
+
+
+def test_the_records_of_a_stock_builder(tmp_path):
+    result = shardwright.build(StockEpisodes(data_dir=tmp_path), progress=False)
+    expected, dataset = samples.through_tfds(result), shardwright.open(result.path, decode=True)
+    assert list(map(samples.as_python, dataset.to_tf())) == expected
+    strips = [[step["strip"] for step in episode["steps"]] for episode in expected]
+    (ours,), (tensors,) = dataset.batches(3), dataset.to_tf(batch_size=3)
+    assert [[each.tolist() for each in row] for row in ours["steps"]["strip"]] == strips
+    assert tensors["steps"]["strip"].to_list() == strips
+    assert ours["box"].tolist() == tensors["box"].numpy().tolist() == [e["box"] for e in expected]
+
+
 def test_an_error_names_the_shard_and_the_record(tmp_path):
     dataset = shardwright.open(rows.build(tmp_path, 40))
     whole, part = dataset.to_tf(), dataset[22:].to_tf()
