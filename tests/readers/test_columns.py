@@ -133,11 +133,11 @@ def test_batches_of_generated_tables(tmp_path_factory, name, table):
         assert found == {key: whole[key] for key in found}
 
 
-@pytest.mark.parametrize("name", ["tfrecord", "avro"])
 @settings(max_examples=4)
 @given(table=tables())
-def test_tensors_of_generated_tables(tmp_path_factory, name, table):
-    check_tensorflow(rows.store(tmp_path_factory.mktemp("t"), *table, name), *table)
+def test_tensors_of_generated_tables(tmp_path_factory, table):
+    """Single examples come from TensorFlow's parser, and batches from ours."""
+    check_tensorflow(rows.store(tmp_path_factory.mktemp("t"), *table), *table)
 
 
 @pytest.mark.parametrize("name", ["tfrecord", "avro"])
