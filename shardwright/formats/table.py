@@ -156,7 +156,8 @@ def partition_values(tree: FileTree, file: FileRange) -> dict[str, str | None]:
     values: dict[str, str | None] = {}
     for name, equals, value in (each.partition("=") for each in tree.place(file).split("/")[:-1]):
         if name and equals:
-            values.setdefault(name, None if value == _HIVE_NULL else urllib.parse.unquote(value))
+            text = urllib.parse.unquote(value, errors="surrogateescape")  # The scan rejects these.
+            values.setdefault(name, None if value == _HIVE_NULL else text)
     return values
 
 

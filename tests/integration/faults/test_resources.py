@@ -11,6 +11,7 @@ import tensorflow_datasets as tfds
 
 import shardwright
 from shardwright import BuildError, UsageError, concurrency, storage
+from shardwright.builders.table import Table
 from shardwright.pipelines import cli
 from tests.support import samples
 
@@ -83,6 +84,13 @@ def test_a_write_that_finds_no_room_names_its_folder(tmp_path):
 def test_a_folder_whose_name_is_not_utf8_is_named(pets, tmp_path):
     with pytest.raises(UsageError, match=r"caf\udce9.*UTF-8"):
         samples.build(pets, tmp_path / "caf\udce9")
+
+
+@pytest.mark.parametrize("name", ["city=caf\udce9", "caf\udce9=1", "city=caf%E9"], ids=ascii)
+def test_a_hive_folder_whose_name_is_not_utf8_is_named(name, tmp_path):
+    source = samples.write_files(tmp_path / "in", {f"{name}/t.csv": b"n\n1\n"})
+    with pytest.raises(BuildError, match=r"in/c.*=.*/t\.csv: its path is not UTF-8"):
+        samples.build(source, tmp_path, Table)
 
 
 @pytest.mark.parametrize("flags", [["--verbose"], ["--on-error=skip"]])
