@@ -78,6 +78,7 @@ def _oversized(dataset: Manifest) -> list[str]:
     return [
         f"The largest shard has {size / 2**20:,.1f} MB, although --shard-size is "
         f"{wanted / 2**20:.3g} MB, since its examples are larger than their inputs suggested. "
-        f"Pass --num-shards {count * -(-size // wanted)} in place of it, with --overwrite. "
-        "In your own builder, give each Item its stored `size`. An item is never divided."
+        "If they are rows that are sorted by size, pass --shuffle. Otherwise pass "
+        f"--num-shards {count * -(-size // wanted)} in place of --shard-size or, in your own "
+        "builder, give each Item its stored `size`. An item is never divided."
     ]
