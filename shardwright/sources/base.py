@@ -18,6 +18,10 @@ IN_ORDER_NOTE = (
 Loaded = Iterable[Mapping[str, Any] | BadInputError]
 
 
+class StillWorking(Example):
+    """A loader yields this in place of an example, to show that a long item is not stuck."""
+
+
 class Item(NamedTuple):
     """A reference to the input of one example, or to a block of input that holds many.
 
@@ -167,7 +171,8 @@ class InferringSource:
 
     def load(self, item: Item, files: Sequence[InputFile]) -> Loaded:
         """Serves a caller that has no listing, such as a user's source that wraps this one."""
-        return self._loader.load(item, files)
+        loaded = self._loader.load(item, files)
+        return (each for each in loaded if not isinstance(each, StillWorking))
 
     @functools.cached_property
     def _loader(self) -> Any:

@@ -17,7 +17,7 @@ from shardwright.schema.encoding import make_encoder
 from shardwright.schema.field import MEDIA, Example, Field, StoredExample, walk
 from shardwright.schema.traversal import BadElementError, check_size, make_sizer, map_leaves
 from shardwright.settings import Settings
-from shardwright.sources.base import BatchLoader, Item, input_files
+from shardwright.sources.base import BatchLoader, Item, StillWorking, input_files
 from shardwright.storage.input_file import InputFile, describe
 from shardwright.terminal import one_line
 from shardwright.writer import plan
@@ -164,6 +164,10 @@ class ShardLoader:
             try:
                 for given in self._load(item, files):
                     activity.steps += 1
+                    if type(given) is StillWorking:
+                        if activity.abandoned:
+                            raise StoppedError
+                        continue
                     if self._has_batches and not isinstance(given, dict | BadInputError):
                         yielded += len(given)
                         yield _Batch(given)
@@ -194,7 +198,7 @@ class ShardLoader:
                 lost = f" (all after its first {yielded} examples is left out)" if yielded else ""
                 yield self._skip(item, f"{error}{lost}")
             done = _ItemDone(item.count, [file.fingerprint() for file in files])
-        except (BuildError, GeneratorExit, KeyboardInterrupt):
+        except (BuildError, StoppedError, GeneratorExit, KeyboardInterrupt):
             raise
         except ShardwrightError as error:
             kind = UsageError if isinstance(error, UsageError) else BuildError

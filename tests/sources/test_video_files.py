@@ -5,6 +5,7 @@ import shardwright
 from shardwright import BuildError, UsageError
 from shardwright.builders.video_sequences import VideoSequences
 from shardwright.sources.video import VideoSource, files
+from shardwright.writer.monitor import Activity
 from tests.support import movies, samples
 
 VIDEOS = {
@@ -120,6 +121,16 @@ def test_frames_wait_on_disk_and_only_a_whole_video_has_a_size_limit(tmp_path, m
         build(tmp_path, ONE)
     clips = samples.examples(build(tmp_path, {}, clip_length=6, clip_stride=4))
     assert [numbers(clip["image/encoded"]) for clip in clips] == [[*range(6)], [*range(4, 10)]]
+
+
+@pytest.mark.parametrize("layout", ["video", "file"])
+def test_decoding_a_long_video_counts_as_progress(layout, tmp_path, monkeypatch):
+    steps, finish = [], Activity.finish
+    monkeypatch.setattr(
+        Activity, "finish", lambda its, n: steps.append(its.steps) or finish(its, n)
+    )
+    assert len(samples.examples(build(tmp_path, ONE, video_layout=layout))) == 1
+    assert steps[0] > 10
 
 
 def test_a_huge_gap_in_time_is_refused_before_it_fills_memory(tmp_path):

@@ -2,6 +2,7 @@
 
 import array
 import dataclasses
+import io
 import posixpath
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -19,7 +20,7 @@ from shardwright.media.video.kinds import has_video_extension
 from shardwright.schema.encoding import make_encoder
 from shardwright.schema.field import NO_LABEL, Example, Field, list_of
 from shardwright.sources import labels
-from shardwright.sources.base import Item, Listing, Processing
+from shardwright.sources.base import Item, Listing, Processing, StillWorking
 from shardwright.sources.folder import MediaType, list_tree, load_labels
 from shardwright.sources.video.layouts import VideoOptions
 from shardwright.storage.input_file import MAX_READ, FileRange, InputFile
@@ -96,8 +97,12 @@ class _FileLoader:
             video["label"] = item.group or NO_LABEL
         encode = make_encoder(self.fields)
         if self.options.video_layout == "file":
-            data = files[0].read()
-            yield encode({**video, "count": decode.count_frames(data), "video": data})
+            data, count = files[0].read(), 0
+            with decode.open_stream(io.BytesIO(data)) as stream:
+                for _ in decode.frames(stream):
+                    count += 1
+                    yield StillWorking()
+            yield encode({**video, "count": count, "video": data})
             return
         # Every frame is decoded before the first example, which needs their count. So a damaged
         # video is also left out whole.
@@ -105,6 +110,7 @@ class _FileLoader:
             frames, is_lazy = _Frames(spool), self.options.video_layout in ("frame", "clip")
             for number, data, times in self._encoded_frames(files[0]):
                 frames.append(number, data, times)
+                yield StillWorking()
                 if not is_lazy and frames.size > MAX_READ:
                     raise BadInputError(
                         "its frames come to over 2 GB; pass --clip-length, --short-side, "

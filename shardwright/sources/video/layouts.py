@@ -9,7 +9,7 @@ from shardwright.errors import BadInputError, UsageError
 from shardwright.media.image.decode import stored_size
 from shardwright.options import check_choice, check_int, option
 from shardwright.schema.field import MAX_KEYED, Example, Field, StoredExample, free_name
-from shardwright.sources.base import Item, Loader
+from shardwright.sources.base import Item, Loader, StillWorking
 from shardwright.sources.folder_options import FolderOptions
 from shardwright.storage.input_file import InputFile
 
@@ -91,6 +91,9 @@ class VideoLayout:
 
     def _examples(self, video: Any) -> Iterator[Example]:
         layout = self._options.video_layout
+        if isinstance(video, StillWorking):
+            yield video
+            return
         if layout in ("video", "sequence", "file"):
             yield StoredExample(video)
             return
