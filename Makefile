@@ -7,7 +7,7 @@ SPEECH ?= ../shared/data/librispeech
 FUZZ_SECONDS ?= 60
 
 .PHONY: demo install install-dev peers lint benchmark lock
-.PHONY: test test-peers test-container test-install soak fuzz compare-tfio
+.PHONY: test test-catalog test-peers test-container test-install soak fuzz compare-tfio
 
 demo: install
 	$(BIN)/shardwright demo
@@ -20,6 +20,10 @@ test: install-dev
 	$(BIN)/python -m pytest -n 2 --dist loadfile
 
 peers: $(PEERS)/.installed
+
+# Needs ffmpeg. WORDS picks builders by name.
+test-catalog: install-dev
+	$(BIN)/python ../shared/tools/tfds_catalog.py $(WORDS)
 
 # The tests that need the libraries which `throughput --loaders` compares.
 test-peers: install-dev peers
@@ -52,6 +56,7 @@ lint: install-dev
 	$(BIN)/python -m tests.support.layers
 
 benchmark: install-dev peers
+	$(BIN)/python -m benchmarks.tfds_builders --photos $(PHOTOS) --builders ../shared/workloads
 	$(BIN)/python -m benchmarks.build --photos $(PHOTOS) --peer-python $(PEERS)/bin/python
 	$(BIN)/python -m benchmarks.read --photos $(PHOTOS) --peer-python $(PEERS)/bin/python
 	$(BIN)/python -m benchmarks.loaders --photos $(PHOTOS) --speech $(SPEECH) --peer-python $(PEERS)/bin/python

@@ -28,7 +28,7 @@ RUN apt-get update \
 RUN python3 -m venv /opt/venv
 ENV PATH=/opt/venv/bin:$PATH PIP_NO_CACHE_DIR=1
 
-# Workers never import TensorFlow, which would double the image.
+# TensorFlow would double the image. A builder that needs it names it in USER_REQUIREMENTS.
 COPY requirements.txt /source/
 RUN grep -vE '^(tensorflow|keras|libclang)==' /source/requirements.txt > /tmp/worker.txt \
  && pip install --no-deps -r /tmp/worker.txt

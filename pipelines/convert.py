@@ -183,7 +183,7 @@ def _description(
     path = resolved.path
     info, version = manifest.tfds_info(path), _version(path, _TFDS_VERSION)
     folder = storage.join(storage.absolute(data_dir), name, format, version)
-    if not resolved.is_external and info.get("moduleName", "shardwright") != "shardwright":
+    if not resolved.is_external and manifest.is_encoded_by_tfds(path):
         # TFDS's features encoded it. They may be a user's own classes, so they are not loaded.
         return CopiedDescription(
             name=name,

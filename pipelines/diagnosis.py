@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from shardwright import formats
+from shardwright.formats import manifest
 from shardwright.formats.manifest import Manifest
 from shardwright.readers.view import DatasetView
 from shardwright.schema.field import walk
@@ -46,7 +47,11 @@ def diagnose_dataset(stages: Mapping[str, Rate], view: DatasetView) -> Diagnosis
         media = "video" if "image" in kinds else "audio" if "audio" in kinds else media
     elif any(field.kind == "video" for field in view.fields) and media == "video":
         media = "video file"
-    return diagnose(stages, media, _effective_settings(view.manifest))
+    found = diagnose(stages, media, _effective_settings(view.manifest))
+    if _SHRINK in found.advice and manifest.is_encoded_by_tfds(view.path):
+        advice = "TFDS's features store each image as it is given, so give them smaller ones."
+        return found._replace(advice=advice)
+    return found
 
 
 def _effective_settings(dataset: Manifest) -> dict[str, Any]:

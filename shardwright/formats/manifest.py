@@ -285,6 +285,11 @@ def tfds_info(folder: str) -> dict[str, Any]:
         raise DatasetError(f"{path} is damaged: {error}") from error
 
 
+def is_encoded_by_tfds(folder: str) -> bool:
+    """Whether TFDS's own features defined the records, as in a stock builder's dataset."""
+    return tfds_info(folder).get("moduleName", "shardwright") != "shardwright"
+
+
 def missing(folder: str) -> DatasetError:
     is_there = storage.get_filesystem(folder).remote or os.path.exists(folder)
     why = f"it has no {FILE_NAME}" if is_there else "it does not exist"

@@ -18,6 +18,8 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").r
 # Each page, with the datasets that it must leave and the examples in their split `all`.
 BUILT = {
     "README.md": {"image_folder": 72},
+    "docs/tfds.md": {"array_record": 2},
+    "docs/beam.md": {"reviews": 100, "rated": 100},
     "docs/commands.md": {"image_folder": 72},
     "docs/python.md": {"image_folder": 72},
     "docs/folders.md": {"hashed": 72, "packed": 72},
