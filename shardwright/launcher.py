@@ -36,7 +36,7 @@ from shardwright.transforms import (
 )
 from shardwright.writer import commit, crash_log, progress, repair, resume
 from shardwright.writer.assembly import DatasetCommitter, ExpectedShard, check_skipped_share
-from shardwright.writer.forked_loading import ForkedLoading
+from shardwright.writer.forked_loading import ForkedLoading, has_tiny_blocks
 from shardwright.writer.job import Committer, Job, Task, stage_tasks
 from shardwright.writer.keyed import shuffling
 from shardwright.writer.keyed.job import KeyedCommitter, KeyedJob, runs_folder
@@ -293,7 +293,7 @@ def _write_in_order(
     )
     reused = resume.valid_receipts(plan, workspace)
     tasks = plan.stage(workspace, [shard for shard in plan.shards if shard.name not in reused])
-    with _source_job(plan.recipe, tasks, launch) as job:
+    with _source_job(plan, tasks, launch) as job:
         write_and_commit(job, tasks, committer, workspace, launch)
     return sum(receipt.shards[0].examples > 0 for receipt in reused.values())
 
@@ -346,9 +346,9 @@ def _write_shuffled(
 
 
 @contextlib.contextmanager
-def _source_job(recipe: Recipe, tasks: Sequence[Task], launch: Launch) -> Iterator[SourceJob]:
-    """Gives a user's stateless code in a local build the option of running in other processes."""
-    runner, code = launch.runner, launch.code
+def _source_job(plan: BuildPlan, tasks: Sequence[Task], launch: Launch) -> Iterator[SourceJob]:
+    """Gives stateless Python in a local build the option of running in other processes."""
+    recipe, runner, code = plan.recipe, launch.runner, launch.code
     size = min(runner.workers, sum(task.size for task in tasks))
     unused = {"tensorflow"} if code.imports.isdisjoint({"tensorflow", "keras"}) else set()
     is_users = fingerprint.runs_users_code(recipe.loader, code)
@@ -356,7 +356,7 @@ def _source_job(recipe: Recipe, tasks: Sequence[Task], launch: Launch) -> Iterat
     if not (
         runner.in_process
         and size > 1
-        and is_users
+        and (is_users or has_tiny_blocks(plan.recipe, plan.shards))
         and is_stateless
         and forking.can_fork(True, unused)
     ):

@@ -14,9 +14,10 @@ import numpy as np
 
 from shardwright.errors import UsageError
 from shardwright.formats import index
-from shardwright.formats.base import Block, DamageError, Record, serialize
+from shardwright.formats.base import Block, DamageError, Record
 from shardwright.formats.serialized import ColumnDecoder, Serialized
 from shardwright.formats.tfrecord.example import ExampleCodec
+from shardwright.formats.tfrecord.shard import TFRecord
 from shardwright.schema.field import Example, Field
 from shardwright.storage import OpenFile
 from shardwright.storage.checksums import crc32c
@@ -39,7 +40,7 @@ class ArrayRecord:
         return f"index/{shard_name}.blocks"
 
     def serialize(self, records: Iterable[Record]) -> Iterator[bytes]:
-        return serialize(records, self._fields, self._codec.encode_all)
+        return TFRecord(self._fields, "none", self._fields).serialize(records)
 
     def write(self, records: Iterable[Record], out: Callable[[bytes], object]) -> bytes | None:
         try:

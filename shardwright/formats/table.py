@@ -129,6 +129,8 @@ class TableScan:
         """A file that has only a header counts only if no file has rows."""
         so_far: list[dict[str, InferredType]] = []
         for file, _, _, scan in [t for t in self.tables if t.scan.blocks] or self.tables:
+            if so_far == [scan.columns]:
+                continue
             try:
                 so_far = [merge_columns([*so_far, scan.columns], scan.fallback_kind, True)]
             except BuildError as error:

@@ -1,5 +1,7 @@
 """Runs a user's `examples` in forked processes if it is Python that the GIL keeps on one core.
 
+A table of many tiny blocks is such Python too.
+
 The launcher forks the processes before any worker thread starts, so that they inherit no held lock.
 They stay idle unless the first items prove slow. Each then takes a chunk of a shard's items at a
 time, and leaves the serialized records in a temporary file. The shard's bytes are the same.
@@ -19,7 +21,7 @@ from typing import Any, NamedTuple
 from shardwright import concurrency, forking, formats
 from shardwright.formats.base import Record, group_by_size
 from shardwright.formats.statistics.collector import StatisticsCollector
-from shardwright.sources.base import Item
+from shardwright.sources.base import BatchLoader, Item
 from shardwright.sources.functions import FunctionSource
 from shardwright.writer import crash_log, plan
 from shardwright.writer.loading import ShardLoader
@@ -32,6 +34,7 @@ _MAX_PROBED_BYTES = 4 << 20  # A larger item would take too long to find out fro
 # Checking a JPEG takes a fifth of this, and tokenizing text in Python several times as much.
 _SLOW_SECONDS_PER_BYTE = 20e-9
 _CHUNK_SECONDS, _MAX_CHUNK_BYTES = 0.1, 4 << 20
+_MANY_BLOCKS, _TINY_BLOCK = 200, 256 << 10
 _PIECE_SIZE = 1 << 20
 _POLL_SECONDS = 0.1
 
@@ -140,6 +143,13 @@ class ForkedLoading:
             for loaded in results:
                 length = max(1, min(2 * length, int(_CHUNK_SECONDS / loaded.seconds_per_item)))
                 yield loaded
+
+
+def has_tiny_blocks(recipe: Recipe, shards: Sequence[plan.PlannedShard]) -> bool:
+    """Returns whether a table has so many small files or row groups that Python takes the time."""
+    weights = (plan.weight(item) for shard in shards for item in shard.items)
+    is_many = sum(len(shard.items) for shard in shards) >= _MANY_BLOCKS
+    return isinstance(recipe.loader, BatchLoader) and is_many and max(weights) < _TINY_BLOCK
 
 
 def _load_chunk(recipe: Recipe, chunk: _Chunk) -> _Loaded:

@@ -9,7 +9,6 @@ from shardwright.errors import BadInputError
 from shardwright.formats.table import FileScan, RowBlock
 from shardwright.sources.table.arrow_columns import Layout, as_bad_input
 from shardwright.sources.table.reader import Batches, Reader, ScanRequest
-from shardwright.sources.table.row_batch import RowBatch
 from shardwright.storage import compression
 from shardwright.storage.input_file import FileRange, InputFile
 from shardwright.storage.placeholders import reject_placeholder_file
@@ -46,17 +45,10 @@ class ArrowReader(Reader):
         layout.finish_scan(found, [types] if rows else [], indexes)
         return found
 
-    def prefetch(self, files: Sequence[InputFile], is_first_range: bool) -> None:
-        if is_first_range:  # A later range resumes where another one stopped.
-            files[0].prefetch()
-
-    def read(self, files: Sequence[InputFile], meta: Any, skip: int) -> Batches:
-        def read_file() -> Iterator[RowBatch]:
-            with as_bad_input(_NAME):
-                layout, batches = _open(files[0])
-                yield from layout.rows(batches, 1, meta)
-
-        return self.cursors.read((files[0].path, files[0].name), skip, read_file)
+    def read(self, files: Sequence[InputFile], meta: Any) -> Batches:
+        with as_bad_input(_NAME):
+            layout, batches = _open(files[0])
+            yield from layout.rows(batches, 1, meta)
 
 
 def _open(file: InputFile) -> tuple[Layout, Iterator[pa.RecordBatch]]:

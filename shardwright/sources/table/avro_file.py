@@ -17,6 +17,9 @@ class AvroReader(Reader):
     def scan(root: str, file: FileRange, request: ScanRequest) -> FileScan:
         return table.scan(root, file)
 
-    def read(self, files: Sequence[InputFile], meta: Any, skip: int) -> Batches:
+    def read(self, files: Sequence[InputFile], meta: Any) -> Batches:
+        return self.read_from(files, meta, 0)
+
+    def read_from(self, files: Sequence[InputFile], meta: Any, skip: int) -> Batches:
         for first, rows in table.read_rows(files, meta, skip):
             yield RowBatch.of_rows(rows, range(first, first + len(rows)))

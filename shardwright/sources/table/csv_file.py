@@ -74,15 +74,14 @@ class CsvReader(Reader):
         _note_oddities(found, header, blanks)
         return found
 
-    def read(self, files: Sequence[InputFile], meta: Any, skip: int) -> Batches:
+    def read(self, files: Sequence[InputFile], meta: Any) -> Batches:
         encoding, (dialect, names, written), first = meta
         header = Header(Dialect(*dialect), names, written)
         data = text_file.read_block(files[0], encoding)
         if csv_parsing.size_of_whole_rows(data, header.dialect) == len(data):
-            batch = csv_parsing.parse(header, data, first).batch
+            yield csv_parsing.parse(header, data, first).batch
         else:
-            batch = csv_parsing.parse_strictly(header, lines_of(data.decode()), first, True).batch
-        yield batch.select(range(skip, batch.size))
+            yield csv_parsing.parse_strictly(header, lines_of(data.decode()), first, True).batch
 
 
 def _is_settled(known: InferredType) -> bool:

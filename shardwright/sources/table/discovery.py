@@ -1,15 +1,17 @@
 """Finds the table files of a source, recognizes their formats, and scans them."""
 
 import collections
+import contextlib
 import functools
 import importlib
 import re
 from collections.abc import Callable, Sequence
 
-from shardwright import concurrency
+from shardwright import concurrency, forking, storage
 from shardwright.errors import BuildError
 from shardwright.formats import table
 from shardwright.formats.table import COMPRESSED, FileScan, TableScan
+from shardwright.sources.table import json_values
 from shardwright.sources.table.options import TableOptions
 from shardwright.sources.table.reader import Reader, ScanRequest
 from shardwright.sources.table.summary import BlockSummary
@@ -21,6 +23,7 @@ from shardwright.terminal import sample_names
 Scan = Callable[[str, FileRange, ScanRequest], FileScan]
 
 _SNIFF_SIZE = 256
+_MANY_FILES, _SMALL_FILE = 200, 256 << 10
 _READERS = {
     "csv": "csv_file.CsvReader",
     "jsonl": "json_lines.JsonLinesReader",
@@ -88,7 +91,19 @@ def scan_files(
         )
         return scan(root, file, ScanRequest(options, threads, new_summary))
 
-    return TableScan(tree, files, scan_file, constants_of)
+    if not _is_worth_forking(tree, files):
+        return TableScan(tree, files, scan_file, constants_of)
+    pool = forking.ForkPool(concurrency.core_count(), functools.partial(scan_file, tree.root))
+    with contextlib.closing(pool):
+        return TableScan(tree, files, lambda root, file: pool.call(file), constants_of)
+
+
+def _is_worth_forking(tree: FileTree, files: Sequence[FileRange]) -> bool:
+    """Scanning a small file is mostly Python, which threads cannot spread over the cores."""
+    is_small = sum(file.size for file in files) < _SMALL_FILE * len(files)
+    is_local = not storage.get_filesystem(tree.root).remote
+    has_cores = concurrency.core_count() > 1 and forking.can_fork(runs_users_code=False)
+    return len(files) >= _MANY_FILES and is_small and is_local and has_cores
 
 
 def _format_of(name: str, head: bytes) -> str:
@@ -108,7 +123,7 @@ def _check_single_objects(found: TableScan) -> None:
     files = collections.Counter(each.split for each in found.tables)
     doubtful = [each for each in found.tables if each.scan.doubt]
     for file, split, _, scan in doubtful:
-        if files[split] == 1:
+        if files[split] == 1 or scan.doubt == json_values.PANDAS:
             raise BuildError(f"{describe(found.tree.root, file.name)}: {scan.doubt}")
     if doubtful:
         first = doubtful[0]

@@ -48,10 +48,9 @@ class JsonArrayReader(Reader):
             raise BadInputError("more follows its JSON array; each line must be an object instead")
         return found
 
-    def read(self, files: Sequence[InputFile], meta: Any, skip: int) -> Batches:
+    def read(self, files: Sequence[InputFile], meta: Any) -> Batches:
         encoding, first = meta
-        batch = _batch(list(_elements(files[0].read().decode(encoding))), first, [])
-        yield batch.select(range(skip, batch.size))
+        yield _batch(list(_elements(files[0].read().decode(encoding))), first, [])
 
 
 def _elements(content: str) -> Iterator[tuple[Any, int]]:

@@ -81,10 +81,9 @@ class JsonLinesReader(Reader):
                 json_values.add_block(found, block, types)
         return found
 
-    def read(self, files: Sequence[InputFile], meta: Any, skip: int) -> Batches:
+    def read(self, files: Sequence[InputFile], meta: Any) -> Batches:
         encoding, first = meta
-        batch = _parse(text_file.read_block(files[0], encoding), first, self.columns, [])
-        yield batch.select(range(skip, batch.size))
+        yield _parse(text_file.read_block(files[0], encoding), first, self.columns, [])
 
 
 def _parse(data: bytes, first: int, known: Columns, problems: list[str]) -> RowBatch:

@@ -15,7 +15,7 @@ from shardwright.schema.field import MAX_DEPTH
 from shardwright.schema.inference import EXACT_IN_A_DOUBLE, MAX_KEYS, InferredType, merge_columns
 
 _MAX_COLUMNS = 10_000
-_PANDAS = (
+PANDAS = (
     "it is a whole table in one JSON object, as pandas writes by default. Save it with "
     "to_json(orient='records')"
 )
@@ -58,7 +58,7 @@ def add_block(found: FileScan, block: RowBlock, types: Mapping[str, InferredType
 def doubt(only_row: Mapping[str, Any], file_name: str) -> str | None:
     """Says why a file's only object may be a whole table, and not one row."""
     if _is_pandas_frame(only_row):
-        return _PANDAS
+        return PANDAS
     if format_by_name(file_name) == "jsonl" or not (fix := _unwrapping(only_row)):
         return None
     return f"it is one JSON object, {fix}. If it is one example, name the file .jsonl"
@@ -71,7 +71,7 @@ def describe_document(start: bytes) -> str:
     except (ValueError, RecursionError):  # It may be larger than `start`.
         document = {}
     if _is_pandas_frame(document):
-        return _PANDAS
+        return PANDAS
     fix = _unwrapping(document) or "so convert it, as in: jq -c '.data[]'"
     return f"it is one JSON object, and not an object on each line, {fix}"
 

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -13,7 +13,6 @@ from shardwright.schema.inference import InferredType
 from shardwright.sources.table import parquet_sizes
 from shardwright.sources.table.arrow_columns import Columns, Layout, as_bad_input
 from shardwright.sources.table.reader import Batches, Reader, ScanRequest
-from shardwright.sources.table.row_batch import RowBatch
 from shardwright.storage import OpenFile, checksums
 from shardwright.storage.base import Stream, Window
 from shardwright.storage.input_file import FileRange, InputFile
@@ -84,21 +83,17 @@ class ParquetReader(Reader):
         return found
 
     def prefetch(self, files: Sequence[InputFile], is_first_range: bool) -> None:
-        """The footer is usually known, and a later range resumes where another one stopped."""
+        """The footer is usually known already, and a large row group is streamed."""
         if is_first_range and files[0].size <= _MAX_HELD:
             files[0].prefetch()
 
-    def read(self, files: Sequence[InputFile], meta: Any, skip: int) -> Batches:
+    def read(self, files: Sequence[InputFile], meta: Any) -> Batches:
         number, start, first, batch_rows, indexes = meta
-
-        def read_group() -> Iterator[RowBatch]:
-            with as_bad_input("Parquet"):
-                metadata, layout = self._footer(files[1])
-                opened = _open(_at_its_offsets(files[0], start), metadata)
-                batches = opened.iter_batches(batch_rows, [number], use_threads=False)
-                yield from layout.rows(map(layout.expand, batches), first, indexes)
-
-        return self.cursors.read((files[0].path, files[0].name, number), skip, read_group)
+        with as_bad_input("Parquet"):
+            metadata, layout = self._footer(files[1])
+            opened = _open(_at_its_offsets(files[0], start), metadata)
+            batches = opened.iter_batches(batch_rows, [number], use_threads=False)
+            yield from layout.rows(map(layout.expand, batches), first, indexes)
 
     def _footer(self, file: InputFile) -> tuple[Any, Layout]:
         """A footer describes every row group, so parsing it for each would take quadratic time."""

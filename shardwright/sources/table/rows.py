@@ -18,6 +18,7 @@ from shardwright.sources.base import Item, input_files
 from shardwright.sources.table import discovery
 from shardwright.sources.table.conversion import Conversion
 from shardwright.sources.table.converter import BatchConverter
+from shardwright.sources.table.cursors import Cursors
 from shardwright.sources.table.reader import Reader
 from shardwright.sources.table.row_batch import Positions, RowBatch
 from shardwright.storage.input_file import InputFile
@@ -42,6 +43,10 @@ class RowLoader:
         return BatchConverter(self.conversion, self.reader.UNIT)
 
     @functools.cached_property
+    def _cursors(self) -> Cursors:
+        return Cursors()
+
+    @functools.cached_property
     def has_batches(self) -> bool:
         return row_writers.can_write(self.conversion.fields)
 
@@ -64,7 +69,7 @@ class RowLoader:
     def read_block(self, root: str, table: Table, block: RowBlock) -> Iterator[RowBatch]:
         """Yields a block's rows, without the table's constants."""
         try:
-            yield from self.reader.read(input_files(root, Item("", "", block.files)), block.meta, 0)
+            yield from self.reader.read(input_files(root, Item("", "", block.files)), block.meta)
         except BadInputError as error:
             raise BadInputError(f"{table.file.name}: {error}") from error
 
@@ -76,7 +81,10 @@ class RowLoader:
             bits = np.unpackbits(np.frombuffer(base64.b64decode(item.hint), np.uint8))
             wanted = first_row + np.flatnonzero(bits)[start:stop]
         at = int(wanted[0])
-        with contextlib.closing(self.reader.read(files, meta, skip=at)) as batches:
+        block = files[0].path, files[0].name, item.files[0].offset
+        batches = self.reader.read_from(files, meta, at)
+        batches = batches or self._cursors.read(block, at, lambda: self.reader.read(files, meta))
+        with contextlib.closing(batches):
             for batch in batches:
                 if isinstance(wanted, range):
                     here: Positions = range(min(len(wanted), batch.size))

@@ -43,10 +43,9 @@ class TextReader(Reader):
         blocks = [block for block in request.map(scan_block, _blocks(text, unit)) if block.rows]
         return FileScan("text", columns={"text": InferredType("text", "text")}, blocks=blocks)
 
-    def read(self, files: Sequence[InputFile], meta: Any, skip: int) -> Batches:
+    def read(self, files: Sequence[InputFile], meta: Any) -> Batches:
         encoding, unit = meta
-        batch = _parse(text_file.read_block(files[0], encoding), unit)
-        yield batch.select(range(skip, batch.size))
+        yield _parse(text_file.read_block(files[0], encoding), unit)
 
 
 def _blocks(text: TextFile, unit: str) -> Iterator[tuple[int, bytes, FileRange]]:

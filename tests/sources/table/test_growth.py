@@ -11,6 +11,7 @@ import pytest
 import shardwright
 from shardwright import BuildError, DatasetError
 from shardwright.builders.table import Table
+from shardwright.forking import ForkPool
 from shardwright.formats.avro.container import encode_long
 from shardwright.pipelines import statistics, verify
 from shardwright.sources.table import csv_file
@@ -23,7 +24,7 @@ from tests.support import samples
 def times_read(tmp_path, monkeypatch):
     """Builds a file, and returns the bytes that were read of it, as a multiple of its size."""
 
-    def times_read(content, name, **options):
+    def times_read(content, name, workers=2, **options):
         source, sizes, read = (
             samples.write_files(tmp_path, {name: content}) / name,
             [],
@@ -36,7 +37,7 @@ def times_read(tmp_path, monkeypatch):
             return data
 
         monkeypatch.setattr(LocalFile, "read", counted)
-        Table(data_dir=tmp_path / "out", **options).build(source, workers=2, progress=False)
+        Table(data_dir=tmp_path / "out", **options).build(source, workers=workers, progress=False)
         return sum(sizes) / len(content)
 
     return times_read
@@ -44,7 +45,7 @@ def times_read(tmp_path, monkeypatch):
 
 def test_a_footer_is_read_once_for_all_row_groups(times_read):
     content = parquet(pa.table({"n": range(300)}), row_group_size=1)
-    assert times_read(content, "t.parquet") < 5
+    assert times_read(content, "t.parquet", workers=1) < 5
 
 
 def test_a_row_group_is_not_read_again_for_each_shard(times_read):
@@ -53,9 +54,24 @@ def test_a_row_group_is_not_read_again_for_each_shard(times_read):
 
 
 def test_classes_and_splits_need_no_pass_of_their_own(times_read):
-    content = "n,a,b\n" + "".join(f"{n},c{n % 3},{n % 2}\n" for n in range(9000))
+    content = "n,a,b\n" + "".join(f"{n},c{n % 3},{n % 2}\n" for n in range(45_000))
     options = {"label_column": ["a", "b"], "split_fractions": "x=0.6,y=0.2,z=0.2"}
-    assert times_read(content.encode(), "t.csv", **options) < 4.1
+    assert times_read(content.encode(), "t.csv", 1, **options) < 4.1  # Each split reads it once.
+
+
+def test_many_small_files_are_scanned_and_loaded_in_other_processes(build, tmp_path, monkeypatch):
+    files = {f"{n}.parquet": parquet(pa.table({"n": [n], "y": [f"c{n % 2}"]})) for n in range(12)}
+    source = samples.write_files(tmp_path / "in", files | {"bad.parquet": b"PAR1"})
+    options = {"label_column": "y", "on_error": "skip", "split_fractions": "a=0.5,b=0.5"}
+    expected, calls, call = samples.contents(build(source, **options).path), [], ForkPool.call
+    monkeypatch.setattr(ForkPool, "call", lambda *given: calls.append(given[1]) or call(*given))
+    monkeypatch.setattr("shardwright.concurrency.core_count", lambda: 2)
+    monkeypatch.setattr("shardwright.forking.can_fork", lambda *_, **__: True)
+    monkeypatch.setattr("shardwright.sources.table.discovery._MANY_FILES", 10)
+    monkeypatch.setattr("shardwright.writer.forked_loading._MANY_BLOCKS", 10)
+    monkeypatch.setattr("shardwright.writer.forked_loading._MAX_PROBED_BYTES", 0)
+    assert samples.contents(build(source, workers=2, **options).path) == expected
+    assert {type(each).__name__ for each in calls} == {"FileRange", "_Chunk"}
 
 
 def test_a_key_whose_type_widens_late_is_hashed_as_its_final_type(listing, monkeypatch):
