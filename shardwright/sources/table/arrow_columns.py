@@ -41,7 +41,7 @@ class Layout:
 
     def expand(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """Replaces dictionaries, views and extension types with plain ones."""
-        return _cast(batch, self._expanded)
+        return batch if batch.schema == self._expanded else batch.cast(self._expanded)
 
     def rows(
         self, batches: Iterable[pa.RecordBatch], first: int, indexes: Indexes
@@ -99,7 +99,9 @@ class Layout:
             raise BadInputError(f"its pandas metadata is damaged: {error!r}") from error
 
     def _row_batch(self, batch: pa.RecordBatch, first: int, indexes: Indexes) -> RowBatch:
-        batch = _cast(batch, self._stored)
+        if batch.schema != self._stored:
+            columns = list(map(_viewed, batch.columns, self._stored.types))
+            batch = pa.RecordBatch.from_arrays(columns, schema=self._stored)
         for name, (start, step) in indexes.items():
             positions = np.arange(first - 1, first - 1 + len(batch))
             batch = batch.append_column(name, pa.array(start + step * positions))
@@ -147,13 +149,18 @@ def _infer(batch: pa.RecordBatch) -> Columns:
     return {name: infer_type(name, values) for name, values in pairs}
 
 
-def _cast(batch: Any, schema: Any) -> Any:
-    if batch.schema == schema:
-        return batch
-    # Arrow's cast of a nested column can break a child of nulls, so it is used only where needed.
-    pairs = zip(batch.columns, schema.types, strict=True)
-    columns = [values if values.type == of else values.cast(of) for values, of in pairs]
-    return pa.RecordBatch.from_arrays(columns, schema=schema)
+def _viewed(values: Any, of: Any) -> Any:
+    """Retypes an array of the same layout. Arrow's `view` and `cast` break a child of nulls."""
+    if values.type == of:
+        return values
+    if isinstance(of, pa.StructType):
+        children = [_viewed(values.field(n), child.type) for n, child in enumerate(of)]
+        mask = values.is_null() if values.null_count else None
+        return pa.StructArray.from_arrays(children, fields=list(of), mask=mask)
+    if not isinstance(of, LIST_TYPES):
+        return values.view(of)
+    buffers, child = values.buffers()[: of.num_buffers], _viewed(values.values, of.field(0).type)
+    return pa.Array.from_buffers(of, len(values), buffers, -1, values.offset, [child])
 
 
 def _retyped(field: Any, change: Callable[[Any], Any]) -> Any:
@@ -165,7 +172,12 @@ def _retyped(field: Any, change: Callable[[Any], Any]) -> Any:
         of = pa.map_(_retyped(of.key_field, change), _retyped(of.item_field, change))
     elif isinstance(of, LIST_TYPES):
         element = _retyped(of.value_field, change)
-        of = of if element == of.value_field else pa.large_list(element)
+        if change is _expanded:
+            of = of if element == of.value_field else pa.large_list(element)
+        elif isinstance(of, pa.LargeListType):  # `_viewed` keeps the layout.
+            of = pa.large_list(element)
+        else:
+            of = pa.list_(element, getattr(of, "list_size", -1))
     elif isinstance(of, pa.StructType):
         of = pa.struct([_retyped(child, change) for child in of])
     else:

@@ -30,11 +30,11 @@ class TextFile:
         self.encoding, self._offset = _encoding(file.head(1024), encoding)
         self._stream = file.open(_READ_SIZE)
         self._stream.seek(self._offset)
-        self._text = None
+        self._decoder = None
         if self.encoding != "utf-8":
             # A bad character passes as a surrogate, so that `check_text` can name its line.
             errors = "surrogatepass" if self.encoding.startswith("utf") else "surrogateescape"
-            self._text = io.TextIOWrapper(self._stream, self.encoding, errors, newline="")
+            self._decoder = codecs.getincrementaldecoder(self.encoding)(errors)
         self._buffer = bytearray()  # What has been read, and not yet taken.
         self._peeked = 0
         self.line_number = 1  # The number of the next line to be taken.
@@ -60,7 +60,7 @@ class TextFile:
     def take(self, data: bytes) -> FileRange:
         """Consumes `data`. The caller passes it to `check_text`, perhaps on another thread."""
         stored = data
-        if self._text:
+        if self._decoder:
             check_text(data, self.encoding, self.line_number)
             stored = data.decode().encode(self.encoding)
         del self._buffer[: len(data)]
@@ -70,7 +70,7 @@ class TextFile:
         if self.is_at_end and not self._buffer and self._offset != self._where.size:
             raise BuildError(f"its encoding, {self.encoding}, is stateful; convert it to UTF-8")
         part = self._where.part(start, len(stored))
-        return part if self._text else part._replace(crc32c=checksums.crc32c(data))
+        return part if self._decoder else part._replace(crc32c=checksums.crc32c(data))
 
     def take_lines(self, lines: Sequence[str]) -> FileRange:
         data = "".join(lines).encode(errors="surrogateescape")
@@ -78,15 +78,23 @@ class TextFile:
         return self.take(data)
 
     def _read_more(self) -> bool:
-        try:
-            text = self._text
-            data = text.read(_READ_SIZE).encode(errors="surrogatepass") if text else None
-        except UnicodeError as error:
-            line = self.line_number + count_lines(bytes(self._buffer))
-            raise _undecodable(line, self.encoding) from error
+        """Returns False at the end of the file."""
         before = len(self._buffer)
-        self._buffer += self._stream.read(_READ_SIZE) if data is None else data
+        while len(self._buffer) == before:
+            data = self._stream.read(_READ_SIZE)
+            self._buffer += self._transcoded(self._decoder, data) if self._decoder else data
+            if not data:
+                break
         return len(self._buffer) > before
+
+    def _transcoded(self, decoder: codecs.IncrementalDecoder, data: bytes) -> bytes:
+        try:
+            return decoder.decode(data, final=not data).encode(errors="surrogatepass")
+        except UnicodeDecodeError as error:
+            before = error.object[: error.start].decode(self.encoding, "ignore")
+            valid = self._buffer + before.encode()
+            line = self.line_number + int(np.count_nonzero(line_ends(bytes(valid))))
+            raise _undecodable(line, self.encoding) from error
 
     def _characters(self, start: int, stop: int) -> int:
         """Counts the bytes that start a character."""

@@ -78,6 +78,11 @@ def test_an_explicit_unicode_encoding_needs_no_byte_order(stored, mark, rows):
         assert rows((mark + CLEAN).encode(stored), encoding=named) == ROWS
 
 
+def test_a_truncated_character_is_named_by_line(listing):
+    with pytest.raises(BuildError, match="line 3 is not utf-16-le"):
+        listing(CLEAN.encode("utf-16")[:-3])
+
+
 def test_an_explicit_encoding_wins_over_a_byte_order_mark(rows):
     assert rows("ÿþ,n\nx,1\n".encode("latin-1"), encoding="latin-1") == [{"ÿþ": "x", "n": 1}]
 

@@ -227,6 +227,12 @@ def test_a_named_range_index_of_pandas_is_a_column(rows):
     assert found == frame.reset_index().to_dict("records")
 
 
+def test_times_beside_a_nested_column_of_nulls(listed_rows):
+    day = datetime.date(1970, 1, 3)
+    content = parquet(pa.table({"a": [[{"on": day, "x": None}] * 3, []]}))
+    assert listed_rows(content, "t.parquet") == [{"a": [{"on": 2, "x": None}] * 3}, {"a": []}]
+
+
 def test_arrows_views_and_extension_types(build):
     pairs = pa.array([[1, 2], [3, 4]], pa.list_(pa.int8(), 2))
     tensors = pa.ExtensionArray.from_storage(
