@@ -146,7 +146,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--scale", type=float, default=5, help="5 gives 5,000,000 rows of columns")
-    parser.add_argument("--idle", type=float, default=2, help="the seconds to wait before a run")
+    parser.add_argument("--idle", type=float, default=1, help="the seconds to wait before a run")
     parser.add_argument("--only", nargs="*", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--work", type=pathlib.Path, default=pathlib.Path("benchmarks/work"))
     options = parser.parse_args()

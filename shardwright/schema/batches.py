@@ -67,11 +67,7 @@ def conform(values: pa.Array, field: Field, parent_nulls: int = 0) -> pa.Array:
         return pa.nulls(len(values), stored_type(field))
     if field.kind == "record" and isinstance(values.type, pa.StructType):
         return _record(values, field)
-    if (
-        field.kind == "list"
-        and isinstance(values.type, LIST_TYPES)
-        and not pa.types.is_map(values.type)
-    ):
+    if field.kind == "list" and isinstance(values.type, LIST_TYPES):
         bounds = np.zeros(len(values) + 1, np.int64)
         np.cumsum(numbers(pc.list_value_length(values)), out=bounds[1:])
         elements = conform(values.flatten(), field.element)

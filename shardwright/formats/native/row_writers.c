@@ -9,6 +9,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "crc32c.h"
+
 #if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "Numbers are copied as they are, so they must be little-endian."
 #endif
@@ -237,31 +239,8 @@ static Out write_example(Out out, Node *node, int64_t row) {
 
 /* TFRecord's framing of each value of a BYTES node. */
 
-static uint32_t crc_table[256];
-
-static uint32_t crc_by_table(const uint8_t *data, int64_t size) {
-    uint32_t crc = ~0u;
-    while (size--) crc = crc >> 8 ^ crc_table[(crc ^ *data++) & 255];
-    return ~crc;
-}
-
-static uint32_t (*crc32c)(const uint8_t *, int64_t) = crc_by_table;
-
-#if defined(__x86_64__)
-__attribute__((target("sse4.2"))) static uint32_t crc_by_sse(const uint8_t *data, int64_t size) {
-    uint64_t crc = ~0u, word;
-    for (; size >= 8; size -= 8, data += 8) {
-        memcpy(&word, data, 8);
-        crc = __builtin_ia32_crc32di(crc, word);
-    }
-    while (size--) crc = __builtin_ia32_crc32qi(crc, *data++);
-    return ~crc;
-}
-#endif
-
 static inline Out put_checked(Out out, const void *data, int64_t size) {
-    uint32_t crc = crc32c(data, size);
-    return put(put(out, data, size), &(uint32_t){(crc >> 15 | crc << 17) + 0xA282EAD8}, 4);
+    return put(put(out, data, size), &(uint32_t){masked_crc(data, size)}, 4);
 }
 
 static Out write_frame(Out out, Node *node, int64_t row) {
@@ -360,13 +339,6 @@ static PyMethodDef methods[] = {
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_row_writers", NULL, -1, methods};
 
 PyMODINIT_FUNC PyInit__row_writers(void) {
-    for (uint32_t byte = 0; byte < 256; byte++) {
-        uint32_t crc = byte;
-        for (int bit = 0; bit < 8; bit++) crc = crc >> 1 ^ (crc & 1 ? 0x82F63B78 : 0);
-        crc_table[byte] = crc;
-    }
-#if defined(__x86_64__)
-    if (__builtin_cpu_supports("sse4.2")) crc32c = crc_by_sse;
-#endif
+    make_crc_table();
     return PyModule_Create(&definition);
 }

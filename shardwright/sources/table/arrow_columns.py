@@ -157,7 +157,7 @@ def _viewed(values: Any, of: Any) -> Any:
         children = [_viewed(values.field(n), child.type) for n, child in enumerate(of)]
         mask = values.is_null() if values.null_count else None
         return pa.StructArray.from_arrays(children, fields=list(of), mask=mask)
-    if not isinstance(of, LIST_TYPES):
+    if not pa.types.is_nested(of):
         return values.view(of)
     buffers, child = values.buffers()[: of.num_buffers], _viewed(values.values, of.field(0).type)
     return pa.Array.from_buffers(of, len(values), buffers, -1, values.offset, [child])
