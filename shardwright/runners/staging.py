@@ -28,7 +28,7 @@ from shardwright.version import __version__
 # The first installed name of each tuple is used.
 _WORKER_PACKAGES = (
     *[(name,) for name in ("backports.zstd", "cramjam", "fastavro", "google-crc32c", "numpy")],
-    *[(name,) for name in ("importlib_resources", "pillow", "simplejpeg", "tqdm")],
+    *[(name,) for name in ("importlib_resources", "isal", "pillow", "simplejpeg", "tqdm")],
     ("soundfile",),
     ("xxhash",),
     ("opencv-python-headless", "opencv-contrib-python-headless", "opencv-python"),

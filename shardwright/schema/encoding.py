@@ -4,6 +4,8 @@ A value of the wrong type raises TypeError. That is a bug in the source, and is 
 value of the right type that does not fit raises BadInputError.
 """
 
+import array
+import contextlib
 import decimal
 import json
 import numbers
@@ -187,8 +189,7 @@ def _tensor(field: Field) -> Converter:
 def _list(field: Field) -> Converter:
     convert_element = make_value_encoder(field.element)
     takes_languages = [child.name for child in field.element.children] == _TRANSLATION
-    limits = np.iinfo(str(field.element.numpy_dtype)) if field.element.kind == "int" else None
-    lowest, highest = (limits.min, limits.max) if limits else (0, 0)
+    integers = np.dtype(field.element.numpy_dtype).char if field.element.kind == "int" else None
 
     def convert(value: Any) -> list[Any]:
         if isinstance(value, Mapping) and field.element.kind == "record":  # TFDS's dict of lists.
@@ -200,10 +201,9 @@ def _list(field: Field) -> Converter:
             raise _wrong_type(field, value, "a list")
         if field.shape and (len(value),) != field.shape:
             raise BadInputError(f"its {field.name} has {len(value)} elements, not {field.shape[0]}")
-        # A list of tokens is checked as a whole.
-        is_ints = lowest < highest and type(value) is list and set(map(type, value)) == {int}
-        if is_ints and lowest <= min(value) and max(value) <= highest:
-            return list(value)
+        if integers and type(value) is list:  # Such as tokens, which C checks far faster.
+            with contextlib.suppress(TypeError, OverflowError):  # The next line names the fault.
+                return array.array(integers, value).tolist()
         return list(map(convert_element, value))
 
     return convert

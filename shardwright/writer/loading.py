@@ -257,6 +257,8 @@ def _loaded_ahead(events: Iterator[_Event]) -> Iterable[_Event]:
 
 
 def _rough_size(value: Any) -> int:
+    if type(value) is list and value and type(value[0]) in (int, float):
+        return 64 + 48 * len(value)
     if isinstance(value, dict | list):
         return 64 + sum(map(_rough_size, value.values() if isinstance(value, dict) else value))
     return 48 + (len(value) if isinstance(value, bytes | str) else getattr(value, "nbytes", 0))

@@ -17,7 +17,7 @@ Parts = list[bytes]
 # The first byte of a length-delimited field with the number 1, 2 or 3.
 _FIELD_1, _FIELD_2, _FIELD_3 = b"\x0a", b"\x12", b"\x1a"
 _TAGS = {"bytes_list": _FIELD_1, "float_list": _FIELD_2, "int64_list": _FIELD_3}
-_MAX_CACHED_SIZE = 512
+_MAX_CACHED_SIZE, _MAX_CACHED_VARINT = 512, 1 << 18
 _MIN_VECTOR_LENGTH = 200  # For fewer numbers, NumPy's overhead outweighs its speed.
 _SHIFTS = np.arange(0, 70, 7, dtype="u8")
 # These encode a varint 14 bits at a time: bits that more bits follow, and the last bits.
@@ -101,14 +101,25 @@ def message(features: Parts, feature_lists: Parts | None) -> bytes:
     return payload
 
 
+class _Varints(dict[int, bytes]):
+    """Caches the varints of small numbers, which token ids are."""
+
+    def __missing__(self, number: int) -> bytes:
+        encoded = varint(number)
+        if 0 <= number < _MAX_CACHED_VARINT:
+            self[number] = encoded
+        return encoded
+
+
+_VARINTS = _Varints()
+
+
 def _packed_varints(values: Sequence[int] | np.ndarray) -> bytes:
-    if isinstance(values, np.ndarray):
-        values = values.astype("i8")
-        if len(values) < _MIN_VECTOR_LENGTH:
-            return b"".join(map(varint, values.tolist()))
-    elif len(values) < _MIN_VECTOR_LENGTH or max(values) >= 1 << 63:
-        return b"".join(map(varint, values))
-    unsigned = np.asarray(values, "i8").view("u8")
+    if not isinstance(values, np.ndarray):
+        return b"".join(map(_VARINTS.__getitem__, values))
+    if len(values) < _MIN_VECTOR_LENGTH:
+        return _packed_varints(values.astype("i8").tolist())
+    unsigned = values.astype("i8").view("u8")
     shifted = unsigned[:, None] >> _SHIFTS[: len(varint(int(unsigned.max())))]
     digits, is_used = (shifted & 127).astype("u1"), shifted > 0
     digits[:, :-1] |= is_used[:, 1:].view("u1") << 7
