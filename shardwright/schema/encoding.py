@@ -174,14 +174,14 @@ def _tensor(field: Field) -> Converter:
             raise BadInputError(f"its {field.name} has the shape {given.shape}, not {shape}")
         check_size(tensor_size(field, given))
         with np.errstate(over="ignore"):
-            array = given.astype(dtype)
-        kept = np.isinf(array) == np.isinf(given) if dtype.kind == "f" else array == given
+            cast = given.astype(dtype)
+        kept = np.isinf(cast) == np.isinf(given) if dtype.kind == "f" else cast == given
         if dtype == np.float64 and given.dtype.kind != "f":  # NumPy would compare them as floats.
-            large = np.abs(array) >= 2**53
-            kept = np.array(array[large].tolist() == given[large].tolist())
+            large = np.abs(cast) >= 2**53
+            kept = np.array(cast[large].tolist() == given[large].tolist())
         if not kept.all():
             raise BadInputError(f"its {field.name} has a value that does not fit in {dtype}")
-        return array
+        return cast
 
     return convert
 

@@ -8,6 +8,7 @@ time, and leaves the serialized records in a temporary file. The shard's bytes a
 """
 
 import contextlib
+import dataclasses
 import functools
 import itertools
 import os
@@ -153,8 +154,14 @@ def has_tiny_blocks(recipe: Recipe, shards: Sequence[plan.PlannedShard]) -> bool
 
 
 def _load_chunk(recipe: Recipe, chunk: _Chunk) -> _Loaded:
+    from shardwright.sources.batching import BatchingLoader  # Late: it needs pyarrow.
+
     activity, settings = Activity(chunk.workspace, chunk.task), recipe.settings
-    loader = ShardLoader(recipe, activity)
+    batching = BatchingLoader(recipe.loader, recipe.fields)
+    is_batched = batching.has_batches and not recipe.processing.finalize
+    loader = ShardLoader(
+        dataclasses.replace(recipe, loader=batching) if is_batched else recipe, activity
+    )
     collector = StatisticsCollector(recipe.fields, recipe.processing.incidental)
     shard_format = formats.create(settings.format, settings.compression, recipe.fields)
     _set_up(recipe)

@@ -32,7 +32,7 @@ class Tokens(shardwright.Builder):
             if line == "die":
                 os._exit(1)
             with lock:
-                ids = [ord(letter) * 99 for letter in line * 30]
+                ids = [ord(letter) * 99 for letter in line * 300]
             yield BadInputError("it is bad") if line == "bad" else {"text": line, "ids": ids}
 
 

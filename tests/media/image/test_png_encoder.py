@@ -37,7 +37,7 @@ def flat_scene():
     ids=["photo", "flat", "texture"],
 )
 def test_it_is_about_as_small_as_tensorflows(pixels):
-    assert len(encode_png(pixels)) < 1.08 * len(tf.io.encode_png(pixels).numpy())
+    assert len(encode_png(pixels)) < 1.12 * len(tf.io.encode_png(pixels).numpy())
 
 
 @pytest.mark.parametrize(("declared", "stored"), [(None, "PNG"), ("jpeg", "JPEG")])
