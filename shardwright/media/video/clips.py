@@ -18,7 +18,7 @@ def read_frames(
     data: bytes, choose: Chooser, convert: Callable[[np.ndarray], Result]
 ) -> tuple[Sequence[int], list[Result]]:
     """Returns the chosen numbers, and what `convert` makes of each of those frames' pixels."""
-    with decode.open_stream(io.BytesIO(data)) as stream:
+    with decode.open_stream(io.BytesIO(data), probe=False) as stream:
         packets = [each for each in decode.packets(stream) if each.size]
         if found := _from_keyframe(stream, packets, choose, convert):
             return found

@@ -18,6 +18,7 @@ from shardwright.media.video import kinds
 
 # The demuxer is named, since FFmpeg would also accept a playlist, and open the files that it lists.
 _DEMUXERS = {"MP4": "mov", "Matroska": "matroska", "AVI": "avi"}
+_NO_PROBE = {"probesize": "32", "skip_frame": "all"}
 _DEFAULT_RATE = Fraction(25)
 _TIME_TOLERANCE = Fraction(1, 1000)  # Matroska rounds times to milliseconds.
 
@@ -29,13 +30,19 @@ class Shown(NamedTuple):
 
 
 @contextlib.contextmanager
-def open_stream(file: BinaryIO) -> Iterator[av.VideoStream]:
-    """Yields the main video stream. In the block, FFmpeg's errors become BadInputError."""
+def open_stream(file: BinaryIO, probe: bool = True) -> Iterator[av.VideoStream]:
+    """Yields the main video stream. In the block, FFmpeg's errors become BadInputError.
+
+    Without `probe`, FFmpeg relies on an MP4's header, and does not decode a frame to learn more.
+    """
     kind = kinds.identify(file)
     kinds.check_complete(file, kind)
     file.seek(0)
+    options = _NO_PROBE if kind == "MP4" and not probe else {}
     try:
-        with av.open(file, "r", _DEMUXERS[kind], metadata_errors="replace") as container:
+        with av.open(
+            file, "r", _DEMUXERS[kind], dict(options), metadata_errors="replace"
+        ) as container:
             stream = container.streams.best("video")
             is_cover = stream and stream.disposition & av.stream.Disposition.attached_pic
             if not isinstance(stream, av.VideoStream) or is_cover:
