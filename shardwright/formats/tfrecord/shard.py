@@ -56,7 +56,7 @@ class TFRecord:
 
         for found in serialize_runs(records, self._fields, *self._encoders):
             if isinstance(found, bytes):
-                head, _, crc = framing.frame(found)
+                head, crc = framing.frame(found)[::2]  # Another name would keep `found` alive.
                 size = len(found) + framing.FRAMING_SIZE
                 lines.write(b"%d %d\n" % (offset, size))
                 pending += head
