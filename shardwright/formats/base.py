@@ -84,7 +84,8 @@ class ReadAheadBuffer:
         return self._file.size
 
     def __getitem__(self, span: slice) -> bytes:
-        return bytes(self.view(span.start, span.stop))
+        view = self.view(span.start, span.stop)
+        return self._data if len(view) == len(self._data) else bytes(view)  # It may be large.
 
     def view(self, start: int, stop: int) -> Any:
         """Returns a range as a memoryview, which copies nothing and holds on to the whole read."""
