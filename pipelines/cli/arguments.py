@@ -154,6 +154,8 @@ def _parse_with_builder(
         # The flag of a built-in builder is not Beam's. This builder accepts or refuses it by name.
         taken = {each.field for each in own}
         others = [each.hidden() for each in builder_flags.of_built_ins() if each.field not in taken]
+        # Otherwise the value of a Beam option could be taken for a SOURCE that was left out.
+        argv = builder_flags.join_beam_values(argv, unknown)
         options, unknown = parser([*own, *others]).parse_known_args(argv)
     options.builder_class = builder
     return options, unknown

@@ -3,9 +3,10 @@
 import argparse
 import contextlib
 import dataclasses
+import functools
 import inspect
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from shardwright.builder import Builder
@@ -87,10 +88,32 @@ def _conflicts(
     return False
 
 
+def join_beam_values(argv: Sequence[str], unknown: Collection[str]) -> list[str]:
+    """Spells each of Beam's `unknown` flags that is followed by its value as `--flag=value`."""
+    joined: list[str] = []
+    for word in argv:
+        flag = joined[-1] if joined else ""
+        if flag in unknown and flag[:2] == "--" and word[:1] != "-" and _needs_value(flag):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined
+
+
 def _is_beams(flag: str) -> bool:
+    return _needs_value(flag) or not _beam_parser().parse_known_args([flag])[1]
+
+
+def _needs_value(flag: str) -> bool:
+    try:
+        _beam_parser().parse_known_args([flag])
+    except UsageError:
+        return "=" not in flag
+    return False
+
+
+@functools.cache
+def _beam_parser() -> argparse.ArgumentParser:
     from shardwright.runners.options import beam_parser  # This imports Beam.
 
-    try:
-        return not beam_parser().parse_known_args([flag])[1]
-    except UsageError:  # Beam knows the flag, and wants a value for it.
-        return True
+    return beam_parser()

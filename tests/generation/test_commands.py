@@ -84,6 +84,13 @@ def test_a_folder_builds_its_first_config_or_the_named_one(build, tmp_path):
     assert error == "by_folder has no config huge; it has large, small"
 
 
+def test_a_beam_split_runs_in_processes_that_cannot_import_the_builder(tmp_path):
+    flags = ["--direct_running_mode", "multi_processing", "--no-throughput", "--json"]
+    folder = write_builder(tmp_path, "apart")
+    done = samples.run("shardwright", "build", folder, "--data-dir", tmp_path / "out", *flags)
+    assert json.loads(done.stdout)["splits"]["train"]["examples"] == 50
+
+
 def test_a_catalog_name_takes_a_config_and_a_version(build, tmp_path):
     result = build("coco/2017:1.1.0", "--data-dir", tmp_path, "--dry-run")
     assert result["path"] == f"{tmp_path}/coco/2017/1.1.0"

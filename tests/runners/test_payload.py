@@ -5,9 +5,11 @@ import json
 import sys
 import threading
 
+import apache_beam as beam
 import pytest
 import tensorflow_datasets as tfds
 from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 import shardwright
 from shardwright import BuildError
@@ -80,6 +82,17 @@ def test_every_builder_gives_the_same_bytes_remotely_and_by_tfdss_way(name, port
     config = tfds.download.DownloadConfig(manual_dir=source, num_shards=2, beam_options=options)
     find_builder(name)(data_dir=tmp_path / "remote").download_and_prepare(download_config=config)
     assert samples.contents(tmp_path / "remote") == samples.contents(tmp_path / "local")
+
+
+def test_write_dataset_gives_the_local_bytes_on_a_portable_runner(portable, tmp_path):
+    features = {"text": tfds.features.Text()}
+    with beam.Pipeline(FnApiRunner()) as root:
+        texts = root | beam.Create([{"text": str(n % 90)} for n in range(100)])
+        texts | shardwright.WriteDataset(tmp_path / "a", "texts", features, num_shards=3)
+    with beam.Pipeline(options=PipelineOptions(portable)) as root:
+        texts = root | shardwright.ReadDataset(tmp_path / "a/texts/tfrecord/1.0.0")
+        texts | shardwright.WriteDataset(tmp_path / "b", "texts", features, num_shards=3)
+    assert samples.contents(tmp_path / "b") == samples.contents(tmp_path / "a")
 
 
 def test_bad_data_on_a_remote_worker_is_named(portable, tmp_path):

@@ -162,7 +162,7 @@ def test_a_flag_of_the_command_or_of_beam_keeps_its_meaning(builder, capsys):
     fields = ["workers: int = 0", "region: str = ''", "throughput: bool = True"]
     path = builder(*fields, "source: str = ''", "quality: int = 0", "version: str = ''")
     options = parsed(path, "in", "--workers=2", "--region", "r", "--no-throughput", "--quality=5")
-    assert (options.workers, options.beam_flags) == (2, ["--region", "r"])
+    assert (options.workers, options.beam_flags) == (2, ["--region=r"])
     assert (options.no_throughput, flags.given(options)) == (True, {"quality": 5})
     assert "--region does not set the builder's region; --builder-region" in capsys.readouterr().err
     own = ["--builder-workers=3", "--builder-region=eu", "--no-builder-throughput", "--source=web"]
