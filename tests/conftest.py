@@ -16,6 +16,18 @@ os.environ["STORAGE_EMULATOR_HOST"] = "http://127.0.0.1:9"
 os.environ.update(
     PYTHONPATH=str(OFFLINE), NO_GCE_CHECK="true", EPATH_USE_TF="0", TF_CPP_MIN_LOG_LEVEL="2"
 )
+# Likewise for S3. No test uses this machine's keys, or asks the metadata server for any.
+for name in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[name]
+os.environ.update(
+    AWS_ENDPOINT_URL="http://127.0.0.1:9",
+    AWS_ACCESS_KEY_ID="made-up",
+    AWS_SECRET_ACCESS_KEY="made-up",
+    AWS_DEFAULT_REGION="us-east-1",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    AWS_EC2_METADATA_DISABLED="true",
+)
 
 hypothesis.settings.register_profile(
     "seeded",

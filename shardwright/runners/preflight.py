@@ -21,6 +21,8 @@ _NEEDED_BY_DATAFLOW = {
     "region": "us-central1",
     "temp_location": "gs://BUCKET/temp",
 }
+_TO_READ = {"gs": "roles/storage.objectViewer", "s3": "s3:ListBucket and s3:GetObject"}
+_TO_WRITE = {"gs": "roles/storage.objectAdmin", "s3": "s3:PutObject and s3:DeleteObject"}
 _JOB_NAME = re.compile(r"[a-z]([-a-z0-9]{0,1022}[a-z0-9])?")
 _UNPACK_SECONDS = 120
 _UNPACK = """
@@ -87,7 +89,7 @@ def _option_problems(runner: Runner) -> Iterator[str]:
 def _path_problems(runner: Runner, read: str | None, write: str | None) -> Iterator[str]:
     for path, fix in ((read, "Copy it to a bucket and give"), (write, "Give --data-dir as")):
         if path and runner.runs_in_containers and not storage.get_filesystem(path).remote:
-            yield f"{path} is on this machine, where workers cannot reach it. {fix} a gs:// path."
+            yield f"{path} is on this machine, where workers cannot reach it. {fix} a bucket path."
 
 
 def _storage_problems(runner: Runner, read: str | None, write: str | None) -> Iterator[str]:
@@ -95,7 +97,8 @@ def _storage_problems(runner: Runner, read: str | None, write: str | None) -> It
         if read and not (os.path.isfile(read) or _exists(read)):
             yield f"There is nothing at {read}. Correct the path."
     except OSError as error:
-        yield f"Cannot read {error}. Check the bucket's name, and grant roles/storage.objectViewer."
+        rights = _TO_READ.get(str(read).partition(":")[0], "read access")
+        yield f"Cannot read {error}. Check the bucket's name, and grant {rights}."
     staged = []
     if runner.is_dataflow:
         template_folder = (runner.option("template_location") or "").rpartition("/")[0]
@@ -105,15 +108,15 @@ def _storage_problems(runner: Runner, read: str | None, write: str | None) -> It
             template_folder,
         ]
     for folder in dict.fromkeys(filter(None, (write, *staged))):
-        if folder.startswith("gs://"):
+        if folder.startswith(("gs://", "s3://")):
             try:
                 _try_writing(folder)
-                if folder in staged:
+                if folder in staged and folder.startswith("gs://"):
                     yield from _bucket_problems(folder)
             except OSError as error:
                 yield (
                     f"Cannot write in {folder} ({error}). Create the bucket, or grant "
-                    "roles/storage.objectAdmin on it."
+                    f"{_TO_WRITE[folder.partition(':')[0]]} on it."
                 )
         elif folder == write and not os.access(_nearest_existing(folder), os.W_OK):
             yield f"Cannot write in {folder}. Choose another --data-dir."

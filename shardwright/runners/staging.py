@@ -29,6 +29,7 @@ from shardwright.version import __version__
 _WORKER_PACKAGES = (
     *[(name,) for name in ("backports.zstd", "cramjam", "fastavro", "google-crc32c", "numpy")],
     *[(name,) for name in ("importlib_resources", "isal", "pillow", "simplejpeg", "tqdm")],
+    ("boto3",),
     ("soundfile",),
     ("xxhash",),
     ("opencv-python-headless", "opencv-contrib-python-headless", "opencv-python"),

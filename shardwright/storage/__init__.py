@@ -1,7 +1,7 @@
 """Reads and writes bytes on any file system, and lists the input files of a source.
 
-Every path is literal, and never a glob. `base` defines the protocol that `local` and `gcs`
-implement. `listing` finds input files, also inside archives, and `input_file` reads them.
+Every path is literal, and never a glob. `base` defines the protocol that `local`, `gcs` and
+`s3` implement. `listing` finds input files, also inside archives, and `input_file` reads them.
 """
 
 import importlib
@@ -26,7 +26,7 @@ __all__ = [
 
 # The module and class of each URL scheme. They load on first use, since cloud clients are slow to
 # import.
-_SCHEMES = {"gs": ("gcs", "GcsStorage")}
+_SCHEMES = {"gs": ("gcs", "GcsStorage"), "s3": ("s3", "S3Storage")}
 _URL = re.compile(r"(\w+)://")
 _LOCAL = LocalStorage()
 

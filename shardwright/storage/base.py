@@ -103,21 +103,6 @@ def remove_files(files: Storage, folder: str, names: Iterable[str]) -> None:
     list(concurrency.ordered_map(remove, names, files.parallel_requests))
 
 
-def publish_by_copy(files: Storage, staged: str, target: str, markers: Sequence[str]) -> None:
-    """Implements `Storage.publish` for an object store, which cannot rename a folder."""
-
-    def copy(name: str) -> None:
-        files.copy(f"{staged}/{name}", f"{target}/{name}")
-
-    for name in reversed(markers):
-        files.remove(f"{target}/{name}")
-    names = list_all(files, staged).keys() - set(markers)
-    list(concurrency.ordered_map(copy, names, files.parallel_requests))
-    remove_files(files, target, list_all(files, target).keys() - names)
-    for name in markers:
-        copy(name)
-
-
 class Window:
     """An OpenFile whose offset 0 is the offset `start` of another one."""
 

@@ -1,5 +1,6 @@
-"""CRC32C checksums, which TFRecord and GCS also use, and SHA-256 fingerprints."""
+"""CRC32C checksums, which TFRecord, GCS and S3 also use, and SHA-256 fingerprints."""
 
+import base64
 import hashlib
 import json
 from collections.abc import Callable
@@ -17,6 +18,15 @@ extend_crc32c = google_crc32c.extend
 
 def as_hex(crc: int) -> str:
     return f"{crc:08x}"
+
+
+def as_base64(crc: int) -> str:
+    """Returns the form that GCS and S3 use."""
+    return base64.b64encode(crc.to_bytes(4)).decode()
+
+
+def from_base64(text: str) -> int:
+    return int.from_bytes(base64.b64decode(text))
 
 
 def digest(description: Any) -> str:

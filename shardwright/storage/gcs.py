@@ -1,9 +1,7 @@
 """Implements `Storage` for Google Cloud Storage. `STORAGE_EMULATOR_HOST` redirects it."""
 
-import base64
 import contextlib
-import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import requests
@@ -13,12 +11,10 @@ from google.auth import exceptions as auth_errors
 from google.cloud.storage import exceptions as transfer_errors
 from google.cloud.storage.retry import DEFAULT_RETRY
 
-from shardwright import concurrency
-from shardwright.errors import UsageError
-from shardwright.storage import checksums, gcs_connection, gcs_lock
-from shardwright.storage.base import Entry, publish_by_copy
+from shardwright.storage import checksums, gcs_connection
+from shardwright.storage.base import Entry
+from shardwright.storage.objects import Metadata, ObjectStorage, split, split_folder
 
-_DEFAULT_REQUESTS = 32
 # A chunk stays in memory until GCS confirms it. Its size must be a multiple of 256 KB.
 _UPLOAD_CHUNK = 8 << 20
 _GZIPPED = "it is stored with Content-Encoding: gzip; upload it again uncompressed"
@@ -36,92 +32,46 @@ _FAILURES = (
 )
 
 
-class GcsFile:
-    """Reads the generation of the object that it opened, and fails if that is gone."""
+class GcsStorage(ObjectStorage):
+    """An object's version is its generation."""
 
-    def __init__(self, files: "GcsStorage", path: str) -> None:
-        self._files, self._path = files, path
-        blob = files.metadata(path)
-        self.size: int = blob.size
-        self.version = blob.generation
-
-    def read(self, offset: int, size: int) -> bytes:
-        stop = min(offset + size, self.size)
-        if stop <= offset:
-            return b""
-        return self._files.download(self._path, self.version, (offset, stop))
-
-
-class GcsStorage:
-    remote = True
-    read_size = 4 << 20
-
-    def __init__(self, fail_fast: bool = False) -> None:
-        self._retry = _SHORT_RETRY if fail_fast else _LONG_RETRY
+    requests_variable = "SHARDWRIGHT_GCS_REQUESTS"
 
     @property
-    def parallel_requests(self) -> int:
-        wanted = os.environ.get("SHARDWRIGHT_GCS_REQUESTS", str(_DEFAULT_REQUESTS))
-        if not wanted.isdecimal() or int(wanted) < 1:
-            raise UsageError(f"SHARDWRIGHT_GCS_REQUESTS must be at least 1; got {wanted!r}")
-        return int(wanted)
+    def _retry(self) -> Any:
+        return _SHORT_RETRY if self._fail_fast else _LONG_RETRY
 
-    def walk(self, root: str, hidden: Callable[[str], bool]) -> Iterator[Entry]:
-        # Other tools mark a folder with an empty object, whether or not the folder is empty.
-        marked: set[str] = set()
-        parents: set[str] = set()
-        found = False
-        for path, blob in self._list(root):
-            found = True
-            names = path.split("/")
-            if not path or any(map(hidden, names)):
-                continue
-            depth = len(names) - path.endswith("/")
-            parents.update("/".join(names[:count]) + "/" for count in range(1, depth))
-            if path.endswith("/"):
-                marked.add(path)
-            else:
-                problem = _GZIPPED if blob.content_encoding == "gzip" else None
-                yield Entry(path, blob.size, _crc32c(blob), problem, version=blob.generation)
-        if not found:
-            raise FileNotFoundError(f"{root}: no object has this prefix")
-        yield from map(Entry, marked - parents)
+    def list_objects(
+        self, folder: str, recursive: bool = True, page_size: int | None = None
+    ) -> Iterator[Entry]:
+        bucket, prefix = split_folder(folder)
+        with _as_os_errors(folder):
+            listing = gcs_connection.shared().client.list_blobs(
+                bucket,
+                prefix=prefix,
+                delimiter=None if recursive else "/",
+                page_size=page_size,
+                fields="items(name,size,crc32c,generation,contentEncoding),prefixes,nextPageToken",
+                retry=self._retry,
+            )
+            for page in listing.pages:
+                for blob in page:
+                    path = blob.name.removeprefix(prefix)
+                    problem = _GZIPPED if blob.content_encoding == "gzip" else None
+                    yield Entry(path, blob.size, _crc32c(blob), problem, version=blob.generation)
+                yield from (Entry(below.removeprefix(prefix)) for below in page.prefixes)
 
-    def names(self, folder: str) -> list[str]:
-        return sorted({path.split("/")[0] for path, _ in self._list(folder, delimiter="/")} - {""})
-
-    def has_files(self, folder: str) -> bool:
-        return any(path for path, _ in self._list(folder, page_size=2))
-
-    def read(self, path: str) -> bytes:
-        return self.download(path)
-
-    def download(
-        self, path: str, generation: int | None = None, span: tuple[int, int] | None = None
-    ) -> bytes:
-        with _as_os_errors(path):
-            return self._retry(gcs_connection.shared().download)(*_split(path), generation, span)
-
-    def open(self, path: str) -> GcsFile:
-        return GcsFile(self, path)
-
-    def version(self, path: str) -> int:
-        return self.metadata(path).generation
-
-    def metadata(self, path: str) -> Any:
+    def metadata(self, path: str) -> Metadata:
         with _as_os_errors(path):
             blob = _blob(path)
             blob.reload(retry=self._retry)
-        return blob
+        return Metadata(blob.size, blob.generation, _crc32c(blob))
 
-    def size_and_crc32c(self, path: str) -> tuple[int, int]:
-        blob = self.metadata(path)
-        crc = _crc32c(blob)
-        if crc is None:
-            crc, file = 0, self.open(path)
-            for offset in range(0, file.size, self.read_size):
-                crc = checksums.extend_crc32c(crc, file.read(offset, self.read_size))
-        return blob.size, crc
+    def download(
+        self, path: str, version: int | None = None, span: tuple[int, int] | None = None
+    ) -> bytes:
+        with _as_os_errors(path):
+            return self._retry(gcs_connection.shared().download)(*split(path), version, span)
 
     def look_up_bucket(self, path: str) -> None:
         with _as_os_errors(path):
@@ -160,7 +110,7 @@ class GcsStorage:
             if stream is not None and not stream.closed:
                 _abandon(stream)
 
-    def upload(self, path: str, data: bytes, if_generation_match: int | None = None) -> None:
+    def upload(self, path: str, data: bytes, if_version: int | None = None) -> None:
         with _as_os_errors(path):
             blob = _blob(path)
             blob.cache_control = "no-store"  # A public bucket would serve a stale lock or manifest.
@@ -168,7 +118,7 @@ class GcsStorage:
                 data,
                 _BINARY,
                 checksum="crc32c",
-                if_generation_match=if_generation_match,
+                if_generation_match=if_version,
                 retry=self._retry,
             )
 
@@ -178,56 +128,19 @@ class GcsStorage:
             while token := copy.rewrite(source, token, retry=self._retry)[0]:
                 continue
 
-    def move(self, path: str, new_path: str) -> None:
-        self.copy(path, new_path)
-        self.remove(path)
-
     def remove(self, path: str) -> None:
         with contextlib.suppress(FileNotFoundError), _as_os_errors(path):
             _blob(path).delete(retry=self._retry)
 
-    def remove_tree(self, folder: str) -> None:
-        paths = [f"{folder}/{path}" for path, _ in self._list(folder)]
-        list(concurrency.ordered_map(self.remove, paths, self.parallel_requests))
-
-    def publish(
-        self, staged: str, target: str, markers: Sequence[str], on_replace: Callable[[], None]
-    ) -> None:
-        on_replace()
-        publish_by_copy(self, staged, target, markers)
-
-    def lock(self, path: str) -> contextlib.AbstractContextManager[Callable[[], bool]]:
-        return gcs_lock.hold(self, GcsStorage(fail_fast=True), path)
-
-    def _list(self, folder: str, **options: Any) -> Iterator[tuple[str, Any]]:
-        """Yields each path relative to `folder` with its blob, which is None for a subfolder."""
-        bucket, name = _split(folder)
-        prefix = f"{name.rstrip('/')}/" if name else ""
-        fields = "items(name,size,crc32c,generation,contentEncoding),prefixes,nextPageToken"
-        with _as_os_errors(folder):
-            listing = gcs_connection.shared().client.list_blobs(
-                bucket, prefix=prefix, fields=fields, retry=self._retry, **options
-            )
-            for page in listing.pages:
-                yield from ((blob.name.removeprefix(prefix), blob) for blob in page)
-                yield from ((below.removeprefix(prefix), None) for below in page.prefixes)
-
-
-def _split(path: str) -> tuple[str, str]:
-    bucket, _, name = path.removeprefix("gs://").partition("/")
-    if not (bucket[:1].isalnum() and bucket[-1:].isalnum()):
-        raise UsageError(f"{path} does not name a bucket; write gs://BUCKET/PATH")
-    return bucket, name
-
 
 def _blob(path: str) -> Any:
-    bucket, name = _split(path)
+    bucket, name = split(path)
     return gcs_connection.shared().client.bucket(bucket).blob(name)
 
 
 def _crc32c(blob: Any) -> int | None:
     """Returns None for an object with a customer-supplied key, whose checksum GCS withholds."""
-    return int.from_bytes(base64.b64decode(blob.crc32c), "big") if blob.crc32c else None
+    return checksums.from_base64(blob.crc32c) if blob.crc32c else None
 
 
 def _abandon(stream: Any) -> None:

@@ -1,6 +1,5 @@
 """The connection to GCS: Google's client, and a cheaper downloader that uses its credentials."""
 
-import base64
 import functools
 import os
 import urllib.parse
@@ -63,7 +62,7 @@ class Connection:
             raise api_errors.from_http_status(response.status, data[:500].decode(errors="replace"))
         stated = ",".join(response.headers.getlist("x-goog-hash"))
         if not span and "crc32c=" in stated:
-            crc = base64.b64encode(checksums.crc32c(data).to_bytes(4)).decode()
+            crc = checksums.as_base64(checksums.crc32c(data))
             if f"crc32c={crc}" not in stated:
                 raise ConnectionError("the download fails its checksum")
         return data

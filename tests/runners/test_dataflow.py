@@ -15,7 +15,7 @@ from shardwright.pipelines.cli import main
 from shardwright.runners import dataflow as following
 from shardwright.runners import versions
 from shardwright.sources.image_folder import ImageFolderSource
-from shardwright.storage import gcs_lock
+from shardwright.storage import lease
 from shardwright.writer.worker import run_commit
 from shardwright.writer.workspace import Workspace
 from tests.runners import user_builders
@@ -92,7 +92,7 @@ def test_tfds_build_launches_with_an_image_and_every_option(dataflow, gcs, sourc
 
 
 def test_a_launcher_that_was_cut_off_rejoins_its_job(dataflow, gcs, source, local, monkeypatch):
-    monkeypatch.setattr(gcs_lock, "_STALE_SECONDS", 0.5)
+    monkeypatch.setattr(lease, "_STALE_SECONDS", 0.5)
     flags = [*dataflow.flags, IMAGE]
     dataflow.may_start.clear()
     command = ["build", "image_folder", source, "--data-dir", OUT, "--num-shards=4", *flags]

@@ -1,4 +1,4 @@
-"""What every storage must do, locally and on GCS."""
+"""What every storage must do, locally, on GCS and on S3."""
 
 import contextlib
 import functools
@@ -10,7 +10,7 @@ from google.cloud.storage import Client
 from google.oauth2.credentials import Credentials
 
 from shardwright import storage
-from shardwright.storage import checksums, gcs_lock
+from shardwright.storage import checksums, lease
 from shardwright.storage import gcs as gcs_storage
 from tests.support.cloud.gcs import Fault
 
@@ -20,15 +20,16 @@ LARGE = random.Random(0).randbytes(900_000)
 @pytest.fixture(autouse=True)
 def small_steps(monkeypatch):
     monkeypatch.setattr(gcs_storage, "_UPLOAD_CHUNK", 256 << 10)
-    monkeypatch.setattr(gcs_lock, "_RENEW_SECONDS", 0.05)
+    monkeypatch.setattr("shardwright.storage.s3._UPLOAD_PART", 256 << 10)
+    monkeypatch.setattr(lease, "_RENEW_SECONDS", 0.05)
 
 
-@pytest.fixture(params=["local", "gcs"])
+@pytest.fixture(params=["local", "gcs", "s3"])
 def root(request, tmp_path):
     if request.param == "local":
         return str(tmp_path)
-    request.getfixturevalue("gcs")
-    return "gs://bucket/some [folder] é"
+    request.getfixturevalue(request.param)
+    return {"gcs": "gs", "s3": "s3"}[request.param] + "://bucket/some [folder] é"
 
 
 def stream(path, data):
@@ -90,21 +91,73 @@ def test_a_lock_keeps_others_out_until_it_is_freed(root):
     assert not files.has_files(root)
 
 
-def test_a_dead_holders_lock_is_taken_over_and_a_lost_one_is_noticed(gcs, monkeypatch):
-    monkeypatch.setattr(gcs_lock, "_STALE_SECONDS", 0.3)
-    gcs.put("lock", b"a dead build")
-    with storage.get_filesystem("gs://bucket").lock("gs://bucket/lock") as still_held:
+def test_a_copy_is_whole_and_a_replaced_file_has_a_new_version(root):
+    files = storage.get_filesystem(root)
+    stream(f"{root}/a", LARGE)
+    files.move(f"{root}/a", f"{root}/b")
+    assert files.size_and_crc32c(f"{root}/b") == (len(LARGE), checksums.crc32c(LARGE))
+    (listed,) = files.walk(root, lambda name: False)
+    assert listed.version == files.version(f"{root}/b") == files.open(f"{root}/b").version
+    storage.write(f"{root}/b", LARGE[::-1])
+    assert files.version(f"{root}/b") != listed.version
+
+
+@pytest.mark.parametrize("new", [b"the new one", b"x"])
+def test_an_open_object_never_gives_the_bytes_of_its_replacement(bucket, new):
+    bucket.put("a", b"the old one")
+    file = storage.get_filesystem(bucket.root).open(f"{bucket.root}/a")
+    bucket.put("a", new)
+    with pytest.raises(FileNotFoundError, match="://bucket/a"):
+        file.read(4, 3)
+
+
+def test_an_upload_keeps_to_its_precondition(bucket):
+    files, path = storage.get_filesystem(bucket.root), f"{bucket.root}/a"
+    files.upload(path, b"1", if_version=0)
+    first = files.version(path)
+    files.upload(path, b"2", if_version=first)
+    for outdated in (0, first):
+        with pytest.raises(FileExistsError):
+            files.upload(path, b"3", if_version=outdated)
+    assert files.read(path) == b"2"
+    files.remove(path)
+    with pytest.raises(FileExistsError):
+        files.upload(path, b"3", if_version=first)
+
+
+def test_a_dead_holders_lock_is_taken_over_and_a_lost_one_is_noticed(bucket, monkeypatch):
+    monkeypatch.setattr(lease, "_STALE_SECONDS", 0.3)
+    bucket.put("lock", b"a dead build")
+    with storage.get_filesystem(bucket.root).lock(f"{bucket.root}/lock") as still_held:
         assert still_held()
-        gcs.put("lock", b"the next build")
+        bucket.put("lock", b"the next build")
         assert not still_held()
-    assert storage.read("gs://bucket/lock") == b"the next build"
+    assert storage.read(f"{bucket.root}/lock") == b"the next build"
 
 
-def test_folder_markers_are_not_files(gcs):
+def test_folder_markers_are_not_files(bucket):
     for name in ("in/", "in/a/", "in/a/1", "in/empty/"):
-        gcs.put(name, b"")
-    found = storage.get_filesystem("gs://bucket").walk("gs://bucket/in", lambda name: False)
+        bucket.put(name, b"")
+    found = storage.get_filesystem(bucket.root).walk(f"{bucket.root}/in", lambda name: False)
     assert sorted(entry.path for entry in found) == ["a/1", "empty/"]
+
+
+def test_s3_survives_faults_and_leaves_no_unfinished_upload(s3):
+    s3.faults += [Fault("^PUT .*partNumber=2", 503), Fault("^GET /bucket/a", None)]
+    stream("s3://bucket/a", LARGE)
+    assert storage.read("s3://bucket/a") == LARGE
+    assert [fault.times for fault in s3.faults] == [0, 0]
+    s3.faults.append(Fault("^PUT .*partNumber=2", 403))
+    with pytest.raises(PermissionError, match="s3://bucket/b"):
+        stream("s3://bucket/b", LARGE)
+    assert "Uploads" not in s3.client.list_multipart_uploads(Bucket="bucket")
+
+
+def test_missing_aws_credentials_are_named(s3, monkeypatch):
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    with pytest.raises(PermissionError, match="s3://bucket/a: there are no AWS credentials"):
+        storage.read("s3://bucket/a")
 
 
 @pytest.mark.parametrize("status", [429, 503, None])

@@ -64,7 +64,7 @@ def _paths(pattern: str, shards_in: Callable[[str], Shards]) -> list[str]:
 
 
 def _folders(pattern: str) -> list[str]:
-    is_bucket = pattern.startswith("gs://") and pattern.count("/") == 2
+    is_bucket = storage.get_filesystem(pattern).remote and pattern.count("/") == 2
     if is_bucket or not _WILDCARD.search(pattern) or _names(pattern):
         return [pattern]
     folder, _, last = pattern.rpartition("/")

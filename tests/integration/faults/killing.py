@@ -110,9 +110,9 @@ def main(folder, seed, count, place="local"):
     for builder in inputs.FILES:
         find_builder(builder)
     if place == "gcs":
-        from shardwright.storage import gcs_lock
+        from shardwright.storage import lease
 
-        gcs_lock._RENEW_SECONDS, gcs_lock._STALE_SECONDS = 0.2, 1
+        lease._RENEW_SECONDS, lease._STALE_SECONDS = 0.2, 1
     chance, outcomes = random.Random(seed), collections.Counter()
     while outcomes.total() < int(count):
         home = "gs://bucket/trial" if place == "gcs" else f"{folder}/trial"

@@ -112,7 +112,7 @@ def test_a_death_is_traced_when_the_dataset_is_on_gcs(moody, gcs, tmp_path, monk
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     arguments = moody("die", "--workers=1", "--data-dir=gs://bucket/out")
     samples.run("shardwright", *arguments, cwd=tmp_path, status=9)
-    monkeypatch.setattr("shardwright.storage.gcs_lock._STALE_SECONDS", 0)
+    monkeypatch.setattr("shardwright.storage.lease._STALE_SECONDS", 0)
     (earlier,) = Workspace("gs://bucket/out/moody/tfrecord/1.0.0").earlier_runs()
     with pytest.raises(BuildError, match=r"died while it was reading \S+in/7\.txt$"):
         crash_log.check_workers(earlier)

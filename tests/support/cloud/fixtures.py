@@ -26,6 +26,28 @@ def gcs(monkeypatch):
         yield server
 
 
+@pytest.fixture
+def s3(monkeypatch):
+    """An empty s3://bucket whose listings come in small pages, and whose parts may be small."""
+    from tests.support.cloud.s3 import S3  # Lazy: moto is slow to import.
+
+    monkeypatch.setenv("MOTO_S3_DEFAULT_MAX_KEYS", "25")
+    monkeypatch.setattr("moto.s3.models.S3_UPLOAD_PART_MIN_SIZE", 256 << 10)
+    server = S3()
+    monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
+    with in_background(server):
+        server.client.create_bucket(Bucket="bucket")
+        yield server
+
+
+@pytest.fixture(params=["gs", "s3"])
+def bucket(request):
+    """The server of each object store in turn. Its `root` is the URL of its bucket."""
+    server = request.getfixturevalue({"gs": "gcs", "s3": "s3"}[request.param])
+    server.root = f"{request.param}://bucket"
+    return server
+
+
 @pytest.fixture(scope="session")
 def wheel_python(tmp_path_factory):
     """The Python of an environment that holds Shardwright as its wheel."""

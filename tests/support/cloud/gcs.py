@@ -29,6 +29,13 @@ class Fault:
     times: float = 1
     after: int = 0
 
+    def strikes(self, line):
+        if not (self.times and re.search(self.pattern, line)):
+            return False
+        self.after -= 1
+        self.times -= self.after < 0
+        return self.after < 0
+
 
 class Gcs(http.server.ThreadingHTTPServer):
     request_queue_size = 256
@@ -121,11 +128,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
     def fault(self, line):
         for fault in self.server.faults:
-            if fault.times and re.search(fault.pattern, line):
-                fault.after -= 1
-                if fault.after < 0:
-                    fault.times -= 1
-                    return fault.status, {}, b'{"error": {"message": "injected"}}'
+            if fault.strikes(line):
+                return fault.status, {}, b'{"error": {"message": "injected"}}'
         return None
 
     def answer(self, body, query, name):
@@ -133,6 +137,10 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         generation = gcs.objects.get(name, {}).get("generation", 0)
         if name and query.get("ifGenerationMatch", str(generation)) != str(generation):
             return 412, {}, b"{}"
+        if self.path.startswith("/download") and "generation" in query:
+            wanted = urllib.parse.unquote(self.path.partition("?")[0].partition("/o/")[2])
+            if query["generation"] != gcs.objects.get(wanted, {}).get("generation"):
+                return 404, {}, b"{}"
         status, headers, out = [], {}, io.BytesIO()
         emulated = types.SimpleNamespace(
             **{key: getattr(self, key) for key in ("path", "headers", "server")},

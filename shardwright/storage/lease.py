@@ -1,6 +1,6 @@
-"""A lease on GCS: an object that its holder keeps rewriting, and that others may take once stale.
+"""A lease: an object that its holder keeps rewriting, and that others may take once it is stale.
 
-It compares object generations and not times, so the machines' clocks need not agree.
+It compares versions of the object and not times, so the machines' clocks need not agree.
 """
 
 import contextlib
@@ -9,7 +9,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from typing import Protocol
 
 from shardwright.storage.base import Storage
 
@@ -20,9 +20,7 @@ _WATCH_SECONDS = 0.25
 
 
 class VersionedStorage(Storage, Protocol):
-    def metadata(self, path: str) -> Any: ...
-
-    def upload(self, path: str, data: bytes, if_generation_match: int | None = None) -> None: ...
+    def upload(self, path: str, data: bytes, if_version: int | None = None) -> None: ...
 
 
 @contextlib.contextmanager
@@ -30,21 +28,22 @@ def hold(files: VersionedStorage, fail_fast: Storage, path: str) -> Iterator[Cal
     """Holds the lease. It is released through `fail_fast`, so that an outage cannot delay exit."""
     token = uuid.uuid4().hex.encode()
 
-    def generation() -> int:
+    def version() -> int:
         try:
-            return files.metadata(path).generation
+            return files.version(path)
         except FileNotFoundError:
             return 0
 
     def is_mine(through: Storage = files) -> bool:
         try:
-            return through.read(path) == token
+            return through.read(path).startswith(token)
         except FileNotFoundError:
             return False
 
     def claim(expected: int) -> bool:
         try:
-            files.upload(path, token, if_generation_match=expected)
+            # On S3, only new content makes a new version.
+            files.upload(path, token + uuid.uuid4().hex.encode(), if_version=expected)
         except FileExistsError:
             return is_mine()  # A retry can conflict with its own first attempt.
         return True
@@ -52,17 +51,17 @@ def hold(files: VersionedStorage, fail_fast: Storage, path: str) -> Iterator[Cal
     def renew() -> None:
         while not released.wait(_RENEW_SECONDS):
             try:
-                current = generation()
+                current = version()
                 if not (is_mine() and claim(current)):
                     return
             except OSError as error:  # If the lock is lost as a result, the commit notices.
                 _LOG.warning("Could not renew the lock %s: %s", path, error)
 
-    seen = generation()
+    seen = version()
     stale_at = time.monotonic() + _STALE_SECONDS
     while seen and time.monotonic() < stale_at:
         time.sleep(_WATCH_SECONDS)
-        if generation() != seen:
+        if version() != seen:
             raise BlockingIOError(path)
     if not claim(seen):
         raise BlockingIOError(path)

@@ -1,0 +1,165 @@
+"""What GCS and S3 have in common: `Storage` in terms of a few requests to an object store."""
+
+import abc
+import contextlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from shardwright import concurrency
+from shardwright.errors import UsageError
+from shardwright.storage import checksums, lease
+from shardwright.storage.base import Entry, list_all, remove_files
+
+_DEFAULT_REQUESTS = 32
+
+
+class Metadata(NamedTuple):
+    size: int
+    version: int
+    crc32c: int | None
+
+
+class RemoteFile:
+    """Reads the version of the object that it opened, and fails if that is gone."""
+
+    def __init__(self, files: "ObjectStorage", path: str, size: int, version: int) -> None:
+        self._files, self._path = files, path
+        self.size, self.version = size, version
+
+    def read(self, offset: int, size: int) -> bytes:
+        stop = min(offset + size, self.size)
+        if stop <= offset:
+            return b""
+        return self._files.download(self._path, self.version, (offset, stop))
+
+
+class ObjectStorage(abc.ABC):
+    remote = True
+    read_size = 4 << 20
+    requests_variable: str  # The environment variable that sets `parallel_requests`.
+
+    def __init__(self, fail_fast: bool = False) -> None:
+        self._fail_fast = fail_fast
+
+    @abc.abstractmethod
+    def list_objects(
+        self, folder: str, recursive: bool = True, page_size: int | None = None
+    ) -> Iterator[Entry]:
+        """Yields the objects under `folder` or, unless `recursive`, its objects and subfolders."""
+
+    @abc.abstractmethod
+    def metadata(self, path: str) -> Metadata: ...
+
+    @abc.abstractmethod
+    def download(
+        self, path: str, version: int | None = None, span: tuple[int, int] | None = None
+    ) -> bytes:
+        """Returns an object, or its bytes in `span`. A `version` that is gone is a missing file."""
+
+    @abc.abstractmethod
+    def upload(self, path: str, data: bytes, if_version: int | None = None) -> None:
+        """Raises FileExistsError unless the object has `if_version`. A missing one has 0."""
+
+    @abc.abstractmethod
+    def create(self, path: str) -> contextlib.AbstractContextManager[Callable[[bytes], object]]: ...
+
+    @abc.abstractmethod
+    def copy(self, path: str, new_path: str) -> None: ...
+
+    @abc.abstractmethod
+    def remove(self, path: str) -> None: ...
+
+    @property
+    def parallel_requests(self) -> int:
+        wanted = os.environ.get(self.requests_variable, str(_DEFAULT_REQUESTS))
+        if not wanted.isdecimal() or int(wanted) < 1:
+            raise UsageError(f"{self.requests_variable} must be at least 1; got {wanted!r}")
+        return int(wanted)
+
+    def walk(self, root: str, hidden: Callable[[str], bool]) -> Iterator[Entry]:
+        # Other tools mark a folder with an empty object, whether or not the folder is empty.
+        marked: set[str] = set()
+        parents: set[str] = set()
+        found = False
+        for entry in self.list_objects(root):
+            found, path = True, entry.path
+            names = path.split("/")
+            if not path or any(map(hidden, names)):
+                continue
+            depth = len(names) - path.endswith("/")
+            parents.update("/".join(names[:count]) + "/" for count in range(1, depth))
+            if path.endswith("/"):
+                marked.add(path)
+            else:
+                yield entry
+        if not found:
+            raise FileNotFoundError(f"{root}: no object has this prefix")
+        yield from map(Entry, marked - parents)
+
+    def names(self, folder: str) -> list[str]:
+        entries = self.list_objects(folder, recursive=False)
+        return sorted({entry.path.split("/")[0] for entry in entries} - {""})
+
+    def has_files(self, folder: str) -> bool:
+        return any(entry.path for entry in self.list_objects(folder, page_size=2))
+
+    def read(self, path: str) -> bytes:
+        return self.download(path)
+
+    def open(self, path: str) -> RemoteFile:
+        size, version, _ = self.metadata(path)
+        return RemoteFile(self, path, size, version)
+
+    def version(self, path: str) -> int:
+        return self.metadata(path).version
+
+    def size_and_crc32c(self, path: str) -> tuple[int, int]:
+        size, version, crc = self.metadata(path)
+        if crc is None:
+            crc, file = 0, RemoteFile(self, path, size, version)
+            for offset in range(0, size, self.read_size):
+                crc = checksums.extend_crc32c(crc, file.read(offset, self.read_size))
+        return size, crc
+
+    def move(self, path: str, new_path: str) -> None:
+        self.copy(path, new_path)
+        self.remove(path)
+
+    def remove_tree(self, folder: str) -> None:
+        remove_files(self, folder, [entry.path for entry in self.list_objects(folder)])
+
+    def publish(
+        self, staged: str, target: str, markers: Sequence[str], on_replace: Callable[[], None]
+    ) -> None:
+        """An object store cannot rename a folder, so each file is copied on the server."""
+
+        def copy(name: str) -> None:
+            self.copy(f"{staged}/{name}", f"{target}/{name}")
+
+        on_replace()
+        for name in reversed(markers):
+            self.remove(f"{target}/{name}")
+        names = list_all(self, staged).keys() - set(markers)
+        list(concurrency.ordered_map(copy, names, self.parallel_requests))
+        remove_files(self, target, list_all(self, target).keys() - names)
+        for name in markers:
+            copy(name)
+
+    def lock(self, path: str) -> contextlib.AbstractContextManager[Callable[[], bool]]:
+        return lease.hold(self, type(self)(fail_fast=True), path)
+
+
+def split(path: str) -> tuple[str, str]:
+    """Returns the bucket and the object's name."""
+    scheme, _, rest = path.partition("://")
+    bucket, _, name = rest.partition("/")
+    if not (bucket[:1].isalnum() and bucket[-1:].isalnum()):
+        raise UsageError(f"{path} does not name a bucket; write {scheme}://BUCKET/PATH")
+    return bucket, name
+
+
+def split_folder(folder: str) -> tuple[str, str]:
+    """Returns the bucket and the prefix of the names in a folder."""
+    bucket, name = split(folder)
+    return bucket, f"{name.rstrip('/')}/" if name else ""

@@ -1,0 +1,76 @@
+"""test_storage.py holds S3 to the protocol. These tests run whole builds and readers on it."""
+
+import json
+
+import pytest
+
+import shardwright
+from shardwright import BuildError, storage
+from shardwright.pipelines.cli import main
+from shardwright.storage.base import list_all
+from shardwright.storage.input_file import InputFile
+from shardwright.storage.listing import list_files
+from tests.support import samples
+from tests.support.cloud.gcs import Fault
+from tests.support.samples import build, contents
+
+SOURCE, OUT = "s3://bucket/in", "s3://bucket/out"
+
+
+@pytest.fixture
+def photos(s3, tmp_path):
+    folder = samples.image_folder(tmp_path / "photos", train=3, test=1)
+    for name, data in contents(folder).items():
+        s3.put(f"in/{name}", data)
+    return folder
+
+
+@pytest.fixture
+def clean(photos, tmp_path):
+    def built(**options):
+        build(photos, tmp_path / "local", **options)
+        return contents(tmp_path / "local")
+
+    return built
+
+
+def stored():
+    names = list_all(storage.get_filesystem(OUT), OUT)
+    return {name: storage.read(f"{OUT}/{name}") for name in names}
+
+
+def test_s3_gives_the_local_bytes_and_every_reader_reads_it(clean, tmp_path, capsys):
+    path = build(SOURCE, OUT, config="avro").path
+    assert stored() == clean(config="avro")
+    remote, local = shardwright.open(path), shardwright.open(path.replace(OUT, f"{tmp_path}/local"))
+    assert (list(remote), remote[4]) == (list(local), local[4])
+    assert len(list(remote[2:7].to_tf())) == 5
+    assert sum(len(batch["label"]) for batch in shardwright.ImageLoader(remote)) == 9
+    for command in (["verify"], ["throughput", "--seconds=0.01"]):
+        assert main([*command, path, "--json"]) == 0
+        assert json.loads(capsys.readouterr().out)["path"] == path
+    assert build(SOURCE, OUT, config="avro").shards_written == 0
+
+
+def test_a_failed_build_resumes_and_an_overwrite_that_was_cut_short_is_finished(s3, clean):
+    s3.faults.append(Fault("^PUT .*manifest.json", 403))
+    with pytest.raises(PermissionError):
+        build(SOURCE, OUT)
+    with pytest.raises(shardwright.DatasetError, match="no finished dataset"):
+        shardwright.open(f"{OUT}/image_folder/tfrecord/1.0.0")
+    resumed = build(SOURCE, OUT)
+    assert resumed.shards_written == 0
+    s3.faults.append(Fault(r"^PUT .*1\.0\.0/image_folder-train", 403))
+    with pytest.raises(PermissionError):
+        build(SOURCE, OUT, num_shards=3, overwrite=True)
+    assert len(shardwright.open(resumed.path)) == 9
+    assert build(SOURCE, OUT, num_shards=3).shards_written == 0
+    assert stored() == clean(num_shards=3)
+
+
+def test_an_object_that_is_replaced_after_the_listing_is_noticed(bucket):
+    bucket.put("in/a", b"old")
+    tree = list_files(f"{bucket.root}/in")
+    bucket.put("in/a", b"new")
+    with pytest.raises(BuildError, match="in/a changed during the build"):
+        InputFile(tree.root, tree.files[0]).read()
