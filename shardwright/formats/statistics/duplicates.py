@@ -23,9 +23,12 @@ def find(fingerprints: Mapping[str, bytes]) -> dict[str, Any]:
     found = {name: np.frombuffer(data, np.uint64) for name, data in fingerprints.items()}
     distinct, within, repeated = {}, {}, []
     for name, values in found.items():
-        distinct[name], counts = np.unique(values, return_counts=True)
-        within[name] = len(values) - len(counts)
-        repeated += distinct[name][counts > 1][:_MAX_GROUPS].tolist()
+        ordered = np.sort(values)
+        is_repeat = np.append(False, ordered[1:] == ordered[:-1])[: len(ordered)]
+        within[name] = int(np.count_nonzero(is_repeat))
+        repeated += np.unique(ordered[is_repeat])[:_MAX_GROUPS].tolist()
+        if len(found) > 1:
+            distinct[name] = ordered[~is_repeat]
     across, crossing = [], []
     leaks: dict[str, np.ndarray] = {}
     for first, second in itertools.combinations(train_first(found), 2):

@@ -23,7 +23,7 @@ class Cursors:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._parked: collections.deque[_Cursor]
-        self._parked = collections.deque(maxlen=2 * concurrency.core_count())
+        self._parked = collections.deque(maxlen=concurrency.core_count() + 1)
 
     def read(self, key: Hashable, skip: int, start: Callable[[], Iterator[RowBatch]]) -> Batches:
         """Yields the block `key` from the row `skip` on. `start` reads it from its first row."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from shardwright.errors import BadInputError, UsageError
 from shardwright.formats.table import RowBlock, Table, TableScan
@@ -62,6 +63,7 @@ class TableSource(InferringSource):
         options = self.options
         fractions = Fractions.parse(self.split_fractions) if self.split_fractions else None
         found = self.scan(fractions)
+        pa.default_memory_pool().release_unused()  # The scan's threads have ended.
         if not found.has_rows:
             return Listing([], rejected=found.rejected)
         check_columns([c for c in (options.split_column, options.split_key) if c], found.columns)
