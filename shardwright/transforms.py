@@ -235,7 +235,7 @@ class PlanShards(beam.PTransform):
         super().__init__()
         self._arguments, self._after = (write.job, split, write.workspace), after
 
-    def expand(self, summaries: Sequence[beam.PCollection]) -> beam.PCollection:
+    def expand(self, summaries: Any) -> beam.PCollection:
         waits = [] if self._after is None else [beam.pvalue.AsList(self._after)]
         return (
             summaries

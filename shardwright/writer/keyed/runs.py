@@ -21,6 +21,7 @@ from shardwright.writer.keyed.key_ranges import KEY, KEY_BITS, Histogram, as_num
 BLOCK_SIZE = 32 << 20
 _MAX_ENTRIES = 1 << 19
 _READ_SIZE = 32 << 20
+_RECORD_OVERHEAD = 200  # Python keeps about this many bytes of its own for each small record.
 ENTRY = np.dtype(
     [
         ("key", KEY),
@@ -69,8 +70,7 @@ class RunWriter:
         columns: Iterable[tuple[Any, Any]] = zip(self._buffer, batch, strict=True)
         for column, more in columns:
             column.extend(more)
-        # Python keeps about 200 bytes of its own for each small record.
-        self._buffered += sum(map(len, batch.records)) + 200 * len(batch.records)
+        self._buffered += sum(map(len, batch.records)) + _RECORD_OVERHEAD * len(batch.records)
         if self._buffered >= BLOCK_SIZE:
             self._write_block()
             if sum(map(len, self._blocks)) >= _MAX_ENTRIES:
@@ -145,7 +145,8 @@ class Merge:
 
     def batches(self) -> Iterator[list[bytes]]:
         """Yields the records, about 32 MB at a time."""
-        windows = np.cumsum(self.entries["size"], dtype=np.int64) // _READ_SIZE
+        windows = np.cumsum(self.entries["size"] + np.int64(_RECORD_OVERHEAD), dtype=np.int64)
+        windows //= _READ_SIZE
         bounds = np.flatnonzero(np.diff(windows, prepend=-1, append=-1)).tolist()
         for start, stop in itertools.pairwise(bounds):
             yield self._read_window(self.entries[start:stop], self._run_numbers[start:stop])

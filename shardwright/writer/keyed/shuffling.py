@@ -9,6 +9,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
+import pyarrow as pa
 import xxhash
 
 from shardwright import formats
@@ -75,6 +76,7 @@ class Shuffler:
                     histograms = [Histogram.merge(histograms)]
                 yield batch
         activity.check_permit()
+        pa.default_memory_pool().release_unused()  # The merge that follows cannot reuse it.
         content = checksums.digest(loader.file_checksums)
         receipt = Receipt(task.digest, [], content, loader.skipped, dict(loader.converted))
         write_receipt(workspace, task.name, receipt)
