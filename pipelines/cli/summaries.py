@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from shardwright.formats import manifest
 from shardwright.terminal import one_line
 
 from ..formatting import format_rate, format_table
@@ -33,7 +34,8 @@ def build_report(result: BuildResult, seconds: float) -> Report:
         *(f"Images {how}: {count:,}" for how, count in result.converted.items()),
     ]
     if result.skipped:
-        lines.append(f"Skipped, and listed in manifest.json: {len(result.skipped):,}")
+        where = manifest.skipped_list_name(len(result.skipped))
+        lines.append(f"Skipped, and listed in {where}: {len(result.skipped):,}")
         lines += [one_line(f"  {path}: {why}") for path, why in result.skipped[:_MAX_SKIPPED_SHOWN]]
     return Report("\n".join(lines), {**result.to_dict(), "seconds": round(seconds, 3)})
 

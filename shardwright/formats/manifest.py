@@ -238,6 +238,11 @@ class Manifest:
         )
 
 
+def skipped_list_name(count: int) -> str:
+    """Returns the name of the file that lists this many skipped inputs."""
+    return SKIPPED_FILE if count > _MAX_SKIPPED else FILE_NAME
+
+
 def locate(folder: str) -> str:
     """Returns `folder` or, while an overwrite is copying over it, the complete staged dataset."""
     try:
