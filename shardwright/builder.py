@@ -351,7 +351,8 @@ class Builder(ReadingBuilder, skip_registration=True):  # type: ignore[call-arg]
         for note in result.notes:
             logging.warning("%s", note)
         if result.skipped:
-            logging.warning("Left out %d inputs; manifest.json lists them.", len(result.skipped))
+            where = manifest.skipped_list_name(len(result.skipped))
+            logging.warning("Left out %d inputs; %s lists them.", len(result.skipped), where)
 
     def _build(
         self,
