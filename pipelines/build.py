@@ -46,6 +46,8 @@ def run(
     *,
     overwrite: bool = False,
     repair: bool = False,
+    update: bool = False,
+    version: str | None = None,
     dry_run: bool = False,
     workers: int | None = None,
     beam_options: Sequence[str] | None = None,
@@ -55,6 +57,8 @@ def run(
     """Builds a dataset. `shardwright.build` and `Builder.build` describe the arguments."""
     how: dict[str, Any] = {
         "overwrite": overwrite,
+        "update": update,
+        "version": version,
         "workers": workers,
         "beam_options": beam_options,
         "dry_run": dry_run,

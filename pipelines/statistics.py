@@ -44,6 +44,7 @@ class StatisticsResult:
     skipped: list[dict[str, str]]
     converted: dict[str, int]
     duplicates: dict[str, Any] | None
+    history: list[dict[str, Any]]
     notes: list[str]
 
     def to_dict(self) -> dict[str, Any]:
@@ -84,6 +85,7 @@ def run(path: str) -> StatisticsResult:
         skipped=[each._asdict() for each in manifest.all_skipped(dataset.path)],
         converted=manifest.converted,
         duplicates=repeats,
+        history=list(manifest.history),
         notes=list(dict.fromkeys(notes)),
     )
 

@@ -30,6 +30,7 @@ from shardwright.sources.base import Item, Listing, Source
 from shardwright.sources.functions import FunctionSource
 from shardwright.storage.input_file import InputFile
 from shardwright.writer.result import BuildResult
+from shardwright.writer.updating.versions import version_folder
 
 if TYPE_CHECKING:
     from shardwright.runners.runner import Runner
@@ -273,6 +274,8 @@ class Builder(ReadingBuilder, skip_registration=True):  # type: ignore[call-arg]
         *,
         overwrite: bool = False,
         repair: bool = False,
+        update: bool = False,
+        version: str | None = None,
         workers: int | None = None,
         beam_options: Sequence[str] | Any = None,
         beam_runner: Any = None,
@@ -285,6 +288,8 @@ class Builder(ReadingBuilder, skip_registration=True):  # type: ignore[call-arg]
           source: a builder that only downloads needs none.
           overwrite: replace a finished dataset whose inputs or settings differ.
           repair: only rebuild the damaged shards of a finished dataset.
+          update: apply the source's changes to the finished dataset, and keep its other shards.
+          version: the version to write, in place of the builder's own.
           workers: local parallelism; by default every core.
           beam_options: Beam's PipelineOptions, or its command-line flags.
           beam_runner: a Beam runner, or its name.
@@ -293,14 +298,15 @@ class Builder(ReadingBuilder, skip_registration=True):  # type: ignore[call-arg]
         """
         runner = _runner(beam_options, beam_runner, workers, dry_run)
         self._downloading = None, download.DownloadConfig(manual_dir=source)
+        how = runner, overwrite, progress, repair, update, version
         if source is not None:
-            return self._build(self.settings, source, runner, overwrite, progress, repair)
+            return self._build(self.settings, source, *how)
         needs_one = f"{self.name} needs a SOURCE: the folder or file to build from"
         if type(self).items is Builder.items:
             raise UsageError(needs_one)
         root = storage.absolute(self.data_dir_root / "downloads/manual")  # TFDS's default.
         try:
-            return self._build(self.settings, root, runner, overwrite, progress, repair)
+            return self._build(self.settings, root, *how)
         except (ShardwrightError, FileNotFoundError) as error:
             if root not in str(error) or storage.get_filesystem(root).has_files(root):
                 raise
@@ -362,19 +368,25 @@ class Builder(ReadingBuilder, skip_registration=True):  # type: ignore[call-arg]
         overwrite: bool,
         progress: bool,
         repair: bool = False,
+        update: bool = False,
+        version: str | None = None,
     ) -> BuildResult:
-        from shardwright import launcher  # Late: reading through a builder needs no Beam.
+        from shardwright import launcher, updates  # Late: reading through a builder needs no Beam.
 
+        own = self._description()
+        folder = version_folder(own.folder, version)
         request = launcher.BuildRequest(
             source=self.source(storage.absolute(root)),
             features=self.features,
-            description=self._description(),
+            description=dataclasses.replace(
+                own, folder=folder, version=str(version or own.version)
+            ),
             settings=settings,
             overwrite=overwrite,
             repair=repair,
             show_progress=progress,
         )
-        result = launcher.build(request, runner)
+        result = updates.build(request, runner, update)
         for cached in ("_stored_info", "_example_specs", "dl_manager"):
             self.__dict__.pop(cached, None)
         return result

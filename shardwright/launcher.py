@@ -44,8 +44,11 @@ from shardwright.writer.plan import assign_splits, make_plan
 from shardwright.writer.recipe import Features, Recipe, accept_rejected, infer_schema, list_inputs
 from shardwright.writer.result import BuildResult
 from shardwright.writer.source_job import BuildPlan, SourceJob
+from shardwright.writer.updating import stamps
 from shardwright.writer.worker import Worker, is_committed
 from shardwright.writer.workspace import Workspace
+
+DRY_RUN_NOTE = "This was a dry run: nothing was submitted or written."
 
 _STOP_SECONDS = 10
 
@@ -72,8 +75,25 @@ class BuildRequest:
     show_progress: bool = False
 
 
+@dataclasses.dataclass(frozen=True)
+class Prepared:
+    """A build whose inputs are listed and whose shards are planned."""
+
+    plan: BuildPlan
+    description: BaseDescription
+    workspace: Workspace
+    launch: Launch
+    notes: list[str]
+
+
 def build(request: BuildRequest, runner: Runner) -> BuildResult:
     """Builds a dataset from a source, or resumes, reuses or repairs an earlier build of it."""
+    with prepared(request, runner) as ready:
+        return run(request, ready)
+
+
+@contextlib.contextmanager
+def prepared(request: BuildRequest, runner: Runner) -> Iterator[Prepared]:
     source, settings, target = request.source, request.settings, request.description.folder
     code = find_user_code(source)
     if not runner.is_local:
@@ -97,18 +117,23 @@ def build(request: BuildRequest, runner: Runner) -> BuildResult:
             source.root, loader_of(source, listing), listing.processing, fields, settings
         )
         code_digests = stack.enter_context(fingerprint.of_code(source, code))
-        plan, notes = _plan(recipe, listing, description, recipe.digest(listing, code_digests))
+        plan, notes = _plan(recipe, listing, description, code_digests)
         notes += shared_state.warnings(source, code)
         workspace = Workspace(target)
         if not runner.dry_run:
             finish_interrupted_commit(workspace)
-        if request.repair:
-            if request.overwrite or runner.makes_template or runner.dry_run:
-                raise UsageError("repair goes with neither overwrite, a template nor a dry run")
-            return _repair(plan, description, workspace, launch, notes)
-        # The user's code may have read files of its own, so nothing shows that a shard is current.
-        from_scratch = request.overwrite and bool(code_digests)
-        return _build(plan, description, workspace, launch, notes, request.overwrite, from_scratch)
+        if request.repair and (request.overwrite or runner.makes_template or runner.dry_run):
+            raise UsageError("repair goes with neither overwrite, a template nor a dry run")
+        yield Prepared(plan, description, workspace, launch, notes)
+
+
+def run(request: BuildRequest, ready: Prepared) -> BuildResult:
+    arguments = ready.plan, ready.description, ready.workspace, ready.launch, ready.notes
+    if request.repair:
+        return _repair(*arguments)
+    # The user's code may have read files of its own, so nothing shows that a shard is current.
+    from_scratch = request.overwrite and bool(ready.plan.recorded["code"])
+    return _build(*arguments, request.overwrite, from_scratch)
 
 
 @contextlib.contextmanager
@@ -224,7 +249,7 @@ def check_side_job(launch: Launch, reads: str, writes: str | None = None) -> Non
 
 
 def _plan(
-    recipe: Recipe, listing: Listing, description: BaseDescription, recipe_digest: str
+    recipe: Recipe, listing: Listing, description: BaseDescription, code: Sequence[str]
 ) -> tuple[BuildPlan, list[str]]:
     settings = recipe.settings
     check_target(recipe.root, description.folder)
@@ -234,7 +259,8 @@ def _plan(
     if settings.split_fractions and not listing.dealt:
         items = assign_splits(items, Fractions.parse(settings.split_fractions))
     shards, notes = make_plan(description.name, items, settings, listing.ordered)
-    plan = BuildPlan(recipe, recipe_digest, shards, rejected, listing.shuffle_seed)
+    digest, recorded = recipe.digest(listing, code), recipe.recorded(listing, code)
+    plan = BuildPlan(recipe, digest, shards, rejected, listing.shuffle_seed, recorded)
     return plan, [*listing.notes, *notes]
 
 
@@ -250,9 +276,9 @@ def _build(
     runner, target = launch.runner, workspace.target
     seen = _read_manifest(target)
     if not from_scratch and (dataset := resume.find_up_to_date_dataset(plan, workspace, overwrite)):
-        return _reuse(dataset, plan, description, workspace, launch, notes)
+        return reuse(dataset, plan, description, workspace, launch, notes)
     if runner.dry_run:
-        notes.append("This was a dry run: nothing was submitted or written.")
+        notes.append(DRY_RUN_NOTE)
         return BuildResult.planned(target, plan.shards, plan.rejected, notes)
     with locked(workspace, runner):
         if from_scratch:
@@ -267,11 +293,12 @@ def _build(
             kept = _write_in_order(plan, description, workspace, launch)
         else:
             kept = 0
-            _write_shuffled(plan, description, workspace, launch)
+            write_shuffled(plan, description, workspace, launch)
         if runner.makes_template:
             notes.append("Wrote the template. Its job, when run, writes and commits the dataset.")
             return BuildResult.planned(target, plan.shards, plan.rejected, notes)
         dataset = manifest.load(target)
+    stamps.save(target, dataset, plan)
     if plan.shuffle_seed is None and (dropped := len(plan.shards) - len(list(dataset.shards))):
         notes.append(f"Dropped {dropped} of the shards, since none of their inputs was kept.")
     return BuildResult.of(target, dataset, kept, notes)
@@ -290,16 +317,21 @@ def _write_in_order(
         incidental=plan.recipe.processing.incidental,
         plan_digest=plan.digest(),
         metadata=description.metadata,
+        recipe=plan.recorded,
     )
     reused = resume.valid_receipts(plan, workspace)
     tasks = plan.stage(workspace, [shard for shard in plan.shards if shard.name not in reused])
-    with _source_job(plan, tasks, launch) as job:
+    with source_job(plan, tasks, launch) as job:
         write_and_commit(job, tasks, committer, workspace, launch)
     return sum(receipt.shards[0].examples > 0 for receipt in reused.values())
 
 
-def _write_shuffled(
-    plan: BuildPlan, description: BaseDescription, workspace: Workspace, launch: Launch
+def write_shuffled(
+    plan: BuildPlan,
+    description: BaseDescription,
+    workspace: Workspace,
+    launch: Launch,
+    history: Sequence[Any] = (),
 ) -> None:
     """Every shard depends on every input, so nothing of an earlier run can be used."""
     runner, recipe, plans = launch.runner, plan.recipe, workspace.path("plans")
@@ -312,6 +344,8 @@ def _write_shuffled(
         {task.name: task.digest for its in tasks.values() for task in its},
         plan.rejected,
         recipe.processing.incidental,
+        plan.recorded,
+        history,
     )
     on_cluster, threads = not runner.is_local, runner.threads_in_each_process(len(plan.shards))
     worker = Worker(job, workspace, threads, launch.timeout, on_cluster)
@@ -346,7 +380,7 @@ def _write_shuffled(
 
 
 @contextlib.contextmanager
-def _source_job(plan: BuildPlan, tasks: Sequence[Task], launch: Launch) -> Iterator[SourceJob]:
+def source_job(plan: BuildPlan, tasks: Sequence[Task], launch: Launch) -> Iterator[SourceJob]:
     """Gives stateless Python in a local build the option of running in other processes."""
     recipe, runner, code = plan.recipe, launch.runner, launch.code
     size = min(runner.workers, sum(task.size for task in tasks))
@@ -366,7 +400,7 @@ def _source_job(plan: BuildPlan, tasks: Sequence[Task], launch: Launch) -> Itera
         yield SourceJob(recipe, forks)
 
 
-def _reuse(
+def reuse(
     dataset: Manifest,
     plan: BuildPlan,
     description: BaseDescription,

@@ -18,6 +18,7 @@ from shardwright.formats.tfds import patches
 from shardwright.options import option
 from shardwright.settings import Settings
 from shardwright.writer.result import BuildResult
+from shardwright.writer.updating.versions import version_folder
 from shardwright.writer.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -45,6 +46,8 @@ def build(
     source: str | os.PathLike[str] | None = None,
     *,
     overwrite: bool = False,
+    update: bool = False,
+    version: str | None = None,
     workers: int | None = None,
     beam_options: Sequence[str] | Any = None,
     beam_runner: Any = None,
@@ -58,6 +61,8 @@ def build(
     Args:
       source: TFDS's `manual_dir`. A builder that only downloads needs none.
       overwrite: build again, although the version is finished.
+      update: add the examples whose keys the finished dataset lacks.
+      version: the version to write, in place of the builder's own.
       workers: local parallelism; by default every core.
       beam_options: Beam's PipelineOptions, or its command-line flags.
       beam_runner: a Beam runner, or its name.
@@ -75,6 +80,8 @@ def build(
         return builder.build(
             source,
             overwrite=overwrite,
+            update=update,
+            version=version,
             workers=workers,
             beam_options=beam_options,
             beam_runner=beam_runner,
@@ -94,6 +101,9 @@ def build(
         beam_options or config.beam_options, beam_runner or config.beam_runner, workers, dry_run
     )
     overwrite = overwrite or request.overwrite
+    request = dataclasses.replace(
+        request, folder=version_folder(request.folder, version), update=update
+    )
     return _run(dataclasses.replace(request, overwrite=overwrite, show_progress=progress), runner)
 
 

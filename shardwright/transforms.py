@@ -71,7 +71,7 @@ class WriteDataset(beam.PTransform):
     Args:
       features: the TFDS features of an example, by name.
       **options: `format`, `version`, `compression`, `num_shards`, `shard_size`, `overwrite`,
-        `ignore_duplicates`, `disable_shuffling`, and TFDS's descriptive fields.
+        `update`, `ignore_duplicates`, `disable_shuffling`, and TFDS's descriptive fields.
     """
 
     def __init__(

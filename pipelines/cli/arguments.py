@@ -215,6 +215,8 @@ def _add_build_flags(
         "--config", metavar="NAME", help="one of the builder's BUILDER_CONFIGS (default: the first)"
     )
     add("--overwrite", action="store_true", help="replace a finished dataset that differs")
+    add("--update", action="store_true", help="apply only the source's changes to the dataset")
+    add("--version", metavar="X.Y.Z", help="write this version; with --update, keep the one before")
     add("--repair", action="store_true", help="rebuild only a dataset's damaged shards")
     add("--dry-run", action="store_true", help="check and plan, but submit and write nothing")
     add("--no-throughput", action="store_true", help="stop after the commit")

@@ -28,6 +28,8 @@ def run(options: argparse.Namespace) -> Report:
         options.source,
         overwrite=options.overwrite,
         repair=options.repair,
+        update=options.update,
+        version=options.version,
         dry_run=options.dry_run,
         workers=options.workers,
         beam_options=options.beam_flags,

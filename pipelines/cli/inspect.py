@@ -100,6 +100,9 @@ def _sections(data: Mapping[str, Any], is_external: bool) -> Iterator[str]:
     yield format_table([("nulls", *splits), *nulls]) if nulls else ""
     yield "\n".join(f"Images {how}: {count:,}" for how, count in data["converted"].items())
     yield "" if is_external else "\n".join(_skipped(data["skipped"]))
+    columns = ("version", "parent", "added", "removed", "changed")
+    updates = [tuple(str(update[name]) for name in columns) for update in data["history"]]
+    yield format_table([("update to version", *columns[1:]), *updates]) if updates else ""
     yield "\n".join(_duplicates(data["duplicates"]))
     yield "\n".join(_throughput(data["throughput"])).rstrip() if data["throughput"] else ""
     yield "\n".join(f"Note: {note}" for note in data["notes"])

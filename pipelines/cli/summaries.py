@@ -33,6 +33,9 @@ def build_report(result: BuildResult, seconds: float) -> Report:
         splits_table(result.splits, "shards"),
         *(f"Images {how}: {count:,}" for how, count in result.converted.items()),
     ]
+    if result.changes:
+        counts = (f"{kind}: {count:,}" for kind, count in result.changes.items())
+        lines.append(f"Inputs {'; '.join(counts)}")
     if result.skipped:
         where = manifest.skipped_list_name(len(result.skipped))
         lines.append(f"Skipped, and listed in {where}: {len(result.skipped):,}")

@@ -150,6 +150,7 @@ class Manifest:
     content_digest: str = ""
     statistics: dict[str, Any] = dataclasses.field(default_factory=dict)  # See formats.statistics.
     skipped_file: StoredFile | None = None  # If it is set, `skipped` is only the start of its list.
+    history: tuple[dict[str, Any], ...] = ()  # The latest updates that led to it, oldest first.
 
     @property
     def default_split(self) -> str | None:
@@ -205,6 +206,8 @@ class Manifest:
         stored["skipped"] = [skipped._asdict() for skipped in self.skipped]
         if not self.skipped_file:
             del stored["skipped_file"]
+        if not self.history:
+            del stored["history"]
         return json.dumps(stored, indent=1).encode() + b"\n"
 
     @classmethod
@@ -235,6 +238,7 @@ class Manifest:
             content_digest=stored["content_digest"],
             statistics=dict(stored["statistics"]),
             skipped_file=StoredFile(**stored["skipped_file"]) if "skipped_file" in stored else None,
+            history=tuple(map(_update, stored.get("history", ()))),
         )
 
 
@@ -328,6 +332,13 @@ def _shards(split: str, stored: Mapping[str, Any]) -> tuple[Shard, ...]:
     if sum(shard.examples for shard in shards) != stored["examples"]:
         raise ValueError(f"the shards of {split} do not add up to its count of examples")
     return shards
+
+
+def _update(stored: Mapping[str, Any]) -> dict[str, Any]:
+    counts = {name: stored[name] for name in ("added", "removed", "changed", "appended")}
+    for count in counts.values():
+        _check_count(count)
+    return {"version": str(stored["version"]), "parent": str(stored["parent"]), **counts}
 
 
 def _check_count(value: object) -> None:

@@ -23,7 +23,7 @@ from shardwright.formats.tfds.description import CopiedDescription, files_of, re
 from shardwright.formats.tfds.serialized import serialized_fields
 from shardwright.generation import sharding
 from shardwright.generation.checkpoints import Checkpoints
-from shardwright.generation.finished import find_finished
+from shardwright.generation.finished import find_finished, report_update
 from shardwright.generation.splits import get_splits, is_on_beam, is_sharded, needs_pipeline_result
 from shardwright.runners import payload, preflight
 from shardwright.runners.runner import Runner
@@ -31,11 +31,18 @@ from shardwright.runners.user_code import UserCode, find_builder_code
 from shardwright.settings import Settings
 from shardwright.storage import checksums
 from shardwright.terminal import sample_names, tell
-from shardwright.writer import progress
+from shardwright.writer import ledger, progress
 from shardwright.writer.keyed.encoding import Encoding, KeyedEncoder, Order
 from shardwright.writer.keyed.job import KeyedCommitter, KeyedJob, Split, SplitSummary, runs_folder
 from shardwright.writer.keyed.runs import RunWriter
+from shardwright.writer.keyed.updating import (
+    NEEDS_KEYS,
+    UpdatingCommitter,
+    UpdatingJob,
+    open_ledger,
+)
 from shardwright.writer.result import BuildResult
+from shardwright.writer.updating.versions import Parent, find_parent
 from shardwright.writer.worker import Worker
 from shardwright.writer.workspace import Workspace
 
@@ -56,18 +63,25 @@ class Request:
     download_config: Any
     download_dir: Any = None
     overwrite: bool = False
+    update: bool = False
     show_progress: bool = False
 
 
 def build(request: Request, runner: Runner) -> BuildResult:
     """Builds the dataset, or resumes or reuses an earlier build of it."""
     workspace, code = Workspace(request.folder), find_builder_code(request.builder)
+    if request.update and (request.overwrite or runner.makes_template):
+        raise UsageError("update goes with neither overwrite nor a template")
+    if request.update and (request.builder.info.disable_shuffling or is_sharded(request.builder)):
+        raise UsageError(f"{NEEDS_KEYS}, as {request.builder.name} does. Pass --overwrite")
     # A sample must never be taken for the whole dataset.
     names = (request.given - {"item_timeout"}) | {"format", "max_examples_per_split"}
     required = {name: getattr(request.settings, name) for name in names}
     if not runner.dry_run:
         launcher.check_target(request.download_config.manual_dir, request.folder)
         launcher.finish_interrupted_commit(workspace)
+    if request.update and (parent := find_parent(request.folder)):
+        return _update(request, runner, code, parent, required)
     if not request.overwrite and (result := find_finished(workspace, required)):
         if runner.makes_template:  # Whoever asked for a template expects to find one.
             runner.run_nothing(request.builder.name)
@@ -82,7 +96,32 @@ def build(request: Request, runner: Runner) -> BuildResult:
         elif result := find_finished(workspace, required):  # An earlier job has just committed.
             workspace.clear()
             return result
-        return _Build(request, runner, code, workspace.for_a_new_run().for_writing()).run()
+        result = _Build(request, runner, code, workspace.for_a_new_run().for_writing()).run()
+    if not request.update:
+        return result
+    added = sum(split["examples"] for split in result.splits.values())
+    return dataclasses.replace(result, changes={"added": added, "removed": 0, "changed": 0})
+
+
+def _update(
+    request: Request, runner: Runner, code: UserCode, parent: Parent, required: Mapping[str, Any]
+) -> BuildResult:
+    """Runs the whole builder, and stores the examples whose keys `parent` lacks."""
+    workspace, stored = Workspace(request.folder), parent.dataset.settings
+    parent.require_settings(required, {name: stored.get(name) for name in required})
+    if stored["max_examples_per_split"]:
+        raise parent.refusal("it is a sample, built with max_examples_per_split")
+    open_ledger(parent, serialized_fields(request.builder.info.features))
+    if runner.dry_run:
+        note = "This was a dry run: the builder's code was not run, so its new keys are unknown."
+        return BuildResult.planned(request.folder, (), (), [note])
+    settings = dataclasses.replace(request.settings, **stored)
+    with launcher.locked(workspace, runner):
+        run = workspace.for_a_new_run().for_writing()
+        result = _Build(
+            dataclasses.replace(request, settings=settings), runner, code, run, parent
+        ).run()
+    return report_update(result, parent)
 
 
 def problems(runner: Runner, manual_dir: Any, folder: str | None) -> list[preflight.Problem]:
@@ -106,13 +145,21 @@ class _Build:
     """One run of a build. Its caller holds the lock."""
 
     def __init__(
-        self, request: Request, runner: Runner, code: UserCode, workspace: Workspace
+        self,
+        request: Request,
+        runner: Runner,
+        code: UserCode,
+        workspace: Workspace,
+        parent: Parent | None = None,
     ) -> None:
+        self._parent = parent
         self._request, self._builder, self._workspace = request, request.builder, workspace
         self._runner, self._config = runner, request.download_config
         self._launch = launcher.Launch(name=self._builder.name, runner=runner, code=code)
         fields, settings = serialized_fields(self._builder.info.features), request.settings
-        self._job = KeyedJob(self._builder.name, fields, settings, self._digest())
+        self._job = (UpdatingJob if parent else KeyedJob)(
+            self._builder.name, fields, settings, self._digest()
+        )
         self._worker = Worker(self._job, workspace, 1, settings.item_timeout, not runner.is_local)
         self._stack = contextlib.ExitStack()
         self._notes: list[str] = []
@@ -284,9 +331,11 @@ class _Build:
             folder=self._workspace.target,
             default_config=default.name if default else None,
             files={**read_files(self._workspace.path("files")), **_files_of(builder.info)},
+            changes={"version": self._workspace.target.rpartition("/")[2]},
         )
         fields = serialized_fields(builder.info.features)
-        return KeyedCommitter(self._job, splits, fields, description.metadata)
+        kind = UpdatingCommitter if self._parent else KeyedCommitter
+        return kind(self._job, splits, fields, description.metadata)
 
     def _rules(self, name: str, on_beam: bool) -> Split:
         config, is_shuffled = self._config, not self._builder.info.disable_shuffling
@@ -328,8 +377,9 @@ class _Build:
         fields = [field.to_dict() for field in serialized_fields(info.features)]
         options = config.ignore_duplicates, info.disable_shuffling, str(config.manual_dir)
         settings = self._request.settings.recorded()
+        base = [ledger.identity(self._parent.dataset)] if self._parent else []
         return checksums.digest(
-            [info.full_name, fields, options, settings, self._launch.code.fingerprint()]
+            [info.full_name, fields, options, settings, self._launch.code.fingerprint(), *base]
         )
 
     def _tell_once(self, note: str) -> None:

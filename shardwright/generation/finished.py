@@ -3,6 +3,7 @@
 Such a builder reads its inputs itself, so nothing shows whether they have changed.
 """
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ from shardwright.errors import BuildError, DatasetError
 from shardwright.formats import manifest
 from shardwright.readers import integrity
 from shardwright.writer.result import BuildResult
+from shardwright.writer.updating.versions import Parent, advice
 from shardwright.writer.workspace import Workspace
 
 _REBUILD = "Pass --overwrite to build it again."
@@ -41,6 +43,27 @@ def find_finished(workspace: Workspace, required: Mapping[str, Any]) -> BuildRes
     if damage:
         raise BuildError(f"{target} is damaged ({damage[0]}). {_REBUILD}")
     return BuildResult.of(target, dataset, len(list(dataset.shards)), [reuse_note(target)])
+
+
+def report_update(result: BuildResult, parent: Parent) -> BuildResult:
+    dataset = manifest.load(result.path)
+    is_new = (result.path, dataset.plan_digest) != (parent.folder, parent.dataset.plan_digest)
+    kept = len(list(parent.dataset.shards))
+    note = (
+        "An update of a TFDS builder only adds keys. A stored example stays, even if it has "
+        f"changed or gone. {_REBUILD}"
+    )
+    return dataclasses.replace(
+        result,
+        changes={
+            "added": dataset.history[-1]["added"] if is_new else 0,
+            "removed": 0,
+            "changed": 0,
+        },
+        shards_written=max(0, result.shards_written - kept),
+        shards_reused=result.shards_reused + kept,
+        notes=(*result.notes, note, *advice(result.path, dataset, removed=0)),
+    )
 
 
 def reuse_note(target: str) -> str:

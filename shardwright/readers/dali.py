@@ -67,7 +67,7 @@ def _shard_and_index(dataset: DatasetView, shard: Shard, index_dir: Any) -> tupl
     reader = dataset.selection.reader(shard)
     if shard.index:
         reader.read(shard.examples - 1)
-        return reader.path, storage.join(dataset.path, shard.index.name)
+        return reader.path, reader.path.removesuffix(shard.name) + shard.index.name
     index = storage.join(storage.absolute(index_dir or "."), f"{os.path.basename(reader.path)}.idx")
     lines = storage.read(index).splitlines() if index_dir and os.path.isfile(index) else []
     last = [int(word) for line in lines[-1:] for word in line.split() if word.isdigit()]

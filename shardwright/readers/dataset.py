@@ -11,6 +11,7 @@ from shardwright import storage
 from shardwright.errors import UsageError
 from shardwright.formats import manifest
 from shardwright.formats.manifest import Manifest
+from shardwright.readers.joined import JoinedSelection
 from shardwright.readers.view import DatasetView, Selection, Span
 from shardwright.schema.field import Example, Field, walk
 
@@ -24,7 +25,7 @@ _INFERENCE_BUDGET = 64 << 20
 
 
 def open(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
     split: Any = None,
     *,
     decode: bool = False,
@@ -33,12 +34,24 @@ def open(
     """Opens a dataset's version folder, a stock TFDS dataset, or TFRecord or Avro files.
 
     Args:
+      path: one path, or a list of datasets with the same features. Each gives its `split` in turn.
       split: a name, or any of TFDS's expressions, such as "train[:10%]" or "train+test". By
         default "train", or the only split.
       decode: whether to return images, audio and tensors as NumPy arrays.
       features: the names of the only features to read.
     """
-    return ResolvedPath(path, _INFERENCE_BUDGET).open(split, decode=decode, features=features)
+    if isinstance(path, str | os.PathLike):
+        return ResolvedPath(path, _INFERENCE_BUDGET).open(split, decode=decode, features=features)
+    parts = []
+    for each in path:
+        try:
+            parts.append(view_of(open(each, split, features=features)).selection)
+        except UsageError as error:
+            raise UsageError(f"{each}: {error}") from error
+    if not parts:
+        raise UsageError("The list of datasets to open is empty")
+    joined = JoinedSelection(parts)
+    return Dataset(DatasetView(joined, range(len(joined)), decode))
 
 
 class ResolvedPath:

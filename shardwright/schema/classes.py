@@ -2,11 +2,12 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from shardwright import storage
 from shardwright.errors import BuildError, UsageError
-from shardwright.schema.field import is_utf8
+from shardwright.schema.field import Example, Field, is_utf8, walk
+from shardwright.schema.traversal import map_leaves
 
 _MAX_NUMBERED = 25_000  # Above this, sparse numbers are treated as codes and not as class indexes.
 
@@ -33,6 +34,28 @@ def numbered(names: Iterable[str]) -> list[str] | None:
         return None
     count = max(map(int, names), default=-1) + 1
     return list(map(str, range(count))) if count <= max(_MAX_NUMBERED, 2 * len(names)) else None
+
+
+def class_names(fields: Sequence[Field]) -> dict[str, list[list[str]]]:
+    """Returns the classes of each label within each feature that has any."""
+    labels = {f.name: [list(p.class_names) for p in walk([f]) if p.kind == "label"] for f in fields}
+    return {name: found for name, found in labels.items() if found}
+
+
+def make_renumberer(
+    before: Sequence[Field], after: Sequence[Field]
+) -> Callable[[Example], Example] | None:
+    """Returns what gives an example's labels, in place, the numbers of their names in `after`."""
+    namesakes = {field.name: field for field in after}
+    pairs = (zip(walk([old]), walk([namesakes[old.name]]), strict=True) for old in before)
+    successors = {id(old): new for its in pairs for old, new in its}
+
+    def renumberer(field: Field) -> Callable[[int], int] | None:
+        places = {name: number for number, name in enumerate(successors[id(field)].class_names)}
+        moved = {n: places[name] for n, name in enumerate(field.class_names) if places[name] != n}
+        return (lambda label: moved.get(label, label)) if moved else None
+
+    return map_leaves(before, renumberer)
 
 
 def check_storable(class_names: Iterable[str]) -> None:

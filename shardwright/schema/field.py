@@ -103,6 +103,10 @@ class Field:
     def replace(self, **changes: Any) -> typing.Self:
         return dataclasses.replace(self, **changes)
 
+    def without_classes(self) -> "Field":
+        children = tuple(child.without_classes() for child in self.children)
+        return self.replace(children=children, class_names=())
+
     def to_dict(self) -> dict[str, Any]:
         """Returns its JSON form, which omits attributes that have their default values."""
         given = {

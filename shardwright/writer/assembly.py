@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import itertools
 import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from shardwright.schema.field import Field
 from shardwright.settings import Settings
 from shardwright.storage import checksums
 from shardwright.terminal import one_line
+from shardwright.writer import ledger
 from shardwright.writer.commit import commit
 from shardwright.writer.job import Receipt, read_receipts
 from shardwright.writer.workspace import Workspace
@@ -46,6 +48,9 @@ class DatasetCommitter:
     metadata: Metadata
     # The digest of each task that read the inputs, by name, if those did not write the shards.
     loaded: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    recipe: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # For the ledger.
+    history: Sequence[Any] = ()
+    without_shard: ledger.Part | None = None  # What an update keeps of the ledger besides shards.
 
     @property
     def proof(self) -> tuple[str, str]:
@@ -56,11 +61,20 @@ class DatasetCommitter:
         dataset = self._assemble(workspace, receipts)
         check_skipped_share(dataset, self.settings, workspace)
         metadata = {**self.metadata(dataset), **dataset.to_files()}
-        commit(dataset.shards, workspace, metadata)
+        self._write_ledger(workspace, dataset)
+        commit(dataset.shards, workspace, metadata, manifest.MARKERS, [ledger.FILE_NAME])
+
+    def _write_ledger(self, workspace: Workspace, dataset: Manifest) -> None:
+        tasks = list(self.loaded) or [each.name for each in self.expected]
+        has_fingerprints = not self.loaded and dataset.statistics["duplicates"] is not None
+        parts = ledger.read_staged(workspace, tasks, has_fingerprints)
+        last = [(self.without_shard.to_bytes(), b"")] if self.without_shard else []
+        ledger.write(workspace.output, dataset, self.recipe, itertools.chain(parts, last))
 
     def _assemble(self, workspace: Workspace, receipts: Sequence[Receipt]) -> Manifest:
         by_split = collections.defaultdict(list)
         converted: collections.Counter[str] = collections.Counter()
+        converted.update(self.without_shard.conversions() if self.without_shard else {})
         for expected, receipt in zip(self.expected, receipts, strict=True):
             by_split[expected.split].append(receipt)
         receipts = read_receipts(workspace, dict(self.loaded)) or receipts
@@ -85,6 +99,7 @@ class DatasetCommitter:
             plan_digest=self.plan_digest,
             content_digest=checksums.digest([receipt.content_digest for receipt in receipts]),
             statistics=self._statistics(workspace, by_split),
+            history=tuple(self.history),
         )
 
     def _statistics(
@@ -102,7 +117,10 @@ class DatasetCommitter:
         count = sum(shard.examples for its in by_split.values() for shard in _shards(its))
         found = None
         if count <= duplicates.MAX_EXAMPLES:
-            found = duplicates.find({split: fingerprints(its) for split, its in by_split.items()})
+            hashes = {split: fingerprints(its) for split, its in by_split.items()}
+            # A dataset that an update has brought under the limit kept none for its old shards.
+            is_whole = sum(map(len, hashes.values())) == duplicates.FINGERPRINT_SIZE * count
+            found = duplicates.find(hashes) if is_whole else None
         return {
             "splits": {split: merged(its) for split, its in by_split.items()},
             "duplicates": found,

@@ -16,6 +16,7 @@ def commit(
     workspace: Workspace,
     metadata: Mapping[str, bytes],
     markers: Sequence[str] = manifest.MARKERS,
+    staged: Sequence[str] = (),
     *,
     patch: bool = False,
 ) -> None:
@@ -27,12 +28,13 @@ def commit(
         appear last, in this order.
       patch: replace only these files in the target, and keep its others. Each file is replaced
         atomically, but the set is not, so the new files must agree with the target's manifest.
+      staged: the other files of the output folder that belong to the result.
     """
     files, output, target = workspace.files, workspace.output, workspace.target
     stored = {file.name: file for shard in shards for file in shard.files}
     present = list_all(files, output) if stored else {}
     # A killed worker, or a run with other settings, may have left files behind.
-    remove_files(files, output, present.keys() - stored.keys())
+    remove_files(files, output, present.keys() - stored.keys() - set(staged))
     for name, file in stored.items():
         found = present.get(name)
         if not found or found.size != file.size or found.crc32c not in (None, int(file.crc32c, 16)):

@@ -12,7 +12,7 @@ from shardwright import concurrency, storage
 from shardwright.errors import BadInputError, BuildError, ShardwrightError, UsageError, blame
 from shardwright.formats.manifest import Skipped
 from shardwright.media import Codec, MediaOptions
-from shardwright.schema import geometry
+from shardwright.schema import classes, geometry
 from shardwright.schema.encoding import make_encoder
 from shardwright.schema.field import MEDIA, Example, Field, StoredExample, walk
 from shardwright.schema.traversal import BadElementError, check_size, make_sizer, map_leaves
@@ -20,7 +20,7 @@ from shardwright.settings import Settings
 from shardwright.sources.base import BatchLoader, Item, StillWorking, input_files
 from shardwright.storage.input_file import InputFile, describe
 from shardwright.terminal import one_line
-from shardwright.writer import plan
+from shardwright.writer import ledger, plan
 from shardwright.writer.monitor import Activity, StoppedError
 from shardwright.writer.recipe import SKIP_HINT, Recipe
 
@@ -41,7 +41,7 @@ class _Batch(NamedTuple):
 
 
 class _ItemDone(NamedTuple):
-    count: int  # type: ignore[assignment]
+    item: Item
     file_checksums: list[int]
 
 
@@ -55,8 +55,8 @@ class ShardLoader:
     def __init__(self, recipe: Recipe, activity: Activity) -> None:
         self._recipe = recipe
         self._activity = activity
-        self._encode = make_encoder(recipe.fields)
-        self._size_of = make_sizer(recipe.fields)
+        self._encode = make_encoder(recipe.loaded_fields)
+        self._size_of = make_sizer(recipe.loaded_fields)
         self._has_media = any(field.kind in MEDIA for field in walk(recipe.fields))
         table = recipe.loader if isinstance(recipe.loader, BatchLoader) else None
         self._has_batches = bool(table and table.has_batches)
@@ -66,9 +66,15 @@ class ShardLoader:
         self.skipped: list[Skipped] = []
         self.converted: collections.Counter[str] = collections.Counter()
         self.file_checksums: list[int] = []
+        self.entries: list[ledger.Entry] = []
 
     def load(self, items: Iterable[Item]) -> Generator[Any, None, None]:
         """Yields stored examples, and stored batches of them if the source has those."""
+        loaded = self._load_as_listed(items)
+        return _as_stored(loaded, self._recipe) if self._recipe.listed_fields else loaded
+
+    def _load_as_listed(self, items: Iterable[Item]) -> Generator[Any, None, None]:
+        examples, reasons, causes = 0, list[str](), list[str]()  # Of the current item.
 
         def in_flight() -> int:
             # One chunk more than there are threads keeps them busy while this thread writes.
@@ -84,28 +90,44 @@ class ShardLoader:
             for events in chunks:
                 for event in events:
                     if isinstance(event, dict):
+                        examples += 1
                         yield event
                         del event  # It may be large, and the next one is about to load.
                     elif isinstance(event, _Batch):
+                        examples += len(event.rows)
                         yield event.rows
                     elif isinstance(event, _ItemDone):
-                        self._activity.status.done += event.count
-                        self.file_checksums += event.file_checksums
+                        self._finish(event, examples, tuple(reasons), tuple(causes))
+                        examples, reasons, causes = 0, [], []
                     elif isinstance(event, Skipped):
                         self.skipped.append(event)
+                        reasons.append(event.reason)
                     else:
                         self.converted[event.how] += 1
+                        causes.append(event.how)
                     if self._activity.abandoned:
                         raise StoppedError
 
     def outcomes(self) -> tuple[Any, ...]:
         """Returns the arguments with which another loader can `include` what this one has seen."""
-        return self.skipped, self.converted, self.file_checksums
+        return self.skipped, self.converted, self.file_checksums, self.entries
 
-    def include(self, skipped: list[Skipped], converted: Any, file_checksums: list[int]) -> None:
+    def include(
+        self, skipped: list[Skipped], converted: Any, file_checksums: list[int], entries: Any
+    ) -> None:
         self.skipped += skipped
         self.converted.update(converted)
         self.file_checksums += file_checksums
+        self.entries += entries
+
+    def _finish(
+        self, done: _ItemDone, examples: int, reasons: Sequence[str], causes: Sequence[str]
+    ) -> None:
+        item, count = done.item, done.item.count
+        self._activity.status.done += count
+        self.file_checksums += done.file_checksums
+        name, digest = ledger.name_of(item), ledger.digest_of(item, done.file_checksums)
+        self.entries.append(ledger.Entry(*name, digest, count, examples, reasons, causes))
 
     def _fetch(self, placed: tuple[int, Item]) -> _Input:
         position, item = placed
@@ -197,7 +219,7 @@ class ShardLoader:
                 _check_unchanged(files)
                 lost = f" (all after its first {yielded} examples is left out)" if yielded else ""
                 yield self._skip(item, f"{error}{lost}")
-            done = _ItemDone(item.count, [file.fingerprint() for file in files])
+            done = _ItemDone(item, [file.fingerprint() for file in files])
         except (BuildError, StoppedError, GeneratorExit, KeyboardInterrupt):
             raise
         except ShardwrightError as error:
@@ -226,6 +248,19 @@ class ShardLoader:
         if name.startswith(f"{item.key}/"):
             return describe(root, item.key)
         return f"{item.key} ({describe(root, item.files[0].path or name)})"
+
+
+def _as_stored(loaded: Generator[Any, None, None], recipe: Recipe) -> Generator[Any, None, None]:
+    """Turns examples of the fields that the source lists into those of an updated dataset."""
+    renumber = classes.make_renumberer(recipe.loaded_fields, recipe.fields)
+    with contextlib.closing(loaded):
+        for each in loaded:
+            examples: Iterable[Example] = [each]
+            if not isinstance(each, dict):
+                from shardwright.schema import arrow  # Late: only a batch needs pyarrow.
+
+                examples = arrow.to_examples(each, recipe.loaded_fields)
+            yield from map(renumber, examples) if renumber else examples
 
 
 def _check_unchanged(files: Iterable[InputFile]) -> None:

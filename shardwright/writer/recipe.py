@@ -1,12 +1,14 @@
 """The first steps of a build from a source: list its inputs, and infer their schema."""
 
 import dataclasses
+import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from shardwright import concurrency, storage
 from shardwright.errors import BadInputError, BuildError, ShardwrightError, UsageError, blame
 from shardwright.formats.manifest import Skipped
+from shardwright.schema.classes import class_names
 from shardwright.schema.field import Field
 from shardwright.settings import Settings
 from shardwright.sources.base import Listing, Loader, Processing, Source
@@ -30,6 +32,19 @@ class Recipe:
     processing: Processing
     fields: tuple[Field, ...]
     settings: Settings
+    # Those that the source lists, if an update keeps other numbers for their classes.
+    listed_fields: tuple[Field, ...] | None = None
+
+    @property
+    def loaded_fields(self) -> tuple[Field, ...]:
+        return self.listed_fields or self.fields
+
+    def recorded(self, listing: Listing, code: Sequence[str]) -> dict[str, Any]:
+        """Returns what the ledger keeps of it, since the manifest has only its fingerprint."""
+        classes = class_names(self.fields)
+        return json.loads(
+            json.dumps({"source": dict(listing.settings), "code": code, "classes": classes})
+        )
 
     def digest(self, listing: Listing, code: Sequence[str]) -> str:
         """Returns its fingerprint, given that of the user's code."""

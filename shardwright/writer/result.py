@@ -22,6 +22,7 @@ class BuildResult:
       converted: the number of converted images, by cause.
       notes: messages for the user.
       committed: False after a dry run or a template; `splits` then counts the inputs.
+      changes: for an update, how many inputs were "added", "removed" and "changed".
     """
 
     path: str
@@ -32,6 +33,7 @@ class BuildResult:
     shards_reused: int
     notes: tuple[str, ...]
     committed: bool = True
+    changes: dict[str, int] | None = None
 
     @classmethod
     def of(cls, path: str, dataset: Manifest, reused: int, notes: list[str]) -> "BuildResult":
@@ -65,7 +67,10 @@ class BuildResult:
         return cls(path, splits, tuple(rejected), {}, 0, 0, tuple(notes), committed=False)
 
     def to_dict(self) -> dict[str, Any]:
-        return {**dataclasses.asdict(self), "skipped": [each._asdict() for each in self.skipped]}
+        found = {**dataclasses.asdict(self), "skipped": [each._asdict() for each in self.skipped]}
+        if self.changes is None:
+            del found["changes"]
+        return found
 
 
 def _oversized(dataset: Manifest) -> list[str]:

@@ -42,7 +42,9 @@ def find_up_to_date_dataset(
         else:
             return None
     if difference and not overwrite:
-        raise BuildError(f"{target} {difference}. Pass --overwrite to replace it.")
+        can_follow = difference.startswith("was built from")
+        advice = " --update writes only what has changed." if can_follow else ""
+        raise BuildError(f"{target} {difference}. Pass --overwrite to replace it.{advice}")
     return None if difference else stored
 
 
@@ -81,7 +83,8 @@ def valid_receipts(plan: BuildPlan, workspace: Workspace) -> dict[str, Receipt]:
         workspace.files.remove(workspace.path("receipts", shard.name))
         return None
 
-    present, fingerprinted = set(workspace.names("receipts")), set(workspace.names("fingerprints"))
+    present = set(workspace.names("receipts"))
+    fingerprinted = set(workspace.names("fingerprints")) & set(workspace.names("ledger"))
     candidates = [shard for shard in plan.shards if shard.name in present]
     found = concurrency.ordered_map(check, candidates, _THREADS)
     return {receipt.shards[0].name: receipt for receipt in found if receipt}

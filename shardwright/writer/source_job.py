@@ -4,7 +4,8 @@ import contextlib
 import dataclasses
 import io
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from shardwright import formats, storage
 from shardwright.formats.manifest import Skipped
@@ -13,6 +14,7 @@ from shardwright.sources.base import Item, input_files
 from shardwright.storage import checksums
 from shardwright.storage.base import Stream, Window
 from shardwright.storage.input_file import FileRange
+from shardwright.writer import ledger
 from shardwright.writer.forked_loading import ForkedLoading
 from shardwright.writer.job import Receipt, Task
 from shardwright.writer.loading import ShardLoader
@@ -34,6 +36,7 @@ class BuildPlan:
     shards: Sequence[PlannedShard]
     rejected: Sequence[Skipped]
     shuffle_seed: int | None = None  # If it is set, the shards are only what workers load at once.
+    recorded: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # See `Recipe.recorded`.
 
     def digest(self, rejected: Sequence[Skipped] | None = None) -> str:
         """Returns the `plan_digest` of the manifest."""
@@ -85,14 +88,16 @@ class SourceJob:
                 Destination(workspace.output, task.name),
                 formats.create(settings.format, settings.compression, fields),
             )
-        storage.write(workspace.path("fingerprints", task.name), bytes(collector.fingerprints))
+        statistics = collector.statistics().to_dict()
+        part = ledger.Part(loader.entries, statistics).to_bytes()
+        ledger.stage(workspace, task.name, part, bytes(collector.fingerprints))
         return Receipt(
             task.digest,
             [shard],
             checksums.digest(loader.file_checksums),
             loader.skipped,
             dict(loader.converted),
-            collector.statistics().to_dict(),
+            statistics,
         )
 
 

@@ -7,6 +7,7 @@
       splits/        the plan of each split of such examples
       receipts/      a file for each finished task
       fingerprints/  the hashes of each finished shard's examples, for finding duplicates
+      ledger/        each finished task's part of the ledger
       state/         marks that outlast a run
       run/           the permit and the status files, which last for one run
 

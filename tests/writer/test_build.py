@@ -31,7 +31,7 @@ def test_the_manifest_describes_the_files_and_nothing_else_is_left(any_dataset):
             data = files.pop(file["name"])
             assert (file["size"], file["crc32c"]) == (len(data), f"{checksums.crc32c(data):08x}")
         assert (shard["index"] is None) == (manifest["settings"]["compression"] == "gzip")
-    assert sorted(files) == ["dataset_info.json", "features.json", "label.labels.txt"]
+    assert sorted(files) == [".ledger", "dataset_info.json", "features.json", "label.labels.txt"]
     assert [path.name for path in pathlib.Path(any_dataset).parent.iterdir()] == ["1.0.0"]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 # Finding them takes about 25 bytes of the launcher's memory for each example.
 MAX_EXAMPLES = 20_000_000
+FINGERPRINT_SIZE = 8
 _MAX_GROUPS, _MAX_GROUP_SIZE = 20, 4
 
 

@@ -137,6 +137,7 @@ class Description(BaseDescription):
                 label = functools.reduce(operator.getitem, column.path, features)
                 while isinstance(label, tfds_features.Sequence):
                     label = label.feature
+                label._num_classes = None  # noqa: SLF001  An update keeps classes that have gone.
                 label.names = list(column.field.class_names)
         return features
 

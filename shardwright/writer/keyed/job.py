@@ -22,6 +22,7 @@ from shardwright.formats.tfrecord.example import ExampleCodec
 from shardwright.schema.field import Field
 from shardwright.settings import Settings
 from shardwright.storage import checksums
+from shardwright.writer import ledger
 from shardwright.writer.assembly import DatasetCommitter, ExpectedShard, Metadata
 from shardwright.writer.job import Receipt, Task
 from shardwright.writer.keyed.key_ranges import Histogram, KeyRange
@@ -91,30 +92,45 @@ class KeyedJob:
     holds_examples: bool = True  # Else the records are already in the shards' format.
 
     def plan(self, summary: SplitSummary, split: Split, workspace: Workspace) -> list[Task]:
-        settings, not_utf8 = self.settings, sorted(summary.not_utf8)
         if not summary.runs:
             raise BuildError(f"Split {split.name} is empty: it gave no example")
+        if split.cut:
+            ranges = split.cut(summary)
+        else:
+            settings = self.settings
+            ranges = summary.histogram.cut_by_size(settings.num_shards, settings.shard_size)
+        return self.plan_ranges(summary, split, ranges, workspace)
+
+    def plan_ranges(
+        self,
+        summary: SplitSummary,
+        split: Split,
+        ranges: Sequence[KeyRange],
+        workspace: Workspace,
+        after: int = 0,
+    ) -> list[Task]:
+        """Stores and returns a task for each range. `after` shards of an update come first."""
+        settings, not_utf8 = self.settings, sorted(summary.not_utf8)
         if not_utf8 and settings.format == "avro":
             raise BuildError(
                 f"In the split {split.name}, the text feature {not_utf8[0]!r} holds bytes that are "
                 "not UTF-8, which an Avro string cannot hold. Declare it as np.bytes_"
             )
-        if split.cut:
-            ranges = split.cut(summary)
-        else:
-            ranges = summary.histogram.cut_by_size(settings.num_shards, settings.shard_size)
-        tasks = []
+        tasks, count = [], after + len(ranges)
         for number, runs in enumerate(_overlapping(ranges, summary.runs)):
             inputs = {
                 "split": split.name,
                 "range": tuple(ranges[number]),
                 "runs": list(map(tuple, runs)),
                 "duplicates": split.duplicates,
+                "drops": bool(after) or split.duplicates != "error",
                 "not_utf8": not_utf8,
                 # The first shard's receipt carries the statistics of the whole split.
                 "statistics": (FeatureStatistics() if number else summary.statistics).to_dict(),
             }
-            name = manifest.shard_name(self.name, split.name, settings.format, number, len(ranges))
+            name = manifest.shard_name(
+                self.name, split.name, settings.format, after + number, count
+            )
             digest = checksums.digest([self.digest, inputs])
             tasks.append(Task(name, digest, ranges[number].examples, inputs))
         stored = json.dumps(SplitPlan(self.digest, tasks, not_utf8)).encode()
@@ -132,9 +148,9 @@ class KeyedJob:
     def write(self, task: Task, workspace: Workspace, activity: Activity) -> Receipt:
         inputs, settings = task.inputs, self.settings
         merge = _merge(task)
-        fields = _with_bytes(self.fields, inputs["not_utf8"])
+        fields = with_bytes(self.fields, inputs["not_utf8"])
         # The statistics from the encoders would count the examples that were dropped.
-        collector = None if inputs["duplicates"] == "error" else StatisticsCollector(fields)
+        collector = StatisticsCollector(fields) if inputs["drops"] else None
         codec, is_avro = ExampleCodec(fields), settings.format == "avro" and self.holds_examples
 
         def records() -> Iterator[Record]:
@@ -156,7 +172,8 @@ class KeyedJob:
             formats.create(settings.format, settings.compression, fields),
         )
         fingerprints = merge.entries["fingerprint"].tobytes()
-        storage.write(workspace.path("fingerprints", task.name), fingerprints)
+        keys = merge.entries["key"].tobytes() if self.holds_examples else b""
+        ledger.stage(workspace, task.name, keys, fingerprints)
         statistics = collector.statistics().to_dict() if collector else inputs["statistics"]
         content = xxhash.xxh3_128_hexdigest(merge.entries["content"].tobytes())
         return Receipt(task.digest, [shard], content, statistics=statistics)
@@ -196,12 +213,13 @@ class KeyedCommitter:
         return DatasetCommitter(
             name=self.job.name,
             settings=self.job.settings,
-            fields=_with_bytes(self.fields, not_utf8),
+            fields=with_bytes(self.fields, not_utf8),
             expected=expected,
             rejected=(),
             incidental=(),
             plan_digest=self.job.digest,
             metadata=self.metadata,
+            recipe={"not_utf8": sorted(not_utf8)},
         )
 
 
@@ -251,7 +269,7 @@ def _duplicate_error(merge: Merge, positions: Sequence[int], split: str) -> Buil
     )
 
 
-def _with_bytes(
+def with_bytes(
     fields: Sequence[Field], keys: Collection[str], prefix: str = ""
 ) -> tuple[Field, ...]:
     """Turns the text fields that have these keys into bytes."""
@@ -260,7 +278,7 @@ def _with_bytes(
         key = prefix + field.name
         if field.children:
             inner = f"{key}/" if field.kind == "record" else prefix
-            return field.replace(children=_with_bytes(field.children, keys, inner))
+            return field.replace(children=with_bytes(field.children, keys, inner))
         return field.replace(kind="bytes") if key in keys else field
 
     return tuple(map(changed, fields))

@@ -55,6 +55,7 @@ class Run(NamedTuple):
     path: str  # Of the index. Block N is at `<path>.N`.
     first: int  # Its smallest key.
     last: int
+    index: str = ""  # Another index of the same blocks, which has only some of their records.
 
 
 class RunWriter:
@@ -180,7 +181,7 @@ class Merge:
 
 
 def _read_entries(run: Run, start: int, stop: int) -> np.ndarray:
-    file = storage.get_filesystem(run.path).open(run.path)
+    file = storage.get_filesystem(run.path).open(run.index or run.path)
     count = file.size // ENTRY.itemsize
 
     def position_of(bound: int) -> int:

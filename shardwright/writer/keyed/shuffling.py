@@ -7,16 +7,18 @@ Each planned shard becomes a task that only loads its items.
 import contextlib
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import xxhash
 
-from shardwright import formats
+from shardwright import formats, storage
 from shardwright.formats.base import group_by_size
 from shardwright.formats.manifest import Skipped
 from shardwright.formats.statistics.collector import StatisticsCollector
 from shardwright.storage import checksums
+from shardwright.writer import ledger
 from shardwright.writer.job import Receipt, Task, write_receipt
 from shardwright.writer.keyed.job import KeyedCommitter, SplitSummary
 from shardwright.writer.keyed.key_ranges import Histogram
@@ -79,6 +81,8 @@ class Shuffler:
         pa.default_memory_pool().release_unused()  # The merge that follows cannot reuse it.
         content = checksums.digest(loader.file_checksums)
         receipt = Receipt(task.digest, [], content, loader.skipped, dict(loader.converted))
+        part = ledger.Part(loader.entries, {}).to_bytes()
+        storage.write(workspace.path("ledger", task.name), part)
         write_receipt(workspace, task.name, receipt)
         yield SplitSummary((), Histogram.merge(histograms), collector.statistics())
 
@@ -103,6 +107,8 @@ class ShuffledCommitter:
     loaded: Mapping[str, str]
     rejected: Sequence[Skipped]
     incidental: Sequence[str]
+    recipe: Mapping[str, Any]
+    history: Sequence[Any]
 
     @property
     def proof(self) -> tuple[str, str]:
@@ -114,5 +120,7 @@ class ShuffledCommitter:
             loaded=self.loaded,
             rejected=self.rejected,
             incidental=self.incidental,
+            recipe=self.recipe,
+            history=self.history,
         )
         committer.commit(workspace)

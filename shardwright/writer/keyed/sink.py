@@ -21,6 +21,7 @@ from shardwright.settings import Settings
 from shardwright.storage import checksums
 from shardwright.writer.job import read_receipts
 from shardwright.writer.keyed.job import KeyedCommitter, KeyedJob, Split
+from shardwright.writer.keyed.updating import NEEDS_KEYS, UpdatingCommitter, UpdatingJob
 from shardwright.writer.worker import Worker
 from shardwright.writer.workspace import Workspace
 
@@ -32,7 +33,15 @@ _DESCRIPTIVE = (
     *("description", "citation", "homepage", "license"),
     *("supervised_keys", "metadata", "disable_shuffling"),
 )
-_OPTIONS = (*_SETTINGS, "version", "overwrite", "ignore_duplicates", "release_notes", *_DESCRIPTIVE)
+_OPTIONS = (
+    *_SETTINGS,
+    "version",
+    "overwrite",
+    "update",
+    "ignore_duplicates",
+    "release_notes",
+    *_DESCRIPTIVE,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +52,7 @@ class SinkOptions:
     settings: Settings
     overwrite: bool
     ignore_duplicates: bool
+    update: bool
 
     @classmethod
     def of(
@@ -63,6 +73,10 @@ class SinkOptions:
         described = {key: given[key] for key in _DESCRIPTIVE if key in given}
         if type(described.get("metadata")) is dict:
             described["metadata"] = dataset_info.MetadataDict(described["metadata"])
+        if given.get("update") and given.get("overwrite"):
+            raise UsageError("WriteDataset takes update or overwrite, and not both")
+        if given.get("update") and given.get("disable_shuffling"):
+            raise UsageError(f"{NEEDS_KEYS}, as disable_shuffling asks")
         if not features:
             raise UsageError("WriteDataset needs `features`: a TFDS feature for each name")
         try:
@@ -81,9 +95,8 @@ class SinkOptions:
             info = dataset_info.DatasetInfo(builder=identity, features=features, **described)
         except (ValueError, TypeError) as error:
             raise UsageError(f"WriteDataset: {error}") from error
-        return cls(
-            info, settings, bool(given.get("overwrite")), bool(given.get("ignore_duplicates"))
-        )
+        switches = (bool(given.get(key)) for key in ("overwrite", "ignore_duplicates", "update"))
+        return cls(info, settings, *switches)
 
     def new_workspace(self) -> Workspace:
         return Workspace(self.info.data_dir, run=uuid.uuid4().hex)
@@ -111,8 +124,9 @@ class SinkOptions:
             default_config=Settings.format,
             files=files_of(info),
         )
-        job = KeyedJob(info.name, fields, settings, digest)
-        committer = KeyedCommitter(job, splits, fields, description.metadata)
+        job = (UpdatingJob if self.update else KeyedJob)(info.name, fields, settings, digest)
+        kind = UpdatingCommitter if self.update else KeyedCommitter
+        committer = kind(job, splits, fields, description.metadata)
         return Sink(committer, description, runs_folder, self.overwrite)
 
 
@@ -162,6 +176,9 @@ class Sink:
             workspace.clear()
 
     def _publish(self, workspace: Workspace) -> None:
+        if isinstance(self.committer, UpdatingCommitter):
+            self.committer.commit(workspace)
+            return
         committer = self.committer.for_plans(workspace)
         # If nothing is staged, an earlier attempt has moved it to the target.
         if self.overwrite and workspace.files.has_files(workspace.output):
@@ -172,7 +189,8 @@ class Sink:
             if (stored.plan_digest, stored.content_digest) != (committer.plan_digest, content):
                 raise BuildError(
                     f"{workspace.target} holds a dataset with other examples or settings. Pass "
-                    "overwrite=True to replace it, or choose another version."
+                    "overwrite=True to replace it, or choose another version. update=True adds the "
+                    "keys that are new."
                 )
             self.description.refresh(stored)
         else:

@@ -30,6 +30,8 @@ def stored_data(folder):
     """Each file's bytes. The reasons for skipped inputs may be reworded, so they are left out."""
     files = samples.contents(folder)
     for name in [name for name in files if name.endswith("manifest.json")]:
+        # The one file that the release did not write. Only an update reads it.
+        files.pop(name.removesuffix("manifest.json") + ".ledger", None)
         manifest = json.loads(files[name])
         if manifest["skipped"]:
             manifest["skipped"] = [each["source"] for each in manifest["skipped"]]
