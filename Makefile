@@ -67,6 +67,7 @@ benchmark: install-dev peers
 	$(BIN)/python -m benchmarks.avro
 	$(BIN)/python -m benchmarks.gcs --photos $(PHOTOS)
 	$(BIN)/python -m benchmarks.scale --photos $(PHOTOS)
+	$(BIN)/python -m benchmarks.update --photos $(PHOTOS)
 	$(BIN)/python -m benchmarks.release --photos $(PHOTOS)
 	$(BIN)/python -m pip install -q indexed_gzip==1.10.3 rapidgzip==0.16.2
 	$(BIN)/python -m benchmarks.plumbing --photos $(PHOTOS)

@@ -120,10 +120,12 @@ class _Update:
         if stored.recipe["code"] != plan.recorded["code"]:
             return "the builder's code, or a value that it uses, has changed"
         # An input that holds a class as a number means another class once the numbers shift.
+        # A table's label column and an item's group hold it by name.
         shifted = set(schema.renumbered(stored.recipe["classes"], recipe.loaded_fields))
         shifted -= set(plan.recorded["source"].get("label_column", ()))
-        has_groups = any(item.group for shard in plan.shards for item in shard.items)
-        if len(shifted) > has_groups:
+        groups = {item.group for shard in plan.shards for item in shard.items} - {""}
+        shifted -= {f.name for f in recipe.fields if groups and groups <= set(f.class_names)}
+        if shifted:
             return f"the source numbers the classes of {sample_names(shifted)} differently"
         return None
 

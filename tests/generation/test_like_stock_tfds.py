@@ -112,7 +112,8 @@ def test_the_folder_and_the_description_are_the_same(both):
     assert result.path == ours.data_dir == stock.data_dir.replace("/stock/", "/ours/")
     expected, found = samples.contents(stock.data_dir), samples.contents(result.path)
     assert {name for name in found if name not in expected and "index/" not in name} == {
-        "manifest.json"
+        "manifest.json",
+        ".ledger",
     }
     infos = [json.loads(files.pop("dataset_info.json")) for files in (expected, found)]
     for split in (split for info in infos for split in info["splits"]):

@@ -55,7 +55,7 @@ class Run(NamedTuple):
     path: str  # Of the index. Block N is at `<path>.N`.
     first: int  # Its smallest key.
     last: int
-    index: str = ""  # Another index of the same blocks, which has only some of their records.
+    subset: str = ""  # Another index of the same blocks, which has only some of their records.
 
 
 class RunWriter:
@@ -109,7 +109,8 @@ class RunWriter:
         entries, self._blocks = np.concatenate(self._blocks), []
         entries = entries[sort_order(entries["key"])]
         storage.write(self._path, entries.tobytes())
-        self._runs.append(Run(self._path, *map(as_number, entries["key"][[0, -1]].tolist())))
+        first, last = map(as_number, entries["key"][[0, -1]].tolist())
+        self._runs.append(Run(self._path, first, last))
 
 
 class Merge:
@@ -181,7 +182,7 @@ class Merge:
 
 
 def _read_entries(run: Run, start: int, stop: int) -> np.ndarray:
-    file = storage.get_filesystem(run.path).open(run.index or run.path)
+    file = storage.get_filesystem(run.path).open(run.subset or run.path)
     count = file.size // ENTRY.itemsize
 
     def position_of(bound: int) -> int:

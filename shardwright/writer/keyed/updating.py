@@ -174,7 +174,7 @@ def _without(runs: Sequence[Run], stored: np.ndarray) -> SplitSummary:
         if len(entries := entries[~is_stored]):
             first, last = map(as_number, entries["key"][[0, -1]].tolist())
             narrowed = Run(run.path, first, last, f"{run.path}.new")
-            storage.write(narrowed.index, entries.tobytes())
+            storage.write(narrowed.subset, entries.tobytes())
             histogram = Histogram.of(entries["key"].copy(), entries["size"] + FRAMING_SIZE)
             summary = SplitSummary.merge([summary, SplitSummary([narrowed], histogram)])
     return summary

@@ -152,8 +152,7 @@ def _name_the_rest(
         if not owner:  # These are rows of a table, whose files keep their order.
             beside = (*owners[max(0, start - 1) : start], *owners[stop : stop + 1])
             near = (name for name in beside if name not in unchanged or beside.count(name) == 2)
-            name = next(near, (UNKNOWN, f"{start}"))
-            owners[start:stop] = [name] * (stop - start)
+            owners[start:stop] = [next(near, (UNKNOWN, f"{start}"))] * (stop - start)
         start = stop
 
 

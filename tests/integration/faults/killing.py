@@ -1,6 +1,6 @@
 """Kills real builds at seeded points, and checks what they leave.
 
-Usage: python -m tests.integration.faults.killing FOLDER SEED COUNT [gcs]
+Usage: python -m tests.integration.faults.killing FOLDER SEED COUNT [gcs|local] [update]
 
 Each build is a fork of this process, which has done the slow imports. It kills itself just before
 its n-th change to a file, or its n-th write to GCS, so the commit's steps are hit like any others.
@@ -24,7 +24,7 @@ from shardwright.writer.workspace import Workspace
 from tests.integration.faults.test_every_builder import contents, put
 from tests.support import inputs
 
-CHANGES = ("os.rename", "os.remove", "os.rmdir", "os.mkdir", "ctypes.dlsym")
+CHANGES = ("os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.link", "ctypes.dlsym")
 
 
 def in_a_process(action, killed_at=None):
@@ -65,22 +65,24 @@ def seen(target):
     return found
 
 
-def trial(home, chance):
+def trial(home, chance, updates):
     builder, name = chance.choice(list(inputs.FILES)), chance.choice(["tfrecord", "avro"])
-    replaces = chance.random() < 0.5
+    replaces = updates or chance.random() < 0.5
+    version = chance.choice(["1.0.0", "1.1.0"]) if updates else "1.0.0"
+    how = {"update": True, "version": version} if updates else {"overwrite": True}
     source, out, clean = f"{home}/in", f"{home}/out", f"{home}/clean"
-    target = f"{out}/{builder}/{name}/1.0.0"
+    target = f"{out}/{builder}/{name}/{version}"
 
-    def build(data_dir):
+    def build(data_dir, how=how):
         made = find_builder(builder)(data_dir=data_dir, config=name, num_shards=3)
-        return made.build(source, overwrite=True, progress=False, workers=2).shards_reused
+        return made.build(source, progress=False, workers=2, **how).shards_reused
 
     def prepare():
         files = inputs.FILES[builder]()
         put(source, inputs.changed(files))
         if replaces:
-            build(out)
-            build(clean)
+            build(out, {})
+            build(clean, {})
         put(source, files)
         return seen(target)
 
@@ -94,7 +96,7 @@ def trial(home, chance):
         assert visible in (old, new)
         assert build(out) >= finished
         assert contents(out) == contents(clean)
-        return "new" if visible == new else "in the commit" if finished == 3 else "before it"
+        return "new" if visible == new else "in the commit" if finished >= 3 else "before it"
 
     old, _ = in_a_process(prepare)
     _, count = in_a_process(lambda: build(clean))
@@ -106,7 +108,7 @@ def trial(home, chance):
     return outcome if was_killed else None
 
 
-def main(folder, seed, count, place="local"):
+def main(folder, seed, count, place="local", kind="build"):
     for builder in inputs.FILES:
         find_builder(builder)
     if place == "gcs":
@@ -116,7 +118,7 @@ def main(folder, seed, count, place="local"):
     chance, outcomes = random.Random(seed), collections.Counter()
     while outcomes.total() < int(count):
         home = "gs://bucket/trial" if place == "gcs" else f"{folder}/trial"
-        outcomes.update(filter(None, [trial(home, chance)]))
+        outcomes.update(filter(None, [trial(home, chance, kind == "update")]))
     print(json.dumps(outcomes))
 
 

@@ -9,16 +9,22 @@ ROOT = pathlib.Path(__file__).parents[3]
 
 
 @pytest.mark.parametrize(
-    ("place", "count"),
+    ("place", "kind", "count"),
     [
-        ("local", 8),
-        ("gcs", 3),
-        pytest.param("local", 150, marks=pytest.mark.soak),
-        pytest.param("gcs", 50, marks=pytest.mark.soak),
+        ("local", "build", 8),
+        ("local", "update", 4),
+        ("gcs", "build", 3),
+        *(
+            pytest.param(place, kind, count, marks=pytest.mark.soak)
+            for place, count in (("local", 150), ("gcs", 50))
+            for kind in ("build", "update")
+        ),
     ],
 )
-def test_a_killed_build_shows_the_old_dataset_or_the_new_and_resumes(place, count, gcs, tmp_path):
-    arguments = ["-m", "tests.integration.faults.killing", tmp_path, count, count, place]
+def test_a_killed_build_shows_the_old_dataset_or_the_new_and_resumes(
+    place, kind, count, gcs, tmp_path
+):
+    arguments = ["-m", "tests.integration.faults.killing", tmp_path, count, count, place, kind]
     outcomes = json.loads(samples.run("python", *arguments, cwd=ROOT, timeout=3000).stdout)
     print(outcomes)
     assert sum(outcomes.values()) == count

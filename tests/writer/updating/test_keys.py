@@ -1,0 +1,132 @@
+"""Updates that add the keys that are new: of TFDS builders, and of `WriteDataset`."""
+
+import pathlib
+
+import apache_beam as beam
+import numpy as np
+import pytest
+import tensorflow_datasets as tfds
+
+import shardwright
+from shardwright import BuildError, UsageError
+from shardwright.pipelines import statistics, verify
+from shardwright.writer import assembly
+from tests.generation.builders import F, builder_class, make
+from tests.support import samples
+
+
+def rows(numbers):
+    return [(f"key{n}", {"number": n, "text": "x" * (n % 7), "label": n % 2}) for n in numbers]
+
+
+def features(names=("a", "b")):
+    return {"number": np.int64, "text": F.Text(), "label": F.ClassLabel(names=list(names))}
+
+
+def build(folder, numbers, on_beam=False, declared=features, **options):
+    def splits(self, dl_manager):
+        wrap = beam.Create if on_beam else iter
+        return {split: wrap(rows(its)) for split, its in numbers.items()}
+
+    kind = builder_class(declared, splits)
+    kind.name = "growing"
+    return shardwright.build(make(kind, folder), progress=False, **options)
+
+
+def numbers_in(path, split="train"):
+    return [example["number"] for example in shardwright.open(path, split)]
+
+
+def summary(path):
+    found = statistics.run(path)
+    return found.classes, found.spreads, found.duplicates["leaked"]
+
+
+@pytest.mark.parametrize(("on_beam", "name"), [(False, "tfrecord"), (True, "avro")])
+def test_a_tfds_builder_gains_its_new_keys(on_beam, name, tmp_path):
+    def run(numbers, folder="out", **options):
+        return build(tmp_path / folder, numbers, on_beam, format=name, num_shards=2, **options)
+
+    first = run({"train": range(20), "test": range(50, 53)}, update=True)
+    before, order = samples.contents(first.path), numbers_in(first.path)
+    assert first.changes["added"] == 23
+    later = {"train": range(25), "test": range(50, 53), "extra": [3, 70]}
+    result = run(later, update=True, version="1.1.0")
+    assert result.changes == {"added": 7, "removed": 0, "changed": 0}
+    assert (result.shards_written, result.shards_reused) == (3, 4)
+    assert samples.contents(first.path) == before
+    assert numbers_in(result.path)[:20] == order
+    assert sorted(numbers_in(result.path)) == list(range(25))
+    assert verify.run(result.path).ok
+    assert summary(result.path) == summary(run(later, "fresh").path)
+
+    stored = samples.contents(result.path)
+    assert run(later, update=True, version="1.1.0").changes["added"] == 0
+    assert run(later, version="1.1.0").shards_written == 0
+    assert samples.contents(result.path) == stored
+    result = run({"train": range(24, 27)}, update=True, version="1.1.0")
+    assert sorted(numbers_in(result.path)) == list(range(27))
+    assert sorted(numbers_in(result.path, "test")) == [50, 51, 52]
+    if name == "tfrecord":
+        assert str(tfds.builder_from_directory(result.path).version) == "1.1.0"
+        assert [e["number"] for e in samples.through_tfds(result)] == numbers_in(result.path)
+
+
+def test_a_failed_update_resumes(tmp_path, monkeypatch):
+    path = build(tmp_path, {"train": range(5)}).path
+    with monkeypatch.context() as patch:
+        patch.setattr(assembly, "commit", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            build(tmp_path, {"train": range(8)}, update=True)
+    assert len(numbers_in(path)) == 5
+    assert build(tmp_path, {"train": range(8)}, update=True).changes["added"] == 3
+    assert sorted(numbers_in(path)) == list(range(8))
+
+
+def test_classes_may_only_follow_and_other_changes_are_refused(tmp_path):
+    path, more = build(tmp_path, {"train": range(4)}).path, {"train": range(6)}
+    for options, message in [
+        ({"declared": lambda: features("ba")}, "classes of label must begin with the stored"),
+        ({"declared": lambda: features() | {"number": np.float32}}, "the feature 'number' was"),
+        ({"compression": "gzip"}, "compression was none and is now gzip"),
+    ]:
+        with pytest.raises(BuildError, match=f"{message}.*--overwrite"):
+            build(tmp_path, more, update=True, **options)
+    build(tmp_path, more, declared=lambda: features("abc"), update=True)
+    assert shardwright.open(path).class_names == ["a", "b", "c"]
+    assert verify.run(path).ok
+    pathlib.Path(path, ".ledger").unlink()
+    with pytest.raises(BuildError, match="no record of its keys"):
+        build(tmp_path, more, update=True)
+
+
+def write(data_dir, elements, **options):
+    with beam.Pipeline("FnApiRunner") as pipeline:
+        (
+            pipeline
+            | beam.Create(elements)
+            | shardwright.WriteDataset(data_dir, "d", features(), **options)
+        )
+    return f"{data_dir}/d/tfrecord/{options.get('version', '1.0.0')}"
+
+
+@pytest.mark.parametrize("place", ["local", "gcs"])
+def test_write_dataset_adds_the_keys_that_are_new(place, gcs, tmp_path):
+    home = "gs://bucket/out" if place == "gcs" else tmp_path
+    first = write(home, rows(range(6)), update=True)
+    write(home, rows(range(4, 9)), update=True)
+    second = write(home, rows([0, 20]), update=True, version="1.1.0")
+    assert write(home, [], update=True, version="1.1.0") == second
+    assert sorted(numbers_in(first)) == list(range(9))
+    assert numbers_in(second) == [*numbers_in(first), 20]
+    assert [each["added"] for each in statistics.run(second).history] == [3, 1]
+    assert verify.run(second).ok
+
+
+def test_bare_examples_are_added_as_often_as_they_are_missing(tmp_path):
+    for numbers in ([1, 1, 2], [1, 1, 1, 2, 3, 3]):
+        path = write(tmp_path, [example for _, example in rows(numbers)], update=True)
+        assert sorted(numbers_in(path)) == numbers
+    for options in ({"overwrite": True}, {"disable_shuffling": True}):
+        with pytest.raises(UsageError):
+            write(tmp_path, [], update=True, **options)
