@@ -6,12 +6,13 @@ update that finds it missing, damaged or another dataset's does not use it.
 
 import collections
 import dataclasses
+import gzip
 import io
 import json
 import logging
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import xxhash
@@ -30,6 +31,7 @@ FILE_NAME = ".ledger"
 _LOG = logging.getLogger(__name__)
 _VERSION = 1
 _READS_AHEAD = 8
+_BATCH_ENTRIES = 1024
 
 # Names the unit of change: an item by its split and key, or all blocks of a file by their key.
 InputName = tuple[str, str]
@@ -72,12 +74,34 @@ class Part(NamedTuple):
         return dict(collections.Counter(how for entry in self.entries for how in entry.converted))
 
     def to_bytes(self) -> bytes:
-        return zlib.compress(json.dumps(self, separators=(",", ":")).encode(), 1)
+        return Entries(self.entries).to_part(self.statistics)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Part":
-        entries, statistics = json.loads(zlib.decompress(data))
-        return cls([Entry(*entry) for entry in entries], statistics)
+        *batches, statistics = map(json.loads, gzip.decompress(data).splitlines())
+        return cls([Entry(*entry) for batch in batches for entry in batch], statistics)
+
+
+class Entries:
+    """Collects entries in compressed batches, since a shard of tiny files has very many."""
+
+    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+        self._batches: list[bytes] = []
+        self._pending: list[Entry] = []
+        self.extend(entries)
+
+    def __iter__(self) -> Iterator[Entry]:
+        return iter(Part.from_bytes(self.to_part({})).entries)
+
+    def extend(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            self._pending.append(entry)
+            if len(self._pending) == _BATCH_ENTRIES:
+                self._batches.append(_gzipped_line(self._pending))
+                self._pending = []
+
+    def to_part(self, statistics: Mapping[str, Any]) -> bytes:
+        return b"".join([*self._batches, _gzipped_line(self._pending), _gzipped_line(statistics)])
 
 
 def name_of(item: Item) -> InputName:
@@ -98,7 +122,9 @@ def stage(workspace: Workspace, task: str, part: bytes, fingerprints: bytes) -> 
     storage.write(workspace.path("fingerprints", task), fingerprints)
 
 
-def read_staged(workspace: Workspace, tasks: Iterable[str], has_fingerprints: bool) -> Any:
+def read_staged(
+    workspace: Workspace, tasks: Iterable[str], has_fingerprints: bool
+) -> Iterator[tuple[bytes, bytes]]:
     """Yields the arguments that `stage` got for each task."""
 
     def read(task: str) -> tuple[bytes, bytes]:
@@ -168,6 +194,11 @@ class Ledger:
             return self._archive.read(name)
         except (zipfile.BadZipFile, KeyError) as error:
             raise DatasetError(f"{self.path} is damaged ({error})") from error
+
+
+def _gzipped_line(value: Any) -> bytes:
+    line = json.dumps(value, separators=(",", ":")).encode() + b"\n"
+    return zlib.compress(line, 1, wbits=31)  # Unlike gzip's own, this header holds no time.
 
 
 class _Unseekable(io.RawIOBase):

@@ -66,7 +66,7 @@ class ShardLoader:
         self.skipped: list[Skipped] = []
         self.converted: collections.Counter[str] = collections.Counter()
         self.file_checksums: list[int] = []
-        self.entries: list[ledger.Entry] = []
+        self.entries = ledger.Entries()
 
     def load(self, items: Iterable[Item]) -> Generator[Any, None, None]:
         """Yields stored examples, and stored batches of them if the source has those."""
@@ -118,7 +118,7 @@ class ShardLoader:
         self.skipped += skipped
         self.converted.update(converted)
         self.file_checksums += file_checksums
-        self.entries += entries
+        self.entries.extend(entries)
 
     def _finish(
         self, done: _ItemDone, examples: int, reasons: Sequence[str], causes: Sequence[str]
@@ -127,7 +127,7 @@ class ShardLoader:
         self._activity.status.done += count
         self.file_checksums += done.file_checksums
         name, digest = ledger.name_of(item), ledger.digest_of(item, done.file_checksums)
-        self.entries.append(ledger.Entry(*name, digest, count, examples, reasons, causes))
+        self.entries.extend([ledger.Entry(*name, digest, count, examples, reasons, causes)])
 
     def _fetch(self, placed: tuple[int, Item]) -> _Input:
         position, item = placed

@@ -89,7 +89,7 @@ class SourceJob:
                 formats.create(settings.format, settings.compression, fields),
             )
         statistics = collector.statistics().to_dict()
-        part = ledger.Part(loader.entries, statistics).to_bytes()
+        part = loader.entries.to_part(statistics)
         ledger.stage(workspace, task.name, part, bytes(collector.fingerprints))
         return Receipt(
             task.digest,

@@ -27,6 +27,7 @@ BUILT = {
     "docs/audio.md": {"audio_folder": 6, "librispeech_flac": 6, "librilight": 6},
     "docs/video.md": {"video_sequences": 2, "clips": 6, "actions": 2},
     "docs/tables.md": {"table": 40, "typed": 40, "shuffled": 40, "captioned": 1},
+    "docs/updates.md": {},
     "docs/text.md": {"text": 2},
     "docs/batches.md": {"items": 2},
     "docs/builders.md": {"my_texts": 2, "sentences": 2, "recordings": 6},

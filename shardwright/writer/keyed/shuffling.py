@@ -18,7 +18,6 @@ from shardwright.formats.base import group_by_size
 from shardwright.formats.manifest import Skipped
 from shardwright.formats.statistics.collector import StatisticsCollector
 from shardwright.storage import checksums
-from shardwright.writer import ledger
 from shardwright.writer.job import Receipt, Task, write_receipt
 from shardwright.writer.keyed.job import KeyedCommitter, SplitSummary
 from shardwright.writer.keyed.key_ranges import Histogram
@@ -81,8 +80,7 @@ class Shuffler:
         pa.default_memory_pool().release_unused()  # The merge that follows cannot reuse it.
         content = checksums.digest(loader.file_checksums)
         receipt = Receipt(task.digest, [], content, loader.skipped, dict(loader.converted))
-        part = ledger.Part(loader.entries, {}).to_bytes()
-        storage.write(workspace.path("ledger", task.name), part)
+        storage.write(workspace.path("ledger", task.name), loader.entries.to_part({}))
         write_receipt(workspace, task.name, receipt)
         yield SplitSummary((), Histogram.merge(histograms), collector.statistics())
 

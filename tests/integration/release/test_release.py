@@ -67,6 +67,14 @@ def test_a_rerun_on_a_released_dataset_writes_nothing(case, release, tmp_path):
     assert stamps(data_dir) == before
 
 
+@pytest.mark.parametrize("case", [f"{name}-avro" for name in cases.BUILDERS])
+def test_an_update_finds_each_input_of_a_released_dataset(case, release, tmp_path):
+    data_dir = shutil.copytree(release / "datasets" / case, tmp_path / "datasets")
+    report = cases.run(f"{cases.CASES[case]} --update", release / "inputs", data_dir)
+    assert report["changes"] == {"added": 0, "removed": 0, "changed": 0}
+    assert stored_data(data_dir) == stored_data(release / "datasets" / case)
+
+
 @pytest.mark.parametrize(
     "case",
     [
