@@ -47,9 +47,7 @@ def main() -> None:
     work, photos = options.work / "update", workloads.photos(options.photos)
     count = round(options.gigabytes * 1e9 / statistics.mean(p.stat().st_size for p in photos))
     times, shares = [], []
-    print(
-        "| Photos | Full build, s | Update, s | Full build, MB | Update, MB |\n|---|---|---|---|---|"
-    )
+    print("| Photos | Build, s | Update, s | Build, MB | Update, MB |\n|---|---|---|---|---|")
     for _ in range(options.rounds):
         shutil.rmtree(work, ignore_errors=True)
         source, out = make_source(work / "in", photos, count), work / "out"

@@ -53,7 +53,7 @@ def test_a_tfds_builder_gains_its_new_keys(on_beam, name, tmp_path):
     later = {"train": range(25), "test": range(50, 53), "extra": [3, 70]}
     result = run(later, update=True, version="1.1.0")
     assert result.changes == {"added": 7, "removed": 0, "changed": 0}
-    assert (result.shards_written, result.shards_reused) == (3, 4)
+    assert (result.shards_written, result.shards_reused) == (3, first.shards_written)
     assert samples.contents(first.path) == before
     assert numbers_in(result.path)[:20] == order
     assert sorted(numbers_in(result.path)) == list(range(25))
