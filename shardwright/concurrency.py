@@ -101,6 +101,15 @@ _POLL_SECONDS = 0.25
 _MAX_GAP_SECONDS = 5
 
 
+class Steps:
+    """Counts the steps of slow work that many tasks wait for, so that none is taken for stuck."""
+
+    count = 0
+
+
+SHARED_STEPS = Steps()
+
+
 class Stopwatch:
     """Excludes long gaps, in which the process was suspended. It must be read often."""
 

@@ -76,8 +76,14 @@ def list_members(root: str, archive: FileRange) -> list[Member]:
     try:
         head = InputFile(root, archive).head(256)
         reject_placeholder_file(head, "an archive")
-        list_kind = _zip_members if head.startswith((b"PK\3\4", b"PK\5\6")) else _tar_members
-        for member in list_kind(root, decompressed(root, archive, compression.sniff(head))):
+        codec = compression.sniff(head)
+        if head.startswith((b"PK\3\4", b"PK\5\6")):
+            members = _zip_members(root, archive)
+        elif codec == "gzip" and archive.offset is None:
+            members = _gzipped_tar_members(root, archive)
+        else:
+            members = _tar_members(root, decompressed(root, archive, codec))
+        for member in members:
             if member.name in found:
                 member = Member(member.name, None, "the archive has two files of this name")
             found[member.name] = member
@@ -123,6 +129,23 @@ def _zip_name(info: zipfile.ZipInfo) -> str:
     with contextlib.suppress(UnicodeError):  # Then it really is in code page 437.
         return name if info.flag_bits & _UTF8_NAME else name.encode("cp437").decode()
     return name
+
+
+def _gzipped_tar_members(root: str, archive: FileRange) -> Iterator[Member]:
+    """Lists the archive and checks its compressed data in one pass."""
+    file = InputFile(root, archive)
+    opened = file.random_access()
+    descriptor, max_size = compression.start_gzip(file.path, opened)
+    content = archive._replace(size=max_size, offset=0, crc32c=None, packing=descriptor)
+    try:
+        members = list(_tar_members(root, content))
+    except (BadInputError, tarfile.TarError, RuntimeError, ValueError):
+        # Listing it again at its true size gives the members that precede the damage.
+        size = compression.finish_gzip(file.path, opened, descriptor)
+        yield from _tar_members(root, content._replace(size=size))
+    else:
+        compression.finish_gzip(file.path, opened, descriptor)
+        yield from members
 
 
 def _tar_members(root: str, archive: FileRange) -> Iterator[Member]:

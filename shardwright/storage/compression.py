@@ -14,7 +14,7 @@ from typing import Any
 
 from shardwright import storage
 from shardwright.errors import BadInputError
-from shardwright.storage import inflate, spool
+from shardwright.storage import buffers, inflate, spool
 from shardwright.storage.base import Window
 from shardwright.storage.checksums import read_tail
 
@@ -27,6 +27,7 @@ _SIGNATURES = re.compile(
     rb"|(?P<zstd>\x28\xb5\x2f\xfd|\x50\x2a\x4d\x18)"
 )
 _ZIP_HEADER = struct.Struct("<4s22xHH")
+_USUAL_ZIP_EXTRA = 64
 
 
 def sniff(head: bytes) -> str | None:
@@ -37,15 +38,34 @@ def sniff(head: bytes) -> str | None:
 
 def describe_file(path: str, file: storage.OpenFile, codec: str) -> tuple[tuple[Any, ...], int]:
     """Decompresses a file to check it, and returns its descriptor and its decompressed size."""
+    if codec == "gzip":
+        descriptor, _ = start_gzip(path, file)
+        return descriptor, finish_gzip(path, file, descriptor)
     descriptor = (codec, file.size, read_tail(file))
     key, limit = (path, *descriptor), _max_size(file.size)
-    if codec == "gzip":
-        inflate.forget(key)
-        size = inflate.InflatedFile(file, key, gzip=True).measure(limit + 1)
-    else:
-        size = spool.open_spooled(key, file, codec, limit, refresh=True).size
+    size = spool.open_spooled(key, file, codec, limit, refresh=True).size
     check_expansion(size, file.size)
     return descriptor, size
+
+
+def start_gzip(path: str, file: storage.OpenFile) -> tuple[tuple[Any, ...], int]:
+    """Returns a gzip file's descriptor, and the most that it may expand to."""
+    descriptor = ("gzip", file.size, read_tail(file))
+    inflate.forget((path, *descriptor))
+    return descriptor, _max_size(file.size)
+
+
+def finish_gzip(path: str, file: storage.OpenFile, descriptor: Sequence[Any]) -> int:
+    """Checks what has not been read since `start_gzip`, and returns the decompressed size."""
+    size = _inflated(path, file, descriptor).measure(_max_size(file.size) + 1)
+    check_expansion(size, file.size)
+    return size
+
+
+def _inflated(path: str, file: storage.OpenFile, descriptor: Sequence[Any]) -> inflate.InflatedFile:
+    if storage.get_filesystem(path).remote:
+        file = buffers.InBlocks(file, path)
+    return inflate.InflatedFile(file, (path, *descriptor), gzip=True)
 
 
 def check_expansion(size: int, compressed_size: int) -> None:
@@ -86,11 +106,21 @@ def member_crc32(descriptor: Sequence[Any], size: int) -> int | None:
     return descriptor[-1] if is_member else None
 
 
+def stored_span(descriptor: Sequence[Any], name: str) -> tuple[int, int]:
+    """Returns the range of a zip file that holds a member, if its header is of the usual size."""
+    _, _, offset, _, compressed_size, *_ = descriptor
+    header_size = _ZIP_HEADER.size + len(name.encode(errors="replace")) + _USUAL_ZIP_EXTRA
+    return offset, offset + header_size + compressed_size
+
+
 def open_decompressed(
-    path: str, file: storage.OpenFile, descriptor: Sequence[Any]
+    path: str, file: storage.OpenFile, descriptor: Sequence[Any], spool_size: int = 0
 ) -> storage.OpenFile:
     if descriptor[0] == "gzip":
-        return inflate.InflatedFile(file, (path, *descriptor), gzip=True)
+        inflated = _inflated(path, file, descriptor)
+        if not (spool_size and spool.has_room(spool_size)):
+            return inflated
+        return spool.open_spooled((path, *descriptor), inflated, "gzip", _max_size(file.size))
     if descriptor[0] != "zip":
         return spool.open_spooled((path, *descriptor), file, descriptor[0], _max_size(file.size))
     _, _, offset, deflated, compressed_size, size, _ = descriptor

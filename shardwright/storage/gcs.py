@@ -128,9 +128,9 @@ class GcsStorage(ObjectStorage):
             while token := copy.rewrite(source, token, retry=self._retry)[0]:
                 continue
 
-    def remove(self, path: str) -> None:
-        with contextlib.suppress(FileNotFoundError), _as_os_errors(path):
-            _blob(path).delete(retry=self._retry)
+    def remove(self, path: str, if_version: int | None = None) -> None:
+        with contextlib.suppress(FileNotFoundError, FileExistsError), _as_os_errors(path):
+            _blob(path).delete(if_generation_match=if_version, retry=self._retry)
 
 
 def _blob(path: str) -> Any:

@@ -7,14 +7,16 @@ truncated file.
 
 import bisect
 import collections
+import contextlib
 import operator
+import os
 import sys
 import threading
 import zlib
 from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
-from shardwright import storage
+from shardwright import concurrency, storage
 from shardwright.errors import BadInputError
 
 GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
@@ -24,6 +26,7 @@ _MAX_READ = 4 << 20
 _FIRST_SPACING = 256 << 10
 _MAX_CHECKPOINTS = 2048  # Each takes about 40 KB.
 _MAX_RECENT = 32
+_LONG_SEEK = 8 << 20
 
 
 class _Checkpoint(NamedTuple):
@@ -78,10 +81,13 @@ class _Checkpoints:
 
 _CHECKPOINTS = _Checkpoints()
 forget = _CHECKPOINTS.forget
+# One thread at a time makes a long seek in a stream, and the others start from its checkpoints.
+_SEEKS: dict[Hashable, threading.Lock] = {}
+os.register_at_fork(after_in_child=_SEEKS.clear)
 
 
 class InflatedFile:
-    """An OpenFile of unknown size. A read past its end raises BadInputError."""
+    """An OpenFile of unknown size. A read past the end of a zip member raises BadInputError."""
 
     size = sys.maxsize
 
@@ -90,19 +96,29 @@ class InflatedFile:
         self.version = file.version
 
     def measure(self, max_size: int) -> int:
-        return sum(len(data) for _, data in self._chunks(0, max_size))
+        """Returns the decompressed size, or stops at about `max_size`."""
+        saved = _CHECKPOINTS.nearest(self._stream, max_size)
+        size = saved.out_offset if saved else 0
+        return size + sum(len(data) for _, data in self._chunks(size, max_size))
 
     def read(self, offset: int, size: int) -> bytes:
         if not size:
             return b""
         stop = offset + size
-        data = b"".join(
-            data[max(0, offset - start) : stop - start]
-            for start, data in self._chunks(offset, stop)
-        )
-        if len(data) < size:
+        with self._turn_to_seek(offset):
+            data = b"".join(
+                data[max(0, offset - start) : stop - start]
+                for start, data in self._chunks(offset, stop)
+            )
+        if len(data) < size and not self._gzip:
             raise BadInputError("its compressed data is truncated")
         return data
+
+    def _turn_to_seek(self, offset: int) -> contextlib.AbstractContextManager[Any]:
+        saved = _CHECKPOINTS.nearest(self._stream, offset)
+        if offset - (saved.out_offset if saved else 0) < _LONG_SEEK:
+            return contextlib.nullcontext()
+        return _SEEKS.setdefault(self._stream, threading.Lock())
 
     def _chunks(self, offset: int, stop: int) -> Iterator[tuple[int, bytes]]:
         """Yields the offset and the data of each decompressed chunk that overlaps the range."""
@@ -120,6 +136,8 @@ class InflatedFile:
             data, inflater = self._inflate(inflater, chunk)
             if out_offset + len(data) > offset:
                 yield out_offset, data
+            elif offset - out_offset > _LONG_SEEK:
+                concurrency.SHARED_STEPS.count += 1
             out_offset, in_offset = out_offset + len(data), in_offset + len(chunk)
             _CHECKPOINTS.add(self._stream, _Checkpoint(out_offset, in_offset, inflater))
             if before and out_offset >= stop:

@@ -1,6 +1,7 @@
 """`FileRange` refers to some input bytes, and `InputFile` reads them."""
 
 import contextlib
+import functools
 import io
 import zlib
 from collections.abc import Iterator, Sequence
@@ -10,11 +11,14 @@ from shardwright import storage
 from shardwright.errors import BadInputError, BuildError
 from shardwright.storage import checksums, compression
 from shardwright.storage.base import Stream, Window
+from shardwright.storage.buffers import Preloaded
+from shardwright.storage.objects import ObjectStorage
 from shardwright.terminal import one_line
 
 # A tf.train.Example, like any protobuf message, must stay under 2 GB.
 MAX_READ = (1 << 31) - (1 << 20)
 _STREAM_BUFFER = 4 << 20
+_MAX_GAP = 4096  # Between neighbours in a tar file lie padding and up to three headers.
 _UNREADABLE = -1  # It replaces the checksum of a damaged archive member.
 
 
@@ -28,6 +32,7 @@ class FileRange(NamedTuple):
     alias: str | None = None  # Its name if that differs from its path, as for an archive member.
     packing: Sequence[Any] | None = None  # If set, `offset` counts decompressed bytes.
     version: int | None = None  # That of the file when it was listed. No other version is read.
+    spool_size: int = 0  # For a member of a shuffled tar.gz, the size of all such archives.
 
     @classmethod
     def of(cls, path: str, alias: str | None = None) -> "FileRange":
@@ -73,10 +78,36 @@ class InputFile:
         self._fetched: bytes | None = None
         self._version = where.version
         self._was_opened = False
+        self._preloaded: storage.OpenFile | None = None
 
     def prefetch(self) -> None:
+        if self._where.packing and self._where.packing[0] == "gzip":
+            return  # Many threads would each decompress the same bytes.
         with contextlib.suppress(BadInputError):  # The source's own read will raise it again.
             self._fetched = self.read()
+
+    @staticmethod
+    def prefetch_together(files: Sequence["InputFile"]) -> None:
+        """Prefetches files. Those that are neighbours in an archive share one request."""
+        spans = [(file.path, *span, file) for file in files if (span := file._stored_span())]
+        runs: list[tuple[int, int, list[InputFile]]] = []
+        for path, start, stop, file in sorted(spans, key=lambda each: each[:3]):
+            if runs and runs[-1][2][0].path == path and start <= runs[-1][1] + _MAX_GAP:
+                first, last, run = runs.pop()
+                runs.append((first, max(last, stop), [*run, file]))
+            else:
+                runs.append((start, stop, [file]))
+        for start, stop, run in runs:
+            try:
+                preloaded = Preloaded(run[0]._open_unchanged(), start, stop)
+            except FileNotFoundError:
+                run[0].check_unchanged()
+                raise
+            for file in run:
+                file._preloaded = preloaded
+        for file in files:
+            file.prefetch()
+            file._preloaded = None
 
     def read(self) -> bytes:
         if self._fetched is not None:
@@ -86,12 +117,17 @@ class InputFile:
             raise BadInputError(f"it has {size:,} bytes, and an example must stay under 2 GB")
         files = storage.get_filesystem(self.path)
         try:
-            data = files.read(self.path) if offset is None else self.random_access().read(0, size)
+            if offset is not None:
+                data = self.random_access().read(0, size)
+            elif isinstance(files, ObjectStorage) and self._where.crc32c is None:
+                data = files.download(self.path, self._version)
+            else:
+                data = files.read(self.path)
         except FileNotFoundError:
             self.check_unchanged()
             raise
-        # A listed checksum proves the content, and an object is read at the opened version.
-        if self._where.crc32c is None and (offset is None or not files.remote):
+        # A listed checksum proves the content, and an object is read at its version.
+        if self._where.crc32c is None and not files.remote:
             self.check_unchanged()
         crc = checksums.crc32c(data)
         if len(data) != size or self._crc32c not in (None, crc):
@@ -128,10 +164,12 @@ class InputFile:
     def random_access(self) -> storage.OpenFile:
         size, offset, descriptor = self.size, self._where.offset, self._where.packing
         file = self._open_unchanged()
-        if descriptor and not compression.matches(descriptor, file):
+        if descriptor and not self._is_pinned() and not compression.matches(descriptor, file):
             raise self._changed()
         if descriptor:
-            file = compression.open_decompressed(self.path, file, descriptor)
+            file = compression.open_decompressed(
+                self.path, file, descriptor, self._where.spool_size
+            )
         elif file.size != size if offset is None else file.size < offset + size:
             raise self._changed()
         return Window(file, offset or 0, size)
@@ -171,9 +209,26 @@ class InputFile:
         if version != self._version:
             raise self._changed()
 
+    def _is_pinned(self) -> bool:
+        """Whether it is a part of an object, every read of which names the listed version."""
+        is_listed_part = self._where.offset is not None and self._where.version is not None
+        return is_listed_part and storage.get_filesystem(self.path).remote
+
+    def _stored_span(self) -> tuple[int, int] | None:
+        """Returns the range of the object that holds its bytes, if it can be known."""
+        offset, descriptor = self._where.offset, self._where.packing
+        if offset is None or not self._is_pinned():
+            return None
+        if not descriptor:
+            return offset, offset + self.size
+        return None if self._zip_crc32 is None else compression.stored_span(descriptor, self.name)
+
     def _open_unchanged(self) -> storage.OpenFile:
         try:
-            file = storage.get_filesystem(self.path).open(self.path)
+            if self._is_pinned():
+                file = self._preloaded or _open_once(self.path, self._version)
+            else:
+                file = storage.get_filesystem(self.path).open(self.path)
         except FileNotFoundError:
             self.check_unchanged()
             raise
@@ -187,3 +242,9 @@ class InputFile:
 
     def _changed(self) -> BuildError:
         return BuildError(f"{one_line(self.path)} changed during the build; run the build again")
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _open_once(path: str, version: int) -> storage.OpenFile:
+    """Opening an object takes a request, which the members of an archive can share."""
+    return storage.get_filesystem(path).open(path)

@@ -17,7 +17,7 @@ from shardwright.terminal import sample_names
 Scan = TypeVar("Scan")
 
 _THREADS = 16
-# Above this size, random access to gzipped archives costs many times more than a sequential read.
+# To read gzipped archives in a random order, each process decompresses them to a temporary file.
 MAX_GZIPPED_TO_SHUFFLE = 4 << 30
 
 
@@ -157,14 +157,16 @@ def _walk_folder(tree: FileTree, is_hidden: Callable[[str], bool]) -> list[FileR
     found, links = [], []
     for entry in storage.get_filesystem(tree.root).walk(tree.root, is_hidden):
         file = FileRange(entry.path, entry.size, None, entry.crc32c, version=entry.version)
+        if storage.is_absolute(entry.path):  # As `c1/3.jpg` is in the object `root//c1/3.jpg`.
+            file = file._replace(path=f"{tree.root}/{entry.path}", alias=entry.path.lstrip("/"))
         if entry.same_as:
             links.append(f"{entry.path} is {entry.same_as}")
         elif entry.path.endswith("/"):
-            tree.empty_folders.append(entry.path)
+            tree.empty_folders += filter(None, [file.name])
         elif not archives.has_archive_extension(entry.path):
             tree.files.append(file)
             if entry.problem:
-                tree.problems[entry.path] = entry.problem
+                tree.problems[file.name] = entry.problem
         elif entry.problem:
             tree.broken.append((entry.path, entry.problem))
         else:
@@ -207,8 +209,14 @@ def _add_archives(
         tree.notes.append(f"Skipped archives that are also extracted: {sample_names(extracted)}.")
     if loose and contents:
         tree.notes.append(f"Read the contents of these archives: {sample_names(contents)}.")
-    gzipped = (file.size for file in tree.files if file.packing and file.packing[0] == "gzip")
-    tree.must_be_read_in_order = bool(contents) and sum(gzipped) > MAX_GZIPPED_TO_SHUFFLE
+    gzipped = sum(file.size for file in tree.files if _is_gzipped(file))
+    tree.must_be_read_in_order = gzipped > MAX_GZIPPED_TO_SHUFFLE
+    if gzipped and not tree.must_be_read_in_order:
+        tree.files = [f._replace(spool_size=gzipped) if _is_gzipped(f) else f for f in tree.files]
+
+
+def _is_gzipped(file: FileRange) -> bool:
+    return bool(file.packing and file.packing[0] == "gzip")
 
 
 def _not_extracted(archive: str, members: Sequence[archives.Member], loose: set[Any]) -> list[str]:

@@ -68,7 +68,8 @@ class ObjectStorage(abc.ABC):
     def copy(self, path: str, new_path: str) -> None: ...
 
     @abc.abstractmethod
-    def remove(self, path: str) -> None: ...
+    def remove(self, path: str, if_version: int | None = None) -> None:
+        """Does nothing if the object is missing, or if it does not have `if_version`."""
 
     @property
     def parallel_requests(self) -> int:
@@ -132,17 +133,31 @@ class ObjectStorage(abc.ABC):
     def publish(
         self, staged: str, target: str, markers: Sequence[str], on_replace: Callable[[], None]
     ) -> None:
-        """An object store cannot rename a folder, so each file is copied on the server."""
+        """An object store cannot rename a folder, so each file is copied on the server.
+
+        A runner may make two attempts at once, and the slower must not undo the other's work.
+        """
 
         def copy(name: str) -> None:
             self.copy(f"{staged}/{name}", f"{target}/{name}")
 
+        def is_copied(name: str) -> bool:
+            wanted = self.size_and_crc32c(f"{staged}/{name}")
+            return name in present and wanted == self.size_and_crc32c(f"{target}/{name}")
+
+        names = list_all(self, staged).keys() - set(markers)
+        present = list_all(self, target) if self.has_files(target) else {}
+        kept = list(filter(is_copied, markers))
+        if kept and not all(concurrency.ordered_map(is_copied, names, self.parallel_requests)):
+            kept = []
+        if markers and kept == list(markers):
+            return
         on_replace()
         for name in reversed(markers):
-            self.remove(f"{target}/{name}")
-        names = list_all(self, staged).keys() - set(markers)
+            if name in present and name not in kept:
+                self.remove(f"{target}/{name}", present[name].version)
         list(concurrency.ordered_map(copy, names, self.parallel_requests))
-        remove_files(self, target, list_all(self, target).keys() - names)
+        remove_files(self, target, present.keys() - names - set(markers))
         for name in markers:
             copy(name)
 

@@ -85,13 +85,8 @@ class S3Storage(ObjectStorage):
             return attempt()
 
     def upload(self, path: str, data: bytes, if_version: int | None = None) -> None:
-        condition = {"IfNoneMatch": "*"} if if_version == 0 else {}
         try:
-            if if_version:
-                head = self._head(path)
-                if _version(head) != if_version:
-                    raise FileExistsError(f"{path}: the object has been replaced")
-                condition = {"IfMatch": head["ETag"]}
+            condition = self._condition(path, if_version)
             with _as_os_errors(path):
                 self._client.put_object(
                     **_address(path),
@@ -124,9 +119,20 @@ class S3Storage(ObjectStorage):
             checksum = {"ChecksumAlgorithm": "CRC32C"}
             self._client.copy(_address(path), *split(new_path), checksum, Config=_COPYING)
 
-    def remove(self, path: str) -> None:
-        with contextlib.suppress(FileNotFoundError), _as_os_errors(path):
-            self._client.delete_object(**_address(path))
+    def remove(self, path: str, if_version: int | None = None) -> None:
+        # A conflict is a failure unless the removal is conditional.
+        ignored = (FileNotFoundError, FileExistsError) if if_version else (FileNotFoundError,)
+        with contextlib.suppress(*ignored), _as_os_errors(path):
+            self._client.delete_object(**_address(path), **self._condition(path, if_version))
+
+    def _condition(self, path: str, version: int | None) -> dict[str, str]:
+        """Returns the arguments that make a request apply only to that version of an object."""
+        if not version:
+            return {} if version is None else {"IfNoneMatch": "*"}
+        head = self._head(path)
+        if _version(head) != version:
+            raise FileExistsError(f"{path}: the object has been replaced")
+        return {"IfMatch": head["ETag"]}
 
     def _head(self, path: str) -> dict[str, Any]:
         with _as_os_errors(path):

@@ -1,14 +1,17 @@
 """Gives random access to bzip2, xz and Zstandard files, which cannot be decompressed in part.
 
 Each process decompresses such a file once, into a temporary file called the spool. The spool has no
-name, so even a killed process leaves nothing behind.
+name, so even a killed process leaves nothing behind. A tar.gz whose members are read in a random
+order goes there too.
 """
 
 import bz2
 import collections
+import functools
 import io
 import lzma
 import os
+import shutil
 import sys
 import tempfile
 import threading
@@ -16,6 +19,7 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
+from shardwright import concurrency
 from shardwright.errors import BadInputError, BuildError
 from shardwright.storage.base import OpenFile, Stream
 
@@ -24,7 +28,12 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-_OPENERS: dict[str, Callable[[Any], Any]] = {"bzip2": bz2.open, "xz": lzma.open, "zstd": zstd.open}
+_OPENERS: dict[str, Callable[[Any], Any]] = {
+    "bzip2": bz2.open,
+    "xz": lzma.open,
+    "zstd": zstd.open,
+    "gzip": lambda inflated: inflated,  # The caller passes an InflatedFile.
+}
 _CHUNK_SIZE = 1 << 20
 
 
@@ -64,6 +73,7 @@ class SpooledFile:
                     "Set TMPDIR to a folder with enough free space"
                 ) from error
             self.size += len(chunk)
+            concurrency.SHARED_STEPS.count += 1
             if self.size > max_size:
                 break
 
@@ -102,13 +112,26 @@ def open_spooled(
         return cache.streams[key]
 
 
+@functools.cache
+def has_room(size: int) -> bool:
+    """Returns whether a process on each core could spool `size` bytes, with as much left over."""
+    return 2 * size * concurrency.core_count() <= shutil.disk_usage(tempfile.gettempdir()).free
+
+
 def release() -> None:
     """Frees the disk space as soon as the last reader has finished."""
     global _cache
     _cache = _Cache()
 
 
-os.register_at_fork(after_in_child=release)  # Otherwise both would write to one file.
+def _after_fork() -> None:
+    """The child reads what its parent has spooled, but must not append to the same file."""
+    inherited = _cache.streams
+    release()
+    _cache.streams.update(inherited)
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 def _decompress(compressed: OpenFile, codec: str) -> Iterator[bytes]:

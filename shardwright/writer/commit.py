@@ -33,8 +33,9 @@ def commit(
     files, output, target = workspace.files, workspace.output, workspace.target
     stored = {file.name: file for shard in shards for file in shard.files}
     present = list_all(files, output) if stored else {}
-    # A killed worker, or a run with other settings, may have left files behind.
-    remove_files(files, output, present.keys() - stored.keys() - set(staged))
+    # A killed worker, or a run with other settings, may have left files behind. The metadata may
+    # be that of another attempt at this commit, which has then succeeded.
+    remove_files(files, output, present.keys() - {*stored, *staged, *metadata})
     for name, file in stored.items():
         found = present.get(name)
         if not found or found.size != file.size or found.crc32c not in (None, int(file.crc32c, 16)):

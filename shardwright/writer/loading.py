@@ -270,8 +270,7 @@ def _check_unchanged(files: Iterable[InputFile]) -> None:
 
 
 def _prefetch_all(item: Item, files: Sequence[InputFile]) -> None:
-    for file in files:
-        file.prefetch()
+    InputFile.prefetch_together(files)
 
 
 def _held_bytes(placed: tuple[int, Item]) -> int:

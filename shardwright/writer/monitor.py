@@ -101,14 +101,14 @@ class Activity:
         next_heartbeat = time.monotonic() + period
         with crash_log.recording(self._workspace) as self._log_input:
             future = concurrency.in_background(work)
-            steps, stuck = self.steps, concurrency.Stopwatch()
+            steps, stuck = self._all_steps(), concurrency.Stopwatch()
             try:
                 while not wait([future], _POLL_SECONDS).done:
                     if self._stopped.is_set() or time.monotonic() >= next_heartbeat:
                         self._heartbeat()
                         next_heartbeat = time.monotonic() + period
-                    if self.steps != steps:
-                        steps = self.steps
+                    if self._all_steps() != steps:
+                        steps = self._all_steps()
                         stuck.reset()
                     elif stuck.seconds() > timeout:
                         raise BuildError(
@@ -140,6 +140,9 @@ class Activity:
                     self._workspace.revoke_permit()
         except OSError as second:  # The runner then carries `error` as well as it can.
             error.add_note(f"It could not be recorded either: {second}")
+
+    def _all_steps(self) -> int:
+        return self.steps + concurrency.SHARED_STEPS.count
 
     def _heartbeat(self) -> None:
         try:

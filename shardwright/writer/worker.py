@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from shardwright import storage
+from shardwright.errors import BuildError
 from shardwright.writer.job import Committer, Job, Receipt, Task, find_receipt, write_receipt
 from shardwright.writer.monitor import Activity, StoppedError
 from shardwright.writer.workspace import Workspace
@@ -80,12 +81,21 @@ def run_commit(
     load: Callable[[], Committer], proof: tuple[str, str], workspace: Workspace, on_cluster: bool
 ) -> None:
     """Commits the result. A cluster may outlive its launcher, so it also clears the workspace."""
+
     # The plans are the first thing to be cleared, so without them this attempt is a retry.
-    if workspace.names("plans") or not is_committed(workspace, proof):
+    def is_done() -> bool:
+        return not workspace.names("plans") and is_committed(workspace, proof)
+
+    if not is_done():
         activity = Activity(workspace, "The commit")
         with reporting(activity, on_cluster, as_is=True):
-            activity.check_permit()
-            load().commit(workspace)
+            try:
+                activity.check_permit()
+                load().commit(workspace)
+            except (OSError, BuildError, StoppedError):
+                # A faster attempt may have committed, and removed what this one needs.
+                if not (on_cluster and is_done()):
+                    raise
     if on_cluster:
         workspace.clear()
 

@@ -119,8 +119,10 @@ def test_an_upload_keeps_to_its_precondition(bucket):
     for outdated in (0, first):
         with pytest.raises(FileExistsError):
             files.upload(path, b"3", if_version=outdated)
+    files.remove(path, if_version=first)
     assert files.read(path) == b"2"
-    files.remove(path)
+    files.remove(path, if_version=files.version(path))
+    assert not files.has_files(bucket.root)
     with pytest.raises(FileExistsError):
         files.upload(path, b"3", if_version=first)
 

@@ -51,7 +51,7 @@ class Gcs(http.server.ThreadingHTTPServer):
         self.listed = ["name", "size", "crc32c", "generation", "contentEncoding"]
         self.lock = threading.RLock()
         self.faults, self.log, self.uploaded = [], [], []
-        self.in_flight = self.most_in_flight = 0
+        self.in_flight = self.most_in_flight = self.downloaded = 0
         self.hold = lambda line: None  # Called with each request, before its answer.
 
     def handle_error(self, request, client_address):
@@ -115,6 +115,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         with gcs.lock:
             gcs.in_flight -= 1
             status, headers, content = self.fault(line) or self.answer(body, query, name)
+            gcs.downloaded += len(content) if self.path.startswith("/download") else 0
         if status is None:
             self.close_connection = True
             return
@@ -134,6 +135,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
     def answer(self, body, query, name):
         gcs = self.server
+        if self.command == "DELETE":
+            name = urllib.parse.unquote(self.path.partition("?")[0].partition("/o/")[2])
         generation = gcs.objects.get(name, {}).get("generation", 0)
         if name and query.get("ifGenerationMatch", str(generation)) != str(generation):
             return 412, {}, b"{}"
