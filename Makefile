@@ -66,6 +66,7 @@ benchmark: install-dev peers
 	$(BIN)/python -m benchmarks.tables_build
 	$(BIN)/python -m benchmarks.avro
 	$(BIN)/python -m benchmarks.gcs --photos $(PHOTOS)
+	$(BIN)/python -m benchmarks.traffic
 	$(BIN)/python -m benchmarks.scale --photos $(PHOTOS)
 	$(BIN)/python -m benchmarks.update --photos $(PHOTOS)
 	$(BIN)/python -m benchmarks.release --photos $(PHOTOS)

@@ -108,15 +108,17 @@ def run(
     batch_size: int = 32,
     size: int = 224,
     runner: Runner | None = None,
+    max_shards: int | None = None,
 ) -> ThroughputResult:
     """Times each stage for `seconds` on `workers` threads or, given a runner, once on Beam.
 
     Args:
       split: by default "train" or the only split; on Beam, all of them.
       batch_size, size: the shape of the batches into which images are decoded.
+      max_shards: on Beam, read only an evenly spaced sample of the shards.
     """
     if runner is not None:
-        return _run_on_beam(path, split, batch_size, size, runner)
+        return _run_on_beam(path, split, batch_size, size, runner, max_shards)
     workers = worker_count(workers)
     check_positive("seconds", seconds)
     with contextlib.closing(open_view(path, split)) as view:
@@ -154,7 +156,7 @@ def measure_cold_read(view: DatasetView, warm: ThroughputResult) -> ColdReadResu
 
 
 def _run_on_beam(
-    path: str, split: str | None, batch_size: int, size: int, runner: Runner
+    path: str, split: str | None, batch_size: int, size: int, runner: Runner, max_shards: int | None
 ) -> ThroughputResult:
     from shardwright import launcher  # This imports Beam.
 
@@ -164,6 +166,8 @@ def _run_on_beam(
     parts = split_by_shard(view)
     if not parts:
         raise UsageError(f"The split {split} of {path} has no examples")
+    if max_shards:
+        parts = parts[:: -(-len(parts) // max_shards)]
     tasks = [ShardTask(examples, batch_size, size, runner.in_process) for _, examples in parts]
     launch = launcher.Launch(name="throughput", runner=runner)
     measured = launcher.collect(graph, tasks, view.path, launch)

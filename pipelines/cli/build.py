@@ -16,6 +16,7 @@ from . import flags
 from .report import Report, print_notes
 from .summaries import build_report, throughput_report
 
+_THROUGHPUT_SHARDS = 32
 _THROUGHPUT_SECONDS = 0.5
 
 
@@ -92,14 +93,16 @@ def _builder(options: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
 
 
 def _measure(result: BuildResult, options: argparse.Namespace) -> Report:
-    """A cluster reads every shard. This machine reads the largest split for a moment."""
+    """A cluster reads a sample of the shards. This machine reads the largest split for a moment."""
     from shardwright.runners.runner import Runner
 
     from .. import throughput
 
     runner = Runner(options.beam_flags, workers=options.workers, dry_run=options.dry_run)
     if not (runner.is_local or runner.makes_template or runner.dry_run):
-        return throughput_report(throughput.run(result.path, runner=runner))
+        return throughput_report(
+            throughput.run(result.path, runner=runner, max_shards=_THROUGHPUT_SHARDS)
+        )
     largest = max(result.splits, key=lambda split: result.splits[split]["examples"])
     return throughput_report(
         throughput.run(result.path, largest, seconds=_THROUGHPUT_SECONDS, workers=options.workers)

@@ -1,6 +1,7 @@
 """Monitors a Dataflow job: its link, its counters, and the root cause of its failure."""
 
 import datetime
+import functools
 import logging
 import re
 import time
@@ -15,7 +16,8 @@ from shardwright.errors import BuildError
 _LOG = logging.getLogger(__name__)
 _FIRST_POLL_SECONDS, _MAX_POLL_SECONDS = 0.5, 15
 _LATE_ERROR_SECONDS = 50
-_TERMINAL_STATES = ("DONE", "FAILED", "CANCELLED", "DRAINED", "UPDATED")
+_RETRY_SECONDS = 600
+_TERMINAL_STATES = ("DONE", "FAILED", "CANCELLED", "DRAINED", "UPDATED", "FORGOTTEN")
 # These messages say only that something else went wrong.
 _SUMMARY = re.compile(
     r"^[^\n]*work item (was attempted|has failed)[^\n]*$|StoppedError", re.IGNORECASE
@@ -35,7 +37,7 @@ def follow(result: Any, options: Any, record_path: str | None) -> None:
     if record_path:
         storage.write(record_path, f"{_job_flags(options)} {result.job_id()}".encode())
     client = _client(options)
-    state = _watch(client, result.job_id(), options, record_path)
+    state = _watch(client, result.job_id(), options, record_path, is_new=True)
     if state != "DONE":
         # Dataflow can publish the reason half a minute after the state.
         deadline = time.monotonic() + _LATE_ERROR_SECONDS * (state == "FAILED")
@@ -57,7 +59,7 @@ def rejoin(options: Any | None, record_path: str) -> None:
         )
     terminal.tell("An earlier launch left a job; waiting for it.")
     try:
-        _watch(_client(options), job_id, options, record_path)
+        _watch(_client(options), job_id, options, record_path, is_new=False)
     except BuildError as error:
         raise BuildError(f"{error}\n{advice}") from error
 
@@ -74,7 +76,31 @@ def _client(options: Any) -> Any:
     return apiclient.DataflowApplicationClient(options)
 
 
-def _watch(client: Any, job_id: str, options: Any, record_path: str | None) -> str:
+def _retried(request: Any, *extra_errors: type[Exception]) -> Any:
+    """Replaces Beam's retries, which give up on a 429 and wait minutes for a job that is gone."""
+    from google.api_core import exceptions, retry
+
+    errors = (exceptions.ServerError, *extra_errors)
+    policy = retry.Retry(
+        lambda error: retry.if_transient_error(error) or isinstance(error, errors),
+        initial=_FIRST_POLL_SECONDS,
+        timeout=_RETRY_SECONDS,
+    )
+    return policy(functools.partial(request.__wrapped__, request.__self__))
+
+
+def _state(client: Any, job_id: str, is_new: bool) -> str:
+    """A new job may not be visible yet. Dataflow forgets an old one a month after its end."""
+    from google.api_core.exceptions import NotFound
+
+    try:
+        job = _retried(client.get_job, *[NotFound] * is_new)(job_id)
+    except NotFound:
+        return "FORGOTTEN"
+    return job.current_state.name.removeprefix("JOB_STATE_")
+
+
+def _watch(client: Any, job_id: str, options: Any, record_path: str | None, is_new: bool) -> str:
     """Reports until the job ends, and returns its last state."""
     from google.api_core.exceptions import GoogleAPIError
 
@@ -85,8 +111,9 @@ def _watch(client: Any, job_id: str, options: Any, record_path: str | None) -> s
     pause, shown = _FIRST_POLL_SECONDS, None
     try:
         while True:
-            state = client.get_job(job_id).current_state.name.removeprefix("JOB_STATE_")
-            line = ", ".join([state.capitalize(), *_counters(client, job_id)])
+            state = _state(client, job_id, is_new)
+            counters = [] if state == "FORGOTTEN" else _counters(client, job_id)
+            line = ", ".join([state.capitalize(), *counters])
             if line != shown:
                 terminal.tell(shown := line)
             if state in _TERMINAL_STATES:
@@ -123,10 +150,11 @@ def _counters(client: Any, job_id: str) -> list[str]:
 
 
 def _first_error(client: Any, job_id: str) -> str | None:
-    messages, token = client.list_messages(job_id, minimum_importance="JOB_MESSAGE_ERROR")
+    list_messages = _retried(client.list_messages)
+    messages, token = list_messages(job_id, minimum_importance="JOB_MESSAGE_ERROR")
     errors = list(messages)
     while token:
-        messages, token = client.list_messages(
+        messages, token = list_messages(
             job_id, page_token=token, minimum_importance="JOB_MESSAGE_ERROR"
         )
         errors += messages

@@ -1,11 +1,13 @@
 """Parses Beam's options, and rejects unknown ones, which Beam only warns about."""
 
 import argparse
+import copy
 import difflib
 from collections.abc import Sequence
 from typing import Any
 
-from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOptions, WorkerOptions
+from apache_beam.options.pipeline_options_validator import PipelineOptionsValidator
 
 from shardwright.errors import UsageError
 
@@ -38,3 +40,16 @@ def checked(options: Any | Sequence[str] | None) -> Any:
             raise UsageError(f"Neither Shardwright nor Beam knows the option {flag}{hint}")
     # PipelineOptions(None) would parse sys.argv.
     return options if is_object else PipelineOptions(flags)
+
+
+def beam_errors(options: Any, is_dataflow: bool) -> list[str]:
+    """Returns what Beam's own validator would refuse at launch."""
+    # Given Dataflow's runner, it would also look for credentials, and may create a bucket.
+    validator = PipelineOptionsValidator(options := copy.deepcopy(options), None)
+    errors = validator.validate()
+    if is_dataflow:
+        workers = options.view_as(WorkerOptions)
+        errors += validator.validate_cloud_options(options.view_as(GoogleCloudOptions))
+        errors += validator.validate_num_workers(workers)
+        errors += validator.validate_worker_region_zone(workers)
+    return list(dict.fromkeys(errors))

@@ -43,7 +43,9 @@ def problems(
     runner: Runner, source: object, code: UserCode, read: str | None, write: str | None
 ) -> list[Problem]:
     """Checks a job that reads the folder `read` and writes in the folder `write`."""
-    usage = [*_option_problems(runner), *_path_problems(runner, read, write)]
+    # Beam would name the same options again, and without the fix.
+    usage = list(_option_problems(runner)) or runner.beam_errors()
+    usage += _path_problems(runner, read, write)
     others = [*_storage_problems(runner, read, write), *code_problems(source, code)]
     return [Problem(text, text in usage) for text in (*usage, *others)]
 

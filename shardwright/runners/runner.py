@@ -75,6 +75,9 @@ class Runner:
         """Returns a Beam option if the user set it, or else None."""
         return self._given.get(name)
 
+    def beam_errors(self) -> list[str]:
+        return options.beam_errors(self._options, self.is_dataflow)
+
     @property
     def runs_in_containers(self) -> bool:
         """Whether the workers lack the launcher's files and packages."""

@@ -90,7 +90,13 @@ def _requirements(packages: Iterable[str]) -> tuple[list[str], list[str]]:
         elif origin and package.read_text("INSTALLER") not in ("conda", "conda\n"):
             direct.append(origin["url"])
         else:
-            pinned.append(f"{name}=={package.version.partition('+')[0]}")
+            public, _, variant = package.version.partition("+")
+            pinned.append(f"{name}=={public}")
+            if variant:
+                terminal.tell(
+                    f"Note: PyPI does not have {name} {package.version}, so each worker will "
+                    f"install its default build of {public}. To keep yours, use a custom image."
+                )
     return pinned, direct
 
 

@@ -5,11 +5,12 @@ import re
 import pytest
 
 from shardwright.builders.table import Table
-from shardwright.pipelines import rates, saved_throughput
+from shardwright.pipelines import rates, saved_throughput, throughput
 from shardwright.pipelines.cli.summaries import rate_table
 from shardwright.pipelines.datasets import open_view
 from shardwright.pipelines.diagnosis import diagnose, diagnose_dataset
 from shardwright.pipelines.rates import Rate
+from shardwright.runners.runner import Runner
 from tests.support import samples
 
 STAGES = ["raw", "parse", "decode"]
@@ -139,3 +140,9 @@ def test_wrong_usage_is_named(flags, message, pets, tmp_path, command, monkeypat
     path = samples.build(pets, tmp_path).path
     assert message in command("throughput", path, *flags, status=2).err
     assert [each.name for each in tmp_path.iterdir()] == ["image_folder"]
+
+
+def test_a_sample_on_beam_is_spread_over_the_shards(pets, tmp_path):
+    path = samples.build(pets / "test", tmp_path, num_shards=6).path
+    result = throughput.run(path, runner=Runner(), max_shards=2)
+    assert [each.shard[-14:] for each in result.per_shard] == ["00000-of-00006", "00003-of-00006"]

@@ -6,7 +6,7 @@ from shardwright.pipelines.cli import main
 from tests.support import samples
 from tests.support.cloud.gcs import Fault
 
-CLOUD = ["--runner=DataflowRunner", "--project=p", "--region=r", "--temp_location=gs://bucket/t"]
+CLOUD = ["--runner=DataflowRunner", "--project=mine", "--region=r", "--temp_location=gs://bucket/t"]
 SOUND = ["gs://bucket/in", "--data-dir=gs://bucket/out", *CLOUD]
 
 
@@ -39,6 +39,8 @@ def test_every_missing_option_is_named_at_once(problems):
         ("--data-dir=out", "on this machine, where workers cannot reach it"),
         ("--temp_location=/tmp", "Give a folder in a bucket"),
         ("--data-dir=gs://missing/out", "Cannot write in gs://missing/out"),
+        ("--project=1234567", "not project number"),
+        ("--num_workers=-1", "num_workers"),
         ("--job_name=My_Job", "--job_name My_Job is not valid"),
         ("--no_use_public_ips", "pass it as --sdk_container_image"),
         ("--requirements_file=none.txt", "none.txt is not a file"),
@@ -64,6 +66,12 @@ def test_a_bucket_that_refuses_writes_is_named(problems, gcs):
     (found,) = problems(*SOUND)
     assert "gs://bucket/out" in found
     assert "roles/storage.objectAdmin" in found
+
+
+def test_an_s3_bucket_is_checked_too(problems, s3):
+    s3.put("in/a/1.jpg", samples.jpeg())
+    (found,) = problems("s3://bucket/in", "--data-dir=s3://missing/out", *CLOUD)
+    assert "s3:PutObject" in found
 
 
 def test_a_temp_bucket_that_beam_may_not_look_up_is_named(problems, gcs):

@@ -45,3 +45,11 @@ def test_a_git_requirement_becomes_a_wheel_and_shardwrights_own_is_dropped(tmp_p
     assert pathlib.Path(options.requirements_file).read_text() == "six==1.17.0\n"
     names = [pathlib.Path(path).name.split("-")[0] for path in options.extra_packages[1:]]
     assert names == ["tools", "shardwright"]
+
+
+def test_a_build_that_pypi_lacks_is_named(tmp_path, monkeypatch, capsys):
+    (tmp_path / "flame-2.0+cpu.dist-info").mkdir()
+    (tmp_path / "flame-2.0+cpu.dist-info/METADATA").write_text("Name: flame\nVersion: 2.0+cpu\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert staging._requirements(["flame"]) == (["flame==2.0"], [])
+    assert "flame 2.0+cpu" in capsys.readouterr().err

@@ -34,6 +34,7 @@ class Dataflow(http.server.ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.gcs, self.image, self.folder = gcs, image, folder
         self.jobs = []
+        self.refusals = []  # The statuses with which to answer the next requests for a job.
         self.scripted_errors = None  # Set to fail each job with these, without running it.
         self.late_message_requests = 0  # How many requests for messages find none yet.
         self.may_start = threading.Event()
@@ -94,7 +95,12 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
     def do_GET(self):
         job_id, _, part = self.path.partition("?")[0].partition("/jobs/")[2].partition("/")
-        job = self.server.jobs[int(job_id.removeprefix("job-")) - 1]
+        number = int(job_id.removeprefix("job-"))
+        if number > len(self.server.jobs) or (not part and self.server.refusals):
+            status = self.server.refusals.pop(0) if self.server.refusals else 404
+            self.reply({"error": {"code": status, "message": "refused"}}, status)
+            return
+        job = self.server.jobs[number - 1]
         metrics = [
             {"name": {"name": name, "context": {"namespace": "shardwright"}}, "scalar": count}
             for name, count in job.counters.items()
@@ -109,9 +115,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         answers = {"metrics": {"metrics": metrics}, "messages": {"jobMessages": messages}}
         self.reply(answers.get(part) or {"id": job_id, "currentState": job.state})
 
-    def reply(self, content):
+    def reply(self, content, status=200):
         data = json.dumps(content).encode()
-        self.send_response(200)
+        self.send_response(status)
         self.send_header("Content-Length", len(data))
         self.end_headers()
         self.wfile.write(data)
