@@ -157,8 +157,9 @@ class _Build:
         self._runner, self._config = runner, request.download_config
         self._launch = launcher.Launch(name=self._builder.name, runner=runner, code=code)
         fields, settings = serialized_fields(self._builder.info.features), request.settings
+        origin = checksums.digest([str(self._config.manual_dir), code.fingerprint()])
         self._job = (UpdatingJob if parent else KeyedJob)(
-            self._builder.name, fields, settings, self._digest()
+            self._builder.name, fields, settings, self._digest(), origin=origin
         )
         self._worker = Worker(self._job, workspace, 1, settings.item_timeout, not runner.is_local)
         self._stack = contextlib.ExitStack()
@@ -287,7 +288,7 @@ class _Build:
             if not runner.makes_template:
                 launcher.require_committed(workspace, committer)
             return
-        if needs_result:
+        if needs_result or ("_pipeline" in vars(self) and not self._reused):
             builder._process_pipeline_result(pipeline_result=self._run_pipeline())
         self._committer(splits).commit(workspace)
 
@@ -372,15 +373,12 @@ class _Build:
         return utils.temporary_assignment(self._builder, "_data_dir", folder)
 
     def _digest(self) -> str:
-        """Returns the fingerprint of what we can see of the build. A rerun must have the same."""
-        info, config = self._builder.info, self._config
+        info = self._builder.info
         fields = [field.to_dict() for field in serialized_fields(info.features)]
-        options = config.ignore_duplicates, info.disable_shuffling, str(config.manual_dir)
+        options = self._config.ignore_duplicates, info.disable_shuffling
         settings = self._request.settings.recorded()
         base = [ledger.identity(self._parent.dataset)] if self._parent else []
-        return checksums.digest(
-            [info.full_name, fields, options, settings, self._launch.code.fingerprint(), *base]
-        )
+        return checksums.digest([info.full_name, fields, options, settings, *base])
 
     def _tell_once(self, note: str) -> None:
         """Says at once what the user should not learn only when the build has ended."""

@@ -293,6 +293,16 @@ def test_another_format_gets_a_folder_of_its_own(name, tmp_path):
         ]
 
 
+def test_optional_values_and_bytes_that_are_not_text_are_kept(tmp_path):
+    features = {"maybe": F.Tensor(shape=(), dtype=np.int64, optional=True), "text": F.Text()}
+    examples = [{"maybe": None, "text": b"\xff"}, {"maybe": 3, "text": b"ok"}]
+    kind = builder_class(features, lambda self, dl_manager: {"train": enumerate(examples)})
+    builder = make(kind, tmp_path, file_format="array_record")
+    result = shardwright.build(builder, progress=False)
+    assert samples.examples(result) == list(builder.as_data_source("train"))
+    assert sorted(samples.examples(result), key=repr) == examples[::-1]
+
+
 @pytest.mark.parametrize(
     "method", ["_download_and_prepare", "_example_writer", "download_and_prepare"]
 )

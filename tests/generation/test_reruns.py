@@ -110,6 +110,16 @@ def test_a_finished_version_is_reused_until_it_is_overwritten(wrap, tmp_path):
     assert [path.name for path in (tmp_path / kind.name).iterdir()] == ["1.0.0"]
 
 
+def test_a_finished_split_of_another_source_is_not_kept(tmp_path):
+    def splits(self, dl_manager):
+        return {"train": numbered("ab"), "test": failing_once(tmp_path / "failed")}
+
+    kind = builder_class(NUMBERED, splits)
+    with pytest.raises(BuildError):
+        build(kind, tmp_path, source=tmp_path / "one")
+    assert build(kind, tmp_path, source=tmp_path / "other").shards_reused == 0
+
+
 @pytest.fixture
 def kind():
     return builder_class(NUMBERED, lambda self, dl_manager: {"train": numbered("abcde")})

@@ -90,6 +90,7 @@ class KeyedJob:
     settings: Settings
     digest: str
     holds_examples: bool = True  # Else the records are already in the shards' format.
+    origin: str = ""  # Identifies the code and the source, which only a resume must compare.
 
     def plan(self, summary: SplitSummary, split: Split, workspace: Workspace) -> list[Task]:
         if not summary.runs:
@@ -133,7 +134,7 @@ class KeyedJob:
             )
             digest = checksums.digest([self.digest, inputs])
             tasks.append(Task(name, digest, ranges[number].examples, inputs))
-        stored = json.dumps(SplitPlan(self.digest, tasks, not_utf8)).encode()
+        stored = json.dumps(SplitPlan(self.digest + self.origin, tasks, not_utf8)).encode()
         storage.write(workspace.path("splits", split.name), stored)
         return tasks
 
@@ -143,7 +144,7 @@ class KeyedJob:
         except (FileNotFoundError, ValueError):  # A power failure can leave it torn.
             return None
         plan = SplitPlan(digest, [Task(*task) for task in tasks], not_utf8)
-        return plan if digest == self.digest else None
+        return plan if digest == self.digest + self.origin else None
 
     def write(self, task: Task, workspace: Workspace, activity: Activity) -> Receipt:
         inputs, settings = task.inputs, self.settings
