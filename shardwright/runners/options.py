@@ -48,8 +48,9 @@ def beam_errors(options: Any, is_dataflow: bool) -> list[str]:
     validator = PipelineOptionsValidator(options := copy.deepcopy(options), None)
     errors = validator.validate()
     if is_dataflow:
-        workers = options.view_as(WorkerOptions)
-        errors += validator.validate_cloud_options(options.view_as(GoogleCloudOptions))
+        cloud, workers = options.view_as(GoogleCloudOptions), options.view_as(WorkerOptions)
+        cloud.dataflow_endpoint = None  # Beam allows a port on localhost, but this check does not.
+        errors += validator.validate_cloud_options(cloud)
         errors += validator.validate_num_workers(workers)
         errors += validator.validate_worker_region_zone(workers)
     return list(dict.fromkeys(errors))

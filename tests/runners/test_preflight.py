@@ -24,7 +24,7 @@ def problems(gcs, capsys):
 
 
 def test_a_sound_job_passes_and_leaves_nothing(problems, gcs):
-    assert problems(*SOUND) == []
+    assert problems(*SOUND, "--dataflow_endpoint=http://localhost:9") == []
     assert list(gcs.objects) == ["in/a/1.jpg"]
 
 
