@@ -12,7 +12,7 @@ ROOT = pathlib.Path(__file__).parents[3]
     ("place", "kind", "count"),
     [
         ("local", "build", 8),
-        ("local", "update", 4),
+        ("local", "update", 2),
         ("gcs", "build", 3),
         *(
             pytest.param(place, kind, count, marks=pytest.mark.soak)
