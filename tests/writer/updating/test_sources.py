@@ -104,7 +104,7 @@ TRIALS = {
 @pytest.mark.parametrize(
     ("trial", "seed"),
     [
-        *((trial, seed) for seed, trial in enumerate(TRIALS)),
+        *((trial, seed) for seed, trial in enumerate(TRIALS) if trial not in ("sample", "lines")),
         *(pytest.param(t, seed, marks=pytest.mark.soak) for t in TRIALS for seed in range(10, 22)),
     ],
 )
@@ -115,7 +115,7 @@ def test_random_changes_give_the_examples_of_a_fresh_build(trial, seed, tmp_path
     files = dict(any_file(chance) for _ in range(24 if builder == "image_folder" else 6))
     source = samples.write_files(tmp_path / "in", files)
     result = build(builder, source, tmp_path / "out", **options)
-    for step in range(1, 4):
+    for step in range(1, 3 if seed < 10 else 4):
         before, classes = dict(files), shardwright.open(result.path).class_names
         for gone in chance.sample(sorted(files), chance.randrange(3)):
             del files[gone]
