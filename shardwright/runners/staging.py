@@ -29,8 +29,7 @@ from shardwright.version import __version__
 _WORKER_PACKAGES = (
     *[(name,) for name in ("backports.zstd", "cramjam", "fastavro", "google-crc32c", "numpy")],
     *[(name,) for name in ("importlib_resources", "isal", "pillow", "simplejpeg", "tqdm")],
-    ("boto3",),
-    ("soundfile",),
+    *[(name,) for name in ("av", "boto3", "pandas", "pillow-heif", "psutil", "soundfile", "soxr")],
     ("xxhash",),
     ("opencv-python-headless", "opencv-contrib-python-headless", "opencv-python"),
     ("tensorflow-datasets", "tfds-nightly"),

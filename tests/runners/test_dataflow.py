@@ -68,7 +68,8 @@ def test_a_custom_builder_with_no_image_gives_the_local_bytes(
     assert not [name for name in gcs.objects if ".shardwright-" in name]
 
 
-def test_tfds_build_launches_with_an_image_and_every_option(dataflow, gcs, source, local):
+def test_tfds_build_launches_with_an_image_and_every_option(dataflow_over_grpc, gcs, source, local):
+    dataflow = dataflow_over_grpc
     flags = [
         *(*dataflow.flags, IMAGE, "--no_use_public_ips", "--max_num_workers=7"),
         "--service_account_email=builder@my-project.iam.gserviceaccount.com",

@@ -1,12 +1,17 @@
 import importlib.metadata
 import pathlib
 import subprocess
+import tomllib
 import types
 import zipfile
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from shardwright.runners import staging
 from shardwright.runners.user_code import UserCode
 from tests.support import samples
+from tests.support.cloud import installed, workers
 
 
 def staged(folder, requirements=None, imports=()):
@@ -53,3 +58,13 @@ def test_a_build_that_pypi_lacks_is_named(tmp_path, monkeypatch, capsys):
     monkeypatch.syspath_prepend(tmp_path)
     assert staging._requirements(["flame"]) == (["flame==2.0"], [])
     assert "flame 2.0+cpu" in capsys.readouterr().err
+
+
+def test_workers_on_beams_image_get_every_dependency_that_is_not_only_the_launchers(tmp_path):
+    launchers = {"gcsfs", "jinja2", "mlcroissant", "tensorflow", "wheel"}
+    project = tomllib.loads((workers.REPOSITORY / "pyproject.toml").read_text())["project"]
+    wanted = [Requirement(text) for text in project["dependencies"]]
+    names = {canonicalize_name(r.name) for r in wanted if not r.marker or r.marker.evaluate()}
+    options = types.SimpleNamespace(requirements_file=None, extra_packages=None)
+    staging.stage(options, None, str(tmp_path))
+    assert names - installed.on_beams_image(options.extra_packages) <= launchers

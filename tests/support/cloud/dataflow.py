@@ -7,7 +7,7 @@ import pathlib
 import subprocess
 import threading
 
-from tests.support.cloud import workers
+from tests.support.cloud import installed, workers
 
 
 @dataclasses.dataclass
@@ -47,6 +47,28 @@ class Dataflow(http.server.ThreadingHTTPServer):
             f"--dataflow_endpoint=http://localhost:{self.server_port}",
         ]
 
+    def submit(self, body):
+        job = Job(json.loads(body), len(body))
+        self.jobs.append(job)
+        threading.Thread(target=self.run, args=[job], daemon=True).start()
+        return {"id": f"job-{len(self.jobs)}", "currentState": "JOB_STATE_PENDING"}
+
+    def describe(self, job_id, part):
+        job = self.jobs[int(job_id.removeprefix("job-")) - 1]
+        metrics = [
+            {"name": {"name": name, "context": {"namespace": "shardwright"}}, "scalar": count}
+            for name, count in job.counters.items()
+        ]
+        messages = [
+            {"messageText": text, "time": f"2026-01-01T00:00:{second:02}Z"}
+            for second, text in enumerate(job.errors)
+        ]
+        if part == "messages" and self.late_message_requests:
+            self.late_message_requests -= 1
+            messages = []
+        answers = {"metrics": {"metrics": metrics}, "messages": {"jobMessages": messages}}
+        return answers.get(part) or {"id": job_id, "currentState": job.state}
+
     def fetch(self, location, folder):
         prefix, _, name = location.partition("bucket/")[2].rpartition("/")
         (folder / name).write_bytes(self.gcs.contents(prefix)[name])
@@ -71,7 +93,10 @@ class Dataflow(http.server.ThreadingHTTPServer):
         graph = self.fetch(job.options["pipelineUrl"], folder)
         staged = [self.fetch(each["location"], folder) for each in job.pool["packages"]]
         wheels = [path for path in staged if path.suffix == ".whl"]
-        python = workers.environment_with(folder / "env", *wheels) if wheels else self.image
+        python = self.image
+        if wheels:
+            packages = installed.on_beams_image(wheels)
+            python = workers.environment_with(folder / "env", *wheels, packages=packages)
         script = pathlib.Path(__file__).with_name("run_graph.py")
         with self.start_pool(python) as address:
             command = [python, "-P", script, graph, address]
@@ -87,11 +112,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         return
 
     def do_POST(self):
-        body = self.rfile.read(int(self.headers["Content-Length"]))
-        job = Job(json.loads(body), len(body))
-        self.server.jobs.append(job)
-        threading.Thread(target=self.server.run, args=[job], daemon=True).start()
-        self.reply({"id": f"job-{len(self.server.jobs)}", "currentState": "JOB_STATE_PENDING"})
+        self.reply(self.server.submit(self.rfile.read(int(self.headers["Content-Length"]))))
 
     def do_GET(self):
         job_id, _, part = self.path.partition("?")[0].partition("/jobs/")[2].partition("/")
@@ -99,21 +120,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         if number > len(self.server.jobs) or (not part and self.server.refusals):
             status = self.server.refusals.pop(0) if self.server.refusals else 404
             self.reply({"error": {"code": status, "message": "refused"}}, status)
-            return
-        job = self.server.jobs[number - 1]
-        metrics = [
-            {"name": {"name": name, "context": {"namespace": "shardwright"}}, "scalar": count}
-            for name, count in job.counters.items()
-        ]
-        messages = [
-            {"messageText": text, "time": f"2026-01-01T00:00:{second:02}Z"}
-            for second, text in enumerate(job.errors)
-        ]
-        if part == "messages" and self.server.late_message_requests:
-            self.server.late_message_requests -= 1
-            messages = []
-        answers = {"metrics": {"metrics": metrics}, "messages": {"jobMessages": messages}}
-        self.reply(answers.get(part) or {"id": job_id, "currentState": job.state})
+        else:
+            self.reply(self.server.describe(job_id, part))
 
     def reply(self, content, status=200):
         data = json.dumps(content).encode()

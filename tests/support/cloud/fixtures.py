@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from tests.support.cloud import workers
+from tests.support.cloud import installed, workers
 from tests.support.cloud.dataflow import Dataflow
 from tests.support.cloud.gcs import Gcs
 
@@ -49,13 +49,40 @@ def bucket(request):
 
 
 @pytest.fixture(scope="session")
-def wheel_python(tmp_path_factory):
+def own_wheel(tmp_path_factory):
+    return workers.build_wheel(tmp_path_factory.mktemp("wheel"))
+
+
+@pytest.fixture(scope="session")
+def wheel_python(own_wheel):
     """The Python of an environment that holds Shardwright as its wheel."""
-    folder = tmp_path_factory.mktemp("wheel")
-    return workers.environment_with(folder / "env", workers.build_wheel(folder))
+    return workers.environment_with(own_wheel.parent / "env", own_wheel)
+
+
+@pytest.fixture(scope="session")
+def image_python(own_wheel):
+    """The Python of an environment that holds only what our image does."""
+    packages = installed.on_our_image(workers.REPOSITORY)
+    return workers.environment_with(own_wheel.parent / "image", own_wheel, packages=packages)
 
 
 @pytest.fixture
-def dataflow(gcs, wheel_python, tmp_path_factory):
-    with in_background(Dataflow(gcs, wheel_python, tmp_path_factory.mktemp("dataflow"))) as server:
+def dataflow(gcs, image_python, tmp_path_factory):
+    with in_background(Dataflow(gcs, image_python, tmp_path_factory.mktemp("dataflow"))) as server:
         yield server
+
+
+@pytest.fixture
+def dataflow_over_grpc(dataflow, monkeypatch):
+    """Beam then validates its options and calls the service as it does with Google."""
+    from tests.support.cloud import dataflow_grpc  # Lazy: Dataflow's client is slow to import.
+
+    try:
+        server, certificate = dataflow_grpc.serve(dataflow)
+    except RuntimeError as error:
+        pytest.skip(f"Beam allows only port 443, which cannot be bound: {error}")
+    # gRPC reads this once, so the launcher must be a new process.
+    monkeypatch.setenv("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", str(certificate))
+    dataflow.flags[-1] = "--dataflow_endpoint=https://127.0.0.1"
+    yield dataflow
+    server.stop(None).wait()

@@ -13,6 +13,7 @@ import time
 import venv
 
 from tests.support import samples
+from tests.support.cloud import installed
 
 REPOSITORY = pathlib.Path(__file__).parents[3]
 
@@ -25,14 +26,20 @@ def build_wheel(folder):
     return next(folder.glob("*.whl"))
 
 
-def environment_with(folder, *wheels):
-    """Borrows the dependencies of this environment, but not its editable Shardwright."""
+def environment_with(folder, *wheels, packages=None):
+    """Borrows the dependencies of this environment, but not its editable Shardwright.
+
+    With `packages`, it borrows only those.
+    """
     venv.create(folder, symlinks=True)
     python = folder / "bin/python"
     pip = [sys.executable, "-m", "pip", "--python", python]
     samples.run(*pip, "install", "--no-deps", "--no-index", "--no-compile", *wheels)
-    packages = next(folder.glob("lib/*/site-packages"))
-    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    site = next(folder.glob("lib/*/site-packages"))
+    if packages is None:
+        (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    else:
+        installed.link(packages, site)
     return python
 
 
