@@ -42,13 +42,14 @@ class GcsStorage(ObjectStorage):
         return _SHORT_RETRY if self._fail_fast else _LONG_RETRY
 
     def list_objects(
-        self, folder: str, recursive: bool = True, page_size: int | None = None
+        self, folder: str, recursive: bool = True, page_size: int | None = None, after: str = ""
     ) -> Iterator[Entry]:
         bucket, prefix = split_folder(folder)
         with _as_os_errors(folder):
             listing = gcs_connection.shared().client.list_blobs(
-                bucket,
+                _bucket(bucket),
                 prefix=prefix,
+                start_offset=prefix + after if after else None,
                 delimiter=None if recursive else "/",
                 page_size=page_size,
                 fields="items(name,size,crc32c,generation,contentEncoding),prefixes,nextPageToken",
@@ -57,6 +58,8 @@ class GcsStorage(ObjectStorage):
             for page in listing.pages:
                 for blob in page:
                     path = blob.name.removeprefix(prefix)
+                    if after and path == after:  # GCS's offset is inclusive.
+                        continue
                     problem = _GZIPPED if blob.content_encoding == "gzip" else None
                     yield Entry(path, blob.size, _crc32c(blob), problem, version=blob.generation)
                 yield from (Entry(below.removeprefix(prefix)) for below in page.prefixes)
@@ -133,9 +136,13 @@ class GcsStorage(ObjectStorage):
             _blob(path).delete(if_generation_match=if_version, retry=self._retry)
 
 
+def _bucket(name: str) -> Any:
+    return gcs_connection.shared().client.bucket(name, gcs_connection.billing_project())
+
+
 def _blob(path: str) -> Any:
     bucket, name = split(path)
-    return gcs_connection.shared().client.bucket(bucket).blob(name)
+    return _bucket(bucket).blob(name)
 
 
 def _crc32c(blob: Any) -> int | None:

@@ -50,6 +50,8 @@ class Connection:
         url = f"{self._endpoint}/download/storage/v1/b/{bucket}/o/"
         url += f"{urllib.parse.quote(name, safe='')}?alt=media"
         url += f"&generation={generation}" if generation else ""
+        if project := billing_project():
+            url += f"&userProject={urllib.parse.quote(project)}"
         # Accepting gzip keeps GCS from decompressing an object that was stored that way.
         headers = {"Accept-Encoding": "gzip"}
         if span:
@@ -66,6 +68,11 @@ class Connection:
             if f"crc32c={crc}" not in stated:
                 raise ConnectionError("the download fails its checksum")
         return data
+
+
+def billing_project() -> str | None:
+    """Returns the project that pays for requests to a requester-pays bucket."""
+    return os.environ.get("SHARDWRIGHT_GCS_BILLING_PROJECT") or None
 
 
 def shared() -> Connection:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from shardwright import concurrency
 from shardwright.errors import UsageError
-from shardwright.storage import checksums, lease
+from shardwright.storage import checksums, lease, name_ranges
 from shardwright.storage.base import Entry, list_all, remove_files
 
 _DEFAULT_REQUESTS = 32
@@ -44,9 +44,12 @@ class ObjectStorage(abc.ABC):
 
     @abc.abstractmethod
     def list_objects(
-        self, folder: str, recursive: bool = True, page_size: int | None = None
+        self, folder: str, recursive: bool = True, page_size: int | None = None, after: str = ""
     ) -> Iterator[Entry]:
-        """Yields the objects under `folder` or, unless `recursive`, its objects and subfolders."""
+        """Yields the objects under `folder` or, unless `recursive`, its objects and subfolders.
+
+        Objects come in the order of their paths, starting with the first one above `after`.
+        """
 
     @abc.abstractmethod
     def metadata(self, path: str) -> Metadata: ...
@@ -83,7 +86,9 @@ class ObjectStorage(abc.ABC):
         marked: set[str] = set()
         parents: set[str] = set()
         found = False
-        for entry in self.list_objects(root):
+        for entry in name_ranges.list_in_parallel(
+            lambda after: self.list_objects(root, after=after), self.parallel_requests
+        ):
             found, path = True, entry.path
             names = path.split("/")
             if not path or any(map(hidden, names)):

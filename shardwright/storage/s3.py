@@ -41,7 +41,7 @@ class S3Storage(ObjectStorage):
         return _shared_client(self._fail_fast)
 
     def list_objects(
-        self, folder: str, recursive: bool = True, page_size: int | None = None
+        self, folder: str, recursive: bool = True, page_size: int | None = None, after: str = ""
     ) -> Iterator[Entry]:
         bucket, prefix = split_folder(folder)
         with _as_os_errors(folder):
@@ -49,6 +49,7 @@ class S3Storage(ObjectStorage):
                 Bucket=bucket,
                 Prefix=prefix,
                 PaginationConfig={"PageSize": page_size},
+                **({"StartAfter": prefix + after} if after else {}),
                 **({} if recursive else {"Delimiter": "/"}),
             ):
                 for each in page.get("Contents", ()):

@@ -66,7 +66,8 @@ def test_a_write_that_fails_leaves_the_old_file(root, size):
     assert (storage.get_filesystem(root).names(root), storage.read(f"{root}/a")) == (["a"], b"old")
 
 
-def test_folders_are_listed_over_many_pages_and_kept_apart(root):
+def test_folders_are_listed_over_many_pages_and_kept_apart(root, monkeypatch):
+    monkeypatch.setattr("shardwright.storage.name_ranges._BATCH_SIZE", 27)
     files, names = storage.get_filesystem(root), [f"in/{n % 30}/{n}" for n in range(60)]
     for name in [*names, "in/.hidden/x", "in_too/x"]:
         storage.write(f"{root}/{name}", b"12")
@@ -202,6 +203,17 @@ def test_a_download_carries_the_clients_credentials(gcs, monkeypatch):
     gcs.put("a", b"x")
     assert storage.read("gs://bucket/a") == b"x"
     assert gcs.last_headers["Authorization"] == "Bearer secret"
+
+
+def test_every_request_names_the_billing_project(gcs, monkeypatch):
+    monkeypatch.setenv("SHARDWRIGHT_GCS_BILLING_PROJECT", "payer")
+    files = storage.get_filesystem("gs://bucket")
+    storage.write("gs://bucket/in/a", b"x")
+    assert files.open("gs://bucket/in/a").read(0, 1) == b"x"
+    files.remove_tree("gs://bucket/in")
+    # Not the look at the bucket, which Google's client takes in the background.
+    requests = [line for line in gcs.log if "/b/bucket?" not in line]
+    assert ["userProject=payer" in line for line in requests] == [True] * 5
 
 
 def test_a_holder_whose_lock_was_deleted_leaves_the_next_ones_alone(tmp_path):

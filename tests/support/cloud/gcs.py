@@ -169,6 +169,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         entries = [(each["name"], each) for each in listing["items"]]
         entries += [(prefix, None) for prefix in listing["prefixes"]]
         rest = sorted(entry for entry in entries if entry[0] > query.get("pageToken", ""))
+        rest = [entry for entry in rest if entry[0] >= query.get("startOffset", "")]
         size = min(self.server.page_size, int(query.get("maxResults", 1000)))
         page = {
             "items": [{k: e[k] for k in self.server.listed if k in e} for _, e in rest[:size] if e],
