@@ -80,7 +80,7 @@ def _retried(request: Any, *extra_errors: type[Exception]) -> Any:
     """Replaces Beam's retries, which give up on a 429 and wait minutes for a job that is gone."""
     from google.api_core import exceptions, retry
 
-    errors = (exceptions.ServerError, *extra_errors)
+    errors: tuple[type[Exception], ...] = (exceptions.ServerError, *extra_errors)
     policy = retry.Retry(
         lambda error: retry.if_transient_error(error) or isinstance(error, errors),
         initial=_FIRST_POLL_SECONDS,

@@ -46,6 +46,10 @@ def test_s3_gives_the_local_bytes_and_every_reader_reads_it(clean, tmp_path, cap
     assert (list(remote), remote[4]) == (list(local), local[4])
     assert len(list(remote[2:7].to_tf())) == 5
     assert sum(len(batch["label"]) for batch in shardwright.ImageLoader(remote)) == 9
+    batches = shardwright.make_avro_record_dataset(
+        f"{path}/*-train.avro-*", batch_size=3, num_epochs=1
+    )
+    assert len(list(batches)) == 3
     for command in (["verify"], ["throughput", "--seconds=0.01"]):
         assert main([*command, path, "--json"]) == 0
         assert json.loads(capsys.readouterr().out)["path"] == path
