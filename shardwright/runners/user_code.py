@@ -77,7 +77,7 @@ def find_builder_code(builder: object) -> UserCode:
     """Returns the code of a stock TFDS builder, which Beam constructs again on each worker.
 
     So it includes the files beside the builder that TFDS reads, or that the code names. It also
-    counts TensorFlow among the imports, since TFDS uses it for gs:// paths and for some features.
+    counts TensorFlow and gcsfs among the imports, which TFDS uses for gs:// paths and features.
     """
     code = find_user_code(builder)
     name = type(builder).__module__
@@ -93,7 +93,7 @@ def find_builder_code(builder: object) -> UserCode:
                 and file.stat().st_size <= _MAX_DATA_FILE_SIZE
             ):
                 files[posixpath.join(package, file.name)] = file.read_bytes()
-    return dataclasses.replace(code, files=files, imports=code.imports | {"tensorflow"})
+    return dataclasses.replace(code, files=files, imports=code.imports | {"tensorflow", "gcsfs"})
 
 
 def loaded_modules(code: UserCode) -> list[types.ModuleType]:

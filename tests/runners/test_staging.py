@@ -27,8 +27,8 @@ def test_the_wheel_pins_what_workers_and_the_builder_import(tmp_path):
     assert theirs == "theirs.whl"
     (package,) = importlib.metadata.distributions(path=[wheel])
     pins = dict(requirement.lower().split("==") for requirement in package.requires)
-    assert {"pillow", "fastavro", "simplejpeg", "pyyaml"} <= set(pins)
-    assert not {"tensorflow", "absent"} & set(pins)
+    assert {"pillow", "fastavro", "simplejpeg", "pyyaml", "tensorflow"} <= set(pins)
+    assert "absent" not in pins
     assert all(importlib.metadata.version(name) == version for name, version in pins.items())
     assert "shardwright/pipelines/cli/throughput.py" in zipfile.ZipFile(wheel).namelist()
 
