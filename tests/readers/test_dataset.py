@@ -145,7 +145,7 @@ def test_readers_and_verify_name_a_damaged_shard(harm, any_dataset, tmp_path):
     [
         (lambda m: m.update(format_version=2), "format version 2.*needs a newer"),
         (lambda m: m.pop("fields"), "damaged"),
-        (lambda m: m["settings"].update(format="csv"), "damaged"),
+        (lambda m: m["settings"].update(format="csv"), "needs a newer"),
         (lambda m: m["splits"]["train"].update(examples=1), "do not add up"),
         (
             lambda m: m["splits"]["train"]["shards"][0].update(name="../x"),
