@@ -7,7 +7,7 @@ SPEECH ?= ../shared/data/librispeech
 FUZZ_SECONDS ?= 60
 
 .PHONY: demo install install-dev peers lint benchmark lock
-.PHONY: test test-catalog test-peers test-container test-install soak fuzz compare-tfio
+.PHONY: test test-slow test-catalog test-peers test-container test-install soak fuzz compare-tfio
 
 demo: install
 	$(BIN)/shardwright demo
@@ -18,6 +18,9 @@ install-dev: $(VENV)/.installed-dev
 
 test: install-dev
 	$(BIN)/python -m pytest -n 2 --dist loadfile
+
+test-slow: install-dev
+	$(BIN)/python -m pytest -n 2 -m slow
 
 peers: $(PEERS)/.installed
 

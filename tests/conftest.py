@@ -5,7 +5,7 @@ import runpy
 import hypothesis
 import pytest
 
-from tests.support import samples
+from tests.support import samples, slow
 
 pytest_plugins = ["tests.support.cloud.fixtures"]
 
@@ -44,6 +44,13 @@ hypothesis.settings.load_profile("seeded")
 def cache_folder(tmp_path_factory):
     """Keeps the stamps of builds out of the user's own cache."""
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if slow.is_slow(item.name):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")

@@ -144,7 +144,7 @@ def test_download_mode_decides_about_a_changed_source(tmp_path):
         ({"compression": "snappy"}, "compression for tfrecord"),
         ({"shardsize": 1}, "no option shardsize"),
         ({"quality": 101}, "from 1 to 100"),
-        ({"file_format": "array_record"}, "Cannot write array_record"),
+        ({"file_format": "riegeli"}, "Cannot write riegeli"),
         ({}, "manual_dir"),
     ],
 )

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from shardwright import BadInputError, describe_audio, media
 from shardwright.schema.field import Field
-from tests.support import samples
+from tests.support import movies, samples
 
 CASES = {
     "image": (np.arange(18, dtype=np.uint8).reshape(2, 3, 3), (3, 2), None),
@@ -16,7 +16,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("kind", media.KINDS)
+@pytest.mark.parametrize("kind", CASES)
 def test_each_codec_encodes_prepares_measures_and_decodes(kind):
     array, measures, encoding = CASES[kind]
     codec = Field("a", kind, sample_rate=8000).codec()
@@ -27,6 +27,14 @@ def test_each_codec_encodes_prepares_measures_and_decodes(kind):
     assert np.array_equal(codec.decode(data), array)
     with pytest.raises(BadInputError, match="a web page"):
         codec.prepare(b"<html>", media.MediaOptions())
+
+
+def test_a_video_file_is_checked_measured_and_decoded():
+    assert set(media.KINDS) == {*CASES, "video"}
+    codec, data = Field("a", "video").codec(), movies.movie(5)
+    assert codec.prepare(codec.encode(io.BytesIO(data)), media.MediaOptions()) == (data, None)
+    assert codec.measure(data) == ((64, 48, 500), None)
+    assert codec.decode(data).shape == (5, 48, 64, 3)
 
 
 @given(st.sampled_from([8000, 44100, 192000]), st.integers(1, 8), st.integers(8, 70_000))

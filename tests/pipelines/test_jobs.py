@@ -46,7 +46,7 @@ def test_convert_keeps_the_examples_and_the_description(built, tmp_path):
     [
         ("avro", {"name": "../up"}, "cannot name a dataset"),
         ("avro", {"decoded": True}, "is for parquet and mds"),
-        ("mds", {"num_shards": 2}, "num_shards is for tfrecord and avro"),
+        ("mds", {"num_shards": 2}, "num_shards is not for mds"),
     ],
 )
 def test_convert_refuses_wrong_options(format_name, options, message, built, tmp_path):

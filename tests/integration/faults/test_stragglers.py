@@ -87,7 +87,7 @@ def test_the_mark_of_an_abandoned_replacement_never_shows_a_later_builds_part(
 ):
     samples.build(source, OUT)
     with monkeypatch.context() as patch:
-        patch.setattr(gcs_storage, "publish_by_copy", lambda *_: 1 / 0)
+        patch.setattr(gcs_storage.GcsStorage, "publish", lambda *given: given[-1]() or 1 / 0)
         with pytest.raises(BuildError, match="ZeroDivisionError"):
             samples.build(source, OUT, quality=10, overwrite=True)
         patch.setattr(assembly, "commit", lambda *_: 1 / 0)
@@ -129,6 +129,6 @@ def test_an_outage_neither_holds_up_a_build_that_is_ending_nor_hides_why(
 
     # A request with the long retry would now outlast the test.
     monkeypatch.setattr(gcs_storage, "_SHORT_RETRY", gcs_storage._SHORT_RETRY.with_timeout(0.01))
-    monkeypatch.setattr(launcher.Runner, "run", fail)
+    monkeypatch.setattr(launcher.Runner, "execute", fail)
     with pytest.raises(expected, match=message):
         samples.build(source, OUT)

@@ -168,4 +168,5 @@ def test_an_unknown_or_broken_builder_is_named(pets, tmp_path, command):
 def test_none_of_our_options_hides_one_of_beams():
     commands = arguments.parser(builder_flags.of_built_ins())._subparsers._group_actions[0].choices
     ours = {flag for each in commands.values() for flag in each._option_string_actions}
-    assert not ours & set(beam_parser()._option_string_actions)
+    # Beam's --update replaces a streaming job, which a build never is.
+    assert ours & set(beam_parser()._option_string_actions) == {"--update"}

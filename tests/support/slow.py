@@ -1,0 +1,26 @@
+"""Lists the tests that `make test` leaves to `make test-slow`, to keep CI within its time.
+
+Each starts several processes, and varies a case that `make test` still runs in another form.
+"""
+
+import re
+
+_PATTERNS = (
+    "test_a_failed_job_reports_the_file_that_failed_it",
+    "test_tfds_build_launches_with_an_image_and_every_option",
+    "test_a_launcher_that_was_cut_off_rejoins_its_job",
+    "test_the_job_request_is_small_for_a_million_files",
+    "test_the_speech_builder_gives_the_same_bytes_on_dataflow",
+    r"test_a_users_builder_runs_remotely\[(file-.*|package-tfds)\]",
+    r"test_every_builder_gives_the_same_bytes_remotely_and_by_tfdss_way\[(?!table).*\]",
+    r"test_a_killed_build_shows_the_old_dataset_or_the_new_and_resumes\[gcs-build-3\]",
+    r"test_resume_change_damage_and_repair\[(?!image_folder|table).*-gcs\]",
+    r"test_a_build_stopped_at_a_stuck_item_resumes_to_the_same_bytes\[9--9\]",
+    r"test_nothing_grows\[6\]",
+    r"test_three_ways_in_give_one_result\[avro\]",
+    r"test_audio_video_and_tables_have_their_own_workloads\[(audio|video).*\]",
+)
+
+
+def is_slow(test_name):
+    return any(re.fullmatch(pattern, test_name) for pattern in _PATTERNS)
