@@ -386,12 +386,11 @@ def source_job(plan: BuildPlan, tasks: Sequence[Task], launch: Launch) -> Iterat
     size = min(runner.workers, sum(task.size for task in tasks))
     unused = {"tensorflow"} if code.imports.isdisjoint({"tensorflow", "keras"}) else set()
     is_users = fingerprint.runs_users_code(recipe.loader, code)
-    is_stateless = not shared_state.warnings(recipe.loader, code)
     if not (
         runner.in_process
         and size > 1
         and (is_users or has_tiny_blocks(plan.recipe, plan.shards))
-        and is_stateless
+        and not shared_state.warnings(recipe.loader, code)
         and forking.can_fork(True, unused)
     ):
         yield SourceJob(recipe)

@@ -100,11 +100,14 @@ def build(
     runner = Runner(
         beam_options or config.beam_options, beam_runner or config.beam_runner, workers, dry_run
     )
-    overwrite = overwrite or request.overwrite
     request = dataclasses.replace(
-        request, folder=version_folder(request.folder, version), update=update
+        request,
+        folder=version_folder(request.folder, version),
+        overwrite=overwrite or request.overwrite,
+        update=update,
+        show_progress=progress,
     )
-    return _run(dataclasses.replace(request, overwrite=overwrite, show_progress=progress), runner)
+    return _run(request, runner)
 
 
 class GeneratorBasedBuilder(dataset_builder.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
