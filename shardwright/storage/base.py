@@ -17,6 +17,7 @@ class Entry(NamedTuple):
     problem: str | None = None  # The reason that it cannot be read, such as a broken link.
     same_as: str | None = None  # The target of a link to another folder of the same tree.
     version: int | None = None  # The same as `OpenFile.version`.
+    is_gzipped: bool = False  # `size` counts the gzip encoding of an object. `walk` never sets it.
 
 
 class OpenFile(Protocol):

@@ -5,6 +5,9 @@ is a short list that travels as JSON: the codec, the size of the compressed file
 depend on the codec.
 """
 
+import gzip
+import io
+import itertools
 import re
 import struct
 import zipfile
@@ -28,6 +31,7 @@ _SIGNATURES = re.compile(
 )
 _ZIP_HEADER = struct.Struct("<4s22xHH")
 _USUAL_ZIP_EXTRA = 64
+_CHUNK_SIZE = 1 << 20
 
 
 def sniff(head: bytes) -> str | None:
@@ -66,6 +70,38 @@ def _inflated(path: str, file: storage.OpenFile, descriptor: Sequence[Any]) -> i
     if storage.get_filesystem(path).remote:
         file = buffers.InBlocks(file, path)
     return inflate.InflatedFile(file, (path, *descriptor), gzip=True)
+
+
+def gunzipped_size(path: str, file: storage.OpenFile) -> int:
+    inflated = inflate.InflatedFile(file, (path, file.version), gzip=True)
+    try:
+        size = inflated.measure(_max_size(file.size) + 1)
+    finally:
+        inflate.forget((path, file.version))
+    check_expansion(size, file.size)
+    return size
+
+
+def open_gunzipped(path: str, file: storage.OpenFile) -> storage.OpenFile:
+    """Returns the content of a gzip file, with the file's own version."""
+    key = path, file.version
+    inflated = inflate.InflatedFile(file, key, gzip=True)
+    spooled = spool.open_spooled(key, inflated, "gzip", _max_size(file.size))
+    check_expansion(spooled.size, file.size)
+    content = Window(spooled, 0, spooled.size)
+    content.version = file.version
+    return content
+
+
+def gunzip(data: bytes) -> bytes:
+    try:
+        with gzip.GzipFile(fileobj=io.BytesIO(data)) as stream:
+            chunks = iter(lambda: stream.read(_CHUNK_SIZE), b"")
+            content = b"".join(itertools.islice(chunks, _max_size(len(data)) // _CHUNK_SIZE + 1))
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise BadInputError(f"its compressed data is damaged ({error})") from error
+    check_expansion(len(content), len(data))
+    return content
 
 
 def check_expansion(size: int, compressed_size: int) -> None:

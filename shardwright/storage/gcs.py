@@ -11,13 +11,14 @@ from google.auth import exceptions as auth_errors
 from google.cloud.storage import exceptions as transfer_errors
 from google.cloud.storage.retry import DEFAULT_RETRY
 
-from shardwright.storage import checksums, gcs_connection
+from shardwright import concurrency
+from shardwright.errors import BadInputError
+from shardwright.storage import checksums, compression, gcs_connection, read_rate
 from shardwright.storage.base import Entry
-from shardwright.storage.objects import Metadata, ObjectStorage, split, split_folder
+from shardwright.storage.objects import Metadata, ObjectStorage, RemoteFile, split, split_folder
 
 # A chunk stays in memory until GCS confirms it. Its size must be a multiple of 256 KB.
 _UPLOAD_CHUNK = 8 << 20
-_GZIPPED = "it is stored with Content-Encoding: gzip; upload it again uncompressed"
 _BINARY = "application/octet-stream"
 # All of our writes are idempotent, so every request is retried.
 _LONG_RETRY = DEFAULT_RETRY.with_delay(initial=0.25, maximum=30, multiplier=2).with_timeout(300)
@@ -33,7 +34,10 @@ _FAILURES = (
 
 
 class GcsStorage(ObjectStorage):
-    """An object's version is its generation."""
+    """An object's version is its generation.
+
+    An object with `Content-Encoding: gzip` is the file that it decompresses to, as in GCS's tools.
+    """
 
     requests_variable = "SHARDWRIGHT_GCS_REQUESTS"
 
@@ -60,19 +64,39 @@ class GcsStorage(ObjectStorage):
                     path = blob.name.removeprefix(prefix)
                     if after and path == after:  # GCS's offset is inclusive.
                         continue
-                    problem = _GZIPPED if blob.content_encoding == "gzip" else None
-                    yield Entry(path, blob.size, _crc32c(blob), problem, version=blob.generation)
+                    size, version, crc, is_gzipped = _metadata(blob)
+                    yield Entry(path, size, crc, version=version, is_gzipped=is_gzipped)
                 yield from (Entry(below.removeprefix(prefix)) for below in page.prefixes)
 
+    def walk(self, root: str, hidden: Callable[[str], bool]) -> Iterator[Entry]:
+        def measured(entry: Entry) -> Entry:
+            """GCS does not know the size of the content, and gzip's own record can be wrong."""
+            path, plain = f"{root}/{entry.path}", entry._replace(is_gzipped=False)
+            file = RemoteFile(self, path, entry.size, entry.version or 0)
+            try:
+                return plain._replace(size=compression.gunzipped_size(path, file))
+            except BadInputError as error:
+                return plain._replace(problem=f"it has Content-Encoding: gzip, but {error}")
+
+        gzipped = []
+        for entry in super().walk(root, hidden):
+            if entry.is_gzipped:
+                gzipped.append(entry)
+            else:
+                yield entry
+        yield from concurrency.ordered_map(measured, gzipped, self.parallel_requests)
+
     def metadata(self, path: str) -> Metadata:
+        read_rate.wait_for_turn()
         with _as_os_errors(path):
             blob = _blob(path)
             blob.reload(retry=self._retry)
-        return Metadata(blob.size, blob.generation, _crc32c(blob))
+        return _metadata(blob)
 
     def download(
         self, path: str, version: int | None = None, span: tuple[int, int] | None = None
     ) -> bytes:
+        read_rate.wait_for_turn()
         with _as_os_errors(path):
             return self._retry(gcs_connection.shared().download)(*split(path), version, span)
 
@@ -145,9 +169,11 @@ def _blob(path: str) -> Any:
     return _bucket(bucket).blob(name)
 
 
-def _crc32c(blob: Any) -> int | None:
-    """Returns None for an object with a customer-supplied key, whose checksum GCS withholds."""
-    return checksums.from_base64(blob.crc32c) if blob.crc32c else None
+def _metadata(blob: Any) -> Metadata:
+    is_gzipped = blob.content_encoding == "gzip"
+    # GCS withholds the checksum of an object with a customer-supplied key.
+    crc = checksums.from_base64(blob.crc32c) if blob.crc32c and not is_gzipped else None
+    return Metadata(blob.size, blob.generation, crc, is_gzipped)
 
 
 def _abandon(stream: Any) -> None:
@@ -170,5 +196,10 @@ def _as_os_errors(path: str, *extra_errors: type[Exception]) -> Iterator[None]:
         status = getattr(error, "code", None) or getattr(response, "status_code", None)
         if status == 404:
             raise FileNotFoundError(f"{path}: there is no such object or bucket") from error
+        if status == 400 and "requester pays" in str(error).lower():
+            raise PermissionError(
+                f"{path}: it is in a requester-pays bucket; set SHARDWRIGHT_GCS_BILLING_PROJECT to "
+                "the project that pays"
+            ) from error
         kinds = {401: PermissionError, 403: PermissionError, 412: FileExistsError}
         raise kinds.get(status or 0, OSError)(f"{path}: {error}") from error

@@ -12,7 +12,7 @@ import requests
 import urllib3
 from google.api_core import exceptions as api_errors
 
-from shardwright.storage import checksums
+from shardwright.storage import checksums, compression
 
 _POOL_SIZE = 512
 _TIMEOUT_SECONDS = 60
@@ -42,7 +42,7 @@ class Connection:
     def download(
         self, bucket: str, name: str, generation: int | None, span: tuple[int, int] | None
     ) -> bytes:
-        """Makes one attempt to download an object, or its bytes in the range `span`.
+        """Makes one attempt to download an object, or its stored bytes in the range `span`.
 
         A build makes one such request for each file. Google's client would spend more CPU time on
         it than the rest of the build does; benchmarks/plumbing.py compares the two.
@@ -67,7 +67,8 @@ class Connection:
             crc = checksums.as_base64(checksums.crc32c(data))
             if f"crc32c={crc}" not in stated:
                 raise ConnectionError("the download fails its checksum")
-        return data
+        is_gzipped = not span and response.headers.get("Content-Encoding") == "gzip"
+        return compression.gunzip(data) if is_gzipped else data
 
 
 def billing_project() -> str | None:

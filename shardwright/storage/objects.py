@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from shardwright import concurrency
 from shardwright.errors import UsageError
-from shardwright.storage import checksums, lease, name_ranges
-from shardwright.storage.base import Entry, list_all, remove_files
+from shardwright.storage import checksums, compression, lease, name_ranges
+from shardwright.storage.base import Entry, OpenFile, list_all, remove_files
 
 _DEFAULT_REQUESTS = 32
 
@@ -18,6 +18,7 @@ class Metadata(NamedTuple):
     size: int
     version: int
     crc32c: int | None
+    is_gzipped: bool = False  # The file is what the object decompresses to.
 
 
 class RemoteFile:
@@ -113,20 +114,24 @@ class ObjectStorage(abc.ABC):
     def read(self, path: str) -> bytes:
         return self.download(path)
 
-    def open(self, path: str) -> RemoteFile:
-        size, version, _ = self.metadata(path)
-        return RemoteFile(self, path, size, version)
+    def open(self, path: str) -> OpenFile:
+        return self._open(path, self.metadata(path))
+
+    def _open(self, path: str, found: Metadata) -> OpenFile:
+        file = RemoteFile(self, path, found.size, found.version)
+        return compression.open_gunzipped(path, file) if found.is_gzipped else file
 
     def version(self, path: str) -> int:
         return self.metadata(path).version
 
     def size_and_crc32c(self, path: str) -> tuple[int, int]:
-        size, version, crc = self.metadata(path)
-        if crc is None:
-            crc, file = 0, RemoteFile(self, path, size, version)
-            for offset in range(0, size, self.read_size):
-                crc = checksums.extend_crc32c(crc, file.read(offset, self.read_size))
-        return size, crc
+        found = self.metadata(path)
+        if found.crc32c is not None:
+            return found.size, found.crc32c
+        crc, file = 0, self._open(path, found)
+        for offset in range(0, file.size, self.read_size):
+            crc = checksums.extend_crc32c(crc, file.read(offset, self.read_size))
+        return file.size, crc
 
     def move(self, path: str, new_path: str) -> None:
         self.copy(path, new_path)

@@ -12,7 +12,7 @@ from boto3.s3.transfer import TransferConfig
 from botocore import exceptions
 from botocore.config import Config
 
-from shardwright.storage import checksums
+from shardwright.storage import checksums, read_rate
 from shardwright.storage.base import Entry
 from shardwright.storage.objects import Metadata, ObjectStorage, split, split_folder
 
@@ -78,6 +78,7 @@ class S3Storage(ObjectStorage):
                     raise FileNotFoundError(f"{path}: the object has been replaced")
                 return body.read()
 
+        read_rate.wait_for_turn()
         with _as_os_errors(path):
             # boto3 retries a request, but not the reading of its answer.
             for _ in range(_FEW_ATTEMPTS):
@@ -136,6 +137,7 @@ class S3Storage(ObjectStorage):
         return {"IfMatch": head["ETag"]}
 
     def _head(self, path: str) -> dict[str, Any]:
+        read_rate.wait_for_turn()
         with _as_os_errors(path):
             return self._client.head_object(**_address(path), ChecksumMode="ENABLED")
 
@@ -202,7 +204,14 @@ def _connect(process: int, endpoint: str | None, fail_fast: bool) -> Any:
         connect_timeout=5 if fail_fast else 60,
         retries={"mode": "standard", "total_max_attempts": attempts},
     )
-    return boto3.Session().client("s3", config=config)
+    client = boto3.Session().client("s3", config=config)
+    client.meta.events.register("before-call.s3", _agree_to_pay)
+    return client
+
+
+def _agree_to_pay(params: dict[str, Any], **_: Any) -> None:
+    if os.environ.get("SHARDWRIGHT_S3_REQUESTER_PAYS") == "1":
+        params["headers"]["x-amz-request-payer"] = "requester"
 
 
 def _address(path: str) -> dict[str, str]:

@@ -1,12 +1,17 @@
 import itertools
 import json
+import pathlib
 import re
 import threading
 
+import pyarrow.csv
+import pyarrow.parquet
 import pytest
 
 import shardwright
 from shardwright import BuildError, storage
+from shardwright.builders.image_folder import ImageFolder
+from shardwright.builders.table import Table
 from shardwright.pipelines.cli import main
 from shardwright.storage import checksums
 from tests.support import samples
@@ -182,7 +187,36 @@ def test_a_bucket_that_lists_no_checksums_builds_alike(gcs, source, clean):
     assert found == (len(data), checksums.crc32c(data))
 
 
-def test_an_object_that_was_gzipped_on_upload_is_named(gcs, source):
+@pytest.mark.parametrize("packing", ["loose", "a.tar", "a.zip", "a.tgz", "a.csv", "a.parquet"])
+def test_objects_that_were_gzipped_on_upload_give_the_local_bytes(packing, gcs, tmp_path):
+    folder, builder = tmp_path / "in", ImageFolder
+    photos = {f"{n % 2}/{n}.jpg": samples.jpeg(n) for n in range(4)}
+    folder.mkdir()
+    if packing == "loose":
+        samples.write_files(folder, photos)
+    elif packing in ("a.csv", "a.parquet"):
+        write = pyarrow.csv.write_csv if packing == "a.csv" else pyarrow.parquet.write_table
+        write(pyarrow.table({"n": range(1000)}), folder / packing)
+        builder = Table
+    else:
+        samples.archive(folder / packing, photos)
+    for name, data in contents(folder).items():
+        gcs.put_gzipped(f"in/{name}", data)
+    build("gs://bucket/in", tmp_path / "remote", builder)
+    build(folder, tmp_path / "local", builder)
+    assert contents(tmp_path / "remote") == contents(tmp_path / "local")
+    assert build("gs://bucket/in", tmp_path / "remote", builder).shards_written == 0
+
+
+def test_a_dataset_that_was_gzipped_on_upload_reads_and_verifies(gcs, pets, tmp_path):
+    local = build(pets, tmp_path).path
+    for name, data in contents(pathlib.Path(local)).items():
+        gcs.put_gzipped(f"copy/{name}", data)
+    assert list(shardwright.open("gs://bucket/copy")) == list(shardwright.open(local))
+    assert main(["verify", "gs://bucket/copy"]) == 0
+
+
+def test_an_object_whose_gzip_encoding_is_damaged_is_named(gcs, source):
     gcs.objects["in/train/cat/0.jpg"]["contentEncoding"] = "gzip"
-    with pytest.raises(BuildError, match=r"cat/0\.jpg: it is stored with Content-Encoding"):
+    with pytest.raises(BuildError, match=r"cat/0\.jpg: it has Content-Encoding: gzip, but .*dama"):
         build(source, OUT)

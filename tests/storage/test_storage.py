@@ -205,15 +205,18 @@ def test_a_download_carries_the_clients_credentials(gcs, monkeypatch):
     assert gcs.last_headers["Authorization"] == "Bearer secret"
 
 
-def test_every_request_names_the_billing_project(gcs, monkeypatch):
+def test_a_requester_pays_bucket_works_once_the_user_agrees_to_pay(bucket, monkeypatch):
+    root, is_gcs = bucket.root, bucket.root.startswith("gs")
+    files, bucket.requester_pays = storage.get_filesystem(root), "."
+    with pytest.raises(PermissionError, match="BILLING_PROJECT" if is_gcs else "403"):
+        files.read(f"{root}/in/a")
     monkeypatch.setenv("SHARDWRIGHT_GCS_BILLING_PROJECT", "payer")
-    files = storage.get_filesystem("gs://bucket")
-    storage.write("gs://bucket/in/a", b"x")
-    assert files.open("gs://bucket/in/a").read(0, 1) == b"x"
-    files.remove_tree("gs://bucket/in")
-    # Not the look at the bucket, which Google's client takes in the background.
-    requests = [line for line in gcs.log if "/b/bucket?" not in line]
-    assert ["userProject=payer" in line for line in requests] == [True] * 5
+    monkeypatch.setenv("SHARDWRIGHT_S3_REQUESTER_PAYS", "1")
+    storage.write(f"{root}/in/a", b"x")
+    files.move(f"{root}/in/a", f"{root}/in/b")
+    assert (files.open(f"{root}/in/b").read(0, 1), files.names(f"{root}/in")) == (b"x", ["b"])
+    files.remove_tree(f"{root}/in")
+    assert not files.has_files(f"{root}/in")
 
 
 def test_a_holder_whose_lock_was_deleted_leaves_the_next_ones_alone(tmp_path):

@@ -5,6 +5,7 @@
 
 import base64
 import dataclasses
+import gzip
 import http.server
 import io
 import json
@@ -52,6 +53,7 @@ class Gcs(http.server.ThreadingHTTPServer):
         self.lock = threading.RLock()
         self.faults, self.log, self.uploaded = [], [], []
         self.in_flight = self.most_in_flight = self.downloaded = 0
+        self.requester_pays = None  # A pattern of the requests that must name a project.
         self.hold = lambda line: None  # Called with each request, before its answer.
 
     def handle_error(self, request, client_address):
@@ -64,6 +66,11 @@ class Gcs(http.server.ThreadingHTTPServer):
         described |= {"generation": str(time.time_ns()), "md5Hash": "", "contentType": "a/b"}
         with self.lock:
             self.storage.create_file("bucket", name, data, described)
+
+    def put_gzipped(self, name, data):
+        """Does what `gcloud storage cp --gzip-local-all` does."""
+        self.put(name, gzip.compress(data))
+        self.objects[name]["contentEncoding"] = "gzip"
 
     def outdate_locks(self):
         """Makes a renewal that a killed build had sent fail, however late it is served."""
@@ -128,6 +135,10 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     do_GET = do_POST = do_PUT = do_DELETE = do_PATCH = serve
 
     def fault(self, line):
+        pattern = self.server.requester_pays
+        if pattern and re.search(pattern, line) and "userProject=" not in line:
+            message = "Bucket is a requester pays bucket but no user project provided."
+            return 400, {}, json.dumps({"error": {"message": message}}).encode()
         for fault in self.server.faults:
             if fault.strikes(line):
                 return fault.status, {}, b'{"error": {"message": "injected"}}'
@@ -140,9 +151,11 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         generation = gcs.objects.get(name, {}).get("generation", 0)
         if name and query.get("ifGenerationMatch", str(generation)) != str(generation):
             return 412, {}, b"{}"
-        if self.path.startswith("/download") and "generation" in query:
+        described = {}
+        if self.path.startswith("/download"):
             wanted = urllib.parse.unquote(self.path.partition("?")[0].partition("/o/")[2])
-            if query["generation"] != gcs.objects.get(wanted, {}).get("generation"):
+            described = gcs.objects.get(wanted, {})
+            if "generation" in query and query["generation"] != described.get("generation"):
                 return 404, {}, b"{}"
         status, headers, out = [], {}, io.BytesIO()
         emulated = types.SimpleNamespace(
@@ -156,6 +169,10 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         )
         Router(emulated).handle(self.command)
         content = out.getvalue()
+        if described.get("contentEncoding") == "gzip":
+            if "gzip" not in self.headers.get("Accept-Encoding", ""):  # A range is then ignored.
+                return 200, {}, gzip.decompress(gcs.storage.get_file("bucket", wanted))
+            headers["Content-Encoding"] = "gzip"
         if status[0] == 200 and self.command in ("POST", "PUT") and b'"crc32c"' in content:
             stored = json.loads(content)
             if "name" in stored:

@@ -8,6 +8,8 @@ from moto.moto_server.werkzeug_app import create_backend_app
 from moto.s3.models import s3_backends
 from werkzeug.serving import ThreadedWSGIServer, WSGIRequestHandler
 
+from tests.support.cloud.gcs import Fault
+
 
 class _QuietHandler(WSGIRequestHandler):
     def log(self, *_):
@@ -21,6 +23,7 @@ class S3(ThreadedWSGIServer):
         super().__init__("127.0.0.1", 0, self._answer, _QuietHandler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.faults, self.log = [], []
+        self.requester_pays = False
         self._moto = create_backend_app("s3")
         self._lock = threading.Lock()  # moto checks a precondition and writes in two steps.
         s3_backends.reset()
@@ -32,6 +35,8 @@ class S3(ThreadedWSGIServer):
         with self._lock:
             self.log.append(line)
             fault = next((each for each in self.faults if each.strikes(line)), None)
+            if self.requester_pays and request.get("HTTP_X_AMZ_REQUEST_PAYER") != "requester":
+                fault = Fault("", 403)
             if not fault:
                 return list(self._moto(request, respond))
             if fault.status is None:  # The answer is cut short.
