@@ -13,6 +13,7 @@ import importlib
 import io
 import json
 import operator
+import os
 import pathlib
 import pickle
 import sys
@@ -33,7 +34,7 @@ Content = TypeVar("Content", covariant=True)
 _VERSIONS, _PICKLE, _CODE = "versions.json", "content.pickle", "code/"
 _open_lock = threading.Lock()
 _shared: dict[str, Any] = {}
-_installed: set[str] = set()
+_called: set[str] = set()
 
 
 class WorkerPayload(abc.ABC, Generic[Content]):
@@ -85,34 +86,56 @@ class _Call:
         return self.function, self.arguments
 
 
-@contextlib.contextmanager
-def with_every_pickle(code: UserCode, prepare: Callable[[], None], folder: str) -> Iterator[None]:
+def with_every_pickle(
+    code: UserCode, prepare: Callable[[], None], folder: str
+) -> contextlib.AbstractContextManager[None]:
     """Lets workers load a user's own transforms, which Beam pickles by the name of their module.
 
     While the block runs, each of Beam's pickles starts by installing the user's files and calling
     `prepare`. Unlike a staged package, this also reaches a worker pool or a local process.
     """
+    return _before_every_pickle(_open_and_call, stage(prepare, code, folder))
+
+
+def with_variables(variables: Mapping[str, str]) -> contextlib.AbstractContextManager[None]:
+    """Sets environment variables on the workers of a pipeline, for which Beam has no option."""
+    if not variables:
+        return contextlib.nullcontext()
+    return _before_every_pickle(_set_variables, variables)
+
+
+@contextlib.contextmanager
+def _before_every_pickle(function: Callable[[Any], None], argument: Any) -> Iterator[None]:
+    """A worker calls `function` once, as it loads the first pickle that Beam made in the block."""
     from apache_beam.internal import cloudpickle_pickler
 
     launch = uuid.uuid4().hex
-    install = _Call(_install, (stage(prepare, code, folder), launch))
+    call = _Call(_call_once, (function, argument, launch))
     dumps = cloudpickle_pickler.dumps
 
-    def dumps_with_code(value: Any, *arguments: Any, **options: Any) -> bytes:
-        return dumps(_Call(operator.getitem, ((install, value), 1)), *arguments, **options)
+    def dumps_with_call(value: Any, *arguments: Any, **options: Any) -> bytes:
+        return dumps(_Call(operator.getitem, ((call, value), 1)), *arguments, **options)
 
-    _installed.add(launch)  # Beam loads its pickles on the launcher too.
-    cloudpickle_pickler.dumps = dumps_with_code
+    _called.add(launch)  # Beam loads its pickles on the launcher too.
+    cloudpickle_pickler.dumps = dumps_with_call
     try:
         yield
     finally:
         cloudpickle_pickler.dumps = dumps
 
 
-def _install(payload: StagedPayload, launch: str) -> None:
-    if launch not in _installed:
-        payload.open()()
-        _installed.add(launch)
+def _call_once(function: Callable[[Any], None], argument: Any, launch: str) -> None:
+    if launch not in _called:
+        function(argument)
+        _called.add(launch)
+
+
+def _open_and_call(payload: StagedPayload) -> None:
+    payload.open()()
+
+
+def _set_variables(variables: Mapping[str, str]) -> None:
+    os.environ.update(variables)
 
 
 @contextlib.contextmanager

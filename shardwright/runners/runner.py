@@ -17,7 +17,7 @@ from apache_beam.transforms import environments
 from shardwright import concurrency
 from shardwright.errors import BuildError, UsageError
 from shardwright.options import worker_count
-from shardwright.runners import dataflow, options, payload
+from shardwright.runners import dataflow, options, payload, sizing
 from shardwright.runners.user_code import UserCode
 
 Content = TypeVar("Content")
@@ -140,6 +140,8 @@ class Runner:
             logging.getLogger(fn_runner.__name__).addFilter(_hide_parallelism_warning)
         elif not self.option("job_name"):
             beam_options.view_as(groups.GoogleCloudOptions).job_name = dataflow.job_name(name)
+        if self.is_dataflow and tasks:
+            sizing.set_default_workers(beam_options, tasks)
         # Beam's validation looks for credentials for 20 seconds even under --no_auth, except
         # in a dry run.
         beam_options.view_as(groups.TestOptions).dry_run = bool(self.option("no_auth"))
@@ -172,7 +174,8 @@ class Runner:
             elif self.is_local:
                 result = _run_on_processes(pipeline, check)
             else:
-                result = pipeline.run()
+                with payload.with_variables(sizing.worker_variables(pipeline.options)):
+                    result = pipeline.run()
             if self.is_dataflow:
                 dataflow.follow(result, pipeline.options, record_path)
             elif (state := result.wait_until_finish()) != PipelineState.DONE:

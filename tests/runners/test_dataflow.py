@@ -1,6 +1,7 @@
 """End to end: GCS emulator, mock Dataflow, and two workers that hold only a wheel."""
 
 import json
+import os
 import re
 import subprocess
 import time
@@ -43,11 +44,14 @@ def local(pets, tmp_path):
 def test_a_custom_builder_with_no_image_gives_the_local_bytes(
     dataflow, gcs, source, pets, wheel_python, tmp_path
 ):
+    gcs.requester_pays = "/o/in/"  # Only the launcher's environment names the project that pays.
+    paying = {**os.environ, "SHARDWRIGHT_GCS_BILLING_PROJECT": "payer"}
     builder = user_builders.write(tmp_path, "package", user_builders.SAME_ANYWHERE)
     common = ["--num-shards=4", "--json"]
     run("shardwright", "build", builder, pets, "--data-dir", tmp_path / "local", *common)
     launcher = wheel_python.with_name("shardwright")
-    done = run(launcher, "build", builder, source, "--data-dir", OUT, *common, *dataflow.flags)
+    remote = [source, "--data-dir", OUT, *common, *dataflow.flags]
+    done = run(launcher, "build", builder, *remote, env=paying)
 
     assert gcs.contents(OUT) == contents(tmp_path / "local")
     shards = [name for name in gcs.uploaded if re.search(r"1\.0\.0/mine-", name)]
@@ -55,6 +59,9 @@ def test_a_custom_builder_with_no_image_gives_the_local_bytes(
     assert not [line for line in gcs.log if re.search("rewriteTo|copyTo", line)]
 
     build, _ = dataflow.jobs
+    scaling = build.pool["autoscalingSettings"]["algorithm"]
+    assert build.pool["numWorkers"] == 6
+    assert scaling in ("AUTOSCALING_ALGORITHM_NONE", 1)
     assert re.fullmatch(r"shardwright-mine-\d{8}-\d{6}", build.request["name"])
     assert any(each["name"].startswith("shardwright-") for each in build.pool["packages"])
     link = "https://console.cloud.google.com/dataflow/jobs/europe-west4/job-1?project=my-project"
