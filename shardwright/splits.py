@@ -67,7 +67,6 @@ def _pairs(text: str) -> list[list[str]]:
 
 SPLIT_WORD = r"(train(ing)?|test(ing)?|val(id(ation)?)?|dev|eval(uation)?)"
 _SPLIT_NAME = re.compile(SPLIT_WORD + r"\d*", re.IGNORECASE)
-WORD = re.compile(rf"(.*[_-])?{SPLIT_WORD}\d*([_-].*)?", re.IGNORECASE)
 WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _SHARD_OF = re.compile(r"([\w-]+)-\d+-of-\d+.*")
 

@@ -58,7 +58,7 @@ def test_a_worker_of_an_earlier_run_cannot_touch_a_later_dataset(source, out, mo
 
     with monkeypatch.context() as patch:
         patch.setattr(ShardLoader, "load", slowly)
-        patch.setattr(launcher, "write_and_commit", launch_and_die)
+        patch.setattr(launcher.writing, "write_and_commit", launch_and_die)
         with pytest.raises(ZeroDivisionError):
             samples.build(source, out, quality=10)
     samples.build(source, out)
@@ -129,6 +129,6 @@ def test_an_outage_neither_holds_up_a_build_that_is_ending_nor_hides_why(
 
     # A request with the long retry would now outlast the test.
     monkeypatch.setattr(gcs_storage, "_SHORT_RETRY", gcs_storage._SHORT_RETRY.with_timeout(0.01))
-    monkeypatch.setattr(launcher.Runner, "execute", fail)
+    monkeypatch.setattr(launcher.jobs.Runner, "execute", fail)
     with pytest.raises(expected, match=message):
         samples.build(source, OUT)

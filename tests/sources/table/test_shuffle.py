@@ -5,10 +5,11 @@ import pathlib
 import numpy as np
 import pytest
 
-from shardwright import BuildError, UsageError, launcher
+from shardwright import BuildError, UsageError
 from shardwright.builders.table import Table
 from shardwright.builders.text import Text
 from shardwright.formats import manifest
+from shardwright.launcher import writing
 from shardwright.pipelines import verify
 from shardwright.writer.keyed import runs, shuffling
 from tests.support import samples
@@ -36,9 +37,9 @@ def test_the_order_depends_only_on_the_seed(build, monkeypatch):
 
 
 def test_a_clusters_graph_gives_the_same_order(build, monkeypatch):
-    order, keyed_write = numbers(build(CONTENT, shuffle=True)), launcher.KeyedWrite
+    order, keyed_write = numbers(build(CONTENT, shuffle=True)), writing.KeyedWrite
     monkeypatch.setattr(
-        launcher, "KeyedWrite", lambda **given: keyed_write(**given | {"shuffles_in_memory": False})
+        writing, "KeyedWrite", lambda **given: keyed_write(**given | {"shuffles_in_memory": False})
     )
     assert numbers(build(CONTENT, shuffle=True, num_shards=2)) == order
 
