@@ -103,21 +103,29 @@ def infer_schema(builder: Any, root: str) -> SchemaResult:
 
 
 def preflight(
-    builder: Any, root: str, data_dir: str | None, runner: Runner, **stock_options: Any
+    builder: Any, root: str | None, data_dir: str | None, runner: Runner, **stock_options: Any
 ) -> PreflightResult:
     """Checks that a build from `root` would run on the runner's workers."""
     # These import Beam.
     from shardwright.generation import build as generation
+    from shardwright.runners import worker_imports
     from shardwright.runners.preflight import problems
 
     data_dir = storage.absolute(data_dir) if data_dir else None
     if isinstance(builder, Builder):
-        source = builder.source(storage.absolute(root))
-        found = problems(runner, source, find_user_code(source), source.root, data_dir)
+        if root is None and type(builder).items is Builder.items:
+            raise UsageError(f"{builder.name} needs a SOURCE: the folder or file to build from")
+        source = builder.source(
+            storage.absolute(root or builder.data_dir_root / "downloads/manual")
+        )
+        code = find_user_code(source)
+        found = problems(runner, source, code, source.root, data_dir)
+        imports = worker_imports.of_content(source, code)
     else:
         stock_builders.make_request(builder, root, None, stock_options)  # It checks the options.
         found = generation.problems(runner, root, data_dir)
-    notes = []
+        imports = find_user_code(builder).imports
+    notes = runner.notes_on_packages(imports)
     if not data_dir:
         notes.append("No --data-dir was given, so the output was not checked.")
     if runner.needs_staging:

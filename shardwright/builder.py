@@ -15,7 +15,7 @@ from etils import epath
 from google.protobuf import json_format
 from tensorflow_datasets.core import dataset_builder, download
 from tensorflow_datasets.core import features as tfds_features
-from tensorflow_datasets.core.utils import shard_utils
+from tensorflow_datasets.core.utils import file_utils, shard_utils
 
 from shardwright import formats, storage
 from shardwright.errors import DatasetError, ShardwrightError, UsageError
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from shardwright.runners.runner import Runner
 
 
+patches.fix_downloading()
 patches.fix_publishing()
 
 
@@ -85,6 +86,18 @@ def folder_for_format(data_dir: Any, folder: Any, format_name: str) -> str:
     """Moves a version folder under `data_dir/FORMAT`, which TFDS can take for a data_dir."""
     root = storage.absolute(data_dir)
     return storage.join(root, format_name, storage.absolute(folder).removeprefix(f"{root}/"))
+
+
+def can_tfds_open(path: str) -> bool:
+    """TFDS has no client for S3, unless the user has installed one."""
+    if not path.startswith("s3://"):
+        return True
+    try:
+        epath.Path(path).exists()
+    except Exception as error:  # Its kind depends on whether TensorFlow is installed.
+        logging.info("TFDS cannot open %s: %s", path, error)
+        return False
+    return True
 
 
 class ReadingBuilder(dataset_builder.FileReaderBuilder, skip_registration=True):  # type: ignore[call-arg]
@@ -223,7 +236,10 @@ class Builder(ReadingBuilder, skip_registration=True):  # type: ignore[call-arg]
     @functools.cached_property
     def dl_manager(self) -> download.DownloadManager:
         """TFDS's download manager, for `items`. It keeps its files in `<data_dir>/downloads`."""
-        return self._make_download_manager(*self._downloading)
+        folder, config = self._downloading
+        if not (folder or can_tfds_open(self.data_dir)):
+            folder = file_utils.get_default_data_dir() / "downloads"
+        return self._make_download_manager(folder, config)
 
     def __init__(
         self,

@@ -11,7 +11,12 @@ from absl import logging
 from tensorflow_datasets.core import dataset_builder, download
 
 from shardwright import storage
-from shardwright.builder import Builder, folder_for_format, settings_of_download_config
+from shardwright.builder import (
+    Builder,
+    can_tfds_open,
+    folder_for_format,
+    settings_of_download_config,
+)
 from shardwright.errors import UsageError
 from shardwright.formats import manifest
 from shardwright.formats.tfds import patches
@@ -70,7 +75,9 @@ def build(
       progress: show progress on standard error.
       download_config: TFDS's options. The other arguments take precedence.
       **options: `format`, `compression`, `num_shards`, `shard_size`, `max_examples_per_split`,
-        `item_timeout`, `ignore_duplicates`, `download_dir` and `register_checksums`.
+        `item_timeout`, `ignore_duplicates`, `download_dir` and `register_checksums`. With
+        `output_dir`, the dataset goes there in place of the builder's `data_dir`, which TFDS
+        does not allow to be on S3.
     """
     if isinstance(builder, Builder):
         if given := [*options, *(["download_config"] if download_config else [])]:
@@ -114,6 +121,11 @@ class GeneratorBasedBuilder(dataset_builder.GeneratorBasedBuilder, skip_registra
     """TFDS's base class of this name, with our engine under `tfds build` and `tfds.load`."""
 
     def __init__(self, **arguments: Any) -> None:
+        if (data_dir := arguments.get("data_dir")) and not can_tfds_open(os.fspath(data_dir)):
+            raise UsageError(
+                f"TFDS cannot open {data_dir}. Give it to `shardwright build` as --data-dir, or "
+                "to shardwright.build as output_dir"
+            )
         with patches.without_bucket_lookup():
             super().__init__(**arguments)
 
@@ -163,6 +175,13 @@ def make_request(
     from shardwright.generation.build import Request
 
     config = download_config or download.DownloadConfig()
+    options = dict(options)
+    output_dir = storage.absolute(options.pop("output_dir", None) or builder.data_dir_root)
+    if source is not None and not can_tfds_open(storage.absolute(source)):
+        raise UsageError(
+            f"{builder.name} reads its source through TFDS, which cannot open {source}. Copy it "
+            "to this machine or to GCS"
+        )
     own = {field.name for field in dataclasses.fields(StockOptions)}
     if unknown := options.keys() - own - set(_SETTINGS):
         raise UsageError(
@@ -183,8 +202,10 @@ def make_request(
         register_checksums=config.register_checksums or stock.register_checksums,
     )
     folder = storage.absolute(builder.data_dir)
+    if output_dir != (own_root := storage.absolute(builder.data_dir_root)):
+        folder = storage.join(output_dir, folder.removeprefix(f"{own_root}/"))
     if settings.format not in ("tfrecord", own_format):
-        folder = folder_for_format(builder.data_dir_root, folder, settings.format)
+        folder = folder_for_format(output_dir, folder, settings.format)
     return Request(
         builder=builder,
         folder=folder,

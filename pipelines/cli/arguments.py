@@ -105,7 +105,7 @@ def parser(builder_flags: Sequence[FieldFlag]) -> argparse.ArgumentParser:
         "preflight": "check that a build would run on its workers",
         "schema": "print the features that a build would store, for --schema",
     }.items():
-        _add_build_arguments(command(name, summary), builder_flags, is_build=name == "build")
+        _add_build_arguments(command(name, summary), builder_flags, name)
 
     new = command("new", "write NAME.py, a working builder, and its test")
     new.add_argument("name", metavar="NAME", help="in a-z, 0-9 and _")
@@ -189,7 +189,7 @@ def _settings_flags() -> list[FieldFlag]:
 
 
 def _add_build_arguments(
-    command: argparse.ArgumentParser, builder_flags: Sequence[FieldFlag], is_build: bool
+    command: argparse.ArgumentParser, builder_flags: Sequence[FieldFlag], name: str
 ) -> None:
     command.add_argument(
         "builder",
@@ -202,8 +202,8 @@ def _add_build_arguments(
         "source", metavar="SOURCE", help="the input: a folder, a zip or tar file, or a table"
     )
     # A builder that only downloads needs no source. With nargs="?", it could not follow a flag.
-    source.required = not is_build
-    _add_build_flags(command, builder_flags, needs_data_dir=is_build)
+    source.required = name == "schema"
+    _add_build_flags(command, builder_flags, needs_data_dir=name == "build")
 
 
 def _add_build_flags(

@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 from shardwright import formats
-from shardwright.builder import Builder
+from shardwright.builder import Builder, can_tfds_open
 from shardwright.errors import ShardwrightError, UsageError
 from shardwright.schema import notation
 from shardwright.settings import Settings
@@ -82,6 +82,9 @@ def _builder(options: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
         arguments = find_builder.catalog_arguments(options.builder, kind)
         if options.config and arguments.setdefault("config", options.config) != options.config:
             raise UsageError(f"{options.builder} names a config, and --config names another")
+        if options.data_dir and not can_tfds_open(options.data_dir):
+            given["output_dir"] = options.data_dir
+            return build.stock_builder(kind, None, arguments), given
         return build.stock_builder(kind, options.data_dir, arguments), given
     config, format_name = options.config, given.pop("format", None)
     names = [each.name for each in kind.BUILDER_CONFIGS] or [Settings.format]

@@ -302,10 +302,6 @@ class _Build:
         preflight.require_none(
             problems(self._runner, self._config.manual_dir, self._workspace.target)
         )
-        if self._runner.runs_in_containers and not self._runner.needs_staging:
-            self._tell_once(
-                "Nothing is installed in your image: it must hold the builder's imports."
-            )
         # TFDS turns the checks off, so existing builders may not pass them.
         return self._runner.new_pipeline(self._builder.name, checks_types=False)
 

@@ -189,7 +189,8 @@ def _fetch(path: str) -> Any:
     return unpack(storage.read(path))
 
 
-def _pickled(content: object, code: UserCode) -> bytes:
+@contextlib.contextmanager
+def pickling_by_value(code: UserCode) -> Iterator[None]:
     from apache_beam.internal.cloudpickle import cloudpickle
 
     registered = cloudpickle.list_registry_pickle_by_value()
@@ -197,12 +198,19 @@ def _pickled(content: object, code: UserCode) -> bytes:
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:
-        return cloudpickle.dumps(content)
-    except (pickle.PicklingError, TypeError, RecursionError):
-        pass  # Some global cannot be pickled. Workers can still import its module.
+        yield
     finally:
         for module in modules:
             cloudpickle.unregister_pickle_by_value(module)
+
+
+def _pickled(content: object, code: UserCode) -> bytes:
+    from apache_beam.internal.cloudpickle import cloudpickle
+
+    # If some global cannot be pickled, workers can still import its module.
+    unpicklable = contextlib.suppress(pickle.PicklingError, TypeError, RecursionError)
+    with unpicklable, pickling_by_value(code):
+        return cloudpickle.dumps(content)
     try:
         return cloudpickle.dumps(content)
     except (pickle.PicklingError, TypeError, RecursionError) as error:

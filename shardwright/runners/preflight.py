@@ -23,6 +23,9 @@ _NEEDED_BY_DATAFLOW = {
 }
 _TO_READ = {"gs": "roles/storage.objectViewer", "s3": "s3:ListBucket and s3:GetObject"}
 _TO_WRITE = {"gs": "roles/storage.objectAdmin", "s3": "s3:PutObject and s3:DeleteObject"}
+_DEFAULT_SOURCE = (
+    "/downloads/manual"  # It is TFDS's. A builder that only downloads leaves it empty.
+)
 _JOB_NAME = re.compile(r"[a-z]([-a-z0-9]{0,1022}[a-z0-9])?")
 _UNPACK_SECONDS = 120
 _UNPACK = """
@@ -43,6 +46,8 @@ def problems(
     runner: Runner, source: object, code: UserCode, read: str | None, write: str | None
 ) -> list[Problem]:
     """Checks a job that reads the folder `read` and writes in the folder `write`."""
+    if read and read.endswith(_DEFAULT_SOURCE) and not storage.get_filesystem(read).has_files(read):
+        read = None
     # Beam would name the same options again, and without the fix.
     usage = list(_option_problems(runner)) or runner.beam_errors()
     usage += _path_problems(runner, read, write)

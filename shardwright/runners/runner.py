@@ -4,7 +4,7 @@ import contextlib
 import copy
 import logging
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import apache_beam as beam
@@ -14,10 +14,10 @@ from apache_beam.runners.portability.fn_api_runner import fn_runner
 from apache_beam.runners.runner import PipelineState
 from apache_beam.transforms import environments
 
-from shardwright import concurrency
+from shardwright import concurrency, terminal
 from shardwright.errors import BuildError, UsageError
 from shardwright.options import worker_count
-from shardwright.runners import dataflow, options, payload, sizing
+from shardwright.runners import dataflow, options, payload, sizing, worker_imports
 from shardwright.runners.user_code import UserCode
 
 Content = TypeVar("Content")
@@ -63,6 +63,7 @@ class Runner:
             self._runner = beam.runners.create_runner(chosen) if isinstance(chosen, str) else chosen
         except ValueError as error:
             raise UsageError(str(error)) from error
+        self._shipped_imports: set[str] = set()
         self.shuffles_in_memory = shuffles_in_memory(self._runner)
         embedded = environments.EmbeddedPythonEnvironment
         self.in_process = (
@@ -110,7 +111,18 @@ class Runner:
         """Makes `content` available to the workers. Other processes get it through `folder`."""
         if self.in_process:
             return payload.share(content)
+        if self.runs_in_containers and code.modules:
+            self._shipped_imports |= worker_imports.of_content(content, code)
         return contextlib.nullcontext(payload.stage(content, code, folder))
+
+    def notes_on_packages(self, imports: Iterable[str]) -> list[str]:
+        """Says which of the modules that workers import may be missing there, or differ."""
+        if not self.runs_in_containers:
+            return []
+        from shardwright.runners import staging  # Lazy: only a launcher needs `wheel`.
+
+        notes = staging.notes_on_staging if self.needs_staging else staging.notes_on_image
+        return list(notes(imports))
 
     def wait_for_earlier_job(self, record_path: str) -> None:
         """Waits for a Dataflow job whose launcher was interrupted."""
@@ -164,11 +176,17 @@ class Runner:
         A running Dataflow job's id is kept at `record_path`. While local worker processes run,
         `check` is polled, and may raise.
         """
+        is_stock = bool(code and code.is_stock_builder)
+        imports = self._shipped_imports | (code.imports if code and is_stock else set())
+        for note in self.notes_on_packages(imports):
+            terminal.tell(f"Note: {note}")
         with tempfile.TemporaryDirectory(prefix="shardwright-staging-") as folder:
             if self.needs_staging:
                 from shardwright.runners import staging  # Lazy: only a launcher needs `wheel`.
 
-                staging.stage(pipeline.options.view_as(groups.SetupOptions), code, folder)
+                # TFDS uses these two for gs:// paths, and for some features.
+                imports |= {"tensorflow", "gcsfs"} if is_stock else set()
+                staging.stage(pipeline.options.view_as(groups.SetupOptions), imports, folder)
             if self.in_process:
                 result = concurrency.interruptibly(pipeline.run)
             elif self.is_local:

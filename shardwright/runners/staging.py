@@ -4,6 +4,7 @@ Shardwright is staged as a wheel of its installed files. A requirement that name
 repository is built into a wheel here, so the workers need no git.
 """
 
+import functools
 import importlib
 import importlib.metadata
 import json
@@ -15,13 +16,12 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from wheel.wheelfile import WheelFile
 
-from shardwright import terminal
 from shardwright.errors import BuildError, UsageError
 from shardwright.runners import versions
-from shardwright.runners.user_code import UserCode
 from shardwright.version import __version__
 
 # Workers get the launcher's versions of these, since they decide the bytes that are written.
@@ -39,9 +39,9 @@ _DIRECT = re.compile(r"^(?:-e\s+|--editable[ =]\s*)?([^-].*://.*|[./].*)")
 _SHARDWRIGHT = re.compile(r"^shardwright(?![\w.-])|#egg=shardwright(?![\w.-])", re.IGNORECASE)
 
 
-def stage(setup_options: Any, code: UserCode | None, folder: str) -> None:
+def stage(setup_options: Any, imports: Iterable[str], folder: str) -> None:
     """Adds to Beam's `extra_packages` and rewrites its `requirements_file`, in `folder`."""
-    pinned, direct = _requirements(_needed_packages(code.imports if code else ()))
+    pinned, direct = _requirements(_needed_packages(imports)[0])
     if setup_options.requirements_file:
         lines = list(_requirement_lines(pathlib.Path(setup_options.requirements_file)))
         direct += [match[1] for match in map(_DIRECT.match, lines) if match]
@@ -55,25 +55,64 @@ def stage(setup_options: Any, code: UserCode | None, folder: str) -> None:
     setup_options.extra_packages = [*(setup_options.extra_packages or ()), *map(str, wheels)]
 
 
-def _needed_packages(imports: Iterable[str]) -> set[str]:
-    providers = {
-        module: set(map(canonicalize_name, names))
-        for module, names in importlib.metadata.packages_distributions().items()
-    }
-    installed = set().union(*providers.values())
+def notes_on_staging(imports: Iterable[str]) -> Iterator[str]:
+    """Says what the workers import that cannot be staged as it is installed here."""
+    packages, ambiguous = _needed_packages(imports)
+    for module in sorted(ambiguous):
+        yield (
+            f"Several packages provide `{module}`, so none is staged. If Beam's image lacks the "
+            "one that the builder needs, name it in --requirements_file."
+        )
+    for name in sorted(packages):
+        package = importlib.metadata.distribution(name)
+        public, _, variant = package.version.partition("+")
+        if variant and not _origin(package):
+            yield (
+                f"PyPI does not have {name} {package.version}, so each worker will install its "
+                f"default build of {public}, which may be gigabytes larger. To keep yours, use a "
+                "custom image."
+            )
+
+
+def notes_on_image(imports: Iterable[str]) -> Iterator[str]:
+    """Says what the workers import that the image of docker/Dockerfile may lack."""
+    required = map(Requirement, importlib.metadata.requires("shardwright") or ())
+    held = {canonicalize_name(each.name) for each in required if "extra" not in str(each.marker)}
+    lacking = _needed_packages(imports)[0] - _needed_packages(())[0] - (held - {"tensorflow"})
+    if lacking:
+        yield (
+            f"The workers import {', '.join(sorted(lacking))}, and nothing is installed in a "
+            "custom image. The job will fail unless the image has them, as from USER_REQUIREMENTS."
+        )
+
+
+@functools.cache
+def _providers() -> dict[str, set[str]]:
+    found = importlib.metadata.packages_distributions()
+    return {module: set(map(canonicalize_name, names)) for module, names in found.items()}
+
+
+def _needed_packages(imports: Iterable[str]) -> tuple[set[str], set[str]]:
+    """Returns the packages to stage, and the modules that any of several packages may provide."""
+    installed = set().union(*_providers().values())
     needed: set[str] = set()
     for choices in _WORKER_PACKAGES:
         needed.update([name for name in map(canonicalize_name, choices) if name in installed][:1])
+    ambiguous = set()
     for module in imports:
-        owners = providers.get(module, set())
+        owners = _providers().get(module, set())
         if len(owners) == 1:
             needed |= owners
         elif owners and not owners & needed:
-            terminal.tell(
-                f"Note: several packages provide `{module}`, so none is staged. If Beam's image "
-                "lacks the one that the builder needs, name it in --requirements_file."
-            )
-    return needed - _NEVER_ADDED
+            ambiguous.add(module)
+    return needed - _NEVER_ADDED, ambiguous
+
+
+def _origin(package: importlib.metadata.Distribution) -> dict[str, Any]:
+    """Returns the URL or repository that a package came from, or nothing for an index."""
+    origin = json.loads(package.read_text("direct_url.json") or "{}")
+    is_condas = package.read_text("INSTALLER") in ("conda", "conda\n")
+    return {} if is_condas and "vcs_info" not in origin else origin
 
 
 def _requirements(packages: Iterable[str]) -> tuple[list[str], list[str]]:
@@ -81,21 +120,15 @@ def _requirements(packages: Iterable[str]) -> tuple[list[str], list[str]]:
     pinned, direct = [], []
     for name in sorted(packages):
         package = importlib.metadata.distribution(name)
-        origin = json.loads(package.read_text("direct_url.json") or "{}")
+        origin = _origin(package)
         if "vcs_info" in origin:
             vcs = origin["vcs_info"]
             inside = f"#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else ""
             direct.append(f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}{inside}")
-        elif origin and package.read_text("INSTALLER") not in ("conda", "conda\n"):
+        elif origin:
             direct.append(origin["url"])
         else:
-            public, _, variant = package.version.partition("+")
-            pinned.append(f"{name}=={public}")
-            if variant:
-                terminal.tell(
-                    f"Note: PyPI does not have {name} {package.version}, so each worker will "
-                    f"install its default build of {public}. To keep yours, use a custom image."
-                )
+            pinned.append(f"{name}=={package.version.partition('+')[0]}")
     return pinned, direct
 
 

@@ -26,12 +26,14 @@ class UserCode:
       modules: the names of those modules.
       imports: the third-party top-level modules that they import.
       folders: the folders that hold the files.
+      is_stock_builder: whether workers import the modules, and construct the builder again.
     """
 
     files: dict[str, bytes] = dataclasses.field(default_factory=dict)
     modules: frozenset[str] = frozenset()
     imports: frozenset[str] = frozenset()
     folders: frozenset[str] = frozenset()
+    is_stock_builder: bool = False
 
     def fingerprint(self) -> list[str]:
         # Names are omitted, since `tfds build PATH` imports a file under another name.
@@ -76,8 +78,7 @@ def find_user_code(source: object) -> UserCode:
 def find_builder_code(builder: object) -> UserCode:
     """Returns the code of a stock TFDS builder, which Beam constructs again on each worker.
 
-    So it includes the files beside the builder that TFDS reads, or that the code names. It also
-    counts TensorFlow and gcsfs among the imports, which TFDS uses for gs:// paths and features.
+    So it includes the files beside the builder that TFDS reads, or that the code names.
     """
     code = find_user_code(builder)
     name = type(builder).__module__
@@ -93,7 +94,7 @@ def find_builder_code(builder: object) -> UserCode:
                 and file.stat().st_size <= _MAX_DATA_FILE_SIZE
             ):
                 files[posixpath.join(package, file.name)] = file.read_bytes()
-    return dataclasses.replace(code, files=files, imports=code.imports | {"tensorflow", "gcsfs"})
+    return dataclasses.replace(code, files=files, is_stock_builder=True)
 
 
 def loaded_modules(code: UserCode) -> list[types.ModuleType]:

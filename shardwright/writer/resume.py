@@ -16,6 +16,7 @@ from shardwright.storage import checksums
 from shardwright.writer.job import Receipt, find_receipt
 from shardwright.writer.plan import PlannedShard
 from shardwright.writer.source_job import BuildPlan
+from shardwright.writer.updating import stamps
 from shardwright.writer.workspace import Workspace
 
 _THREADS = 16
@@ -95,8 +96,10 @@ def _difference(plan: BuildPlan, target: str, stored: Manifest) -> str | None:
         return difference
     if "turned upright" in stored.converted and geometry.has_geometry(stored.fields):
         return "has images that an earlier release turned away from their boxes or masks"
-    if not has_same_content(plan, stored):
-        return "was built from files whose content has since changed"
+    if not stamps.prove_same(target, stored, plan):
+        if not has_same_content(plan, stored):
+            return "was built from files whose content has since changed"
+        stamps.save(target, stored, plan)
     damage = integrity.metadata_problems(target, stored)
     damage += [found[0] for found in integrity.damaged_files(target, stored).values()]
     return f"is damaged ({damage[0]}), which --repair can fix" if damage else None

@@ -10,6 +10,7 @@ from shardwright.pipelines.cli import main
 from shardwright.storage.base import list_all
 from shardwright.storage.input_file import InputFile
 from shardwright.storage.listing import list_files
+from tests.generation import builders
 from tests.support import samples
 from tests.support.cloud.gcs import Fault
 from tests.support.samples import build, contents
@@ -70,6 +71,37 @@ def test_a_failed_build_resumes_and_an_overwrite_that_was_cut_short_is_finished(
     assert len(shardwright.open(resumed.path)) == 9
     assert build(SOURCE, OUT, num_shards=3).shards_written == 0
     assert stored() == clean(num_shards=3)
+
+
+def test_a_stock_builder_writes_to_s3_but_cannot_read_it(s3, tmp_path):
+    def splits(self, dl_manager):
+        return {"train": builders.numbered("abc")}
+
+    kind = builders.builder_class(builders.NUMBERED, splits, shardwright.GeneratorBasedBuilder)
+    builder = kind(data_dir=tmp_path)
+    assert shardwright.build(builder, output_dir=OUT).path == f"{OUT}/{kind.name}/1.0.0"
+    shardwright.build(builder)
+    assert stored() == contents(tmp_path)
+    with pytest.raises(shardwright.UsageError, match="which cannot open s3://bucket/in"):
+        shardwright.build(builder, SOURCE)
+    with pytest.raises(shardwright.UsageError, match="as output_dir"):
+        kind(data_dir=OUT)
+
+
+def test_a_rerun_downloads_no_source_and_notices_a_change(photos, s3, tmp_path, monkeypatch):
+    def downloads_of_a_rerun():
+        s3.log.clear()
+        assert build(SOURCE, OUT).shards_written == 0
+        return sum(line.startswith("GET /bucket/in/") for line in s3.log)
+
+    build(SOURCE, OUT)
+    assert downloads_of_a_rerun() == 0
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "another machine"))
+    assert (downloads_of_a_rerun(), downloads_of_a_rerun()) == (12, 0)
+    name, data = next(iter(contents(photos).items()))
+    s3.put(f"in/{name}", data[::-1])
+    with pytest.raises(BuildError, match="content has since changed"):
+        build(SOURCE, OUT)
 
 
 def test_an_object_that_is_replaced_after_the_listing_is_noticed(bucket):

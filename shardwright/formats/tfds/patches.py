@@ -1,4 +1,4 @@
-"""The two places where we change TFDS's own behavior, since it offers no hook for them."""
+"""The few places where we change TFDS's own behavior, since it offers no hook for them."""
 
 import contextlib
 import functools
@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from etils.epath import gpath
 from tensorflow_datasets.core import dataset_info
 from tensorflow_datasets.core.utils import file_utils
 
@@ -14,6 +15,7 @@ from shardwright.formats import manifest
 from shardwright.storage.base import list_all
 
 _STOCK_PUBLISH = file_utils.publish_data
+_STOCK_RMDIR = gpath.PosixGPath.rmdir
 
 
 @contextlib.contextmanager
@@ -32,6 +34,19 @@ def without_bucket_lookup() -> Iterator[None]:
 
 def disable_bucket_lookup() -> None:
     dataset_info.DatasetInfo.initialize_from_bucket = lambda info: None
+
+
+def fix_downloading() -> None:
+    """Lets TFDS download into a bucket through gcsfs, which it uses if it has no TensorFlow.
+
+    A download ends by removing its empty temporary folder, and gcsfs has no empty folders.
+    """
+    gpath.PosixGPath.rmdir = _rmdir  # type: ignore[method-assign, assignment]
+
+
+def _rmdir(folder: gpath.PosixGPath) -> None:
+    if not os.fspath(folder).startswith("gs://") or folder.exists():
+        _STOCK_RMDIR(folder)
 
 
 def fix_publishing() -> None:

@@ -59,6 +59,16 @@ def load(folder: str, dataset: Manifest) -> set[int]:
     return set(np.frombuffer(data, np.uint64, (len(data) - len(header)) // 8, len(header)).tolist())
 
 
+def prove_same(target: str, dataset: Manifest, plan: BuildPlan) -> bool:
+    """Whether each item of `plan` is a version of an object that `dataset` is known to hold.
+
+    Local files are left out, since an edit may keep their time stamps.
+    """
+    root = plan.recipe.root
+    known = load(target, dataset) if storage.get_filesystem(root).remote else set()
+    return bool(known) and all(stamp_of(root, item) in known for item in _items(plan))
+
+
 def _items(plan: BuildPlan) -> Iterator[Item]:
     return (item for shard in plan.shards for item in shard.items)
 

@@ -151,6 +151,11 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         generation = gcs.objects.get(name, {}).get("generation", 0)
         if name and query.get("ifGenerationMatch", str(generation)) != str(generation):
             return 412, {}, b"{}"
+        if moved := re.match(r"/storage/v1/b/bucket/o/(.+)/moveTo/o/([^?]+)", self.path):
+            old, new = map(urllib.parse.unquote, moved.groups())
+            gcs.put(new, gcs.storage.get_file("bucket", old))
+            gcs.storage.delete_file("bucket", old)
+            return 200, {"Content-Type": "application/json"}, json.dumps(gcs.objects[new]).encode()
         described = {}
         if self.path.startswith("/download"):
             wanted = urllib.parse.unquote(self.path.partition("?")[0].partition("/o/")[2])
