@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from absl import logging
 from etils import epath
 from google.protobuf import json_format
-from tensorflow_datasets.core import dataset_builder, download
+from tensorflow_datasets.core import constants, dataset_builder, download
 from tensorflow_datasets.core import features as tfds_features
-from tensorflow_datasets.core.utils import file_utils, shard_utils
+from tensorflow_datasets.core.utils import shard_utils
 
 from shardwright import formats, storage
 from shardwright.errors import DatasetError, ShardwrightError, UsageError
@@ -238,7 +238,7 @@ class Builder(ReadingBuilder, skip_registration=True):  # type: ignore[call-arg]
         """TFDS's download manager, for `items`. It keeps its files in `<data_dir>/downloads`."""
         folder, config = self._downloading
         if not (folder or can_tfds_open(self.data_dir)):
-            folder = file_utils.get_default_data_dir() / "downloads"
+            folder = os.path.join(constants.get_default_data_dir(), "downloads")
         return self._make_download_manager(folder, config)
 
     def __init__(

@@ -94,7 +94,7 @@ EVERYTHING = {"jinja2", "yaml", "dill", "tensorflow_datasets", "lxml"}
         ("return lambda: for_the_launcher()", {"lxml"}),
         ("from flask.json import dumps", {"flask"}),
         ("return tfds.features", {"tensorflow_datasets", "tensorflow"}),
-        ("return tf.constant", {"tensorflow", "tensorflow_datasets"}),
+        ("return tf.constant", {"etils", "tensorflow", "tensorflow_datasets"}),
         ("return LOCK", EVERYTHING),
         ("import shipped", EVERYTHING),
     ],

@@ -66,7 +66,10 @@ def prove_same(target: str, dataset: Manifest, plan: BuildPlan) -> bool:
     """
     root = plan.recipe.root
     known = load(target, dataset) if storage.get_filesystem(root).remote else set()
-    return bool(known) and all(stamp_of(root, item) in known for item in _items(plan))
+    return bool(known) and all(
+        stamp_of(root, item) in known and not any(os.path.isabs(file.path) for file in item.files)
+        for item in _items(plan)
+    )
 
 
 def _items(plan: BuildPlan) -> Iterator[Item]:
