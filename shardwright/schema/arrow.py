@@ -142,7 +142,8 @@ def infer_type(name: str, values: Any, depth: int = 0) -> InferredType:
 def _infer_non_null(name: str, values: Any, depth: int) -> InferredType:
     of = values.type
     if isinstance(of, pa.MapType):
-        pairs = values.cast(pa.list_(pa.struct([of.key_field, of.item_field]))).flatten()
+        bounds = values.offsets.to_numpy() if len(values) else [0]
+        pairs = values.values[bounds[0] : bounds[-1]]  # A map has no `flatten`.
         if _KINDS.get(of.key_type) == "text":
             return InferredType(
                 name, "map", children=(infer_type(name, pairs.field(1), depth + 1),)

@@ -41,7 +41,10 @@ class Layout:
 
     def expand(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """Replaces dictionaries, views and extension types with plain ones."""
-        return batch if batch.schema == self._expanded else batch.cast(self._expanded)
+        if batch.schema == self._expanded:
+            return batch
+        columns = list(map(_cast, batch.columns, self._expanded.types))
+        return pa.RecordBatch.from_arrays(columns, schema=self._expanded)
 
     def rows(
         self, batches: Iterable[pa.RecordBatch], first: int, indexes: Indexes
@@ -147,6 +150,40 @@ def _joined(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
 def _infer(batch: pa.RecordBatch) -> Columns:
     pairs = zip(batch.schema.names, batch.columns, strict=True)
     return {name: infer_type(name, values) for name, values in pairs}
+
+
+def _cast(values: Any, of: Any) -> Any:
+    """Expands an array, one part at a time if Arrow's `cast` cannot do the whole."""
+    if values.type == of:
+        return values
+    if isinstance(values.type, pa.BaseExtensionType):
+        return _cast(values.storage, of)
+    if _is_castable(values.type):
+        return values.cast(of)
+    if isinstance(values.type, pa.DictionaryType):
+        return values.dictionary.cast(of).take(values.indices)
+    mask = values.is_null() if values.null_count else None
+    if isinstance(of, pa.StructType):
+        children = [_cast(values.field(n), child.type) for n, child in enumerate(of)]
+        return pa.StructArray.from_arrays(children, fields=list(of), mask=mask)
+    if isinstance(values.type, pa.FixedSizeListType):
+        bounds = values.type.list_size * (values.offset + np.arange(len(values) + 1))
+    else:
+        bounds = values.offsets.to_numpy()
+    inner = _cast(values.values[bounds[0] : bounds[-1]], of.field(0).type)
+    offsets = (bounds - bounds[0]).astype("i4" if isinstance(of, pa.MapType) else "i8")
+    buffers = [mask and values.is_valid().buffers()[1], pa.py_buffer(offsets)]
+    return pa.Array.from_buffers(of, len(values), buffers, children=[inner])
+
+
+def _is_castable(of: Any, is_in_list: bool = False) -> bool:
+    """Arrow's `cast` cuts short the nulls in a list, and refuses a dictionary of views."""
+    of = getattr(of, "storage_type", of)
+    if isinstance(of, pa.DictionaryType):
+        return of.value_type not in _VIEWS
+    is_in_list |= isinstance(of, (pa.MapType, *LIST_TYPES))
+    parts = (_is_castable(of.field(n).type, is_in_list) for n in range(of.num_fields))
+    return all(parts) and not (is_in_list and of == pa.null())
 
 
 def _viewed(values: Any, of: Any) -> Any:

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from shardwright.errors import BadInputError
 from shardwright.formats.table import FileScan, RowBlock
+from shardwright.sources.table import arrow_sizes
 from shardwright.sources.table.arrow_columns import Layout, as_bad_input
 from shardwright.sources.table.reader import Batches, Reader, ScanRequest
 from shardwright.storage import compression
@@ -30,11 +31,12 @@ class ArrowReader(Reader):
         def counted(batch: pa.RecordBatch) -> pa.RecordBatch:
             nonlocal rows, size
             rows, size = rows + len(batch), size + batch.nbytes
-            compression.check_expansion(size, file.size)
+            compression.check_expansion(size, file.size)  # A dictionary expands too.
             return batch
 
         with as_bad_input(_NAME):
             layout, batches = _open(file)
+            arrow_sizes.check_expansion(file.random_access())
             indexes = layout.range_indexes(lambda: sum(map(len, _open(file)[1])))
             summary = request.new_summary()
             types = layout.scan_block(map(counted, batches), 1, indexes, summary)
@@ -54,7 +56,7 @@ class ArrowReader(Reader):
 def _open(file: InputFile) -> tuple[Layout, Iterator[pa.RecordBatch]]:
     """Returns the layout and the expanded batches."""
     options = pa.ipc.IpcReadOptions(use_threads=False)
-    if file.head(6) == b"ARROW1":
+    if file.head(len(arrow_sizes.FILE_MAGIC)) == arrow_sizes.FILE_MAGIC:
         opened = pa.ipc.open_file(file.open(64 << 10), options=options)
         read = map(opened.get_batch, range(opened.num_record_batches))
     elif file.random_access().read(max(0, file.size - 8), 8) == _END_OF_STREAM:

@@ -96,6 +96,53 @@ def test_arrow_files_come_back_exactly(writer, rows, listing):
     assert reason.startswith("truncated or corrupt Arrow IPC")
 
 
+@pytest.mark.parametrize("writer", [pa.ipc.new_file, pa.ipc.new_stream])
+@pytest.mark.parametrize("is_dictionary", [False, True])
+def test_a_compressed_arrow_file_is_measured_before_it_expands(
+    writer, is_dictionary, listing, monkeypatch
+):
+    values = pa.array(["x" * (8 << 20)])
+    table, out = (
+        pa.table({"t": values.dictionary_encode() if is_dictionary else values}),
+        io.BytesIO(),
+    )
+    with writer(out, table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as opened:
+        opened.write_table(table)
+    assert listing(out.getvalue(), "t.arrow").items
+    monkeypatch.setattr("shardwright.storage.compression._ALWAYS_ALLOWED", 1 << 20)
+    monkeypatch.delattr("shardwright.sources.table.arrow_columns.Layout.scan_block")
+    [(_, reason)] = listing(out.getvalue(), "t.arrow").rejected
+    assert reason.startswith("it expands to over")
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda of, value: (of, value, value),
+        lambda of, value: (pa.list_(of), [value, None], [value, None]),
+        lambda of, value: (pa.list_(of, 1), [value], [value]),
+        lambda of, value: (pa.map_(pa.string(), of), [("k", value)], {"k": value}),
+    ],
+    ids=["record", "list", "fixed list", "map"],
+)
+def test_a_list_of_nulls_is_read_beside_a_dictionary(wrap, listed_rows, monkeypatch):
+    of = pa.struct({"d": pa.dictionary(pa.int32(), pa.string()), "l": pa.list_(pa.null())})
+    of, given, read = wrap(of, {"d": "x", "l": [None] * 7})
+    table = pa.table({"c": pa.array([given, None, given] * 2, of), "l": [[None] * 9] * 6})
+    monkeypatch.setattr("shardwright.sources.table.arrow_file._SLICE_ROWS", 4)
+    pa.feather.write_feather(table, out := io.BytesIO())
+    expected = [{"c": each, "l": [None] * 9} for each in [read, None, read] * 2]
+    assert listed_rows(out.getvalue(), "t.arrow") == expected
+
+
+def test_a_categorical_column_of_polars_is_text(listed_rows):
+    texts = pa.array(["x", "y" * 20], pa.string_view())
+    column = pa.DictionaryArray.from_arrays([1, None, 0], texts)
+    table = pa.table({"c": column, "l": pa.ListArray.from_arrays([0, 1, 1, 3], column)})
+    pa.feather.write_feather(table, out := io.BytesIO())
+    assert listed_rows(out.getvalue(), "t.arrow") == table.to_pylist()
+
+
 def test_feather_files_are_used_unless_there_are_other_tables(listed_rows, tmp_path):
     (tmp_path / "in").mkdir()
     frame = FRAME[["text"]].rename_axis("score")
