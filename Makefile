@@ -86,7 +86,7 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Shardwright needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.installed: requirements.txt pyproject.toml setup.py $(wildcard shardwright/media/*/native/* shardwright/formats/native/*) | $(BIN)/python
+$(VENV)/.installed: requirements.txt pyproject.toml setup.py $(wildcard shardwright/media/*/native/* shardwright/formats/native/* shardwright/sources/table/native/*) | $(BIN)/python
 	$(BIN)/python -m pip install -q --no-deps -r requirements.txt
 	$(BIN)/python -m pip install -q --no-deps -e .
 	touch $@

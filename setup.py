@@ -38,6 +38,7 @@ setup(
         "shardwright.formats": ["*.pyi"],
         "shardwright.media.image": ["*.pyi"],
         "shardwright.media.audio": ["*.pyi"],
+        "shardwright.sources.table": ["*.pyi"],
         "shardwright.pipelines.html_report": ["templates/*"],
     },
     ext_modules=[
@@ -45,6 +46,7 @@ setup(
         optional_extension("media/audio", "flac_frames"),
         optional_extension("formats", "records"),
         optional_extension("formats", "row_writers"),
+        optional_extension("sources/table", "text_blocks"),
     ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

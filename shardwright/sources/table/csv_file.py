@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 from shardwright.errors import BadInputError, BuildError
 from shardwright.formats.table import BLOCK_SIZE, MAX_ROW, FileScan, RowBlock
 from shardwright.schema.inference import InferredType, widen
-from shardwright.sources.table import cell_types, csv_parsing, text_file
+from shardwright.sources.table import cell_types, csv_fit, csv_parsing, text_file
 from shardwright.sources.table.csv_header import Dialect, Header, notes_on_header, read_header
 from shardwright.sources.table.csv_parsing import Parsed
 from shardwright.sources.table.reader import Batches, Reader, ScanRequest
+from shardwright.sources.table.row_batch import RowBatch
 from shardwright.sources.table.text_file import TextFile, count_lines, lines_of
 from shardwright.storage.input_file import FileRange, InputFile
 from shardwright.storage.placeholders import reject_placeholder_file
@@ -37,10 +38,17 @@ class CsvReader(Reader):
         beside: Any = {"beside_commas": delimiter == ",", "beside_semicolons": delimiter == ";"}
         columns = {name: InferredType(name, "null", **beside) for name in header.names}
 
-        def scan_block(block: _Block) -> tuple[Parsed, RowBlock, dict[str, InferredType]]:
+        row_pattern: str | None = None  # It accepts the types of some earlier blocks.
+
+        def scan_block(block: _Block) -> tuple[Parsed | None, RowBlock, dict[str, InferredType]]:
             text_file.check_text(block.data, text.encoding, block.first)
+            summary, meta = request.new_summary(), [text.encoding, header, block.first]
+            placed = RowBlock((block.part,), meta, 0, block.part.size, summary)
+            pattern = None if summary.needs_rows or block.parsed else row_pattern
+            if pattern and (rows := csv_fit.count_rows(block.data, pattern)):
+                return None, placed._replace(rows=rows), {}
             parsed = block.parsed or csv_parsing.parse(header, block.data, block.first)
-            batch, summary = parsed.batch, request.new_summary()
+            batch = parsed.batch
             if delimiter == "\t" and options.quote is None and parsed.lines > batch.size:
                 _reject_merged_rows(parsed, block)
             if batch.size:
@@ -48,29 +56,22 @@ class CsvReader(Reader):
             types = {
                 name: cell_types.infer_column(name, batch.column(name), options.decimal)
                 for name, known in columns.items()
-                if batch.size and not _is_settled(known)
+                if batch.size and not csv_fit.is_settled(known)
             }
-            meta = [text.encoding, header, block.first]
-            return (
-                parsed,
-                RowBlock((block.part,), meta, batch.size, block.part.size, summary),
-                types,
-            )
+            return parsed, placed._replace(rows=batch.size), types
 
         found, blanks = FileScan("csv", "text", columns), 0
         for parsed, block, types in request.map(scan_block, _blocks(text, header)):
-            found.bad_rows += parsed.problems
-            blanks += parsed.blanks
-            if not block.rows:
-                continue
-            if options.header is None and not found.blocks:
-                found.notes += notes_on_header(header, parsed.batch.columns)
-            for name, known in columns.items():
-                if _is_settled(known):
-                    has_empty = known.nullable or cell_types.has_empty(parsed.batch.column(name))
-                    types[name] = InferredType(name, "text", nullable=has_empty)
-                columns[name] = widen(known, types[name], "text")
-            found.blocks.append(block)
+            if parsed:
+                found.bad_rows += parsed.problems
+                blanks += parsed.blanks
+            if parsed and block.rows:
+                if options.header is None and not found.blocks:
+                    found.notes += notes_on_header(header, parsed.batch.columns)
+                _widen(columns, types, parsed.batch)
+                if not text.is_at_end:
+                    row_pattern = csv_fit.row_pattern(header, list(columns.values()))
+            found.blocks += [block] if block.rows else []
         _note_oddities(found, header, blanks)
         return found
 
@@ -84,9 +85,14 @@ class CsvReader(Reader):
             yield csv_parsing.parse_strictly(header, lines_of(data.decode()), first, True).batch
 
 
-def _is_settled(known: InferredType) -> bool:
-    """Returns whether it is text, and later cells could not change the reason."""
-    return known.kind == "text" and bool(known.non_number or not known.has_numbers)
+def _widen(
+    columns: dict[str, InferredType], types: dict[str, InferredType], batch: RowBatch
+) -> None:
+    for name, known in columns.items():
+        if csv_fit.is_settled(known):
+            has_empty = known.nullable or cell_types.has_empty(batch.column(name))
+            types[name] = InferredType(name, "text", nullable=has_empty)
+        columns[name] = widen(known, types[name], "text")
 
 
 def _blocks(text: TextFile, header: Header) -> Iterator[_Block]:

@@ -1,7 +1,8 @@
 """Reads JSON Lines files, which have an object on each line.
 
-Arrow parses a block if it fits the types that are known so far. Python's stricter parser takes any
-other block, and so finds each new type and names each bad line.
+Arrow parses a block if it fits the types that are known so far, and `json_fit` has a shortcut for
+the usual one. Python's stricter parser takes any other block, and so finds each new type and names
+each bad line.
 """
 
 import functools
@@ -18,9 +19,9 @@ from shardwright.errors import BadInputError
 from shardwright.formats.table import BLOCK_SIZE, FileScan, RowBlock
 from shardwright.schema import batches
 from shardwright.schema.arrow import infer_type
-from shardwright.schema.field import walk
+from shardwright.schema.field import is_utf8, walk
 from shardwright.schema.inference import EXACT_IN_A_DOUBLE, InferredType
-from shardwright.sources.table import json_values, text_file
+from shardwright.sources.table import json_fit, json_values, text_file
 from shardwright.sources.table.reader import Batches, Reader, ScanRequest
 from shardwright.sources.table.row_batch import RowBatch
 from shardwright.sources.table.text_file import TextFile, lines_of
@@ -58,32 +59,38 @@ class JsonLinesReader(Reader):
                 first = text.line_number
                 yield _Block(text.take(data), data, first, found.columns)
 
-        def scan_block(block: _Block) -> tuple[RowBatch, RowBlock, Columns, list[str]]:
+        def scan_block(block: _Block) -> tuple[RowBlock, Columns, list[str], str | None]:
             part, data, first, known = block
             text_file.check_text(data, text.encoding, first)
             problems: list[str] = []
             if not known and (sample := data.find(b"\n", _SAMPLE_SIZE) + 1):
                 known = json_values.infer_columns(_parse_strictly(data[:sample], 1, []).rows)
-            batch, summary = _parse(data, first, known, problems), request.new_summary()
-            summary.add(batch)
-            if batch.columns is None:
-                types = json_values.infer_columns(batch.rows)
-            else:
-                types = {name: infer_type(name, batch.columns[name]) for name in known}
+            summary, types, doubt = request.new_summary(), known, None
+            if summary.needs_rows or (rows := json_fit.count_rows(data, known)) < 2:
+                batch = _parse(data, first, known, problems)
+                summary.add(batch)
+                rows, types = batch.size, _infer_columns(batch)
+                if rows == 1 and not found.blocks:
+                    doubt = json_values.doubt(batch.rows[0], file.name)
             meta = [text.encoding, first]
-            return batch, RowBlock((part,), meta, batch.size, part.size, summary), types, problems
+            return RowBlock((part,), meta, rows, part.size, summary), types, problems, doubt
 
-        for batch, block, types, problems in request.map(scan_block, blocks()):
+        for block, types, problems, doubt in request.map(scan_block, blocks()):
             found.bad_rows += problems
-            if batch.size:
-                is_only_row = batch.size == 1 and not found.blocks
-                found.doubt = json_values.doubt(batch.rows[0], file.name) if is_only_row else None
+            if block.rows:
+                found.doubt = None if found.blocks else doubt
                 json_values.add_block(found, block, types)
         return found
 
     def read(self, files: Sequence[InputFile], meta: Any) -> Batches:
         encoding, first = meta
         yield _parse(text_file.read_block(files[0], encoding), first, self.columns, [])
+
+
+def _infer_columns(batch: RowBatch) -> Columns:
+    if batch.columns is None:
+        return json_values.infer_columns(batch.rows)
+    return {name: infer_type(name, batch.columns[name]) for name in batch.columns.schema.names}
 
 
 def _parse(data: bytes, first: int, known: Columns, problems: list[str]) -> RowBatch:
@@ -112,11 +119,19 @@ def _parse_strictly(data: bytes, first: int, problems: list[str]) -> RowBatch:
 
 
 def _read_columns(data: bytes, known: Columns) -> pa.RecordBatch | None:
-    """Returns None unless Arrow reads the block as Python would, and within the `known` types."""
-    parts, lines = list(walk(known.values())), _count_objects(data)
+    """Returns None unless the block has the `known` types, and Arrow can hold those."""
+    parts = list(walk(known.values()))
     is_typed = all(p.kind != "json" and (p.children or p.kind != "record") for p in parts)
-    # Rows that each have a few of many keys would take far more memory as columns.
-    if not (parts and is_typed and lines) or lines * len(parts) > 4 * len(data):
+    if not (parts and is_typed and all(is_utf8(part.name) for part in parts)):
+        return None
+    columns = json_fit.split(data, known)
+    return _parse_with_arrow(data, known, len(parts)) if columns is None else columns
+
+
+def _parse_with_arrow(data: bytes, known: Columns, width: int) -> pa.RecordBatch | None:
+    """Returns None unless Arrow reads the block as Python would."""
+    lines = _count_objects(data)
+    if not 0 < lines * width <= json_fit.MAX_VALUES_PER_BYTE * len(data):
         return None
     try:
         schema = pa.schema({name: _arrow_type(each) for name, each in known.items()})

@@ -49,9 +49,10 @@ def infer_columns(objects: Sequence[dict[str, Any]]) -> dict[str, InferredType]:
 
 
 def add_block(found: FileScan, block: RowBlock, types: Mapping[str, InferredType]) -> None:
-    tables = [found.columns, types] if found.blocks else [types]
-    found.columns = merge_columns(tables, "json", are_files=False)
-    _check_key_count(found.columns)
+    if types != found.columns:
+        tables = [found.columns, types] if found.blocks else [types]
+        found.columns = merge_columns(tables, "json", are_files=False)
+        _check_key_count(found.columns)
     found.blocks.append(block)
 
 

@@ -5,6 +5,7 @@ import io
 import json
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,14 @@ import pyarrow as pa
 from shardwright.errors import BadInputError, BuildError
 from shardwright.formats.table import MAX_ROW
 from shardwright.storage import checksums
+from shardwright.storage.base import Stream
 from shardwright.storage.input_file import FileRange, InputFile
+
+native: Any
+try:
+    import shardwright.sources.table._text_blocks as native
+except ImportError:  # It is optional, and only saves time.
+    native = None
 
 _READ_SIZE = 1 << 20
 _LINE_END = re.compile(rb"\r\n?|\n")
@@ -28,7 +36,8 @@ class TextFile:
         file = InputFile(root, where)
         self._where = where
         self.encoding, self._offset = _encoding(file.head(1024), encoding)
-        self._stream = file.open(_READ_SIZE)
+        file.verify()
+        self._stream = Stream(file.random_access())
         self._stream.seek(self._offset)
         self._decoder = None
         if self.encoding != "utf-8":
@@ -66,7 +75,7 @@ class TextFile:
         del self._buffer[: len(data)]
         self._peeked -= len(data)
         start, self._offset = self._offset, self._offset + len(stored)
-        self.line_number += int(np.count_nonzero(line_ends(data)))
+        self.line_number += _count_line_ends(data)
         if self.is_at_end and not self._buffer and self._offset != self._where.size:
             raise BuildError(f"its encoding, {self.encoding}, is stateful; convert it to UTF-8")
         part = self._where.part(start, len(stored))
@@ -93,12 +102,13 @@ class TextFile:
         except UnicodeDecodeError as error:
             before = error.object[: error.start].decode(self.encoding, "ignore")
             valid = self._buffer + before.encode()
-            line = self.line_number + int(np.count_nonzero(line_ends(bytes(valid))))
+            line = self.line_number + _count_line_ends(bytes(valid))
             raise _undecodable(line, self.encoding) from error
 
     def _characters(self, start: int, stop: int) -> int:
         """Counts the bytes that start a character."""
-        return int(np.count_nonzero(np.frombuffer(self._buffer, "i1", stop - start, start) >= -64))
+        codes = np.frombuffer(self._buffer, "i1", stop - start, start)
+        return int(native.characters(codes) if native else np.count_nonzero(codes >= -64))
 
     def _skip(self, characters: int) -> int:
         """Returns the offset after that many characters, or the end."""
@@ -155,7 +165,12 @@ def line_ends(data: bytes) -> np.ndarray:
 
 
 def count_lines(data: bytes) -> int:
-    return int(np.count_nonzero(line_ends(data)[:-1])) + bool(data)
+    inner = native.inner_line_ends(data) if native else np.count_nonzero(line_ends(data)[:-1])
+    return int(inner) + bool(data)
+
+
+def _count_line_ends(data: bytes) -> int:
+    return count_lines(data) - (data[-1:] not in b"\r\n")
 
 
 def lines_of(text: str) -> list[str]:

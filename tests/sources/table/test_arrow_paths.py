@@ -8,7 +8,7 @@ import pytest
 
 from shardwright import BuildError, formats
 from shardwright.sources.base import input_files
-from shardwright.sources.table import csv_file, csv_parsing, json_lines
+from shardwright.sources.table import csv_file, csv_parsing, json_lines, text_file
 from shardwright.sources.table.source import TableSource
 
 # The usual cells of a column, and its rare ones.
@@ -63,6 +63,7 @@ def test_csv(seed, tmp_path, monkeypatch):
     monkeypatch.setattr("shardwright.sources.table.csv_header._SAMPLE_SIZE", 20)
     fast = outcome(path, in_batches=True)
     monkeypatch.setattr(csv_parsing, "size_of_whole_rows", lambda *_: None)
+    monkeypatch.setattr(text_file, "native", None)
     assert fast == outcome(path, in_batches=False)
 
 
@@ -75,6 +76,8 @@ def test_json_lines(seed, tmp_path, monkeypatch):
     (path := tmp_path / "t.jsonl").write_text('{"a": null}\n' + text, encoding="utf-8")
     monkeypatch.setattr(json_lines, "BLOCK_SIZE", rng.choice([20, 90]))
     fast = outcome(path, in_batches=True)
+    monkeypatch.setattr(text_file, "native", None)
+    assert fast == outcome(path, in_batches=True)
     monkeypatch.setattr(json_lines, "_read_columns", lambda *_: None)
     assert fast == outcome(path, in_batches=False)
 
