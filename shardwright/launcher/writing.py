@@ -8,6 +8,7 @@ from shardwright import forking, storage
 from shardwright.formats.tfds.description import BaseDescription
 from shardwright.launcher.jobs import Launch, finish, run_pipeline, write_and_commit
 from shardwright.runners import fingerprint, shared_state
+from shardwright.sources.base import BatchLoader
 from shardwright.transforms import (
     CommitDataset,
     KeyedWrite,
@@ -41,9 +42,20 @@ def write_in_order(
     )
     reused = resume.valid_receipts(plan, workspace)
     tasks = plan.stage(workspace, [shard for shard in plan.shards if shard.name not in reused])
+    if launch.runner.is_local and isinstance(plan.recipe.loader, BatchLoader):
+        tasks = _dealt_in_runs(tasks, launch.runner.workers)
     with source_job(plan, tasks, launch) as job:
         write_and_commit(job, tasks, committer, workspace, launch)
     return sum(receipt.shards[0].examples > 0 for receipt in reused.values())
+
+
+def _dealt_in_runs(tasks: Sequence[Task], workers: int) -> list[Task]:
+    """A local runner deals tasks out in turn. In this order, each worker gets consecutive shards.
+
+    It can then resume a table's block where its last shard ended, and need not parse it again.
+    """
+    places = sorted(range(len(tasks)), key=lambda place: place % workers)
+    return [task for _, task in sorted(zip(places, tasks, strict=True))]
 
 
 def write_shuffled(

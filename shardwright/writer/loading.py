@@ -170,8 +170,21 @@ class ShardLoader:
         events = itertools.chain.from_iterable(self._load_item(*each, stored) for each in chunk)
         # The rows of a block take many times their stored size as Python objects.
         first = chunk[0][0]
+        if self._has_batches and _is_streamed(first):
+            return self._loaded_in_background(events)
         is_lazy = (first.span and not self._has_batches) or _is_streamed(first)
         return events if is_lazy else _loaded_ahead(events)
+
+    def _loaded_in_background(self, events: Iterator[_Event]) -> Iterator[_Event]:
+        """If a core is free, another thread parses the next batches while one is written."""
+
+        def ahead() -> int:
+            return 3 if self._activity.threads() > 1 else 1
+
+        coming = concurrency.ordered_map(lambda _: next(events, None), itertools.count(), 1, ahead)
+        with contextlib.closing(coming):
+            while (event := next(coming)) is not None:
+                yield event
 
     def _load_item(
         self,

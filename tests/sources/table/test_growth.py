@@ -13,6 +13,7 @@ from shardwright import BuildError, DatasetError
 from shardwright.builders.table import Table
 from shardwright.forking import ForkPool
 from shardwright.formats.avro.container import encode_long
+from shardwright.launcher import writing
 from shardwright.pipelines import statistics, verify
 from shardwright.sources.table import csv_file
 from shardwright.storage.local import LocalFile
@@ -51,6 +52,18 @@ def test_a_footer_is_read_once_for_all_row_groups(times_read):
 def test_a_row_group_is_not_read_again_for_each_shard(times_read):
     content = parquet(pa.table({"n": np.random.default_rng(0).random(100_000)}))
     assert times_read(content, "t.parquet", num_shards=40) < 6
+
+
+def test_each_worker_gets_consecutive_shards():
+    order = writing._dealt_in_runs(range(8), 3)
+    assert [order[worker::3] for worker in range(3)] == [[0, 1, 2], [3, 4, 5], [6, 7]]
+
+
+def test_a_streamed_row_group_is_parsed_ahead_to_the_same_bytes(build, monkeypatch):
+    content = parquet(pa.table({"n": range(70_000)}))
+    expected = samples.contents(build(content, "t.parquet", workers=1).path)
+    monkeypatch.setattr("shardwright.writer.loading._STREAM_BYTES", 1000)
+    assert samples.contents(build(content, "t.parquet", workers=2).path) == expected
 
 
 def test_classes_and_splits_need_no_pass_of_their_own(times_read):
