@@ -13,7 +13,7 @@ import logging
 import os
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from shardwright.errors import ShardwrightError, UsageError
 from shardwright.terminal import printable
@@ -22,6 +22,7 @@ from . import arguments
 from .report import Report
 
 _FAILED, _WRONG_USAGE, _INTERRUPTED = 1, 2, 130
+_MANY_MODULES = 200
 # Each other command is the function `run` of the module that has its name.
 _FUNCTIONS = {"preflight": ("build", "run_preflight"), "schema": ("build", "run_schema")}
 
@@ -31,11 +32,25 @@ class _PrintableFormatter(logging.Formatter):
         return printable(super().format(record))
 
 
+def _freeze_after_imports() -> Callable[[str, object], None]:
+    """Returns a callback for `gc`, which spares it what a large import has just created."""
+    modules = 0
+
+    def freeze(phase: str, _: object) -> None:
+        nonlocal modules
+        if phase == "start" and len(sys.modules) > modules + _MANY_MODULES:
+            gc.freeze()
+        modules = len(sys.modules)
+
+    return freeze
+
+
 def console() -> int:
     """Runs `main` as the whole of this process."""
     # Beam creates many long-lived objects. Scanning them for cycles, while they load and again
     # at exit, would slow every build.
     gc.set_threshold(200_000)
+    gc.callbacks.append(_freeze_after_imports())
     if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a character of a name.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
