@@ -11,6 +11,7 @@ from shardwright.formats.manifest import Shard
 from shardwright.readers import integrity
 from shardwright.runners.runner import Runner
 from shardwright.schema.classes import class_names
+from shardwright.sources.base import InferredLoader
 from shardwright.storage import checksums
 from shardwright.terminal import sample_names, tell
 from shardwright.writer import ledger
@@ -35,7 +36,7 @@ def build(request: launcher.BuildRequest, runner: Runner, update: bool) -> Build
         if parent := versions.find_parent(target):
             return _Update(request, ready, parent).run(may_change=update)
         result = launcher.run(request, ready)
-        everything = Changes(added=changes.inputs_of(ready.plan).keys())
+        everything = Changes(added=changes.inputs_of(ready.plan))
         return dataclasses.replace(result, changes=everything.counts())
 
 
@@ -59,11 +60,15 @@ class _Update:
         )
         digest = checksums.digest([ready.plan.recipe_digest, class_names(fields)])
         self._plan = dataclasses.replace(ready.plan, recipe=recipe, recipe_digest=digest)
+        if fields != listed:
+            description = ready.description.with_features(fields, {})
+            ready = ready._replace(description=description)
         self._request, self._ready, self._parent = request, ready, parent
         self._workspace, self._runner = ready.workspace, ready.launch.runner
         self._is_shuffled = self._plan.shuffle_seed is not None
         self._notes = [*ready.notes]
         self._is_surveyed = False
+        self._stamps = stamps.take(self._plan)
 
     def run(self, may_change: bool) -> BuildResult:
         parent, target, repair = self._parent, self._workspace.target, self._request.repair
@@ -83,6 +88,7 @@ class _Update:
             raise BuildError(f"{target} is damaged ({damage}), which --repair can fix.")
         if may_change:
             self._describe(found, broken)
+            self._notes += versions.notes_on_later(target)
         if is_current and parent.folder == target and not (broken or metadata):
             result = self._reuse(holdings)
         elif self._is_shuffled:
@@ -101,8 +107,10 @@ class _Update:
             parent.require_settings(plan.recorded["source"], stored.recipe["source"])
             holdings = changes.read_holdings(parent, stored, has_shards=not self._is_shuffled)
         if not (doubt := self._doubt(stored)):
-            inputs, known = changes.inputs_of(plan), stamps.load(*parent)
-            return holdings, changes.compare(plan.recipe.root, inputs, holdings, known)
+            is_stamped = [False] * sum(len(shard.items) for shard in plan.shards)
+            if self._stamps is not None:
+                is_stamped = stamps.are_known(*parent, self._stamps).tolist()
+            return holdings, changes.compare(plan, holdings, is_stamped)
         if self._request.show_progress:
             tell(f"Reading every shard and every input, since {doubt}")
         self._is_surveyed = True
@@ -119,12 +127,15 @@ class _Update:
             return "the dataset has no record of its inputs"
         if stored.recipe["code"] != plan.recorded["code"]:
             return "the builder's code, or a value that it uses, has changed"
+        if stored.recipe["reading"] != plan.recorded["reading"]:
+            return "the other files now change how the cells of a file are read"
         # An input that holds a class as a number means another class once the numbers shift.
-        # A table's label column and an item's group hold it by name.
         shifted = set(schema.renumbered(stored.recipe["classes"], recipe.loaded_fields))
-        shifted -= set(plan.recorded["source"].get("label_column", ()))
-        groups = {item.group for shard in plan.shards for item in shard.items} - {""}
-        shifted -= {f.name for f in recipe.fields if groups and groups <= set(f.class_names)}
+        if isinstance(recipe.loader, InferredLoader):
+            shifted -= set(recipe.loader.named_labels())
+        if shifted:  # An item's group holds its class by name.
+            groups = {item.group for shard in plan.shards for item in shard.items} - {""}
+            shifted -= {f.name for f in recipe.fields if groups and groups <= set(f.class_names)}
         if shifted:
             return f"the source numbers the classes of {sample_names(shifted)} differently"
         return None
@@ -173,7 +184,7 @@ class _Update:
                 with self._locked():
                     parts = ((each.part.to_bytes(), each.fingerprints()) for each in holdings)
                     ledger.write(self._workspace.target, dataset, self._plan.recorded, parts)
-            stamps.save(self._workspace.target, dataset, self._plan)
+            stamps.save(self._workspace.target, dataset, self._plan, self._stamps)
         return launcher.reuse(
             dataset, self._plan, ready.description, ready.workspace, ready.launch, self._notes
         )
@@ -224,7 +235,7 @@ class _Update:
     def _committed(self, reused: int, found: Changes) -> BuildResult:
         target = self._workspace.target
         dataset = manifest.load(target)
-        stamps.save(target, dataset, self._plan)
+        stamps.save(target, dataset, self._plan, self._stamps)
         notes = [*self._notes, *versions.advice(target, dataset, len(found.removed))]
         return BuildResult.of(target, dataset, min(reused, len(list(dataset.shards))), notes)
 

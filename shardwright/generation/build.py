@@ -186,9 +186,10 @@ class _Build:
             return BuildResult.planned(workspace.target, (), (), self._notes)
         workspace.clear()
         if kept := sample_names(self._reused):
+            remedy = "update again" if self._parent else "pass --overwrite"
             self._notes.append(
                 f"Kept the splits that an interrupted build had finished: {kept}. "
-                "If their inputs have changed since, pass --overwrite."
+                f"If their inputs have changed since, {remedy}."
             )
         dataset = manifest.load(workspace.target)
         return BuildResult.of(workspace.target, dataset, sum(self._reused.values()), self._notes)

@@ -11,7 +11,7 @@ from shardwright.errors import BuildError, DatasetError
 from shardwright.formats import manifest
 from shardwright.readers import integrity
 from shardwright.writer.result import BuildResult
-from shardwright.writer.updating.versions import Parent, advice
+from shardwright.writer.updating.versions import Parent, advice, notes_on_later
 from shardwright.writer.workspace import Workspace
 
 _REBUILD = "Pass --overwrite to build it again."
@@ -62,7 +62,7 @@ def report_update(result: BuildResult, parent: Parent) -> BuildResult:
         },
         shards_written=max(0, result.shards_written - kept),
         shards_reused=result.shards_reused + kept,
-        notes=(*result.notes, note, *advice(result.path, dataset, removed=0)),
+        notes=(*result.notes, note, *notes_on_later(result.path), *advice(result.path, dataset, 0)),
     )
 
 

@@ -79,6 +79,20 @@ class BatchLoader(Loader, Protocol):
         """Prefetches the files that it will read. Items may share one, such as a footer."""
 
 
+@runtime_checkable
+class InferredLoader(Loader, Protocol):
+    """A loader that was inferred from all inputs. It tells an update how one affects another."""
+
+    def reading(self) -> Any:
+        """Returns what was inferred, besides the fields, that decides the values. It is JSON."""
+
+    def named_labels(self) -> Sequence[str]:
+        """Returns the label features whose classes the inputs hold by name, and not by number."""
+
+    def as_input(self, item: Item) -> Item:
+        """Returns the item with a `key` and a `meta` that no other input can change."""
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Processing:
     """What a build does with the examples of a source after they are loaded.

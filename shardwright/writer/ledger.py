@@ -29,7 +29,7 @@ from shardwright.writer.workspace import Workspace
 FILE_NAME = ".ledger"
 
 _LOG = logging.getLogger(__name__)
-_VERSION = 1
+_VERSION = 2
 _READS_AHEAD = 8
 _BATCH_ENTRIES = 1024
 
@@ -45,6 +45,7 @@ class Entry(NamedTuple):
       planned: the item's `count`.
       skipped: the reason for each of its examples that was skipped.
       converted: the cause of each conversion of its media.
+      source: if any example was skipped, the item's own key, by which the manifest lists it.
     """
 
     scope: str
@@ -54,6 +55,7 @@ class Entry(NamedTuple):
     examples: int
     skipped: Sequence[str] = ()
     converted: Sequence[str] = ()
+    source: str = ""
 
     @property
     def name(self) -> InputName:
@@ -78,8 +80,14 @@ class Part(NamedTuple):
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Part":
-        *batches, statistics = map(json.loads, gzip.decompress(data).splitlines())
-        return cls([Entry(*entry) for batch in batches for entry in batch], statistics)
+        *batches, statistics = gzip.decompress(data).splitlines()
+        # Most lists are empty, and one tuple can stand for all of those.
+        entries = [
+            Entry(scope, key, digest, planned, examples, skipped or (), converted or (), source)
+            for batch in map(json.loads, batches)
+            for scope, key, digest, planned, examples, skipped, converted, source in batch
+        ]
+        return cls(entries, json.loads(statistics))
 
 
 class Entries:

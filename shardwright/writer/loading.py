@@ -67,6 +67,7 @@ class ShardLoader:
         self.converted: collections.Counter[str] = collections.Counter()
         self.file_checksums: list[int] = []
         self.entries = ledger.Entries()
+        self._as_input = recipe.input_maker()
 
     def load(self, items: Iterable[Item]) -> Generator[Any, None, None]:
         """Yields stored examples, and stored batches of them if the source has those."""
@@ -126,8 +127,10 @@ class ShardLoader:
         item, count = done.item, done.item.count
         self._activity.status.done += count
         self.file_checksums += done.file_checksums
-        name, digest = ledger.name_of(item), ledger.digest_of(item, done.file_checksums)
-        self.entries.extend([ledger.Entry(*name, digest, count, examples, reasons, causes)])
+        known = self._as_input(item)
+        name, digest = ledger.name_of(known), ledger.digest_of(known, done.file_checksums)
+        source = item.key if reasons else ""
+        self.entries.extend([ledger.Entry(*name, digest, count, examples, reasons, causes, source)])
 
     def _fetch(self, placed: tuple[int, Item]) -> _Input:
         position, item = placed

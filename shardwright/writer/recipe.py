@@ -11,7 +11,7 @@ from shardwright.formats.manifest import Skipped
 from shardwright.schema.classes import class_names
 from shardwright.schema.field import Field
 from shardwright.settings import Settings
-from shardwright.sources.base import Listing, Loader, Processing, Source
+from shardwright.sources.base import InferredLoader, Item, Listing, Loader, Processing, Source
 from shardwright.storage import checksums
 from shardwright.storage.input_file import FileRange, describe, locate
 from shardwright.terminal import one_line
@@ -41,10 +41,18 @@ class Recipe:
 
     def recorded(self, listing: Listing, code: Sequence[str]) -> dict[str, Any]:
         """Returns what the ledger keeps of it, since the manifest has only its fingerprint."""
-        classes = class_names(self.fields)
-        return json.loads(
-            json.dumps({"source": dict(listing.settings), "code": code, "classes": classes})
-        )
+        recorded = {
+            "source": dict(listing.settings),
+            "code": code,
+            "classes": class_names(self.fields),
+            "reading": self.loader.reading() if isinstance(self.loader, InferredLoader) else None,
+        }
+        return json.loads(json.dumps(recorded))
+
+    def input_maker(self) -> Callable[[Item], Item]:
+        """Returns what turns an item into the input that the ledger knows it as."""
+        loader = self.loader
+        return loader.as_input if isinstance(loader, InferredLoader) else lambda item: item
 
     def digest(self, listing: Listing, code: Sequence[str]) -> str:
         """Returns its fingerprint, given that of the user's code."""

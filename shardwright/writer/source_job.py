@@ -44,6 +44,11 @@ class BuildPlan:
         rejected = self.rejected if rejected is None else rejected
         return checksums.digest([self.recipe_digest, shards, rejected])
 
+    def inputs(self) -> Iterator[Item]:
+        """Yields each item as the ledger knows it."""
+        items = (item for shard in self.shards for item in shard.items)
+        return map(self.recipe.input_maker(), items)
+
     def task_digest(self, shard: PlannedShard) -> str:
         return checksums.digest([self.recipe_digest, shard.digest])
 

@@ -54,6 +54,31 @@ class Conversion:
             return cell_parsing.as_found(self.found[name], self.decimal)
         return lambda value: value
 
+    def reading(self) -> dict[str, Any]:
+        """Returns what else the scan found that decides how each column's cells are read."""
+
+        def of(field: Field) -> list[Any]:
+            found = self.found[field.name]
+            empty_is_null = self.is_csv and field.kind in ("text", "bytes") and field.nullable
+            kind = "text" if found.kind == "null" else found.kind
+            as_class = [_has_numbered_classes(field), str(NO_LABEL) in field.class_names]
+            return [kind, found.unit, found.mark == ",", empty_is_null, *as_class]
+
+        return {field.name: of(field) for field in self.fields}
+
+    def named_labels(self) -> list[str]:
+        """An integer is the label itself, unless the names of the classes are numbers."""
+        labels = (f for f in self.fields if f.kind == "label" and f != self.declared.get(f.name))
+        return [
+            field.name
+            for field in labels
+            if self.found[field.name].kind in ("text", "bool") or _has_numbered_classes(field)
+        ]
+
+
+def _has_numbered_classes(field: Field) -> bool:
+    return any(name.removeprefix("-").isdecimal() for name in field.class_names)
+
 
 def plan_conversion(found: TableScan, options: TableOptions) -> Conversion:
     columns, notes, is_csv = found.columns, found.notes, found.format == "csv"

@@ -33,6 +33,7 @@ class MediaRows:
             path = Field(name, "text", nullable=nullable)
             paths.append(with_innermost(field, path, name))
         self.fields = (*conversion.fields, *paths)
+        self._labels = {f.name: f.class_names for f in conversion.fields if f.kind == "label"}
 
     def pack(self, row: Example) -> tuple[str, list[tuple[Field, str]]]:
         """Returns the encoded row, and the paths of the files that it needs."""
@@ -70,6 +71,25 @@ class MediaRows:
             row[path_name] = _map_cells(_path, cells)
             row[field.name] = _map_cells(lambda cell: _content(cell) or next(unread).read(), cells)
         yield row
+
+    def reading(self) -> None:
+        """An item's row has been read already."""
+
+    def named_labels(self) -> Sequence[str]:
+        return list(self._labels)
+
+    def as_input(self, item: Item) -> Item:
+        """Knows a row by its file and the names of its classes, since their numbers can shift."""
+        table = item.key.rpartition(", ")[0]
+        key = f"{table}, {item.files[0].name}" if item.files else item.key
+        if not self._labels:
+            return item._replace(key=key)
+        row, names = self._codec.decode(base64.b64decode(item.meta)), []
+        for name, classes in self._labels.items():
+            if row[name] is not None and 0 <= row[name] < len(classes):
+                names.append(classes[row[name]])
+                row[name] = 0
+        return item._replace(key=key, meta=[self.pack(row)[0], names])
 
 
 def _path(cell: Any) -> str | None:

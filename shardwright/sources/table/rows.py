@@ -66,6 +66,15 @@ class RowLoader:
             else:
                 yield from self.converter.examples(batch)
 
+    def reading(self) -> Any:
+        return self.conversion.reading()
+
+    def named_labels(self) -> Sequence[str]:
+        return self.conversion.named_labels()
+
+    def as_input(self, item: Item) -> Item:
+        return item
+
     def read_block(self, root: str, table: Table, block: RowBlock) -> Iterator[RowBatch]:
         """Yields a block's rows, without the table's constants."""
         try:

@@ -4,8 +4,9 @@ A shard's part of the ledger is the sort keys of its examples.
 """
 
 import dataclasses
+import json
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,6 +32,9 @@ from shardwright.writer.updating.versions import Parent, find_parent
 from shardwright.writer.workspace import Workspace
 
 NEEDS_KEYS = "An update goes by the hashes of keys, so it cannot keep examples in a given order"
+
+# The keys of features.json that no stored value depends on.
+_MAY_CHANGE = ("numClasses", "description", "valueRange", "pythonClassName")
 
 
 class _Kept(NamedTuple):
@@ -102,11 +106,9 @@ class UpdatingCommitter(KeyedCommitter):
             return
         stored = open_ledger(parent, new.fields)
         fields = with_bytes(new.fields, stored.recipe["not_utf8"])
-        if shifted := list(schema.renumbered(class_names(parent.dataset.fields), fields)):
-            raise parent.refusal(
-                f"the classes of {sample_names(shifted)} must begin with the stored ones, in "
-                "their order, and new ones must follow"
-            )
+        if why := self._objection(parent, fields):
+            workspace.files.remove_tree(workspace.path("splits"))  # No rerun may resume from them.
+            raise parent.refusal(why)
         added = sum(shard.examples for receipt in receipts for shard in receipt.shards)
         if not added and parent.folder == target and fields == parent.dataset.fields:
             return
@@ -119,6 +121,19 @@ class UpdatingCommitter(KeyedCommitter):
             recipe={"not_utf8": sorted({*new.recipe["not_utf8"], *stored.recipe["not_utf8"]})},
             history=parent.history(target, changes, added),
         ).commit(workspace)
+
+    def _objection(self, parent: Parent, fields: Sequence[Field]) -> str | None:
+        """A builder's features are final only once it has generated its examples."""
+        if shifted := list(schema.renumbered(class_names(parent.dataset.fields), fields)):
+            return (
+                f"the classes of {sample_names(shifted)} must begin with the stored ones, in "
+                "their order, and new ones must follow"
+            )
+        # TFDS's features say more of what the values mean than fields do, such as a sample rate.
+        before = _declarations(storage.read(storage.join(parent.folder, "features.json")))
+        now = _declarations(self.metadata(parent.dataset)["features.json"])
+        changed = [name for name in now if now[name] != before.get(name)]
+        return f"the feature {changed[0]!r} is declared differently" if changed else None
 
     def _with_kept(
         self, new: Sequence[ExpectedShard], parent: Parent, stored: Ledger, workspace: Workspace
@@ -149,6 +164,14 @@ class UpdatingCommitter(KeyedCommitter):
         kept = list(concurrency.prefetched(share, parts, workspace.files.parallel_requests))
         splits = list(dict.fromkeys(each.split for each in (*kept, *new)))
         return sorted([*kept, *new], key=lambda each: splits.index(each.split))
+
+
+def _declarations(features_json: bytes) -> dict[str, Any]:
+    def without_details(part: dict[str, Any]) -> dict[str, Any]:
+        return {k: v for k, v in part.items() if k not in _MAY_CHANGE or isinstance(v, dict)}
+
+    top = json.loads(features_json, object_hook=without_details)
+    return top.get("featuresDict", {}).get("features", {"": top})
 
 
 def _kept(parent: Parent, stored: Ledger) -> Iterator[_Kept]:

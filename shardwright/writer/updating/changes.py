@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import itertools
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from shardwright import concurrency, storage
@@ -12,21 +12,19 @@ from shardwright.sources.base import Item, input_files
 from shardwright.writer import ledger
 from shardwright.writer.ledger import Entry, InputName, Ledger, Part
 from shardwright.writer.source_job import BuildPlan
-from shardwright.writer.updating import stamps
 from shardwright.writer.updating.versions import Parent
 
 _THREADS, _INPUTS_AT_A_TIME = 8, 16
 
-Inputs = Mapping[InputName, Sequence[Item]]
-
 
 class Holding(NamedTuple):
-    """A part of the ledger, with its shard if it has one."""
+    """A part of the ledger, with its shard if it has one. `stored` is its bytes, if known."""
 
     split: str
     shard: Shard | None
     part: Part
     fingerprints: Callable[[], bytes]
+    stored: bytes | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,12 +40,8 @@ class Changes:
         return {kind: len(names) for kind, names in vars(self).items()}
 
 
-def inputs_of(plan: BuildPlan) -> Inputs:
-    inputs = collections.defaultdict(list)
-    for shard in plan.shards:
-        for item in shard.items:
-            inputs[ledger.name_of(item)].append(item)
-    return dict(inputs)
+def inputs_of(plan: BuildPlan) -> set[InputName]:
+    return set(map(ledger.name_of, plan.inputs()))
 
 
 def read_holdings(parent: Parent, stored: Ledger, has_shards: bool) -> list[Holding]:
@@ -55,48 +49,86 @@ def read_holdings(parent: Parent, stored: Ledger, has_shards: bool) -> list[Hold
     shards = ((split, shard) for split, its in parent.dataset.splits.items() for shard in its)
 
     def holding(number: int) -> Holding:
-        part = Part.from_bytes(stored.part(number))
+        part = Part.from_bytes(data := stored.part(number))
         split, shard = next(shards) if has_shards and part.examples else ("", None)
-        return Holding(split, shard, part, lambda: stored.fingerprints(number))
+        return Holding(split, shard, part, lambda: stored.fingerprints(number), data)
 
     return list(map(holding, range(stored.count)))
 
 
-def compare(root: str, inputs: Inputs, holdings: Sequence[Holding], known: set[int]) -> Changes:
-    """Reads the files of an input only if neither its stamp nor its listing proves its content."""
-    held = collections.defaultdict(list)
-    for holding in holdings:
-        for entry in holding.part.entries:
+def compare(plan: BuildPlan, holdings: Sequence[Holding], is_stamped: Iterable[bool]) -> Changes:
+    """Reads the files of an input only if neither its stamps nor its listing prove its content.
+
+    `is_stamped` says of each item of the plan whether the dataset is known to hold it as it is.
+    """
+    # The count of each stored input's planned examples that no stamp has vouched for.
+    unproven: dict[InputName, int] = collections.defaultdict(int)
+    for entry in _entries(holdings):
+        unproven[entry.name] += entry.planned
+    added, unsure, removed = set(), set(), set(unproven)
+    for item, has_stamp in zip(plan.inputs(), is_stamped, strict=True):
+        if (name := ledger.name_of(item)) not in unproven:
+            added.add(name)
+            continue
+        removed.discard(name)
+        if has_stamp:
+            unproven[name] -= item.count
+        else:
+            unsure.add(name)
+    unsure.update(name for name, count in unproven.items() if count and name not in removed)
+    changed = _differing(plan, holdings, unsure) | (_moved_skips(plan, holdings) - removed)
+    return Changes(added, removed, changed)
+
+
+def _differing(
+    plan: BuildPlan, holdings: Sequence[Holding], unsure: Collection[InputName]
+) -> set[InputName]:
+    root, items, held = (
+        plan.recipe.root,
+        collections.defaultdict(list),
+        collections.defaultdict(list),
+    )
+    for item in plan.inputs() if unsure else ():
+        if (name := ledger.name_of(item)) in unsure:
+            items[name].append(item)
+    for entry in _entries(holdings) if unsure else ():
+        if entry.name in unsure:
             held[entry.name].append(entry)
 
-    def is_stamped(name: InputName) -> bool:
-        items = inputs[name]
-        has_all = sum(item.count for item in items) == sum(each.planned for each in held[name])
-        return has_all and all(stamps.stamp_of(root, item) in known for item in items)
-
     def differing(names: Sequence[InputName]) -> list[InputName]:
-        return [name for name in names if _of_items(root, inputs[name]) != _of_entries(held[name])]
+        return [name for name in names if _of_items(root, items[name]) != _of_entries(held[name])]
 
-    unsure = (name for name in inputs if name in held and not (known and is_stamped(name)))
-    batches = iter(lambda: list(itertools.islice(unsure, _INPUTS_AT_A_TIME)), [])
+    names = iter(items)
+    batches = iter(lambda: list(itertools.islice(names, _INPUTS_AT_A_TIME)), [])
     threads = max(_THREADS, storage.get_filesystem(root).parallel_requests)
-    changed = set(
-        itertools.chain.from_iterable(concurrency.ordered_map(differing, batches, threads))
-    )
-    return Changes(inputs.keys() - held.keys(), held.keys() - inputs.keys(), changed)
+    return set(itertools.chain.from_iterable(concurrency.ordered_map(differing, batches, threads)))
 
 
-def _of_items(root: str, items: Iterable[Item]) -> collections.Counter[str]:
+def _moved_skips(plan: BuildPlan, holdings: Sequence[Holding]) -> set[InputName]:
+    """Returns the bad inputs that the manifest lists under a place that is no longer theirs."""
+    skips = {(e.name, e.source) for e in _entries(holdings) if e.source and e.source != e.key}
+    if skips:
+        keys = (item.key for shard in plan.shards for item in shard.items)
+        skips.difference_update(zip(map(ledger.name_of, plan.inputs()), keys, strict=True))
+    return {name for name, _ in skips}
+
+
+def _entries(holdings: Sequence[Holding]) -> Iterator[Entry]:
+    return itertools.chain.from_iterable(holding.part.entries for holding in holdings)
+
+
+def _of_items(root: str, items: Iterable[Item]) -> dict[str, int]:
     """Counts examples by their item's digest, since two plans may divide a block differently."""
-    counts: collections.Counter[str] = collections.Counter()
+    counts: dict[str, int] = collections.defaultdict(int)
     for item in items:
         file_checksums = [file.fingerprint() for file in input_files(root, item)]
         counts[ledger.digest_of(item, file_checksums)] += item.count
     return counts
 
 
-def _of_entries(entries: Iterable[Entry]) -> collections.Counter[str]:
-    counts: collections.Counter[str] = collections.Counter()
+def _of_entries(entries: Iterable[Entry]) -> dict[str, int]:
+    counts: dict[str, int] = collections.defaultdict(int)
     for entry in entries:
-        counts[entry.digest] += entry.planned
+        if entry.planned:
+            counts[entry.digest] += entry.planned
     return counts

@@ -137,7 +137,7 @@ class UpdatePlan:
             expected=expected,
             rejected=[*self._fresh.rejected, *skipped_in(idle.entries)],
             incidental=recipe.processing.incidental,
-            plan_digest=checksums.digest([origin, self._fresh.digest(), expected]),
+            plan_digest=checksums.digest([origin, self.added.digest(), expected]),
             metadata=metadata,
             recipe=self._fresh.recorded,
             history=self._parent.history(target, changes.counts(), appended),
@@ -172,9 +172,10 @@ class UpdatePlan:
             return Task(name, survivor.digest, survivor.examples, {**inputs, "part": path})
         workspace.files.remove(workspace.path("receipts", name))
         shard = self._parent.share(survivor.shard, workspace, name)
-        write_receipt(
-            workspace, name, _record(workspace, survivor.digest, shard, part, fingerprints)
-        )
+        is_same = len(part.entries) == len(survivor.holding.part.entries)
+        data = (is_same and survivor.holding.stored) or part.to_bytes()
+        ledger.stage(workspace, name, data, fingerprints)
+        write_receipt(workspace, name, _receipt(survivor.digest, shard, part))
         return None
 
 
@@ -204,17 +205,15 @@ class UpdateJob:
         shard = write_shard(activity.guarded(examples()), destination, shard_format)
         path = task.inputs["part"]
         part = Part(Part.from_bytes(storage.read(path)).entries, collector.statistics().to_dict())
-        return _record(workspace, task.digest, shard, part, storage.read(f"{path}.fingerprints"))
+        ledger.stage(workspace, task.name, part.to_bytes(), storage.read(f"{path}.fingerprints"))
+        return _receipt(task.digest, shard, part)
 
 
 def skipped_in(entries: Sequence[Entry]) -> list[Skipped]:
-    return [Skipped(entry.key, reason) for entry in entries for reason in entry.skipped]
+    return [Skipped(entry.source, reason) for entry in entries for reason in entry.skipped]
 
 
-def _record(
-    workspace: Workspace, digest: str, shard: Shard, part: Part, fingerprints: bytes
-) -> Receipt:
-    ledger.stage(workspace, shard.name, part.to_bytes(), fingerprints)
+def _receipt(digest: str, shard: Shard, part: Part) -> Receipt:
     skipped, statistics = skipped_in(part.entries), dict(part.statistics)
     return Receipt(digest, [shard], shard.crc32c, skipped, part.conversions(), statistics)
 
@@ -248,10 +247,11 @@ def _without(
 
 def _plan_new_shards(name: str, fresh: BuildPlan, held: set[InputName]) -> list[PlannedShard]:
     """The items keep the order of the fresh plan, in shards that are no larger than its own."""
-    settings, shards = fresh.recipe.settings, []
+    settings, as_input, shards = fresh.recipe.settings, fresh.recipe.input_maker(), []
     for _, group in itertools.groupby(fresh.shards, lambda shard: shard.split):
         its = list(group)
-        items = [item for shard in its for item in shard.items if ledger.name_of(item) not in held]
+        listed = (item for shard in its for item in shard.items)
+        items = [item for item in listed if ledger.name_of(as_input(item)) not in held]
         size = settings.shard_size
         if settings.num_shards:
             size = max(sum(map(weight, shard.items)) for shard in its)

@@ -5,9 +5,9 @@ machine, and a dataset's bytes must not depend on them, so they are kept in the 
 item whose stamp is unknown is compared by its content.
 """
 
+import functools
 import logging
 import os
-from collections.abc import Iterator
 
 import numpy as np
 import xxhash
@@ -16,6 +16,7 @@ from shardwright import storage
 from shardwright.formats.manifest import Manifest
 from shardwright.sources.base import Item
 from shardwright.storage import checksums
+from shardwright.storage.input_file import locate
 from shardwright.writer import ledger
 from shardwright.writer.source_job import BuildPlan
 
@@ -24,39 +25,48 @@ _LOG = logging.getLogger(__name__)
 MIN_TOTAL_SIZE, _MIN_FILE_SIZE = 64 << 20, 4 << 10
 
 
-def stamp_of(root: str, item: Item) -> int | None:
-    """Returns None if a change to one of its files would not show."""
-    if any(file.version is None for file in item.files):
+def take(plan: BuildPlan) -> np.ndarray | None:
+    """Returns a stamp for each item, or None if they would save nothing.
+
+    An item's stamp is 0 if a change to one of its files would not show.
+    """
+    if not _are_worthwhile(plan):
         return None
-    described = ascii((root, *item[:5]))
-    return xxhash.xxh3_64_intdigest(described.encode())
+    root = plan.recipe.root
+
+    # Files of one size that were written in the same tick of the clock have the same version, and
+    # swapping two folders or links changes neither. An archive is looked up once.
+    @functools.lru_cache(maxsize=1024)
+    def inode(path: str) -> int:
+        try:
+            return 0 if "://" in (path := locate(root, path)) else os.stat(path).st_ino
+        except OSError:  # Whoever reads the file reports it.
+            return -1
+
+    def stamp_of(item: Item) -> int:
+        described = f"{root}\0{item.split}\0{item.key}\0{item.group}\0{item.meta!r}"
+        for file in item.files:
+            if file.version is None:
+                return 0
+            described += f"\0{file[:7]}{inode(file.path)}"
+        return xxhash.xxh3_64_intdigest(described.encode(errors="surrogatepass"))
+
+    return np.fromiter(map(stamp_of, plan.inputs()), np.uint64)
 
 
-def save(target: str, dataset: Manifest, plan: BuildPlan) -> None:
+def save(target: str, dataset: Manifest, plan: BuildPlan, taken: np.ndarray | None = None) -> None:
     """Records that `dataset` holds the items of `plan`, as they were when they were listed."""
-    root, count, size = plan.recipe.root, 0, 0
-    for file in (file for item in _items(plan) for file in item.files if file.crc32c is None):
-        count, size = count + 1, size + file.size
-    is_large = size >= max(MIN_TOTAL_SIZE, count * _MIN_FILE_SIZE)
-    if not (is_large or (count and storage.get_filesystem(root).remote)):
+    if (stamps := take(plan) if taken is None else taken) is None:
         return
-    stamps = np.fromiter(filter(None, (stamp_of(root, item) for item in _items(plan))), np.uint64)
     try:
-        storage.write(_path(target), _header(dataset) + stamps.tobytes())
+        storage.write(_path(target), _header(dataset) + stamps[stamps > 0].tobytes())
     except OSError as error:
         _LOG.warning("The next update will have to read every input: %s", error)
 
 
-def load(folder: str, dataset: Manifest) -> set[int]:
-    try:
-        data = storage.read(_path(folder))
-    except OSError as error:
-        _LOG.info("The inputs of %s have no stamps: %s", folder, error)
-        return set()
-    header = _header(dataset)
-    if not data.startswith(header):
-        return set()
-    return set(np.frombuffer(data, np.uint64, (len(data) - len(header)) // 8, len(header)).tolist())
+def are_known(folder: str, dataset: Manifest, stamps: np.ndarray) -> np.ndarray:
+    """Says of each stamp whether `dataset` is known to hold its item."""
+    return np.isin(stamps, _load(folder, dataset))
 
 
 def prove_same(target: str, dataset: Manifest, plan: BuildPlan) -> bool:
@@ -64,16 +74,32 @@ def prove_same(target: str, dataset: Manifest, plan: BuildPlan) -> bool:
 
     Local files are left out, since an edit may keep their time stamps.
     """
-    root = plan.recipe.root
-    known = load(target, dataset) if storage.get_filesystem(root).remote else set()
-    return bool(known) and all(
-        stamp_of(root, item) in known and not any(os.path.isabs(file.path) for file in item.files)
-        for item in _items(plan)
-    )
+    if not storage.get_filesystem(plan.recipe.root).remote:
+        return False
+    files = (file for shard in plan.shards for item in shard.items for file in item.files)
+    if any(os.path.isabs(file.path) for file in files) or (stamps := take(plan)) is None:
+        return False
+    return bool(are_known(target, dataset, stamps).all())
 
 
-def _items(plan: BuildPlan) -> Iterator[Item]:
-    return (item for shard in plan.shards for item in shard.items)
+def _are_worthwhile(plan: BuildPlan) -> bool:
+    count = size = 0
+    for shard in plan.shards:
+        sizes = [file.size for item in shard.items for file in item.files if file.crc32c is None]
+        count, size = count + len(sizes), size + sum(sizes)
+    is_large = size >= max(MIN_TOTAL_SIZE, count * _MIN_FILE_SIZE)
+    return bool(count) and (is_large or storage.get_filesystem(plan.recipe.root).remote)
+
+
+def _load(folder: str, dataset: Manifest) -> np.ndarray:
+    header = _header(dataset)
+    try:
+        data = storage.read(_path(folder))
+    except OSError as error:
+        _LOG.info("The inputs of %s have no stamps: %s", folder, error)
+        data = b""
+    data = data[len(header) :] if data.startswith(header) else b""
+    return np.frombuffer(data, np.uint64, len(data) // 8)
 
 
 def _header(dataset: Manifest) -> bytes:

@@ -110,7 +110,7 @@ def survey(
     unchanged -= {
         name
         for name in unchanged
-        if any(entry.skipped for entry in inputs[name].entries) and name[1] not in was_skipped
+        if any(entry.skipped and entry.source not in was_skipped for entry in inputs[name].entries)
     }
     described = [e._replace(examples=0) for n in sorted(unchanged) for e in inputs[n].entries]
     holdings.append(Holding("", None, Part(described, {}), bytes))

@@ -94,7 +94,18 @@ def find_parent(target: str) -> Parent | None:
             raise BuildError(
                 f"{folder} is not a Shardwright dataset, so it cannot be updated. {WAY_OUT}"
             )
+    if later := _later_versions(target):
+        raise UsageError(
+            f"{target} does not exist, and an update cannot start from the later version "
+            f"{later[-1]}. Pass --version {later[-1]} to update that one, or a higher version"
+        )
     return None
+
+
+def notes_on_later(target: str) -> list[str]:
+    if not (later := _later_versions(target)):
+        return []
+    return [f"This leaves out the latest version, {later[-1]}. To update that, pass --version."]
 
 
 def advice(target: str, dataset: Manifest, removed: int) -> list[str]:
@@ -122,6 +133,12 @@ def advice(target: str, dataset: Manifest, removed: int) -> list[str]:
 def _count_small(shards: Sequence[Shard]) -> int:
     largest = max(shard.size for shard in shards)
     return sum(4 * shard.size < largest for shard in shards)
+
+
+def _later_versions(target: str) -> list[str]:
+    later = (folder for folder in _versions(target) if _number(folder) > _number(target))
+    finished = (f for f in later if manifest.FILE_NAME in storage.get_filesystem(f).names(f))
+    return [folder.rpartition("/")[2] for folder in finished]
 
 
 def _versions(target: str) -> list[str]:

@@ -100,6 +100,21 @@ def test_classes_may_only_follow_and_other_changes_are_refused(tmp_path):
         build(tmp_path, more, update=True)
 
 
+def test_a_feature_whose_values_would_mean_something_else_is_refused(tmp_path):
+    def run(keys, rate, doc=None, **options):
+        sounds = [(key, {"audio": np.arange(4)}) for key in keys]
+        kind = builder_class(
+            {"audio": F.Audio(sample_rate=rate, doc=doc)}, lambda *_: {"train": iter(sounds)}
+        )
+        kind.name = "sounds"
+        return shardwright.build(make(kind, tmp_path), progress=False, **options)
+
+    run("a", 8000)
+    with pytest.raises(BuildError, match=r"'audio' is declared differently.*--overwrite"):
+        run("ab", 16000, update=True)
+    assert run("abc", 8000, "A sound.", update=True).changes["added"] == 2
+
+
 def write(data_dir, elements, **options):
     with beam.Pipeline("FnApiRunner") as pipeline:
         (

@@ -250,6 +250,7 @@ def test_a_column_whose_last_null_has_gone_stays_nullable(tmp_path):
     (source / "a.csv").write_bytes(b"n,x\n1,7\n")
     result = build("table", source, tmp_path / "out", update=True)
     assert samples.examples(result) == [{"n": 1, "x": 7}]
+    assert samples.through_tfds(result) == [{"n": 1, "x": 7, "x_is_null": False}]
 
 
 class Numbered(shardwright.Builder, skip_registration=True):
