@@ -9,6 +9,7 @@ import pytest
 
 import shardwright
 from shardwright import UsageError, dali
+from shardwright.builders.image_folder import ImageFolder
 from shardwright.builders.video_sequences import VideoSequences
 from tests.support import records, samples
 from tests.support.records import example, video
@@ -82,6 +83,18 @@ def test_dali_reads_our_shards_and_indexed_plain_files(pets, tmp_path):
     plain = records.write(tmp_path / "plain", records.read(samples.shard_paths(path)))
     samples.run("shardwright", "index", plain, "--out", tmp_path / "index")
     assert run(IMAGES, plain, tmp_path / "index") == expected
+
+
+def test_dali_reads_an_updated_dataset_and_a_list_of_datasets(tmp_path):
+    source = samples.image_folder(tmp_path / "in", train=10)
+    first = samples.build(source, tmp_path, num_shards=3).path
+    next(source.rglob("*.jpg")).unlink()
+    samples.write_files(source, {"train/ant/0.jpg": samples.jpeg(99)})
+    builder = ImageFolder(data_dir=tmp_path, num_shards=3)
+    second = builder.build(source, update=True, version="1.1.0", progress=False).path
+    program = IMAGES.replace("sys.argv[1], index_dir=sys.argv[2]", "sys.argv[1:]")
+    expected = [[list(each["image"]), each["label"]] for each in shardwright.open([second, first])]
+    assert [row[:2] for row in run(program, second, first)] == expected
 
 
 def test_a_feature_that_a_plain_record_lacks_is_never_read(tmp_path):

@@ -1,12 +1,13 @@
 """Kills real builds at seeded points, and checks what they leave.
 
-Usage: python -m tests.integration.faults.killing FOLDER SEED COUNT [gcs|local] [update]
+Usage: python -m tests.integration.faults.killing FOLDER SEED COUNT [gcs|local] [update|keys]
 
 Each build is a fork of this process, which has done the slow imports. It kills itself just before
 its n-th change to a file, or its n-th write to GCS, so the commit's steps are hit like any others.
 """
 
 import collections
+import importlib
 import itertools
 import json
 import os
@@ -65,25 +66,57 @@ def seen(target):
     return found
 
 
-def trial(home, chance, updates):
+def of_a_source(home, chance, updates):
+    """Returns the version folder within a data_dir, and how to store the old and the new data."""
     builder, name = chance.choice(list(inputs.FILES)), chance.choice(["tfrecord", "avro"])
     replaces = updates or chance.random() < 0.5
     version = chance.choice(["1.0.0", "1.1.0"]) if updates else "1.0.0"
     how = {"update": True, "version": version} if updates else {"overwrite": True}
-    source, out, clean = f"{home}/in", f"{home}/out", f"{home}/clean"
-    target = f"{out}/{builder}/{name}/{version}"
+    source = f"{home}/in"
 
     def build(data_dir, how=how):
         made = find_builder(builder)(data_dir=data_dir, config=name, num_shards=3)
         return made.build(source, progress=False, workers=2, **how).shards_reused
 
-    def prepare():
+    def build_old(*data_dirs):
         files = inputs.FILES[builder]()
         put(source, inputs.changed(files))
-        if replaces:
-            build(out, {})
-            build(clean, {})
+        for data_dir in data_dirs if replaces else ():
+            build(data_dir, {})
         put(source, files)
+
+    return f"{builder}/{name}/{version}", build_old, build
+
+
+def of_keys(chance):
+    """Updates a TFDS builder or a `WriteDataset`, which need not reuse each finished shard."""
+    from tests.writer.updating import test_keys
+
+    way, version = chance.choice(["generator", "beam", "sink"]), chance.choice(["1.0.0", "1.1.0"])
+
+    def build(data_dir, count=12, update=True):
+        how = {"num_shards": 3, "update": update, "version": version if update else "1.0.0"}
+        if way == "sink":
+            test_keys.write(data_dir, test_keys.rows(range(count)), **how)
+        else:
+            numbers = {"train": range(count), "test": range(50, 50 + count)}
+            test_keys.build(data_dir, numbers, way == "beam", workers=1, **how)
+        return sys.maxsize
+
+    def build_old(*data_dirs):
+        for data_dir in data_dirs:
+            build(data_dir, 6, update=False)
+
+    return f"{'d/tfrecord' if way == 'sink' else 'growing'}/{version}", build_old, build
+
+
+def trial(home, chance, kind):
+    chosen = of_keys(chance) if kind == "keys" else of_a_source(home, chance, kind == "update")
+    (folder, build_old, build), out, clean = chosen, f"{home}/out", f"{home}/clean"
+    target = f"{out}/{folder}"
+
+    def prepare():
+        build_old(out, clean)
         return seen(target)
 
     def aftermath():
@@ -111,6 +144,8 @@ def trial(home, chance, updates):
 def main(folder, seed, count, place="local", kind="build"):
     for builder in inputs.FILES:
         find_builder(builder)
+    if kind == "keys":
+        importlib.import_module("tests.writer.updating.test_keys")
     if place == "gcs":
         from shardwright.storage import lease
 
@@ -118,7 +153,7 @@ def main(folder, seed, count, place="local", kind="build"):
     chance, outcomes = random.Random(seed), collections.Counter()
     while outcomes.total() < int(count):
         home = "gs://bucket/trial" if place == "gcs" else f"{folder}/trial"
-        outcomes.update(filter(None, [trial(home, chance, kind == "update")]))
+        outcomes.update(filter(None, [trial(home, chance, kind)]))
     print(json.dumps(outcomes))
 
 

@@ -13,7 +13,9 @@ ROOT = pathlib.Path(__file__).parents[3]
     [
         ("local", "build", 8),
         ("local", "update", 2),
+        ("local", "keys", 4),
         ("gcs", "build", 3),
+        pytest.param("local", "keys", 50, marks=pytest.mark.soak),
         *(
             pytest.param(place, kind, count, marks=pytest.mark.soak)
             for place, count in (("local", 150), ("gcs", 50))

@@ -22,13 +22,14 @@ from tests.integration.faults.test_every_builder import contents, put
 from tests.integration.release import cases
 from tests.support import inputs, samples
 
-HOW = ("update", "version", "overwrite", "repair", "dry_run")
+HOW = ("update", "version", "overwrite", "repair", "dry_run", "beam_options")
 
 
 def build(builder, source, data_dir, **options):
     how = {name: options.pop(name) for name in HOW if name in options}
     kind = find_builder(builder) if isinstance(builder, str) else builder
-    return kind(data_dir=data_dir, **options).build(source, progress=False, workers=2, **how)
+    how["workers"] = None if how.get("beam_options") else 2
+    return kind(data_dir=data_dir, **options).build(source, progress=False, **how)
 
 
 def counts(added=0, removed=0, changed=0):

@@ -1,0 +1,84 @@
+"""Updates on S3 and on the mock of Dataflow, and those of datasets that the release stored."""
+
+import shutil
+import zipfile
+
+import pytest
+
+from shardwright import storage
+from shardwright.pipelines import verify
+from tests.integration.faults.test_every_builder import contents, put
+from tests.integration.release import cases
+from tests.runners.test_dataflow import IMAGE
+from tests.writer.updating import test_keys
+from tests.writer.updating.test_sources import assert_like_fresh, build, counts, described, photo
+
+PHOTOS = {f"{'cat' if n % 2 else 'dog'}/{n}.jpg": photo(n) for n in range(12)}
+
+
+def change(source):
+    put(source, {"ant/new.jpg": photo(50), "dog/0.jpg": photo(51)})
+    storage.get_filesystem(source).remove(f"{source}/cat/1.jpg")
+
+
+def test_a_source_and_keys_are_updated_on_s3(s3, tmp_path):
+    source, out = "s3://bucket/in", "s3://bucket/out"
+    put(source, PHOTOS)
+    first = build("image_folder", source, out, num_shards=4).path
+    before = contents(first)
+    change(source)
+    s3.log.clear()
+    result = build("image_folder", source, out, num_shards=4, update=True, version="1.1.0")
+    read = {line.split("/in/")[1] for line in s3.log if line.startswith("GET /bucket/in/")}
+    assert (result.changes, read) == (counts(1, 1, 1), {"ant/new.jpg", "dog/0.jpg"})
+    assert contents(first) == before
+    in_place = build("image_folder", source, out, num_shards=4, update=True)
+    assert described(in_place.path) == described(result.path)
+    storage.get_filesystem(first).remove_tree(first)
+    assert_like_fresh(result, "image_folder", source, tmp_path, num_shards=4)
+
+    test_keys.write(out, test_keys.rows(range(4)))
+    path = test_keys.write(out, test_keys.rows(range(2, 6)), update=True, version="1.1.0")
+    assert sorted(test_keys.numbers_in(path)) == list(range(6))
+    assert verify.run(path).ok
+
+
+@pytest.mark.parametrize("has_ledger", [True, False])
+def test_an_update_on_dataflow_gives_the_local_bytes(has_ledger, dataflow, gcs, tmp_path):
+    source, outs = "gs://bucket/in", {"gs://bucket/out": [*dataflow.flags, IMAGE], tmp_path: None}
+    put(source, PHOTOS)
+    for out in outs:
+        ledger = build("image_folder", source, out, num_shards=4).path + "/.ledger"
+        if not has_ledger:
+            storage.get_filesystem(ledger).remove(ledger)
+    change(source)
+    remote, local = (
+        build("image_folder", source, out, num_shards=4, update=True, beam_options=flags)
+        for out, flags in outs.items()
+    )
+    assert remote.changes == local.changes == counts(1, 1, 1)
+    assert contents(remote.path) == contents(local.path)
+    assert dataflow.jobs
+
+
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("release")
+    with zipfile.ZipFile(cases.ARCHIVE) as archive:
+        archive.extractall(folder)
+    return folder
+
+
+@pytest.mark.parametrize("case", [name for name, it in cases.CASES.items() if it[:5] == "build"])
+def test_every_released_dataset_follows_its_source(case, release, tmp_path):
+    """The first update finds nothing new. For the second, a folder loses its last file."""
+    command, inputs = cases.CASES[case], shutil.copytree(release / "inputs", tmp_path / "in")
+    out = shutil.copytree(release / "datasets" / case, tmp_path / "out")
+    assert cases.run(f"{command} --update --dry-run", inputs, out)["changes"] == counts()
+    files = sorted(p for p in (inputs / command.split()[2]).rglob("*") if p.is_file())
+    if files[1:] and "libri" not in command and case != "media-table":
+        files[-1].unlink()
+    path = cases.run(f"{command} --update --version 1.1.0", inputs, out)["path"]
+    assert described(path) == described(cases.run(command, inputs, tmp_path / "fresh")["path"])
+    assert verify.run(path).ok
+    assert cases.run(f"{command} --version 1.1.0", inputs, out)["shards_written"] == 0
