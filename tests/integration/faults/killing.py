@@ -128,7 +128,8 @@ def trial(home, chance, kind):
         new = seen(target.replace(out, clean))
         assert visible in (old, new)
         assert build(out) >= finished
-        assert contents(out) == contents(clean)
+        name = folder.partition("/")[0]  # TFDS keeps a folder of downloads beside it.
+        assert contents(f"{out}/{name}") == contents(f"{clean}/{name}")
         return "new" if visible == new else "in the commit" if finished >= 3 else "before it"
 
     old, _ = in_a_process(prepare)

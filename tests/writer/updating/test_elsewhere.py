@@ -1,5 +1,6 @@
 """Updates on S3 and on the mock of Dataflow, and those of datasets that the release stored."""
 
+import re
 import shutil
 import zipfile
 
@@ -29,7 +30,7 @@ def test_a_source_and_keys_are_updated_on_s3(s3, tmp_path):
     change(source)
     s3.log.clear()
     result = build("image_folder", source, out, num_shards=4, update=True, version="1.1.0")
-    read = {line.split("/in/")[1] for line in s3.log if line.startswith("GET /bucket/in/")}
+    read = set(re.findall(r"GET /bucket/in/([\w/.]+)", " ".join(s3.log)))
     assert (result.changes, read) == (counts(1, 1, 1), {"ant/new.jpg", "dog/0.jpg"})
     assert contents(first) == before
     in_place = build("image_folder", source, out, num_shards=4, update=True)
