@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 import shardwright
+from shardwright import spilling
 from shardwright.schema.field import NO_LABEL, Field
 from shardwright.sources import labels
 from shardwright.sources.folder import AUDIO, list_folder, load_labels
@@ -51,10 +52,11 @@ def list_recordings(root: str, options: FolderOptions) -> shardwright.Listing:
     if not listing.class_names:
         return listing
     label = Field("label", "label", class_names=tuple(listing.class_names))
-    items = [
+    labelled = (
         labels.with_value(item, "label", item.group or NO_LABEL)
         if item.meta
         else item._replace(meta=True)
         for item in listing.items
-    ]
+    )
+    items = spilling.derive(listing.items, labelled)
     return dataclasses.replace(listing, items=items, fields=[label, *listing.fields])

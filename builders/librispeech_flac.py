@@ -3,10 +3,10 @@
 The layout is `<subset>/<speaker>/<chapter>/`, with `*.flac` files and a `*.trans.txt` in each.
 """
 
+import io
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -58,7 +58,7 @@ class LibrispeechFlac(shardwright.Builder):
 
 def list_utterances(root: str) -> Listing:
     """Lists the FLAC files. An item's `meta` holds each feature that is not read from the audio."""
-    tree = shardwright.list_files(root)
+    tree = shardwright.list_files(root, heads={r"(\.trans|speakers)\.txt$": 1 << 20})
     flacs, rejected = tree.readable(f for f in tree.files if f.name.lower().endswith(".flac"))
     texts, speakers = _read_transcripts(tree, rejected), _read_speakers(tree)
     items = []
@@ -116,27 +116,25 @@ def speech_listing(
     return Listing.of_files(tree, items, rejected, notes)
 
 
-def _lines(tree: FileTree, file: FileRange) -> list[str]:
-    if file.name in tree.problems:
-        raise BadInputError(tree.problems[file.name])
-    return list(InputFile(tree.root, file).lines())
+def _lines(data: bytes | BadInputError) -> list[str]:
+    if isinstance(data, BadInputError):
+        raise data
+    try:
+        return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").readlines()
+    except UnicodeDecodeError as error:
+        raise BadInputError(f"it is not {error.encoding} text: {error.reason}") from error
 
 
 def _read_transcripts(tree: FileTree, rejected: Rejected) -> dict[str, tuple[str, str]]:
     """Returns the transcript's name and the text, by the audio's name without its extension."""
-
-    def read(file: FileRange) -> list[str]:
+    files = sorted(file for file in tree.files if file.name.lower().endswith(".trans.txt"))
+    texts: dict[str, tuple[str, str]] = {}
+    for file, data in zip(files, tree.read(files), strict=True):
         try:
-            return _lines(tree, file)
+            lines = _lines(data)
         except BadInputError as error:
             rejected.append((file.name, str(error)))
-            return []
-
-    files = sorted(file for file in tree.files if file.name.lower().endswith(".trans.txt"))
-    with ThreadPoolExecutor(16) as pool:  # A remote corpus has thousands of them.
-        contents = list(pool.map(read, files))
-    texts: dict[str, tuple[str, str]] = {}
-    for file, lines in zip(files, contents, strict=True):
+            continue
         for utterance, *text in (line.split(maxsplit=1) for line in lines if line.strip()):
             path = posixpath.join(posixpath.dirname(file.name), utterance)
             entry = file.name, "".join(text).rstrip()
@@ -148,9 +146,10 @@ def _read_transcripts(tree: FileTree, rejected: Rejected) -> dict[str, tuple[str
 
 def _read_speakers(tree: FileTree) -> dict[int, dict[str, str]]:
     speakers = {}
-    for file in sorted(f for f in tree.files if f.name.upper().split("/")[-1] == "SPEAKERS.TXT"):
+    files = sorted(f for f in tree.files if f.name.upper().split("/")[-1] == "SPEAKERS.TXT")
+    for file, data in zip(files, tree.read(files), strict=True):
         try:
-            for number, line in enumerate(_lines(tree, file), 1):
+            for number, line in enumerate(_lines(data), 1):
                 if line.strip() and not line.lstrip().startswith(";"):
                     # The name comes last, and can hold the separator.
                     cells = [cell.strip() for cell in line.split("|", 4)]

@@ -9,7 +9,9 @@ A build has five steps:
 5. Check the receipts, and publish the manifest last (`CommitDataset`).
 
 The launcher runs the first three, since they call the builder's methods, and since their result
-decides whether any job is needed. It stages the plan as a file, and the rest is this graph:
+decides whether any job is needed. Where they need payload, as for the members of a tar file or the
+types of a table, the workers read it, in `ScanInputs`. The launcher then stages the plan as a file,
+and the rest is this graph:
 
     ReadPlan | WriteShards | CommitDataset
 
@@ -46,7 +48,7 @@ from shardwright.readers import parts
 from shardwright.runners.payload import InlinePayload, WorkerPayload
 from shardwright.runners.runner import shuffles_in_memory
 from shardwright.splits import DEFAULT_SPLIT
-from shardwright.writer import worker
+from shardwright.writer import scan_results, worker
 from shardwright.writer.job import Committer, Task, read_tasks
 from shardwright.writer.keyed.job import KeyedJob, Split, SplitSummary, runs_folder
 from shardwright.writer.keyed.key_ranges import Groups
@@ -245,6 +247,19 @@ class PlanShards(beam.PTransform):
         )
 
 
+class ScanInputs(beam.PTransform):
+    """Runs the scans that a plan needs. Each task is named for the file that gets its results."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__()
+        self._path = path
+
+    def expand(self, root: beam.pvalue.PBegin) -> beam.PCollection:
+        same_versions = InlinePayload(None)
+        tasks = root | ReadPlan(self._path) | Distribute()
+        return tasks | "Scan" >> beam.Map(_scan, same_versions)
+
+
 class ReadPlan(beam.PTransform):
     """Reads a staged plan as a PCollection of (position, task), with a task for each shard."""
 
@@ -429,6 +444,14 @@ class _MapShardFn(beam.DoFn):
             outcome = {"damage": str(error)}
         _count("shards", 1)
         yield position, outcome
+
+
+def _scan(given: Sequence[Any], same_versions: InlinePayload) -> None:
+    same_versions.open()
+    task = Task(*given)
+    path, offset, size = task.inputs
+    scan_results.write(storage.get_filesystem(path).open(path).read(offset, size), task.name)
+    _count("scanned", 1)
 
 
 def _begin(_: bytes, sink: Sink, workspace: Workspace) -> None:

@@ -7,13 +7,14 @@ import urllib.parse
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from shardwright import concurrency
+from shardwright import concurrency, spilling
 from shardwright.errors import BadInputError, BuildError
 from shardwright.schema.field import Field, is_utf8, walk
 from shardwright.schema.inference import InferredType, merge_columns
 from shardwright.storage import archives
 from shardwright.storage.input_file import FileRange, describe
 from shardwright.storage.listing import FileTree, scan_files
+from shardwright.storage.scanning import Scan
 from shardwright.terminal import sample_names
 
 # A block is parsed at once, and its rows then take about twenty times this size.
@@ -23,6 +24,7 @@ MAX_ROW = 128 << 20
 COMPRESSED = r"(?:\.(?:gz|bz2|xz|zstd?))?"  # It may end the name of any table.
 
 _MIN_THREADS = 4
+_BLOCK_WEIGHT = 8  # A block takes about as much memory as this many files.
 _EXTENSIONS = re.compile(
     r"\.(?:(?P<csv>csv|tsv|tab|psv)|(?P<jsonl>jsonl|ndjson|jsonlines)|(?P<parquet>parquet|pq)"
     rf"|(?P<avro>avro)){COMPRESSED}$",
@@ -76,48 +78,43 @@ class Table(NamedTuple):
 
 
 class TableScan:
-    """Scans each of `files` with `scan_file(root, file)`, and merges their columns."""
+    """Scans each of `files`, and merges their columns.
+
+    `scan_file(root, file, split, constants)` may run on a worker, as `scanning.Scan` describes.
+    """
 
     def __init__(
         self,
         tree: FileTree,
         files: Sequence[FileRange],
-        scan_file: Callable[[str, FileRange], FileScan],
+        scan_file: Callable[..., FileScan],
         constants: Constants | None = None,
     ) -> None:
         constants_of = constants or functools.partial(partition_values, tree)
 
-        def scan(root: str, file: FileRange) -> tuple[FileRange, FileScan] | None:
-            if not file.size and _SPARK_PART.search(file.name):
-                return None
-            if not all(is_utf8(f"{name}{value}") for name, value in constants_of(file).items()):
-                raise BadInputError("its path is not UTF-8, so a column cannot hold it; rename it")
-            try:
-                file = archives.uncompressed(root, file)
-                return file, scan_file(root, file)
-            except BuildError as error:
-                raise BuildError(f"{describe(root, file.name)}: {error}") from error
+        def scan_of(file: FileRange, split: str) -> Scan:
+            return Scan(_scan_table, (scan_file, file, split, constants_of(file)), (file,))
 
         self.tree, self.notes = tree, list(tree.notes)
-        self.tables: list[Table] = []
         threads = max(_MIN_THREADS, concurrency.core_count())
-        scans, self.rejected = scan_files(tree, files, scan, threads)
-        for split, (file, found) in ((split, each) for _, split, each in scans if each):
-            self.tables.append(Table(file, split, _add_constants(constants_of(file), found), found))
+        scans, self.rejected = scan_files(tree, files, scan_of, threads)
+        self.tables = collect_tables(table for _, _, table in scans if table)
+        formats: dict[str, str] = {}
+        for file, _, _, found in self.tables:
+            formats.setdefault(found.format, file.name)
             self.rejected += [(file.name, problem) for problem in found.bad_rows]
             self.notes += [f"{file.name}: {note}." for note in found.notes]
-        formats = {table.scan.format: table.file.name for table in reversed(self.tables)}
         if len(formats) > 1:
             raise BuildError(
                 f"{tree.root} holds tables of several kinds, such as "
                 f"{sample_names(formats.values())}. Give one file, or a folder of one kind"
             )
         self.format = next(iter(formats), "")
+        self.has_rows = any(table.scan.blocks for table in self.tables)
         self.columns = self._merge_columns()
         if absent := [name for name, known in self.columns.items() if known.absent]:
             names = sample_names(absent)
             self.notes.append(f"Some files lack these columns, which are null there: {names}.")
-        self.has_rows = any(table.scan.blocks for table in self.tables)
         if not self.columns if self.has_rows else not self.rejected:
             raise BuildError(f"{tree.root} has no {'columns' if self.has_rows else 'rows'}")
 
@@ -128,8 +125,8 @@ class TableScan:
     def _merge_columns(self) -> dict[str, InferredType]:
         """A file that has only a header counts only if no file has rows."""
         so_far: list[dict[str, InferredType]] = []
-        for file, _, _, scan in [t for t in self.tables if t.scan.blocks] or self.tables:
-            if so_far == [scan.columns]:
+        for file, _, _, scan in self.tables:
+            if so_far == [scan.columns] or (self.has_rows and not scan.blocks):
                 continue
             try:
                 so_far = [merge_columns([*so_far, scan.columns], scan.fallback_kind, True)]
@@ -137,6 +134,29 @@ class TableScan:
                 name = describe(self.tree.root, file.name)
                 raise BuildError(f"{name} differs from the files before it. {error}") from error
         return so_far[0] if so_far else {}
+
+
+def collect_tables(tables: Iterable[Table]) -> Sequence[Table]:
+    return spilling.collect(tables, lambda table: _BLOCK_WEIGHT * (1 + len(table.scan.blocks)))
+
+
+def _scan_table(
+    root: str,
+    scan_file: Callable[..., FileScan],
+    file: FileRange,
+    split: str,
+    constants: dict[str, str | None],
+) -> Table | None:
+    if not file.size and _SPARK_PART.search(file.name):
+        return None
+    if not all(is_utf8(f"{name}{value}") for name, value in constants.items()):
+        raise BadInputError("its path is not UTF-8, so a column cannot hold it; rename it")
+    try:
+        file = archives.uncompressed(root, file)
+        found = scan_file(root, file, split, constants)
+    except BuildError as error:
+        raise BuildError(f"{describe(root, file.name)}: {error}") from error
+    return Table(file, split, _add_constants(constants, found), found)
 
 
 def format_by_name(name: str) -> str | None:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from shardwright import storage
 from shardwright.errors import UsageError
 from shardwright.formats.tfds.description import BaseDescription
+from shardwright.launcher import scans
 from shardwright.launcher.jobs import Launch, finish_interrupted_commit
 from shardwright.runners import fingerprint, preflight, shared_state
 from shardwright.runners.runner import Runner
@@ -64,6 +65,7 @@ def prepared(request: BuildRequest, runner: Runner) -> Iterator[Prepared]:
     )
     with contextlib.ExitStack() as stack:
         stack.callback(spool.release)
+        stack.enter_context(scans.delegated(launch, source.root, target))
         listing, declared = list_inputs(source, request.features)
         if request.show_progress and listing.summary:
             tell("\n".join(listing.summary))

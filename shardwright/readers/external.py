@@ -71,7 +71,9 @@ def scan(path: str, budget: int | None) -> tuple[Manifest, list[str]]:
     try:
         external = find_files(path)
         if external.format == "avro":
-            found = table.TableScan(external.tree, external.files, avro_table.scan)
+            found = table.TableScan(
+                external.tree, external.files, lambda root, file, *_: avro_table.scan(root, file)
+            )
             fields, compression = tuple(map(to_field, found.columns.values())), None
             shards = [(t.split, _avro_shard(t)) for t in found.tables if t.scan.blocks]
             found.notes += table.notes_on_json(fields)

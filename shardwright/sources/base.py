@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
+from shardwright import spilling
 from shardwright.errors import BadInputError
 from shardwright.schema.field import Example, Field
 from shardwright.storage.input_file import FileRange, InputFile
@@ -51,6 +52,9 @@ class Item(NamedTuple):
     def count(self) -> int:  # type: ignore[override]
         """The number of examples that it is known to hold, or else 1."""
         return self.span[1] - self.span[0] if self.span else 1
+
+
+Expand = Callable[[Item, Sequence[InputFile]], Iterable[tuple[Item, Sequence[InputFile]]]]
 
 
 class Loader(Protocol):
@@ -126,6 +130,7 @@ class Listing:
       shuffle_seed: if set, the examples within the items are shuffled, by an external sort.
       dealt: whether the source has applied `split_fractions` to the examples within its items.
       loader: what loads the items of an `InferringSource`.
+      expand: if each item is a block, this gives the items and the files within one, to load.
       processing: what happens to the loaded examples.
       summary: lines that say what the source inferred. A build prints them before it writes.
     """
@@ -141,6 +146,7 @@ class Listing:
     shuffle_seed: int | None = None
     dealt: bool = False
     loader: Loader | None = None
+    expand: Expand | None = None
     processing: Processing = dataclasses.field(default_factory=Processing)
     summary: Sequence[str] = ()
 
@@ -156,10 +162,11 @@ class Listing:
 
         If the tree's archives are too large for random access, the items keep their stored order.
         """
-        notes, items = [*tree.notes, *notes], list(items)
+        notes = [*tree.notes, *notes]
+        items = items if isinstance(items, spilling.SpilledList) else list(items)
         if tree.must_be_read_in_order:
             notes.append(IN_ORDER_NOTE)
-            items.sort(key=lambda item: (item.files[0].path, item.files[0].offset or 0))
+            items = sorted(items, key=lambda item: (item.files[0].path, item.files[0].offset or 0))
         return cls(items, (), rejected, notes, ordered=tree.must_be_read_in_order)
 
 
@@ -196,7 +203,26 @@ class InferringSource:
 def loader_of(source: Source, listing: Listing) -> Loader:
     """Returns what the workers call. A `load` that the user wrote always takes precedence."""
     is_inherited = getattr(type(source), "load", None) is InferringSource.load
-    return listing.loader if listing.loader and is_inherited else source
+    loader = listing.loader if listing.loader and is_inherited else source
+    return _BlockLoader(loader, listing.expand) if listing.expand else loader
+
+
+@dataclasses.dataclass(frozen=True)
+class _BlockLoader:
+    """Loads each item within a block as the one example that the plan counted for it."""
+
+    loader: Loader
+    expand: Expand
+
+    def load(self, item: Item, files: Sequence[InputFile]) -> Loaded:
+        for member, its_files in self.expand(item, files):
+            try:
+                found = list(self.loader.load(member, its_files))
+            except BadInputError as error:
+                found = [error]
+            for each in found:
+                is_bad = isinstance(each, BadInputError)
+                yield BadInputError(f"{member.key}: {each}") if is_bad else each
 
 
 def input_files(root: str, item: Item) -> list[InputFile]:

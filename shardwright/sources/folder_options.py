@@ -12,7 +12,7 @@ from shardwright.options import check_choice, option
 # What these options do is all in the items, so they need no place in a fingerprint.
 JOIN_OPTIONS = (
     "label_table", "file_column", "label_column", "split_column", "table_option", "split_list",
-    "sidecars",
+    "sidecars", "tar_order",
 )  # fmt: skip
 
 
@@ -50,6 +50,9 @@ class FolderOptions:
         "auto",
         "whether to read metadata.csv, and a .txt, .json or .cls beside each file (default: auto)",
         metavar="yes|no",
+    )
+    tar_order: bool = option(
+        False, "keep the order of tar files, so that planning needs no memory for each example"
     )
 
     def __post_init__(self) -> None:

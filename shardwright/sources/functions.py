@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from shardwright import storage
+from shardwright import spilling, storage
 from shardwright.errors import BadInputError, BuildError, UsageError
 from shardwright.sources.base import Item, Listing
 from shardwright.splits import DEFAULT_SPLIT, is_split_name
@@ -64,7 +64,8 @@ class FunctionSource:
         other_splits: set[str] = set()
         found = self._items(self.root)
         if isinstance(found, Listing):
-            return dataclasses.replace(found, items=list(map(self._as_item, found.items)))
+            checked = spilling.derive(found.items, map(self._as_item, found.items))
+            return dataclasses.replace(found, items=checked)
         for given in found:
             items.append(item := self._as_item(given))
             if not isinstance(given, Item):

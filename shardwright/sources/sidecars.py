@@ -7,18 +7,22 @@ without its extension.
 
 import collections
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from shardwright import concurrency
+from shardwright import spilling
 from shardwright.errors import BadInputError
 from shardwright.schema.field import Example, Field
+from shardwright.sources.base import Item
 from shardwright.storage.input_file import FileRange, InputFile
 from shardwright.storage.listing import FileTree
 from shardwright.terminal import sample_names
 
 _FIELDS = {"txt": Field("text", "text"), "json": Field("metadata", "json")}
 _EXTENSIONS = (".cls", ".txt", ".json")
+
+# What a listing needs of them. See `list_files`.
+HEADS = {r"\.cls$": 1024, r"\.(txt|json)$": 0}
 
 Sidecars = dict[str, FileRange]  # By extension.
 
@@ -31,15 +35,15 @@ def take(tree: FileTree, is_media: Callable[[str], bool]) -> dict[str, Sidecars]
         return _key_and_extension(file.name, file.name in tree.places)
 
     # The order of a folder's files must not reach the plan, and that of an archive's is fixed.
-    for file in sorted(tree.files, key=lambda f: "" if f.name in tree.places else f.name[-3:]):
-        if file.name.lower().endswith(_EXTENSIONS):
-            key, extension = split(file)
-            if f".{extension}" in _EXTENSIONS:
-                by_key[key][extension] = file
+    candidates = (file for file in tree.files if file.name.lower().endswith(_EXTENSIONS))
+    for file in sorted(candidates, key=lambda f: "" if f.name in tree.places else f.name[-3:]):
+        key, extension = split(file)
+        if f".{extension}" in _EXTENSIONS:
+            by_key[key][extension] = file
     media = (file for file in tree.files if is_media(file.name)) if by_key else ()
     found = {file.name: by_key[key] for file in media if (key := split(file)[0]) in by_key}
     if taken := {file.name for each in found.values() for file in each.values()}:
-        tree.files = [file for file in tree.files if file.name not in taken]
+        tree.files = spilling.derive(tree.files, (f for f in tree.files if f.name not in taken))
     return found
 
 
@@ -66,9 +70,11 @@ def check(tree: FileTree, sidecars: Mapping[str, Sidecars]) -> None:
 def read_classes(tree: FileTree, sidecars: Mapping[str, Sidecars]) -> dict[str, str]:
     """Returns each media file's class. An invalid `.cls` is recorded in `tree.problems`."""
 
-    def read(name: str) -> str:
+    def class_in(name: str, file: FileRange, data: bytes | BadInputError) -> str:
         try:
-            text = _text(InputFile(tree.root, sidecars[name]["cls"])).strip()
+            if isinstance(data, BadInputError):
+                raise data
+            text = _decoded(data, file.name).strip()
             if not text or "\n" in text:
                 raise BadInputError("its .cls file does not hold one class")
         except BadInputError as error:
@@ -76,11 +82,26 @@ def read_classes(tree: FileTree, sidecars: Mapping[str, Sidecars]) -> dict[str, 
         return text
 
     names = [name for name, each in sidecars.items() if "cls" in each and name not in tree.problems]
-    return dict(zip(names, concurrency.ordered_map(read, names, 8), strict=True))
+    files = [sidecars[name]["cls"] for name in names]
+    return dict(zip(names, map(class_in, names, files, tree.read(files)), strict=True))
+
+
+def attach(items: Sequence[Item], sidecars: Mapping[str, Sidecars]) -> Sequence[Item]:
+    """Returns the items, each with its sidecars after its other files."""
+    with_files = (i._replace(files=(*i.files, *sidecars.get(i.key, {}).values())) for i in items)
+    return spilling.derive(items, with_files)
+
+
+def count(sidecars: Iterable[Iterable[FileRange]]) -> collections.Counter[str]:
+    """Counts the sidecars of some examples by their extensions."""
+    return collections.Counter(f.name.rpartition(".")[2].lower() for its in sidecars for f in its)
 
 
 def fields(sidecars: Mapping[str, Sidecars], media_count: int) -> list[Field]:
-    counts = collections.Counter(extension for each in sidecars.values() for extension in each)
+    return fields_of(count(each.values() for each in sidecars.values()), media_count)
+
+
+def fields_of(counts: collections.Counter[str], media_count: int) -> list[Field]:
     return [
         field.replace(nullable=counts[extension] < media_count)
         for extension, field in _FIELDS.items()
@@ -116,10 +137,14 @@ def read_json(file: InputFile) -> Any:
 
 
 def _text(file: InputFile) -> str:
+    return _decoded(file.read(), file.name)
+
+
+def _decoded(data: bytes, name: str) -> str:
     try:
-        return file.read().decode("utf-8-sig")
+        return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise BadInputError(f"{file.name} is not UTF-8 text") from error
+        raise BadInputError(f"{name} is not UTF-8 text") from error
 
 
 def _key_and_extension(name: str, is_member: bool) -> tuple[str, str]:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from shardwright.errors import BuildError
@@ -46,13 +47,12 @@ class TextSource(TableSource):
 
     def scan(self, fractions: Fractions | None) -> TableScan:
         tree = list_files(self.root)
-        scan_file = functools.partial(text_units.TextReader.scan, unit=self.unit)
         return discovery.scan_files(
             tree,
             _choose(tree),
             self.options,
             fractions,
-            lambda root, file: ("text", scan_file),
+            functools.partial(_as_text, self.unit),
             lambda file: {"filename": file.name},
         )
 
@@ -69,7 +69,11 @@ def text_source(root: str, options: TextOptions, split_fractions: str | None) ->
     return TextSource(root, as_table, split_fractions, unit=options.unit)
 
 
-def _choose(tree: FileTree) -> list[FileRange]:
+def _as_text(unit: str, root: str, file: FileRange) -> tuple[str, discovery.Scan]:
+    return "text", functools.partial(text_units.TextReader.scan, unit=unit)
+
+
+def _choose(tree: FileTree) -> Sequence[FileRange]:
     if tree.is_one_file:
         return tree.files
     data = [f for f in tree.files if not (_NOT_DATA.search(f.name) or format_by_name(f.name))]

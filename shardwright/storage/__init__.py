@@ -17,6 +17,7 @@ __all__ = [
     "OpenFile",
     "Storage",
     "absolute",
+    "cache_folder",
     "get_filesystem",
     "is_absolute",
     "join",
@@ -59,6 +60,11 @@ def absolute(path: str | os.PathLike[str]) -> str:
     if get_filesystem(path).remote:
         return path.rstrip("/")
     return os.path.abspath(os.path.expanduser(path))
+
+
+def cache_folder() -> str:
+    """Returns the user's own folder for what only saves time."""
+    return join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "shardwright")
 
 
 def join(folder: str, *names: str) -> str:

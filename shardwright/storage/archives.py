@@ -7,8 +7,8 @@ import re
 import stat
 import tarfile
 import zipfile
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import BinaryIO, NamedTuple
 
 from shardwright import storage
 from shardwright.errors import BadInputError
@@ -20,13 +20,19 @@ from shardwright.storage.placeholders import reject_placeholder_file
 _EXTENSION = re.compile(r"\.(zip|tar|t[gx]z|tbz2?|tzst|tar\.(gz|bz2|xz|zst))$", re.IGNORECASE)
 _TAR_BLOCK = 512
 _MAX_TAR_HEADER = 4 << 20
+_HEADS_SHARE, _HEADS_ALWAYS_ALLOWED = 0.004, 256 << 10  # Of the archive's size.
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
+
+
+# For the first pattern that a member's name matches, how many of its first bytes are wanted.
+Heads = Mapping[str, int]
 
 
 class Member(NamedTuple):
     name: str  # The path in the archive, or "" for a problem with the archive itself.
     where: FileRange | None
     problem: str | None = None
+    head: bytes | None = None  # Its first bytes, if they were asked for.
 
 
 class _BoundedTarInfo(tarfile.TarInfo):
@@ -70,8 +76,12 @@ def uncompressed(root: str, where: FileRange) -> FileRange:
     return decompressed(root, where, compression.sniff(InputFile(root, where).head(16)))
 
 
-def list_members(root: str, archive: FileRange) -> list[Member]:
-    """Lists the files of an archive. A damaged one gives its readable files and the problem."""
+def list_members(root: str, archive: FileRange, heads: Heads | None = None) -> list[Member]:
+    """Lists the files of an archive. A damaged one gives its readable files and the problem.
+
+    A tar file is read through anyway, so its members come with the wanted `heads`, while those are
+    a small share of it.
+    """
     found: dict[str, Member] = {}
     try:
         head = InputFile(root, archive).head(256)
@@ -80,9 +90,9 @@ def list_members(root: str, archive: FileRange) -> list[Member]:
         if head.startswith((b"PK\3\4", b"PK\5\6")):
             members = _zip_members(root, archive)
         elif codec == "gzip" and archive.offset is None:
-            members = _gzipped_tar_members(root, archive)
+            members = _gzipped_tar_members(root, archive, heads or {})
         else:
-            members = _tar_members(root, decompressed(root, archive, codec))
+            members = _tar_members(root, decompressed(root, archive, codec), heads or {})
         for member in members:
             if member.name in found:
                 member = Member(member.name, None, "the archive has two files of this name")
@@ -131,38 +141,43 @@ def _zip_name(info: zipfile.ZipInfo) -> str:
     return name
 
 
-def _gzipped_tar_members(root: str, archive: FileRange) -> Iterator[Member]:
+def _gzipped_tar_members(root: str, archive: FileRange, heads: Heads) -> Iterator[Member]:
     """Lists the archive and checks its compressed data in one pass."""
     file = InputFile(root, archive)
     opened = file.random_access()
     descriptor, max_size = compression.start_gzip(file.path, opened)
     content = archive._replace(size=max_size, offset=0, crc32c=None, packing=descriptor)
     try:
-        members = list(_tar_members(root, content))
+        members = list(_tar_members(root, content, heads))
     except (BadInputError, tarfile.TarError, RuntimeError, ValueError):
         # Listing it again at its true size gives the members that precede the damage.
         size = compression.finish_gzip(file.path, opened, descriptor)
-        yield from _tar_members(root, content._replace(size=size))
+        yield from _tar_members(root, content._replace(size=size), heads)
     else:
         compression.finish_gzip(file.path, opened, descriptor)
         yield from members
 
 
-def _tar_members(root: str, archive: FileRange) -> Iterator[Member]:
+def read_tar(stream: BinaryIO) -> Iterator[tuple[str, tarfile.TarInfo]]:
+    """Yields the name and the header of each entry. It leaves `stream` after the last one."""
+    with tarfile.open(fileobj=stream, mode="r:", encoding="utf-8", tarinfo=_BoundedTarInfo) as tar:
+        while info := tar.next():
+            tar.members.clear()  # type: ignore[attr-defined]
+            yield _normalize(info.name), info
+        stream.seek(tar.offset)
+
+
+def _tar_members(root: str, archive: FileRange, heads: Heads) -> Iterator[Member]:
     file = InputFile(root, archive)
     # A header is small, but each read of a remote or compressed file is slow.
     is_slow = storage.get_filesystem(file.path).remote or archive.packing
     ranges: dict[str, FileRange] = {}
     links: dict[str, str] = {}
-    with (
-        file.open(4 << 20 if is_slow else _TAR_BLOCK) as stream,
-        tarfile.open(
-            fileobj=stream, mode="r:", encoding="utf-8", tarinfo=_BoundedTarInfo
-        ) as opened,
-    ):
-        while info := opened.next():
-            opened.members.clear()  # type: ignore[attr-defined]
-            name = _normalize(info.name)
+    patterns = [(re.compile(pattern, re.IGNORECASE), size) for pattern, size in heads.items()]
+    stored_size = archive.packing[1] if archive.packing else archive.size
+    room = max(_HEADS_ALWAYS_ALLOWED, _HEADS_SHARE * stored_size)
+    with file.open(4 << 20 if is_slow else _TAR_BLOCK) as stream:
+        for name, info in read_tar(stream):
             if info.issym() or info.islnk():
                 beside = posixpath.dirname(name) if info.issym() else ""
                 links[name] = _normalize(posixpath.join(beside, info.linkname))
@@ -170,11 +185,16 @@ def _tar_members(root: str, archive: FileRange) -> Iterator[Member]:
                 if info.offset_data + info.size > archive.size:
                     raise BadInputError(f"it is a truncated archive that ends inside {name}")
                 ranges[name] = archive.part(info.offset_data, info.size)
-                yield Member(name, ranges[name])
+                wanted = next((size for pattern, size in patterns if pattern.search(name)), 0)
+                head = None
+                if wanted and (wanted := min(wanted, info.size)) <= room:
+                    stream.seek(info.offset_data)
+                    head, room = stream.read(wanted), room - wanted
+                yield Member(name, ranges[name], None, head)
             elif not info.isdir():
                 yield Member(name, None, "not a regular file")
         # tarfile treats a damaged header, or a truncation between members, as the end.
-        stream.seek(opened.offset)
+        end = stream.tell()
         is_complete = stream.read(_TAR_BLOCK) == bytes(_TAR_BLOCK)
         while is_complete and (rest := stream.read(1 << 20)):
             is_complete = not rest.strip(b"\0")
@@ -184,5 +204,5 @@ def _tar_members(root: str, archive: FileRange) -> Iterator[Member]:
     if not is_complete:
         raise BadInputError(
             "it is a truncated or damaged archive, or two joined into one, and can be read only "
-            f"up to byte {opened.offset}"
+            f"up to byte {end}"
         )

@@ -137,6 +137,12 @@ class InputFile:
         self._crc32c = crc
         return data
 
+    def member(self, where: FileRange, data: bytes) -> "InputFile":
+        """Returns the file of a range within this one, whose bytes are already at hand."""
+        file = InputFile(self.path, where._replace(path=""))
+        file._fetched = data
+        return file
+
     def head(self, size: int) -> bytes:
         """Returns the first `size` bytes."""
         return self._fetched[:size] if self._fetched else self.random_access().read(0, size)

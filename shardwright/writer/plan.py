@@ -1,15 +1,17 @@
 """Orders the items and cuts them into shards, from their keys and sizes alone."""
 
-import collections
+import array
 import dataclasses
 import functools
 import hashlib
 import itertools
+import operator
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from shardwright import spilling
 from shardwright.errors import BuildError
 from shardwright.formats import manifest
 from shardwright.settings import Settings
@@ -37,9 +39,10 @@ class PlannedShard:
 
     def batches(self) -> Iterator[Sequence[Item]]:
         """A shard of tiny files has too many items to serialize at once."""
-        return (self.items[start : start + 1024] for start in range(0, len(self.items), 1024))
+        items = iter(self.items)
+        return iter(lambda: list(itertools.islice(items, 1024)), [])
 
-    @property
+    @functools.cached_property
     def count(self) -> int:
         return sum(item.count for item in self.items)
 
@@ -60,46 +63,48 @@ def _digest(items: Sequence[Item]) -> str:
 
 
 def make_plan(
-    dataset: str, items: Iterable[Item], settings: Settings, ordered: bool = False
+    dataset: str, items: Sequence[Item], settings: Settings, ordered: bool = False
 ) -> tuple[list[PlannedShard], list[str]]:
-    """Returns the shards of every split, and notes for the user."""
-    splits = collections.defaultdict(list)
-    for item in items:
-        splits[item.split].append(item)
+    """Returns the shards of every split, and notes for the user.
+
+    The items may be spilled. So they are only iterated, and what is kept of each is in arrays.
+    """
+    numbers: dict[str, int] = {}
+    splits = np.fromiter((numbers.setdefault(i.split, len(numbers)) for i in items), np.int32)
     shards, notes = [], []
-    for split in sorted(splits, key=str):
+    for split in sorted(numbers, key=str):
+        chosen = items
+        if len(numbers) > 1:
+            chosen = spilling.take(items, np.flatnonzero(splits == numbers[split]))
         if not isinstance(split, str) or split == "all" or not _SPLIT_NAME.fullmatch(split):
             raise BuildError(
-                f"{split!r} (from {splits[split][0].key}) cannot name a split: TFDS allows "
+                f"{split!r} (from {chosen[0].key}) cannot name a split: TFDS allows "
                 "letters, digits, - and _, and reserves 'all'"
             )
-        chosen = splits[split] if ordered else shuffle(splits[split])
-        if settings.max_examples_per_split:
-            chosen = list(_take_examples(chosen, settings.max_examples_per_split))
-        total = sum(map(weight, chosen))
-        share = total // settings.num_shards if settings.num_shards else settings.shard_size
-        chosen = [part for item in chosen for part in _parts(item, share, total)]
-        weights = np.array([weight(item) for item in chosen], dtype=np.int64)
-        bounds = cut(weights, settings.num_shards, settings.shard_size)
-        count = len(bounds) - 1
-        if count < (settings.num_shards or 0):
+        chosen = chosen if ordered else shuffle(chosen)
+        if limit := settings.max_examples_per_split:
+            chosen = spilling.derive(chosen, _take_examples(chosen, limit))
+        groups = _cut_items(chosen, settings)
+        if len(groups) < (settings.num_shards or 0):
             notes.append(
-                f"Split {split} has {count} shards, not {settings.num_shards}, since it has only "
-                f"{len(chosen)} inputs."
+                f"Split {split} has {len(groups)} shards, not {settings.num_shards}, since it has "
+                f"only {len(groups)} inputs."
             )
-        for number, (start, stop) in enumerate(itertools.pairwise(bounds)):
-            name = manifest.shard_name(dataset, split, settings.format, number, count)
-            shards.append(PlannedShard(split, name, _join_parts(chosen[start:stop])))
+        for number, group in enumerate(groups):
+            name = manifest.shard_name(dataset, split, settings.format, number, len(groups))
+            shards.append(PlannedShard(split, name, group))
     return shards, notes
 
 
-def assign_splits(items: Sequence[Item], fractions: Fractions) -> list[Item]:
+def assign_splits(items: Sequence[Item], fractions: Fractions) -> Sequence[Item]:
     """Divides the split `train` by the items' keys."""
+
+    def assign(item: Item) -> Item:
+        is_divided = item.split == DEFAULT_SPLIT
+        return item._replace(split=fractions.split_of(item.key)) if is_divided else item
+
     fractions.require_room({item.split for item in items})
-    assigned = [
-        item._replace(split=fractions.split_of(item.key)) if item.split == DEFAULT_SPLIT else item
-        for item in items
-    ]
+    assigned = spilling.derive(items, map(assign, items))
     fractions.require_filled({item.split for item in assigned})
     return assigned
 
@@ -110,42 +115,106 @@ def weight(item: Item) -> int:
     return sum(file.size for file in item.files) + len(item.key) + _RECORD_OVERHEAD
 
 
-def _parts(item: Item, share: int, total: int) -> Iterable[Item]:
-    """Cuts a block finely enough for the shards to come out even."""
-    if not item.span or share >= total:
-        return (item,)
-    size = weight(item)
-    return _divide_block(item._replace(size=size), -(-size * _PARTS_PER_SHARD // max(1, share)))
+def _cut_items(items: Sequence[Item], settings: Settings) -> list[Sequence[Item]]:
+    """Returns the items of each shard. Blocks are cut finely enough for them to come out even."""
+    weights = np.fromiter(map(weight, items), np.int64, len(items))
+    if not any(item.span for item in items):
+        bounds = cut(weights, settings.num_shards, settings.shard_size)
+        return [items[start:stop] for start, stop in itertools.pairwise(bounds)]
+    total = int(weights.sum())
+    share = total // settings.num_shards if settings.num_shards else settings.shard_size
+
+    def divided() -> Iterator[tuple[Item, int]]:
+        """Yields each item, and the number of its parts."""
+        for item in items:
+            if item.span and share < total:
+                parts = -(-weight(item) * _PARTS_PER_SHARD // max(1, share))
+                yield item._replace(size=weight(item)), min(parts, item.count)
+            else:
+                yield item, 1
+
+    weights = np.fromiter(
+        itertools.chain.from_iterable(itertools.starmap(_weights, divided())), np.int64
+    )
+    bounds = cut(weights, settings.num_shards, settings.shard_size)
+    sizes = [0]
+
+    def regrouped() -> Iterator[Item]:
+        for _, pieces in itertools.groupby(_pieces(divided(), bounds), operator.itemgetter(0)):
+            joined = _join_parts(item for _, item in pieces)
+            sizes.append(sizes[-1] + len(joined))
+            yield from joined
+
+    every = spilling.derive(items, regrouped())
+    return [every[start:stop] for start, stop in itertools.pairwise(sizes)]
 
 
-def shuffle(items: Iterable[Item]) -> list[Item]:
+def _weights(item: Item, parts: int) -> Iterable[int]:
+    if parts == 1:
+        return (weight(item),)
+    size, count = weight(item), item.count
+    ends = [size * (count * number // parts) // count for number in range(parts + 1)]
+    return [max(1, stop - start) for start, stop in itertools.pairwise(ends)]
+
+
+def _pieces(
+    divided: Iterable[tuple[Item, int]], bounds: Sequence[int]
+) -> Iterator[tuple[int, Item]]:
+    """Yields the number of each shard with what it gets of each item. `bounds` count parts."""
+    shard = first = 0
+    for item, parts in divided:
+        start = 0
+        while start < parts:
+            shard += bounds[shard + 1] == first + start
+            stop = min(parts, bounds[shard + 1] - first)
+            span = item.count * start // parts, item.count * stop // parts
+            yield shard, item if parts == 1 else _part(item, *span)
+            start = stop
+        first += parts
+
+
+def shuffle(items: Sequence[Item]) -> Sequence[Item]:
     """Shuffles deterministically by key, and spreads each group evenly.
 
     A hash orders the items within their group. The r-th of a group of n then gets a hashed position
     between r/n and (r+1)/n.
     """
-    items = sorted(items, key=lambda item: item.key)
-    for first, second in itertools.pairwise(items):
-        if first.key == second.key:
-            raise BuildError(
-                f"Two inputs of split {first.split} have the key {first.key!r}: "
-                f"{_origin(first)} and {_origin(second)}"
-            )
-    digests = b"".join(
-        hashlib.blake2b(
-            item.key.encode(errors="surrogatepass"), digest_size=16, salt=_SALT
-        ).digest()
-        for item in items
-    )
-    order_hash, place_hash = np.frombuffer(digests, dtype="<u8").reshape(-1, 2).T
     numbers: dict[str, int] = {}
-    groups = np.array([numbers.setdefault(item.group, len(numbers)) for item in items])
-    sizes = np.bincount(groups)
-    by_group = np.lexsort((order_hash, groups))
-    ranks = np.empty(len(items))
-    ranks[by_group] = np.arange(len(items)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    places = (ranks + place_hash / 2.0**64) / sizes[groups]
-    return [items[position] for position in np.argsort(places, kind="stable").tolist()]
+    order_hashes, place_hashes, group_numbers = bytearray(), bytearray(), array.array("i")
+    for item in items:
+        key = item.key.encode(errors="surrogatepass")
+        digest = hashlib.blake2b(key, digest_size=16, salt=_SALT).digest()
+        order_hashes += digest[:8]
+        place_hashes += digest[8:]
+        group_numbers.append(numbers.setdefault(item.group, len(numbers)))
+    # Each array is as long as the listing, so they are freed or reused as soon as they can be.
+    groups, order = np.asarray(group_numbers), _argsort(np.frombuffer(order_hashes, "<u8"), items)
+    del order_hashes
+    order = order[np.argsort(groups[order], kind="stable")]
+    places = np.frombuffer(place_hashes, "<u8") / 2.0**64
+    del place_hashes
+    for members in np.split(order, np.cumsum(np.bincount(groups))[:-1]):
+        places[members] = (np.arange(len(members)) + places[members]) / len(members)
+    del order, members
+    order = _argsort(places, items)
+    del places
+    return spilling.take(items, order)
+
+
+def _argsort(values: np.ndarray, items: Sequence[Item]) -> np.ndarray:
+    """Orders equal values by their items' keys, which must differ."""
+    order = np.argsort(values, kind="stable")
+    ordered = values[order]
+    for value in np.unique(ordered[1:][ordered[1:] == ordered[:-1]]):
+        tied = order[np.searchsorted(ordered, value) : np.searchsorted(ordered, value, "right")]
+        tied[:] = sorted(tied.tolist(), key=lambda position: items[position].key)
+        for first, second in itertools.pairwise(map(items.__getitem__, tied.tolist())):
+            if first.key == second.key:
+                raise BuildError(
+                    f"Two inputs of split {first.split} have the key {first.key!r}: "
+                    f"{_origin(first)} and {_origin(second)}"
+                )
+    return order
 
 
 def cut(weights: np.ndarray, num_shards: int | None, shard_size: int) -> list[int]:
@@ -155,7 +224,8 @@ def cut(weights: np.ndarray, num_shards: int | None, shard_size: int) -> list[in
     An item heavier than `shard_size` gets a shard of its own.
     """
     count = len(weights)
-    before = np.concatenate([[0], np.cumsum(weights)])
+    before = np.zeros(count + 1, np.int64)
+    np.cumsum(weights, out=before[1:])
     total = int(before[-1])
     limit = total if num_shards else min(shard_size, total)
     # earliest[k]: the first position from which the remaining items fit in k shards.
@@ -181,12 +251,6 @@ def _origin(item: Item) -> str:
         return repr(item.meta)
     file = item.files[0]
     return file.name if file.offset is None or file.alias else f"{file.path} at byte {file.offset}"
-
-
-def _divide_block(item: Item, parts: int) -> Iterator[Item]:
-    parts = min(parts, item.count)
-    bounds = [item.count * number // parts for number in range(parts + 1)]
-    return (_part(item, start, stop) for start, stop in itertools.pairwise(bounds))
 
 
 def _take_examples(items: Iterable[Item], count: int) -> Iterator[Item]:

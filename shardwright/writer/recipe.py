@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from shardwright import concurrency, storage
+from shardwright import concurrency, spilling, storage
 from shardwright.errors import BadInputError, BuildError, ShardwrightError, UsageError, blame
 from shardwright.formats.manifest import Skipped
 from shardwright.schema.classes import class_names
@@ -95,8 +95,8 @@ def _with_versions(root: str, listing: Listing) -> Listing:
     def tied(file: FileRange) -> FileRange:
         return file._replace(version=file.version or versions.get(file.path))
 
-    items = [item._replace(files=tuple(map(tied, item.files))) for item in listing.items]
-    return dataclasses.replace(listing, items=items)
+    items = (item._replace(files=tuple(map(tied, item.files))) for item in listing.items)
+    return dataclasses.replace(listing, items=spilling.derive(listing.items, items))
 
 
 def infer_schema(listing: Listing, declared: Mapping[str, Any]) -> tuple[Field, ...]:

@@ -1,7 +1,8 @@
 """Decides which earlier work is still valid: a finished dataset, or some shards of a build.
 
 Inputs are compared by content and never by time stamp. So a copied or touched folder is the same
-input, and a file that was edited in place is not.
+input, and a file that was edited in place is not. Only the version of an object in a bucket, which
+never changes, can stand in for its content.
 """
 
 import collections
@@ -13,6 +14,7 @@ from shardwright.formats.manifest import Manifest, Skipped
 from shardwright.readers import integrity
 from shardwright.schema import geometry
 from shardwright.storage import checksums
+from shardwright.storage.base import remove_files
 from shardwright.writer.job import Receipt, find_receipt
 from shardwright.writer.plan import PlannedShard
 from shardwright.writer.source_job import BuildPlan
@@ -63,9 +65,10 @@ def plan_difference(plan: BuildPlan, stored: Manifest) -> str | None:
     return None
 
 
-def has_same_content(plan: BuildPlan, stored: Manifest) -> bool:
-    contents = concurrency.ordered_map(plan.content_digest, plan.shards, _THREADS)
-    return stored.content_digest == checksums.digest(list(contents))
+def has_same_content(plan: BuildPlan, target: str, stored: Manifest) -> bool:
+    if stamps.prove_unchanged(target, stored, plan):
+        return True
+    return stored.content_digest == checksums.digest(list(plan.content_digests(plan.shards)))
 
 
 def valid_receipts(plan: BuildPlan, workspace: Workspace) -> dict[str, Receipt]:
@@ -78,17 +81,24 @@ def valid_receipts(plan: BuildPlan, workspace: Workspace) -> dict[str, Receipt]:
             and shard.name in fingerprinted
             and (plan.recipe.settings.on_error == "skip" or not receipt.skipped)
             and not integrity.file_problems(workspace.output, receipt.shards[0])
-            and receipt.content_digest == plan.content_digest(shard)
         ):
             return receipt
-        workspace.files.remove(workspace.path("receipts", shard.name))
         return None
 
     present = set(workspace.names("receipts"))
     fingerprinted = set(workspace.names("fingerprints")) & set(workspace.names("ledger"))
     candidates = [shard for shard in plan.shards if shard.name in present]
     found = concurrency.ordered_map(check, candidates, _THREADS)
-    return {receipt.shards[0].name: receipt for receipt in found if receipt}
+    whole = [(shard, receipt) for shard, receipt in zip(candidates, found, strict=True) if receipt]
+    contents = plan.content_digests([shard for shard, _ in whole])
+    valid = {
+        shard.name: receipt
+        for (shard, receipt), content in zip(whole, contents, strict=True)
+        if receipt.content_digest == content
+    }
+    stale = [shard.name for shard in candidates if shard.name not in valid]
+    remove_files(workspace.files, workspace.path("receipts"), stale)
+    return valid
 
 
 def _difference(plan: BuildPlan, target: str, stored: Manifest) -> str | None:

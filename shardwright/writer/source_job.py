@@ -10,10 +10,11 @@ from typing import Any
 from shardwright import formats, storage
 from shardwright.formats.manifest import Skipped
 from shardwright.formats.statistics.collector import StatisticsCollector
-from shardwright.sources.base import Item, input_files
-from shardwright.storage import checksums
+from shardwright.sources.base import Item
+from shardwright.storage import checksums, scanning
 from shardwright.storage.base import Stream, Window
-from shardwright.storage.input_file import FileRange
+from shardwright.storage.input_file import FileRange, InputFile
+from shardwright.storage.scanning import Scan
 from shardwright.writer import ledger
 from shardwright.writer.forked_loading import ForkedLoading
 from shardwright.writer.job import Receipt, Task
@@ -25,6 +26,7 @@ from shardwright.writer.shard import Destination, write_shard
 from shardwright.writer.workspace import Workspace
 
 _READ_SIZE = 1 << 20
+_THREADS = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,10 +54,18 @@ class BuildPlan:
     def task_digest(self, shard: PlannedShard) -> str:
         return checksums.digest([self.recipe_digest, shard.digest])
 
-    def content_digest(self, shard: PlannedShard) -> str:
-        """Returns the fingerprint of what a shard's input files hold now."""
-        files = (file for item in shard.items for file in input_files(self.recipe.root, item))
-        return checksums.digest([file.fingerprint() for file in files])
+    def content_digests(self, shards: Sequence[PlannedShard]) -> Iterator[str]:
+        """Yields the fingerprint of what each shard's input files hold now."""
+
+        def files_of(shard: PlannedShard) -> list[FileRange]:
+            return [file for item in shard.items for file in item.files]
+
+        unread = source_size = 0
+        for files in map(files_of, shards):
+            unread += scanning.bytes_to_read(file for file in files if file.crc32c is None)
+            source_size += sum(file.size for file in files)
+        scans = (Scan(_content_digest, (files,), files) for files in map(files_of, shards))
+        return scanning.run(self.recipe.root, scans, _THREADS, unread, source_size)
 
     def stage(self, workspace: Workspace, shards: Sequence[PlannedShard]) -> list[Task]:
         """Writes the items of `shards` to one file, and returns tasks that refer to its parts."""
@@ -104,6 +114,10 @@ class SourceJob:
             dict(loader.converted),
             statistics,
         )
+
+
+def _content_digest(root: str, files: Sequence[FileRange]) -> str:
+    return checksums.digest([InputFile(root, file).fingerprint() for file in files])
 
 
 def read_items(path: str, offset: int, size: int) -> Iterator[Item]:

@@ -14,6 +14,7 @@ from shardwright.storage import archives, compression
 from shardwright.storage.input_file import FileRange, InputFile
 from shardwright.storage.listing import FileTree, scan_files
 from shardwright.storage.placeholders import reject_placeholder_file
+from shardwright.storage.scanning import Scan
 from shardwright.terminal import sample_names
 
 SNIFF_SIZE = 4096
@@ -72,7 +73,10 @@ def read(
     tree: FileTree, chosen: Sequence[FileRange], known_splits: Mapping[str, str] | None = None
 ) -> DiscoveredFiles:
     """Scans the chosen files. Unless their splits are known, their paths decide them."""
-    scans, rejected = scan_files(tree, chosen, scan_file, _THREADS, known_splits)
+    found, rejected = scan_files(
+        tree, chosen, lambda file, _: Scan(scan_file, (file,), (file,)), _THREADS, known_splits
+    )
+    scans = list(found)
     files, notes = [scan for _, _, scan in scans], list(tree.notes)
     rejected += [(file.where.name, file.damage) for file in files if file.damage]
     if empty := [file.where.name for file in files if not file.records and not file.damage]:

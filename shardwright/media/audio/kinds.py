@@ -22,7 +22,7 @@ _SIGNATURES = re.compile(
     rb"|(?P<MP3>ID3[\x02-\x04]|\xff[\xe2\xe3\xf2\xf3\xfa\xfb])",
     re.DOTALL,
 )
-_EXTENSIONS = re.compile(
+EXTENSIONS = re.compile(
     r"\.(flac|wave?|w64|ogg|oga|opus|mp3|aif[fc]?|au|caf|sph|m4[ab]|aac|wma|weba|mka)$",
     re.IGNORECASE,
 )
@@ -30,7 +30,7 @@ _WEBM_TRACK = re.compile(rb"\x86[\x81-\xa0]([AV])_[A-Z]{2}")
 
 
 def has_audio_extension(path: str) -> bool:
-    return _EXTENSIONS.search(path) is not None
+    return EXTENSIONS.search(path) is not None
 
 
 def sniff(data: bytes) -> str | None:

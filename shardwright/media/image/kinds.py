@@ -31,7 +31,7 @@ _SIGNATURES = re.compile(
 )
 
 # This includes kinds that we cannot decode, so that they are reported and not skipped.
-_EXTENSIONS = re.compile(
+EXTENSIONS = re.compile(
     r"\.(jpe?g|jpe|jfif|a?png|gif|webp|bmp|tiff?|avif|jp2|p[bgnp]m|hei[cf]|hif|jxl"
     r"|arw|cr[23w]|dng|nef|nrw|orf|pef|raf|rw2|srw)$",
     re.IGNORECASE,
@@ -39,7 +39,7 @@ _EXTENSIONS = re.compile(
 
 
 def has_image_extension(path: str) -> bool:
-    return _EXTENSIONS.search(path) is not None
+    return EXTENSIONS.search(path) is not None
 
 
 def sniff(data: bytes) -> str | None:

@@ -3,10 +3,11 @@
 from shardwright.sources.labels.joining import (
     Joined,
     hints,
+    is_metadata,
     join,
     media_features,
     values,
     with_value,
 )
 
-__all__ = ["Joined", "hints", "join", "media_features", "values", "with_value"]
+__all__ = ["Joined", "hints", "is_metadata", "join", "media_features", "values", "with_value"]

@@ -8,7 +8,7 @@ import functools
 import json
 import posixpath
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from shardwright.errors import BadInputError, BuildError, UsageError
@@ -28,6 +28,10 @@ _METADATA = re.compile(r"(^|/)metadata\.(csv|jsonl|parquet)$")
 _FILE_NAME = "file_name"
 
 _TABLE_NAME = re.compile(r"\.(csv|tsv|jsonl|parquet)$|(label|annot|caption)[^/]*\.txt$", re.I)
+
+
+def is_metadata(name: str) -> bool:
+    return _METADATA.search(name) is not None
 
 
 def values(item: Item) -> Example:
@@ -156,7 +160,7 @@ class Joined:
         is_one_each = numbers == tuple(range(len(set(names))))
         return list(names) if is_one_each and not any(map(str.isdecimal, names)) else None
 
-    def attach(self, items: list[Item]) -> list[Item]:
+    def attach(self, items: Sequence[Item]) -> Sequence[Item]:
         """Returns the items with their rows. In a split that has rows, each file needs one."""
         if not self.read:
             return items
@@ -288,7 +292,7 @@ def join(
     joined = Joined(tree, files, options, taken)
     given = [locate(tree, others, path, "--label-table") for path in options.label_table]
     for file in sorted(others, key=lambda file: file.name) if options.sidecars != "no" else ():
-        if _METADATA.search(file.name) and file not in given and _has_file_names(tree, file):
+        if is_metadata(file.name) and file not in given and _has_file_names(tree, file):
             joined.add_table(file, is_metadata=True)
     for file in given:
         joined.add_table(file, is_metadata=False)
@@ -301,10 +305,11 @@ def join(
     return joined
 
 
-def hints(skipped: Sequence[str], media: Sequence[str], options: FolderOptions) -> list[str]:
+def hints(skipped: Sequence[str], media: Iterable[str], options: FolderOptions) -> list[str]:
     """Names the option that reads each kind of skipped file that may hold labels."""
     texts = [name for name in skipped if name.lower().endswith((".txt", ".json", ".cls"))]
-    stems = {name.rpartition(".")[0] for name in media} if texts else set()
+    wanted = {name.rpartition(".")[0] for name in texts}
+    stems = wanted.intersection(name.rpartition(".")[0] for name in media) if texts else set()
     beside = {name for name in texts if name.rpartition(".")[0] in stems}
     tables = {name for name in skipped if _TABLE_NAME.search(name)} - beside
     plain = (name for name in set(texts) - beside - tables if name.lower().endswith(".txt"))

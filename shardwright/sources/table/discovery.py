@@ -16,6 +16,7 @@ from shardwright.sources.table.options import TableOptions
 from shardwright.sources.table.reader import Reader, ScanRequest
 from shardwright.sources.table.summary import BlockSummary
 from shardwright.splits import Fractions
+from shardwright.storage import scanning
 from shardwright.storage.input_file import FileRange, InputFile, describe
 from shardwright.storage.listing import FileTree, list_files
 from shardwright.terminal import sample_names
@@ -61,12 +62,7 @@ def scan_tables(
     chosen: Sequence[FileRange] | None,
 ) -> TableScan:
     tree = list_files(root)
-
-    def recognize(root: str, file: FileRange) -> tuple[str, Scan]:
-        name = _format_of(file.name, InputFile(root, file).head(_SNIFF_SIZE))
-        return name, reader_class(name).scan
-
-    found = scan_files(tree, chosen or _choose(tree, options), options, fractions, recognize)
+    found = scan_files(tree, chosen or _choose(tree, options), options, fractions, _recognize)
     _check_single_objects(found)
     return found
 
@@ -80,22 +76,35 @@ def scan_files(
     constants: table.Constants | None = None,
 ) -> TableScan:
     """`recognize(root, file)` gives the name of a file's format, and the function that scans it."""
-    splits = tree.splits(tree.readable(files)[0])[0]
     threads = -(-concurrency.core_count() // max(1, len(files) // 2))
-    constants_of = constants or functools.partial(table.partition_values, tree)
-
-    def scan_file(root: str, file: FileRange) -> FileScan:
-        name, scan = recognize(root, file)
-        new_summary = functools.partial(
-            BlockSummary, options, fractions, splits[file.name], constants_of(file), name == "csv"
-        )
-        return scan(root, file, ScanRequest(options, threads, new_summary))
-
-    if not _is_worth_forking(tree, files):
-        return TableScan(tree, files, scan_file, constants_of)
-    pool = forking.ForkPool(concurrency.core_count(), functools.partial(scan_file, tree.root))
+    scan_file = functools.partial(_scan_file, recognize, options, fractions, threads)
+    if scanning.is_delegated() or not _is_worth_forking(tree, files):
+        return TableScan(tree, files, scan_file, constants)
+    pool = forking.ForkPool(concurrency.core_count(), lambda arguments: scan_file(*arguments))
     with contextlib.closing(pool):
-        return TableScan(tree, files, lambda root, file: pool.call(file), constants_of)
+        return TableScan(tree, files, lambda *arguments: pool.call(arguments), constants)
+
+
+def _scan_file(
+    recognize: Callable[[str, FileRange], tuple[str, Scan]],
+    options: TableOptions,
+    fractions: Fractions | None,
+    threads: int,
+    root: str,
+    file: FileRange,
+    split: str,
+    constants: dict[str, str | None],
+) -> FileScan:
+    name, scan = recognize(root, file)
+    new_summary = functools.partial(
+        BlockSummary, options, fractions, split, constants, name == "csv"
+    )
+    return scan(root, file, ScanRequest(options, threads, new_summary))
+
+
+def _recognize(root: str, file: FileRange) -> tuple[str, Scan]:
+    name = _format_of(file.name, InputFile(root, file).head(_SNIFF_SIZE))
+    return name, reader_class(name).scan
 
 
 def _is_worth_forking(tree: FileTree, files: Sequence[FileRange]) -> bool:
@@ -132,7 +141,7 @@ def _check_single_objects(found: TableScan) -> None:
         )
 
 
-def _choose(tree: FileTree, options: TableOptions) -> list[FileRange]:
+def _choose(tree: FileTree, options: TableOptions) -> Sequence[FileRange]:
     if tree.is_one_file:
         _reject_workbooks(tree)
         return tree.files

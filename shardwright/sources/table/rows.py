@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from shardwright.errors import BadInputError
 from shardwright.formats import row_writers
-from shardwright.formats.table import RowBlock, Table
+from shardwright.formats.table import RowBlock
 from shardwright.schema.field import Example
 from shardwright.sources.base import Item, input_files
 from shardwright.sources.table import discovery
@@ -75,12 +75,12 @@ class RowLoader:
     def as_input(self, item: Item) -> Item:
         return item
 
-    def read_block(self, root: str, table: Table, block: RowBlock) -> Iterator[RowBatch]:
-        """Yields a block's rows, without the table's constants."""
+    def read_block(self, root: str, name: str, block: RowBlock) -> Iterator[RowBatch]:
+        """Yields the rows of a block of the table `name`, without the table's constants."""
         try:
             yield from self.reader.read(input_files(root, Item("", "", block.files)), block.meta)
         except BadInputError as error:
-            raise BadInputError(f"{table.file.name}: {error}") from error
+            raise BadInputError(f"{name}: {error}") from error
 
     def _read_item(self, item: Item, files: Sequence[InputFile]) -> Iterator[RowBatch]:
         start, stop = item.span or (0, 0)

@@ -25,10 +25,12 @@ from shardwright.sources.folder import MediaType, list_tree, load_labels
 from shardwright.sources.video.layouts import VideoOptions
 from shardwright.storage.input_file import MAX_READ, FileRange, InputFile
 from shardwright.storage.listing import FileTree
+from shardwright.storage.scanning import Scan
 
 MAX_FRAMES = 10_000_000  # This is about four days at 30 frames a second.
 _QUALITY = 90
 _SPOOL_MEMORY = 16 << 20
+_HEADER_SIZE = 256 << 10  # Opening a video reads about this much.
 _SAMPLED_FILES = 8
 _JPEG_BYTES_PER_PIXEL = 0.2  # A guess for photographic video, which only sizes the shards.
 
@@ -66,7 +68,8 @@ def list_videos(
     loader = _FileLoader(fields, options, media or MediaOptions())
     items = listing.items
     if not is_kept:
-        growth = loader.growth([InputFile(tree.root, i.files[0]) for i in _sample(items)])
+        sample = [item.files[0] for item in _sample(items)]
+        growth = tree.scan_one(Scan(loader.growth, (sample,), sample), _HEADER_SIZE)
         items = [item._replace(size=round(growth * item.files[0].size)) for item in items]
     is_final = media is not None and not any(map(labels.media_features, items))
     processing = Processing(media="copy" if is_final else "convert")
@@ -121,8 +124,9 @@ class _FileLoader:
             encoded = frames if is_lazy else [frames[n] for n in range(len(frames))]
             yield {**encode({**video, **lists}), "image/encoded": encoded}
 
-    def growth(self, files: Sequence[InputFile]) -> float:
+    def growth(self, root: str, sample: Sequence[FileRange]) -> float:
         """Estimates from some files' headers how many times larger their frames are."""
+        files = [InputFile(root, where) for where in sample]
         sizes = [
             each for each in concurrency.prefetched(self._sizes, files, _SAMPLED_FILES) if each
         ]

@@ -1,5 +1,6 @@
 """Reads videos from folders of frames: `[<split>/][<class>/]<video>/<frame>`."""
 
+import contextlib
 import dataclasses
 import io
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,11 +15,13 @@ from shardwright.schema.encoding import make_encoder
 from shardwright.schema.field import NO_LABEL, Example, Field, list_of
 from shardwright.sources import labels
 from shardwright.sources.base import Item, Listing, Processing
-from shardwright.sources.folder import classify, read_image
+from shardwright.sources.classification import classify
+from shardwright.sources.folder import read_image
 from shardwright.sources.video import frame_names
 from shardwright.sources.video.layouts import VideoOptions
 from shardwright.storage.input_file import FileRange, InputFile
 from shardwright.storage.listing import FileTree
+from shardwright.storage.scanning import Scan
 from shardwright.terminal import sample_names
 
 _GRAY16_FRAME = Field("", "image", shape=(None, None, 1), dtype="uint16")
@@ -47,7 +50,7 @@ def list_frames(
     first_frames = [its[0]._replace(alias=name) for name, its in videos.items()]
     listing = classify(shape, first_frames, others, "frames", options, {}, taken=_FEATURES)
     items = [item._replace(files=tuple(videos[item.key])) for item in listing.items]
-    deep = starts_deep(InputFile(tree.root, i.files[0]) for i in items)
+    deep = starts_deep(tree, (item.files[0] for item in items))
     label = Field("label", "label", class_names=tuple(listing.class_names))
     fields = (
         Field("sequence_id", "text"),
@@ -128,15 +131,17 @@ def _problem(tree: FileTree, frames: Sequence[FileRange]) -> str | None:
     return None
 
 
-def starts_deep(frames: Iterable[InputFile]) -> bool:
+def starts_deep(tree: FileTree, frames: Iterable[FileRange]) -> bool:
     """Whether the first of them that can be opened is 16-bit gray."""
     for frame in frames:
-        try:
-            data = read_image(frame)
-            return _is_gray16(pillow.open_image(data, kinds.identify(data)))
-        except BadInputError:
-            continue  # The worker will report it.
+        with contextlib.suppress(BadInputError):  # The worker will report it.
+            return bool(tree.scan_one(Scan(_is_deep, (frame,), (frame,))))
     return False
+
+
+def _is_deep(root: str, frame: FileRange) -> bool:
+    data = read_image(InputFile(root, frame))
+    return _is_gray16(pillow.open_image(data, kinds.identify(data)))
 
 
 def read_frame(file: InputFile, deep: bool) -> bytes:

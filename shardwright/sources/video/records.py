@@ -12,6 +12,7 @@ from shardwright.schema.field import Example, Field, StoredExample
 from shardwright.sources.base import IN_ORDER_NOTE, Item, Listing, Processing
 from shardwright.storage.input_file import FileRange, InputFile
 from shardwright.storage.listing import MAX_GZIPPED_TO_SHUFFLE, FileTree
+from shardwright.storage.scanning import Scan
 from shardwright.terminal import sample_names
 
 _SCAN_BUDGET = 2 << 30
@@ -37,13 +38,9 @@ def list_records(
     tree: FileTree, shards: Sequence[FileRange], others: Sequence[FileRange], schema: str | None
 ) -> Listing:
     found = discovery.read(tree, shards)
-    scan = RecordScan(tree.root, found.files, _SCAN_BUDGET)
-    if scan.records and not scan.has_sequences:
-        raise BuildError(
-            f"{tree.root} holds Examples, not SequenceExamples: no record has a feature list"
-        )
-    loader = _RecordLoader(scan.fields(strict=True), scan.names)
-    notes = [*found.notes, *scan.notes(strict=True)]
+    inference = Scan(_infer, (found.files,), [file.where for file in found.files])
+    loader, notes, has_records = tree.scan_one(inference)
+    notes = [*found.notes, *notes]
     if schema:
         loader = _with_schema(loader, schema, notes)
     if others:
@@ -56,7 +53,7 @@ def list_records(
         for name in [file.where.name]
         for number in range(file.records)
     ]
-    if items and not scan.records:
+    if items and not has_records:
         raise BuildError(
             f"{tree.root}: no record is a valid SequenceExample, such as {items[0].key}"
         )
@@ -75,6 +72,19 @@ def list_records(
         loader=loader,
         processing=processing,
     )
+
+
+def _infer(
+    root: str, files: Sequence[discovery.RecordFile]
+) -> tuple[_RecordLoader, list[str], bool]:
+    """Returns the loader, notes, and whether any record is valid."""
+    scan = RecordScan(root, files, _SCAN_BUDGET)
+    if scan.records and not scan.has_sequences:
+        raise BuildError(
+            f"{root} holds Examples, not SequenceExamples: no record has a feature list"
+        )
+    loader = _RecordLoader(scan.fields(strict=True), scan.names)
+    return loader, scan.notes(strict=True), scan.records > 0
 
 
 def _with_schema(inferred: _RecordLoader, path: str, notes: list[str]) -> _RecordLoader:

@@ -46,6 +46,8 @@ class VideoSource(InferringSource):
 
     def _list_videos(self) -> Listing:
         """Returns a listing whose loader yields whole videos."""
+        if self.options.tar_order:
+            raise UsageError("tar_order is for images and audio")
         tree = list_files(self.root)
         frames = [file for file in tree.files if IMAGES.has_extension(file.name)]
         videos = [file for file in tree.files if has_video_extension(file.name)]
