@@ -7,7 +7,7 @@ import argparse
 import shlex
 import sys
 
-from shardwright.pipelines import cli
+from shardwright.pipelines.cli import flex
 from shardwright.runners import options
 
 
@@ -23,7 +23,7 @@ def main() -> int:
         print(f"Ignoring {flag}, which Beam does not know", file=sys.stderr)
         beam_flags.remove(flag)
     own_flags = ["--data-dir", given.data_dir, *shlex.split(given.build_options)]
-    return cli.main(["build", given.builder, given.source, *own_flags, *beam_flags])
+    return flex.launch(["build", given.builder, given.source, *own_flags], beam_flags)
 
 
 if __name__ == "__main__":

@@ -99,7 +99,7 @@ def _repair(ready: Prepared) -> BuildResult:
     if plan.shuffle_seed is not None:  # A shuffled shard needs every input.
         dataset = manifest.load(target).with_all_skipped(target)
         _require_same_plan(plan, dataset, target)
-        if not resume.has_same_content(plan, target, dataset):
+        if not resume.has_same_content(plan, dataset):
             raise BuildError(f"{target} was built from files whose content has since changed")
         return _build(ready, overwrite=True, from_scratch=False)
     with locked(workspace, launch.runner):

@@ -1,7 +1,7 @@
 """Lists tar files of media as blocks, so that the plan needs no memory for each example.
 
 A block is a range of a tar file that holds whole examples, with their sidecars. The scan of an
-archive returns only its blocks and what they add up to. A worker lists a block again as it loads it.
+archive returns only its blocks and their totals. A worker lists a block again as it loads it.
 """
 
 import bisect
@@ -25,7 +25,7 @@ from shardwright.sources.folder_options import FolderOptions
 from shardwright.storage import archives, listing, scanning
 from shardwright.storage.input_file import FileRange, InputFile, describe
 from shardwright.storage.listing import FileTree, Walk
-from shardwright.terminal import sample_names
+from shardwright.terminal import sample_names, tell
 
 # Up to this many, each example is listed and shuffled. Changing it would reorder stored datasets.
 MAX_LISTED = 100_000_000
@@ -102,7 +102,7 @@ class _Expander:
         self, block: Item, files: Sequence[InputFile]
     ) -> Iterator[tuple[Item, list[InputFile]]]:
         (file,), (archive, folders, split, left_out) = files, block.hint
-        data, members = file.read(), []
+        data, members, left_out = file.read(), [], set(left_out)
         for name, info in archives.read_tar(io.BytesIO(data)):
             is_kept = posixpath.join(archive, name) not in left_out and _is_visible(name)
             if is_kept and info.isreg() and not info.issparse():
@@ -127,8 +127,14 @@ def seems_too_large(walk: Walk, is_media: Callable[[str], bool], options: Folder
     sample = walk.archives[:: -(-len(walk.archives) // _SAMPLED_ARCHIVES)]
     heads = [InputFile(walk.tree.root, archive).head(_SAMPLE_SIZE) for archive in sample]
     names = [name for head in heads for name in _first_names(head) if is_media(name)]
-    is_flat = options.layout != "auto" or not any("/" in name for name in names)
-    return is_flat and len(names) * total > MAX_LISTED * sum(map(len, heads))
+    estimate = len(names) * total // max(1, sum(map(len, heads)))
+    if estimate > MAX_LISTED and options.layout == "auto" and any("/" in name for name in names):
+        tell(
+            f"Note: {walk.tree.root} holds about {estimate:,} examples, and listing each takes much "
+            "memory. To plan them by blocks, say what the archives' folders are, with --layout."
+        )
+        return False
+    return estimate > MAX_LISTED
 
 
 def list_blocks(
@@ -205,8 +211,9 @@ class _Totals:
         for block in summary.blocks:
             assert summary.content
             self.counts.update(block.counts)
-            where = summary.content.part(block.start, block.size)._replace(alias=None)
-            key = f"{archive or posixpath.basename(self._tree.root)}, from byte {block.start}"
+            name = archive or posixpath.basename(self._tree.root)
+            where = summary.content.part(block.start, block.size)._replace(alias=name)
+            key = f"{name}, from byte {block.start}"
             for split, count in block.counts.items():
                 size = block.size * count // sum(block.counts.values())
                 hint = [archive, folders, split, block.left_out]

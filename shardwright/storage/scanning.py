@@ -1,7 +1,7 @@
 """Scans: the reads of payload that a plan needs, such as the headers of a tar file.
 
 Code that lists a source states its scans here, and so need not know where they run. By default they
-run on threads. A launcher installs a delegate, which sends them to its workers and keeps the results.
+run on threads. A launcher installs a delegate, which sends them to its workers.
 """
 
 import contextlib

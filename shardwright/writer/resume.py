@@ -65,9 +65,7 @@ def plan_difference(plan: BuildPlan, stored: Manifest) -> str | None:
     return None
 
 
-def has_same_content(plan: BuildPlan, target: str, stored: Manifest) -> bool:
-    if stamps.prove_unchanged(target, stored, plan):
-        return True
+def has_same_content(plan: BuildPlan, stored: Manifest) -> bool:
     return stored.content_digest == checksums.digest(list(plan.content_digests(plan.shards)))
 
 

@@ -2,8 +2,10 @@
 
 import json
 import os
+import random
 import re
 import subprocess
+import threading
 import time
 
 import pytest
@@ -12,7 +14,7 @@ import shardwright
 from shardwright import BuildError, FileRange, Item, Listing
 from shardwright.builders.image_folder import ImageFolder
 from shardwright.formats import manifest
-from shardwright.pipelines.cli import main
+from shardwright.pipelines.cli import flex, main
 from shardwright.runners import dataflow as following
 from shardwright.runners import versions
 from shardwright.sources.image_folder import ImageFolderSource
@@ -182,6 +184,32 @@ def test_the_flex_launcher_writes_a_template_whose_job_commits(dataflow, gcs, so
     proof = manifest.FILE_NAME, manifest.load(target).plan_digest
     run_commit(None, proof, Workspace(target), on_cluster=True)  # A retry.
     assert gcs.contents(OUT) == local
+
+
+def test_a_flex_launch_leaves_a_slow_plan_to_its_job(dataflow, gcs, pets, tmp_path):
+    files = {**contents(pets), "README": random.Random(0).randbytes(1 << 20)}
+    samples.archive(tmp_path / "in/pets.tar", files)
+    samples.build(tmp_path / "in", tmp_path / "local")
+    command = ["build", "image_folder", gcs.put_folder(tmp_path / "in", "in"), "--data-dir", OUT]
+    flags = ["--template_location=gs://bucket/templates/job", "--job_name=mine", IMAGE]
+    assert flex.launch(command, [*flags, *dataflow.flags]) == 0
+    assert not dataflow.jobs
+    assert not [line for line in gcs.log if "/download" in line and "pets.tar" in line]
+
+    dataflow.run_template(gcs.contents("templates")["job"])
+    assert gcs.contents(OUT) == contents(tmp_path / "local")
+    scan, build = dataflow.jobs
+    assert scan.request["name"].startswith("shardwright-scan-image-folder")
+    assert (scan.counters, build.counters["examples"]) == ({"scanned": 1}, 72)
+
+
+def test_a_flex_launch_gives_up_a_long_listing(dataflow, gcs, source, monkeypatch):
+    monkeypatch.setattr(flex, "MAX_SECONDS", 0.01)
+    monkeypatch.setattr(flex.cli, "main", lambda _: threading.Event().wait(60))
+    flags = ["--template_location=gs://bucket/templates/job", IMAGE, *dataflow.flags]
+    assert flex.launch(["build", "image_folder", source, "--data-dir", OUT], flags) == 0
+    (graph,) = [data for name, data in gcs.contents("temp").items() if name.endswith("pipeline.pb")]
+    assert b"LaunchBuild" in graph
 
 
 def test_the_job_request_is_small_for_a_million_files(dataflow, gcs, source):
