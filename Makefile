@@ -70,6 +70,7 @@ benchmark: install-dev peers
 	$(BIN)/python -m benchmarks.avro
 	$(BIN)/python -m benchmarks.gcs --photos $(PHOTOS)
 	$(BIN)/python -m benchmarks.traffic
+	$(BIN)/python -m benchmarks.planning
 	$(BIN)/python -m benchmarks.scale --photos $(PHOTOS)
 	$(BIN)/python -m benchmarks.update --photos $(PHOTOS)
 	$(BIN)/python -m benchmarks.release --photos $(PHOTOS)

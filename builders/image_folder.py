@@ -61,8 +61,10 @@ class ImageNetKeysSource(ImageFolderSource):
     """Stores the same examples under the keys of the classic ImageNet TFRecords."""
 
     def list(self) -> Listing:
-        processing = Processing(finalize=_describe_stored_image)
-        return dataclasses.replace(super().list(), processing=processing)
+        listing = super().list()
+        name = listing.processing.filename_feature and "image/filename"
+        processing = Processing(finalize=_describe_stored_image, filename_feature=name)
+        return dataclasses.replace(listing, processing=processing)
 
     def load(self, item: Item, files: Sequence[InputFile]) -> Iterator[Example]:
         yield {

@@ -20,7 +20,7 @@ from shardwright.errors import BuildError, UsageError
 from shardwright.layout import Layout, class_warnings, find_layout, logical_paths
 from shardwright.schema import classes
 from shardwright.sources import classification, labels, sidecars
-from shardwright.sources.base import Item, Listing
+from shardwright.sources.base import Item, Listing, Processing
 from shardwright.sources.folder_options import FolderOptions
 from shardwright.storage import archives, listing, scanning
 from shardwright.storage.input_file import FileRange, InputFile, describe
@@ -130,8 +130,8 @@ def seems_too_large(walk: Walk, is_media: Callable[[str], bool], options: Folder
     estimate = len(names) * total // max(1, sum(map(len, heads)))
     if estimate > MAX_LISTED and options.layout == "auto" and any("/" in name for name in names):
         tell(
-            f"Note: {walk.tree.root} holds about {estimate:,} examples, and listing each takes much "
-            "memory. To plan them by blocks, say what the archives' folders are, with --layout."
+            f"Note: {walk.tree.root} holds about {estimate:,} examples, too many to list. To "
+            "plan them by blocks, say what the folders in the archives are, with --layout."
         )
         return False
     return estimate > MAX_LISTED
@@ -173,6 +173,7 @@ def list_blocks(
         fields=sidecars.fields_of(totals.sidecars, totals.counts.total()),
         ordered=True,
         expand=_Expander(rules, renamed),
+        processing=Processing(filename_feature="filename"),
         summary=[
             classification.describe_classes(names),
             *(f"Split {split}: {count:,}" for split, count in sorted(totals.counts.items())[:10]),

@@ -95,7 +95,7 @@ def speech(folder):
     files = {"LibriSpeech/SPEAKERS.TXT": b"7 | F | dev | 1 | Reader\n"}
     files["LibriSpeech/dev/7/1/7-1.trans.txt"] = b"".join(b"7-1-%d A\n" % n for n in range(4))
     for n in range(4):
-        files[f"LibriSpeech/dev/7/1/7-1-{n}.flac"] = samples.sound(n, format="FLAC")
+        files[f"LibriSpeech/dev/7/1/7-1-{n}.flac"] = samples.sound(n)
     samples.archive(folder / "dev.tar.gz", {**files, "LibriSpeech/BOOKS.TXT": noise(0, 3 << 20)})
     return LibrispeechFlac, {}
 
@@ -178,7 +178,7 @@ def test_a_resumed_build_and_a_changed_archive(remotely, gcs, tmp_path):
 
 
 def test_an_error_in_a_scan_is_reported_as_it_is_locally_and_not_kept(remotely, gcs):
-    gcs.put("in/a.csv", b"a::b\n" + b"".join(b"%d::%d\n" % (n, n) for n in range(40_000)))
+    gcs.put("in/a.csv", b"a,b\n" + b"1,caf\xe9\n" * 50_000)
     with pytest.raises(BuildError) as locally:
         samples.build("gs://bucket/in", OUT, Table)
     with pytest.raises(BuildError) as on_workers:

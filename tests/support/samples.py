@@ -69,7 +69,7 @@ def image_folder(root, **per_class):
 def build(source, data_dir, builder=ImageFolder, **options):
     how = {
         k: options.pop(k)
-        for k in ("overwrite", "repair", "workers", "beam_options")
+        for k in ("overwrite", "repair", "update", "workers", "beam_options", "beam_runner")
         if k in options
     }
     return builder(data_dir=data_dir, **options).build(source, progress=False, **how)
