@@ -1,4 +1,7 @@
-"""Counts the bytes and the requests of a build, a rerun and an epoch, on an emulated GCS."""
+"""Counts the bytes and the requests of a build, a rerun and an epoch, on an emulated GCS.
+
+The launcher takes the runner for a cluster, and so leaves the payload to its worker processes.
+"""
 
 import argparse
 import functools
@@ -9,7 +12,7 @@ import pathlib
 import random
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -21,9 +24,11 @@ from shardwright import launcher  # noqa: F401  Each phase would otherwise impor
 from shardwright.builders.image_folder import ImageFolder
 from shardwright.builders.table import Table
 from tests.support import samples
+from tests.support.cloud.cluster import FLAGS, Cluster
 from tests.support.cloud.gcs import Gcs
 
 KINDS = ("loose", "tar", "tar.gz", "zip", "parquet", "jsonl")
+PHASES = ("Build", "Rerun", "Rerun elsewhere", "Epoch")
 SOURCE, OUT = "gs://bucket/in", "gs://bucket/out"
 FILES = 4  # For every kind but the loose files and the one tar.gz.
 SHARDS = 8
@@ -33,6 +38,24 @@ ROWS_PER_IMAGE = 50
 class Traffic(NamedTuple):
     downloaded: int
     requests: int
+    by_launcher: int
+
+
+class Share(NamedTuple):
+    """The bytes are multiples of what the phase reads: the source or, for an epoch, the dataset."""
+
+    downloaded: float
+    requests: int
+    by_launcher: float
+
+
+class CountingGcs(Gcs):
+    """Its count of bytes can be read in a forked process."""
+
+    count = multiprocessing.Value("q")
+    downloaded = property(
+        lambda self: self.count.value, lambda self, n: setattr(self.count, "value", n)
+    )
 
 
 @functools.cache
@@ -61,37 +84,50 @@ def write_source(kind: str, count: int, folder: pathlib.Path) -> None:
             samples.archive(path, files)
 
 
-def count_traffic(gcs: Any, phase: Callable[[], object]) -> Traffic:
-    """Runs `phase` in a new process, so that it has no cache from an earlier one."""
+def count_traffic(gcs: Any, phase: Callable[[], int]) -> Traffic:
+    """Runs `phase` in a new process, so that it has no cache in memory from an earlier one.
+
+    `phase` returns the bytes that were downloaded while its jobs ran.
+    """
     gcs.log.clear()
-    gcs.downloaded = 0
-    process = multiprocessing.get_context("fork").Process(target=phase)
+    gcs.downloaded, in_jobs = 0, multiprocessing.Value("q")
+    context = multiprocessing.get_context("fork")
+    process = context.Process(target=lambda: setattr(in_jobs, "value", phase()))
     process.start()
     process.join()
     if process.exitcode:
         raise SystemExit(f"A phase ended with {process.exitcode}")
-    return Traffic(gcs.downloaded, len(gcs.log))
+    return Traffic(gcs.downloaded, len(gcs.log), gcs.downloaded - in_jobs.value)
 
 
-def run(kind: str, count: int, workers: int) -> dict[str, tuple[float, int]]:
-    """Returns the bytes of each phase, as a multiple of what it reads, and its requests."""
+def run(kind: str, count: int, workers: int, phases: Sequence[str]) -> dict[str, Share]:
     builder = Table if kind in ("parquet", "jsonl") else ImageFolder
-    flags = ["--direct_running_mode=multi_processing", f"--direct_num_workers={workers}"]
+    flags = ["--direct_running_mode=multi_processing", f"--direct_num_workers={workers}", *FLAGS]
 
-    def build(**options: Any) -> None:
-        builder(data_dir=OUT, num_shards=SHARDS).build(SOURCE, beam_options=flags, **options)
+    def build() -> int:
+        cluster = Cluster(gcs)
+        built = builder(data_dir=OUT, num_shards=SHARDS)
+        built.build(SOURCE, beam_runner=cluster, beam_options=flags, progress=False)
+        return cluster.downloaded
 
-    def epoch() -> None:
+    def rerun_elsewhere() -> int:
+        os.environ["XDG_CACHE_HOME"] += "-other"
+        return build()
+
+    def epoch() -> int:
         dataset = shardwright.open(f"{OUT}/{builder.name}/tfrecord/1.0.0")
         is_table = builder is Table
         batches = dataset.batches(256) if is_table else shardwright.ImageLoader(dataset, size=32)
         for _ in batches:
             pass
+        return 0
 
-    with Gcs() as gcs, tempfile.TemporaryDirectory() as folder:
+    with CountingGcs() as gcs, tempfile.TemporaryDirectory() as folder:
         gcs.block_on_close = False
         threading.Thread(target=gcs.serve_forever, daemon=True).start()
-        os.environ.update(STORAGE_EMULATOR_HOST=gcs.url, NO_GCE_CHECK="true")
+        os.environ.update(
+            STORAGE_EMULATOR_HOST=gcs.url, NO_GCE_CHECK="true", XDG_CACHE_HOME=f"{folder}/cache"
+        )
         write_source(kind, count, pathlib.Path(folder))
         gcs.put_folder(folder, "in")
         # The emulator would copy a whole object for each range of it.
@@ -100,12 +136,12 @@ def run(kind: str, count: int, workers: int) -> dict[str, tuple[float, int]]:
             gcs.storage.get_file,
         )
         gcs.storage.get_file = lambda *at, **how: held.get(at[1]) or read(*at, **how)
-        phases = {"plan": lambda: build(dry_run=True), "build": build, "rerun": build}
+        functions = dict(zip(PHASES, (build, build, rerun_elsewhere, epoch), strict=True))
         found = {}
-        for name, phase in {**phases, "epoch": epoch}.items():
-            downloaded, requests = count_traffic(gcs, phase)
-            size = sum(map(len, gcs.contents("out" if name == "epoch" else "in").values()))
-            found[name] = downloaded / size, requests
+        for name in phases:
+            downloaded, requests, by_launcher = count_traffic(gcs, functions[name])
+            size = sum(map(len, gcs.contents("out" if name == "Epoch" else "in").values()))
+            found[name] = Share(downloaded / size, requests, by_launcher / size)
         gcs.shutdown()
     return found
 
@@ -113,23 +149,28 @@ def run(kind: str, count: int, workers: int) -> dict[str, tuple[float, int]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, default=500, help="a table has 50 rows for each")
-    parser.add_argument("--workers", type=int, default=2, help="the number of worker processes")
+    parser.add_argument("--workers", type=int, default=4, help="the processes of a second build")
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
-    parser.add_argument("--runs", type=int, default=1, help="the largest counts are reported")
     options = parser.parse_args()
-    worst = {}
-    print("| Source | Plan | Build | Rerun | Epoch |\n|---|---|---|---|---|", flush=True)
+    targets = []
+    columns = ["Source", *PHASES, f"Build on {options.workers}", "Launcher"]
+    print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|", flush=True)
     for kind in options.kinds:
-        runs = [run(kind, options.images, options.workers) for _ in range(options.runs)]
-        worst[kind] = {phase: max(each[phase] for each in runs) for phase in runs[0]}
-        cells = (f"{share:.2f}, {requests:,}" for share, requests in worst[kind].values())
-        print(f"| {kind} | {' | '.join(cells)} |", flush=True)
-    for kind, found in worst.items():
-        limits = {"plan": 0.01, "build": 4 if kind == "tar.gz" else 2.5, "epoch": 1.1}
-        for phase, limit in limits.items():
-            share = found[phase][0]
-            claim = f"{kind}: the {phase} downloads at most {limit:g} times its input"
-            measure.print_target(claim, share, share <= limit)
+        found = run(kind, options.images, 2, PHASES)
+        wider = run(kind, options.images, options.workers, ["Build"])["Build"]
+        own = max(found[phase].by_launcher for phase in PHASES[:-1])
+        cells = (f"{each.downloaded:.2f}, {each.requests:,}" for each in (*found.values(), wider))
+        print(f"| {kind} | {' | '.join(cells)} | {own:.2%} |", flush=True)
+        build, is_one_file = found["Build"].downloaded, kind == "tar.gz"
+        targets += [
+            (f"{kind}: the launcher's share, in percent", 100 * own, 1),
+            (f"{kind}: a build's multiple of its source", build, 4 if is_one_file else 2.5),
+            (f"{kind}: an epoch's multiple of the dataset", found["Epoch"].downloaded, 1.1),
+            *[(f"{kind}: growth with the workers", wider.downloaded / build, 1.05)]
+            * (not is_one_file),
+        ]
+    for claim, value, limit in targets:
+        measure.print_target(f"{claim}, at most {limit:g}", value, value <= limit)
 
 
 if __name__ == "__main__":

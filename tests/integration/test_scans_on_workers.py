@@ -7,11 +7,9 @@ import pickle
 import random
 import zlib
 
-import apache_beam as beam
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from shardwright import BuildError
 from shardwright.builders.image_folder import ImageFolder
@@ -21,24 +19,11 @@ from shardwright.builders.text import Text
 from shardwright.runners import preflight
 from shardwright.writer import scan_results
 from tests.support import samples
+from tests.support.cloud.cluster import FLAGS, Cluster
 from tests.support.cloud.gcs import Fault
 from tests.support.samples import contents
 
 OUT = "gs://bucket/out"
-
-
-class Cluster(beam.runners.PipelineRunner):
-    """Is remote as far as the launcher knows, and counts what is downloaded while a job runs."""
-
-    def __init__(self, server):
-        self.server, self.jobs, self.downloaded = server, 0, 0
-
-    def run_pipeline(self, pipeline, options):
-        self.jobs, before = self.jobs + 1, self.server.downloaded
-        try:
-            return FnApiRunner().run_pipeline(pipeline, options)
-        finally:
-            self.downloaded += self.server.downloaded - before
 
 
 @pytest.fixture
@@ -48,9 +33,8 @@ def remotely(gcs, monkeypatch):
 
     def build(builder, **options):
         cluster, before = Cluster(gcs), gcs.downloaded
-        flags = ["--temp_location=gs://bucket/temp", "--environment_type=LOOPBACK"]
         samples.build(
-            "gs://bucket/in", OUT, builder, beam_runner=cluster, beam_options=flags, **options
+            "gs://bucket/in", OUT, builder, beam_runner=cluster, beam_options=FLAGS, **options
         )
         return cluster.jobs, gcs.downloaded - before - cluster.downloaded
 
