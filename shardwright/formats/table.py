@@ -24,7 +24,7 @@ MAX_ROW = 128 << 20
 COMPRESSED = r"(?:\.(?:gz|bz2|xz|zstd?))?"  # It may end the name of any table.
 
 _MIN_THREADS = 4
-_BLOCK_WEIGHT = 8  # A block takes about as much memory as this many files.
+_BLOCK_WEIGHT = 4  # A block takes about as much memory as this many files.
 _EXTENSIONS = re.compile(
     r"\.(?:(?P<csv>csv|tsv|tab|psv)|(?P<jsonl>jsonl|ndjson|jsonlines)|(?P<parquet>parquet|pq)"
     rf"|(?P<avro>avro)){COMPRESSED}$",
@@ -137,7 +137,12 @@ class TableScan:
 
 
 def collect_tables(tables: Iterable[Table]) -> Sequence[Table]:
-    return spilling.collect(tables, lambda table: _BLOCK_WEIGHT * (1 + len(table.scan.blocks)))
+    def weight(table: Table) -> int:
+        summaries = (block.summary for block in table.scan.blocks)
+        own = len(table.scan.columns) + _BLOCK_WEIGHT * len(table.scan.blocks)
+        return own + sum(summary.weight for summary in summaries if summary)
+
+    return spilling.collect(tables, weight)
 
 
 def _scan_table(

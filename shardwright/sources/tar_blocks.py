@@ -148,7 +148,7 @@ def list_blocks(
     )
     folders = {name: [flat[name][0][:-2], nested[name][0][:-4]] for name in stems}
     layout = find_layout({each[0] for each in folders.values()}, options.layout, True)
-    rules, totals = _Rules(is_media, options, layout), _Totals(tree)
+    rules, totals = _Rules(is_media, options, layout), _Totals(tree, layout)
     ordered = sorted(walk.archives, key=lambda each: listing.natural_order(each.name))
     scans = [scanning.Scan(_scan, (each, rules, folders[each.name]), (each,)) for each in ordered]
     items = spilling.collect(
@@ -184,8 +184,8 @@ def list_blocks(
 class _Totals:
     """Merges the summaries of the archives."""
 
-    def __init__(self, tree: FileTree) -> None:
-        self._tree = tree
+    def __init__(self, tree: FileTree, layout: Layout) -> None:
+        self._tree, self._layout = tree, layout
         self.counts: collections.Counter[str] = collections.Counter()
         self.sidecars: collections.Counter[str] = collections.Counter()
         self.rejected = list(tree.broken)
@@ -214,7 +214,9 @@ class _Totals:
             self.counts.update(block.counts)
             name = archive or posixpath.basename(self._tree.root)
             where = summary.content.part(block.start, block.size)._replace(alias=name)
-            key = f"{name}, from byte {block.start}"
+            # Other archives can change this class, and an update must then rewrite the block.
+            own_class = self._layout.place(folders[0])[1]
+            key = f"{name}, from byte {block.start}" + (f" ({own_class})" if own_class else "")
             for split, count in block.counts.items():
                 size = block.size * count // sum(block.counts.values())
                 hint = [archive, folders, split, block.left_out]

@@ -164,3 +164,11 @@ def test_an_update_adds_an_archive(tmp_path):
     result = samples.build(tmp_path / "in", tmp_path / "out", tar_order=True, update=True)
     assert [each["label"] for each in held(result)[0]["train"]] == [0] * 8 + [1] * 4
     assert result.shards_reused == 1
+
+
+def test_an_update_notices_that_an_archives_name_has_become_a_class(tmp_path):
+    write_tar(tmp_path / "in/dog.tar", shard(range(3)))
+    samples.build(tmp_path / "in", tmp_path / "out", tar_order=True)
+    write_tar(tmp_path / "in/cat.tar", shard(range(3, 5)))
+    result = samples.build(tmp_path / "in", tmp_path / "out", tar_order=True, update=True)
+    assert sorted(each["label"] for each in held(result)[0]["train"]) == [0, 0, 1, 1, 1]

@@ -66,11 +66,11 @@ def test_even_tiny_shards_mix_the_classes(classes, salt):
 
 def test_the_order_is_pinned():
     # A change here would give other bytes for the same input.
-    assert "".join(each.key for each in plan.shuffle(map(item, "abcdefghij"))) == "eifjhgadcb"
+    assert "".join(each.key for each in plan.shuffle([*map(item, "abcdefghij")])) == "eifjhgadcb"
 
 
 def test_the_order_does_not_follow_the_keys():
-    order = [int(each.key) for each in plan.shuffle(item(f"{n:04}") for n in range(2000))]
+    order = [int(each.key) for each in plan.shuffle([item(f"{n:04}") for n in range(2000)])]
     assert abs(np.corrcoef(order, range(2000))[0, 1]) < 0.1
 
 
@@ -99,3 +99,8 @@ def test_a_sample_covers_the_classes():
     random.Random(0).shuffle(items)
     (shard,), _ = plan.make_plan("d", items, Settings(max_examples_per_split=8))
     assert sorted(each.group for each in shard.items) == list("aabbccdd")
+
+
+def test_equal_places_are_ordered_by_key_as_the_release_did():
+    items = [item(key) for key in "cadb"]
+    assert plan._argsort(np.array([1.0, 1.0, 0.5, 1.0]), items).tolist() == [2, 1, 3, 0]

@@ -14,7 +14,7 @@ from shardwright.formats.table import COMPRESSED, FileScan, TableScan
 from shardwright.sources.table import json_values
 from shardwright.sources.table.options import TableOptions
 from shardwright.sources.table.reader import Reader, ScanRequest
-from shardwright.sources.table.summary import BlockSummary
+from shardwright.sources.table.summary import BlockSummary, drop_repeated_labels
 from shardwright.splits import Fractions
 from shardwright.storage import scanning
 from shardwright.storage.input_file import FileRange, InputFile, describe
@@ -99,7 +99,9 @@ def _scan_file(
     new_summary = functools.partial(
         BlockSummary, options, fractions, split, constants, name == "csv"
     )
-    return scan(root, file, ScanRequest(options, threads, new_summary))
+    found = scan(root, file, ScanRequest(options, threads, new_summary))
+    drop_repeated_labels(block.summary for block in found.blocks if block.summary)
+    return found
 
 
 def _recognize(root: str, file: FileRange) -> tuple[str, Scan]:

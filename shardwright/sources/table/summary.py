@@ -51,6 +51,12 @@ class BlockSummary:
     def needs_rows(self) -> bool:
         return self.assigns_splits or bool(self.options.label_column)
 
+    @property
+    def weight(self) -> int:
+        """About how many listed files take as much memory as this does."""
+        values = len(self.unassigned) + sum(map(len, self.labels.values()))
+        return 2 + values // 4 + sum(map(len, self._packed)) // 512
+
     def add(self, batch: RowBatch) -> None:
         if not self.needs_rows:
             return
@@ -103,6 +109,16 @@ class BlockSummary:
         assert self.fractions
         split_of = self.fractions.split_of
         return map(functools.cache(split_of) if repeats else split_of, texts)
+
+
+def drop_repeated_labels(summaries: Iterable[BlockSummary]) -> None:
+    """Leaves each label of a file in one of the summaries that are valid or invalid together."""
+    seen: dict[Any, set[Any]] = {}
+    for summary in summaries:
+        for name, values in summary.labels.items():
+            known = seen.setdefault((name, summary.key_type and _reading(summary.key_type)), set())
+            summary.labels[name] = values - known
+            known |= values
 
 
 def check_split_count(options: TableOptions, splits: set[str]) -> None:
