@@ -30,6 +30,7 @@ LOADER_DEFAULTS: dict[str, Any] = {
     "peer_python": (),
     "output_dir": "throughput-results",
     "scratch_dir": None,
+    "stream_from": None,
 }
 
 _TAKE_A_BUILDER = ("build", "preflight", "schema")
@@ -270,3 +271,6 @@ def _add_throughput_arguments(command: argparse.ArgumentParser) -> None:
     )
     add("--output-dir", metavar="DIR", help="for the reports (default: throughput-results)")
     add("--scratch-dir", metavar="DIR", help="keep the loaders' inputs here, for later runs")
+    add(
+        "--stream-from", metavar="URL", help="upload the inputs to this bucket, and read them there"
+    )

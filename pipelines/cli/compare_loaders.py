@@ -14,7 +14,7 @@ from shardwright.options import check_int, check_positive, worker_count
 from .. import datasets, throughput
 from ..formatting import format_rate
 from ..loader_benchmark import benchmark, catalog, page_cache, reports
-from ..loader_benchmark.inputs import Inputs
+from ..loader_benchmark.inputs import BucketInputs, Inputs
 from ..loader_benchmark.results import BenchmarkConfig, LoaderResult
 from .arguments import LOADER_DEFAULTS
 from .report import Report
@@ -37,7 +37,7 @@ def run(
         scratch = options.scratch_dir or stack.enter_context(
             tempfile.TemporaryDirectory(prefix="shardwright-loaders-")
         )
-        inputs = Inputs(options.dataset, options.split, _local_path("--scratch-dir", scratch))
+        inputs = _inputs(options, _local_path("--scratch-dir", scratch), stack)
         for folder in (output, inputs.folder):
             if folder.resolve().is_relative_to(pathlib.Path(inputs.dataset.path).resolve()):
                 raise UsageError(f"{folder} is inside the dataset; choose another folder")
@@ -64,6 +64,21 @@ def _config(options: argparse.Namespace) -> BenchmarkConfig:
     return BenchmarkConfig(options.batch_size, options.size, workers, options.time_limit)
 
 
+def _inputs(
+    options: argparse.Namespace, scratch: pathlib.Path, stack: contextlib.ExitStack
+) -> Inputs:
+    if not (bucket := options.stream_from):
+        return Inputs(options.dataset, options.split, scratch)
+    if not storage.get_filesystem(bucket).remote:
+        raise UsageError(f"--stream-from must be a gs:// or s3:// folder; got {bucket}")
+    if options.cache != "warm":
+        raise UsageError("--cache does not go with --stream-from, where nothing is cached")
+    inputs = BucketInputs(options.dataset, options.split, scratch, bucket)
+    if f"{storage.absolute(bucket)}/".startswith(f"{inputs.dataset.path}/"):
+        raise UsageError(f"{bucket} is inside the dataset; choose another folder")
+    return stack.enter_context(contextlib.closing(inputs))
+
+
 def _local_path(flag: str, path: str) -> pathlib.Path:
     if storage.get_filesystem(path).remote:
         raise UsageError(f"{flag} must be on this machine; got {path}")
@@ -74,7 +89,9 @@ def _empty_results(options: argparse.Namespace, inputs: Inputs) -> list[LoaderRe
     workloads: Sequence[str] = [inputs.media]
     if inputs.media == "image":
         workloads = catalog.IMAGE_WORKLOADS if options.transform == "both" else [options.transform]
-    loaders = catalog.choose(options.loaders, workloads[0], options.peer_python)
+    loaders = catalog.choose(
+        options.loaders, workloads[0], options.peer_python, options.stream_from
+    )
     return [
         LoaderResult(loader, inputs, workload, cache, options.epochs)
         for workload in workloads

@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from shardwright import storage
 from shardwright.errors import BuildError
 from shardwright.terminal import tell
 
@@ -151,7 +152,7 @@ class _Benchmark:
             process.request("close")  # Pages that the loader has mapped cannot be evicted.
             process.request("open", job=job._asdict())
         cached = None
-        if job.files:
+        if not storage.get_filesystem(job.path).remote:
             # Some loaders read a copy that they made themselves.
             copies = (str(path) for path in pathlib.Path(job.scratch).rglob("*") if path.is_file())
             prepare = page_cache.evict if result.cache == "cold" else page_cache.fill

@@ -1,6 +1,7 @@
 """The loaders that can be compared. `--help` lists them, so this imports nothing slow."""
 
 import dataclasses
+import os
 import pathlib
 import sys
 from collections.abc import Sequence
@@ -82,15 +83,27 @@ LOADERS = (
 NAMES = tuple(loader.name for loader in LOADERS)
 
 
-def choose(names: str, workload: str, pythons: Sequence[str] = ()) -> list[Loader]:
-    """Returns the loaders that `--loaders` names, with the interpreters of `--peer-python`."""
+def choose(
+    names: str, workload: str, pythons: Sequence[str] = (), bucket: str | None = None
+) -> list[Loader]:
+    """Returns the loaders that `--loaders` names, with the interpreters of `--peer-python`.
+
+    With `bucket`, they must be able to stream from there.
+    """
+
+    def is_suitable(loader: Loader) -> bool:
+        if bucket and loader.name == "tf-data":  # It stands in where TensorFlow cannot stream.
+            return True
+        return workload in loader.workloads and (not bucket or _can_stream(loader, bucket))
+
     chosen: dict[str, Loader] = {}
     for word in names.split(","):
-        suitable = [each for each in _named(word.strip()) if workload in each.workloads]
+        suitable = list(filter(is_suitable, _named(word.strip())))
         if not suitable:
-            capable = ", ".join(each.name for each in LOADERS if workload in each.workloads)
+            capable = ", ".join(each.name for each in filter(is_suitable, LOADERS))
             kind = "image" if workload in IMAGE_WORKLOADS else workload
-            raise UsageError(f"{word} cannot read this {kind} dataset. These can: {capable}")
+            where = f" from {bucket}" if bucket else ""
+            raise UsageError(f"{word} cannot read this {kind} dataset{where}. These can: {capable}")
         chosen.update((each.name, each) for each in suitable)
     # An interpreter for named loaders goes last, so that it wins over one for all the extras.
     for given in sorted(pythons, key=lambda given: bool(_split_python(given)[0])):
@@ -99,6 +112,13 @@ def choose(names: str, workload: str, pythons: Sequence[str] = ()) -> list[Loade
             if each.name in chosen:
                 chosen[each.name] = dataclasses.replace(each, python=path)
     return list(chosen.values())
+
+
+def _can_stream(loader: Loader, bucket: str) -> bool:
+    if loader.name in ("tf-reference", "tf-tuned"):
+        # TensorFlow has no client for S3, and its client for GCS would ignore an emulator.
+        return bucket.startswith("gs://") and not os.environ.get("STORAGE_EMULATOR_HOST")
+    return loader.is_ours or loader.name == "mosaic"
 
 
 def _split_python(given: str) -> tuple[str, str]:

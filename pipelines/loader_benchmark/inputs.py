@@ -6,6 +6,7 @@ import hashlib
 import os
 import pathlib
 import shutil
+import uuid
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -24,7 +25,7 @@ _EXPORTED_FILE_SIZE = 32 << 20
 class Input(NamedTuple):
     path: str
     split: str | None
-    files: list[str]  # Empty if they are not on this machine.
+    files: list[str]
     stored_bytes: float
     feature: str
     label: str | None
@@ -66,6 +67,9 @@ class Inputs:
         "plain" means the TFRecords that other libraries can read: whole, local, uncompressed shards
         with indexes and TFDS's metadata, and with the features "image" and "label".
         """
+        return self._made(kind)
+
+    def _made(self, kind: str) -> Input:
         makers: dict[str, Callable[[], Input]] = {
             "folder": self._image_folder,
             "plain": self._plain,
@@ -85,6 +89,9 @@ class Inputs:
         same = self.dataset.manifest.settings["format"] == name
         if same and (self.reads_remotely or not self._is_remote):
             return _shards(self.dataset.path, self._split, self.feature, self._label)
+        return self._copied(name)
+
+    def _copied(self, name: str) -> Input:
         if self.media == "image":
             return self._rebuilt(name)
         path = _converted(self.dataset.path, name, self.folder / "converted")
@@ -101,7 +108,7 @@ class Inputs:
                 for shard, start, stop in self.dataset.spans() or ()
             )
         )
-        return self.get("tfrecord") if is_plain else self._rebuilt("tfrecord")
+        return self._made("tfrecord") if is_plain else self._rebuilt("tfrecord")
 
     def _image_folder(self) -> Input:
         """Folders and files are numbered, since a class name may not be a valid folder name."""
@@ -133,7 +140,7 @@ class Inputs:
             check="header",
             keep_orientation=True,
         )
-        path = builder.build(self.get("folder").path, overwrite=True, progress=False).path
+        path = builder.build(self._made("folder").path, overwrite=True, progress=False).path
         return _shards(path, "train", "image", "label")
 
     def _exported(self, name: str) -> Input:
@@ -142,7 +149,7 @@ class Inputs:
 
         from ..convert import export
 
-        plain = self.get("plain")
+        plain = self._made("plain")
         tell(f"Exporting the images as {name}")
         result = export(
             plain.path,
@@ -155,6 +162,42 @@ class Inputs:
             splits={"train": plain.split},
         )
         return _files(pathlib.Path(result.path, "train"), f"*.{name}")
+
+
+class BucketInputs(Inputs):
+    """Uploads each input to a new folder under `bucket`, from which the loaders stream it."""
+
+    def __init__(self, path: str, split: str | None, scratch: pathlib.Path, bucket: str) -> None:
+        super().__init__(path, split, scratch)
+        self._bucket_folder = storage.join(bucket, f"shardwright-loaders-{uuid.uuid4().hex}")
+        self._uploaded: dict[str, Input] = {}
+
+    def get(self, kind: str) -> Input:
+        kind = "tfrecord" if kind == "plain" else kind  # A copy is always plain.
+        if kind not in self._uploaded:
+            self._uploaded[kind] = self._upload(kind, self._made(kind))
+        return self._uploaded[kind]
+
+    def close(self) -> None:
+        """Removes the uploads."""
+        storage.get_filesystem(self._bucket_folder).remove_tree(self._bucket_folder)
+
+    def _in_format(self, name: str) -> Input:
+        return self._copied(name)  # Its folder holds nothing else.
+
+    def _upload(self, kind: str, local: Input) -> Input:
+        target = storage.join(self._bucket_folder, kind)
+        files = storage.get_filesystem(target)
+
+        def in_bucket(path: str | pathlib.Path) -> str:
+            return storage.join(target, os.path.relpath(path, local.path))
+
+        tell(f"Uploading the {kind} files to {target}")
+        for path in filter(pathlib.Path.is_file, pathlib.Path(local.path).rglob("*")):
+            with path.open("rb") as file, files.create(in_bucket(path)) as write:
+                while data := file.read(files.read_size):
+                    write(data)
+        return local._replace(path=target, files=list(map(in_bucket, local.files)))
 
 
 def _converted(path: str, name: str, data_dir: pathlib.Path) -> str:
@@ -170,7 +213,7 @@ def _files(folder: pathlib.Path, pattern: str) -> Input:
 
 def _shards(path: str, split: str | None, feature: str, label: str | None) -> Input:
     dataset = datasets.open_view(path, split)
-    files = [] if datasets.is_remote(dataset) else datasets.shard_paths(dataset)
+    files = datasets.shard_paths(dataset)
     return Input(dataset.path, split, files, datasets.stored_bytes(dataset), feature, label)
 
 

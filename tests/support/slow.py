@@ -13,6 +13,7 @@ _PATTERNS = (
     "test_a_stock_builder_that_downloads_runs_on_our_image",
     r"test_for_a_dataset_on_s3_the_downloads_stay_here\[.*\]",
     "test_a_flex_launch_leaves_a_slow_plan_to_its_job",
+    "test_loaders_stream_from_a_bucket_and_leave_nothing_there",
     "test_the_job_request_is_small_for_a_million_files",
     "test_the_speech_builder_gives_the_same_bytes_on_dataflow",
     r"test_a_users_builder_runs_remotely\[(file-.*|package-tfds)\]",

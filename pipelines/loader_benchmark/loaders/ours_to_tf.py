@@ -1,4 +1,4 @@
-"""tf.data on audio, video and tables, from `Dataset.to_tf`."""
+"""tf.data from `Dataset.to_tf`: on audio, video and tables, and on images in a bucket."""
 
 from typing import Any
 
@@ -7,16 +7,18 @@ import tensorflow as tf
 import shardwright
 
 from .job import AUDIO_SAMPLES, VIDEO_FRAMES, Epoch, Job
+from .tf_data import decode_and_transform
 
 AUTO = tf.data.AUTOTUNE
 
 
 def load(job: Job) -> Epoch:
-    examples = shardwright.open(job.path, job.split, decode=True).to_tf()
+    is_image = job.workload in ("crop", "resize")  # Then only the crop is decoded.
+    examples = shardwright.open(job.path, job.split, decode=not is_image).to_tf()
     if job.workload == "table":
         rows = examples.enumerate().ragged_batch(job.batch_size).prefetch(AUTO)
         return lambda: ((numbers.numpy().tolist(), None) for numbers, _ in rows)
-    clip = _audio_clip if job.workload == "audio" else _video_clip
+    clip = {"audio": _audio_clip, "video": _video_clip}.get(job.workload, decode_and_transform)
 
     def one(example: dict[str, Any]) -> tuple[tf.Tensor, tf.Tensor | None]:
         return clip(example[job.feature], job), example[job.label] if job.label else None

@@ -21,7 +21,9 @@ def _folder(job: Job) -> tf.data.Dataset:
     labels = [int(pathlib.Path(file).parent.name) for file in job.files]
     files = tf.data.Dataset.from_tensor_slices((job.files, labels)).shuffle(len(labels))
     return files.map(
-        lambda file, label: (_fused(tf.io.read_file(file), job), label), AUTO, deterministic=False
+        lambda file, label: (decode_and_transform(tf.io.read_file(file), job), label),
+        AUTO,
+        deterministic=False,
     )
 
 
@@ -40,7 +42,7 @@ def _tuned(job: Job) -> tf.data.Dataset:
 
     def one(record: tf.Tensor) -> Pair:
         data, label = _parse(record)
-        return _fused(data, job), label
+        return decode_and_transform(data, job), label
 
     return _records(job).map(one, AUTO, deterministic=False)
 
@@ -83,7 +85,7 @@ def _parse(record: tf.Tensor) -> Pair:
     return example["image"], example["label"]
 
 
-def _fused(data: tf.Tensor, job: Job) -> tf.Tensor:
+def decode_and_transform(data: tf.Tensor, job: Job) -> tf.Tensor:
     def decode_all() -> tf.Tensor:
         return _transform(tf.io.decode_jpeg(data, channels=3), job)  # It decodes PNG too.
 

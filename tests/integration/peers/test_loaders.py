@@ -39,6 +39,18 @@ def test_every_loader_gives_every_example(family, peer_python, pets, tmp_path):
     ]
 
 
+def test_mosaic_and_ours_download_every_epoch(bucket, peer_python, pets, tmp_path):
+    path = samples.build(pets, tmp_path).path
+    flags = ["--seconds=0.01", "--epochs=2", "--batch-size=8", "--size=32", "--transform=crop"]
+    flags += ["--loaders=ours-tfrecord,mosaic", f"--peer-python={peer_python}", "--json"]
+    flags += [f"--stream-from={bucket.root}/tmp"]
+    report = json.loads(samples.run("shardwright", "throughput", path, *flags, cwd=tmp_path).stdout)
+    assert [(row.get("cause"), row.get("examples")) for row in report["loaders"]] == [
+        (None, 60)
+    ] * 2
+    assert sum(line.startswith("GET") and ".mds?" in line for line in bucket.log) == 3
+
+
 def test_ray_listens_on_loopback_and_asks_no_cloud(peer_python, pets, tmp_path, monkeypatch):
     guard = (OFFLINE / "sitecustomize.py").read_text().rpartition("sys.addaudithook")[0]
     guard += LOGGING_GUARD.format(log=str(tmp_path / "attempts"))

@@ -2,6 +2,7 @@
 
 import json
 import pathlib
+import re
 import venv
 
 import pytest
@@ -10,6 +11,7 @@ import shardwright
 from shardwright.builders.audio_folder import AudioFolder
 from shardwright.builders.table import Table
 from shardwright.builders.video_sequences import VideoSequences
+from shardwright.pipelines.loader_benchmark import catalog
 from shardwright.pipelines.loader_benchmark.inputs import Inputs
 from shardwright.pipelines.loader_benchmark.loaders import ours_to_tf, tf_data
 from shardwright.pipelines.loader_benchmark.loaders.job import Job
@@ -145,6 +147,29 @@ def test_images_on_gcs_are_copied_here_for_ours_too(gcs, pets, tmp_path):
     assert inputs.get("tfrecord") == inputs.get("plain")
     assert inputs.get("plain").path.startswith(str(tmp_path))
     assert len(shardwright.open(inputs.get("plain").path)) == 60
+
+
+def test_loaders_stream_from_a_bucket_and_leave_nothing_there(s3, pets, tmp_path, command):
+    path = samples.build(pets, tmp_path / "out").path
+    flags = ["--loaders=ours-avro,tf", "--stream-from=s3://bucket/tmp", "--transform=crop"]
+    report = json.loads(command("throughput", path, *QUICK, *flags, "--json").out)
+    found = [(row["loader"], row["examples"], row["cached_share"]) for row in report["loaders"]]
+    assert found == [("ours-avro", 60, None), ("tf-data", 60, None)]
+    for name in ("avro", "tfrecord"):
+        assert sum(bool(re.match(f"GET .*/{name}/image_folder-", line)) for line in s3.log) > 2
+    assert not s3.client.list_objects_v2(Bucket="bucket")["KeyCount"]
+
+
+def test_tensorflows_own_reader_streams_only_from_google(monkeypatch):
+    def able(bucket):
+        return {loader.name for loader in catalog.choose("all", "crop", bucket=bucket)}
+
+    everywhere = {"ours-tfrecord", "ours-avro", "mosaic", "tf-data"}
+    assert able("gs://bucket") == able("s3://bucket") == everywhere
+    with pytest.raises(shardwright.UsageError, match="dali cannot read this image dataset from s3"):
+        catalog.choose("dali", "crop", bucket="s3://bucket")
+    monkeypatch.delenv("STORAGE_EMULATOR_HOST")
+    assert able("gs://bucket") - everywhere == {"tf-reference", "tf-tuned"}
 
 
 def test_a_table_on_gcs_has_no_cold_cache(gcs, tmp_path, command):
