@@ -159,6 +159,13 @@ class ReadingBuilder(dataset_builder.FileReaderBuilder, skip_registration=True):
     def _download_and_prepare(self, *args: Any, **kwargs: Any) -> None:
         raise TypeError("TFDS's own build cannot resume; call download_and_prepare or build")
 
+    def as_dataset(self, *args: Any, **kwargs: Any) -> Any:
+        if not can_tfds_open(self.data_dir):
+            raise UsageError(
+                f"TFDS cannot open {self.data_dir}; use shardwright.open(path).to_tf()"
+            )
+        return super().as_dataset(*args, **kwargs)
+
     def _as_dataset(
         self, split: Any, decoders: Any = None, read_config: Any = None, shuffle_files: bool = False
     ) -> Any:

@@ -101,6 +101,16 @@ _POLL_SECONDS = 0.25
 _MAX_GAP_SECONDS = 5
 
 
+class ProcessLock:
+    """Has a lock for each process, since a fork could copy one while a thread holds it."""
+
+    def __init__(self) -> None:
+        self._locks: dict[int, threading.Lock] = {}
+
+    def get(self) -> threading.Lock:
+        return self._locks.setdefault(os.getpid(), threading.Lock())
+
+
 class Steps:
     """Counts the steps of slow work that many tasks wait for, so that none is taken for stuck."""
 

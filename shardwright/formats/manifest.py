@@ -13,6 +13,7 @@ from shardwright.formats.base import ShardParser
 from shardwright.schema.field import Field
 from shardwright.storage import checksums
 from shardwright.storage.input_file import FileRange, InputFile, describe
+from shardwright.storage.objects import RemoteFile
 
 FILE_NAME = "manifest.json"
 FORMAT_VERSION = 1
@@ -83,9 +84,14 @@ class Shard(StoredFile):
             raise DatasetError(f"{path} is missing") from error
         if file.size != self.size:
             raise DatasetError(f"{path} has {file.size} bytes, not {self.size}")
-        if checksums.read_tail(file) != self.tail:
+        if not self.is_proven_by(file) and checksums.read_tail(file) != self.tail:
             raise DatasetError(f"{path} is damaged at its end, or is another shard")
         return file
+
+    def is_proven_by(self, file: storage.OpenFile) -> bool:
+        """Whether a bucket states this shard's checksum for `file`, which saves other requests."""
+        crc = file.crc32c if isinstance(file, RemoteFile) else None
+        return crc is not None and checksums.as_hex(crc) == self.crc32c
 
     def read_index(self, folder: str) -> bytes | None:
         """Reads the shard's index file, if it has one, and verifies its checksum."""

@@ -24,7 +24,7 @@ class ShardReader:
     """Threads can share it. It keeps its file open until `close`, and reopens it on demand.
 
     It calls `on_new_file`, which may raise, whenever it opens a version of the file that is new to
-    it.
+    it, unless a bucket's checksum proves the content.
     """
 
     def __init__(
@@ -45,6 +45,7 @@ class ShardReader:
         self._files = storage.get_filesystem(folder)
         self._file: storage.OpenFile | None = None
         self._version: object = None
+        self._opening = concurrency.ProcessLock()  # Threads share the requests that opening takes.
         # The blocks, and the position after each one's last example.
         self._table: tuple[np.ndarray, np.ndarray] | None = None
 
@@ -147,29 +148,36 @@ class ShardReader:
         return file, first.offset, last.offset + last.size
 
     def open_file(self) -> storage.OpenFile:
-        file = self._file
-        if file is None:
-            file = self._shard.open(self._folder)
-            if file.version != self._version:
-                self._on_new_file()
-                if self._table:  # It was replaced while it was closed.
-                    self._shard.read_index(self._folder)
-            self._version = file.version
-            self._file = file
+        if (file := self._file) is None:
+            with self._opening.get():
+                file = self._file = self._file or self._open_checked()
+        return file
+
+    def _open_checked(self) -> storage.OpenFile:
+        file = self._shard.open(self._folder)
+        if file.version != self._version and not self._shard.is_proven_by(file):
+            self._on_new_file()
+            if self._table:  # It was replaced while it was closed.
+                self._shard.read_index(self._folder)
+        self._version = file.version
         return file
 
     def _open(self) -> tuple[storage.OpenFile, np.ndarray, np.ndarray]:
         file = self.open_file()
         if self._table is None:
-            try:
-                blocks = self._parser.locate(file, self._shard.read_index(self._folder))
-            except DamageError as error:
-                raise DatasetError(f"{self.path}: {error}") from error
-            ends = np.cumsum(blocks[:, Block._fields.index("examples")])
-            if (blocks < 0).any() or ends[-1:].sum() != self._shard.examples:
-                raise DatasetError(f"{self.path} does not hold {self._shard.examples} records")
-            self._table = blocks, ends
+            with self._opening.get():
+                self._table = self._table or self._locate_blocks(file)
         return file, *self._table
+
+    def _locate_blocks(self, file: storage.OpenFile) -> tuple[np.ndarray, np.ndarray]:
+        try:
+            blocks = self._parser.locate(file, self._shard.read_index(self._folder))
+        except DamageError as error:
+            raise DatasetError(f"{self.path}: {error}") from error
+        ends = np.cumsum(blocks[:, Block._fields.index("examples")])
+        if (blocks < 0).any() or ends[-1:].sum() != self._shard.examples:
+            raise DatasetError(f"{self.path} does not hold {self._shard.examples} records")
+        return blocks, ends
 
     def _parse(
         self,

@@ -44,18 +44,19 @@ class _ManifestWatch:
     def __init__(self, folder: str, opened: Manifest) -> None:
         self._folder, self._opened = folder, opened
         self._version: object = None
+        self._reading = concurrency.ProcessLock()
 
     def check_unchanged(self) -> None:
         try:
             file = storage.get_filesystem(self._folder).open(storage.join(self._folder, FILE_NAME))
         except FileNotFoundError as error:
             raise self._replaced() from error
-        version = file.version
-        if version != self._version:
-            stored = find(self._folder)
-            if not stored or stored.splits != self._opened.splits:
-                raise self._replaced()
-            self._version = version
+        with self._reading.get():
+            if file.version != self._version:
+                stored = find(self._folder)
+                if not stored or stored.splits != self._opened.splits:
+                    raise self._replaced()
+                self._version = file.version
 
     def _replaced(self) -> DatasetError:
         return DatasetError(f"{self._folder} was replaced or removed; open it again")

@@ -72,7 +72,7 @@ class GcsStorage(ObjectStorage):
         def measured(entry: Entry) -> Entry:
             """GCS does not know the size of the content, and gzip's own record can be wrong."""
             path, plain = f"{root}/{entry.path}", entry._replace(is_gzipped=False)
-            file = RemoteFile(self, path, entry.size, entry.version or 0)
+            file = RemoteFile(self, path, Metadata(entry.size, entry.version or 0, None))
             try:
                 return plain._replace(size=compression.gunzipped_size(path, file))
             except BadInputError as error:

@@ -24,9 +24,9 @@ class Metadata(NamedTuple):
 class RemoteFile:
     """Reads the version of the object that it opened, and fails if that is gone."""
 
-    def __init__(self, files: "ObjectStorage", path: str, size: int, version: int) -> None:
+    def __init__(self, files: "ObjectStorage", path: str, found: Metadata) -> None:
         self._files, self._path = files, path
-        self.size, self.version = size, version
+        self.size, self.version, self.crc32c = found.size, found.version, found.crc32c
 
     def read(self, offset: int, size: int) -> bytes:
         stop = min(offset + size, self.size)
@@ -118,7 +118,7 @@ class ObjectStorage(abc.ABC):
         return self._open(path, self.metadata(path))
 
     def _open(self, path: str, found: Metadata) -> OpenFile:
-        file = RemoteFile(self, path, found.size, found.version)
+        file = RemoteFile(self, path, found)
         return compression.open_gunzipped(path, file) if found.is_gzipped else file
 
     def version(self, path: str) -> int:

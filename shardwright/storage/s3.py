@@ -240,6 +240,8 @@ def _as_os_errors(path: str) -> Iterator[None]:
         ) from error
     except exceptions.ClientError as error:
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+        if error.response.get("Error", {}).get("Code") == "NoSuchBucket":
+            raise FileNotFoundError(f"s3://{split(path)[0]}: there is no such bucket") from error
         if status in (404, 416):  # A range is past the end only if the object has been replaced.
             raise FileNotFoundError(f"{path}: there is no such object or bucket") from error
         kinds = {403: PermissionError, 409: FileExistsError, 412: FileExistsError}

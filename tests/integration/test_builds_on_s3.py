@@ -5,7 +5,8 @@ import json
 import pytest
 
 import shardwright
-from shardwright import BuildError, storage
+from shardwright import BuildError, dali, storage
+from shardwright.builders.image_folder import ImageFolder
 from shardwright.pipelines.cli import main
 from shardwright.storage.base import list_all
 from shardwright.storage.input_file import InputFile
@@ -47,14 +48,24 @@ def test_s3_gives_the_local_bytes_and_every_reader_reads_it(clean, tmp_path, cap
     assert (list(remote), remote[4]) == (list(local), local[4])
     assert len(list(remote[2:7].to_tf())) == 5
     assert sum(len(batch["label"]) for batch in shardwright.ImageLoader(remote)) == 9
+    assert list(remote.to_torch()) == list(local.to_torch())
+    assert next(iter(remote.batches(9)))["label"].tolist() == [each["label"] for each in local]
     batches = shardwright.make_avro_record_dataset(
         f"{path}/*-train.avro-*", batch_size=3, num_epochs=1
     )
     assert len(list(batches)) == 3
-    for command in (["verify"], ["throughput", "--seconds=0.01"]):
+    for command in (["verify"], ["inspect"], ["throughput", "--seconds=0.01"]):
         assert main([*command, path, "--json"]) == 0
         assert json.loads(capsys.readouterr().out)["path"] == path
     assert build(SOURCE, OUT, config="avro").shards_written == 0
+
+
+def test_the_readers_of_tfds_and_dali_say_that_they_cannot_read_s3(photos):
+    path = build(SOURCE, OUT).path
+    with pytest.raises(shardwright.UsageError, match=r"use shardwright\.open"):
+        ImageFolder(data_dir=OUT).as_dataset(split="train")
+    with pytest.raises(shardwright.UsageError, match="DALI"):
+        dali.tfrecord_arguments(path)
 
 
 def test_a_failed_build_resumes_and_an_overwrite_that_was_cut_short_is_finished(s3, clean):

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+import shardwright
 from shardwright import BuildError, concurrency
 from shardwright.sources.folder import IMAGES, FolderOptions, list_folder
 from shardwright.storage import buffers, inflate, listing, local, spool
@@ -94,6 +95,19 @@ def test_planning_images_with_sidecars_takes_the_listing_alone(folder, gcs):
         gcs.put(f"in/{folder}/{number}.json", b"{}")
     assert len(list_folder("gs://bucket/in", IMAGES, FolderOptions()).items) == 10
     assert len(requests(gcs)) == 1
+
+
+@pytest.mark.parametrize("has_checksums", [True, False])
+def test_the_threads_of_a_process_open_each_shard_once(has_checksums, gcs, pets, tmp_path):
+    path = gcs.put_folder(samples.build(pets, tmp_path, num_shards=3).path, "out")
+    for name, described in gcs.objects.items():
+        if name.startswith("out/image_folder-") and not has_checksums:
+            described["crc32c"] = ""
+    dataset, gcs.latency = shardwright.open(path), 0.005
+    gcs.log.clear()
+    list(concurrency.ordered_map(dataset.__getitem__, range(60), 30))
+    # A shard takes its metadata and its index, or else also its tail and a look at the manifest.
+    assert len(requests(gcs)) == 60 + (3 * 2 if has_checksums else 3 * 4 + 1)
 
 
 def test_an_object_with_a_doubled_slash_is_read_from_the_bucket(bucket):
