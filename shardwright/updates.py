@@ -14,11 +14,11 @@ from shardwright.schema.classes import class_names
 from shardwright.sources.base import InferredLoader
 from shardwright.storage import checksums
 from shardwright.terminal import sample_names, tell
-from shardwright.writer import ledger
+from shardwright.writer import ledger, stamps
 from shardwright.writer.ledger import InputName, Ledger
 from shardwright.writer.monitor import Activity
 from shardwright.writer.result import BuildResult
-from shardwright.writer.updating import changes, schema, stamps, versions
+from shardwright.writer.updating import changes, schema, versions
 from shardwright.writer.updating.changes import Changes, Holding
 from shardwright.writer.updating.job import UpdateJob, UpdatePlan, skipped_in
 from shardwright.writer.updating.survey import UNKNOWN, survey

@@ -12,11 +12,10 @@ from shardwright.launcher.planning import BuildRequest, Prepared, prepared
 from shardwright.launcher.writing import write_in_order, write_shuffled
 from shardwright.readers import integrity
 from shardwright.runners.runner import Runner
-from shardwright.writer import repair, resume
+from shardwright.writer import repair, resume, stamps
 from shardwright.writer.assembly import check_skipped_share
 from shardwright.writer.result import BuildResult
 from shardwright.writer.source_job import BuildPlan, SourceJob
-from shardwright.writer.updating import stamps
 from shardwright.writer.workspace import Workspace
 
 DRY_RUN_NOTE = "This was a dry run: nothing was submitted or written."

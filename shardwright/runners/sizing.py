@@ -49,11 +49,12 @@ def worker_variables(options: PipelineOptions) -> dict[str, str]:
     If the number of workers is known, they share the rate at which the job starts to read.
     """
     variables = {name: os.environ[name] for name in _STORAGE_VARIABLES if name in os.environ}
-    workers, rate = options.view_as(WorkerOptions), read_rate.chosen()
-    if count := workers.max_num_workers or workers.num_workers:
-        rate = read_rate.BUCKETS_FIRST_RATE if rate is None else rate
-        rate /= count * (_cores_of_each_worker(options) or 1)  # Each core has a process.
-    return variables | ({read_rate.VARIABLE: f"{rate:g}"} if rate else {})
+    if (rate := read_rate.chosen()) is not None:
+        variables[read_rate.VARIABLE] = str(rate)
+    workers = options.view_as(WorkerOptions)
+    if count := workers.max_num_workers or workers.num_workers:  # Each core has a process.
+        variables[read_rate.SHARES] = str(count * (_cores_of_each_worker(options) or 1))
+    return variables
 
 
 def _cores_of_each_worker(options: PipelineOptions) -> int | None:

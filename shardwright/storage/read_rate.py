@@ -13,7 +13,8 @@ import time
 from shardwright.errors import UsageError
 
 VARIABLE = "SHARDWRIGHT_READ_RATE"
-BUCKETS_FIRST_RATE = 5000
+SHARES = "SHARDWRIGHT_READING_PROCESSES"  # A launcher tells its workers how many share the rate.
+_BUCKETS_FIRST_RATE = 5000
 _DOUBLING_SECONDS = 20 * 60
 _MAX_DOUBLINGS = 30
 _BURST_SECONDS = 1
@@ -49,7 +50,10 @@ def chosen() -> float | None:
 
 
 def wait_for_turn() -> None:
-    if rate := chosen():
+    rate = chosen()
+    if shares := os.environ.get(SHARES):
+        rate = (_BUCKETS_FIRST_RATE if rate is None else rate) / int(shares)
+    if rate:
         time.sleep(_ramp(os.getpid(), rate).delay(time.monotonic()))
 
 

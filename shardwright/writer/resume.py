@@ -15,10 +15,10 @@ from shardwright.readers import integrity
 from shardwright.schema import geometry
 from shardwright.storage import checksums
 from shardwright.storage.base import remove_files
+from shardwright.writer import stamps
 from shardwright.writer.job import Receipt, find_receipt
 from shardwright.writer.plan import PlannedShard
 from shardwright.writer.source_job import BuildPlan
-from shardwright.writer.updating import stamps
 from shardwright.writer.workspace import Workspace
 
 _THREADS = 16

@@ -123,6 +123,7 @@ def test_a_job_runs_on_workers_inside_the_image(buildah, dataflow, gcs, pets, tm
         run = [
             "run",
             f"--env=STORAGE_EMULATOR_HOST={gcs.url}",
+            "--env=NO_GCE_CHECK=true",
             container,
             *config["Entrypoint"],
             port,

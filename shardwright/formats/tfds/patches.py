@@ -41,7 +41,7 @@ def fix_downloading() -> None:
 
     A download ends by removing its empty temporary folder, and gcsfs has no empty folders.
     """
-    gpath.PosixGPath.rmdir = _rmdir  # type: ignore[method-assign, assignment]
+    gpath.PosixGPath.rmdir = _rmdir
 
 
 def _rmdir(folder: gpath.PosixGPath) -> None:

@@ -10,7 +10,7 @@ import pytest
 import shardwright
 from shardwright import DatasetError, UsageError
 from shardwright.storage import local
-from shardwright.writer.updating import stamps
+from shardwright.writer import stamps
 from tests.support import samples
 from tests.writer.updating.test_sources import assert_like_fresh, build, counts, photo
 

@@ -16,8 +16,7 @@ from shardwright.formats import manifest
 from shardwright.pipelines import statistics, verify
 from shardwright.pipelines.find_builder import find_builder
 from shardwright.storage.input_file import InputFile
-from shardwright.writer import assembly
-from shardwright.writer.updating import stamps
+from shardwright.writer import assembly, stamps
 from tests.integration.faults.test_every_builder import contents, put
 from tests.integration.release import cases
 from tests.support import inputs, samples

@@ -1,4 +1,4 @@
-"""Remembers the time stamps that a dataset's inputs had, so that an update need not read them.
+"""Remembers the time stamps that a dataset's inputs had, so that a rerun need not read them.
 
 A stamp is a hash of an item and of the version of each of its files. Stamps hold only on this
 machine, and a dataset's bytes must not depend on them, so they are kept in the user's cache. An
