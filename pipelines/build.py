@@ -107,7 +107,7 @@ def preflight(
 ) -> PreflightResult:
     """Checks that a build from `root` would run on the runner's workers."""
     # These import Beam.
-    from shardwright.generation import build as generation
+    from shardwright.generation import pipeline
     from shardwright.runners import worker_imports
     from shardwright.runners.preflight import problems
 
@@ -123,7 +123,7 @@ def preflight(
         imports = worker_imports.of_content(source, code)
     else:
         stock_builders.make_request(builder, root, None, stock_options)  # It checks the options.
-        found = generation.problems(runner, root, data_dir)
+        found = pipeline.problems(runner, root, data_dir)
         imports = find_user_code(builder).imports
     notes = runner.notes_on_packages(imports)
     if not data_dir:

@@ -27,7 +27,7 @@ from shardwright.writer.updating.versions import version_folder
 from shardwright.writer.workspace import Workspace
 
 if TYPE_CHECKING:
-    from shardwright.generation.build import Request
+    from shardwright.generation.request import Request
     from shardwright.runners.runner import Runner
 
 # TFDS's features decide how an example is encoded, so the other settings do not apply.
@@ -172,7 +172,7 @@ def make_request(
     download_config: download.DownloadConfig | None,
     options: dict[str, Any],
 ) -> Request:
-    from shardwright.generation.build import Request
+    from shardwright.generation.request import Request
 
     config = download_config or download.DownloadConfig()
     options = dict(options)

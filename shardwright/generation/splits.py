@@ -1,5 +1,6 @@
 """Gets the splits of a TFDS builder, in each of the forms that TFDS accepts."""
 
+import contextlib
 import inspect
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -8,7 +9,7 @@ from typing import Any
 import apache_beam as beam
 from tensorflow_datasets.core import dataset_builder, utils
 
-from shardwright.errors import BuildError, UsageError
+from shardwright.errors import BuildError, ShardwrightError, UsageError, blame
 
 _STOCK_BASES = (dataset_builder.GeneratorBasedBuilder, dataset_builder.ShardBasedBuilder)
 _WRITE_METHODS = ("_download_and_prepare", "_generate_splits", "_example_writer")
@@ -84,6 +85,17 @@ def needs_pipeline_result(builder: Any) -> bool:
     values = metadata.values() if isinstance(metadata, dict) else ()
     is_overridden = getattr(type(builder), "_process_pipeline_result", stock) is not stock
     return is_overridden or any(isinstance(value, beam.pvalue.PValue) for value in values)
+
+
+@contextlib.contextmanager
+def blaming(source: str) -> Iterator[None]:
+    """Names `source` in any error that the builder's own code raises."""
+    try:
+        yield
+    except ShardwrightError:
+        raise
+    except Exception as error:
+        raise blame(source, error) from error
 
 
 def _in_order(shards: Sequence[Callable[[], Any]]) -> Iterator[tuple[int, Any]]:
