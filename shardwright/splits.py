@@ -12,6 +12,8 @@ from collections.abc import Collection, Mapping
 from shardwright.errors import BuildError, UsageError
 
 DEFAULT_SPLIT = "train"
+NAME_RULE = "TFDS allows letters, digits, - and _, and reserves 'all'"
+_VALID_NAME = re.compile(r"[\w-]*[^\W_][\w-]*")
 _SALT = b"shardwright-deal"
 
 
@@ -69,6 +71,11 @@ SPLIT_WORD = r"(train(ing)?|test(ing)?|val(id(ation)?)?|dev|eval(uation)?)"
 _SPLIT_NAME = re.compile(SPLIT_WORD + r"\d*", re.IGNORECASE)
 WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _SHARD_OF = re.compile(r"([\w-]+)-\d+-of-\d+.*")
+
+
+def can_name_split(name: object) -> bool:
+    """Whether TFDS can both write and select a split of this name. `NAME_RULE` says when."""
+    return isinstance(name, str) and name != "all" and bool(_VALID_NAME.fullmatch(name))
 
 
 def is_split_name(name: str) -> bool:

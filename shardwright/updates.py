@@ -2,7 +2,8 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Generator, Iterator, Sequence
 
 from shardwright import concurrency, launcher
 from shardwright.errors import BuildError, DatasetError, UsageError
@@ -20,6 +21,7 @@ from shardwright.writer.monitor import Activity
 from shardwright.writer.result import BuildResult
 from shardwright.writer.updating import changes, schema, versions
 from shardwright.writer.updating.changes import Changes, Holding
+from shardwright.writer.updating.hashing import Hashed, HashingJob
 from shardwright.writer.updating.job import UpdateJob, UpdatePlan, skipped_in
 from shardwright.writer.updating.survey import UNKNOWN, survey
 from shardwright.writer.updating.versions import Parent
@@ -114,11 +116,25 @@ class _Update:
         if self._request.show_progress:
             tell(f"Reading every shard and every input, since {doubt}")
         self._is_surveyed = True
-        activity = Activity(self._workspace, "The comparison", max_threads=self._runner.workers)
         try:
-            return survey(parent, plan, activity, () if self._is_shuffled else holdings)
+            with contextlib.closing(self._hashed()) as hashed:
+                return survey(parent, plan, hashed, () if self._is_shuffled else holdings)
         except DatasetError as error:
             raise parent.refusal(f"{doubt}, and {error}") from error
+
+    def _hashed(self) -> Generator[Hashed, None, None]:
+        """Hashes the stored and then the planned shards, on the workers if there is a cluster."""
+        plan, runner, launch = self._plan, self._runner, self._ready.launch
+        job = HashingJob(plan.recipe, self._parent)
+        if not (runner.is_local or runner.dry_run):
+            launch = dataclasses.replace(launch, name=f"compare-{launch.name}", show_progress=False)
+            stage = functools.partial(job.tasks, plan)
+            results = launcher.results_of(job, stage, self._parent.folder, launch)
+            yield from map(Hashed.from_bytes, results)
+            return
+        activity = Activity(self._workspace, "The comparison", max_threads=runner.workers)
+        yield from (job.of_stored(shard, activity) for shard in self._parent.dataset.shards)
+        yield from (job.of_planned(shard.items, activity) for shard in plan.shards)
 
     def _doubt(self, stored: Ledger | None) -> str | None:
         """Says why an unchanged input might not give the examples that are stored for it."""

@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from shardwright import storage
+from shardwright import concurrency, storage
 from shardwright.errors import BuildError, DatasetError, ShardwrightError, UsageError
 from shardwright.formats import manifest
 from shardwright.runners import preflight
@@ -23,11 +23,12 @@ from shardwright.transforms import (
     WriteShards,
 )
 from shardwright.writer import commit, crash_log, progress
-from shardwright.writer.job import Committer, Job, Task, stage_tasks
+from shardwright.writer.job import Committer, Job, MarkDone, Task, stage_tasks
 from shardwright.writer.worker import Worker, is_committed
 from shardwright.writer.workspace import Workspace
 
 _STOP_SECONDS = 10
+_RESULTS_AHEAD = 4
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -128,9 +129,7 @@ def collect(
     """
     runner = launch.runner
     check_side_job(launch, reads)
-    # Remote workers may share nothing with the launcher except the dataset's own storage.
-    home = tempfile.gettempdir() if runner.is_local else runner.option("temp_location")
-    scratch = storage.join(home or reads.rpartition("/")[0], f".shardwright-{uuid.uuid4().hex}")
+    scratch = _scratch_folder(runner, reads)
     path = storage.join(scratch, "results.json")
     try:
         with runner.ship(shards, launch.code, scratch) as payload:
@@ -149,6 +148,24 @@ def collect(
     return [outcome["result"] for outcome in outcomes]
 
 
+def results_of(
+    job: Job, stage: Callable[[Workspace], Sequence[Task]], beside: str, launch: Launch
+) -> Iterator[bytes]:
+    """Runs a job whose tasks each write a file of their name to its target, and yields the files.
+
+    `stage` gives the tasks. The target is temporary, and may lie `beside` a dataset.
+    """
+    scratch = _scratch_folder(launch.runner, beside)
+    try:
+        workspace = Workspace(storage.join(scratch, "results")).for_a_new_run()
+        tasks = stage(workspace)
+        write_and_commit(job, tasks, MarkDone(), workspace, launch)
+        paths = (storage.join(workspace.target, task.name) for task in tasks)
+        yield from concurrency.prefetched(storage.read, paths, _RESULTS_AHEAD)
+    finally:
+        storage.get_filesystem(scratch).remove_tree(scratch)
+
+
 def check_side_job(launch: Launch, reads: str, writes: str | None = None) -> None:
     """Runs the preflight checks of a job that is not a build."""
     runner = launch.runner
@@ -164,6 +181,12 @@ def finish_interrupted_commit(workspace: Workspace) -> None:
         with workspace.locked():
             if manifest.locate(target) != target:  # Otherwise its own build has just finished it.
                 commit.finish_interrupted(workspace)
+
+
+def _scratch_folder(runner: Runner, dataset: str) -> str:
+    """Remote workers may share nothing with the launcher except the dataset's own storage."""
+    home = tempfile.gettempdir() if runner.is_local else runner.option("temp_location")
+    return storage.join(home or dataset.rpartition("/")[0], f".shardwright-{uuid.uuid4().hex}")
 
 
 def _job_record(workspace: Workspace) -> str:

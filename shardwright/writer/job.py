@@ -51,6 +51,15 @@ class Committer(Protocol):
         """Reads the receipts of all tasks, and publishes the result."""
 
 
+class MarkDone:
+    """The committer of a job whose tasks write their results straight to its target."""
+
+    proof = "done", ""
+
+    def commit(self, workspace: Workspace) -> None:
+        storage.write(storage.join(workspace.target, self.proof[0]), b"")
+
+
 def stage_tasks(workspace: Workspace, tasks: Sequence[Task]) -> str:
     """Writes the tasks to a file, since Dataflow limits the size of a graph. Returns its path."""
     # The name comes from the content, since workers of an earlier launch may still read theirs.

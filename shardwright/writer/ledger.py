@@ -119,7 +119,7 @@ def name_of(item: Item) -> InputName:
 def digest_of(item: Item, file_checksums: Sequence[int]) -> str:
     """Leaves out where the bytes lie, so a member of an archive may move within it."""
     files = [(file.name, file.size) for file in item.files]
-    meta = "" if item.meta is None else json.dumps(item.meta)
+    meta = "" if item.meta is None and not item.hint else json.dumps([item.meta, item.hint])
     described = ascii((item.split, item.group, files, meta, file_checksums))
     return xxhash.xxh3_64_hexdigest(described.encode())
 

@@ -6,7 +6,6 @@ import functools
 import hashlib
 import itertools
 import operator
-import re
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -16,14 +15,13 @@ from shardwright.errors import BuildError
 from shardwright.formats import manifest
 from shardwright.settings import Settings
 from shardwright.sources.base import Item
-from shardwright.splits import DEFAULT_SPLIT, Fractions
+from shardwright.splits import DEFAULT_SPLIT, NAME_RULE, Fractions, can_name_split
 from shardwright.storage import checksums
 
 _SALT = b"shardwright-1"
 # The maximum size of a record's framing and feature names.
 _RECORD_OVERHEAD = 128
 _PARTS_PER_SHARD = 64
-_SPLIT_NAME = re.compile(r"[\w-]*[^\W_][\w-]*")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,11 +74,8 @@ def make_plan(
         chosen = items
         if len(numbers) > 1:
             chosen = spilling.take(items, np.flatnonzero(splits == numbers[split]))
-        if not isinstance(split, str) or split == "all" or not _SPLIT_NAME.fullmatch(split):
-            raise BuildError(
-                f"{split!r} (from {chosen[0].key}) cannot name a split: TFDS allows "
-                "letters, digits, - and _, and reserves 'all'"
-            )
+        if not can_name_split(split):
+            raise BuildError(f"{split!r} (from {chosen[0].key}) cannot name a split: {NAME_RULE}")
         chosen = chosen if ordered else shuffle(chosen)
         if limit := settings.max_examples_per_split:
             chosen = spilling.derive(chosen, _take_examples(chosen, limit))

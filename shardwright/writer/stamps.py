@@ -44,7 +44,7 @@ def take(plan: BuildPlan) -> np.ndarray | None:
             return -1
 
     def stamp_of(item: Item) -> int:
-        described = f"{root}\0{item.split}\0{item.key}\0{item.group}\0{item.meta!r}"
+        described = f"{root}\0{item.split}\0{item.key}\0{item.group}\0{item.meta, item.hint}"
         for file in item.files:
             if file.version is None:
                 return 0

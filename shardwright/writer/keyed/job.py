@@ -4,7 +4,6 @@ import bisect
 import dataclasses
 import itertools
 import json
-import re
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
@@ -21,6 +20,7 @@ from shardwright.formats.statistics.summary import FeatureStatistics
 from shardwright.formats.tfrecord.example import ExampleCodec
 from shardwright.schema.field import Field
 from shardwright.settings import Settings
+from shardwright.splits import NAME_RULE, can_name_split
 from shardwright.storage import checksums
 from shardwright.writer import ledger
 from shardwright.writer.assembly import DatasetCommitter, ExpectedShard, Metadata
@@ -34,8 +34,6 @@ from shardwright.writer.workspace import Workspace
 # What happens to examples that share a key. A generator's "first" is well defined. The order of a
 # PCollection is not, so "any" keeps the one whose record has the smallest hash.
 Duplicates = Literal["error", "first", "any"]
-
-_SPLIT_NAME = re.compile(r"[\w.-]+")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,10 +65,8 @@ class Split:
     cut: Callable[[SplitSummary], list[KeyRange]] | None = None
 
     def __post_init__(self) -> None:
-        if self.name == "all" or not _SPLIT_NAME.fullmatch(self.name):
-            raise UsageError(
-                f"{self.name!r} cannot name a split: use letters, digits, _ and -, and not 'all'"
-            )
+        if not can_name_split(self.name):
+            raise UsageError(f"{self.name!r} cannot name a split: {NAME_RULE}")
 
 
 class SplitPlan(NamedTuple):

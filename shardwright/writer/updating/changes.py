@@ -4,17 +4,19 @@ import collections
 import dataclasses
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from shardwright import concurrency, storage
 from shardwright.formats.manifest import Shard
-from shardwright.sources.base import Item, input_files
+from shardwright.storage import scanning
+from shardwright.storage.input_file import FileRange, InputFile
+from shardwright.storage.scanning import Scan
 from shardwright.writer import ledger
 from shardwright.writer.ledger import Entry, InputName, Ledger, Part
 from shardwright.writer.source_job import BuildPlan
 from shardwright.writer.updating.versions import Parent
 
-_THREADS, _INPUTS_AT_A_TIME = 8, 16
+_RUN_SIZE, _RUN_FILES = 8 << 20, 32
 
 
 class Holding(NamedTuple):
@@ -83,25 +85,55 @@ def compare(plan: BuildPlan, holdings: Sequence[Holding], is_stamped: Iterable[b
 def _differing(
     plan: BuildPlan, holdings: Sequence[Holding], unsure: Collection[InputName]
 ) -> set[InputName]:
-    root, items, held = (
-        plan.recipe.root,
-        collections.defaultdict(list),
-        collections.defaultdict(list),
-    )
-    for item in plan.inputs() if unsure else ():
-        if (name := ledger.name_of(item)) in unsure:
-            items[name].append(item)
-    for entry in _entries(holdings) if unsure else ():
+    """Counts examples by their item's digest, since two plans may divide a block differently."""
+    if not unsure:
+        return set()
+    items = [item for item in plan.inputs() if ledger.name_of(item) in unsure]
+    read = _read_checksums(plan, (file for item in items for file in item.files))
+    balance: dict[tuple[InputName, str], int] = collections.defaultdict(int)
+    for item in items:
+        known = [read[_place(file)] if file.crc32c is None else file.crc32c for file in item.files]
+        balance[ledger.name_of(item), ledger.digest_of(item, known)] += item.count
+    for entry in _entries(holdings):
         if entry.name in unsure:
-            held[entry.name].append(entry)
+            balance[entry.name, entry.digest] -= entry.planned
+    return {name for (name, _), count in balance.items() if count}
 
-    def differing(names: Sequence[InputName]) -> list[InputName]:
-        return [name for name in names if _of_items(root, items[name]) != _of_entries(held[name])]
 
-    names = iter(items)
-    batches = iter(lambda: list(itertools.islice(names, _INPUTS_AT_A_TIME)), [])
-    threads = max(_THREADS, storage.get_filesystem(root).parallel_requests)
-    return set(itertools.chain.from_iterable(concurrency.ordered_map(differing, batches, threads)))
+def _read_checksums(plan: BuildPlan, files: Iterable[FileRange]) -> dict[Any, int]:
+    """Returns those that the listing lacks, by `_place`. On a cluster the workers read them."""
+    unread = {_place(file): file for file in files if file.crc32c is None}
+    ordered = sorted(unread.values(), key=lambda file: (file.path, file.offset or 0))
+    scans = (Scan(_checksums, (run,), run) for run in _runs(ordered))
+    listed = (item.files for shard in plan.shards for item in shard.items) if ordered else ()
+    sizes = scanning.bytes_to_read(ordered), sum(file.size for its in listed for file in its)
+    threads = max(
+        concurrency.core_count(), storage.get_filesystem(plan.recipe.root).parallel_requests
+    )
+    found = itertools.chain.from_iterable(scanning.run(plan.recipe.root, scans, threads, *sizes))
+    return dict(zip(map(_place, ordered), found, strict=True))
+
+
+def _place(file: FileRange) -> tuple[Any, ...]:
+    """The members of a zip file all have the offset 0."""
+    return file.path, file.size, file.offset, file.packing and repr(file.packing)
+
+
+def _runs(files: Iterable[FileRange]) -> Iterator[list[FileRange]]:
+    """Yields as many files as are worth one call. No two archives share a run."""
+    for _, group in itertools.groupby(files, lambda file: file.packing and file.path):
+        run, size = [], 0
+        for file in group:
+            run.append(file)
+            if (size := size + file.size) >= _RUN_SIZE or len(run) == _RUN_FILES:
+                yield run
+                run, size = [], 0
+        if run:
+            yield run
+
+
+def _checksums(root: str, files: Sequence[FileRange]) -> list[int]:
+    return [InputFile(root, file).fingerprint() for file in files]
 
 
 def _moved_skips(plan: BuildPlan, holdings: Sequence[Holding]) -> set[InputName]:
@@ -115,20 +147,3 @@ def _moved_skips(plan: BuildPlan, holdings: Sequence[Holding]) -> set[InputName]
 
 def _entries(holdings: Sequence[Holding]) -> Iterator[Entry]:
     return itertools.chain.from_iterable(holding.part.entries for holding in holdings)
-
-
-def _of_items(root: str, items: Iterable[Item]) -> dict[str, int]:
-    """Counts examples by their item's digest, since two plans may divide a block differently."""
-    counts: dict[str, int] = collections.defaultdict(int)
-    for item in items:
-        file_checksums = [file.fingerprint() for file in input_files(root, item)]
-        counts[ledger.digest_of(item, file_checksums)] += item.count
-    return counts
-
-
-def _of_entries(entries: Iterable[Entry]) -> dict[str, int]:
-    counts: dict[str, int] = collections.defaultdict(int)
-    for entry in entries:
-        if entry.planned:
-            counts[entry.digest] += entry.planned
-    return counts

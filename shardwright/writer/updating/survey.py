@@ -1,33 +1,24 @@
 """Works out which input each stored example came from, where no ledger can be trusted to say.
 
-It reads every shard and loads every input, on the launcher. An input is unchanged if the dataset
-holds each of its examples, byte for byte. The names that it gives to the other stored examples
-decide only what is reported, since all of those examples are dropped.
+An input is unchanged if the dataset holds each of its examples, byte for byte. The names that the
+survey gives to the other stored examples decide only what is reported, since all of those examples
+are dropped.
 """
 
 import collections
-import contextlib
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import xxhash
-
-from shardwright import formats
 from shardwright.formats.manifest import Shard
-from shardwright.formats.statistics.collector import StatisticsCollector
-from shardwright.readers.shard import ShardReader
 from shardwright.writer.ledger import Entry, InputName, Part
-from shardwright.writer.loading import ShardLoader
-from shardwright.writer.monitor import Activity
-from shardwright.writer.recipe import Recipe
 from shardwright.writer.source_job import BuildPlan
 from shardwright.writer.updating.changes import Changes, Holding
+from shardwright.writer.updating.hashing import HASH_SIZE, Hashed
 from shardwright.writer.updating.versions import Parent
 
 UNKNOWN = "?"  # The scope of a removed input that has no recorded name.
 
-_NAMING_FEATURES = ("filename", "image/filename", "sequence_id")
 _Example = tuple[str, bytes]  # Its split, and the hash of its record.
 
 
@@ -39,12 +30,11 @@ class _Loaded(NamedTuple):
 class _Stored:
     """The stored examples, by their position in the whole dataset."""
 
-    def __init__(self, parent: Parent, recipe: Recipe) -> None:
-        self._parent, self._recipe = parent, recipe
+    def __init__(self, parent: Parent, hashed: Iterator[Hashed]) -> None:
         self.unclaimed: dict[_Example, list[int]] = {}
         self.keys: list[Any] = []  # The name that each example gives itself, if any.
         self.shards = [
-            self._read(split, shard)
+            self._add(split, shard, next(hashed))
             for split, its in parent.dataset.splits.items()
             for shard in its
         ]
@@ -61,29 +51,24 @@ class _Stored:
             if positions := self.unclaimed.get(example):
                 self.owners[positions.pop()] = name
 
-    def _read(self, split: str, shard: Shard) -> Holding:
-        parent, recipe, first = self._parent, self._recipe, len(self.keys)
-        collector = StatisticsCollector(recipe.fields, recipe.processing.incidental)
-        texts = {field.name for field in recipe.fields if field.kind == "text"}
-        naming = next((name for name in _NAMING_FEATURES if name in texts), "")
-
-        def observed(example: Any) -> Any:
-            self.keys.append(example.get(naming))
-            return collector.add(example)
-
-        reader = ShardReader(parent.folder, shard, parent.dataset.shard_format())
-        examples = map(observed, reader.read_range(0, shard.examples))
-        for position, digest in enumerate(_hashes(recipe, examples), first):
+    def _add(self, split: str, shard: Shard, hashed: Hashed) -> Holding:
+        for position, digest in enumerate(_hashes(hashed), len(self.keys)):
             self.unclaimed.setdefault((split, digest), []).append(position)
-        part, fingerprints = Part((), collector.statistics().to_dict()), collector.fingerprints
-        return Holding(split, shard, part, lambda: bytes(fingerprints))
+        self.keys += hashed.names
+        fingerprints = hashed.fingerprints
+        return Holding(split, shard, Part.from_bytes(hashed.part), lambda: fingerprints)
 
 
 def survey(
-    parent: Parent, plan: BuildPlan, activity: Activity, earlier: Sequence[Holding]
+    parent: Parent, plan: BuildPlan, hashed: Iterator[Hashed], earlier: Sequence[Holding]
 ) -> tuple[list[Holding], Changes]:
-    """Returns a new ledger's parts, and the changes. `earlier` are those of an outdated ledger."""
-    stored, inputs = _Stored(parent, plan.recipe), _load(plan, activity)
+    """Returns a new ledger's parts, and the changes.
+
+    Args:
+      hashed: the stored shards, and then the planned ones.
+      earlier: the parts of an outdated ledger.
+    """
+    stored, inputs = _Stored(parent, hashed), _by_input(plan, hashed)
     entries = [entry for holding in earlier for entry in holding.part.entries]
     recorded = [entry.name for entry in entries for _ in range(entry.examples)]
     was_skipped = {each.source for each in parent.dataset.skipped}
@@ -119,13 +104,11 @@ def survey(
     return holdings, Changes(inputs.keys() - held, held - inputs.keys(), changed)
 
 
-def _load(plan: BuildPlan, activity: Activity) -> dict[InputName, _Loaded]:
+def _by_input(plan: BuildPlan, hashed: Iterator[Hashed]) -> dict[InputName, _Loaded]:
     inputs: dict[InputName, _Loaded] = {}
-    for shard in plan.shards:
-        loader = ShardLoader(plan.recipe, activity)
-        with contextlib.closing(loader.load(shard.items)) as loaded:
-            hashes = iter(list(_hashes(plan.recipe, loaded)))
-        for entry in loader.entries:
+    for shard, its in zip(plan.shards, hashed, strict=True):
+        hashes = _hashes(its)
+        for entry in Part.from_bytes(its.part).entries:
             found = inputs.setdefault(entry.name, _Loaded([], []))
             found.entries.append(entry)
             found.examples.extend(
@@ -156,6 +139,6 @@ def _name_the_rest(
         start = stop
 
 
-def _hashes(recipe: Recipe, records: Iterable[Any]) -> Iterator[bytes]:
-    shard_format = formats.create(recipe.settings.format, "none", recipe.fields)
-    return map(xxhash.xxh3_128_digest, shard_format.serialize(records))
+def _hashes(hashed: Hashed) -> Iterator[bytes]:
+    data = hashed.hashes
+    return (data[start : start + HASH_SIZE] for start in range(0, len(data), HASH_SIZE))

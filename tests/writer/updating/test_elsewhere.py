@@ -11,6 +11,8 @@ from shardwright.pipelines import verify
 from tests.integration.faults.test_every_builder import contents, put
 from tests.integration.release import cases
 from tests.runners.test_dataflow import IMAGE
+from tests.support import samples
+from tests.support.cloud.cluster import FLAGS, Cluster
 from tests.writer.updating import test_keys
 from tests.writer.updating.test_sources import assert_like_fresh, build, counts, described, photo
 
@@ -59,7 +61,31 @@ def test_an_update_on_dataflow_gives_the_local_bytes(has_ledger, dataflow, gcs, 
     )
     assert remote.changes == local.changes == counts(1, 1, 1)
     assert contents(remote.path) == contents(local.path)
-    assert dataflow.jobs
+    assert len(dataflow.jobs) == (1 if has_ledger else 2)
+    assert not [name for name in gcs.objects if ".shardwright-" in name]
+
+
+@pytest.mark.parametrize("has_ledger", [True, False])
+def test_on_a_cluster_the_launcher_of_an_update_reads_no_payload(has_ledger, gcs, tmp_path):
+    source, out = "gs://bucket/in", "gs://bucket/out"
+    files = {f"cat/{n}.jpg": photo(n) + bytes(200_000) for n in range(9)}
+
+    def upload():
+        samples.archive(tmp_path / "a.tar", files)
+        put(source, {"a.tar": (tmp_path / "a.tar").read_bytes()})
+
+    upload()
+    ledger = build("image_folder", source, out, num_shards=3).path + "/.ledger"
+    if not has_ledger:
+        storage.get_filesystem(ledger).remove(ledger)
+    files["cat/0.jpg"] = photo(50)
+    upload()
+    cluster, gcs.downloaded = Cluster(gcs), 0
+    how = {"update": True, "beam_runner": cluster, "beam_options": FLAGS}
+    result = build("image_folder", source, out, num_shards=3, **how)
+    assert result.changes == counts(changed=1)
+    assert gcs.downloaded - cluster.downloaded < 100_000 < cluster.downloaded
+    assert_like_fresh(result, "image_folder", source, tmp_path, num_shards=3)
 
 
 @pytest.fixture(scope="module")

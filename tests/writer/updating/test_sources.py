@@ -21,7 +21,7 @@ from tests.integration.faults.test_every_builder import contents, put
 from tests.integration.release import cases
 from tests.support import inputs, samples
 
-HOW = ("update", "version", "overwrite", "repair", "dry_run", "beam_options")
+HOW = ("update", "version", "overwrite", "repair", "dry_run", "beam_options", "beam_runner")
 
 
 def build(builder, source, data_dir, **options):
