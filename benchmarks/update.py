@@ -1,13 +1,23 @@
-"""Updates 20 GB of photos with 1% more, three fewer and two changed, beside a full build."""
+"""Updates 20 GB of photos with 1% more, three fewer and two changed, beside a full build.
+
+It then makes the same change to a few photos on an emulated GCS, and counts what is downloaded.
+"""
 
 import argparse
+import os
 import pathlib
+import re
 import shutil
 import statistics
+import urllib.parse
 
 from benchmarks import measure, scale, workloads
+from shardwright import storage
+from tests.support.cloud.fixtures import in_background
+from tests.support.cloud.gcs import Gcs
 
 REMOVED, CHANGED = 3, 2
+PHOTOS_ON_GCS = 200
 
 
 def change(source: pathlib.Path, photos: list[pathlib.Path], count: int) -> None:
@@ -38,6 +48,30 @@ def sizes_by_inode(folder: pathlib.Path) -> dict[int, int]:
     return {status.st_ino: status.st_size for status in statuses}
 
 
+def unchanged_downloads(work: pathlib.Path, photos: list[pathlib.Path]) -> int:
+    """Returns how many unchanged inputs an update downloads from GCS, with no cache to help it."""
+    source = make_source(work / "in", photos, PHOTOS_ON_GCS)
+    command = [*measure.BUILD, "gs://bucket/in", "--data-dir=gs://bucket/out", "--no-throughput"]
+    with in_background(Gcs()) as gcs:
+        gcs.block_on_close = False
+        os.environ.update(STORAGE_EMULATOR_HOST=gcs.url, NO_GCE_CHECK="true")
+        gcs.put_folder(source, "in")
+        measure.run([*command, "--shard-size=2MB"])
+        before = gcs.contents("in")
+        change(source, photos, PHOTOS_ON_GCS)
+        storage.get_filesystem("gs://bucket").remove_tree("gs://bucket/in")
+        gcs.put_folder(source, "in")
+        os.environ["XDG_CACHE_HOME"] += "-other"
+        gcs.log.clear()
+        measure.run([*command, "--shard-size=2MB", "--update", "--version=1.1.0"])
+        downloads = (urllib.parse.unquote(line) for line in gcs.log if "alt=media" in line)
+        read = set(re.findall(r"/in/(\S+\.jpg)", " ".join(downloads)))
+        new = {name for name, data in gcs.contents("in").items() if before.get(name) != data}
+    if not new or not read >= new:
+        raise SystemExit(f"The log of the emulator lacks the downloads of {new - read}")
+    return len(read - new)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     workloads.add_arguments(parser, rounds=1)
@@ -46,6 +80,7 @@ def main() -> None:
     options = parser.parse_args()
     work, photos = options.work / "update", workloads.photos(options.photos)
     count = round(options.gigabytes * 1e9 / statistics.mean(p.stat().st_size for p in photos))
+    os.environ["XDG_CACHE_HOME"] = str(work.resolve() / "cache")
     times, shares = [], []
     print("| Photos | Build, s | Update, s | Build, MB | Update, MB |\n|---|---|---|---|---|")
     for _ in range(options.rounds):
@@ -67,9 +102,12 @@ def main() -> None:
             flush=True,
         )
     shutil.rmtree(work)
+    needless = unchanged_downloads(work, photos)
+    shutil.rmtree(work)
     time, share = statistics.median(times), statistics.median(shares)
     measure.print_target("an update writes at most 5% of the bytes", share, share <= 5)
     measure.print_target("and takes at most a third of the time", time, time <= 1 / 3)
+    measure.print_target("on GCS it downloads no unchanged input", needless, not needless)
 
 
 if __name__ == "__main__":
