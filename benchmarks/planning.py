@@ -163,7 +163,7 @@ def plan(kind: str, examples: int) -> None:
     else:
         names = Names(examples // PER_FILE, lambda n: f"part-{n:07}.{kind}")
         simulate(names, *(tar_file if kind == "tar" else parquet_file)())
-    preflight.problems = lambda *_: []  # type: ignore[assignment]
+    preflight.problems = lambda *_: []
     options = WORKLOADS[kind].options | (
         {"tar_order": True} if kind == "tar" and examples < 2 * 10**8 else {}
     )

@@ -6,6 +6,7 @@ The launcher takes the runner for a cluster, and so leaves the payload to its wo
 import argparse
 import functools
 import json
+import logging
 import multiprocessing
 import os
 import pathlib
@@ -152,6 +153,7 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=4, help="the processes of a second build")
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
     options = parser.parse_args()
+    logging.disable(logging.ERROR)  # The emulator and Beam's workers log what is routine.
     targets = []
     columns = ["Source", *PHASES, f"Build on {options.workers}", "Launcher"]
     print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|", flush=True)

@@ -16,7 +16,7 @@ from shardwright.transforms import ScanInputs
 from shardwright.writer import scan_results
 from shardwright.writer.job import Task
 
-_LOCAL_BATCHES = 4
+_MIN_THREADS = 4
 _RESULTS_AHEAD = 8
 
 
@@ -77,10 +77,8 @@ class _Scans:
                     tell(f"Scanning {size / 1e6:,.0f} MB here, since this launch submits no job.")
                 yield batch
 
-        written = concurrency.ordered_map(
-            lambda batch: scan_results.write(*batch), announced(), _LOCAL_BATCHES
-        )
-        list(written)
+        threads = max(_MIN_THREADS, concurrency.core_count())
+        list(concurrency.ordered_map(lambda each: scan_results.write(*each), announced(), threads))
 
     def _run_on_workers(self, batches: Iterable[tuple[bytes, str]], size: int) -> None:
         """Stages the batches in one file, of which a worker reads only its own parts."""
