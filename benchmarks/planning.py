@@ -8,6 +8,7 @@ import argparse
 import bisect
 import contextlib
 import functools
+import gc
 import io
 import itertools
 import pickle
@@ -163,6 +164,7 @@ def plan(kind: str, examples: int) -> None:
     else:
         names = Names(examples // PER_FILE, lambda n: f"part-{n:07}.{kind}")
         simulate(names, *(tar_file if kind == "tar" else parquet_file)())
+    gc.set_threshold(200_000)  # As the command does.
     preflight.problems = lambda *_: []
     options = WORKLOADS[kind].options | (
         {"tar_order": True} if kind == "tar" and examples < 2 * 10**8 else {}

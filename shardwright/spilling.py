@@ -6,6 +6,7 @@ A short list stays a plain `list`. Lists that are derived from a spilled one are
 import array
 import bisect
 import copy
+import io
 import itertools
 import os
 import pickle
@@ -25,6 +26,14 @@ _CHUNK_SIZE = 1024
 _SORTED_AT_ONCE = 1 << 17
 
 
+class _TuplePickler(pickle.Pickler):
+    """Makes named tuples load without a call into Python, which would double the time."""
+
+    def reducer_override(self, value: Any) -> Any:
+        is_named = isinstance(value, tuple) and hasattr(value, "_fields")
+        return (tuple.__new__, (type(value), tuple(value))) if is_named else NotImplemented
+
+
 class _Chunks:
     """A nameless file of pickled lists, which any thread or forked process can read."""
 
@@ -36,7 +45,8 @@ class _Chunks:
 
     def add(self, entries: list[Any]) -> int:
         """Returns the number of the new chunk."""
-        data = memoryview(isal_zlib.compress(pickle.dumps(entries, pickle.HIGHEST_PROTOCOL), 1))
+        _TuplePickler(pickled := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(entries)
+        data = memoryview(isal_zlib.compress(pickled.getbuffer(), 1))
         self._offsets.append(self._offsets[-1] + len(data))
         while data:
             data = data[self._file.write(data) :]
