@@ -5,7 +5,6 @@ machine, and a dataset's bytes must not depend on them, so they are kept in the 
 item whose stamp is unknown is compared by its content.
 """
 
-import functools
 import logging
 import os
 
@@ -16,7 +15,6 @@ from shardwright import storage
 from shardwright.formats.manifest import Manifest
 from shardwright.sources.base import Item
 from shardwright.storage import checksums
-from shardwright.storage.input_file import locate
 from shardwright.writer import ledger
 from shardwright.writer.source_job import BuildPlan
 
@@ -33,13 +31,15 @@ def take(plan: BuildPlan) -> np.ndarray | None:
     if not _are_worthwhile(plan):
         return None
     root = plan.recipe.root
+    prefix, is_remote = f"{root}/", storage.get_filesystem(root).remote
 
     # Files of one size that were written in the same tick of the clock have the same version, and
-    # swapping two folders or links changes neither. An archive is looked up once.
-    @functools.lru_cache(maxsize=1024)
+    # swapping two folders or links changes neither.
     def inode(path: str) -> int:
+        if "://" in path or (is_remote and path[:1] != "/"):
+            return 0
         try:
-            return 0 if "://" in (path := locate(root, path)) else os.stat(path).st_ino
+            return os.stat(path if path[:1] == "/" else prefix + path if path else root).st_ino
         except OSError:  # Whoever reads the file reports it.
             return -1
 
