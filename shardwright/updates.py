@@ -226,7 +226,7 @@ class _Update:
             tasks, resumed = update.stage(workspace)
             committer = update.committer(target, found, description.metadata)
             with launcher.source_job(update.added, tasks, launch) as source:
-                job = UpdateJob(source, *parent)
+                job = UpdateJob(source, parent)
                 launcher.write_and_commit(job, tasks, committer, workspace, launch)
             return self._committed(update.kept + resumed, found)
 

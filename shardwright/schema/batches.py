@@ -56,6 +56,22 @@ def as_stored(batch: pa.RecordBatch, fields: Sequence[Field]) -> pa.RecordBatch 
         return None
 
 
+def renumbered(
+    batch: pa.RecordBatch, before: Sequence[Field], after: Sequence[Field]
+) -> pa.RecordBatch | None:
+    """Gives each label the number of its name in `after`. Returns None if a label is nested."""
+    columns, namesakes = {}, {field.name: field for field in after}
+    for field in before:
+        if any(part.kind == "label" for part in walk(field.children)):
+            return None
+        columns[field.name] = values = batch[field.name]
+        if field.class_names:
+            places = {name: n for n, name in enumerate(namesakes[field.name].class_names)}
+            new = np.array([*map(places.__getitem__, field.class_names), NO_LABEL])
+            columns[field.name] = pc.if_else(values.is_null(), values, new[numbers(values)])
+    return as_stored(pa.RecordBatch.from_pydict(columns), after)
+
+
 def conform(values: pa.Array, field: Field, parent_nulls: int = 0) -> pa.Array:
     """Returns a column in its stored form, or raises UnfitError. It takes stored values.
 

@@ -13,11 +13,10 @@ from typing import Any
 from shardwright import concurrency, storage
 from shardwright.errors import BuildError
 from shardwright.formats import manifest
-from shardwright.formats.manifest import Manifest, Shard, Skipped
+from shardwright.formats.manifest import Shard, Skipped
 from shardwright.formats.statistics.collector import StatisticsCollector
 from shardwright.formats.statistics.duplicates import FINGERPRINT_SIZE
 from shardwright.readers import integrity
-from shardwright.readers.shard import ShardReader
 from shardwright.storage import checksums
 from shardwright.writer import ledger, resume
 from shardwright.writer.assembly import DatasetCommitter, ExpectedShard, Metadata
@@ -27,6 +26,7 @@ from shardwright.writer.monitor import Activity
 from shardwright.writer.plan import PlannedShard, make_plan, weight
 from shardwright.writer.shard import Destination, write_shard
 from shardwright.writer.source_job import BuildPlan, SourceJob
+from shardwright.writer.updating import stored_records
 from shardwright.writer.updating.changes import Changes, Holding
 from shardwright.writer.updating.versions import Parent
 from shardwright.writer.workspace import Workspace
@@ -181,32 +181,30 @@ class UpdatePlan:
 
 @dataclasses.dataclass(frozen=True)
 class UpdateJob:
-    """Rewrites the shards of the dataset in `folder`, and leaves the new ones to `source`."""
+    """Rewrites the shards of `parent`, and leaves the new ones to `source`."""
 
     source: SourceJob
-    folder: str
-    dataset: Manifest
+    parent: Parent
 
     def write(self, task: Task, workspace: Workspace, activity: Activity) -> Receipt:
         if not isinstance(task.inputs, dict):
             return self.source.write(task, workspace, activity)
-        recipe, shard_format = self.source.recipe, self.dataset.shard_format()
-        reader = ShardReader(self.folder, Shard.from_dict(task.inputs["shard"]), shard_format)
+        recipe, shard_format = self.source.recipe, self.parent.dataset.shard_format()
+        shard = Shard.from_dict(task.inputs["shard"])
         collector = StatisticsCollector(recipe.fields, recipe.processing.incidental)
 
-        def examples() -> Iterator[Any]:
-            for start, stop in task.inputs["ranges"]:
-                for example in reader.read_range(start, stop):
-                    activity.steps += 1
-                    activity.status.done += 1
-                    yield collector.add(example)
+        def records() -> Iterator[Any]:
+            for record in stored_records.read(self.parent, shard, task.inputs["ranges"]):
+                activity.steps += 1
+                activity.status.done += 1 if isinstance(record, dict) else len(record)
+                yield collector.add(record)
 
         destination = Destination(workspace.output, task.name)
-        shard = write_shard(activity.guarded(examples()), destination, shard_format)
+        written = write_shard(activity.guarded(records()), destination, shard_format)
         path = task.inputs["part"]
         part = Part(Part.from_bytes(storage.read(path)).entries, collector.statistics().to_dict())
         ledger.stage(workspace, task.name, part.to_bytes(), storage.read(f"{path}.fingerprints"))
-        return _receipt(task.digest, shard, part)
+        return _receipt(task.digest, written, part)
 
 
 def skipped_in(entries: Sequence[Entry]) -> list[Skipped]:

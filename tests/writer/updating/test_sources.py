@@ -7,6 +7,8 @@ import re
 import shutil
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import tensorflow_datasets as tfds
 
@@ -251,6 +253,33 @@ def test_a_column_whose_last_null_has_gone_stays_nullable(tmp_path):
     result = build("table", source, tmp_path / "out", update=True)
     assert samples.examples(result) == [{"n": 1, "x": 7}]
     assert samples.through_tfds(result) == [{"n": 1, "x": 7, "x_is_null": False}]
+
+
+@pytest.mark.parametrize("name", ["tfrecord", "avro"])
+def test_a_rewritten_shard_keeps_values_of_every_type(name, tmp_path):
+    columns = {
+        "small": pa.array([1, None, -3], pa.int8()),
+        "large": pa.array([2**64 - 1, 0, None], pa.uint64()),
+        "single": pa.array([0.1, float("nan"), None], pa.float32()),
+        "double": [0.1, None, float("inf")],
+        "text": ["", None, "é"],
+        "blob": [b"\xff", b"", None],
+        "flag": [True, None, False],
+        "time": pa.array([1, None, 3], pa.timestamp("ns", "UTC")),
+        "list": [[0.5], [], None],
+        "lists": [[["a"], []], [], [["b"]]],
+    }
+    (source := tmp_path / "in").mkdir()
+    options = {"config": name, "label_column": ["kind"]}
+    for number, kind in enumerate("bcda"):
+        table = pa.table(columns | {"kind": [kind, None, "c"]})
+        pq.write_table(table, source / f"{number}.parquet")
+        if kind == "d":
+            build("table", source, tmp_path / "out", **options)
+    (source / "1.parquet").unlink()
+    result = build("table", source, tmp_path / "out", update=True, **options)
+    assert shardwright.open(result.path).class_names == list("bcda")
+    assert_like_fresh(result, "table", source, tmp_path, **options)
 
 
 class Numbered(shardwright.Builder, skip_registration=True):
