@@ -72,11 +72,11 @@ def test_what_the_image_lacks_is_named():
 
 
 SOURCE = """
-import threading, jinja2, yaml
+import jinja2, yaml
 from dill import dumps
 import tensorflow_datasets as tfds
 from tensorflow_datasets.core.utils.lazy_imports_utils import tensorflow as tf
-LOCK, MARKUP = threading.Lock(), jinja2.utils.markupsafe.Markup("a")
+UNPICKLABLE, MARKUP = (n for n in ()), jinja2.utils.markupsafe.Markup("a")
 def for_the_launcher():
     import lxml
 def load():
@@ -95,7 +95,7 @@ EVERYTHING = {"jinja2", "yaml", "dill", "tensorflow_datasets", "lxml"}
         ("from flask.json import dumps", {"flask"}),
         ("return tfds.features", {"tensorflow_datasets", "tensorflow"}),
         ("return tf.constant", {"etils", "tensorflow", "tensorflow_datasets"}),
-        ("return LOCK", EVERYTHING),
+        ("return UNPICKLABLE", EVERYTHING),
         ("import shipped", EVERYTHING),
     ],
 )
