@@ -197,7 +197,7 @@ class EncodeExamples(beam.PTransform):
             encoding, write.threads, write.workspace if write.has_launcher else None
         )
 
-    def expand(self, examples: beam.PCollection) -> tuple[beam.PCollection, beam.PCollection]:
+    def expand(self, examples: beam.PCollection) -> Any:  # Beam warns of a tuple's type.
         if not examples.windowing.is_default():
             examples |= beam.WindowInto(GlobalWindows())
         encoded = examples | "Encode" >> beam.ParDo(self._encode).with_outputs(

@@ -145,6 +145,24 @@ def test_a_beam_builder_runs_on_dataflow_with_its_code(build, dataflow, gcs, tmp
         assert b"Requires-Dist: tensorflow==" in archive.read(metadata)
 
 
+def test_a_beam_builder_is_updated_on_dataflow(dataflow, tmp_path, monkeypatch):
+    monkeypatch.setenv("FSSPEC_GCS", '{"token": "anon"}')
+    monkeypatch.setenv("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")
+    flags = [
+        "--data-dir=gs://bucket/out",
+        "--no-throughput",
+        f"--download-dir={tmp_path}",
+        "--json",
+    ]
+    for count, more in [(5, []), (8, ["--update", "--version=1.3.0", *dataflow.flags])]:
+        splits = f'{{"train": self._generate_examples({count})}}'
+        folder = write_builder(tmp_path, "grows", splits=splits)
+        report = json.loads(samples.run("shardwright", "build", folder, *flags, *more).stdout)
+    assert (report["changes"]["added"], report["splits"]["train"]["examples"]) == (3, 8)
+    assert len(dataflow.jobs) == 1
+    assert cli.main(["verify", report["path"]]) == 0
+
+
 def test_only_the_files_that_the_builder_uses_go_to_the_workers(tmp_path, monkeypatch):
     from shardwright.pipelines import build, find_builder
     from shardwright.runners.user_code import find_builder_code

@@ -24,6 +24,7 @@ _PATTERNS = (
     r"test_an_update_on_dataflow_gives_the_local_bytes\[.*\]",
     r"test_every_released_dataset_follows_its_source\[(?!image_folder-tfrecord).*\]",
     r"test_on_a_cluster_the_launcher_of_an_update_reads_no_payload\[.*\]",
+    "test_a_beam_builder_is_updated_on_dataflow",
     "test_a_source_and_keys_are_updated_on_s3",
     "test_dali_reads_an_updated_dataset_and_a_list_of_datasets",
     r"test_a_killed_build_shows_the_old_dataset_or_the_new_and_resumes\[local-keys-4\]",
