@@ -20,6 +20,9 @@ def example_columns(
 def avro_bounds(nodes: bytes, data: bytes, count: int, /) -> list[bytes] | None:
     """Returns a list of one item, which is the bounds of a decompressed block's records."""
 
+def avro_block_bounds(nodes: bytes, data: bytes, blocks: np.ndarray, /) -> list[bytes] | None:
+    """Does the same for consecutive uncompressed blocks, which it checks against their index."""
+
 def avro_columns(nodes: bytes, buffers: list[bytes], spans: np.ndarray, /) -> list[bytes] | None:
     """Returns two outputs for each node. See avro.h."""
 

@@ -42,6 +42,15 @@ class LocalFile:
             data += more
         return data
 
+    def read_into(self, offset: int, buffer: memoryview) -> int:
+        """Fills a buffer of bytes, up to the file's end. Returns how many it has read."""
+        size = 0
+        while size < len(buffer) and (
+            more := os.preadv(self._descriptor, [buffer[size:]], offset + size)
+        ):
+            size += more
+        return size
+
 
 class LocalStorage:
     remote = False

@@ -120,6 +120,16 @@ def decompress_block(data: bytes, codec: str, is_trusted: bool = False) -> tuple
         raise DamageError(f"a block is not valid {codec} data ({error})") from error
 
 
+def content_size(block_size: int, count: int) -> int:
+    """Returns the bytes of a block's content, given those of the whole block and its records."""
+
+    def size_of(number: int) -> int:
+        return number.bit_length() // 7 + 1
+
+    rest = block_size - SYNC_SIZE - size_of(count)
+    return rest - size_of(rest - size_of(rest))
+
+
 def decode_records(
     count: int, encoded: bytes, read: Callable[..., Any], *schemas: Any
 ) -> Iterator[Any]:

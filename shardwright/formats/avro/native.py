@@ -62,6 +62,11 @@ class Program:
             bounds += found
         return Serialized.of([data for _, data in blocks], bounds)
 
+    def split_blocks(self, data: bytes, blocks: np.ndarray) -> Serialized | None:
+        """Checks consecutive uncompressed blocks against an index, and locates their records."""
+        found = fast_path.avro_block_bounds(self._packed, data, np.ascontiguousarray(blocks))
+        return Serialized.of([data], found) if found else None
+
     def outputs(self, records: Serialized) -> list[bytes] | None:
         """Returns two buffers for each node, from which `decoding.to_arrow` makes columns."""
         return fast_path.avro_columns(self._packed, *records)

@@ -121,6 +121,8 @@ class Avro:
         return AvroColumnDecoder(self._program, self._wanted_fields) if self._program else None
 
     def split(self, data: bytes, blocks: np.ndarray) -> Serialized | None:
+        if self._program and self._codec == "null":
+            return self._program.split_blocks(data, blocks)
         view: Any = memoryview(data)
         first = int(blocks[0, 0])
         encoded = [

@@ -79,13 +79,34 @@ static bool skip_nested(Input *in, const Node *node) {
     return false;
 }
 
-// Appends the start and stop offsets of `count` records, which must be all of `in`.
-static bool split_avro(Input in, const Node *root, int64_t count, Output *bounds) {
-    for (const uint8_t *first = in.at; count > 0; count--) {
+// Appends the start and stop offsets from `first` of `count` records, which must be all of `in`.
+static bool split_avro(Input in, const uint8_t *first, const Node *root, int64_t count, Output *bounds) {
+    for (; count > 0; count--) {
         if (!append_int64(bounds, in.at - first) || !skip(&in, root)) return false;
         if (!append_int64(bounds, in.at - first)) return false;
     }
     return !bytes_left(&in);
+}
+
+// The C form of `formats.base.Block`.
+typedef struct {
+    int64_t offset, size, examples, crc32c;
+} Block;
+
+// Does the same for consecutive blocks that are not compressed, and checks them.
+static bool split_avro_blocks(Input in, const Node *root, const Block *blocks, size_t count, Output *bounds) {
+    enum { SYNC_SIZE = 16 };
+    const uint8_t *first = in.at;
+    for (const Block *block = blocks; block < blocks + count; block++) {
+        Input stored, content;
+        int64_t records, size;
+        if (block->offset - blocks->offset != in.at - first || !take(&in, block->size, &stored)) return false;
+        if (~CRC(UINT32_MAX, stored.at, block->size) != block->crc32c) return false;
+        if (!take_long(&stored, &records) || !take_long(&stored, &size)) return false;
+        if (records != block->examples || !take(&stored, size, &content)) return false;
+        if (bytes_left(&stored) != SYNC_SIZE || !split_avro(content, first, root, records, bounds)) return false;
+    }
+    return true;
 }
 
 #define OUTPUTS_OF(child) (out + ((child) - node) * OUTPUTS_PER_NODE)

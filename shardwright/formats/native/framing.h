@@ -1,5 +1,4 @@
 // TFRecord's framing.
-#include "crc32c.h"
 
 // Takes `size` bytes, and checks the masked checksum that follows them.
 INLINE bool take_checked(Input *in, uint64_t size, Input *part) {

@@ -3,6 +3,7 @@
 // They never reject data. They return None for anything that is damaged or unusual, and the caller
 // then uses the general decoder, which either reads it or names the fault.
 #include "buffers.h"
+#include "crc32c.h"
 
 #include "avro.h"
 #include "example.h"
@@ -73,8 +74,23 @@ static PyObject *avro_bounds(PyObject *module, PyObject *arguments) {
     long long count;
     if (!PyArg_ParseTuple(arguments, "Sy*L", &nodes, &data, &count)) return NULL;
     Output bounds = {0};
-    bool is_valid = split_avro(whole(&data), (Node *)PyBytes_AsString(nodes), count, &bounds);
+    bool is_valid = split_avro(whole(&data), data.buf, (Node *)PyBytes_AsString(nodes), count, &bounds);
     PyBuffer_Release(&data);
+    return finish(&bounds, 1, is_valid);
+}
+
+static PyObject *avro_block_bounds(PyObject *module, PyObject *arguments) {
+    PyObject *nodes;
+    Py_buffer data, blocks;
+    if (!PyArg_ParseTuple(arguments, "Sy*y*", &nodes, &data, &blocks)) return NULL;
+    const Node *root = (Node *)PyBytes_AsString(nodes);
+    Output bounds = {0};
+    bool is_valid;
+    Py_BEGIN_ALLOW_THREADS
+    is_valid = split_avro_blocks(whole(&data), root, blocks.buf, blocks.len / sizeof(Block), &bounds);
+    Py_END_ALLOW_THREADS
+    PyBuffer_Release(&data);
+    PyBuffer_Release(&blocks);
     return finish(&bounds, 1, is_valid);
 }
 
@@ -123,6 +139,7 @@ static PyMethodDef methods[] = {
     {"index_numbers", index_numbers, METH_VARARGS, NULL},
     {"example_columns", example_columns, METH_VARARGS, NULL},
     {"avro_bounds", avro_bounds, METH_VARARGS, NULL},
+    {"avro_block_bounds", avro_block_bounds, METH_VARARGS, NULL},
     {"avro_columns", avro_columns, METH_VARARGS, NULL},
     {"avro_objects", avro_objects, METH_VARARGS, NULL},
     {NULL},

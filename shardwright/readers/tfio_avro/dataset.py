@@ -17,7 +17,7 @@ from shardwright.readers.tfio_avro import files, ordering, reader, tensors
 from shardwright.readers.tfio_avro.features import derive
 
 # A larger buffer is faster, but its size also decides the order that a seed gives.
-_READER_BUFFER_BYTES, _SHUFFLED_READER_BUFFER_BYTES = 2 << 20, 1 << 20
+_READER_BUFFER_BYTES, _SHUFFLED_READER_BUFFER_BYTES = 4 << 20, 1 << 20
 _SHUFFLE_BUFFER_RECORDS = 10_000
 
 
@@ -44,7 +44,7 @@ def make_avro_record_dataset(
         By default one for each leaf of the schema.
       batch_size: records in a batch. Required.
       reader_schema: the schema to read every file as, in JSON. By default the first file's.
-      reader_buffer_size: the bytes to decode at a time; by default 2 MB, or 1 MB with `shuffle`.
+      reader_buffer_size: the bytes to decode at a time; by default 4 MB, or 1 MB with `shuffle`.
       num_epochs: by default the dataset repeats forever, in whole batches.
       shuffle: shuffles the files and the records, differently for each epoch and each iteration.
       shuffle_buffer_size: in records; by default 10,000.

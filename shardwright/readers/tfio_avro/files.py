@@ -9,16 +9,22 @@ import functools
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
 
 from shardwright import storage
 from shardwright.errors import DatasetError, UsageError
 from shardwright.formats import Block, DamageError, index, manifest
 from shardwright.formats.avro import container
 from shardwright.formats.avro.decoding import Encoded
+from shardwright.formats.avro.native import Program
 from shardwright.formats.base import ReadAheadBuffer
+from shardwright.formats.serialized import Serialized
 from shardwright.readers.dataset import ResolvedPath
 from shardwright.storage import checksums
+from shardwright.storage.local import LocalFile
 
 _WILDCARD = re.compile(r"[*?\[]")
 
@@ -124,7 +130,19 @@ def _shards_in(folder: str) -> Shards:
 # Records that take few bytes or none still take memory once they are decoded.
 _MAX_RECORDS = 1 << 18
 # Once TensorFlow has run a generator, malloc maps new pages for each block of 128 KB or more.
+# Arrow's allocator reuses its pages, so a larger read of a shard goes there.
 _LOCAL_READ_SIZE = 120 << 10
+
+_IndexRow = list[int]  # The fields of a `Block`.
+_Block = TypeVar("_Block")
+
+
+class Run(NamedTuple):
+    """Consecutive blocks. `first` is the number of their first record in the file."""
+
+    first: int
+    blocks: Callable[[], list[Encoded]]
+    located: Serialized | None = None  # Their records, if those have been checked and found.
 
 
 class BlockReader:
@@ -138,46 +156,74 @@ class BlockReader:
                 self._file = storage.get_filesystem(file.path).open(file.path)
             self.header = container.read_header(self._file)
 
-    def runs(self, size: int) -> Iterator[list[Encoded]]:
+    def runs(self, size: int, program: Program | None) -> Iterator[Run]:
         """Yields the blocks in order, in runs of about `size` decompressed bytes."""
-        run: list[Encoded] = []
-        held = 0
-        for block in self._blocks():
-            run.append(block)
-            held += len(block.data)
-            if held >= size or block.first - run[0].first >= _MAX_RECORDS:
-                yield run
-                run, held = [], 0
-        if run:
-            yield run
+        if self._shard and program and self.header.codec == "null":
+            return self._located_runs(size, program)
+        return self._decompressed_runs(size)
 
-    def _blocks(self) -> Iterator[Encoded]:
+    def _decompressed_runs(self, size: int) -> Iterator[Run]:
         files = storage.get_filesystem(self._path)
         read_size = files.read_size if files.remote else _LOCAL_READ_SIZE
         stored: Iterable[tuple[Any, bytes]]
-        if self._shard:
-            with self._with_location():
-                rows = index.decode(self._shard.read_index(self._folder), len(Block._fields))
-            # Following the index is quicker than walking the file.
-            window = ReadAheadBuffer(self._file, read_size if files.remote else 0)
-            stored = ((row, window.view(row[0], row[0] + row[1])) for row in rows.tolist())
+        if self._shard:  # Following the index is quicker than walking the file.
+            spans = self._spans(lambda blocks: ([block] for block in blocks))
+            stored = ((blocks[0], data) for blocks, data in spans)
         else:
             stored = container.blocks(self._file, self.header, read_size=read_size)
-        crc = checksums.crc32c(self._file.read(0, self.header.size)) if self._shard else 0
-        first = last = 0  # The records of the current block, as far as they are known.
+        blocks = self._decompressed(stored, 0)
+        for run in _grouped(((each, len(each.data), each.records) for each in blocks), size):
+            yield Run(run[0].first, run.copy)
+
+    def _located_runs(self, size: int, program: Program) -> Iterator[Run]:
+        """A run takes one read and one call. Its blocks are looked at only if it is damaged."""
+
+        def grouped(blocks: list[_IndexRow]) -> Iterator[list[_IndexRow]]:
+            return _grouped(((b, container.content_size(*b[1:3]), b[2]) for b in blocks), size)
+
+        def decompressed(blocks: list[_IndexRow], data: Any, first: int) -> list[Encoded]:
+            stored = ((block, data[block[0] - blocks[0][0] :][: block[1]]) for block in blocks)
+            return list(self._decompressed(stored, first))
+
+        first = 0
+        for blocks, data in self._spans(grouped):
+            records = program.split_blocks(data, np.array(blocks, np.int64))
+            yield Run(first, functools.partial(decompressed, blocks, data, first), records)
+            first += sum(block[2] for block in blocks)
+
+    def _spans(
+        self, group: Callable[[list[_IndexRow]], Iterable[list[_IndexRow]]]
+    ) -> Iterator[tuple[list[_IndexRow], Any]]:
+        """Yields groups of a shard's blocks with their bytes, and then checks the whole file."""
+        assert self._shard
+        files = storage.get_filesystem(self._path)
+        window = ReadAheadBuffer(self._file, files.read_size if files.remote else 0)
+        with self._with_location():
+            rows = index.decode(self._shard.read_index(self._folder), len(Block._fields))
+            crc = checksums.crc32c(self._file.read(0, self.header.size))
+            for blocks in group(rows.tolist()):
+                start, stop = blocks[0][0], blocks[-1][0] + blocks[-1][1]
+                if isinstance(self._file, LocalFile) and stop - start > _LOCAL_READ_SIZE:
+                    buffer = memoryview(pa.allocate_buffer(stop - start)).cast("B")
+                    data = buffer[: self._file.read_into(start, buffer)].toreadonly()
+                else:
+                    data = window.view(start, stop)
+                crc = checksums.extend_crc32c(crc, data)
+                yield blocks, data
+        if checksums.as_hex(crc) != self._shard.crc32c:
+            raise DatasetError(f"{self._path}: its header is damaged: the file fails its checksum")
+
+    def _decompressed(self, stored: Iterable[tuple[Any, bytes]], first: int) -> Iterator[Encoded]:
+        last = first  # With `first`, the records of the current block, as far as they are known.
         with self._with_location(lambda: _records(first, last)):
-            for (_, _, count, block_crc), data in stored:
+            for (_, _, count, crc), data in stored:
                 last = first + max(count - 1, 0)
-                if self._shard:
-                    if checksums.crc32c(data) != block_crc:
-                        raise DamageError("a block fails its checksum")
-                    crc = checksums.extend_crc32c(crc, data)
+                if self._shard and checksums.crc32c(data) != crc:
+                    raise DamageError("a block fails its checksum")
                 count, encoded = container.decompress_block(data, self.header.codec)
                 if count or encoded:
                     yield Encoded(first, count, encoded)
                 first = last = first + count
-        if self._shard and checksums.as_hex(crc) != self._shard.crc32c:
-            raise DatasetError(f"{self._path}: its header is damaged: the file fails its checksum")
 
     @contextlib.contextmanager
     def _with_location(self, records: Callable[[], str] = str) -> Iterator[None]:
@@ -189,6 +235,22 @@ class BlockReader:
             raise DatasetError(f"{self._path} is missing") from error
         except IsADirectoryError as error:
             raise DatasetError(f"{self._path} is a folder, not an Avro file") from error
+
+
+def _grouped(blocks: Iterable[tuple[_Block, int, int]], size: int) -> Iterator[list[_Block]]:
+    """Takes each block with its bytes and its records. The runs decide a shuffle's order."""
+    run: list[_Block] = []
+    held = earlier_records = 0
+    for block, its_size, records in blocks:
+        run.append(block)
+        held += its_size
+        if held >= size or earlier_records >= _MAX_RECORDS:
+            yield run
+            run, held, earlier_records = [], 0, 0
+        else:
+            earlier_records += records
+    if run:
+        yield run
 
 
 def _records(first: int, last: int) -> str:

@@ -14,7 +14,7 @@ from shardwright import concurrency
 from shardwright.errors import DatasetError, UsageError
 from shardwright.formats.avro import arrays, types
 from shardwright.formats.avro.arrays import BadValueError
-from shardwright.formats.avro.decoding import Decoder, UndecodableError
+from shardwright.formats.avro.decoding import Decoder, UndecodableError, to_arrow
 from shardwright.formats.avro.types import Type
 from shardwright.readers.tfio_avro import columns, evolution, keys
 from shardwright.readers.tfio_avro.files import AvroFile, BlockReader
@@ -38,21 +38,15 @@ class FeatureReader:
 
     def tables(self, file: AvroFile, size: int) -> Iterator[pa.Table]:
         blocks, decoder, plan = self._open(file)
-        runs = blocks.runs(size)
-        # Another thread reads and checks the next run while this one is decoded.
-        coming = concurrency.ordered_map(lambda _: next(runs, []), itertools.count(), threads=1)
-        for run in itertools.takewhile(bool, coming):
-            try:
-                records = decoder.decode(run)
-            except UndecodableError as error:
-                raise DatasetError(f"{file.path}, {error}") from error
+        decoded = _decoded(file, blocks, decoder, size)
+        # Another thread reads, checks and decodes the next run while this one is used.
+        coming = concurrency.ordered_map(lambda _: next(decoded, None), itertools.count(), 1)
+        for first, records in iter(functools.partial(next, coming), None):
             try:
                 table = self._table(plan.convert(records, 0))
             except BadValueError as error:
                 number, problem = self._first_problem(records, plan)
-                raise DatasetError(
-                    f"{file.path}, record {run[0].first + number}: {problem}"
-                ) from error
+                raise DatasetError(f"{file.path}, record {first + number}: {problem}") from error
             yield table
 
     def _open(self, file: AvroFile) -> tuple[BlockReader, Decoder, evolution.Plan]:
@@ -88,6 +82,19 @@ class FeatureReader:
 
         first = bisect.bisect(range(len(records)), False, key=lambda n: bool(problem(0, n + 1)))
         return first, problem(first, first + 1)
+
+
+def _decoded(
+    file: AvroFile, blocks: BlockReader, decoder: Decoder, size: int
+) -> Iterator[tuple[int, pa.Array]]:
+    """Yields the records of each run, after the number of its first one."""
+    program = decoder.native.program if decoder.native else None
+    for run in blocks.runs(size, program):
+        records = to_arrow(program, run.located) if program and run.located else None
+        try:
+            yield run.first, decoder.decode(run.blocks()) if records is None else records
+        except UndecodableError as error:
+            raise DatasetError(f"{file.path}, {error}") from error
 
 
 def schema_of(file: AvroFile) -> Type:

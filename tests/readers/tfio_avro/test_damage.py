@@ -1,13 +1,17 @@
 import pathlib
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from shardwright import DatasetError
-from shardwright.formats.avro import types
-from shardwright.readers.tfio_avro import features, reader
+from shardwright.builders.table import Table
+from shardwright.formats.avro import container, types
+from shardwright.readers.tfio_avro import features, files, reader
 from shardwright.readers.tfio_avro.files import AvroFile
 from tests.readers.tfio_avro.files import array, enum, mapping, record, write
+from tests.sources.table.test_typed_files import parquet
+from tests.support import samples
 
 
 @pytest.mark.parametrize("codec", ["null", "deflate"])
@@ -30,3 +34,26 @@ def test_a_changed_byte_gives_an_error_or_every_record(tmp_path, codec, union):
         except DatasetError as error:
             outcomes.append(str(error)[: len(str(path))])
     assert set(outcomes) - {len(rows)} == {str(path)}
+
+
+def test_a_shard_is_read_by_its_index_in_the_runs_of_a_plain_file(tmp_path):
+    content = parquet(pa.table({"t": [str(n) * (n % 90) for n in range(3000)]}))
+    source = samples.write_files(tmp_path, {"t.parquet": content}) / "t.parquet"
+    [file] = files.find(samples.build(source, tmp_path / "out", Table, file_format="avro").path)
+    root = reader.schema_of(file)
+    read = reader.FeatureReader(root, features.derive(root)).tables
+    exact = len(next(files.BlockReader(file).runs(1, None)).blocks()[0].data)
+    for size in (exact, exact + 1, 200_000):
+        assert list(read(file, size)) == list(read(AvroFile(file.path, None), size))
+
+    damaged = bytearray((path := pathlib.Path(file.path)).read_bytes())
+    damaged[-5000] ^= 1
+    path.write_bytes(damaged)
+    with pytest.raises(DatasetError, match=r"records 2\d{3} to 2999: a block fails its checksum"):
+        list(read(file, 200_000))
+
+
+def test_the_size_of_a_blocks_content_follows_from_its_own():
+    for size in (*range(130), *range(8180, 8200), 2**20 - 1, 2**20, 2**20 + 1):
+        whole = len(container.encode_long(size // 2) + container.encode_long(size)) + size + 16
+        assert container.content_size(whole, size // 2) == size

@@ -257,7 +257,7 @@ def test_a_file_is_read_as_it_is_needed(tmp_path, monkeypatch):
 
     monkeypatch.setattr(storage.local.LocalFile, "read", noting)
     assert column(once(path, X, 4, prefetch_buffer_size=0).take(3)) == [1] * 12
-    assert max(ends) < 5 << 20
+    assert max(ends) < 9 << 20
 
 
 def test_patterns(tmp_path):
