@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardwright.schema import batches
 from shardwright.schema.field import Field
@@ -18,6 +19,8 @@ try:
     import shardwright.formats._row_writers as native
 except ImportError:
     native = None
+
+Encoding = Literal["avro", "example", "frame", "index", "fingerprint", "characters"]
 
 
 class Kind(enum.IntEnum):
@@ -53,9 +56,7 @@ def can_write(fields: Sequence[Field]) -> bool:
     return native is not None and batches.can_hold(fields)
 
 
-def write(
-    encoding: Literal["avro", "example", "marshal", "frame", "index"], node: Node, rows: int
-) -> pa.LargeBinaryArray:
+def write(encoding: Encoding, node: Node, rows: int) -> pa.LargeBinaryArray:
     """Returns the bytes of each row."""
     offsets, data = getattr(native, encoding)(node, rows, pa.allocate_buffer)
     return pa.Array.from_buffers(pa.large_binary(), rows, [None, offsets, data], 0)
@@ -64,6 +65,13 @@ def write(
 def content(records: pa.LargeBinaryArray) -> memoryview:
     """Returns all the bytes of what `write` returned."""
     return memoryview(records.buffers()[2]).cast("B")[: batches.offsets(records)[-1]].toreadonly()
+
+
+def count_characters(texts: pa.Array) -> np.ndarray:
+    """Returns what `utf8_length` would, several times sooner for long texts."""
+    if not (native and texts.type == pa.large_string()):
+        return pc.utf8_length(texts).to_numpy()
+    return np.frombuffer(content(write("characters", leaf(texts), len(texts))), np.int64).copy()
 
 
 def column(field: Field, values: pa.Array, change: Any) -> Node:

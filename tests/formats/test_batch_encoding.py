@@ -81,6 +81,19 @@ def test_a_batch_is_stored_as_its_rows_are(seed, monkeypatch):
     assert stored(mixed, fields, layout) == stored(rows, fields, layout)
 
 
+@pytest.mark.parametrize("name", ["t", "k" * 90])
+def test_every_size_of_row_has_the_bytes_and_the_fingerprint_of_python(name):
+    """The hash and the Example each change their method with the size."""
+    rng, fields = random.Random(0), [Field(name, "text")]
+    sizes = [*range(330), *range(1000, 1100), 2043, 2044, 5000]
+    rows = [{name: "é"[: n % 2] + "".join(rng.choices("abc", k=n))} for n in sizes]
+    rows += [{name: "é"[: 1 - n % 2] + "a" * n} for n in sizes]
+    batch, layout = pa.RecordBatch.from_pylist(rows), ("tfrecord", "none")
+    assert stored([batches.as_stored(batch, fields)], fields, layout) == stored(
+        rows, fields, layout
+    )
+
+
 @pytest.mark.parametrize("layout", [("tfrecord", "none"), ("avro", "none")])
 def test_embeddings_stay_float32(layout):
     fields = [list_of("v", "float")]

@@ -10,6 +10,7 @@
 #include <string.h>
 
 #include "crc32c.h"
+#include "xxh3.h"
 
 #if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "Numbers are copied as they are, so they must be little-endian."
@@ -24,7 +25,7 @@ typedef struct Node {
     Py_buffer buffers[BUFFERS];
     struct Node *children;
     Py_ssize_t count;
-    int64_t packed_size; /* Of the current row. Only write_example uses it. */
+    int64_t packed_size, short_size; /* Of the current row. Only write_example uses them. */
 } Node;
 
 #define AT(node, buffer, type, row) (((const type *)(node)->buffers[buffer].buf)[row])
@@ -160,6 +161,24 @@ static Out write_marshal(Out out, Node *node, int64_t row) {
     }
 }
 
+/* The hash takes the place of what it hashes, so every row reuses memory that is in the cache. */
+static Out write_fingerprint(Out out, Node *node, int64_t row) {
+    uint64_t hash = xxh3(out, write_marshal(out, node, row) - out);
+    return put(out, &(uint64_t){__builtin_bswap64(hash)}, 8);
+}
+
+/* The number of characters in the UTF-8 of a BYTES node. */
+static Out write_characters(Out out, Node *node, int64_t row) {
+    const int8_t *text = &AT(node, VALUES, int8_t, OFFSET(node, row));
+    int64_t size = length(node, row), total = 0;
+    for (int64_t at = 0; at < size;) {
+        uint8_t count = 0; /* It lets the compiler use the narrowest lanes of a vector. */
+        for (int64_t stop = at + 240 < size ? at + 240 : size; at < stop; at++) count += text[at] >= -64;
+        total += count;
+    }
+    return put(out, &total, 8);
+}
+
 /* A tf.train.Example. Each child of the node is a feature: a leaf, or a list of leaves. */
 
 static inline int64_t delimited_size(int64_t size) { return 1 + varint_size(size) + size; }
@@ -218,15 +237,55 @@ static inline int64_t entry_size(const Node *feature, int64_t list) {
     return delimited_size(feature->buffers[NAME].len) + delimited_size(delimited_size(list));
 }
 
+/* Most features are one short value, so each size in their entry takes one byte. */
+enum { SHORT_ENTRY = 96 };
+
+/* Returns the size of the value with its own tag and size, or 0 unless the entry is short. */
+static inline int64_t short_list_size(const Node *feature, int64_t row) {
+    int64_t size;
+    switch (feature->kind) {
+    case LIST: return 0;
+    case BOOL: size = 1; break;
+    case FLOAT: size = 4; break;
+    case DOUBLE: size = 8; break;
+    case BYTES: size = length(feature, row); break;
+    default: size = varint_size(AT(feature, VALUES, uint64_t, row));
+    }
+    return size + feature->buffers[NAME].len <= SHORT_ENTRY ? 2 + size : 0;
+}
+
+static inline Out put_short_entry(Out out, const Node *feature, int64_t row) {
+    uint64_t key = feature->buffers[NAME].len, list = feature->short_size;
+    uint64_t field = list_field(feature) << 3 | 2;
+    uint32_t before = 0x0A | (key + list + 6) << 8 | 0x0A << 16 | key << 24;
+    uint64_t after = 0x12 | (list + 2) << 8 | field << 16 | list << 24 | 0x0AULL << 32 | (list - 2) << 40;
+    out = put(put(put(out, &before, 4), feature->buffers[NAME].buf, key), &after, 8) - 2;
+    switch (feature->kind) {
+    case BOOL: return put_byte(out, AT(feature, VALUES, uint8_t, row));
+    case FLOAT: return put(out, &AT(feature, VALUES, float, row), 4);
+    case DOUBLE: return put(out, &AT(feature, VALUES, double, row), 8);
+    case BYTES: return put_bytes(out, feature, row);
+    default: return put_varint(out, AT(feature, VALUES, uint64_t, row));
+    }
+}
+
 static Out write_example(Out out, Node *node, int64_t row) {
     int64_t size = 0;
     EACH_CHILD(node) {
+        if ((child->short_size = short_list_size(child, row))) {
+            size += 8 + child->buffers[NAME].len + child->short_size;
+            continue;
+        }
         Values values = values_of(child, row);
         child->packed_size = packed_size(values);
         size += delimited_size(entry_size(child, list_size(values.leaf, child->packed_size)));
     }
     out = put_head(out, 1, size);
     EACH_CHILD(node) {
+        if (child->short_size) {
+            out = put_short_entry(out, child, row);
+            continue;
+        }
         Values values = values_of(child, row);
         Py_buffer *key = &child->buffers[NAME];
         int64_t packed = child->packed_size, list = list_size(values.leaf, packed);
@@ -252,10 +311,10 @@ static Out write_frame(Out out, Node *node, int64_t row) {
 /* A line of an index: the number of each child, which is never negative. */
 
 static inline Out put_decimal(Out out, uint64_t value) {
-    uint8_t digits[20], *first = digits + sizeof digits;
-    do *--first = '0' + value % 10;
-    while (value /= 10);
-    return put(out, first, digits + sizeof digits - first);
+    Out end = out + 1;
+    for (uint64_t limit = 10; value >= limit; limit *= 10) end++;
+    for (Out at = end; at > out; value /= 10) *--at = '0' + value % 10;
+    return end;
 }
 
 static Out write_index(Out out, Node *node, int64_t row) {
@@ -323,14 +382,16 @@ static PyObject *write_rows(PyObject *arguments, Out (*write)(Out, Node *, int64
 }
 
 static PyObject *avro(PyObject *module, PyObject *given) { return write_rows(given, write_avro); }
-static PyObject *marshal(PyObject *module, PyObject *given) { return write_rows(given, write_marshal); }
+static PyObject *fingerprint(PyObject *module, PyObject *given) { return write_rows(given, write_fingerprint); }
+static PyObject *characters(PyObject *module, PyObject *given) { return write_rows(given, write_characters); }
 static PyObject *example(PyObject *module, PyObject *given) { return write_rows(given, write_example); }
 static PyObject *frame(PyObject *module, PyObject *given) { return write_rows(given, write_frame); }
 static PyObject *lines(PyObject *module, PyObject *given) { return write_rows(given, write_index); }
 
 static PyMethodDef methods[] = {
     {"avro", avro, METH_VARARGS, NULL},
-    {"marshal", marshal, METH_VARARGS, NULL},
+    {"fingerprint", fingerprint, METH_VARARGS, NULL},
+    {"characters", characters, METH_VARARGS, NULL},
     {"example", example, METH_VARARGS, NULL},
     {"frame", frame, METH_VARARGS, NULL},
     {"index", lines, METH_VARARGS, NULL},

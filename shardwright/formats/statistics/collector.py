@@ -74,6 +74,8 @@ class StatisticsCollector:
     def _observe_column(self, field: Field, name: str, values: Any) -> None:
         import pyarrow.compute as pc  # Late: only a batch needs pyarrow.
 
+        from shardwright.formats import row_writers
+
         if field.nullable:
             self._statistics.nulls[name] += values.null_count
         if not (field.children or field.kind in ("label", "text", "bytes")):
@@ -86,9 +88,11 @@ class StatisticsCollector:
         elif field.kind == "label":
             self._statistics.classes[name].update(_counts(values.to_numpy()))
         else:
-            measure = pc.utf8_length if field.kind == "text" else pc.binary_length
             lengths = self._lengths.setdefault(f"{name}: {_UNITS[field.kind]}", [])
-            lengths.append(measure(values).to_numpy())
+            if field.kind == "text":
+                lengths.append(row_writers.count_characters(values))
+            else:
+                lengths.append(pc.binary_length(values).to_numpy())
 
     def _observer(self, field: Field, name: str) -> _Observer | None:
         observe = self._non_null_observer(field, name)

@@ -42,8 +42,7 @@ class Fingerprinter:
         fields = [_sorted(f) if f.name in self._irregular else f for f in self._fields]
         row = row_writers.record(fields, [batch[f.name] for f in fields], _digested_column)
         row = row._replace(kind=row_writers.Kind.TUPLE) if len(fields) > 1 else row.children[0]
-        contents = row_writers.write("marshal", row, len(batch)).to_numpy(zero_copy_only=False)
-        return b"".join(map(xxhash.xxh3_64_digest, contents))
+        return bytes(row_writers.content(row_writers.write("fingerprint", row, len(batch))))
 
 
 def _digested(value: Any) -> Any:
