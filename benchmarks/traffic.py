@@ -5,6 +5,7 @@ The launcher takes the runner for a cluster, and so leaves the payload to its wo
 
 import argparse
 import functools
+import gzip
 import json
 import logging
 import multiprocessing
@@ -28,7 +29,8 @@ from tests.support import samples
 from tests.support.cloud.cluster import FLAGS, Cluster
 from tests.support.cloud.gcs import Gcs
 
-KINDS = ("loose", "tar", "tar.gz", "zip", "parquet", "jsonl")
+KINDS = ("loose", "tar", "tar.gz", "zip", "parquet", "large.parquet", "jsonl", "jsonl.gz")
+TABLES = KINDS[4:]
 PHASES = ("Build", "Rerun", "Rerun elsewhere", "Epoch")
 SOURCE, OUT = "gs://bucket/in", "gs://bucket/out"
 FILES = 4  # For every kind but the loose files and the one tar.gz.
@@ -70,13 +72,15 @@ def write_source(kind: str, count: int, folder: pathlib.Path) -> None:
     parts = 1 if kind in ("loose", "tar.gz") else FILES
     for part in range(parts):
         path = folder / f"part-{part}.{kind}"
-        if kind in ("parquet", "jsonl"):
+        if kind in TABLES:
             numbers = range(part, count * ROWS_PER_IMAGE, parts)
             rows = [{"n": n, "text": random.Random(n).randbytes(1000).hex()} for n in numbers]
-            if kind == "parquet":
-                pq.write_table(pa.Table.from_pylist(rows), path, row_group_size=500)
+            if kind.endswith("parquet"):
+                group = 500 if kind == "parquet" else None
+                pq.write_table(pa.Table.from_pylist(rows), path, row_group_size=group)
             else:
-                path.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+                text = "".join(f"{json.dumps(row)}\n" for row in rows).encode()
+                path.write_bytes(text if kind == "jsonl" else gzip.compress(text, 1))
             continue
         files = {name: data for each in images(count)[part::parts] for name, data in each.items()}
         if kind == "loose":
@@ -102,7 +106,7 @@ def count_traffic(gcs: Any, phase: Callable[[], int]) -> Traffic:
 
 
 def run(kind: str, count: int, workers: int, phases: Sequence[str]) -> dict[str, Share]:
-    builder = Table if kind in ("parquet", "jsonl") else ImageFolder
+    builder = Table if kind in TABLES else ImageFolder
     flags = ["--direct_running_mode=multi_processing", f"--direct_num_workers={workers}", *FLAGS]
 
     def build() -> int:

@@ -12,7 +12,7 @@ from shardwright.errors import BadInputError, BuildError
 from shardwright.schema.field import Field, is_utf8, walk
 from shardwright.schema.inference import InferredType, merge_columns
 from shardwright.storage import archives
-from shardwright.storage.input_file import FileRange, describe
+from shardwright.storage.input_file import FileRange, describe, downloading_once
 from shardwright.storage.listing import FileTree, scan_files
 from shardwright.storage.scanning import Scan
 from shardwright.terminal import sample_names
@@ -157,8 +157,9 @@ def _scan_table(
     if not all(is_utf8(f"{name}{value}") for name, value in constants.items()):
         raise BadInputError("its path is not UTF-8, so a column cannot hold it; rename it")
     try:
-        file = archives.uncompressed(root, file)
-        found = scan_file(root, file, split, constants)
+        with downloading_once(root, file):  # A checksum or a size takes a pass of its own.
+            file = archives.uncompressed(root, file)
+            found = scan_file(root, file, split, constants)
     except BuildError as error:
         raise BuildError(f"{describe(root, file.name)}: {error}") from error
     return Table(file, split, _add_constants(constants, found), found)

@@ -9,9 +9,9 @@ from typing import Any, BinaryIO, NamedTuple
 
 from shardwright import storage
 from shardwright.errors import BadInputError, BuildError
-from shardwright.storage import checksums, compression
+from shardwright.storage import checksums, compression, spool
 from shardwright.storage.base import Stream, Window
-from shardwright.storage.buffers import Preloaded
+from shardwright.storage.buffers import OnDisk, Preloaded
 from shardwright.storage.objects import ObjectStorage
 from shardwright.terminal import one_line
 
@@ -20,6 +20,9 @@ MAX_READ = (1 << 31) - (1 << 20)
 _STREAM_BUFFER = 4 << 20
 _MAX_GAP = 4096  # Between neighbours in a tar file lie padding and up to three headers.
 _UNREADABLE = -1  # It replaces the checksum of a damaged archive member.
+_MIN_ON_DISK, _MAX_ON_DISK = 1 << 20, 16 << 30
+
+_on_disk: dict[tuple[str, int | None], OnDisk] = {}  # By path and version.
 
 
 class FileRange(NamedTuple):
@@ -231,7 +234,9 @@ class InputFile:
 
     def _open_unchanged(self) -> storage.OpenFile:
         try:
-            if self._is_pinned():
+            if copy := _on_disk.get((self.path, self._version)):
+                file: storage.OpenFile = copy
+            elif self._is_pinned():
                 file = self._preloaded or _open_once(self.path, self._version)
             else:
                 file = storage.get_filesystem(self.path).open(self.path)
@@ -248,6 +253,24 @@ class InputFile:
 
     def _changed(self) -> BuildError:
         return BuildError(f"{one_line(self.path)} changed during the build; run the build again")
+
+
+@contextlib.contextmanager
+def downloading_once(root: str, where: FileRange) -> Iterator[None]:
+    """Within the block, no part of a large object is downloaded twice, if the disk has room."""
+    key = path, _ = locate(root, where.path), where.version
+    is_whole_object = where.offset is None and storage.get_filesystem(path).remote
+    if not (
+        is_whole_object and _MIN_ON_DISK < where.size <= _MAX_ON_DISK and spool.has_room(where.size)
+    ):
+        yield
+        return
+    with contextlib.closing(OnDisk(InputFile(root, where).random_access())) as copy:
+        _on_disk[key] = copy
+        try:
+            yield
+        finally:
+            _on_disk.pop(key, None)
 
 
 @functools.lru_cache(maxsize=1 << 14)

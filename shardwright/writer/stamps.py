@@ -107,5 +107,5 @@ def _header(dataset: Manifest) -> bytes:
 
 
 def _path(folder: str) -> str:
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return os.path.join(cache, "shardwright", "stamps", checksums.digest(folder))
+
+    return storage.join(storage.cache_folder(), "stamps", checksums.digest(folder))

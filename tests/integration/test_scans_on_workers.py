@@ -17,6 +17,7 @@ from shardwright.builders.librispeech_flac import LibrispeechFlac
 from shardwright.builders.table import Table
 from shardwright.builders.text import Text
 from shardwright.runners import preflight
+from shardwright.sources.table.source import TableSource
 from shardwright.writer import scan_results
 from tests.support import samples
 from tests.support.cloud.cluster import FLAGS, Cluster
@@ -177,3 +178,18 @@ def test_a_result_can_hold_only_data(value, tmp_path):
     with pytest.raises(BuildError, match="is not the result of a scan"):
         scan_results.read(str(path))
     assert not path.exists()
+
+
+@pytest.mark.parametrize("write", [parquet, json_lines])
+def test_a_scan_downloads_a_table_once(write, gcs, tmp_path, monkeypatch):
+    monkeypatch.setattr("shardwright.sources.table.parquet_file._MAX_HELD", 1000)
+    monkeypatch.setattr("shardwright.storage.buffers._BLOCK_SIZE", 1000)
+    monkeypatch.setattr("shardwright.storage.buffers._DISK_BLOCK_SIZE", 300_000)
+    monkeypatch.setattr("shardwright.storage.input_file._MIN_ON_DISK", 0)
+    write(tmp_path)
+    listing = TableSource(gcs.put_folder(tmp_path, "in")).list()
+    assert gcs.downloaded == sum(map(len, gcs.contents("in").values()))
+    local = TableSource(str(tmp_path)).list()
+    assert [(i.files[0][:4], i.span) for i in listing.items] == [
+        (i.files[0][:4], i.span) for i in local.items
+    ]
