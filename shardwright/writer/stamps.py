@@ -107,5 +107,4 @@ def _header(dataset: Manifest) -> bytes:
 
 
 def _path(folder: str) -> str:
-
     return storage.join(storage.cache_folder(), "stamps", checksums.digest(folder))
