@@ -261,7 +261,10 @@ class ScanInputs(beam.PTransform):
 
 
 class ReadPlan(beam.PTransform):
-    """Reads a staged plan as a PCollection of (position, task), with a task for each shard."""
+    """Reads a staged plan as a PCollection of (position, task), with a task for each shard.
+
+    A task that follows another has its position, and so goes to the same worker.
+    """
 
     def __init__(self, path: str) -> None:
         super().__init__()
@@ -486,7 +489,10 @@ def _numbered_parts(_: bytes, reader: parts.PartReader) -> Iterator[tuple[int, A
 
 
 def _numbered_tasks(_: bytes, path: str) -> Iterator[tuple[int, tuple[Any, ...]]]:
-    return enumerate(map(tuple, read_tasks(path)))
+    position = -1
+    for task in read_tasks(path):
+        position += not task.follows
+        yield position, tuple(task)
 
 
 def _positions(_: bytes, count: int) -> Iterator[tuple[int, int]]:
@@ -494,7 +500,7 @@ def _positions(_: bytes, count: int) -> Iterator[tuple[int, int]]:
 
 
 def _values(group: tuple[int, Iterable[Any]]) -> Iterable[Any]:
-    return group[1]
+    return sorted(group[1])  # Tasks that share a position run in the order of their names.
 
 
 def _commit(_: int, load: Any, proof: Any, workspace: Workspace, on_cluster: bool) -> str:

@@ -65,7 +65,8 @@ def write_and_commit(
         workspace.clear()
         return
     on_cluster, plans = not runner.is_local, workspace.path("plans")
-    threads = runner.threads_in_each_process(len(tasks))
+    parallel = sum(not task.follows for task in tasks)
+    threads = runner.threads_in_each_process(parallel)
     worker = Worker(job, workspace, threads, launch.timeout, on_cluster)
     with contextlib.ExitStack() as stack:
         for_writing = stack.enter_context(runner.ship(worker, launch.code, plans))
@@ -75,7 +76,7 @@ def write_and_commit(
             | WriteShards(workspace, for_writing)
             | CommitDataset(workspace, for_commit, committer.proof, on_cluster)
         )
-        pipeline = runner.new_pipeline(launch.name, len(tasks))
+        pipeline = runner.new_pipeline(launch.name, parallel)
         pipeline | graph
         if launch.show_progress and not runner.makes_template:
             sizes = {task.name: task.size for task in tasks}

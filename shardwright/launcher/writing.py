@@ -1,14 +1,15 @@
 """Writes the shards of a plan, in its order or shuffled, and commits them."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from shardwright import forking, storage
 from shardwright.formats.tfds.description import BaseDescription
 from shardwright.launcher.jobs import Launch, finish, run_pipeline, write_and_commit
 from shardwright.runners import fingerprint, shared_state
-from shardwright.sources.base import BatchLoader
+from shardwright.sources.base import BatchLoader, Item
+from shardwright.storage import scanning
 from shardwright.transforms import (
     CommitDataset,
     KeyedWrite,
@@ -20,9 +21,13 @@ from shardwright.writer.forked_loading import ForkedLoading, has_tiny_blocks
 from shardwright.writer.job import Task, stage_tasks
 from shardwright.writer.keyed import shuffling
 from shardwright.writer.keyed.job import KeyedCommitter, KeyedJob, runs_folder
+from shardwright.writer.plan import PlannedShard
 from shardwright.writer.source_job import BuildPlan, SourceJob
 from shardwright.writer.worker import Worker
 from shardwright.writer.workspace import Workspace
+
+_MAX_CHAIN = 32  # A huge stream still gets several workers.
+_LARGE_BLOCK = 8 << 20
 
 
 def write_in_order(
@@ -41,12 +46,35 @@ def write_in_order(
         recipe=plan.recorded,
     )
     reused = resume.valid_receipts(plan, workspace)
-    tasks = plan.stage(workspace, [shard for shard in plan.shards if shard.name not in reused])
-    if launch.runner.is_local and isinstance(plan.recipe.loader, BatchLoader):
+    shards = [shard for shard in plan.shards if shard.name not in reused]
+    tasks = plan.stage(workspace, shards)
+    if storage.get_filesystem(plan.recipe.root).remote and not launch.runner.in_process:
+        tasks = list(_chained(tasks, shards))
+    elif launch.runner.is_local and isinstance(plan.recipe.loader, BatchLoader):
         tasks = _dealt_in_runs(tasks, launch.runner.workers)
     with source_job(plan, tasks, launch) as job:
         write_and_commit(job, tasks, committer, workspace, launch)
     return sum(receipt.shards[0].examples > 0 for receipt in reused.values())
+
+
+def _chained(tasks: Sequence[Task], shards: Sequence[PlannedShard]) -> Iterator[Task]:
+    """Gives one worker the shards that begin in one stream, so that it is downloaded once."""
+    before, length = None, 0
+    for task, shard in zip(tasks, shards, strict=True):
+        stream = _stream_of(shard.items[0])
+        follows = stream is not None and stream == before and length < _MAX_CHAIN
+        before, length = stream, length + 1 if follows else 1
+        yield task._replace(follows=follows)
+
+
+def _stream_of(item: Item) -> Hashable:
+    """Names what must be read from its start to reach an item: a compressed file or a row group."""
+    file = item.files[0] if item.files else None
+    if file and scanning.is_in_stream(file) and not file.spool_size:
+        return item.split, file.path
+    if file and item.span and file.size > _LARGE_BLOCK:
+        return item.split, file.path, file.offset
+    return None
 
 
 def _dealt_in_runs(tasks: Sequence[Task], workers: int) -> list[Task]:

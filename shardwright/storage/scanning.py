@@ -92,7 +92,7 @@ def bytes_to_read(files: Iterable[FileRange], head: int | None = None) -> int:
     """Estimates the cost of reading the files, or only the first `head` bytes of each."""
     streams, size = {}, 0
     for file in files:
-        if _is_in_stream(file):
+        if is_in_stream(file):
             streams[file.path] = file.packing[1]  # type: ignore[index]
         else:
             size += file.size if head is None else min(file.size, head)
@@ -104,7 +104,7 @@ def _batches(root: str, scans: Iterable[Scan], threads: int) -> Iterator[Batch]:
     batch: list[Scan] = []
     size, stream = 0, None
     for scan in scans:
-        own = next((file.path for file in scan.files[:1] if _is_in_stream(file)), None)
+        own = next((file.path for file in scan.files[:1] if is_in_stream(file)), None)
         is_full = size >= _BATCH_SIZE or len(batch) >= _BATCH_SCANS
         if batch and (own != stream or (is_full and own is None)):
             yield Batch(root, batch, threads)
@@ -115,5 +115,6 @@ def _batches(root: str, scans: Iterable[Scan], threads: int) -> Iterator[Batch]:
         yield Batch(root, batch, threads)
 
 
-def _is_in_stream(file: FileRange) -> bool:
+def is_in_stream(file: FileRange) -> bool:
+    """Whether it lies in a compressed file, which can be read only from its start."""
     return bool(file.packing and file.packing[0] != "zip")

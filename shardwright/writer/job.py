@@ -25,6 +25,7 @@ class Task(NamedTuple):
     digest: str  # The fingerprint of everything that decides the bytes, except the files' content.
     size: int  # The expected number of examples, for the progress bar.
     inputs: Any  # Tells the job what to read. It travels as JSON.
+    follows: bool = False  # Whether it should run after the task before it, on the same worker.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import itertools
 import json
 import pickle
 import random
@@ -19,6 +20,7 @@ from shardwright.builders.text import Text
 from shardwright.runners import preflight
 from shardwright.sources.table.source import TableSource
 from shardwright.writer import scan_results
+from shardwright.writer.worker import Worker
 from tests.support import samples
 from tests.support.cloud.cluster import FLAGS, Cluster
 from tests.support.cloud.gcs import Fault
@@ -193,3 +195,20 @@ def test_a_scan_downloads_a_table_once(write, gcs, tmp_path, monkeypatch):
     assert [(i.files[0][:4], i.span) for i in listing.items] == [
         (i.files[0][:4], i.span) for i in local.items
     ]
+
+
+@pytest.mark.parametrize(("write", "jobs"), [(json_lines, 3), (parquet, 9)])
+def test_one_worker_gets_the_shards_of_a_compressed_file(
+    write, jobs, remotely, gcs, tmp_path, monkeypatch
+):
+    (source := tmp_path / "in").mkdir()
+    write(source)
+    samples.build(source, tmp_path / "local", Table, num_shards=9)
+    gcs.put_folder(source, "in")
+    seen, run = [], Worker.run
+    monkeypatch.setattr(Worker, "run", lambda *given: seen.append(given[1]) or run(*given))
+    remotely(Table, num_shards=9)
+    assert gcs.contents(OUT) == contents(tmp_path / "local")
+    assert sum(not task.follows for task in seen) == jobs
+    for earlier, task in itertools.pairwise(seen):
+        assert not task.follows or int(task.name[-14:-9]) == int(earlier.name[-14:-9]) + 1

@@ -113,9 +113,10 @@ class Layout:
 
 @contextlib.contextmanager
 def as_bad_input(format_name: str) -> Iterator[None]:
+    caught = pa.ArrowException, OSError  # A parked reader is closed at exit, when `pa` is gone.
     try:
         yield
-    except (pa.ArrowException, OSError) as error:
+    except caught as error:
         # Arrow also reports damage as a bare OSError. One from our storage is raised in our code.
         origin = traceback.extract_tb(error.__traceback__)[-1].filename
         if isinstance(error, MemoryError) or not origin.startswith("pyarrow/"):
