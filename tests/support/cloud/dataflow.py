@@ -85,13 +85,13 @@ class Dataflow(http.server.ThreadingHTTPServer):
     def run_template(self, template):
         job = Job(json.loads(template), len(template))
         self.run(job)
-        assert not job.errors
+        assert not job.errors, job.errors[0][-3000:]
 
     def _run(self, job):
         folder = self.folder / f"job-{id(job)}"
         folder.mkdir()
         graph = self.fetch(job.options["pipelineUrl"], folder)
-        staged = [self.fetch(each["location"], folder) for each in job.pool["packages"]]
+        staged = [self.fetch(each["location"], folder) for each in job.pool.get("packages", ())]
         wheels = [path for path in staged if path.suffix == ".whl"]
         python = self.image
         if wheels:
