@@ -11,20 +11,23 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from absl import logging
-from etils import epath
 from google.protobuf import json_format
 from tensorflow_datasets.core import constants, dataset_builder, download
 from tensorflow_datasets.core import features as tfds_features
-from tensorflow_datasets.core.utils import shard_utils
 
 from shardwright import formats, storage
-from shardwright.errors import DatasetError, ShardwrightError, UsageError
+from shardwright.builder_options import (
+    folder_for_format,
+    format_name_of,
+    settings_of_download_config,
+    split_options,
+)
+from shardwright.errors import ShardwrightError, UsageError
 from shardwright.formats import manifest
 from shardwright.formats.tfds import info as infos
 from shardwright.formats.tfds import patches
-from shardwright.formats.tfds.description import is_readable_by_tfds
 from shardwright.options import check_dataset_name
-from shardwright.readers import dataset as datasets
+from shardwright.reading_builder import ReadingBuilder, can_tfds_open
 from shardwright.settings import Settings
 from shardwright.sources.base import Item, Listing, Source
 from shardwright.sources.functions import FunctionSource
@@ -51,133 +54,6 @@ class Config(dataset_builder.BuilderConfig):
     ) -> None:
         super().__init__(name=name, description=description)
         self.options = options
-
-
-def split_options(
-    builder_name: str, format_name: str, options: dict[str, Any], source_options: type | None
-) -> tuple[Settings, Any]:
-    """Deals a builder's keyword arguments out to the settings and to the source's options."""
-    ours = {field.name for field in dataclasses.fields(Settings)} - {"format"}
-    its = {field.name for field in dataclasses.fields(source_options)} if source_options else set()
-    if unknown := options.keys() - ours - its:
-        raise UsageError(
-            f"{builder_name} has no option {', '.join(sorted(unknown))}; "
-            f"it has {', '.join(sorted(ours | its))}"
-        )
-    settings = Settings(format=format_name, **{k: v for k, v in options.items() if k in ours})
-    if not source_options:
-        return settings, None
-    return settings, source_options(**{k: v for k, v in options.items() if k in its})
-
-
-def settings_of_download_config(config: download.DownloadConfig) -> dict[str, Any]:
-    """Returns the settings that `tfds build` passes outside the builder's config."""
-    given = {
-        "num_shards": config.num_shards,
-        "max_examples_per_split": config.max_examples_per_split,
-    }
-    # TFDS's default cannot be told from a choice, and ours stays under it anyway.
-    if config.max_shard_size != shard_utils.DEFAULT_MAX_SHARD_SIZE:
-        given["shard_size"] = config.max_shard_size
-    return {name: value for name, value in given.items() if value is not None}
-
-
-def folder_for_format(data_dir: Any, folder: Any, format_name: str) -> str:
-    """Moves a version folder under `data_dir/FORMAT`, which TFDS can take for a data_dir."""
-    root = storage.absolute(data_dir)
-    return storage.join(root, format_name, storage.absolute(folder).removeprefix(f"{root}/"))
-
-
-def can_tfds_open(path: str) -> bool:
-    """TFDS has no client for S3, unless the user has installed one."""
-    if not path.startswith("s3://"):
-        return True
-    try:
-        epath.Path(path).exists()
-    except Exception as error:  # Its kind depends on whether TensorFlow is installed.
-        logging.info("TFDS cannot open %s: %s", path, error)
-        return False
-    return True
-
-
-class ReadingBuilder(dataset_builder.FileReaderBuilder, skip_registration=True):  # type: ignore[call-arg]
-    _constructed = False
-
-    def _basic_description(self) -> infos.Description:
-        raise NotImplementedError
-
-    def _description(self) -> infos.Description:
-        """Adds what the `_info` of a subclass declares, such as a citation."""
-        basic, declared = self._basic_description(), self._declared_info
-        described = json_format.MessageToDict(declared.as_proto)
-        return dataclasses.replace(
-            basic,
-            text=declared.description or basic.text,
-            supervised_keys=basic.supervised_keys or declared.supervised_keys,
-            details={**basic.details, **infos.details_of(described)},
-            values=declared.metadata,
-        )
-
-    @functools.cached_property
-    def _declared_info(self) -> infos.Info:
-        return self._info()
-
-    @functools.cached_property
-    def _stored_info(self) -> infos.Info:
-        try:
-            if stored := manifest.find(self.data_dir):
-                description = self._description().with_stored_features()
-                if isinstance(description.values, dict):
-                    description.values.update(infos.stored_values(self.data_dir) or {})
-                return description.info(stored)
-        except (DatasetError, FileNotFoundError, ValueError) as error:
-            # Not raised, or nothing could overwrite it. Building and reading both report it.
-            logging.warning("Ignoring the dataset in %s: %s", self.data_dir, error)
-        return self._declared_info
-
-    # What follows overrides TFDS. Its constructor looks at `info` and `data_path`, and for gs://
-    # it would import TensorFlow to do so; until it is done, both stand for "nothing there".
-
-    @property
-    def info(self) -> infos.Info:
-        return self._stored_info if self._constructed else self._info()
-
-    @property
-    def data_path(self) -> epath.Path:
-        return epath.Path(self.data_dir if self._constructed else "/nonexistent")
-
-    def _info(self) -> infos.Info:
-        return self._basic_description().info(None)
-
-    def _create_builder_config(self, builder_config: Config, version: Any) -> Config:
-        return builder_config
-
-    def is_prepared(self) -> bool:
-        files = storage.get_filesystem(self.data_dir)
-        return manifest.FILE_NAME in files.names(self.data_dir)
-
-    def _download_and_prepare(self, *args: Any, **kwargs: Any) -> None:
-        raise TypeError("TFDS's own build cannot resume; call download_and_prepare or build")
-
-    def as_dataset(self, *args: Any, **kwargs: Any) -> Any:
-        if not can_tfds_open(self.data_dir):
-            raise UsageError(
-                f"TFDS cannot open {self.data_dir}; use shardwright.open(path).to_tf()"
-            )
-        return super().as_dataset(*args, **kwargs)
-
-    def _as_dataset(
-        self, split: Any, decoders: Any = None, read_config: Any = None, shuffle_files: bool = False
-    ) -> Any:
-        stored = manifest.load(self.data_dir)
-        if is_readable_by_tfds(stored) and stored.settings["format"] == "tfrecord":
-            return super()._as_dataset(split, decoders, read_config, shuffle_files)
-        if decoders or shuffle_files or getattr(read_config, "input_context", None):
-            raise UsageError(
-                "decoders, shuffle_files and input_context need uncompressed TFRecord; for "
-                f"{self.data_dir}, start from shardwright.open(path).to_tf()"
-            )
-        return datasets.open(self.data_dir, split, decode=True).to_tf()
 
 
 class Builder(ReadingBuilder, skip_registration=True):  # type: ignore[call-arg]
@@ -260,7 +136,7 @@ class Builder(ReadingBuilder, skip_registration=True):  # type: ignore[call-arg]
     ) -> None:
         self.name: str = self.name if name is None else name
         check_dataset_name(self.name)
-        chosen, format_name = self._choose_config(config, _format_name(file_format))
+        chosen, format_name = self._choose_config(config, format_name_of(file_format))
         merged = {**getattr(chosen, "options", {}), **options}
         self.settings, self.options = split_options(self.name, format_name, merged, self.OPTIONS)
         data_dir = storage.absolute(data_dir) if data_dir else None
@@ -344,7 +220,7 @@ class Builder(ReadingBuilder, skip_registration=True):  # type: ignore[call-arg]
         permissions: Any = None,
     ) -> None:
         """TFDS's way into `build`. The source is `download_config.manual_dir`."""
-        if _format_name(file_format) not in (Settings.format, self.settings.format):
+        if format_name_of(file_format) not in (Settings.format, self.settings.format):
             raise UsageError(
                 f"To write {file_format}, give file_format to the builder's constructor"
             )
@@ -428,13 +304,6 @@ class Builder(ReadingBuilder, skip_registration=True):  # type: ignore[call-arg]
             supervised_keys=self.SUPERVISED_KEYS,
             details={key: value for key, value in details.items() if value},
         )
-
-
-def _format_name(file_format: Any) -> str:
-    name = getattr(file_format, "value", file_format) or Settings.format
-    if name not in formats.NAMES:
-        raise UsageError(f"Cannot write {name}; choose one of {', '.join(formats.NAMES)}")
-    return name
 
 
 def _runner(

@@ -11,16 +11,13 @@ from absl import logging
 from tensorflow_datasets.core import dataset_builder, download
 
 from shardwright import storage
-from shardwright.builder import (
-    Builder,
-    can_tfds_open,
-    folder_for_format,
-    settings_of_download_config,
-)
+from shardwright.builder import Builder
+from shardwright.builder_options import folder_for_format, settings_of_download_config
 from shardwright.errors import UsageError
 from shardwright.formats import manifest
 from shardwright.formats.tfds import patches
 from shardwright.options import option
+from shardwright.reading_builder import can_tfds_open
 from shardwright.settings import Settings
 from shardwright.writer.result import BuildResult
 from shardwright.writer.updating.versions import version_folder

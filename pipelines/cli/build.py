@@ -5,8 +5,9 @@ import time
 from typing import Any
 
 from shardwright import formats
-from shardwright.builder import Builder, can_tfds_open
+from shardwright.builder import Builder
 from shardwright.errors import ShardwrightError, UsageError
+from shardwright.reading_builder import can_tfds_open
 from shardwright.schema import notation
 from shardwright.settings import Settings
 from shardwright.writer.result import BuildResult
