@@ -29,8 +29,8 @@ from tests.support import samples
 from tests.support.cloud.cluster import FLAGS, Cluster
 from tests.support.cloud.gcs import Gcs
 
-KINDS = ("loose", "tar", "tar.gz", "zip", "parquet", "large.parquet", "jsonl", "jsonl.gz")
-TABLES = KINDS[4:]
+TABLES = ("parquet", "large.parquet", "hashed.parquet", "jsonl", "jsonl.gz")
+KINDS = ("loose", "tar", "tar.gz", "zip", *TABLES)
 PHASES = ("Build", "Rerun", "Rerun elsewhere", "Epoch")
 SOURCE, OUT = "gs://bucket/in", "gs://bucket/out"
 FILES = 4  # For every kind but the loose files and the one tar.gz.
@@ -76,7 +76,7 @@ def write_source(kind: str, count: int, folder: pathlib.Path) -> None:
             numbers = range(part, count * ROWS_PER_IMAGE, parts)
             rows = [{"n": n, "text": random.Random(n).randbytes(1000).hex()} for n in numbers]
             if kind.endswith("parquet"):
-                group = 500 if kind == "parquet" else None
+                group = None if kind == "large.parquet" else 500
                 pq.write_table(pa.Table.from_pylist(rows), path, row_group_size=group)
             else:
                 text = "".join(f"{json.dumps(row)}\n" for row in rows).encode()
@@ -111,7 +111,8 @@ def run(kind: str, count: int, workers: int, phases: Sequence[str]) -> dict[str,
 
     def build() -> int:
         cluster = Cluster(gcs)
-        built = builder(data_dir=OUT, num_shards=SHARDS)
+        fractions = "train=0.8,validation=0.1,test=0.1" if kind == "hashed.parquet" else None
+        built = builder(data_dir=OUT, num_shards=SHARDS, split_fractions=fractions)
         built.build(SOURCE, beam_runner=cluster, beam_options=flags, progress=False)
         return cluster.downloaded
 
@@ -120,7 +121,7 @@ def run(kind: str, count: int, workers: int, phases: Sequence[str]) -> dict[str,
         return build()
 
     def epoch() -> int:
-        dataset = shardwright.open(f"{OUT}/{builder.name}/tfrecord/1.0.0")
+        dataset = shardwright.open(f"{OUT}/{builder.name}/tfrecord/1.0.0", "all")
         is_table = builder is Table
         batches = dataset.batches(256) if is_table else shardwright.ImageLoader(dataset, size=32)
         for _ in batches:
