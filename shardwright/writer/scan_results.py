@@ -10,12 +10,15 @@ import pickle
 import zlib
 from typing import Any
 
+import numpy as np
+
 from shardwright import storage
 from shardwright.errors import BuildError, ResourceError, ShardwrightError
 from shardwright.storage.scanning import Batch
 
-# Besides our own classes, a result may hold only these, which are the values of a table's labels.
+# Besides our own classes, a result may hold only these, such as the values of a table's labels.
 _PLAIN_DATA = {
+    __name__: {"_array"},
     "array": {"array", "_array_reconstructor"},
     "builtins": {"range", "set", "frozenset", "bytearray"},
     "collections": {"Counter"},
@@ -45,7 +48,8 @@ def write(serialized: bytes, path: str) -> None:
         raise
     except ShardwrightError as error:  # A retry would end the same way, and blur the message.
         outcome = error
-    storage.write(path, zlib.compress(pickle.dumps(outcome, pickle.HIGHEST_PROTOCOL)))
+    _DataPickler(out := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(outcome)
+    storage.write(path, zlib.compress(out.getbuffer()))
 
 
 def read(path: str) -> list[Any]:
@@ -64,14 +68,27 @@ def read(path: str) -> list[Any]:
     return outcome
 
 
+class _DataPickler(pickle.Pickler):
+    """NumPy's own way to load an array can make objects of any bytes, so it is not allowed."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return _array, (value.tobytes(), value.dtype.str, value.shape)
+        return NotImplemented
+
+
+def _array(data: bytes, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
+    return np.frombuffer(data, dtype).reshape(shape)
+
+
 class _DataUnpickler(pickle.Unpickler):
     """Others may be able to write to the bucket, and must not run code on the launcher by that."""
 
     def find_class(self, module: str, name: str) -> Any:
-        is_ours = module.startswith("shardwright.") and "." not in name
-        if is_ours or name in _PLAIN_DATA.get(module, ()):
+        is_plain = name in _PLAIN_DATA.get(module, ())
+        if is_plain or (module.startswith("shardwright.") and "." not in name):
             found = super().find_class(module, name)
-            if not is_ours or _is_data(found):
+            if is_plain or _is_data(found):
                 return found
         raise pickle.UnpicklingError(f"it refers to {module}.{name}")
 

@@ -8,6 +8,7 @@ import pickle
 import random
 import zlib
 
+import fastavro
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -97,6 +98,14 @@ def parquet(folder):
     return Table, {"label_column": "kind", "split_fractions": "train=0.5,test=0.5"}
 
 
+def avro(folder):
+    types = {"id": "long", "kind": "string", "text": "string"}
+    fields = [{"name": name, "type": kind} for name, kind in types.items()]
+    with (folder / "a.avro").open("wb") as file:
+        fastavro.writer(file, {"type": "record", "name": "Row", "fields": fields}, rows(0))
+    return Table, {}
+
+
 def json_lines(folder):
     for part in range(3):
         text = "".join(f"{json.dumps(row)}\n" for row in rows(part))
@@ -117,7 +126,7 @@ def text(folder):
 
 
 KINDS = {"tar": webdataset("tar"), "tar.gz": webdataset("tar.gz"), "zip": webdataset("zip")}
-KINDS |= {f.__name__: f for f in (nested, by_blocks, speech, parquet, json_lines, text)}
+KINDS |= {f.__name__: f for f in (nested, by_blocks, speech, parquet, avro, json_lines, text)}
 KINDS["csv"] = csv_with_a_key_that_widens
 
 
