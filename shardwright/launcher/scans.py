@@ -2,6 +2,9 @@
 
 import contextlib
 import json
+import logging
+import os
+import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -16,6 +19,7 @@ from shardwright.transforms import ScanInputs
 from shardwright.writer import scan_results
 from shardwright.writer.job import Task
 
+_LOG = logging.getLogger(__name__)
 _MIN_THREADS = 4
 _RESULTS_AHEAD = 8
 
@@ -28,11 +32,12 @@ def delegated(launch: Launch, root: str, target: str) -> Iterator[None]:
     if not (on_workers or storage.get_filesystem(root).remote):
         yield
         return
-    home = runner.option("temp_location") if on_workers else storage.cache_folder()
+    home = runner.option("temp_location") if on_workers else _writable_cache()
     if home:
         folder = storage.join(home, "shardwright-scans", checksums.digest(target)[:16])
     else:  # The workers may share nothing with the launcher except the dataset's own storage.
-        folder = storage.join(target.rsplit("/", 3)[0], f".shardwright-{uuid.uuid4().hex}")
+        shared = target.rsplit("/", 3)[0] if on_workers else tempfile.gettempdir()
+        folder = storage.join(shared, f".shardwright-{uuid.uuid4().hex}")
     scans = _Scans(launch, folder, on_workers)
     try:
         with scanning.delegated(scans.run):
@@ -41,6 +46,18 @@ def delegated(launch: Launch, root: str, target: str) -> Iterator[None]:
     finally:
         if not home:
             storage.get_filesystem(folder).remove_tree(folder)
+
+
+def _writable_cache() -> str | None:
+    """A container often has no home folder, or a read-only one."""
+    folder = storage.cache_folder()
+    try:
+        os.makedirs(folder, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        _LOG.warning("The next build will have to scan the source again: %s", error)
+        return None
+    return folder
 
 
 class _Scans:

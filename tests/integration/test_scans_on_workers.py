@@ -183,6 +183,13 @@ def test_an_error_in_a_scan_is_reported_as_it_is_locally_and_not_kept(remotely, 
     assert not [name for name in gcs.contents("temp") if ".batches" not in name]
 
 
+def test_a_build_from_a_bucket_needs_no_cache(gcs, tmp_path, monkeypatch):
+    text(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "a.txt"))
+    result = samples.build(gcs.put_folder(tmp_path, "in"), tmp_path / "out", Text)
+    assert result.splits["train"]["examples"] == 400
+
+
 @pytest.mark.parametrize("value", [io.FileIO, scan_results.read, Cluster])
 def test_a_result_can_hold_only_data(value, tmp_path):
     (path := tmp_path / "result").write_bytes(zlib.compress(pickle.dumps([value])))
