@@ -34,7 +34,8 @@ def delegated(launch: Launch, root: str, target: str) -> Iterator[None]:
         return
     home = runner.option("temp_location") if on_workers else _writable_cache()
     if home:
-        folder = storage.join(home, "shardwright-scans", checksums.digest(target)[:16])
+        name = checksums.digest([root, target.rpartition("/")[0]])  # The versions share it.
+        folder = storage.join(home, "shardwright-scans", name[:16])
     else:  # The workers may share nothing with the launcher except the dataset's own storage.
         shared = target.rsplit("/", 3)[0] if on_workers else tempfile.gettempdir()
         folder = storage.join(shared, f".shardwright-{uuid.uuid4().hex}")

@@ -9,6 +9,8 @@ import contextvars
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import xxhash
+
 from shardwright import concurrency, storage
 from shardwright.errors import BadInputError
 from shardwright.storage.input_file import FileRange, locate
@@ -105,7 +107,7 @@ def _batches(root: str, scans: Iterable[Scan], threads: int) -> Iterator[Batch]:
     size, stream = 0, None
     for scan in scans:
         own = next((file.path for file in scan.files[:1] if is_in_stream(file)), None)
-        is_full = size >= _BATCH_SIZE or len(batch) >= _BATCH_SCANS
+        is_full = size >= _BATCH_SIZE or len(batch) >= _BATCH_SCANS or _starts_a_batch(scan)
         if batch and (own != stream or (is_full and own is None)):
             yield Batch(root, batch, threads)
             batch, size = [], 0
@@ -113,6 +115,13 @@ def _batches(root: str, scans: Iterable[Scan], threads: int) -> Iterator[Batch]:
         size, stream = size + sum(file.size for file in scan.files), own
     if batch:
         yield Batch(root, batch, threads)
+
+
+def _starts_a_batch(scan: Scan) -> bool:
+    """Results are kept by batch. With bounds that follow from names, a new file moves few."""
+    share = max(sum(file.size for file in scan.files) / _BATCH_SIZE, 1 / _BATCH_SCANS)
+    names = ascii([file.name for file in scan.files[:1]])
+    return xxhash.xxh3_64_intdigest(names.encode()) < share * 2**64
 
 
 def is_in_stream(file: FileRange) -> bool:

@@ -8,6 +8,7 @@ import pytest
 
 from shardwright import storage
 from shardwright.pipelines import verify
+from shardwright.storage import scanning
 from tests.integration.faults.test_every_builder import contents, put
 from tests.integration.release import cases
 from tests.runners.test_dataflow import IMAGE
@@ -86,6 +87,20 @@ def test_on_a_cluster_the_launcher_of_an_update_reads_no_payload(has_ledger, gcs
     assert result.changes == counts(changed=1)
     assert gcs.downloaded - cluster.downloaded < 100_000 < cluster.downloaded
     assert_like_fresh(result, "image_folder", source, tmp_path, num_shards=3)
+
+
+def test_a_new_version_scans_only_the_new_table_and_its_neighbours(gcs, monkeypatch):
+    monkeypatch.setattr(scanning, "_BATCH_SIZE", 30_000)
+    source, out = "gs://bucket/in", "gs://bucket/out"
+    put(source, {f"{n}.txt": b"%010000d\n" % n for n in range(1, 31)})
+    build("text", source, out)
+    put(source, {"0.txt": b"new" * 4000})
+    gcs.log.clear()
+    result = build("text", source, out, update=True, version="1.1.0")
+    read = set(re.findall(r"(\d+)\.txt", " ".join(gcs.log)))
+    assert result.changes == counts(added=1)
+    assert "0" in read
+    assert len(read) < 10
 
 
 @pytest.fixture(scope="module")
