@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 
 from shardwright import concurrency, launcher
 from shardwright.errors import BuildError, DatasetError, UsageError
@@ -56,7 +56,7 @@ class _Update:
     ) -> None:
         parent.require_same(request.settings)
         listed = ready.plan.recipe.fields
-        fields = schema.stable_fields(parent, listed)
+        fields = schema.stable_fields(parent, listed, can_reload=True)
         recipe = dataclasses.replace(
             ready.plan.recipe, fields=fields, listed_fields=None if fields == listed else listed
         )
@@ -68,6 +68,7 @@ class _Update:
         self._request, self._ready, self._parent = request, ready, parent
         self._workspace, self._runner = ready.workspace, ready.launch.runner
         self._is_shuffled = self._plan.shuffle_seed is not None
+        self._nullable = schema.newly_nullable(parent.dataset.fields, fields)
         self._notes = [*ready.notes]
         self._is_surveyed = False
         self._stamps = stamps.take(self._plan)
@@ -96,7 +97,8 @@ class _Update:
         elif self._is_shuffled:
             result = self._reshuffle(found)
         else:
-            dropped = {*found.removed, *found.changed, *_held_in(holdings, broken)}
+            unusable = set(parent.dataset.shards if self._nullable else broken)
+            dropped = {*found.removed, *found.changed, *_held_in(holdings, unusable)}
             result = self._write(holdings, dropped, found)
         return dataclasses.replace(result, changes=found.counts() if may_change else None)
 
@@ -190,6 +192,8 @@ class _Update:
         if broken:
             names = sample_names(shard.name for shard in broken)
             self._notes.append(f"The inputs of these damaged shards are loaded again: {names}.")
+        if names := sample_names(self._nullable):
+            self._notes.append(f"Every shard is written, since these become nullable: {names}.")
         fields = self._parent.dataset.fields, self._plan.recipe.fields
         self._notes += schema.describe_new_classes(*fields)
 
@@ -264,6 +268,6 @@ class _Update:
             yield
 
 
-def _held_in(holdings: Sequence[Holding], shards: Sequence[Shard]) -> set[InputName]:
+def _held_in(holdings: Sequence[Holding], shards: Collection[Shard]) -> set[InputName]:
     parts = (holding.part for holding in holdings if holding.shard in shards)
     return {entry.name for part in parts for entry in part.entries}

@@ -128,7 +128,7 @@ class UpdatePlan:
             for split, its in self.splits.items()
             for each in its
         ]
-        appended = sum(shard.count for shard in self.added.shards)
+        appended = sum(shard.count for shard in self.added.shards) if self.survivors else 0
         origin = [self._parent.dataset.plan_digest, ledger.identity(self._parent.dataset)]
         return DatasetCommitter(
             name=self._name,

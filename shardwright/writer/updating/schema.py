@@ -9,10 +9,13 @@ from shardwright.terminal import sample_names
 from shardwright.writer.updating.versions import Parent
 
 
-def stable_fields(parent: Parent, listed: Sequence[Field]) -> tuple[Field, ...]:
+def stable_fields(
+    parent: Parent, listed: Sequence[Field], can_reload: bool = False
+) -> tuple[Field, ...]:
     """Returns the stored fields, with the new classes of `listed` after their own.
 
-    It raises if the stored shards cannot be read as the examples that `listed` describes.
+    It raises if the stored shards cannot be read as the examples that `listed` describes. If the
+    caller `can_reload` every input, a feature may become nullable.
     """
     stored = {field.name: field for field in parent.dataset.fields}
     now = {field.name: field for field in listed}
@@ -22,13 +25,19 @@ def stable_fields(parent: Parent, listed: Sequence[Field]) -> tuple[Field, ...]:
     problems += [
         f"the feature {name!r} was {_type(stored[name])} and is now {_type(now[name])}"
         for name, field in merged.items()
-        if field.without_classes() != stored[name].without_classes()
+        if _compared(field, can_reload) != _compared(stored[name], can_reload)
     ]
     if problems:
         raise parent.refusal(", and ".join(problems[:5]))
     for field in walk(merged.values()):
         classes.check_storable(field.class_names)
     return tuple(merged.values())
+
+
+def newly_nullable(stored: Sequence[Field], fields: Sequence[Field]) -> list[str]:
+    """Returns the features whose encoding has changed, in every example, to allow a null."""
+    pairs = zip(stored, fields, strict=True)
+    return [new.name for old, new in pairs if old.without_classes() != new.without_classes()]
 
 
 def renumbered(before: dict[str, list[list[str]]], fields: Sequence[Field]) -> Iterator[str]:
@@ -51,6 +60,12 @@ def _merged(old: Field, new: Field) -> Field:
         children = tuple(map(_merged, old.children, children))
     names = tuple(dict.fromkeys((*old.class_names, *new.class_names)))
     return new.replace(children=children, class_names=names, nullable=old.nullable or new.nullable)
+
+
+def _compared(field: Field, ignores_nulls: bool) -> Field:
+    children = tuple(_compared(child, ignores_nulls) for child in field.children)
+    nullable = field.nullable and not ignores_nulls
+    return field.replace(children=children, class_names=(), nullable=nullable)
 
 
 def _type(field: Field) -> str:

@@ -235,7 +235,6 @@ def test_what_cannot_be_applied_is_refused_by_name(tmp_path):
         (b"n,x\n3,4\n", {"num_shards": 2}, "num_shards was None and is now 2"),
         (b"n,x\n3,4\n", {"shuffle": True}, "shuffle_seed was None and is now 0"),
         (b"n,x\n3,four\n", {}, "the feature 'x' was int.* and is now (text|str)"),
-        (b"n,x\n3,\n", {}, "the feature 'x' was"),
     ]:
         (source / "b.csv").write_bytes(table)
         with pytest.raises(BuildError, match=f"{message}.*--overwrite"):
@@ -244,6 +243,20 @@ def test_what_cannot_be_applied_is_refused_by_name(tmp_path):
         with pytest.raises(UsageError):
             build("table", source, tmp_path / "out", update=True, **how)
     assert samples.contents(path) == before
+
+
+@pytest.mark.parametrize(("name", "has_ledger"), [("tfrecord", True), ("avro", False)])
+def test_a_column_can_get_its_first_null(name, has_ledger, tmp_path):
+    options = {"config": name, "label_column": ["kind"]}
+    source = samples.write_files(tmp_path / "in", {"a.csv": b"kind,x\nb,2\n"})
+    path = build("table", source, tmp_path / "out", **options).path
+    if not has_ledger:
+        pathlib.Path(path, ".ledger").unlink()
+    (source / "b.csv").write_bytes(b"kind,x\na,\n")
+    result = build("table", source, tmp_path / "out", update=True, **options)
+    assert (result.changes, result.shards_reused) == (counts(added=1), 0)
+    assert samples.examples(result) == [{"kind": 0, "x": 2}, {"kind": 1, "x": None}]
+    assert verify.run(result.path).ok
 
 
 def test_a_column_whose_last_null_has_gone_stays_nullable(tmp_path):
