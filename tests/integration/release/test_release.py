@@ -9,8 +9,10 @@ import zipfile
 import pytest
 
 import shardwright
+from shardwright.pipelines import verify
 from tests.integration.release import cases
 from tests.support import samples
+from tests.writer.updating.test_sources import counts, described
 
 RELEASED = json.loads(cases.INTERFACE.read_text())
 FLAGS = RELEASED.pop("flags")
@@ -107,3 +109,18 @@ def test_every_released_call_still_binds_the_same_way(name):
 def test_every_released_flag_is_still_there(command):
     now = set(re.findall(r"(?m)^  (--[\w-]+)", cases.help_text(command)))
     assert set(FLAGS[command]) <= now
+
+
+@pytest.mark.parametrize("case", [name for name, it in cases.CASES.items() if it[:5] == "build"])
+def test_every_released_dataset_follows_its_source(case, release, tmp_path):
+    """The first update finds nothing new. For the second, a folder loses its last file."""
+    command, inputs = cases.CASES[case], shutil.copytree(release / "inputs", tmp_path / "in")
+    out = shutil.copytree(release / "datasets" / case, tmp_path / "out")
+    assert cases.run(f"{command} --update --dry-run", inputs, out)["changes"] == counts()
+    files = sorted(p for p in (inputs / command.split()[2]).rglob("*") if p.is_file())
+    if files[1:] and "libri" not in command and case != "media-table":
+        files[-1].unlink()
+    path = cases.run(f"{command} --update --version 1.1.0", inputs, out)["path"]
+    assert described(path) == described(cases.run(command, inputs, tmp_path / "fresh")["path"])
+    assert verify.run(path).ok
+    assert cases.run(f"{command} --version 1.1.0", inputs, out)["shards_written"] == 0

@@ -1,8 +1,6 @@
-"""Updates on S3 and on the mock of Dataflow, and those of datasets that the release stored."""
+"""Updates in buckets, and on clusters."""
 
 import re
-import shutil
-import zipfile
 
 import pytest
 
@@ -10,7 +8,6 @@ from shardwright import storage
 from shardwright.pipelines import verify
 from shardwright.storage import scanning
 from tests.integration.faults.test_every_builder import contents, put
-from tests.integration.release import cases
 from tests.runners.test_dataflow import IMAGE
 from tests.support import samples
 from tests.support.cloud.cluster import FLAGS, Cluster
@@ -101,26 +98,3 @@ def test_a_new_version_scans_only_the_new_table_and_its_neighbours(gcs, monkeypa
     assert result.changes == counts(added=1)
     assert "0" in read
     assert len(read) < 10
-
-
-@pytest.fixture(scope="module")
-def release(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("release")
-    with zipfile.ZipFile(cases.ARCHIVE) as archive:
-        archive.extractall(folder)
-    return folder
-
-
-@pytest.mark.parametrize("case", [name for name, it in cases.CASES.items() if it[:5] == "build"])
-def test_every_released_dataset_follows_its_source(case, release, tmp_path):
-    """The first update finds nothing new. For the second, a folder loses its last file."""
-    command, inputs = cases.CASES[case], shutil.copytree(release / "inputs", tmp_path / "in")
-    out = shutil.copytree(release / "datasets" / case, tmp_path / "out")
-    assert cases.run(f"{command} --update --dry-run", inputs, out)["changes"] == counts()
-    files = sorted(p for p in (inputs / command.split()[2]).rglob("*") if p.is_file())
-    if files[1:] and "libri" not in command and case != "media-table":
-        files[-1].unlink()
-    path = cases.run(f"{command} --update --version 1.1.0", inputs, out)["path"]
-    assert described(path) == described(cases.run(command, inputs, tmp_path / "fresh")["path"])
-    assert verify.run(path).ok
-    assert cases.run(f"{command} --version 1.1.0", inputs, out)["shards_written"] == 0
