@@ -139,9 +139,9 @@ def _number(values: pa.Array, field: Field) -> pa.Array:
         stored = values.cast(stored_type(field))  # Arrow refuses to change an integer.
     except pa.ArrowInvalid as error:
         raise UnfitError from error
-    if field.kind not in ("label", "float") and not field.dtype:
+    if field.kind not in ("label", "float", "date", "time") and not field.dtype:
         return stored
-    limits: Any = (np.finfo if is_real else np.iinfo)(str(field.numpy_dtype))
+    limits: Any = (np.finfo if is_real else np.iinfo)(str(field.range_dtype))
     lowest, highest = (
         (float(limits.min), float(limits.max)) if is_real else (limits.min, limits.max)
     )

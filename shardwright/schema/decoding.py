@@ -77,7 +77,10 @@ def _timestamp(unit: Any, zone: Any, ticks: int) -> Any:
     if unit == "ns" and ticks % 1000:
         import pandas  # Its Timestamp is a datetime with nanoseconds.
 
-        return pandas.Timestamp(ticks, tz=zone)
+        try:
+            return pandas.Timestamp(ticks, tz=zone)
+        except pandas.errors.OutOfBoundsDatetime:  # Its local time is out of range.
+            return np.datetime64(ticks, unit)
     try:
         moment = EPOCH + datetime.timedelta(microseconds=ticks * 10**6 // TICKS_PER_SECOND[unit])
         return moment.replace(tzinfo=datetime.UTC).astimezone(zone) if zone else moment

@@ -98,7 +98,8 @@ def _json(field: Field) -> Converter:
 
 
 def _int(field: Field) -> Converter:
-    limits = np.iinfo(str(field.numpy_dtype))
+    limits = np.iinfo(str(field.range_dtype))
+    what = "a date, which counts days since 1970" if field.kind == "date" else limits.dtype
     lowest, highest = limits.min, limits.max
 
     def convert(value: Any) -> int:
@@ -107,7 +108,7 @@ def _int(field: Field) -> Converter:
                 raise _wrong_type(field, value, "int")
             value = int(value)
         if not lowest <= value <= highest:
-            raise BadInputError(f"its {field.name}, {value}, does not fit in {limits.dtype}")
+            raise BadInputError(f"its {field.name}, {value}, does not fit in {what}")
         return value
 
     return convert

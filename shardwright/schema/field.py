@@ -82,6 +82,12 @@ class Field:
         return None if self.kind in MEDIA else self.dtype or _DEFAULT_DTYPES.get(self.held_as)
 
     @property
+    def range_dtype(self) -> str | None:
+        """The NumPy type whose range its values have. Avro and Arrow give some times 32 bits."""
+        is_narrow = self.kind == "date" or (self.kind == "time" and self.unit in ("s", "ms"))
+        return "int32" if is_narrow else self.numpy_dtype
+
+    @property
     def batch_dtype(self) -> str | None:
         """The wider NumPy type in which loaders batch it, or None if it is not a scalar number."""
         dtype = _DEFAULT_DTYPES.get(self.held_as)

@@ -8,6 +8,7 @@ import uuid
 import zoneinfo
 
 import fastavro
+import numpy as np
 import pandas
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -257,6 +258,27 @@ def test_arrows_views_and_extension_types(build):
 def test_a_parquet_column_that_could_not_be_read_back_is_refused(column, why, build):
     with pytest.raises(BuildError, match=rf"t\.parquet: the column 'a' has .*{why}"):
         build(parquet(pa.table({"a": column})), "t.parquet")
+
+
+@pytest.mark.parametrize(
+    ("declared", "cell", "config"),
+    [
+        ("date", "%d", "tfrecord"),
+        ("date?", "%d", "avro"),
+        ({"map": "date?"}, '{"k": %d}', "avro"),
+        ({"list": "time[ms]"}, "[%d]", "tfrecord"),
+    ],
+)
+def test_a_time_that_needs_over_32_bits_is_a_bad_row(declared, cell, config, build, tmp_path):
+    (schema := tmp_path / "schema").write_text(json.dumps({"a": declared}))
+    lines = "".join(f'{{"a": {cell % value}}}\n' for value in (2**31 - 1, 2**32))
+    with pytest.raises(BuildError, match=r"t\.jsonl: line 2: its a, 4294967296, does not fit"):
+        build(lines, "t.jsonl", schema=str(schema), config=config)
+
+
+def test_a_timestamp_whose_local_time_pandas_cannot_hold(rows):
+    table = pa.table({"a": pa.array([2**63 - 1], pa.timestamp("ns", "Asia/Tokyo"))})
+    assert rows(parquet(table), "t.parquet") == [{"a": np.datetime64(2**63 - 1, "ns")}]
 
 
 def test_a_schema_changes_no_value_of_a_typed_file(rows, tmp_path):
