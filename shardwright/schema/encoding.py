@@ -84,7 +84,7 @@ def _text(field: Field) -> Converter:
 def _stringified(*types: type) -> Callable[[Field], Converter]:
     def make(field: Field) -> Converter:
         def convert(value: Any) -> str:
-            if not isinstance(value, types):
+            if not isinstance(value, types) or isinstance(value, bool):
                 raise _wrong_type(field, value, types[0].__name__)
             return str(value)
 
@@ -234,7 +234,8 @@ def _map(field: Field) -> Converter:
     convert_key, convert_value = _text(field), make_value_encoder(field.element)
 
     def convert(value: Any) -> dict[str, Any]:
-        if not isinstance(value, Mapping | list):  # Arrow gives a list of pairs.
+        is_pairs = isinstance(value, list) and all(map(_is_pair, value))  # Arrow gives these.
+        if not (is_pairs or isinstance(value, Mapping)):
             raise _wrong_type(field, value, "a dict")
         entries = {convert_key(key): convert_value(each) for key, each in dict(value).items()}
         if len(entries) != len(value):
@@ -242,6 +243,10 @@ def _map(field: Field) -> Converter:
         return entries
 
     return convert
+
+
+def _is_pair(value: Any) -> bool:
+    return isinstance(value, tuple | list) and len(value) == 2
 
 
 _ENCODERS: dict[str, Callable[[Field], Converter]] = {

@@ -276,6 +276,16 @@ def test_a_time_that_needs_over_32_bits_is_a_bad_row(declared, cell, config, bui
         build(lines, "t.jsonl", schema=str(schema), config=config)
 
 
+@pytest.mark.parametrize(
+    ("declared", "cell"),
+    [("decimal", "true"), ({"map": "text"}, '["ab"]'), ({"map": "text"}, '[{"a": 1}]')],
+)
+def test_a_value_of_another_kind_is_a_bad_row(declared, cell, listed_rows, tmp_path):
+    (schema := tmp_path / "schema").write_text(json.dumps({"a": declared}))
+    (error,) = listed_rows(f'{{"a": {cell}}}', "t.jsonl", schema=str(schema))
+    assert str(error).startswith("line 1: feature 'a' takes")
+
+
 def test_a_timestamp_whose_local_time_pandas_cannot_hold(rows):
     table = pa.table({"a": pa.array([2**63 - 1], pa.timestamp("ns", "Asia/Tokyo"))})
     assert rows(parquet(table), "t.parquet") == [{"a": np.datetime64(2**63 - 1, "ns")}]
