@@ -20,7 +20,7 @@ from shardwright.schema.field import MEDIA, NO_LABEL, Field, StoredExample, walk
 from shardwright.schema.traversal import Converter
 from shardwright.sources.table import cell_parsing
 from shardwright.sources.table.conversion import Conversion, default_field, innermost
-from shardwright.sources.table.row_batch import RowBatch, has_exact_values
+from shardwright.sources.table.row_batch import RowBatch, can_hash, has_exact_values
 
 
 class BatchConverter:
@@ -65,7 +65,7 @@ class BatchConverter:
 
     def _cast(self, column: pa.Array, field: Field, convert: Converter) -> pa.Array:
         conversion, found = self._conversion, self._conversion.found[field.name]
-        if field.kind == "label" and has_exact_values(column):
+        if field.kind == "label" and has_exact_values(column) and can_hash(column):
             distinct = column.dictionary_encode(null_encoding="encode")
             labels = pa.array(list(map(convert, distinct.dictionary.to_pylist())), pa.int64())
             return labels.take(distinct.indices)

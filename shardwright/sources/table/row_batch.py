@@ -12,6 +12,8 @@ import pyarrow as pa
 Row = dict[str, Any]
 Positions = range | np.ndarray
 
+_UNHASHED = (pa.float16(), pa.uuid())
+
 
 @dataclasses.dataclass(frozen=True)
 class RowBatch:
@@ -88,6 +90,12 @@ class RowBatch:
 def has_exact_values(column: pa.Array) -> bool:
     """Arrow reads JSON's 1 as 1.0 in a column of floats, and a missing key as a null."""
     return not (pa.types.is_floating(column.type) or pa.types.is_nested(column.type))
+
+
+def can_hash(column: pa.Array) -> bool:
+    """Returns whether Arrow can find the column's distinct values."""
+    of = column.type
+    return not (pa.types.is_nested(of) or pa.types.is_decimal(of) or of in _UNHASHED)
 
 
 def _pick(values: Sequence[Any], positions: Positions) -> list[Any]:

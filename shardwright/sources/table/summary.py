@@ -12,7 +12,7 @@ from shardwright.errors import UsageError
 from shardwright.schema.inference import InferredType
 from shardwright.sources.table import cell_parsing, cell_types
 from shardwright.sources.table.options import TableOptions
-from shardwright.sources.table.row_batch import RowBatch
+from shardwright.sources.table.row_batch import RowBatch, can_hash
 from shardwright.splits import DEFAULT_SPLIT, Fractions
 
 MAX_SPLITS = 100
@@ -128,8 +128,9 @@ def check_split_count(options: TableOptions, splits: set[str]) -> None:
 
 def _distinct(batch: RowBatch, name: str) -> list[Any]:
     column = batch.column(name)
-    is_flat = column is not None and not column.type.num_fields and column.type != "halffloat"
-    return column.unique().to_pylist() if column is not None and is_flat else batch.values(name)
+    if column is not None and can_hash(column):
+        return column.unique().to_pylist()
+    return batch.values(name)
 
 
 def _row_texts(batch: RowBatch) -> Iterable[str]:

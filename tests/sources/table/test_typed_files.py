@@ -286,6 +286,19 @@ def test_a_value_of_another_kind_is_a_bad_row(declared, cell, listed_rows, tmp_p
     assert str(error).startswith("line 1: feature 'a' takes")
 
 
+@pytest.mark.parametrize(
+    "column",
+    [pa.array([uuid.UUID(int=7).bytes], pa.uuid()), pa.array([7], pa.decimal32(3, 0))],
+    ids=["uuid", "decimal32"],
+)
+def test_classes_of_a_type_that_arrow_cannot_hash(column, rows, listing, tmp_path):
+    content, names = parquet(pa.table({"a": column})), ["other", str(column[0].as_py())]
+    with pytest.raises(UsageError, match="cannot hold classes"):
+        listing(content, "t.parquet", label_column="a")
+    (schema := tmp_path / "schema").write_text(json.dumps({"a": {"label": names}}))
+    assert rows(content, "t.parquet", schema=str(schema)) == [{"a": 1}]
+
+
 def test_a_timestamp_whose_local_time_pandas_cannot_hold(rows):
     table = pa.table({"a": pa.array([2**63 - 1], pa.timestamp("ns", "Asia/Tokyo"))})
     assert rows(parquet(table), "t.parquet") == [{"a": np.datetime64(2**63 - 1, "ns")}]
