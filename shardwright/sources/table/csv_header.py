@@ -93,7 +93,7 @@ def read_header(text: TextFile, name: str, options: TableOptions) -> Header:
     if options.skip_rows is None and options.header is None:
         _reject_title(rows, text.line_number)
     if options.header is None:
-        _reject_numeric_header(first.cells, line)
+        _reject_numeric_header(first.cells, line, is_rarely_headed=dialect.delimiter == "::")
         _reject_data_like_header(rows, line)
     text.take_lines(lines[: first.lines_to_its_end])
     return Header(dialect, _names(first.cells, line), first.cells)
@@ -181,10 +181,12 @@ def _reject_title(rows: Sequence[_Row], first_line: int) -> None:
         )
 
 
-def _reject_numeric_header(first: Sequence[str], line: int) -> None:
+def _reject_numeric_header(first: Sequence[str], line: int, is_rarely_headed: bool) -> None:
+    """Beside other names, a whole number such as a year can name a column."""
     numbers = [cell for cell in first if cell_types.is_number(cell) and re.search("[0-9]", cell)]
     filled = [cell for cell in first if cell.strip()]
-    if numbers and (numbers == filled or not all(re.fullmatch(r"\s*\d+\s*", n) for n in numbers)):
+    are_whole = all(re.fullmatch(r"\s*\d+\s*", number) for number in numbers)
+    if numbers and (is_rarely_headed or numbers == filled or not are_whole):
         raise BuildError(
             f"line {line} has numbers, such as {numbers[0]}, where the columns' names should be. "
             "Pass --header no if it is data, or --header yes"

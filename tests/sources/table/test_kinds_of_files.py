@@ -167,8 +167,9 @@ def test_columns_between_double_colons(listed_rows):
         [1, '"Heat", Cut (1995)', "A|B"],
         [2, "Up", "C"],
     ]
-    with pytest.raises(BuildError, match="--header no"):
-        listed_rows("1::100::5\n2::137::4\n", "ratings.dat")
+    for headless in (content, "1::100::5\n2::137::4\n"):
+        with pytest.raises(BuildError, match="--header no"):
+            listed_rows(headless, "t.dat")
     assert listed_rows("a~|~b\n1~|~2\n", delimiter="~|~") == [{"a": 1, "b": 2}]
     assert listed_rows("a::b,n\nstd::map,1\n") == [{"a::b": "std::map", "n": 1}]
     with pytest.raises(UsageError, match="delimiter"):
