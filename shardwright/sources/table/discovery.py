@@ -122,9 +122,10 @@ def _format_of(name: str, head: bytes) -> str:
         return known
     if _ARROW_SIGNATURE.match(head) or _ARROW_NAME.search(name):
         return "arrow"
-    known = table.format_by_name(name) or ("jsonl" if _JSON_NAME.search(name) else None)
+    is_json = _JSON_NAME.search(name)
+    known = "jsonl" if is_json else table.format_by_name(name)
     start = head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")  # In any Unicode form.
-    if start.startswith(b"[") if known == "jsonl" else not known and re.match(rb"\[\s*\{", start):
+    if known in (None, "jsonl") and re.match(rb"\[" if is_json else rb"\[\s*\{", start):
         return "json"
     return known or ("jsonl" if re.match(rb'\W{0,3}\{\s*"', head) else "csv")
 

@@ -161,6 +161,12 @@ def test_a_workbook_is_refused_by_name(listing, tmp_path):
     assert listing("a\tb\n1\t2\n", "export.xls").items
 
 
+def test_json_lines_may_start_with_a_bad_line_that_is_a_list(listing, listed_rows):
+    content = '["a"]\n{"a": 1}\n'
+    assert listed_rows(content, "t.jsonl") == [{"a": 1}]
+    assert list(listing(content, "t.jsonl").rejected) == [("t.jsonl", "line 1: not a JSON object")]
+
+
 def test_columns_between_double_colons(listed_rows):
     content = '1::"Heat", Cut (1995)::A|B\n2::Up::C\n'
     assert [list(row.values()) for row in listed_rows(content, "movies.dat", header="no")] == [
