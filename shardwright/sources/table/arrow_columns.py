@@ -18,7 +18,11 @@ from shardwright.sources.table.summary import BlockSummary
 
 # A batch this large makes the cost of a Python call negligible, and still fits the CPU's cache.
 _BATCH_BYTES, _BATCH_ROWS = 2 * BLOCK_SIZE, 1 << 14
-_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+_PLAIN = {
+    pa.string_view(): pa.large_string(),
+    pa.binary_view(): pa.large_binary(),
+    pa.date64(): pa.date32(),
+}
 # The values of these extension types mean something else without their type.
 _LOSSY = {
     "pandas.period": "periods, which are stored as their numbers since 1970",
@@ -162,7 +166,7 @@ def _cast(values: Any, of: Any) -> Any:
     if _is_castable(values.type):
         return values.cast(of)
     if isinstance(values.type, pa.DictionaryType):
-        return values.dictionary.cast(of).take(values.indices)
+        return _cast(values.dictionary, of).take(values.indices)
     mask = values.is_null() if values.null_count else None
     if isinstance(of, pa.StructType):
         children = [_cast(values.field(n), child.type) for n, child in enumerate(of)]
@@ -178,10 +182,10 @@ def _cast(values: Any, of: Any) -> Any:
 
 
 def _is_castable(of: Any, is_in_list: bool = False) -> bool:
-    """Arrow's `cast` cuts short the nulls in a list, and refuses a dictionary of views."""
+    """Arrow's `cast` cuts short the nulls in a list, and refuses some dictionaries."""
     of = getattr(of, "storage_type", of)
     if isinstance(of, pa.DictionaryType):
-        return of.value_type not in _VIEWS
+        return not (of.value_type in _PLAIN or pa.types.is_nested(of.value_type))
     is_in_list |= isinstance(of, (pa.MapType, *LIST_TYPES))
     parts = (_is_castable(of.field(n).type, is_in_list) for n in range(of.num_fields))
     return all(parts) and not (is_in_list and of == pa.null())
@@ -206,6 +210,8 @@ def _retyped(field: Any, change: Callable[[Any], Any]) -> Any:
     of = field.type
     if isinstance(of, pa.BaseExtensionType) and of != pa.uuid():
         return _retyped(field.with_type(of.storage_type), change)
+    if isinstance(of, pa.DictionaryType):
+        return _retyped(field.with_type(of.value_type), change)
     if isinstance(of, pa.MapType):
         of = pa.map_(_retyped(of.key_field, change), _retyped(of.item_field, change))
     elif isinstance(of, LIST_TYPES):
@@ -224,8 +230,7 @@ def _retyped(field: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def _expanded(of: Any) -> Any:
-    of = of.value_type if isinstance(of, pa.DictionaryType) else of
-    return _VIEWS.get(of, of)
+    return _PLAIN.get(of, of)
 
 
 def _as_stored(of: Any) -> Any:

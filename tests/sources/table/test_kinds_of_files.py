@@ -143,6 +143,13 @@ def test_a_categorical_column_of_polars_is_text(listed_rows):
     assert listed_rows(out.getvalue(), "t.arrow") == table.to_pylist()
 
 
+def test_arrow_files_hold_64_bit_dates_and_dictionaries_of_lists(listed_rows):
+    days = pa.array([[2 * 86_400_000], None], pa.list_(pa.date64()))
+    table = pa.table({"l": days, "d": pa.DictionaryArray.from_arrays([1, 0], days)})
+    pa.feather.write_feather(table, out := io.BytesIO())
+    assert listed_rows(out.getvalue(), "t.arrow") == [{"l": [2], "d": None}, {"l": None, "d": [2]}]
+
+
 def test_feather_files_are_used_unless_there_are_other_tables(listed_rows, tmp_path):
     (tmp_path / "in").mkdir()
     frame = FRAME[["text"]].rename_axis("score")
