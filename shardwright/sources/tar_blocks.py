@@ -169,7 +169,11 @@ def list_blocks(
         names,
         totals.rejected,
         notes,
-        {"tar_order": [options.layout, options.label_pattern, options.sidecars, renamed]},
+        {
+            "tar_order": True,
+            **{name: getattr(options, name) for name in ("layout", "label_pattern", "sidecars")},
+            "labels_file_names_numbers": bool(renamed),
+        },
         fields=sidecars.fields_of(totals.sidecars, totals.counts.total()),
         ordered=True,
         expand=_Expander(rules, renamed),

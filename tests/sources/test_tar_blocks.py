@@ -166,6 +166,16 @@ def test_an_update_adds_an_archive(tmp_path):
     assert result.shards_reused == 1
 
 
+def test_an_update_follows_the_names_of_numbered_classes(tmp_path):
+    options = {"tar_order": True, "labels_file": str(tmp_path / "names"), "update": True}
+    for number, names in enumerate(["x\ny\n", "z\ny\n"]):
+        (tmp_path / "names").write_text(names)
+        write_tar(tmp_path / f"in/part-{number}.tar", shard([number], cls=str))
+        result = samples.build(tmp_path / "in", tmp_path / "out", **options)
+    dataset = shardwright.open(result.path)
+    assert [dataset.class_names[each["label"]] for each in dataset] == ["z", "y"]
+
+
 def test_an_update_notices_that_an_archives_name_has_become_a_class(tmp_path):
     write_tar(tmp_path / "in/dog.tar", shard(range(3)))
     samples.build(tmp_path / "in", tmp_path / "out", tar_order=True)
