@@ -35,6 +35,8 @@ def build(request: launcher.BuildRequest, runner: Runner, update: bool) -> Build
         target = ready.workspace.target
         if not update and (request.overwrite or not _was_updated(target)):
             return launcher.run(request, ready)
+        if runner.dry_run and manifest.locate(target) != target:
+            raise BuildError(f"The commit of {target} was interrupted; a real run will finish it")
         if parent := versions.find_parent(target):
             return _Update(request, ready, parent).run(may_change=update)
         result = launcher.run(request, ready)

@@ -4,13 +4,14 @@ import re
 
 import pytest
 
-from shardwright import storage
+from shardwright import BuildError, storage
 from shardwright.pipelines import verify
 from shardwright.storage import scanning
 from tests.integration.faults.test_every_builder import contents, put
 from tests.runners.test_dataflow import IMAGE
 from tests.support import samples
 from tests.support.cloud.cluster import FLAGS, Cluster
+from tests.support.cloud.gcs import Fault
 from tests.writer.updating import test_keys
 from tests.writer.updating.test_sources import assert_like_fresh, build, counts, described, photo
 
@@ -84,6 +85,17 @@ def test_on_a_cluster_the_launcher_of_an_update_reads_no_payload(has_ledger, gcs
     assert result.changes == counts(changed=1)
     assert gcs.downloaded - cluster.downloaded < 100_000 < cluster.downloaded
     assert_like_fresh(result, "image_folder", source, tmp_path, num_shards=3)
+
+
+def test_a_dry_run_does_not_take_an_interrupted_commit_for_no_dataset(gcs, tmp_path):
+    source = samples.write_files(tmp_path / "in", {"a.txt": b"a\n"})
+    build("text", source, "gs://bucket/out")
+    (source / "b.txt").write_text("b\n")
+    gcs.faults.append(Fault(r"^POST .*rewriteTo.*1\.0\.0(/|%2F)manifest", 403))
+    with pytest.raises(PermissionError, match="injected"):
+        build("text", source, "gs://bucket/out", update=True)
+    with pytest.raises(BuildError, match="was interrupted"):
+        build("text", source, "gs://bucket/out", update=True, dry_run=True)
 
 
 def test_a_new_version_scans_only_the_new_table_and_its_neighbours(gcs, monkeypatch):
