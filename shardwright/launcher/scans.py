@@ -41,7 +41,7 @@ def delegated(launch: Launch, root: str, target: str) -> Iterator[None]:
         folder = storage.join(shared, f".shardwright-{uuid.uuid4().hex}")
     scans = _Scans(launch, folder, on_workers)
     try:
-        with scanning.delegated(scans.run):
+        with scanning.delegated(scans.run, root):
             yield
         scans.remove_unused()
     finally:

@@ -64,16 +64,21 @@ class Batch(NamedTuple):
 Delegate = Callable[[Iterable[Batch], int], Iterator[Any]]
 
 _delegate: contextvars.ContextVar[Delegate | None] = contextvars.ContextVar("scans", default=None)
+_source = contextvars.ContextVar("source", default="")
 
 
 @contextlib.contextmanager
-def delegated(delegate: Delegate | None) -> Iterator[None]:
-    """Sends the large scans of this thread to `delegate`, unless a caller has already set one."""
-    token = _delegate.set(_delegate.get() or delegate)
+def delegated(delegate: Delegate | None, source: str = "") -> Iterator[None]:
+    """Sends the large scans of this thread to `delegate`, unless a caller has already set one.
+
+    Local files outside `source`, such as a temporary copy, stay here, since no worker sees them.
+    """
+    tokens = _delegate.set(_delegate.get() or delegate), _source.set(source)
     try:
         yield
     finally:
-        _delegate.reset(token)
+        _delegate.reset(tokens[0])
+        _source.reset(tokens[1])
 
 
 def is_delegated() -> bool:
@@ -85,7 +90,8 @@ def run(
 ) -> Iterator[Any]:
     """Yields the result, or the BadInputError, of each scan. In all, they read `size` bytes."""
     delegate = _delegate.get()
-    if delegate and size > max(_SMALL_SIZE, _SMALL_SHARE * source_size):
+    is_shared = storage.get_filesystem(root).remote or f"{root}/".startswith(f"{_source.get()}/")
+    if delegate and is_shared and size > max(_SMALL_SIZE, _SMALL_SHARE * source_size):
         return delegate(_batches(root, scans, threads), size)
     return Batch(root, scans, threads).run()  # type: ignore[arg-type]
 

@@ -183,6 +183,15 @@ def test_an_error_in_a_scan_is_reported_as_it_is_locally_and_not_kept(remotely, 
     assert not [name for name in gcs.contents("temp") if ".batches" not in name]
 
 
+def test_the_launchers_copy_of_a_table_of_labels_is_not_left_to_the_workers(remotely, gcs):
+    for n in range(4):
+        gcs.put(f"in/{n}.jpg", samples.jpeg(n))
+    lines = "".join(f"{n}.jpg,{'word ' * 20_000}\n" for n in range(4))
+    gcs.put("in/metadata.csv", f"file_name,text\n{lines}".encode())
+    jobs, _ = remotely(ImageFolder)
+    assert jobs == 1
+
+
 def test_a_build_from_a_bucket_needs_no_cache(gcs, tmp_path, monkeypatch):
     text(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "a.txt"))
