@@ -85,8 +85,8 @@ def is_split_name(name: str) -> bool:
 def splits_of(paths: Collection[str]) -> dict[str, str | None]:
     """Returns the split that each path names, or None, for files that hold many examples.
 
-    The name is a folder such as `train/`, or a word as in `train-00003` or `reviews_test`.
-    Different suffixes, as in `dev-clean` and `dev-other`, give different splits.
+    The name is a folder such as `train/`, or a word as in `train-00003`, `reviews_test` or
+    `wiki.valid.raw`. Different suffixes, as in `dev-clean` and `dev-other`, give different splits.
     """
     named = {path: _split_and_rest(path) for path in paths}
     rests = collections.defaultdict(set)
@@ -111,7 +111,9 @@ def _split_and_rest(path: str) -> tuple[str | None, str]:
         is_another = in_name and not in_folder.startswith(in_name[:3])
         return f"{in_folder}_{in_name}" if is_another else in_folder, ""
     found = (each for each in map(_split_word, reversed(folders)) if each[0])
-    return (in_name, rest) if in_name else next(found, (None, ""))
+    between_dots = [part.lower() for part in name.split(".") if is_split_name(part)]
+    last_resort = _split_word(between_dots[0]) if len(between_dots) == 1 else (None, "")
+    return (in_name, rest) if in_name else next(found, last_resort)
 
 
 def _split_word(stem: str) -> tuple[str | None, str]:

@@ -52,6 +52,8 @@ def test_splits_come_from_folders_or_file_names(build, tmp_path):
         {"eval/train.csv": "eval_train", "eval/test.csv": "eval_test"},
         {"train-0-of-1.csv": "train", "unsupervised-0-of-1.csv": "unsupervised"},
         {"bike_train-0-of-1": "train", "cup_train-0-of-1": "train", "contest.csv": None},
+        {"ptb.char.train.txt": "train", "wiki.Valid.raw.gz": "valid", "cooking.test": "test"},
+        {"train.eval.csv": "train", "dev/a.test.csv": "dev", "a.train.test.csv": None},
         {"data-0-of-2.csv": None, "data-1-of-2.csv": None},
     ],
 )
