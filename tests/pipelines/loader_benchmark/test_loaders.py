@@ -155,8 +155,8 @@ def test_loaders_stream_from_a_bucket_and_leave_nothing_there(s3, pets, tmp_path
     report = json.loads(command("throughput", path, *QUICK, *flags, "--json").out)
     found = [(row["loader"], row["examples"], row["cached_share"]) for row in report["loaders"]]
     assert found == [("ours-avro", 60, None), ("tf-data", 60, None)]
-    for name in ("avro", "tfrecord"):
-        assert sum(bool(re.match(f"GET .*/{name}/image_folder-", line)) for line in s3.log) > 2
+    for name in ("avro", "tfrecord"):  # The warm-up and the epoch each download the shard.
+        assert sum(bool(re.match(f"GET .*/{name}/image_folder-", line)) for line in s3.log) >= 2
     assert not s3.client.list_objects_v2(Bucket="bucket")["KeyCount"]
 
 
