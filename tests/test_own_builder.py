@@ -4,6 +4,7 @@ import functools
 import http.server
 import io
 import json
+import os
 import random
 
 import numpy as np
@@ -12,7 +13,7 @@ import tensorflow_datasets as tfds
 from PIL import Image
 
 import shardwright
-from shardwright import BuildError, Item, UsageError
+from shardwright import BuildError, Item, UsageError, list_files
 from shardwright.builders.image_folder import ImageFolder
 from shardwright.pipelines import cli, find_builder
 from shardwright.testing import build_examples
@@ -246,6 +247,17 @@ def test_an_item_reaches_the_worker_as_it_was_given_or_is_refused(tmp_path):
             samples.build(tmp_path, tmp_path, builder)
     builder.items = lambda self, root: [Item("train", "a", meta={"x": np.int8(3)})]
     assert samples.examples(samples.build(tmp_path, tmp_path, builder)) == [{"x": 3}]
+
+
+def test_a_file_in_an_items_meta_is_the_same_input_after_it_is_touched(tmp_path):
+    builder = builder_of({"size": np.int64, "n": np.int64}, {})
+    builder.items = lambda self, root: [Item("train", "a", meta=list_files(root).files[0])]
+    builder.examples = staticmethod(lambda item, _: [{"size": item.meta[1], "n": len(item.meta)}])
+    source = samples.write_files(tmp_path / "in", {"a": b"abc"})
+    samples.build(source, tmp_path / "out", builder)
+    os.utime(source / "a", (1, 1))
+    result = samples.build(source, tmp_path / "out", builder)
+    assert samples.examples(result) == [{"size": 3, "n": 6}]
 
 
 def test_a_source_is_needed_only_by_a_builder_that_reads_one(tmp_path, monkeypatch, capsys):

@@ -128,7 +128,8 @@ def _as_json(meta: Any, item: Item) -> Any:
     if meta is None or isinstance(meta, str | int | float):
         return meta
     if isinstance(meta, FileRange):
-        meta = meta[:-1]  # A copy of the file is the same input, although its version differs.
+        # A copy of the file is the same input, although its version differs.
+        meta = meta[: FileRange._fields.index("version")]
     if isinstance(meta, list | tuple):
         return [_as_json(each, item) for each in meta]
     if isinstance(meta, Mapping) and all(isinstance(key, str) for key in meta):
