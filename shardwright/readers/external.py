@@ -71,9 +71,7 @@ def scan(path: str, budget: int | None) -> tuple[Manifest, list[str]]:
     try:
         external = find_files(path)
         if external.format == "avro":
-            found = table.TableScan(
-                external.tree, external.files, lambda root, file, *_: avro_table.scan(root, file)
-            )
+            found = table.TableScan(external.tree, external.files, _scan_avro)
             fields, compression = tuple(map(to_field, found.columns.values())), None
             shards = [(t.split, _avro_shard(t)) for t in found.tables if t.scan.blocks]
             found.notes += table.notes_on_json(fields)
@@ -94,6 +92,10 @@ def scan(path: str, budget: int | None) -> tuple[Manifest, list[str]]:
         for name in sorted(dict(shards))
     }
     return Manifest(name_of(path), settings, fields, splits), found.notes
+
+
+def _scan_avro(root: str, file: FileRange, *_: object) -> table.FileScan:
+    return avro_table.scan(root, file)
 
 
 def scan_records(

@@ -9,10 +9,12 @@ import random
 import zlib
 
 import fastavro
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import shardwright
 from shardwright import BuildError
 from shardwright.builders.image_folder import ImageFolder
 from shardwright.builders.librispeech_flac import LibrispeechFlac
@@ -190,6 +192,22 @@ def test_the_launchers_copy_of_a_table_of_labels_is_not_left_to_the_workers(remo
     gcs.put("in/metadata.csv", f"file_name,text\n{lines}".encode())
     jobs, _ = remotely(ImageFolder)
     assert jobs == 1
+
+
+def test_a_builders_items_can_open_avro_files_in_a_bucket(gcs, tmp_path):
+    class Counts(shardwright.Builder, skip_registration=True):
+        FEATURES = {"rows": np.int64}
+
+        def items(self, root):
+            return [shardwright.Item("train", "a", meta=len(shardwright.open(root)))]
+
+        @staticmethod
+        def examples(item, files):
+            yield {"rows": item.meta}
+
+    avro(tmp_path)
+    result = samples.build(gcs.put_folder(tmp_path, "in"), tmp_path / "out", Counts)
+    assert samples.examples(result) == [{"rows": len(list(rows(0)))}]
 
 
 def test_a_build_from_a_bucket_needs_no_cache(gcs, tmp_path, monkeypatch):
