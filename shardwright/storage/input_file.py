@@ -65,7 +65,7 @@ def locate(root: str, path: str) -> str:
 def describe(root: str, name: str) -> str:
     """Returns a file's full path for a message. `root` may be the file itself."""
     own = root.rpartition("/")[2]
-    return root + name[len(own) :] if name.partition(", ")[0] == own else locate(root, name)
+    return root + name[len(own) :] if f"{name}, ".startswith(f"{own}, ") else locate(root, name)
 
 
 class InputFile:

@@ -12,6 +12,7 @@ from google.oauth2.credentials import Credentials
 from shardwright import storage
 from shardwright.storage import checksums, lease
 from shardwright.storage import gcs as gcs_storage
+from shardwright.storage.input_file import describe
 from tests.support.cloud.gcs import Fault
 
 LARGE = random.Random(0).randbytes(900_000)
@@ -226,3 +227,15 @@ def test_a_holder_whose_lock_was_deleted_leaves_the_next_ones_alone(tmp_path):
             files.remove(path)
             still_held = second.enter_context(files.lock(path))
         assert still_held()
+
+
+@pytest.mark.parametrize(
+    ("root", "name", "expected"),
+    [
+        ("/in", "a, b.csv", "/in/a, b.csv"),
+        ("/in/a, b.csv", "a, b.csv", "/in/a, b.csv"),
+        ("/in/a, b.csv", "a, b.csv, line 2", "/in/a, b.csv, line 2"),
+    ],
+)
+def test_a_message_names_a_file_with_a_comma_once(root, name, expected):
+    assert describe(root, name) == expected
