@@ -112,7 +112,7 @@ def _zip_members(root: str, archive: FileRange) -> Iterator[Member]:
     if archive.offset is not None:
         raise BadInputError("it is a zip file inside an archive; extract one of the two")
     file = InputFile(root, archive).random_access()
-    with zipfile.ZipFile(io.BufferedReader(Stream(file))) as opened:
+    with _open_zip(file) as opened:
         compression.check_expansion(sum(info.file_size for info in opened.infolist()), file.size)
         for info in opened.infolist():
             name = _zip_name(info)
@@ -131,6 +131,16 @@ def _zip_members(root: str, archive: FileRange) -> Iterator[Member]:
                 descriptor = compression.describe_zip_member(file, info)
                 where = FileRange(archive.path, info.file_size, 0, packing=descriptor)
                 yield Member(name, where._replace(version=archive.version))
+
+
+def _open_zip(file: storage.OpenFile) -> zipfile.ZipFile:
+    """zipfile reports a failure to read as damage, for which a build may skip the archive."""
+    try:
+        return zipfile.ZipFile(io.BufferedReader(Stream(file)))
+    except zipfile.BadZipFile as error:
+        if isinstance(error.__context__, OSError):
+            raise error.__context__ from None
+        raise
 
 
 def _zip_name(info: zipfile.ZipInfo) -> str:

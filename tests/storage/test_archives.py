@@ -16,6 +16,7 @@ from shardwright.builders.audio_folder import AudioFolder
 from shardwright.storage import archives, inflate, listing, spool
 from shardwright.storage.input_file import FileRange, InputFile
 from tests.support import samples
+from tests.support.cloud.gcs import Fault
 from tests.support.samples import archive, jpeg
 
 ENDINGS = ["zip", "tar", "tar.gz", "tar.bz2", "tar.xz"]
@@ -257,3 +258,10 @@ def test_a_sidecar_that_is_unreadable_or_shared_is_named(tmp_path):
     result = samples.build(packed, tmp_path, on_error="skip")
     assert result.skipped == (("0.jpg", "0.txt: the archive has two files of this name"),)
     assert "each is a separate example: 1.jpg, 1.mask.jpg" in result.notes[0]
+
+
+def test_a_zip_file_that_cannot_be_downloaded_is_not_taken_for_a_damaged_one(gcs, tmp_path):
+    gcs.put("in/a.zip", archive(tmp_path / "a.zip", {"1.jpg": jpeg()}).read_bytes())
+    gcs.faults.append(Fault("^GET /download", 403, after=1))
+    with pytest.raises(PermissionError, match="injected"):
+        listing.list_files("gs://bucket/in")
