@@ -340,7 +340,7 @@ def _is_tar(member: archives.Member) -> bool:
 
 _SYSTEM_FILE = re.compile(
     r"\._.*|\.ds_store|\.git.*|\.ipynb_checkpoints|\.cache|__macosx|thumbs\.db|desktop\.ini"
-    r"|@eadir|\$recycle\.bin",
+    r"|@eadir|\$recycle\.bin|.*_\$folder\$",
     re.IGNORECASE,
 )
 
