@@ -73,12 +73,12 @@ class _Scans:
 
         def missing() -> Iterator[tuple[bytes, str]]:
             for batch in batches:
-                serialized, name = scan_results.serialize(batch), uuid.uuid4().hex
+                name = uuid.uuid4().hex
                 if batch.is_repeatable():
-                    self._reusable.add(name := scan_results.name_of(serialized, version))
+                    self._reusable.add(name := scan_results.name_of(batch, version))
                 paths.append(storage.join(self._folder, name))
                 if name not in present:
-                    yield serialized, paths[-1]
+                    yield scan_results.serialize(batch), paths[-1]
 
         (self._run_on_workers if self._on_workers else self._run_here)(missing(), size)
         for results in concurrency.prefetched(scan_results.read, paths, _RESULTS_AHEAD):

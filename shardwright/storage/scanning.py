@@ -20,6 +20,10 @@ _SMALL_SHARE, _SMALL_SIZE = 0.002, 256 << 10
 _BATCH_SIZE, _BATCH_SCANS = 64 << 20, 512
 
 
+class Threads(int):
+    """A number of threads. No result depends on it, so a kept result serves any other number."""
+
+
 class Scan(NamedTuple):
     """A call of `function(root, *arguments)` that reads nothing but `files`.
 
@@ -92,7 +96,7 @@ def run(
     delegate = _delegate.get()
     is_shared = storage.get_filesystem(root).remote or f"{root}/".startswith(f"{_source.get()}/")
     if delegate and is_shared and size > max(_SMALL_SIZE, _SMALL_SHARE * source_size):
-        return delegate(_batches(root, scans, threads), size)
+        return delegate(_batches(root, scans, Threads(threads)), size)
     return Batch(root, scans, threads).run()  # type: ignore[arg-type]
 
 

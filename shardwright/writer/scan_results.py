@@ -14,7 +14,7 @@ import numpy as np
 
 from shardwright import storage
 from shardwright.errors import BuildError, ResourceError, ShardwrightError
-from shardwright.storage.scanning import Batch
+from shardwright.storage.scanning import Batch, Threads
 
 # Besides our own classes, a result may hold only these, such as the values of a table's labels.
 _PLAIN_DATA = {
@@ -29,15 +29,14 @@ _PLAIN_DATA = {
 
 
 def serialize(batch: Batch) -> bytes:
-    """Gives equal bytes for equal batches, which pickle's memo of shared objects would not."""
-    pickler = pickle.Pickler(out := io.BytesIO(), pickle.HIGHEST_PROTOCOL)
-    pickler.fast = True
-    pickler.dump(batch)
-    return zlib.compress(out.getvalue(), 1)
+    return zlib.compress(pickle.dumps(batch, pickle.HIGHEST_PROTOCOL), 1)
 
 
-def name_of(serialized: bytes, version: str) -> str:
-    return hashlib.sha256(version.encode() + serialized).hexdigest()[:32]
+def name_of(batch: Batch, version: str) -> str:
+    pickler = _NamePickler(out := io.BytesIO(), pickle.HIGHEST_PROTOCOL)
+    pickler.fast = True  # With a memo of shared objects, equal batches could give other bytes.
+    pickler.dump((version, batch))
+    return hashlib.sha256(out.getbuffer()).hexdigest()[:32]
 
 
 def write(serialized: bytes, path: str) -> None:
@@ -66,6 +65,11 @@ def read(path: str) -> list[Any]:
         storage.get_filesystem(path).remove(path)
         raise outcome
     return outcome
+
+
+class _NamePickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        return (Threads, ()) if isinstance(value, Threads) else NotImplemented
 
 
 class _DataPickler(pickle.Pickler):

@@ -175,6 +175,15 @@ def test_a_resumed_build_and_a_changed_archive(remotely, gcs, tmp_path):
         remotely(ImageFolder, num_shards=4)
 
 
+def test_a_launcher_with_other_cores_uses_the_kept_scans(remotely, gcs, tmp_path, monkeypatch):
+    text(tmp_path)
+    gcs.put_folder(tmp_path, "in")
+    monkeypatch.setattr("shardwright.concurrency.core_count", lambda: 1)
+    assert remotely(Text)[0] == 2
+    monkeypatch.setattr("shardwright.concurrency.core_count", lambda: 8)
+    assert remotely(Text)[0] == 0
+
+
 def test_an_error_in_a_scan_is_reported_as_it_is_locally_and_not_kept(remotely, gcs):
     gcs.put("in/a.csv", b"a,b\n" + b"1,caf\xe9\n" * 50_000)
     with pytest.raises(BuildError) as locally:

@@ -76,7 +76,7 @@ def scan_files(
     constants: table.Constants | None = None,
 ) -> TableScan:
     """`recognize(root, file)` gives the name of a file's format, and the function that scans it."""
-    threads = -(-concurrency.core_count() // max(1, len(files) // 2))
+    threads = scanning.Threads(-(-concurrency.core_count() // max(1, len(files) // 2)))
     scan_file = functools.partial(_scan_file, recognize, options, fractions, threads)
     if scanning.is_delegated() or not _is_worth_forking(tree, files):
         return TableScan(tree, files, scan_file, constants)
