@@ -76,6 +76,8 @@ def prepared(request: BuildRequest, runner: Runner) -> Iterator[Prepared]:
         )
         code_digests = stack.enter_context(fingerprint.of_code(source, code))
         plan, notes = _plan(recipe, listing, description, code_digests)
+        if runner.runs_in_containers:
+            _reject_local_files(plan)
         notes += shared_state.warnings(source, code)
         workspace = Workspace(target)
         if not runner.dry_run:
@@ -114,6 +116,17 @@ def check_target(root: str | None, target: str) -> None:
     for path in () if "://" in target else (pathlib.Path(target), *pathlib.Path(target).parents):
         if path.is_file():
             raise UsageError(f"Cannot build in {path}: it is a file, not a folder")
+
+
+def _reject_local_files(plan: BuildPlan) -> None:
+    """A source in a bucket can name files outside it. Each shard's first item stands for all."""
+    for file in (file for shard in plan.shards for file in shard.items[0].files):
+        # Only a file that was found here has a version. Any other may be in the workers' image.
+        if file.path.startswith("/") and file.version is not None:
+            raise UsageError(
+                f"{file.path} is on this machine, where workers cannot reach it. Copy such files "
+                "to a bucket, and refer to them there"
+            )
 
 
 def _reject_own_output(root: str, listing: Listing, target: str) -> None:

@@ -105,3 +105,13 @@ def test_a_remote_build_runs_the_checks_first(dataflow, pets, capsys):
     assert main(["build", "image_folder", str(pets), *SOUND[1:2], *dataflow.flags]) == 2
     assert "workers cannot reach it" in capsys.readouterr().err
     assert not dataflow.jobs
+
+
+def test_a_launch_refuses_local_files_that_a_table_in_a_bucket_names(
+    gcs, pets, capsys, monkeypatch
+):
+    monkeypatch.setattr("shardwright.runners.preflight.problems", lambda *_: [])
+    gcs.put("in/a.csv", b"photo\ntrain/cat/0.jpg\n")
+    media = ["--image-column=photo", f"--media-root={pets}"]
+    assert main(["build", "table", *SOUND, *media, "--dry-run"]) == 2
+    assert f"{pets}/train/cat/0.jpg is on this machine" in capsys.readouterr().err
