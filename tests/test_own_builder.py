@@ -260,6 +260,14 @@ def test_a_file_in_an_items_meta_is_the_same_input_after_it_is_touched(tmp_path)
     assert samples.examples(result) == [{"size": 3, "n": 6}]
 
 
+@pytest.mark.parametrize("helper", [lambda: {"a": 1}, lambda root: root])
+def test_a_builder_may_have_a_helper_named_setup(helper, tmp_path):
+    builder = builder_of({"n": np.int64}, {})
+    builder.setup = staticmethod(helper)
+    builder.examples = staticmethod(lambda item, files: [{"n": 7}])
+    assert samples.examples(samples.build(tmp_path, tmp_path / "out", builder)) == [{"n": 7}]
+
+
 def test_a_source_is_needed_only_by_a_builder_that_reads_one(tmp_path, monkeypatch, capsys):
     def status(builder, *more):
         monkeypatch.setattr(find_builder, "find_builder", lambda name: builder)

@@ -3,6 +3,7 @@
 import dataclasses
 import fnmatch
 import functools
+import inspect
 import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
@@ -48,8 +49,12 @@ class FunctionSource:
     ) -> None:
         self.root = root
         self._items = items
-        self._setup = setup
-        self.load = functools.partial(_after_setup, examples, setup) if setup else examples
+        # A builder may have a helper of its own that is named `setup`.
+        self._setup = setup = setup if setup and _accepts(setup, 0) else None
+        takes_state = bool(setup) and _accepts(examples, 3)
+        self.load = (
+            functools.partial(_after_setup, examples, setup, takes_state) if setup else examples
+        )
 
     def set_up(self) -> None:
         if self._setup:
@@ -104,10 +109,21 @@ class FunctionSource:
         return given._replace(path=given.path.removeprefix(f"{self.root}/"))
 
 
-def _after_setup(examples: Any, setup: Callable[[], Any], item: Item, files: Any) -> Any:
+def _accepts(function: Callable[..., Any], arguments: int) -> bool:
+    try:
+        inspect.signature(function).bind(*range(arguments))
+    except TypeError:
+        return False
+    return True
+
+
+def _after_setup(
+    examples: Any, setup: Callable[[], Any], takes_state: bool, item: Item, files: Any
+) -> Any:
     """Passes what `setup` returned as a third argument, unless that is None."""
     state = _result_of_setup(setup)
-    return examples(item, files) if state is None else examples(item, files, state)
+    is_passed = takes_state and state is not None
+    return examples(item, files, state) if is_passed else examples(item, files)
 
 
 def _result_of_setup(setup: Callable[[], Any]) -> Any:
