@@ -268,6 +268,16 @@ def test_a_builder_may_have_a_helper_named_setup(helper, tmp_path):
     assert samples.examples(samples.build(tmp_path, tmp_path / "out", builder)) == [{"n": 7}]
 
 
+def test_an_item_unpacks_into_seven_fields(tmp_path):
+    def examples(item, files):
+        split, key, _files, _meta, _group, _span, _size = item
+        yield {"name": f"{split}/{key}"}
+
+    builder = builder_of({"name": F.Text()}, {})
+    builder.examples = staticmethod(examples)
+    assert samples.examples(samples.build(tmp_path, tmp_path, builder)) == [{"name": "train/1"}]
+
+
 def test_a_source_is_needed_only_by_a_builder_that_reads_one(tmp_path, monkeypatch, capsys):
     def status(builder, *more):
         monkeypatch.setattr(find_builder, "find_builder", lambda name: builder)

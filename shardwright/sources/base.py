@@ -1,5 +1,6 @@
 """The protocol of a source, which lists small items on the launcher and loads them on workers."""
 
+import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -35,8 +36,6 @@ class Item(NamedTuple):
       span: for a block that can be loaded in part, the (start, stop) of its examples. The plan may
         narrow the span, and `load` must then yield only those examples.
       size: an estimate of its stored bytes, if that differs from the size of its files.
-      hint: what saves `load` some work, and follows from the rest. It travels as JSON, and is not
-        part of the build's fingerprint.
     """
 
     split: str
@@ -46,12 +45,29 @@ class Item(NamedTuple):
     group: str = ""
     span: tuple[int, int] | None = None
     size: int | None = None
-    hint: Any = None
+
+    @property
+    def hint(self) -> Any:
+        return None
 
     @property
     def count(self) -> int:  # type: ignore[override]
         """The number of examples that it is known to hold, or else 1."""
         return self.span[1] - self.span[0] if self.span else 1
+
+
+class HintedItem(collections.namedtuple("HintedItem", [*Item._fields, "hint"]), Item):  # type: ignore[misc]
+    """An item with a `hint`, which follows from its other fields and saves `load` some work.
+
+    The hint travels as JSON, and is not part of the build's fingerprint. It is no field of `Item`,
+    since users unpack that.
+    """
+
+    __slots__ = ()
+
+    @classmethod
+    def of(cls, item: Item, hint: Any) -> Item:
+        return tuple.__new__(cls, (*item, hint))
 
 
 Expand = Callable[[Item, Sequence[InputFile]], Iterable[tuple[Item, Sequence[InputFile]]]]

@@ -20,7 +20,7 @@ from shardwright.errors import BuildError, UsageError
 from shardwright.layout import Layout, class_warnings, find_layout, logical_paths
 from shardwright.schema import classes
 from shardwright.sources import classification, labels, sidecars
-from shardwright.sources.base import Item, Listing, Processing
+from shardwright.sources.base import HintedItem, Item, Listing, Processing
 from shardwright.sources.folder_options import FolderOptions
 from shardwright.storage import archives, listing, scanning
 from shardwright.storage.input_file import FileRange, InputFile, describe
@@ -224,7 +224,7 @@ class _Totals:
             for split, count in block.counts.items():
                 size = block.size * count // sum(block.counts.values())
                 hint = [archive, folders, split, block.left_out]
-                yield Item(split, key, (where,), None, "", (0, count), size, hint)
+                yield HintedItem.of(Item(split, key, (where,), None, "", (0, count), size), hint)
 
     def numbered_classes(self, labels_file: str | None) -> tuple[list[str], dict[str, str]]:
         """Returns the classes in order, and the name of each that was stated as its number."""

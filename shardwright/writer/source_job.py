@@ -10,7 +10,7 @@ from typing import Any
 from shardwright import formats, storage
 from shardwright.formats.manifest import Skipped
 from shardwright.formats.statistics.collector import StatisticsCollector
-from shardwright.sources.base import Item
+from shardwright.sources.base import HintedItem, Item
 from shardwright.storage import checksums, scanning
 from shardwright.storage.base import Stream, Window
 from shardwright.storage.input_file import FileRange, InputFile
@@ -124,4 +124,5 @@ def read_items(path: str, offset: int, size: int) -> Iterator[Item]:
     file = Window(storage.get_filesystem(path).open(path), offset, size)
     for line in io.BufferedReader(Stream(file), _READ_SIZE):
         for split, key, files, *rest in json.loads(line):
-            yield Item(split, key, tuple(FileRange(*file) for file in files), *rest)
+            item = Item(split, key, tuple(FileRange(*file) for file in files), *rest[:4])
+            yield HintedItem.of(item, rest[4]) if rest[4:] else item

@@ -15,7 +15,7 @@ from shardwright.formats.table import RowBlock, Table, TableScan, collect_tables
 from shardwright.schema import classes
 from shardwright.schema.field import walk
 from shardwright.schema.inference import to_field
-from shardwright.sources.base import InferringSource, Item, Listing, Processing
+from shardwright.sources.base import HintedItem, InferringSource, Item, Listing, Processing
 from shardwright.sources.table.conversion import (
     Conversion,
     as_label,
@@ -177,10 +177,10 @@ def _items(table: Table, block: RowBlock, row_overhead: int) -> Iterator[Item]:
     """Yields an item for each split in each range of the block's rows."""
     summary = block.summary
 
-    def item(split: str, first_row: int, count: int, hint: str | None = None) -> Item:
+    def item(split: str, first_row: int, count: int) -> Item:
         size = count * (block.size + row_overhead * block.rows) // block.rows
         meta = [block.meta, table.split, table.constants, first_row]
-        return Item(split, table.file.name, block.files, meta, "", (0, count), size, hint)
+        return Item(split, table.file.name, block.files, meta, "", (0, count), size)
 
     if not summary.assigns_splits:
         yield item(table.split, 0, block.rows)
@@ -191,7 +191,7 @@ def _items(table: Table, block: RowBlock, row_overhead: int) -> Iterator[Item]:
         for code, split in enumerate(names):
             is_in_split = codes[first_row : first_row + length] == code
             if split and (count := int(np.count_nonzero(is_in_split))):
-                yield item(split, first_row, count, as_hint(is_in_split))
+                yield HintedItem.of(item(split, first_row, count), as_hint(is_in_split))
 
 
 def _media_items(
