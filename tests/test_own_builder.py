@@ -249,10 +249,15 @@ def test_an_item_reaches_the_worker_as_it_was_given_or_is_refused(tmp_path):
     assert samples.examples(samples.build(tmp_path, tmp_path, builder)) == [{"x": 3}]
 
 
-def test_a_file_in_an_items_meta_is_the_same_input_after_it_is_touched(tmp_path):
+@pytest.mark.parametrize("size", [1, "size"])
+def test_a_file_in_an_items_meta_is_the_same_input_after_it_is_touched(size, tmp_path):
+    def items(self, root):
+        file = list_files(root).files[0]
+        return [Item("train", "a", meta=file._asdict() if size == "size" else file)]
+
     builder = builder_of({"size": np.int64, "n": np.int64}, {})
-    builder.items = lambda self, root: [Item("train", "a", meta=list_files(root).files[0])]
-    builder.examples = staticmethod(lambda item, _: [{"size": item.meta[1], "n": len(item.meta)}])
+    builder.items = items
+    builder.examples = staticmethod(lambda it, _: [{"size": it.meta[size], "n": len(it.meta)}])
     source = samples.write_files(tmp_path / "in", {"a": b"abc"})
     samples.build(source, tmp_path / "out", builder)
     os.utime(source / "a", (1, 1))

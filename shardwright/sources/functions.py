@@ -22,6 +22,9 @@ from shardwright.terminal import sample_names
 Examples = Callable[..., Iterable[Mapping[str, Any] | BadInputError]]
 
 _SETUP_LOCK = threading.Lock()
+_FILE_FIELDS = frozenset(FileRange._fields)
+# A copy of a file is the same input, although these fields differ.
+_OF_ONE_COPY = FileRange._fields[FileRange._fields.index("version") :]
 
 
 def find_files(root: str | os.PathLike[str], pattern: str = "*") -> list[FileRange]:
@@ -144,8 +147,9 @@ def _as_json(meta: Any, item: Item) -> Any:
     if meta is None or isinstance(meta, str | int | float):
         return meta
     if isinstance(meta, FileRange):
-        # A copy of the file is the same input, although its version differs.
-        meta = meta[: FileRange._fields.index("version")]
+        meta = meta[: -len(_OF_ONE_COPY)]
+    elif isinstance(meta, dict) and meta.keys() >= _FILE_FIELDS:  # From `_asdict`.
+        meta = {key: each for key, each in meta.items() if key not in _OF_ONE_COPY}
     if isinstance(meta, list | tuple):
         return [_as_json(each, item) for each in meta]
     if isinstance(meta, Mapping) and all(isinstance(key, str) for key in meta):
