@@ -3,6 +3,7 @@
 The layout is `<subset>/<speaker>/<chapter>/`, with `*.flac` files and a `*.trans.txt` in each.
 """
 
+import dataclasses
 import io
 import posixpath
 import re
@@ -20,7 +21,7 @@ _CORPUS_FILE = re.compile(
     r"(?i)(BOOKS|CHAPTERS|LICENSE|README|SPEAKERS)\.TXT|.*\.(flac|trans\.txt)"
 )
 _ARCHIVE_ENDING = re.compile(r"(?i)\.(zip|tar|t[gx]z|tbz2?|tzst|tar\.(gz|bz2|xz|zst))$")
-SPEAKER_FEATURES = ("speaker_sex", "speaker_name")
+_SPEAKER_FIELDS = tuple(shardwright.Field(name, "text") for name in ("speaker_sex", "speaker_name"))
 
 Rejected = list[tuple[str, str]]
 
@@ -40,12 +41,6 @@ class LibrispeechFlac(shardwright.Builder):
         "speaker_id": np.int64,
         "chapter_id": np.int64,
     }
-
-    def features(self, listing: Listing) -> dict[str, Any]:
-        return {
-            **self.FEATURES,
-            **{name: tfds.features.Text() for name in speaker_features(listing)},
-        }
 
     def items(self, root: str) -> Listing:
         return list_utterances(root)
@@ -83,12 +78,8 @@ def list_utterances(root: str) -> Listing:
         if f"{path}.flac" not in tree.problems
     ]
     others = [f.name for f in tree.files if not _CORPUS_FILE.fullmatch(posixpath.basename(f.name))]
-    return speech_listing(tree, items, rejected, others)
-
-
-def speaker_features(listing: Listing) -> list[str]:
-    """Returns the features from SPEAKERS.TXT, which a source may lack."""
-    return [name for name in SPEAKER_FEATURES for item in listing.items[:1] if name in item.meta]
+    listing = speech_listing(tree, items, rejected, others)
+    return dataclasses.replace(listing, fields=_SPEAKER_FIELDS if speakers else ())
 
 
 def subset_of(file: FileRange) -> str:

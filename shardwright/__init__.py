@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from shardwright.readers.tfio_avro.dataset import make_avro_record_dataset
     from shardwright.readers.tfio_avro.features import VarLenFeatureWithRank
     from shardwright.readers.video_loader import VideoLoader
+    from shardwright.schema.field import Field
     from shardwright.sources.base import Item, Listing, Source
     from shardwright.sources.functions import find_files
     from shardwright.stock_builders import GeneratorBasedBuilder, build
@@ -49,6 +50,7 @@ __all__ = [
     "Builder",
     "Dataset",
     "DatasetError",
+    "Field",
     "FileRange",
     "FileTree",
     "GeneratorBasedBuilder",
@@ -84,6 +86,7 @@ _MODULES = {
     "BuildResult": "writer.result",
     "Builder": "builder",
     "Dataset": "readers.dataset",
+    "Field": "schema.field",
     "FileRange": "storage.input_file",
     "ImageLoader": "readers.image_loader",
     "InputFile": "storage.input_file",

@@ -10,7 +10,6 @@ from shardwright.builders.image_folder import (
     ImageNetKeysSource,
 )
 from shardwright.builders.librilight import LibriLightOptions, LibriLightSource
-from shardwright.schema.field import Field
 from shardwright.sources.base import Item, Listing, Loaded
 from shardwright.sources.folder_options import FolderOptions
 from shardwright.storage.input_file import InputFile
@@ -43,9 +42,7 @@ class LibriSpeechSource:
     root: str
 
     def list(self) -> Listing:
-        listing = librispeech_flac.list_utterances(self.root)
-        names = librispeech_flac.speaker_features(listing)
-        return dataclasses.replace(listing, fields=[Field(name, "text") for name in names])
+        return librispeech_flac.list_utterances(self.root)
 
     def load(self, item: Item, files: Sequence[InputFile]) -> Loaded:
         return librispeech_flac.LibrispeechFlac.examples(item, files)

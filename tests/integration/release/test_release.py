@@ -9,6 +9,7 @@ import zipfile
 import pytest
 
 import shardwright
+from shardwright.builders.librispeech_flac import LibrispeechFlac
 from shardwright.pipelines import verify
 from tests.integration.release import cases
 from tests.support import samples
@@ -89,6 +90,15 @@ def test_an_unchanged_copy_of_a_released_builder_builds_the_same(case, release, 
     command = f"build {release / 'builders' / name}.py {rest}"
     cases.run(command, release / "inputs", tmp_path)
     assert stored_data(tmp_path) == stored_data(release / "datasets" / case)
+
+
+def test_a_subclass_with_its_own_features_keeps_the_speakers(release, tmp_path):
+    class Speech(LibrispeechFlac, skip_registration=True):
+        def features(self, listing):
+            return self.FEATURES
+
+    result = samples.build(release / "inputs/speech.tar.gz", tmp_path, Speech)
+    assert {each["speaker_name"] for each in samples.examples(result)} == {"A Reader"}
 
 
 def test_every_released_name_is_still_public():
