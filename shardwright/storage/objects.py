@@ -32,7 +32,11 @@ class RemoteFile:
         stop = min(offset + size, self.size)
         if stop <= offset:
             return b""
-        return self._files.download(self._path, self.version, (offset, stop))
+        try:
+            return self._files.download(self._path, self.version, (offset, stop))
+        except FileNotFoundError as error:
+            why = "it was replaced or removed while it was being read"
+            raise FileNotFoundError(f"{self._path}: {why}") from error
 
 
 class ObjectStorage(abc.ABC):

@@ -109,7 +109,7 @@ def test_an_open_object_never_gives_the_bytes_of_its_replacement(bucket, new):
     bucket.put("a", b"the old one")
     file = storage.get_filesystem(bucket.root).open(f"{bucket.root}/a")
     bucket.put("a", new)
-    with pytest.raises(FileNotFoundError, match="://bucket/a"):
+    with pytest.raises(FileNotFoundError, match="://bucket/a: it was replaced"):
         file.read(4, 3)
 
 
