@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
@@ -208,12 +209,22 @@ class InferringSource:
 
     def load(self, item: Item, files: Sequence[InputFile]) -> Loaded:
         """Serves a caller that has no listing, such as a user's source that wraps this one."""
-        loaded = self._loader.load(item, files)
+        loader, hints = self._inferred
+        # The caller may have made the item again from its public fields.
+        if hints and not item.hint and (hint := hints.get(_identity(item))):
+            item = HintedItem.of(item, hint)
+        loaded = loader.load(item, files)
         return (each for each in loaded if not isinstance(each, StillWorking))
 
     @functools.cached_property
-    def _loader(self) -> Any:
-        return self.list().loader
+    def _inferred(self) -> tuple[Any, dict[str, Any]]:
+        listing = self.list()
+        return listing.loader, {_identity(item): item.hint for item in listing.items if item.hint}
+
+
+def _identity(item: Item) -> str:
+    """Is the same before and after the item travels as JSON."""
+    return json.dumps([item.split, [(file.name, file.offset) for file in item.files], item.meta])
 
 
 def loader_of(source: Source, listing: Listing) -> Loader:

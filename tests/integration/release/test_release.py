@@ -1,5 +1,6 @@
 """The two promises, held against what the released commit did. record.py made the files."""
 
+import dataclasses
 import json
 import pathlib
 import re
@@ -10,6 +11,7 @@ import pytest
 
 import shardwright
 from shardwright.builders.librispeech_flac import LibrispeechFlac
+from shardwright.builders.table import Table
 from shardwright.pipelines import verify
 from tests.integration.release import cases
 from tests.support import samples
@@ -99,6 +101,32 @@ def test_a_subclass_with_its_own_features_keeps_the_speakers(release, tmp_path):
 
     result = samples.build(release / "inputs/speech.tar.gz", tmp_path, Speech)
     assert {each["speaker_name"] for each in samples.examples(result)} == {"A Reader"}
+
+
+@dataclasses.dataclass
+class Remade:
+    root: str
+    inner: shardwright.Source
+
+    def list(self):
+        listing = self.inner.list()
+        items = [shardwright.Item(*item[:7]) for item in listing.items]
+        return shardwright.Listing(items, fields=listing.fields, ordered=True, dealt=True)
+
+    def load(self, item, files):
+        return self.inner.load(item, files)
+
+
+def test_a_source_that_remakes_a_tables_items_keeps_its_hashed_splits(release, tmp_path):
+    class Wrapper(Table, skip_registration=True):
+        def source(self, root):
+            return Remade(root, super().source(root))
+
+    fractions = cases.FRACTIONS.split()[1]
+    built = samples.build(release / "inputs/rows.csv", tmp_path, Wrapper, split_fractions=fractions)
+    released = release / "datasets/hashed-csv/table/tfrecord/1.0.0"
+    for split in ("train", "test", "validation"):
+        assert samples.examples(built, split) == list(shardwright.open(released, split))
 
 
 def test_every_released_name_is_still_public():
