@@ -40,7 +40,7 @@ class MediaFinder:
         if storage.is_absolute(path):
             full_path = path
         else:
-            full_path = locate(self._root, path) if self._root else locate(self._base, name)
+            full_path = _follow(self._root, path) if self._root else _follow(self._base, name)
         try:
             return FileRange.of(full_path, alias=path)
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
@@ -100,3 +100,13 @@ class MediaFinder:
             for stem in {*stems, *(f"*/{posixpath.basename(stem)}" for stem in stems)}:
                 by_stem[stem].append(file)
         return by_path, by_stem
+
+
+def _follow(folder: str, path: str) -> str:
+    """Resolves `.` and `..` in a bucket, which would take them for parts of an object's name."""
+    if not (path and storage.get_filesystem(folder).remote):
+        return locate(folder, path)
+    path = posixpath.normpath(path)
+    while path.startswith("../") and folder.count("/") > 2:
+        folder, path = posixpath.dirname(folder), path.removeprefix("../")
+    return locate(folder, path)

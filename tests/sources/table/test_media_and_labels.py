@@ -8,6 +8,7 @@ import pytest
 
 import shardwright
 from shardwright import BuildError, UsageError
+from shardwright.builders.table import Table
 from shardwright.schema import notation
 from tests.sources.table.test_typed_files import lines, parquet
 from tests.support import samples
@@ -128,3 +129,11 @@ def test_labels_can_be_whole_floats(build, listing):
         assert ([row["y"] for row in dataset], dataset.class_names) == ([0, 1, None], ["0", "1"])
     with pytest.raises(UsageError, match=r"'y' holds 0\.5, which is no class"):
         listing("y\n0.5\n1\n", label_column="y")
+
+
+@pytest.mark.parametrize(("cell", "root"), [("../b/1.jpg", None), ("./1.jpg", "gs://bucket/b")])
+def test_dots_in_a_path_are_followed_in_a_bucket(cell, root, gcs, tmp_path):
+    gcs.put("a/t.csv", f"photo\n{cell}\n".encode())
+    gcs.put("b/1.jpg", A)
+    result = samples.build("gs://bucket/a", tmp_path, Table, image_column="photo", media_root=root)
+    assert samples.examples(result) == [{"photo": A, "photo_path": cell}]
