@@ -4,13 +4,13 @@ import contextlib
 import json
 import os
 import pathlib
-import select
 import shutil
 import signal
 import subprocess
 import tempfile
 import time
 from collections.abc import Sequence
+from multiprocessing import connection
 from typing import Any
 
 import psutil
@@ -131,7 +131,7 @@ class LoaderProcess:
                 step = "an epoch" if action == "epoch" else "starting"
                 cause = f"{step} took over {self._time_limit:g} s; see --time-limit"
                 raise LoaderError("timed out", cause)
-            if select.select([self._process.stdout], [], [], min(interval, left))[0]:
+            if connection.wait([self._process.stdout.fileno()], min(interval, left)):
                 if not (more := self._process.stdout.read(1 << 16)):
                     raise self._exit_error()
                 line += more

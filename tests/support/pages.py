@@ -13,11 +13,11 @@ import json
 import os
 import pathlib
 import re
-import select
 import signal
 import subprocess
 import tempfile
 import textwrap
+from multiprocessing import connection
 from typing import NamedTuple
 
 from tests.support import samples
@@ -129,7 +129,7 @@ def _session(language, folder, cwd, env):
     def run(script):
         os.write(give, f"{script}\n".encode())
         for _ in range(_BLOCK_SECONDS * 10):
-            if select.select([hear], [], [], 0.1)[0]:
+            if connection.wait([hear], 0.1):
                 os.read(hear, 1)
                 return None
             if process.poll() is not None:
