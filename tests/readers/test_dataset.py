@@ -2,8 +2,9 @@ import json
 import multiprocessing
 import pathlib
 import pickle
-import resource
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import psutil
@@ -96,13 +97,14 @@ def test_few_files_stay_open_and_none_after_closing(pets, tmp_path, monkeypatch)
 
 def test_the_limit_on_open_shards_is_for_the_process(pets, tmp_path):
     path = samples.build(pets, tmp_path, num_shards=60).path
-    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
-    try:
-        datasets = [shardwright.open(path) for _ in range(6)]
-        assert [len(list(dataset)) for dataset in datasets] == [60] * 6
-    finally:
-        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    script = (
+        "import shardwright, sys\n"
+        "datasets = [shardwright.open(sys.argv[1]) for _ in range(6)]\n"
+        "print([len(list(dataset)) for dataset in datasets])"
+    )
+    # It runs in a new process, since earlier tests may hold descriptors in this one.
+    command = ["sh", "-c", 'ulimit -n 256 && exec "$@"', "sh", sys.executable, "-c", script, path]
+    assert json.loads(subprocess.check_output(command)) == [60] * 6
 
 
 def flip_a_byte(shard):

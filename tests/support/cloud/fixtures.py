@@ -3,6 +3,7 @@ import threading
 
 import pytest
 
+from shardwright.storage import gcs_connection
 from tests.support.cloud import installed, workers
 from tests.support.cloud.dataflow import Dataflow
 from tests.support.cloud.gcs import Gcs
@@ -24,6 +25,8 @@ def gcs(monkeypatch):
     monkeypatch.setenv("STORAGE_EMULATOR_HOST", server.url)
     with in_background(server):
         yield server
+    # Each test has another server, so the cached connections would use up the descriptors.
+    gcs_connection._connection.cache_clear()
 
 
 @pytest.fixture
