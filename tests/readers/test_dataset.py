@@ -98,12 +98,13 @@ def test_few_files_stay_open_and_none_after_closing(pets, tmp_path, monkeypatch)
 def test_the_limit_on_open_shards_is_for_the_process(pets, tmp_path):
     path = samples.build(pets, tmp_path, num_shards=60).path
     script = (
-        "import shardwright, sys\n"
+        "import resource, shardwright, sys\n"
+        "resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))\n"
         "datasets = [shardwright.open(sys.argv[1]) for _ in range(6)]\n"
         "print([len(list(dataset)) for dataset in datasets])"
     )
     # It runs in a new process, since earlier tests may hold descriptors in this one.
-    command = ["sh", "-c", 'ulimit -n 256 && exec "$@"', "sh", sys.executable, "-c", script, path]
+    command = [sys.executable, "-c", script, path]
     assert json.loads(subprocess.check_output(command)) == [60] * 6
 
 

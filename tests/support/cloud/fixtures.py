@@ -32,6 +32,7 @@ def gcs(monkeypatch):
 @pytest.fixture
 def s3(monkeypatch):
     """An empty s3://bucket whose listings come in small pages, and whose parts may be small."""
+    from shardwright.storage.s3 import _connect
     from tests.support.cloud.s3 import S3  # Lazy: moto is slow to import.
 
     monkeypatch.setenv("MOTO_S3_DEFAULT_MAX_KEYS", "25")
@@ -41,6 +42,7 @@ def s3(monkeypatch):
     with in_background(server):
         server.client.create_bucket(Bucket="bucket")
         yield server
+    _connect.cache_clear()  # As in `gcs`.
 
 
 @pytest.fixture(params=["gs", "s3"])
