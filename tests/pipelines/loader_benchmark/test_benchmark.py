@@ -6,6 +6,7 @@ import dataclasses
 import json
 import os
 import pathlib
+import resource
 import signal
 import subprocess
 import sys
@@ -106,6 +107,16 @@ def test_each_failure_has_its_cause_and_no_rate_and_the_others_continue(make_res
     drawn = ElementTree.parse(tmp_path / "chart.svg")
     assert r"crashed: ValueError: a <b> & c\x1b" in drawn.getroot().itertext()
     assert len(drawn.findall("{*}rect[@x]")) == 1
+
+
+@pytest.mark.skipif(
+    resource.getrlimit(resource.RLIMIT_NOFILE)[0] < 2048, reason="needs 2,048 files"
+)
+def test_a_loader_is_measured_while_over_1024_files_are_open(make_result, tmp_path):
+    with contextlib.ExitStack() as files:
+        for _ in range(1024):
+            files.enter_context(open(os.devnull))
+        assert compare([make_result("good")], tmp_path)["good"]["status"] == "ok"
 
 
 def is_gone(pid):
