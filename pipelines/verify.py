@@ -10,6 +10,7 @@ from shardwright import storage
 from shardwright.formats import manifest
 from shardwright.options import worker_count
 from shardwright.readers import integrity
+from shardwright.writer import ledger
 
 if TYPE_CHECKING:
     import apache_beam as beam
@@ -44,6 +45,11 @@ def run(path: str, *, workers: int | None = None, runner: Runner | None = None) 
         problems = integrity.verify(folder, dataset, worker_count(workers))
     else:
         problems = _verify_on_beam(folder, dataset, runner)
+    if ledger.holds_source_text(folder):
+        problems.append(
+            f"{ledger.FILE_NAME} holds the text of the builder's source files, with any secret in "
+            "them. Run the build again to remove the text, or delete that file"
+        )
     shards = list(dataset.shards)
     examples = sum(shard.examples for shard in shards)
     return VerifyResult(folder, not problems, len(shards), examples, problems)

@@ -33,7 +33,7 @@ from shardwright.sources.base import Item, Listing, Source
 from shardwright.sources.functions import FunctionSource
 from shardwright.storage.input_file import InputFile
 from shardwright.writer.result import BuildResult
-from shardwright.writer.updating.versions import version_folder
+from shardwright.writer.updating.versions import remove_source_text, version_folder
 
 if TYPE_CHECKING:
     from shardwright.runners.runner import Runner
@@ -238,6 +238,9 @@ class Builder(ReadingBuilder, skip_registration=True):  # type: ignore[call-arg]
         root = config.manual_dir
         if root is None:
             if not overwrite and manifest.find(self.data_dir):
+                if download_config:  # `tfds build` gives one, and may publish the dataset next.
+                    for note in remove_source_text(storage.absolute(self.data_dir)):
+                        logging.warning("%s", note)
                 return  # As `tfds.load` calls it: with no source, there is nothing to compare.
             root = f"{download_dir or self.data_dir_root / 'downloads'}/manual"
             if not storage.get_filesystem(root).remote:

@@ -25,6 +25,7 @@ from shardwright.terminal import tell
 from shardwright.writer.plan import assign_splits, make_plan
 from shardwright.writer.recipe import Features, Recipe, accept_rejected, infer_schema, list_inputs
 from shardwright.writer.source_job import BuildPlan
+from shardwright.writer.updating import versions
 from shardwright.writer.workspace import Workspace
 
 
@@ -56,6 +57,10 @@ def prepared(request: BuildRequest, runner: Runner) -> Iterator[Prepared]:
     if not runner.is_local:
         data_dir = target.rsplit("/", 3)[0]
         preflight.require_none(preflight.problems(runner, source, code, source.root, data_dir))
+    if not runner.dry_run:
+        check_target(source.root, target)
+        for note in versions.remove_source_text(target):
+            tell(f"Note: {note}")
     launch = Launch(
         name=request.description.name,
         runner=runner,

@@ -7,9 +7,11 @@ update that finds it missing, damaged or another dataset's does not use it.
 import collections
 import dataclasses
 import gzip
+import hashlib
 import io
 import json
 import logging
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -32,6 +34,11 @@ _LOG = logging.getLogger(__name__)
 _VERSION = 2
 _READS_AHEAD = 8
 _BATCH_ENTRIES = 1024
+_HEADER = "header.json"
+_HASH_PREFIX = "sha256:"
+# This starts a list of code whose first element is hexadecimal text, and not a hash.
+_SOURCE_TEXT = re.compile(rb'"code": \["[0-9a-f]')
+_DAMAGE = (zipfile.BadZipFile, KeyError, ValueError, RuntimeError, EOFError)
 
 # Names the unit of change: an item by its split and key, or all blocks of a file by their key.
 InputName = tuple[str, str]
@@ -154,7 +161,7 @@ def write(
                 archive.writestr(zipfile.ZipInfo(f"{count}.fingerprints"), fingerprints)
                 count += 1
             header = {"dataset": identity(dataset), "parts": count, "recipe": recipe}
-            archive.writestr(zipfile.ZipInfo("header.json"), json.dumps(header, sort_keys=True))
+            archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(header, sort_keys=True))
 
 
 def identity(dataset: Manifest) -> str:
@@ -176,14 +183,13 @@ class Ledger:
     def find(cls, folder: str, dataset: Manifest) -> "Ledger | None":
         path = storage.join(folder, FILE_NAME)
         try:
-            file = storage.get_filesystem(path).open(path)
-            archive = zipfile.ZipFile(io.BufferedReader(Stream(file), 1 << 20))
-            header = json.loads(archive.read("header.json"))
+            archive = _open(path)
+            header = json.loads(archive.read(_HEADER))
             if header["dataset"] == identity(dataset) and not archive.testzip():
                 return cls(path, header["recipe"], header["parts"], archive)
         except FileNotFoundError:
             pass  # The first release wrote none.
-        except (zipfile.BadZipFile, KeyError, ValueError, RuntimeError, EOFError) as error:
+        except _DAMAGE as error:
             _LOG.warning("%s is damaged (%r), so it is not used", path, error)
         return None
 
@@ -202,6 +208,43 @@ class Ledger:
             return self._archive.read(name)
         except (zipfile.BadZipFile, KeyError) as error:
             raise DatasetError(f"{self.path} is damaged ({error})") from error
+
+
+def hashed_code(texts: Iterable[str]) -> list[str]:
+    """Returns what a ledger may record of these hexadecimal texts."""
+    return sorted(_HASH_PREFIX + hashlib.sha256(bytes.fromhex(text)).hexdigest() for text in texts)
+
+
+def holds_source_text(folder: str) -> bool:
+    """Whether the ledger holds the text of its builder's files, as the second release's did."""
+    path = storage.join(folder, FILE_NAME)
+    try:
+        return bool(_SOURCE_TEXT.search(_open(path).read(_HEADER)))
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except _DAMAGE:  # The header is not compressed, so a damaged file can still show the text.
+        return bool(_SOURCE_TEXT.search(storage.read(path)))
+
+
+def remove_source_text(folder: str) -> None:
+    """Replaces that text with its hashes. A damaged ledger is of no use, so it is removed."""
+    path, files = storage.join(folder, FILE_NAME), storage.get_filesystem(folder)
+    try:
+        old = _open(path)
+        header = json.loads(old.read(_HEADER))
+        header["recipe"]["code"] = hashed_code(header["recipe"]["code"])
+        with files.create(path) as write, zipfile.ZipFile(_Unseekable(write), "w") as new:
+            for name in old.namelist():
+                data = json.dumps(header, sort_keys=True) if name == _HEADER else old.read(name)
+                new.writestr(zipfile.ZipInfo(name), data)
+    except _DAMAGE as error:
+        _LOG.warning("%s is damaged (%r), so it is removed", path, error)
+        files.remove(path)
+
+
+def _open(path: str) -> zipfile.ZipFile:
+    file = storage.get_filesystem(path).open(path)
+    return zipfile.ZipFile(io.BufferedReader(Stream(file), 1 << 20))
 
 
 def _gzipped_line(value: Any) -> bytes:

@@ -15,6 +15,7 @@ from shardwright.sources.base import InferredLoader, Item, Listing, Loader, Proc
 from shardwright.storage import checksums
 from shardwright.storage.input_file import FileRange, describe, locate
 from shardwright.terminal import one_line
+from shardwright.writer import ledger
 
 SKIP_HINT = "Fix or remove it, or pass --on-error skip to skip and record bad inputs."
 _MAX_NAMED = 10
@@ -43,7 +44,7 @@ class Recipe:
         """Returns what the ledger keeps of it, since the manifest has only its fingerprint."""
         recorded = {
             "source": dict(listing.settings),
-            "code": code,
+            "code": ledger.hashed_code(code),
             "classes": class_names(self.fields),
             "reading": self.loader.reading() if isinstance(self.loader, InferredLoader) else None,
         }

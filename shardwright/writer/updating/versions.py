@@ -12,6 +12,7 @@ from shardwright.errors import BuildError, DatasetError, UsageError
 from shardwright.formats import manifest
 from shardwright.formats.manifest import Manifest, Shard
 from shardwright.settings import Settings
+from shardwright.writer import ledger
 from shardwright.writer.workspace import Workspace
 
 WAY_OUT = "Pass --overwrite, without --update, to build it again."
@@ -100,6 +101,21 @@ def find_parent(target: str) -> Parent | None:
             f"{later[-1]}. Pass --version {later[-1]} to update that one, or a higher version"
         )
     return None
+
+
+def remove_source_text(target: str) -> list[str]:
+    """Removes a builder's text from the ledger of each version of a dataset. Returns notes."""
+    cleaned = []
+    for folder in filter(ledger.holds_source_text, _versions(target)):
+        with Workspace(folder).locked():
+            if ledger.holds_source_text(folder):  # Else another build has just replaced it.
+                ledger.remove_source_text(folder)
+                cleaned.append(folder)
+    return [
+        f"Removed the text of the builder's files from {folder}/{ledger.FILE_NAME}. Copies of the "
+        "dataset still hold it, so replace any secret that was in those files."
+        for folder in cleaned
+    ]
 
 
 def notes_on_later(target: str) -> list[str]:
