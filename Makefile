@@ -7,7 +7,7 @@ SPEECH ?= ../shared/data/librispeech
 FUZZ_SECONDS ?= 60
 
 .PHONY: demo install install-dev peers lint benchmark lock
-.PHONY: test test-slow test-catalog test-peers test-container test-install soak fuzz compare-tfio
+.PHONY: test test-slow test-catalog test-peers test-container test-install test-manual soak fuzz compare-tfio
 
 demo: install
 	$(BIN)/shardwright demo
@@ -40,6 +40,11 @@ test-container: install-dev
 # Needs git and the package registry. SHARDWRIGHT_INSTALL_PYTHON names another interpreter.
 test-install: install-dev
 	$(BIN)/python -m pytest -m install
+
+# Runs the examples in the manual of COMMIT against this code. Needs git.
+COMMIT ?= 0917ea5
+test-manual: install-dev
+	$(BIN)/python -m tests.integration.manual $(COMMIT)
 
 soak: install-dev
 	$(BIN)/python -m pytest -m soak -s
@@ -74,7 +79,6 @@ benchmark: install-dev peers
 	$(BIN)/python -m benchmarks.planning
 	$(BIN)/python -m benchmarks.scale --photos $(PHOTOS)
 	$(BIN)/python -m benchmarks.update --photos $(PHOTOS)
-	$(BIN)/python -m benchmarks.release --photos $(PHOTOS)
 	$(BIN)/python -m pip install -q indexed_gzip==1.10.3 rapidgzip==0.16.2
 	$(BIN)/python -m benchmarks.plumbing --photos $(PHOTOS)
 
@@ -88,7 +92,7 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Shardwright needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.installed: requirements.txt pyproject.toml setup.py $(wildcard shardwright/media/*/native/* shardwright/formats/native/* shardwright/sources/table/native/*) | $(BIN)/python
+$(VENV)/.installed: requirements.txt pyproject.toml setup.py $(wildcard src/shardwright/media/*/native/* src/shardwright/formats/native/* src/shardwright/sources/table/native/*) | $(BIN)/python
 	$(BIN)/python -m pip install -q --no-deps -r requirements.txt
 	$(BIN)/python -m pip install -q --no-deps -e .
 	touch $@

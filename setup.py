@@ -12,8 +12,8 @@ def optional_extension(package: str, name: str) -> Extension:
     """Without a C compiler, everything except --restart-markers still gives the same results."""
     return Extension(
         f"shardwright.{package.replace('/', '.')}._{name}",
-        [f"shardwright/{package}/native/{name}.c"],
-        depends=sorted(glob.glob(f"shardwright/{package}/native/*.h")),
+        [f"src/shardwright/{package}/native/{name}.c"],
+        depends=sorted(glob.glob(f"src/shardwright/{package}/native/*.h")),
         define_macros=[("Py_LIMITED_API", "0x030B0000")],
         extra_compile_args=["-O3", "-fwrapv"],
         py_limited_api=True,
@@ -23,13 +23,13 @@ def optional_extension(package: str, name: str) -> Extension:
 
 setup(
     packages=[
-        *find_packages(include=["shardwright", "shardwright.*"]),
+        *find_packages("src"),
         "shardwright.builders",
         "shardwright.pipelines",
         *(f"shardwright.pipelines.{name}" for name in find_packages("pipelines")),
     ],
     package_dir={
-        "shardwright": "shardwright",
+        "shardwright": "src/shardwright",
         "shardwright.builders": "builders",
         "shardwright.pipelines": "pipelines",
     },

@@ -18,7 +18,7 @@ import numpy as np
 from PIL import Image
 
 from benchmarks import measure, workloads
-from shardwright.concurrency import core_count
+from shardwright.util.concurrency import core_count
 
 # These are imported by name, since only an installed Shardwright has these packages under its own.
 benchmark, catalog, inputs, results = (

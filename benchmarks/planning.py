@@ -21,9 +21,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from benchmarks import measure
-from shardwright import forking
 from shardwright.storage import Entry, gcs, scanning
 from shardwright.storage.objects import Metadata
+from shardwright.util import forking
 
 SOURCE = "gs://simulated/in"
 EXAMPLE_SIZE, PER_FILE = 100_000, 10_000

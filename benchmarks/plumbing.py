@@ -28,10 +28,11 @@ import rapidgzip
 import requests
 
 from benchmarks import measure, workloads
-from shardwright import concurrency, storage
+from shardwright import storage
 from shardwright.errors import BadInputError
 from shardwright.storage import archives
 from shardwright.storage.input_file import FileRange, InputFile
+from shardwright.util import concurrency
 
 PHOTOS = 1000
 TEXT_BLOCKS = 100

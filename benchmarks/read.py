@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from benchmarks import measure, workloads
-from shardwright.concurrency import core_count
+from shardwright.util.concurrency import core_count
 
 # These are imported by name, since only an installed Shardwright has these packages under its own.
 benchmark, catalog, inputs, reports, results = (

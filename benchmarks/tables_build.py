@@ -152,7 +152,7 @@ def main() -> None:
     parser.add_argument("--work", type=pathlib.Path, default=pathlib.Path("benchmarks/work"))
     options = parser.parse_args()
     # pip has compiled the peers. A checkout has no bytecode if PYTHONDONTWRITEBYTECODE is set.
-    for package in ("shardwright", "builders", "pipelines"):
+    for package in ("src/shardwright", "builders", "pipelines"):
         compileall.compile_dir(PEERS.parents[2] / package, quiet=1)
     for name in options.only:
         compare(make_input(name, options), options)

@@ -22,9 +22,9 @@ import pyarrow.parquet as pq
 
 import shardwright
 from benchmarks import measure
-from shardwright import launcher  # noqa: F401  Each phase would otherwise import Beam again.
 from shardwright.builders.image_folder import ImageFolder
 from shardwright.builders.table import Table
+from shardwright.engine import launcher  # noqa: F401  Each phase would otherwise import Beam again.
 from tests.support import samples
 from tests.support.cloud.cluster import FLAGS, Cluster
 from tests.support.cloud.gcs import Gcs

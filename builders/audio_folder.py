@@ -8,11 +8,11 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 import shardwright
-from shardwright import spilling
 from shardwright.schema.field import NO_LABEL, Field
 from shardwright.sources import labels
 from shardwright.sources.folder import AUDIO, list_folder, load_labels
 from shardwright.sources.folder_options import FolderOptions
+from shardwright.util import spilling
 
 
 class AudioFolder(shardwright.Builder):

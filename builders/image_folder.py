@@ -11,11 +11,11 @@ import shardwright
 from shardwright import InputFile, Item, Listing
 from shardwright.media.image import kinds
 from shardwright.media.image.decode import stored_size
-from shardwright.options import check_choice, option
 from shardwright.schema.field import NO_LABEL, Example
 from shardwright.sources.base import Processing
 from shardwright.sources.folder import IMAGES, list_folder, load_labels, read_image
 from shardwright.sources.folder_options import FolderOptions
+from shardwright.util.options import check_choice, option
 
 _IMAGE_AND_LABEL = {"tfds": ("image", "label"), "imagenet": ("image/encoded", "image/class/label")}
 

@@ -15,9 +15,9 @@ import shardwright
 from shardwright import BadInputError, InputFile, Item, Listing, UsageError, list_files
 from shardwright.builders.librispeech_flac import speech_listing, subset_of
 from shardwright.media.audio import clips, codec
-from shardwright.options import option
 from shardwright.schema.field import Example, Field
 from shardwright.sources import sidecars
+from shardwright.util.options import option
 
 _CLIP_FIELDS = (Field("recording_id", "text"), Field("start_sample", "int"))
 

@@ -19,7 +19,7 @@ from shardwright.runners.user_code import find_user_code
 from shardwright.runners.versions import of_image
 from shardwright.schema.field import Field
 from shardwright.storage.input_file import describe
-from shardwright.terminal import sample_names
+from shardwright.util.terminal import sample_names
 from shardwright.writer import recipe
 from shardwright.writer.result import BuildResult
 
@@ -107,7 +107,7 @@ def preflight(
 ) -> PreflightResult:
     """Checks that a build from `root` would run on the runner's workers."""
     # These import Beam.
-    from shardwright.generation import pipeline
+    from shardwright.engine.generation import pipeline
     from shardwright.runners import worker_imports
     from shardwright.runners.preflight import problems
 

@@ -11,10 +11,12 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from shardwright import formats, launcher, storage
+from shardwright import formats, storage
+from shardwright.engine import launcher
 from shardwright.errors import UsageError
 from shardwright.formats import export as exports
 from shardwright.formats import manifest
+from shardwright.formats.settings import DEFAULT_SHARD_SIZE, Settings
 from shardwright.formats.tfds import stock
 from shardwright.formats.tfds.description import (
     DESCRIBING,
@@ -23,14 +25,13 @@ from shardwright.formats.tfds.description import (
     read_files,
 )
 from shardwright.formats.tfds.info import Description, details_of, stored_values
-from shardwright.options import check_choice, check_dataset_name, check_int, parse_size
 from shardwright.readers.external import name_of
 from shardwright.readers.view import DatasetView
 from shardwright.runners.runner import Runner
 from shardwright.schema.field import walk
-from shardwright.settings import DEFAULT_SHARD_SIZE, Settings
 from shardwright.sources.dataset import source_of
 from shardwright.storage import checksums
+from shardwright.util.options import check_choice, check_dataset_name, check_int, parse_size
 from shardwright.writer.export import ExportJob, Part, find_up_to_date_export
 from shardwright.writer.result import BuildResult
 from shardwright.writer.workspace import Workspace

@@ -6,7 +6,7 @@ import posixpath
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from shardwright import concurrency, storage
+from shardwright import storage
 from shardwright.errors import BadInputError, UsageError
 from shardwright.formats import DamageError, index
 from shardwright.formats.avro import container
@@ -15,6 +15,7 @@ from shardwright.formats.tfrecord.inference import RecordScan
 from shardwright.storage import checksums
 from shardwright.storage.input_file import FileRange, InputFile, describe
 from shardwright.storage.listing import list_files
+from shardwright.util import concurrency
 
 _SAMPLE_BUDGET = 1 << 20
 

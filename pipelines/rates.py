@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from shardwright import concurrency
 from shardwright.formats.tfrecord import example
 from shardwright.readers.audio_loader import AudioLoader
 from shardwright.readers.dataset import Dataset
@@ -18,6 +17,7 @@ from shardwright.readers.media_loader import MediaLoader
 from shardwright.readers.video_loader import ADDED_NAMES, VideoLoader, is_video
 from shardwright.readers.view import DatasetView
 from shardwright.schema.field import MEDIA, walk
+from shardwright.util import concurrency
 
 from .datasets import main_media, stored_bytes
 from .formatting import round_significant

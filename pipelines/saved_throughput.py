@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from shardwright import storage
 from shardwright.formats import manifest
-from shardwright.terminal import tell
+from shardwright.util.terminal import tell
 
 _STAGE_TITLES = {"raw": "raw read"}
 _RATE_KEYS = ("examples_per_second", "mb_per_second")

@@ -15,8 +15,8 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shardwright.errors import UsageError
-from shardwright.options import check_int, check_positive, worker_count
 from shardwright.readers.view import DatasetView
+from shardwright.util.options import check_int, check_positive, worker_count
 
 from . import rates
 from .datasets import main_media, open_view, split_by_shard
@@ -130,7 +130,7 @@ def run(
 
 def graph(tasks: WorkerPayload[Sequence[ShardTask]], count: int, output: str) -> beam.PTransform:
     """Reads each of `count` shards once, and writes their rates to the file `output`."""
-    from shardwright.transforms import CollectResults, MapShards  # This imports Beam.
+    from shardwright.engine.transforms import CollectResults, MapShards  # This imports Beam.
 
     return MapShards(measure_shard, tasks, count) | CollectResults(output)
 
@@ -158,7 +158,7 @@ def measure_cold_read(view: DatasetView, warm: ThroughputResult) -> ColdReadResu
 def _run_on_beam(
     path: str, split: str | None, batch_size: int, size: int, runner: Runner, max_shards: int | None
 ) -> ThroughputResult:
-    from shardwright import launcher  # This imports Beam.
+    from shardwright.engine import launcher  # This imports Beam.
 
     check_int("batch_size", batch_size)
     check_int("size", size)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shardwright import storage
 from shardwright.formats import manifest
-from shardwright.options import worker_count
 from shardwright.readers import integrity
+from shardwright.util.options import worker_count
 from shardwright.writer import ledger
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def run(path: str, *, workers: int | None = None, runner: Runner | None = None) 
 
 def graph(tasks: WorkerPayload[Sequence[ShardTask]], count: int, output: str) -> beam.PTransform:
     """Checks each of `count` shards, and writes their problems to the file `output`."""
-    from shardwright.transforms import CollectResults, MapShards  # This imports Beam.
+    from shardwright.engine.transforms import CollectResults, MapShards  # This imports Beam.
 
     return MapShards(check_shard, tasks, count) | CollectResults(output)
 
@@ -67,7 +67,7 @@ def check_shard(task: ShardTask) -> list[str]:
 
 
 def _verify_on_beam(folder: str, dataset: manifest.Manifest, runner: Runner) -> list[str]:
-    from shardwright import launcher  # This imports Beam.
+    from shardwright.engine import launcher  # This imports Beam.
 
     tasks = [ShardTask(folder, dataset, shard) for shard in dataset.shards]
     by_shard = launcher.collect(graph, tasks, folder, launcher.Launch(name="verify", runner=runner))

@@ -16,7 +16,7 @@ import traceback
 from collections.abc import Callable, Sequence
 
 from shardwright.errors import ShardwrightError, UsageError
-from shardwright.terminal import printable
+from shardwright.util.terminal import printable
 
 from . import arguments
 from .report import Report

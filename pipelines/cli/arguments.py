@@ -12,7 +12,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import shardwright
-from shardwright import formats, settings
+from shardwright import formats
+from shardwright.formats import settings
 
 from ..loader_benchmark import catalog
 from . import flags

@@ -7,9 +7,9 @@ from typing import Any
 from shardwright import formats
 from shardwright.builder import Builder
 from shardwright.errors import ShardwrightError, UsageError
+from shardwright.formats.settings import Settings
 from shardwright.reading_builder import can_tfds_open
 from shardwright.schema import notation
-from shardwright.settings import Settings
 from shardwright.writer.result import BuildResult
 
 from .. import build, find_builder

@@ -11,7 +11,7 @@ from typing import Any
 
 from shardwright.builder import Builder
 from shardwright.errors import UsageError
-from shardwright.settings import Settings
+from shardwright.formats.settings import Settings
 from shardwright.stock_builders import StockOptions
 
 from .. import find_builder

@@ -9,7 +9,7 @@ from typing import Any
 
 from shardwright import storage
 from shardwright.errors import UsageError
-from shardwright.options import check_int, check_positive, worker_count
+from shardwright.util.options import check_int, check_positive, worker_count
 
 from .. import datasets, throughput
 from ..formatting import format_rate

@@ -8,7 +8,7 @@ import tempfile
 from shardwright import storage
 from shardwright.builders.image_folder import ImageFolder
 from shardwright.errors import UsageError
-from shardwright.terminal import tell
+from shardwright.util.terminal import tell
 
 from .. import build, saved_throughput, throughput, verify
 from .report import Report

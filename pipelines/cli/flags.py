@@ -14,7 +14,7 @@ import typing
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from shardwright.options import flag_of
+from shardwright.util.options import flag_of
 
 # This keeps a field such as `source` apart from the command's own argument of that name.
 _DEST_PREFIX = "option:"

@@ -20,7 +20,7 @@ from shardwright.errors import BuildError
 from shardwright.pipelines import cli
 from shardwright.runners.runner import Runner
 from shardwright.storage import scanning
-from shardwright.terminal import tell
+from shardwright.util.terminal import tell
 
 _LOG = logging.getLogger(__name__)
 # The service allows 12 minutes, which include starting the machine and pulling the image.

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
-from shardwright.terminal import one_line, tell
+from shardwright.util.terminal import one_line, tell
 
 
 @dataclasses.dataclass(frozen=True)

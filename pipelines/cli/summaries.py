@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from shardwright.formats import manifest
-from shardwright.terminal import one_line
+from shardwright.util.terminal import one_line
 
 from ..formatting import format_rate, format_table
 from .report import Report

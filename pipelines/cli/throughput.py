@@ -5,7 +5,7 @@ import dataclasses
 import sys
 
 from shardwright.errors import UsageError
-from shardwright.options import check_positive
+from shardwright.util.options import check_positive
 
 from .. import saved_throughput, throughput
 from .arguments import LOADER_DEFAULTS, requested_runner

@@ -12,7 +12,7 @@ import jinja2
 from markupsafe import Markup
 
 from shardwright.formats.statistics.duplicates import train_first
-from shardwright.terminal import printable
+from shardwright.util.terminal import printable
 
 from .. import bar_geometry
 from ..formatting import format_rate, format_size

@@ -13,7 +13,7 @@ from typing import Any
 
 from shardwright import storage
 from shardwright.errors import BuildError
-from shardwright.terminal import tell
+from shardwright.util.terminal import tell
 
 from . import page_cache
 from .catalog import IMAGE_WORKLOADS

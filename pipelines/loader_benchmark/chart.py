@@ -4,7 +4,7 @@ import html
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from shardwright.terminal import printable
+from shardwright.util.terminal import printable
 
 from ..bar_geometry import percent
 from ..formatting import format_rate

@@ -14,7 +14,7 @@ from shardwright import storage
 from shardwright.media.image import kinds
 from shardwright.readers.view import DatasetView
 from shardwright.schema.field import NO_LABEL
-from shardwright.terminal import tell
+from shardwright.util.terminal import tell
 
 from .. import datasets
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from shardwright import storage
-from shardwright.terminal import printable
+from shardwright.util.terminal import printable
 
 from ..formatting import format_rate, format_table
 from . import chart

@@ -3,9 +3,8 @@ import os
 import pytest
 
 from shardwright import BuildError, UsageError
-from shardwright.builders.image_folder import ImageFolder
+from shardwright.builders.image_folder import ImageFolder, ImageFolderSource
 from shardwright.sources.folder_options import FolderOptions
-from shardwright.sources.image_folder import ImageFolderSource
 from tests.support import samples
 from tests.support.samples import write_files
 

@@ -11,7 +11,7 @@ from shardwright.pipelines.cli import main
 from shardwright.storage.base import list_all
 from shardwright.storage.input_file import InputFile
 from shardwright.storage.listing import list_files
-from tests.generation import builders
+from tests.engine.from_tfds import builders
 from tests.support import samples
 from tests.support.cloud.gcs import Fault
 from tests.support.samples import build, contents

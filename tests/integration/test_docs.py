@@ -135,7 +135,7 @@ def test_the_guard_fails_unless_the_whole_name_is_in_code(name, accident, mentio
 
 
 def test_each_message_under_troubleshooting_is_in_the_code():
-    folders = (ROOT / name for name in ("shardwright", "builders", "pipelines"))
+    folders = (ROOT / name for name in ("src/shardwright", "builders", "pipelines"))
     sources = [path for folder in folders for path in folder.rglob("*.py")]
     code = re.sub(r'"\s+f?"', "", "".join(path.read_text() for path in sources))
     rows = re.findall(r"(?m)^\| (`.*?) \|", (ROOT / "docs/troubleshooting.md").read_text())

@@ -8,7 +8,7 @@ from tests.support import layers
 
 SOURCES = [
     path
-    for top in ("shardwright", "builders", "pipelines")
+    for top in ("src/shardwright", "builders", "pipelines")
     for path in (layers.ROOT / top).rglob("*.py")
 ]
 
@@ -64,7 +64,7 @@ def test_every_beam_transform_is_in_one_module():
         for path, node in nodes(ast.ClassDef)
         if any(ast.unparse(base).endswith(("PTransform", "DoFn")) for base in node.bases)
     }
-    assert homes == {"shardwright/transforms.py"}
+    assert homes == {"src/shardwright/engine/transforms.py"}
 
 
 def test_the_librispeech_builder_uses_only_the_public_api():

@@ -178,9 +178,9 @@ def test_a_resumed_build_and_a_changed_archive(remotely, gcs, tmp_path):
 def test_a_launcher_with_other_cores_uses_the_kept_scans(remotely, gcs, tmp_path, monkeypatch):
     text(tmp_path)
     gcs.put_folder(tmp_path, "in")
-    monkeypatch.setattr("shardwright.concurrency.core_count", lambda: 1)
+    monkeypatch.setattr("shardwright.util.concurrency.core_count", lambda: 1)
     assert remotely(Text)[0] == 2
-    monkeypatch.setattr("shardwright.concurrency.core_count", lambda: 8)
+    monkeypatch.setattr("shardwright.util.concurrency.core_count", lambda: 8)
     assert remotely(Text)[0] == 0
 
 

@@ -12,12 +12,11 @@ import pytest
 
 import shardwright
 from shardwright import BuildError, FileRange, Item, Listing
-from shardwright.builders.image_folder import ImageFolder
+from shardwright.builders.image_folder import ImageFolder, ImageFolderSource
 from shardwright.formats import manifest
 from shardwright.pipelines.cli import flex, main
 from shardwright.runners import dataflow as following
 from shardwright.runners import versions
-from shardwright.sources.image_folder import ImageFolderSource
 from shardwright.storage import lease
 from shardwright.writer.worker import run_commit
 from shardwright.writer.workspace import Workspace

@@ -82,7 +82,7 @@ def test_a_temp_bucket_that_beam_may_not_look_up_is_named(problems, gcs):
 
 FRAGILE = """
 from shardwright.builders import image_folder
-from shardwright.sources.image_folder import ImageFolderSource
+from shardwright.builders.image_folder import ImageFolderSource
 
 class Source(ImageFolderSource):
     def __setstate__(self, state):

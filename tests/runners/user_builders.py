@@ -13,7 +13,7 @@ BUILDER = """
 import pathlib
 import tensorflow_datasets as tfds
 import shardwright
-from shardwright.sources.image_folder import ImageFolderSource
+from shardwright.builders.image_folder import ImageFolderSource
 {import_helpers}
 
 # Read at import, from a file that only the launcher has.

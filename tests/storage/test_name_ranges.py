@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardwright import concurrency
 from shardwright.storage import name_ranges
 from shardwright.storage.base import Entry
+from shardwright.util import concurrency
 
 
 def listed(names, batch_size):

@@ -5,10 +5,11 @@ import random
 import pytest
 
 import shardwright
-from shardwright import BuildError, concurrency
+from shardwright import BuildError
 from shardwright.sources.folder import IMAGES, FolderOptions, list_folder
 from shardwright.storage import buffers, inflate, listing, local, spool
 from shardwright.storage.input_file import InputFile
+from shardwright.util import concurrency
 from tests.support import samples
 
 MEMBERS = {f"a/{n}.bin": random.Random(n).randbytes(2000) for n in range(1000)}

@@ -11,7 +11,7 @@ ROOT = pathlib.Path(__file__).parents[2]
 
 def lay_out(folder):
     """Copies builders/ and pipelines/ into the package, where import-linter can see them."""
-    package = shutil.copytree(ROOT / "shardwright", folder / "shardwright")
+    package = shutil.copytree(ROOT / "src/shardwright", folder / "shardwright")
     for name in ("builders", "pipelines"):
         shutil.copytree(ROOT / name, package / name)
     return package

@@ -9,7 +9,8 @@ import pytest
 import tensorflow_datasets as tfds
 
 import shardwright
-from shardwright import BadInputError, BuildError, forking
+from shardwright import BadInputError, BuildError
+from shardwright.util import forking
 from shardwright.writer import forked_loading
 from tests.support import samples
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardwright import BuildError, FileRange, Item
-from shardwright.settings import Settings
+from shardwright.formats.settings import Settings
 from shardwright.writer import plan
 
 WEIGHTS = st.lists(st.integers(1, 1000), min_size=1, max_size=80).map(np.array)

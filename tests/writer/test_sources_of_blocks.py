@@ -173,8 +173,8 @@ def test_every_core_works_at_once_however_few_the_shards(num_shards, tmp_path, m
         def source(self, root):
             return MeetingSource(root, 0)
 
-    monkeypatch.setattr(shardwright.concurrency, "core_count", lambda: 3)
-    monkeypatch.setattr("shardwright.forking.can_fork", lambda *_: False)  # Threads meet here.
+    monkeypatch.setattr(shardwright.util.concurrency, "core_count", lambda: 3)
+    monkeypatch.setattr("shardwright.util.forking.can_fork", lambda *_: False)  # Threads meet here.
     source = samples.write_files(tmp_path / "in", {"block": bytes(1 << 20)})
     result = samples.build(source, tmp_path, Meeting, num_shards=num_shards)
     assert result.splits["train"]["examples"] == 3

@@ -17,7 +17,7 @@ import sys
 import traceback
 
 import shardwright
-import shardwright.launcher
+import shardwright.engine.launcher
 from shardwright import storage
 from shardwright.pipelines import verify
 from shardwright.pipelines.find_builder import find_builder

@@ -10,9 +10,10 @@ import pytest
 import tensorflow_datasets as tfds
 
 import shardwright
-from shardwright import BuildError, UsageError, concurrency, storage
+from shardwright import BuildError, UsageError, storage
 from shardwright.builders.table import Table
 from shardwright.pipelines import cli
+from shardwright.util import concurrency
 from tests.support import samples
 
 

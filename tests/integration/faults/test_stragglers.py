@@ -5,7 +5,8 @@ import threading
 import pytest
 
 import shardwright
-from shardwright import BuildError, launcher, storage
+from shardwright import BuildError, storage
+from shardwright.engine import launcher
 from shardwright.pipelines import verify
 from shardwright.storage import gcs as gcs_storage
 from shardwright.writer import assembly, commit

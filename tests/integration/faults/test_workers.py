@@ -12,10 +12,12 @@ import types
 import pytest
 
 import shardwright
-from shardwright import BuildError, UsageError, concurrency, launcher
+from shardwright import BuildError, UsageError
+from shardwright.engine import launcher
 from shardwright.pipelines import verify
 from shardwright.runners import runner
 from shardwright.runners.runner import Runner
+from shardwright.util import concurrency
 from shardwright.writer import crash_log
 from shardwright.writer.source_job import SourceJob
 from shardwright.writer.worker import Worker
@@ -40,7 +42,7 @@ class Moody(shardwright.Builder):
             time.sleep(1)  # Until the main thread sleeps.
             signal.pthread_kill(threading.get_ident(), signal.SIGINT)
         if text == "hang":  # From now on, each look at the clock finds that seconds have passed.
-            from shardwright import concurrency
+            from shardwright.util import concurrency
             clock = itertools.count(time.monotonic(), 5)
             concurrency.time = types.SimpleNamespace(monotonic=clock.__next__)
         if text in ("hang", "ctrl-c") or (text == "7" and os.path.exists("stall")):

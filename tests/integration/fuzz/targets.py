@@ -16,6 +16,9 @@ import numpy as np
 
 import shardwright
 from shardwright import ShardwrightError, formats
+from shardwright.builders.image_folder import ImageFolderSource
+from shardwright.builders.librilight import LibriLightOptions, LibriLightSource
+from shardwright.builders.librispeech_flac import LibrispeechFlac
 from shardwright.formats import Block, DamageError, manifest
 from shardwright.formats.serialized import Serialized
 from shardwright.formats.tfrecord import framing
@@ -28,9 +31,6 @@ from shardwright.pipelines import statistics
 from shardwright.schema import notation
 from shardwright.schema.field import Field, StoredExample, list_of
 from shardwright.sources.base import input_files
-from shardwright.sources.image_folder import ImageFolderSource
-from shardwright.sources.librilight import LibriLightOptions, LibriLightSource
-from shardwright.sources.librispeech import LibriSpeechSource
 from shardwright.sources.table.source import TableSource
 from shardwright.sources.video.layouts import VideoOptions
 from shardwright.sources.video.source import VideoSource
@@ -145,7 +145,7 @@ def librispeech_texts(data):
     for name in ("a/1/2/1-2.trans.txt", "SPEAKERS.TXT"):
         files = {"a/1/2/1-2-0.flac": SPEECH["a/1/2/1-2-0.flac"], name: data}
         with contextlib.suppress(ShardwrightError):
-            load_all(LibriSpeechSource(placed(name[-3:], files)))
+            load_all(LibrispeechFlac().source(placed(name[-3:], files)))
 
 
 def exif(orientation):

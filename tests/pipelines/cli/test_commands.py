@@ -80,7 +80,7 @@ PROBE_BUILDER = """
 import os, sys
 import tensorflow_datasets as tfds
 import shardwright
-from shardwright.sources.image_folder import ImageFolderSource
+from shardwright.builders.image_folder import ImageFolderSource
 
 class Source(ImageFolderSource):
     def load(self, item, files):

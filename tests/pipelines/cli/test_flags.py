@@ -9,10 +9,10 @@ import re
 import pytest
 
 import shardwright
-from shardwright.options import flag_of
+from shardwright.formats.settings import Settings
 from shardwright.pipelines import find_builder
 from shardwright.pipelines.cli import arguments, flags
-from shardwright.settings import Settings
+from shardwright.util.options import flag_of
 from tests.support import samples
 
 # Its one example holds the options that it was built with.

@@ -124,7 +124,7 @@ def test_the_scan_parses_only_the_first_blocks(name, header, row, listing, monke
     module, parses = csv_parsing if header else json_lines, []
     read = module._read_columns
     monkeypatch.setattr(module, "_read_columns", lambda *given: parses.append(1) or read(*given))
-    monkeypatch.setattr("shardwright.concurrency.core_count", lambda: 2)
+    monkeypatch.setattr("shardwright.util.concurrency.core_count", lambda: 2)
     for owner in ("csv_file.BLOCK_SIZE", "json_lines.BLOCK_SIZE", "csv_header._SAMPLE_SIZE"):
         monkeypatch.setattr(f"shardwright.sources.table.{owner}", 100)
     assert sum(item.count for item in listing(header + row * 600, name).items) == 600

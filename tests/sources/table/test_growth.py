@@ -11,12 +11,12 @@ import pytest
 import shardwright
 from shardwright import BuildError, DatasetError
 from shardwright.builders.table import Table
-from shardwright.forking import ForkPool
+from shardwright.engine.launcher import writing
 from shardwright.formats.avro.container import encode_long
-from shardwright.launcher import writing
 from shardwright.pipelines import statistics, verify
 from shardwright.sources.table import csv_file
 from shardwright.storage.local import LocalFile
+from shardwright.util.forking import ForkPool
 from tests.sources.table.test_typed_files import avro, parquet
 from tests.support import samples
 
@@ -78,8 +78,8 @@ def test_many_small_files_are_scanned_and_loaded_in_other_processes(build, tmp_p
     options = {"label_column": "y", "on_error": "skip", "split_fractions": "a=0.5,b=0.5"}
     expected, calls, call = samples.contents(build(source, **options).path), [], ForkPool.call
     monkeypatch.setattr(ForkPool, "call", lambda *given: calls.append(given[1]) or call(*given))
-    monkeypatch.setattr("shardwright.concurrency.core_count", lambda: 2)
-    monkeypatch.setattr("shardwright.forking.can_fork", lambda *_, **__: True)
+    monkeypatch.setattr("shardwright.util.concurrency.core_count", lambda: 2)
+    monkeypatch.setattr("shardwright.util.forking.can_fork", lambda *_, **__: True)
     monkeypatch.setattr("shardwright.sources.table.discovery._MANY_FILES", 10)
     monkeypatch.setattr("shardwright.writer.forked_loading._MANY_BLOCKS", 10)
     monkeypatch.setattr("shardwright.writer.forked_loading._MAX_PROBED_BYTES", 0)

@@ -8,8 +8,8 @@ import pytest
 from shardwright import BuildError, UsageError
 from shardwright.builders.table import Table
 from shardwright.builders.text import Text
+from shardwright.engine.launcher import writing
 from shardwright.formats import manifest
-from shardwright.launcher import writing
 from shardwright.pipelines import verify
 from shardwright.writer.keyed import runs, shuffling
 from tests.support import samples

@@ -8,7 +8,7 @@ import pytest
 import shardwright
 from shardwright import BuildError, UsageError
 from shardwright.builders.table import Table
-from shardwright.splits import splits_of
+from shardwright.schema.splits import splits_of
 from tests.support import samples
 
 

@@ -11,7 +11,7 @@ import shardwright
 from shardwright import BuildError, UsageError
 from shardwright.pipelines import statistics, verify
 from shardwright.writer import assembly
-from tests.generation.builders import F, builder_class, make
+from tests.engine.from_tfds.builders import F, builder_class, make
 from tests.support import samples
 
 

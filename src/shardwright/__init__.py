@@ -1,0 +1,113 @@
+"""Sharded TFRecord and Avro datasets, built on Apache Beam.
+
+The names in `__all__` are the public API. They load on first use, so that `import shardwright`
+imports neither Beam nor TensorFlow.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from shardwright.errors import (
+    BadInputError,
+    BuildError,
+    DatasetError,
+    ResourceError,
+    ShardwrightError,
+    UnsupportedInputError,
+    UsageError,
+)
+from shardwright.version import __version__ as __version__
+
+if TYPE_CHECKING:
+    from shardwright.builder import Builder
+    from shardwright.engine.transforms import ReadDataset, WriteDataset
+    from shardwright.formats.tfds.features import Audio
+    from shardwright.media.audio.codec import describe_audio
+    from shardwright.readers.audio_loader import AudioLoader
+    from shardwright.readers.dataset import Dataset, open
+    from shardwright.readers.image_loader import ImageLoader
+    from shardwright.readers.tfio_avro.dataset import make_avro_record_dataset
+    from shardwright.readers.tfio_avro.features import VarLenFeatureWithRank
+    from shardwright.readers.video_loader import VideoLoader
+    from shardwright.schema.field import Field
+    from shardwright.sources.base import Item, Listing, Source
+    from shardwright.sources.functions import find_files
+    from shardwright.stock_builders import GeneratorBasedBuilder, build
+    from shardwright.storage.input_file import FileRange, InputFile
+    from shardwright.storage.lines import split_at_lines
+    from shardwright.storage.listing import FileTree, list_files
+    from shardwright.writer.result import BuildResult
+
+
+__all__ = [
+    "Audio",
+    "AudioLoader",
+    "BadInputError",
+    "BuildError",
+    "BuildResult",
+    "Builder",
+    "Dataset",
+    "DatasetError",
+    "Field",
+    "FileRange",
+    "FileTree",
+    "GeneratorBasedBuilder",
+    "ImageLoader",
+    "InputFile",
+    "Item",
+    "Listing",
+    "ReadDataset",
+    "ResourceError",
+    "ShardwrightError",
+    "Source",
+    "UnsupportedInputError",
+    "UsageError",
+    "VarLenFeatureWithRank",
+    "VideoLoader",
+    "WriteDataset",
+    "build",
+    "describe_audio",
+    "find_files",
+    "list_files",
+    "make_avro_record_dataset",
+    "open",
+    "split_at_lines",
+]
+
+_MODULES = {
+    "GeneratorBasedBuilder": "stock_builders",
+    "ReadDataset": "engine.transforms",
+    "WriteDataset": "engine.transforms",
+    "build": "stock_builders",
+    "Audio": "formats.tfds.features",
+    "AudioLoader": "readers.audio_loader",
+    "BuildResult": "writer.result",
+    "Builder": "builder",
+    "Dataset": "readers.dataset",
+    "Field": "schema.field",
+    "FileRange": "storage.input_file",
+    "ImageLoader": "readers.image_loader",
+    "InputFile": "storage.input_file",
+    "Item": "sources.base",
+    "Listing": "sources.base",
+    "Source": "sources.base",
+    "VarLenFeatureWithRank": "readers.tfio_avro.features",
+    "VideoLoader": "readers.video_loader",
+    "FileTree": "storage.listing",
+    "describe_audio": "media.audio.codec",
+    "list_files": "storage.listing",
+    "find_files": "sources.functions",
+    "make_avro_record_dataset": "readers.tfio_avro.dataset",
+    "open": "readers.dataset",
+    "split_at_lines": "storage.lines",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'shardwright' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"shardwright.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

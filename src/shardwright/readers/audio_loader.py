@@ -1,0 +1,185 @@
+"""`shardwright.AudioLoader`: padded batches of recordings or of windows, decoded on threads."""
+
+import functools
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal
+
+import numpy as np
+
+from shardwright.errors import BadInputError, UsageError
+from shardwright.media.audio.codec import AudioInfo
+from shardwright.media.audio.spans import Recording, read_natively
+from shardwright.readers.dataset import Dataset
+from shardwright.readers.media_loader import (
+    Batch,
+    MediaLoader,
+    StoredBatch,
+    choose_field,
+    reject_taken_names,
+)
+from shardwright.schema.field import Field
+from shardwright.util import concurrency
+from shardwright.util.options import check_int, check_positive
+
+# `group_by_length` sorts this many batches at a time. More would pad less, and shuffle less.
+_POOL_BATCHES = 50
+_MAX_SAMPLE_RATE = 768_000
+
+
+class AudioLoader(MediaLoader):
+    """Each iteration is one epoch, which has each example once, with a new order and new windows.
+
+    A batch is a dict of the dataset's features, as in `ImageLoader`. The feature "audio" is float32
+    of [batch, samples] or, with several channels, [batch, samples, channels], padded with zeros.
+    "audio_length" counts each example's real samples and, with `seconds`, "audio_start" gives the
+    first sample of each window. Unless they are resampled or mixed, the samples equal soundfile's.
+
+    Args:
+      seed: with the epoch and the batch size it decides every batch, whatever the `workers`.
+      workers: decoding threads; by default one for each core.
+      feature: the name of the audio feature, if there are several.
+      seconds: take a random window of this length from each recording.
+      sample_rate: resample to this rate, with soxr.
+      mono: take the mean of the channels.
+      group_by_length: batch recordings of similar length together, so that there is less padding.
+      shuffle, drop_remainder, rank, world_size, even_ranks: as in `ImageLoader`.
+    """
+
+    _takes_views = True
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        batch_size: int = 32,
+        seed: int = 0,
+        workers: int | None = None,
+        *,
+        feature: str | None = None,
+        shuffle: bool = True,
+        seconds: float | None = None,
+        sample_rate: int | None = None,
+        mono: bool = False,
+        group_by_length: bool = False,
+        drop_remainder: bool = False,
+        rank: int | None = None,
+        world_size: int | None = None,
+        even_ranks: Literal["pad", "drop"] | None = None,
+    ) -> None:
+        needs = "AudioLoader needs exactly one feature of encoded audio"
+        field = choose_field(dataset, feature, is_audio, needs)
+        super().__init__(
+            dataset,
+            field,
+            batch_size=batch_size,
+            seed=seed,
+            workers=workers,
+            shuffle=shuffle,
+            drop_remainder=drop_remainder,
+            rank=rank,
+            world_size=world_size,
+            even_ranks=even_ranks,
+        )
+        if seconds is not None:
+            if not isinstance(seconds, int | float):
+                raise UsageError(f"seconds must be a number; got {seconds!r}")
+            check_positive("seconds", seconds)
+        if sample_rate is not None:
+            check_int("sample_rate", sample_rate, most=_MAX_SAMPLE_RATE)
+        if group_by_length and seconds:
+            raise UsageError("group_by_length is for whole recordings, and not for seconds")
+        added = [f"{field.name}_length", *[f"{field.name}_start"] * bool(seconds)]
+        reject_taken_names(dataset, field, added)
+        self._seconds, self._sample_rate, self._mono = seconds, sample_rate, bool(mono)
+        # The length of each recording that `group_by_length` has met, and -1 for the others.
+        self._lengths = np.full(len(dataset), -1) if group_by_length else None
+        # These features describe the recording, so they follow a conversion.
+        self._described = [
+            each.name
+            for each in self._dataset.fields
+            if (sample_rate or mono) and each.name in AudioInfo._fields and each.kind == "int"
+        ]
+
+    def _settings(self) -> dict[str, Any]:
+        own = {"seconds": self._seconds, "sample_rate": self._sample_rate}
+        return {**super()._settings(), **own, "group_by_length": self._lengths is not None}
+
+    def _decode(self, batch: StoredBatch) -> Batch:
+        recordings = batch.map(self._recording, batch.media)
+        infos = [recording.info for recording in recordings]
+        batch.map(functools.partial(self._check_alike, infos[0]), infos)
+        name, channels = self._field.name, infos[0].channels
+        lengths = np.array([info.num_samples for info in infos], np.int64)
+        starts, width = np.zeros_like(lengths), int(lengths.max())
+        if self._seconds:
+            width = max(1, round(self._seconds * infos[0].sample_rate))
+            starts = batch.random.integers(np.maximum(lengths - width, 0), endpoint=True)
+            lengths = np.minimum(lengths, width)
+        audio = batch.memory.empty((len(batch), width, channels), np.float32)
+        parts = [row[:length] for row, length in zip(audio, lengths.tolist(), strict=True)]
+        reads = list(zip(recordings, parts, starts.tolist(), strict=True))
+        batch.map(_finish, audio, reads, read_natively(reads))
+        return {
+            name: audio if channels > 1 else audio.reshape(len(batch), width),
+            f"{name}_length": lengths,
+            **({f"{name}_start": starts} if self._seconds else {}),
+            **{key: np.array([getattr(info, key) for info in infos]) for key in self._described},
+        }
+
+    def _recording(self, data: bytes | memoryview) -> Recording:
+        return Recording(data, self._sample_rate, self._mono)
+
+    def _check_alike(self, first: AudioInfo, info: AudioInfo) -> None:
+        if info.channels != first.channels:
+            raise BadInputError(
+                f"the recordings of a batch have {first.channels} and {info.channels} channels; "
+                "pass mono=True"
+            )
+        if self._seconds and info.sample_rate != first.sample_rate:
+            raise BadInputError(
+                f"the windows of a batch are at {first.sample_rate} and {info.sample_rate} Hz, so "
+                "they differ in length; pass sample_rate"
+            )
+
+    def _indexes(self, epoch: int, batches: Iterable[range]) -> Iterator[list[int]]:
+        if self._lengths is None:
+            return super()._indexes(epoch, batches)
+        return self._grouped_indexes(epoch, batches, self._lengths)
+
+    def _grouped_indexes(
+        self, epoch: int, batches: Iterable[range], lengths: np.ndarray
+    ) -> Iterator[list[int]]:
+        """Cuts the rank's share into pools, sorts each by length, and shuffles its full batches."""
+        order, share, size = self._order(epoch), self._share(), self._item_size
+        pool, grouped = range(0), np.empty(0, int)
+        for batch in batches:
+            if batch.start not in pool:
+                first = batch.start - (batch.start - share.start) % (_POOL_BATCHES * size)
+                pool = range(first, min(first + _POOL_BATCHES * size, share.stop))
+                grouped = order.positions(pool.start, pool.stop)
+                unknown = grouped[lengths[grouped] < 0].tolist()
+                lengths[unknown] = list(
+                    concurrency.prefetched(self._length, unknown, self._requests)
+                )
+                grouped = grouped[np.argsort(lengths[grouped], kind="stable")]
+                if self._shuffle:
+                    full = grouped[: len(pool) - len(pool) % size].reshape(-1, size)
+                    np.random.default_rng([self._seed, epoch, first + 1, 2]).shuffle(full)
+            yield grouped[batch.start - pool.start : batch.stop - pool.start].tolist()
+
+    def _length(self, index: int) -> int:
+        data = self._media_of(index, self._read_one(index))
+        try:
+            return self._recording(data).info.num_samples
+        except BadInputError as error:
+            raise self._dataset.error_at(index, error) from error
+
+
+def is_audio(field: Field) -> bool:
+    return field.kind == "audio"
+
+
+def _finish(row: np.ndarray, read: tuple[Recording, np.ndarray, int], is_done: bool) -> None:
+    recording, part, start = read
+    if not is_done:
+        recording.read_into(part, start)
+    row[len(part) :] = 0

@@ -1,0 +1,133 @@
+"""`Dataset.batches`: epochs of batches, each a dict of NumPy arrays."""
+
+import functools
+import itertools
+from collections.abc import Generator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardwright.errors import BadInputError
+from shardwright.formats.tfrecord.batch_layout import offsets_of
+from shardwright.formats.tfrecord.columns import nest
+from shardwright.formats.tfrecord.values import has_free_shape
+from shardwright.readers import torch_context
+from shardwright.readers.record_batches import Group, RecordBatchReader
+from shardwright.readers.view import DatasetView
+from shardwright.readers.windows import WindowedEpochs
+from shardwright.schema.field import MEDIA, Field, walk
+from shardwright.util import concurrency
+from shardwright.util.options import check_int
+
+Batch = dict[str, Any]
+
+
+class Batches(WindowedEpochs[Batch]):
+    """`Dataset.batches` creates it. Each iteration over it is one epoch."""
+
+    def __init__(
+        self,
+        dataset: DatasetView,
+        batch_size: int,
+        *,
+        shuffle: bool,
+        seed: int,
+        shuffle_buffer: int | None,
+        drop_remainder: bool,
+        rank: int | None,
+        world_size: int | None,
+        even_ranks: str | None,
+    ) -> None:
+        super().__init__(dataset, seed, shuffle, shuffle_buffer, rank, world_size, even_ranks)
+        check_int("batch_size", batch_size)
+        self._item_size = self._multiple = batch_size
+        self._drop_remainder = bool(drop_remainder)
+        torch_context.mark_as_iterable_dataset(Batches)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        torch_context.mark_as_iterable_dataset(Batches)  # This may be a spawned rank.
+
+    def _settings(self) -> dict[str, Any]:
+        own = {"batch_size": self._item_size, "drop_remainder": self._drop_remainder}
+        return {**super()._settings(), **own}
+
+    def _read(self, epoch: int, lane: range, done: int) -> Generator[Batch, None, None]:
+        reader = RecordBatchReader(self._dataset)
+        groups = reader.groups(self._windows(epoch, lane, done), self._item_size)
+        convert = functools.partial(self._convert, reader)
+        # Only the decoding of media releases the GIL for long enough to gain from threads.
+        has_media = any(field.kind in MEDIA for field in walk(self._dataset.fields))
+        is_parallel = has_media and self._dataset.decodes_media and not torch_context.worker()
+        threads = concurrency.core_count() if is_parallel else 1
+        for batches in concurrency.prefetched(convert, groups, threads):
+            yield from batches
+
+    def _convert(self, reader: RecordBatchReader, group: Group) -> list[Batch]:
+        rows, size, decode = group.decode(), self._item_size, self._dataset.decodes_media
+        starts = range(0, len(rows), size)
+        try:
+            columns = [
+                [_to_numpy(array.slice(at, size), c.field, len(c.lists), decode) for at in starts]
+                for c, array in zip(reader.layout.columns, rows.columns, strict=True)
+            ]
+        except BadInputError:
+            for index in group.indexes.tolist():  # This raises an error that names the example.
+                self._dataset.decode(self._dataset.read(index), index)
+            raise
+        paths = [column.path for column in reader.layout.columns]
+        return [nest(zip(paths, arrays, strict=True)) for arrays in zip(*columns, strict=True)]
+
+
+def _to_numpy(array: pa.Array, field: Field, depth: int, decode: bool) -> np.ndarray:
+    """Converts values that are in `depth` levels of lists. The result is writable."""
+    if depth:
+        return _split(_to_numpy(array.flatten(), field, depth - 1, decode), offsets_of(array))
+    if has_free_shape(field):
+        shapes, values = array.flatten()
+        flat = _split(_vector(values.flatten()), offsets_of(values))
+        return _stack(list(map(np.reshape, flat, shapes.to_pylist())))
+    if field.kind == "tensor":
+        shape = [size or -1 for size in field.shape or ()]
+        flat = _split(_vector(array.flatten()), offsets_of(array))
+        if flat.size and flat.dtype != object:
+            return flat.reshape(len(flat), *shape)
+        if not len(flat):
+            return flat.reshape(0, *(max(size, 0) for size in shape))
+        return _stack([tensor.reshape(shape) for tensor in flat])
+    if decode and field.kind in MEDIA:
+        return _stack([_decoded(field, data) for data in _vector(array)])
+    return _vector(array)
+
+
+def _decoded(field: Field, data: bytes) -> np.ndarray:
+    if data or field.kind == "image":
+        return field.codec().decode(data)
+    # It is the filler of a null.
+    return np.empty(0, np.float32) if field.kind == "audio" else np.empty((0, 0, 0, 3), np.uint8)
+
+
+def _vector(values: pa.Array) -> np.ndarray:
+    """Shares the memory of numbers, unless it is read-only, which PyTorch does not support."""
+    data, of = values.buffers()[1], values.type
+    if (pa.types.is_integer(of) or pa.types.is_floating(of)) and data and data.is_mutable:
+        return np.frombuffer(data, of.to_pandas_dtype(), len(values), values.offset * of.byte_width)
+    return values.to_numpy(zero_copy_only=False, writable=True)
+
+
+def _split(items: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Returns an array with one more dimension if the lists have equal shapes."""
+    sizes = offsets[1:] - offsets[:-1]
+    is_ragged = items.ndim == 1 and len(items) > 0 and isinstance(items[0], np.ndarray)
+    if not is_ragged and (sizes == sizes[:1]).all():
+        return items.reshape(len(sizes), sizes[:1].sum(), *items.shape[1:])
+    rows = [items[start:stop] for start, stop in itertools.pairwise(offsets.tolist())]
+    return _stack([_stack(list(row)) for row in rows] if is_ragged else rows)
+
+
+def _stack(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """Arrays of different shapes give a vector of objects."""
+    if len({(array.shape, array.dtype) for array in arrays}) == 1:
+        return np.stack(arrays)
+    return np.fromiter(arrays, object, len(arrays))

@@ -1,0 +1,101 @@
+"""Checks stored shards and TFDS's metadata files against the manifest."""
+
+import contextlib
+import errno
+import json
+from collections.abc import Iterator
+
+from shardwright import storage
+from shardwright.errors import DatasetError
+from shardwright.formats import manifest
+from shardwright.formats.manifest import Manifest, Shard
+from shardwright.formats.tfrecord.columns import Columns
+from shardwright.readers.shard import ShardReader
+from shardwright.storage import checksums
+from shardwright.util import concurrency
+
+
+def verify(folder: str, dataset: Manifest, workers: int) -> list[str]:
+    """Returns every problem of the dataset. It has none if each file matches and parses."""
+    checks = concurrency.ordered_map(
+        lambda s: shard_problems(folder, dataset, s), dataset.shards, workers
+    )
+    with contextlib.closing(checks):
+        return metadata_problems(folder, dataset) + [each for found in checks for each in found]
+
+
+def shard_problems(folder: str, dataset: Manifest, shard: Shard) -> list[str]:
+    if problems := file_problems(folder, shard):
+        return problems
+    try:
+        for _ in ShardReader(folder, shard, dataset.shard_format()).read_range(0, shard.examples):
+            pass
+    except DatasetError as error:
+        return [str(error)]
+    return []
+
+
+def damaged_files(folder: str, dataset: Manifest) -> dict[Shard, list[str]]:
+    """Returns the `file_problems` of each shard that has any."""
+    problems = concurrency.ordered_map(
+        lambda shard: file_problems(folder, shard), dataset.shards, 16
+    )
+    return {shard: found for shard, found in zip(dataset.shards, problems, strict=True) if found}
+
+
+def file_problems(folder: str, shard: Shard) -> list[str]:
+    """Compares the size and checksum of the shard and of its index with the recorded ones."""
+    problems = []
+    for file in shard.files:
+        path = storage.join(folder, file.name)
+        try:
+            size, crc = storage.get_filesystem(path).size_and_crc32c(path)
+        except FileNotFoundError:
+            problems.append(f"{file.name} is missing")
+            continue
+        except OSError as error:
+            if error.errno != errno.EIO:  # EIO means a bad sector, which a repair fixes.
+                raise
+            problems.append(f"{file.name} cannot be read ({error.strerror})")
+            continue
+        if size != file.size:
+            problems.append(f"{file.name} has {size} bytes, not {file.size}")
+        elif checksums.as_hex(crc) != file.crc32c:
+            problems.append(f"{file.name} fails its checksum")
+    return problems
+
+
+def metadata_problems(folder: str, dataset: Manifest) -> list[str]:
+    """TFDS's files have no checksum, since TFDS may rewrite them. Their counts must agree."""
+    problems = []
+    counts = {name: [shard.examples for shard in its] for name, its in dataset.splits.items()}
+    for name in manifest.TFDS_FILES:
+        try:
+            stored = json.loads(storage.read(storage.join(folder, name)))
+            if name == manifest.TFDS_INFO and counts != {
+                split["name"]: list(map(int, split["shardLengths"])) for split in stored["splits"]
+            }:
+                problems.append(f"{name} gives other counts than the manifest")
+        except FileNotFoundError:
+            problems.append(f"{name} is missing")
+        except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
+            problems.append(f"{name} is damaged ({error})")
+    try:
+        dataset.all_skipped(folder)
+    except DatasetError as error:
+        problems.append(str(error))
+    return [*problems, *_label_problems(folder, dataset)]
+
+
+def _label_problems(folder: str, dataset: Manifest) -> Iterator[str]:
+    """Stock TFDS reads the class names from these files, and does not check them."""
+    for column in Columns(dataset.fields).all:
+        if class_names := column.field.class_names:
+            name = manifest.labels_name(column.path)
+            try:
+                stored = storage.read(storage.join(folder, name))
+            except FileNotFoundError:
+                yield f"{name} is missing"
+                continue
+            if stored.decode(errors="replace") != "\n".join(class_names) + "\n":
+                yield f"{name} names other classes than the manifest"

@@ -1,0 +1,194 @@
+"""The core of the image, audio and video loaders, which decode whole batches on threads.
+
+It owns the threads, the reading, the random numbers, the other features and the error reports.
+`Epochs` adds the ranks and the saved state. A loader for a kind of media implements `_decode`.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from shardwright import storage
+from shardwright.errors import BadInputError, UsageError
+from shardwright.readers import torch_context
+from shardwright.readers.batch_memory import BatchMemory
+from shardwright.readers.dataset import Dataset, view_of
+from shardwright.readers.epochs import Epochs
+from shardwright.readers.view import DatasetView
+from shardwright.schema.decoding import make_decoder
+from shardwright.schema.field import TEMPORAL, Example, Field
+from shardwright.util import concurrency
+from shardwright.util.options import check_int
+
+Batch = dict[str, Any]
+Result = TypeVar("Result")
+# A user's augmentation. It takes one decoded example's array and that example's generator.
+Transform = Callable[[np.ndarray, np.random.Generator], Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class StoredBatch:
+    """The examples of one batch, before their media is decoded."""
+
+    dataset: DatasetView
+    indexes: list[int]
+    media: Iterator[Any]  # It reads each example's media on demand, since that may be large.
+    random: np.random.Generator  # It depends on the seed, the epoch and the batch's position.
+    memory: BatchMemory
+    seed: tuple[int, int]  # The loader's seed, and the epoch.
+
+    def __len__(self) -> int:
+        return len(self.indexes)
+
+    def map(self, function: Callable[..., Result], *columns: Iterable[Any]) -> list[Result]:
+        """Calls `function` with each example's element of `columns`. An error names the example."""
+        results = []
+        for index, *arguments in zip(self.indexes, *columns, strict=True):
+            try:
+                results.append(function(*arguments))
+            except BadInputError as error:
+                raise self.dataset.error_at(index, error) from error
+            except Exception as error:
+                error.add_note(str(self.dataset.error_at(index, error)))
+                raise
+        return results
+
+    def generators(self) -> Iterator[np.random.Generator]:
+        """Yields a generator for each example, which does not depend on its batch."""
+        return (np.random.default_rng([*self.seed, index + 1, 1]) for index in self.indexes)
+
+
+class MediaLoader(Epochs[Batch]):
+    """Each iteration is one epoch of batches, in which the feature `field` is decoded."""
+
+    _takes_views = False  # Whether `_decode` accepts a memoryview in place of bytes.
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        field: Field,
+        *,
+        batch_size: int,
+        seed: int,
+        workers: int | None,
+        shuffle: bool,
+        drop_remainder: bool,
+        rank: int | None,
+        world_size: int | None,
+        even_ranks: str | None,
+    ) -> None:
+        super().__init__(view_of(dataset), seed, shuffle, rank, world_size, even_ranks)
+        if workers is not None:
+            check_int("workers", workers)
+        check_int("batch_size", batch_size)
+        self._field = field
+        self._workers = workers
+        self._item_size = self._multiple = batch_size
+        self._drop_remainder = bool(drop_remainder)
+        self._requests = storage.get_filesystem(dataset.path).parallel_requests
+        torch_context.mark_as_iterable_dataset(type(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        torch_context.mark_as_iterable_dataset(type(self))  # This may be a spawned rank.
+
+    def _decode(self, batch: StoredBatch) -> Batch:
+        """Returns the arrays that replace the media feature. It runs on several threads at once."""
+        raise NotImplementedError
+
+    def _indexes(self, epoch: int, batches: Iterable[range]) -> Iterator[list[int]]:
+        """Yields the examples of each batch, which is given as a range of the epoch's order."""
+        order = self._order(epoch)
+        return (order.positions(batch.start, batch.stop).tolist() for batch in batches)
+
+    def _settings(self) -> dict[str, Any]:
+        own = {"batch_size": self._item_size, "drop_remainder": self._drop_remainder}
+        return {**super()._settings(), **own}
+
+    def _threads(self) -> int:
+        worker = torch_context.worker()
+        processes = worker.num_workers if worker else 1
+        return self._workers or max(1, concurrency.core_count() // processes)
+
+    def _read(self, epoch: int, lane: range, done: int) -> Generator[Batch, None, None]:
+        starts = range(done, len(lane), self._item_size)
+        indexes = self._indexes(epoch, (lane[at : at + self._item_size] for at in starts))
+        others = [field for field in self._dataset.fields if field != self._field]
+        decode_others = make_decoder(others, self._dataset.decodes_media)
+        load = functools.partial(self._load, epoch, BatchMemory(), decode_others)
+        tasks = zip(lane[done :: self._item_size], indexes, strict=True)
+        return concurrency.ordered_map(load, tasks, self._threads())
+
+    def _load(
+        self,
+        epoch: int,
+        memory: BatchMemory,
+        decode_others: Callable[[Example], Example] | None,
+        task: tuple[int, list[int]],
+    ) -> Batch:
+        start, indexes = task
+        examples: list[Example] = []
+
+        def media() -> Iterator[Any]:
+            read = concurrency.prefetched(self._read_one, indexes, self._requests)
+            for index, example in zip(indexes, read, strict=True):
+                value = self._media_of(index, example)
+                examples.append({**example, self._field.name: None})
+                yield value
+
+        random = np.random.default_rng([self._seed, epoch, start + 1])
+        batch = StoredBatch(self._dataset, indexes, media(), random, memory, (self._seed, epoch))
+        decoded = self._decode(batch)
+        if decode_others:
+            batch.map(decode_others, examples)
+        columns: Batch = {}
+        for field in self._dataset.fields:
+            if field == self._field:
+                columns.update(decoded)
+            elif field.name not in decoded:
+                columns[field.name] = _column(field, examples)
+        return columns
+
+    def _read_one(self, index: int) -> Example:
+        return self._dataset.read(index, self._field.name if self._takes_views else None)
+
+    def _media_of(self, index: int, example: Example) -> Any:
+        if (value := example[self._field.name]) is None:
+            raise self._dataset.error_at(index, BadInputError(f"the {self._field.name} is null"))
+        return value
+
+
+def choose_field(
+    dataset: Dataset, name: str | None, is_suitable: Callable[[Field], bool], needs: str
+) -> Field:
+    """Returns the suitable feature that has this name or, without a name, the only one.
+
+    `needs` begins the message if there is none, as in "AudioLoader needs exactly one ...".
+    """
+    suitable = {field.name: field for field in view_of(dataset).fields if is_suitable(field)}
+    if not suitable:
+        raise UsageError(f"{needs}, which {dataset.path} lacks")
+    if name is None and len(suitable) == 1:
+        (name,) = suitable
+    if name not in suitable:
+        raise UsageError(f"{needs}: feature must be one of {list(suitable)}; got {name!r}")
+    return suitable[name]
+
+
+def reject_taken_names(dataset: Dataset, field: Field, added: Sequence[str]) -> None:
+    """Checks that the arrays which a loader adds to a batch would hide no stored feature."""
+    for other in view_of(dataset).fields:
+        if other != field and other.name in added:
+            raise UsageError(
+                f"A batch needs the name {other.name!r}, which a feature of {dataset.path} has; "
+                "leave that feature out with shardwright.open(path, features=[...])"
+            )
+
+
+def _column(field: Field, examples: list[Example]) -> Any:
+    values = [example[field.name] for example in examples]
+    dtype = None if field.nullable or field.kind in TEMPORAL else field.batch_dtype
+    return np.array(values, dtype) if dtype else values

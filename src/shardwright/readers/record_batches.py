@@ -1,0 +1,73 @@
+"""Reads any dataset as Arrow record batches, from which `batches` and `to_tf` make their own."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from shardwright.formats.serialized import Serialized
+from shardwright.formats.tfrecord.batch_layout import BatchLayout
+from shardwright.readers.view import DatasetView
+from shardwright.schema.field import Example
+from shardwright.util import concurrency
+
+# A group spreads the cost of Python's calls over many records, and still fits the CPU's cache.
+_GROUP_BYTES = 2 << 20
+# A manifest has only the compressed size. A high guess costs little, and a low one costs memory.
+_ASSUMED_EXPANSION = 16
+
+
+def group_size(dataset: DatasetView, multiple: int) -> int:
+    """Returns how many examples to decode together."""
+    is_compressed = dataset.manifest.settings["compression"] != "none"
+    size = dataset.mean_example_size() * (_ASSUMED_EXPANSION if is_compressed else 1)
+    return multiple * max(1, _GROUP_BYTES // size // multiple)
+
+
+class Group(NamedTuple):
+    """Examples that have been read, and are decoded together."""
+
+    indexes: np.ndarray
+    decode: Callable[[], pa.RecordBatch]
+
+
+class RecordBatchReader:
+    """Decodes whole columns in C where it can, and otherwise converts stored examples."""
+
+    def __init__(self, dataset: DatasetView) -> None:
+        self._dataset = dataset
+        self.layout = BatchLayout(dataset.manifest.fields, dataset.fields)
+        self._decoder = dataset.selection.column_decoder()
+
+    def read(self, indexes: np.ndarray) -> pa.RecordBatch:
+        (group,) = self._read_window(len(indexes), indexes)
+        return group.decode()
+
+    def groups(self, windows: Iterable[np.ndarray], multiple: int) -> Iterator[Group]:
+        """Yields the examples at each window's indexes, cut at multiples of `multiple`.
+
+        A thread reads the next window while this one is in use.
+        """
+        read = functools.partial(self._read_window, group_size(self._dataset, multiple))
+        for groups in concurrency.ordered_map(read, windows, threads=1):
+            while groups:  # They are popped, so that a window is freed before the next is awaited.
+                yield groups.pop()
+
+    def _read_window(self, size: int, indexes: np.ndarray) -> list[Group]:
+        """Returns the groups in reverse order."""
+        cuts = [slice(start, start + size) for start in reversed(range(0, len(indexes), size))]
+        if self._decoder and (records := self._dataset.read_serialized(indexes)):
+            parts = [(indexes[cut], records._replace(spans=records.spans[cut])) for cut in cuts]
+            return [Group(part[0], functools.partial(self._decode, *part)) for part in parts]
+        examples = self._dataset.read_many(indexes)
+        return [Group(indexes[c], functools.partial(self._convert, examples[c])) for c in cuts]
+
+    def _decode(self, indexes: np.ndarray, records: Serialized) -> pa.RecordBatch:
+        if self._decoder and (arrays := self._decoder.decode(records)):
+            return self.layout.batch(arrays)
+        return self._convert(self._dataset.read_many(indexes))
+
+    def _convert(self, examples: list[Example]) -> pa.RecordBatch:
+        return self.layout.batch(self.layout.from_examples(examples))

@@ -1,0 +1,209 @@
+"""Reads one shard or external file, by position or in order. Errors name the file and record."""
+
+import bisect
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from shardwright import storage
+from shardwright.errors import BadInputError, DatasetError
+from shardwright.formats import Block, DamageError
+from shardwright.formats.base import ShardParser, ViewParser
+from shardwright.formats.manifest import Shard
+from shardwright.formats.serialized import BatchParser, ColumnDecoder, RangeParser, Serialized
+from shardwright.schema.field import Example
+from shardwright.util import concurrency
+
+# In a sequential read, a few large requests saturate the network.
+_MAX_READS_AHEAD = 4
+# Records within about a block of each other cost less in one read than in two.
+_MAX_GAP = 32 << 10
+
+
+class ShardReader:
+    """Threads can share it. It keeps its file open until `close`, and reopens it on demand.
+
+    It calls `on_new_file`, which may raise, whenever it opens a version of the file that is new to
+    it, unless a bucket's checksum proves the content.
+    """
+
+    def __init__(
+        self,
+        folder: str,
+        shard: Shard,
+        parser: ShardParser,
+        on_new_file: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._on_new_file = on_new_file
+        self._folder = folder
+        self._shard = shard
+        self._parser = parser
+        self._batch_parser = parser if isinstance(parser, BatchParser) else None
+        self._range_parser = parser if isinstance(parser, RangeParser) else None
+        self._view_parser = parser if isinstance(parser, ViewParser) else None
+        self.path = shard.path(folder)
+        self._files = storage.get_filesystem(folder)
+        self._file: storage.OpenFile | None = None
+        self._version: object = None
+        self._opening = concurrency.ProcessLock()  # Threads share the requests that opening takes.
+        # The blocks, and the position after each one's last example.
+        self._table: tuple[np.ndarray, np.ndarray] | None = None
+
+    def close(self) -> None:
+        self._file = None  # A thread that is reading keeps the file open until it is done.
+
+    def read(self, position: int, viewed: str | None = None) -> Example:
+        file, blocks, ends = self._open()
+        number = int(ends.searchsorted(position, "right"))
+        block = Block(*blocks[number].tolist())
+        first = int(ends[number]) - block.examples
+        data = file.read(block.offset, block.size)
+        return self._parse(data, block, first, position, position + 1, viewed)[0]
+
+    def plan_reads(self, positions: np.ndarray) -> list[np.ndarray]:
+        """Divides sorted positions into runs, each of which is worth one read."""
+        _, blocks, ends = self._open()
+        offsets, sizes = blocks.take(ends.searchsorted(positions, "right"), axis=0).T[:2]
+        is_far = offsets[1:] - offsets[:-1] - sizes[:-1] > _MAX_GAP
+        is_full = np.diff(offsets // self._files.read_size) > 0
+        return np.split(positions, np.flatnonzero(is_far | is_full) + 1)
+
+    def read_run(self, positions: np.ndarray) -> list[Example]:
+        """Returns the examples of a run from `plan_reads`, whose positions must be distinct."""
+        if len(positions) == 1:
+            return [self.read(int(positions[0]))]
+        data, blocks, first = self._fetch(positions)
+        wanted, examples = positions.tolist(), []
+        origin, at = int(blocks[0, 0]), 0
+        for block in map(Block._make, blocks.tolist()):
+            until = bisect.bisect_left(wanted, first + block.examples, at)
+            if until > at:
+                part = data[block.offset - origin : block.offset - origin + block.size]
+                parsed = self._parse(part, block, first, wanted[at], wanted[until - 1] + 1)
+                examples += [parsed[position - wanted[at]] for position in wanted[at:until]]
+            at, first = until, first + block.examples
+        return examples
+
+    def column_decoder(self) -> ColumnDecoder | None:
+        return self._batch_parser.column_decoder() if self._batch_parser else None
+
+    def read_serialized(self, positions: np.ndarray) -> Serialized | None:
+        """Returns a run's records for `column_decoder`, or None if `read_run` must read them."""
+        data, blocks, first = self._fetch(positions)
+        try:
+            records = self._batch_parser.split(data, blocks) if self._batch_parser else None
+        except DamageError:  # `read_run` names the record.
+            return None
+        if not records or len(records.spans) != blocks[:, 2].sum():
+            return None
+        return records.take(positions - first).compacted()
+
+    def read_range(self, start: int, stop: int) -> Iterator[Example]:
+        file, blocks, ends = self._open()
+        first_block, last_block = ends.searchsorted([start, stop - 1], "right")
+        wanted = blocks[first_block : last_block + 1]
+        # A run is the blocks that start within the same multiple of the read size.
+        runs = np.split(wanted, np.flatnonzero(np.diff(wanted[:, 0] // self._files.read_size)) + 1)
+
+        def fetch(run: np.ndarray) -> tuple[list[Block], bytes]:
+            found = [Block(*row) for row in run.tolist()]
+            size = found[-1].offset + found[-1].size - found[0].offset
+            return found, file.read(found[0].offset, size)
+
+        first = int(ends[first_block - 1]) if first_block else 0
+        for run, data in self._ahead(fetch, runs):
+            for block in run:
+                at = block.offset - run[0].offset
+                yield from self._parse(data[at : at + block.size], block, first, start, stop)
+                first += block.examples
+
+    def read_bytes(self, start: int, stop: int) -> Iterator[float]:
+        """Reads and discards the bytes of a range. Yields each read's size in examples."""
+        file, begin, end = self._extent(start, stop)
+        step = self._files.read_size
+        offsets = range(begin, end, step)
+        for size in self._ahead(lambda at: len(file.read(at, min(step, end - at))), offsets):
+            yield (stop - start) * size / (end - begin)
+
+    def _fetch(self, positions: np.ndarray) -> tuple[bytes, np.ndarray, int]:
+        """Returns the bytes and the blocks that a run spans, and their first position."""
+        file, blocks, ends = self._open()
+        low, high = ends.searchsorted([positions[0], positions[-1]], "right").tolist()
+        first, last = Block(*blocks[low].tolist()), Block(*blocks[high].tolist())
+        data = file.read(first.offset, last.offset + last.size - first.offset)
+        return data, blocks[low : high + 1], int(ends[low]) - first.examples
+
+    def _ahead(self, fetch: Callable[[Any], Any], parts: Iterable[Any]) -> Iterator[Any]:
+        requests = min(self._files.parallel_requests, _MAX_READS_AHEAD)
+        return concurrency.prefetched(fetch, parts, requests)
+
+    def _extent(self, start: int, stop: int) -> tuple[storage.OpenFile, int, int]:
+        """Returns the file, and the start and stop offsets of a range of examples."""
+        if (start, stop) == (0, self._shard.examples):
+            return (file := self.open_file()), 0, file.size
+        file, blocks, ends = self._open()
+        first, last = (
+            Block(*blocks[n].tolist()) for n in ends.searchsorted([start, stop - 1], "right")
+        )
+        return file, first.offset, last.offset + last.size
+
+    def open_file(self) -> storage.OpenFile:
+        if (file := self._file) is None:
+            with self._opening.get():
+                file = self._file = self._file or self._open_checked()
+        return file
+
+    def _open_checked(self) -> storage.OpenFile:
+        file = self._shard.open(self._folder)
+        if file.version != self._version and not self._shard.is_proven_by(file):
+            self._on_new_file()
+            if self._table:  # It was replaced while it was closed.
+                self._shard.read_index(self._folder)
+        self._version = file.version
+        return file
+
+    def _open(self) -> tuple[storage.OpenFile, np.ndarray, np.ndarray]:
+        file = self.open_file()
+        if self._table is None:
+            with self._opening.get():
+                self._table = self._table or self._locate_blocks(file)
+        return file, *self._table
+
+    def _locate_blocks(self, file: storage.OpenFile) -> tuple[np.ndarray, np.ndarray]:
+        try:
+            blocks = self._parser.locate(file, self._shard.read_index(self._folder))
+        except DamageError as error:
+            raise DatasetError(f"{self.path}: {error}") from error
+        ends = np.cumsum(blocks[:, Block._fields.index("examples")])
+        if (blocks < 0).any() or ends[-1:].sum() != self._shard.examples:
+            raise DatasetError(f"{self.path} does not hold {self._shard.examples} records")
+        return blocks, ends
+
+    def _parse(
+        self,
+        data: bytes,
+        block: Block,
+        first: int,
+        start: int,
+        stop: int,
+        viewed: str | None = None,
+    ) -> list[Example]:
+        """Returns a block's examples from `start` to `stop`. Its first is at `first`."""
+        start, stop = max(start - first, 0), min(stop - first, block.examples)
+        try:
+            if self._range_parser and (
+                examples := self._range_parser.parse_range(data, block, start, stop)
+            ):
+                return examples
+            if viewed and self._view_parser:
+                examples = self._view_parser.parse_with_views(data, viewed)
+            else:
+                examples = self._parser.parse(data, block)
+            if len(examples) != block.examples:
+                raise DamageError(f"found {len(examples)} records, not {block.examples}")
+        except BadInputError as error:
+            last = first + block.examples - 1
+            records = f"record {first}" if last == first else f"records {first} to {last}"
+            raise DatasetError(f"{self.path}, {records}: {error}") from error
+        return examples[start:stop]

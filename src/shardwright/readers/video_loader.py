@@ -1,0 +1,168 @@
+"""`shardwright.VideoLoader`: batches of clips, from stored frames or video files, on threads."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from shardwright.errors import BadInputError
+from shardwright.media.image import crops
+from shardwright.media.image.crops import Crop
+from shardwright.readers.cropping import Cropping
+from shardwright.readers.dataset import Dataset
+from shardwright.readers.image_loader import is_image
+from shardwright.readers.media_loader import (
+    Batch,
+    MediaLoader,
+    StoredBatch,
+    Transform,
+    choose_field,
+    reject_taken_names,
+)
+from shardwright.readers.pixel_output import PixelOutput
+from shardwright.schema.field import Field
+from shardwright.schema.traversal import BadElementError
+from shardwright.util.options import check_choice, check_int
+
+ADDED_NAMES = _PIXELS, _NUMBERS = "video", "video_frames"
+
+
+class VideoLoader(MediaLoader):
+    """Each iteration is one epoch, which has one clip of each example, with one crop for the clip.
+
+    A batch is a dict of the dataset's other features, as in `ImageLoader`, and of two arrays.
+    "video" is uint8 of [batch, frames, height, width, 3]. "video_frames" is int64 of [batch,
+    frames], and gives each frame's position in its example. A short video repeats its last frame.
+
+    Args:
+      frames: the length of a clip.
+      stride: the step between a clip's frames. 2 takes every other frame.
+      start: where in its video a clip lies; by default "random" with crop="random", and otherwise
+        "center".
+      feature: the name of the video feature, if there are several.
+      transform: as in `ImageLoader`, but it takes a whole clip.
+      channels_first: give clips of [batch, 3, frames, height, width].
+      The others are those of `ImageLoader`.
+    """
+
+    _takes_views = True
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        batch_size: int = 8,
+        frames: int = 16,
+        size: int | Sequence[int] = 112,
+        seed: int = 0,
+        workers: int | None = None,
+        *,
+        feature: str | None = None,
+        shuffle: bool = True,
+        stride: int = 1,
+        start: Literal["random", "center", "first"] | None = None,
+        crop: Literal["random", "center", "none"] = "random",
+        scale: Sequence[float] = crops.AREA,
+        ratio: Sequence[float] = crops.ASPECT_RATIO,
+        flip: bool | None = None,
+        center_fraction: float = 0.875,
+        antialias: bool = False,
+        transform: Transform | None = None,
+        mean: float | Sequence[float] | None = None,
+        std: float | Sequence[float] | None = None,
+        channels_first: bool = False,
+        drop_remainder: bool = False,
+        rank: int | None = None,
+        world_size: int | None = None,
+        even_ranks: Literal["pad", "drop"] | None = None,
+    ) -> None:
+        needs = "VideoLoader needs exactly one feature of video files, or of lists of 8-bit frames"
+        field = choose_field(dataset, feature, is_video, needs)
+        super().__init__(
+            dataset,
+            field,
+            batch_size=batch_size,
+            seed=seed,
+            workers=workers,
+            shuffle=shuffle,
+            drop_remainder=drop_remainder,
+            rank=rank,
+            world_size=world_size,
+            even_ranks=even_ranks,
+        )
+        check_int("frames", frames)
+        check_int("stride", stride)
+        self._start = start or ("random" if crop == "random" else "center")
+        check_choice("start", self._start, ("random", "center", "first"))
+        reject_taken_names(dataset, field, ADDED_NAMES)
+        self._frames, self._stride = frames, stride
+        self._cropping = Cropping(size, crop, scale, ratio, flip, center_fraction, antialias)
+        self._output = PixelOutput(transform, mean, std, channels_first)
+
+    def _settings(self) -> dict[str, Any]:
+        own = {"frames": self._frames, "stride": self._stride, "start": self._start}
+        return {**super()._settings(), **self._cropping.settings(), **own}
+
+    def _decode(self, batch: StoredBatch) -> Batch:
+        crops.turn_off_opencv_threads()
+        chosen = self._cropping.draw(batch.random, len(batch))
+        places = batch.random.random(len(batch))
+        if self._start != "random":
+            places[:] = 0.5 if self._start == "center" else 0
+        numbers = np.empty((len(batch), self._frames), np.int64)
+        decode_into = self._file_into if self._field.kind == "video" else self._frames_into
+        pixels = batch.memory.empty((*numbers.shape, *self._cropping.shape), np.uint8)
+        batch.map(decode_into, pixels, batch.media, chosen, places, numbers)
+        return {_PIXELS: self._output.convert(batch, pixels), _NUMBERS: numbers}
+
+    def _choose(self, place: float, count: int) -> list[int]:
+        """Returns a clip of a video with `count` frames. `place` is in [0, 1)."""
+        if not count:
+            raise BadInputError("the video has no frames")
+        span = (self._frames - 1) * self._stride + 1
+        first = int(place * max(1, count - span + 1))
+        return [min(number, count - 1) for number in range(first, first + span, self._stride)]
+
+    def _frames_into(
+        self,
+        out: np.ndarray,
+        frames: list[bytes | memoryview],
+        crop: Crop,
+        place: float,
+        numbers: np.ndarray,
+    ) -> None:
+        numbers[:] = chosen = self._choose(place, len(frames))
+        try:
+            tasks = []
+            for pixels, number in zip(out, chosen, strict=True):
+                tasks.append(crops.plan(pixels, bytes(frames[number]), crop))
+            for task, number in zip(crops.run_natively(tasks), chosen, strict=True):  # noqa: B007
+                crops.finish(task)
+        except BadInputError as error:
+            raise BadElementError(self._field.name, number, error) from error
+
+    def _file_into(
+        self,
+        out: np.ndarray,
+        data: bytes | memoryview,
+        crop: Crop,
+        place: float,
+        numbers: np.ndarray,
+    ) -> None:
+        from shardwright.media.video import clips  # Late: stored frames do not need PyAV.
+
+        def cropped(frame: np.ndarray) -> np.ndarray:
+            pixels = np.empty_like(out[0])
+            crops.crop_into(pixels, frame, crop)
+            return pixels
+
+        choose = functools.partial(self._choose, place)
+        numbers[:], frames = clips.read_frames(bytes(data), choose, cropped)
+        np.stack(frames, out=out)
+
+
+def is_video(field: Field) -> bool:
+    """Whether it holds a video file, or a list of 8-bit frames of which none can be null."""
+    if field.kind == "list":
+        return is_image(field.element) and not field.element.nullable
+    return field.kind == "video"

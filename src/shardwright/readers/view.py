@@ -1,0 +1,255 @@
+"""`DatasetView`: the internal interface to stored examples, on which every reader is built.
+
+The public `Dataset` wraps a view, and offers only the part of it that users may rely on.
+"""
+
+import bisect
+import collections
+import contextlib
+import itertools
+import resource
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from shardwright import storage
+from shardwright.errors import BadInputError, DatasetError
+from shardwright.formats import Format
+from shardwright.formats.manifest import FILE_NAME, ExternalShard, Manifest, Shard, find
+from shardwright.formats.serialized import ColumnDecoder, Serialized
+from shardwright.readers.shard import ShardReader
+from shardwright.schema.decoding import make_decoder
+from shardwright.schema.field import Example, Field
+from shardwright.storage import checksums
+from shardwright.storage.input_file import InputFile
+from shardwright.util import concurrency
+
+Result = TypeVar("Result")
+
+_MAX_OPEN_FILES = 256
+# The readers of this process that may hold a local file open, oldest first.
+_OPEN_READERS: collections.OrderedDict[weakref.ref[ShardReader], None] = collections.OrderedDict()
+
+
+class Span(NamedTuple):
+    shard: Shard
+    start: int
+    stop: int
+
+
+class _ManifestWatch:
+    """Detects an overwrite, after which a shard may still have the same size, tail and index."""
+
+    def __init__(self, folder: str, opened: Manifest) -> None:
+        self._folder, self._opened = folder, opened
+        self._version: object = None
+        self._reading = concurrency.ProcessLock()
+
+    def check_unchanged(self) -> None:
+        try:
+            file = storage.get_filesystem(self._folder).open(storage.join(self._folder, FILE_NAME))
+        except FileNotFoundError as error:
+            raise self._replaced() from error
+        with self._reading.get():
+            if file.version != self._version:
+                stored = find(self._folder)
+                if not stored or stored.splits != self._opened.splits:
+                    raise self._replaced()
+                self._version = file.version
+
+    def _replaced(self) -> DatasetError:
+        return DatasetError(f"{self._folder} was replaced or removed; open it again")
+
+
+class Selection:
+    """The examples of a split expression, with a reader for each shard that holds some."""
+
+    def __init__(
+        self, folder: str, manifest: Manifest, spans: Sequence[Span], fields: tuple[Field, ...]
+    ) -> None:
+        self.folder = folder
+        self.manifest = manifest
+        self.fields = fields  # Only these fields are read.
+        self._spans = spans
+        self._starts = [0, *itertools.accumulate(span.stop - span.start for span in spans)]
+        self._is_local = not storage.get_filesystem(folder).remote  # Only then are files held open.
+        self._format: Format | None = None
+        self._watch = _ManifestWatch(folder, manifest)
+        self._readers: dict[str, ShardReader] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.folder, self.manifest, self._spans, self.fields)
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def locate(self, position: int) -> tuple[ShardReader, int]:
+        number = bisect.bisect_right(self._starts, position) - 1
+        span = self._spans[number]
+        return self.reader(span.shard), span.start + position - self._starts[number]
+
+    def spans(self, start: int, stop: int) -> Iterator[Span]:
+        """Yields the parts of shards that hold the positions from `start` to `stop`."""
+        for span, first in zip(self._spans, self._starts, strict=False):
+            shift = span.start - first
+            part = Span(span.shard, max(span.start, start + shift), min(span.stop, stop + shift))
+            if part.start < part.stop:
+                yield part
+
+    def read_runs(
+        self, positions: np.ndarray, read: Callable[[ShardReader, np.ndarray], Result]
+    ) -> list[Result]:
+        """Divides sorted positions into runs within shards, and calls `read` on each, in order."""
+        cuts = itertools.pairwise(positions.searchsorted(self._starts).tolist())
+        parts = [
+            (span.shard, positions[low:high] + (span.start - first))
+            for span, first, (low, high) in zip(self._spans, self._starts, cuts, strict=False)
+            if low < high
+        ]
+
+        def plan(part: tuple[Shard, np.ndarray]) -> list[tuple[Shard, np.ndarray]]:
+            return [(part[0], run) for run in self.reader(part[0]).plan_reads(part[1])]
+
+        requests = storage.get_filesystem(self.folder).parallel_requests
+        runs = itertools.chain.from_iterable(concurrency.prefetched(plan, parts, requests))
+        return list(concurrency.prefetched(lambda r: read(self.reader(r[0]), r[1]), runs, requests))
+
+    def column_decoder(self) -> ColumnDecoder | None:
+        """Returns the decoder of `ShardReader.read_serialized`, which is one for all shards."""
+        return self.reader(self._spans[0].shard).column_decoder() if self._spans else None
+
+    def reader(self, shard: Shard) -> ShardReader:
+        # Each step here is atomic. A lock is avoided, since a fork could copy it while it is held.
+        reader = self._readers.get(shard.name) or self._readers.setdefault(
+            shard.name, self._make_reader(shard)
+        )
+        if self._is_local and weakref.ref(reader) not in _OPEN_READERS:
+            _make_room_for(reader)
+        return reader
+
+    def content_digest(self) -> str:
+        """Returns the fingerprint of the content. For external files, it reads them."""
+        shards = [span.shard for span in self._spans if isinstance(span.shard, ExternalShard)]
+        files = (InputFile(self.folder, where) for shard in shards for where in shard.ranges)
+        return self.manifest.content_digest or checksums.digest([f.fingerprint() for f in files])
+
+    def _make_reader(self, shard: Shard) -> ShardReader:
+        if isinstance(shard, ExternalShard):
+            return ShardReader(self.folder, shard, shard.create_parser(self.fields))
+        self._format = self._format or self.manifest.shard_format(self.fields)
+        return ShardReader(self.folder, shard, self._format, self._watch.check_unchanged)
+
+    def close(self) -> None:
+        for reader in list(self._readers.values()):
+            reader.close()
+
+
+def _make_room_for(reader: ShardReader) -> None:
+    """Closes the oldest shards, so that all datasets use at most a quarter of the descriptors."""
+    allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]  # It is negative if there is no limit.
+    limit = min(_MAX_OPEN_FILES, allowed // 4) if allowed > 0 else _MAX_OPEN_FILES
+    _OPEN_READERS[weakref.ref(reader)] = None
+    with contextlib.suppress(KeyError):  # Another thread has made room.
+        while len(_OPEN_READERS) > limit:
+            if oldest := _OPEN_READERS.popitem(last=False)[0]():
+                oldest.close()
+
+
+class DatasetView:
+    """Some positions of a `Selection`. An index counts the view's own examples from 0.
+
+    A stored example has the values that the formats hold. `decode` turns one into what users get.
+    """
+
+    def __init__(self, selection: Selection, positions: range, decodes_media: bool) -> None:
+        self.selection = selection
+        self.positions = positions
+        self.decodes_media = decodes_media
+        self.path, self.manifest = selection.folder, selection.manifest
+        self.fields = selection.fields
+        self._decoder = make_decoder(selection.fields, decodes_media)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DatasetView, (self.selection, self.positions, self.decodes_media)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, key: slice) -> "DatasetView":
+        return DatasetView(self.selection, self.positions[key], self.decodes_media)
+
+    def __iter__(self) -> Iterator[Example]:
+        for index, example in enumerate(self.read_all()):
+            yield self.decode(example, index)
+
+    def read(self, index: int, viewed: str | None = None) -> Example:
+        """Returns one stored example. The bytes of the field `viewed` may be memoryviews."""
+        reader, position = self.selection.locate(self.positions[index])
+        return reader.read(position, viewed)
+
+    def read_many(self, indexes: np.ndarray) -> list[Example]:
+        """Returns stored examples, with few reads. A repeated index gives the same dict again."""
+        runs, places = self._read_runs(indexes, ShardReader.read_run)
+        examples = list(itertools.chain.from_iterable(runs))
+        return [examples[place] for place in places.tolist()]
+
+    def read_serialized(self, indexes: np.ndarray) -> Serialized | None:
+        """Returns checked records, or None if `read_many` must read them."""
+        runs, places = self._read_runs(indexes, ShardReader.read_serialized)
+        valid = [run for run in runs if run]
+        return Serialized.concatenate(valid).take(places) if len(valid) == len(runs) else None
+
+    def _read_runs(
+        self, indexes: np.ndarray, read: Callable[[ShardReader, np.ndarray], Result]
+    ) -> tuple[list[Result], np.ndarray]:
+        """Also returns the place of each index among the examples of the runs."""
+        positions = self.positions.start + self.positions.step * indexes
+        distinct, places = np.unique(positions, return_inverse=True)
+        return self.selection.read_runs(distinct, read), places
+
+    def read_all(self) -> Iterator[Example]:
+        """Yields the stored examples in order."""
+        spans = self.spans()
+        if spans is None:
+            yield from map(self.read, range(len(self)))
+        for shard, start, stop in spans or ():
+            yield from self.selection.reader(shard).read_range(start, stop)
+
+    def decode(self, example: Example, index: int) -> Example:
+        """Converts the stored example at `index`, in place, to the values that users get."""
+        try:
+            return self._decoder(example) if self._decoder else example
+        except BadInputError as error:
+            raise self.error_at(index, error) from error
+
+    def spans(self) -> list[Span] | None:
+        """Returns the parts of shards that hold the examples, or None for a slice with a step."""
+        if self.positions.step != 1:
+            return None
+        return list(self.selection.spans(self.positions.start, self.positions.stop))
+
+    def mean_example_size(self) -> int:
+        """Returns the bytes that an example takes in the shards, on average."""
+        shards = [span.shard for span in self.selection.spans(0, len(self.selection))]
+        return max(1, sum(s.size for s in shards) // max(1, sum(s.examples for s in shards)))
+
+    def fingerprint(self) -> str:
+        """Identifies the same examples of the same shards, wherever they are stored."""
+        spans = self.selection.spans(0, len(self.selection))
+        parts = [
+            (shard.name, shard.size, shard.crc32c, start, stop) for shard, start, stop in spans
+        ]
+        return checksums.digest([parts, repr(self.positions)])[:16]
+
+    def error_at(self, index: int, error: Exception) -> DatasetError:
+        """Returns `error` with the shard, the record and the file name of the example."""
+        reader, position = self.selection.locate(self.positions[index])
+        example = self.read(index)
+        filename = example.get("filename", example.get("sequence_id"))
+        origin = f" ({filename})" if isinstance(filename, str) else ""
+        return DatasetError(f"{reader.path}, record {position}{origin}: {error}")
+
+    def close(self) -> None:
+        self.selection.close()

@@ -1,0 +1,90 @@
+"""A stored dataset or external files as a source, so that `convert` can store them again."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+
+from shardwright.errors import BadInputError
+from shardwright.formats.manifest import Manifest, Shard
+from shardwright.formats.tfrecord import framing
+from shardwright.formats.tfrecord.example import ExampleCodec
+from shardwright.readers import external
+from shardwright.readers.dataset import ResolvedPath
+from shardwright.readers.shard import ShardReader
+from shardwright.schema.field import Example, StoredExample
+from shardwright.sources.base import Item, Listing, Processing, Source
+from shardwright.sources.table import TableSource
+from shardwright.storage.input_file import FileRange, InputFile
+
+
+def source_of(resolved: ResolvedPath) -> Source:
+    """Returns a source that yields the examples in their stored order, with media unchanged."""
+    path = resolved.path
+    if not resolved.is_external:
+        return StoredSource(path, resolved.manifest)
+    found = external.find_files(path)
+    is_avro = found.format == "avro"
+    return TableSource(path, files=found.files) if is_avro else RecordsSource(path, found)
+
+
+@dataclasses.dataclass(frozen=True)
+class StoredSource:
+    """One of our datasets. Each shard is an item."""
+
+    root: str
+    manifest: Manifest
+
+    def list(self) -> Listing:
+        items = [
+            Item(split, shard.name, (file,), dataclasses.asdict(shard), span=(0, shard.examples))
+            for split, shards in self.manifest.splits.items()
+            for shard in shards
+            for file in [FileRange(shard.name, shard.size, None, int(shard.crc32c, 16))]
+        ]
+        incidental = self.manifest.statistics.get("incidental", ())
+        processing = Processing(media="copy", incidental=incidental)
+        return Listing(items, fields=self.manifest.fields, ordered=True, processing=processing)
+
+    def load(self, item: Item, files: Sequence[InputFile]) -> Iterator[Example]:
+        reader = ShardReader(self.root, Shard.from_dict(item.meta), self.manifest.shard_format())
+        return map(StoredExample, reader.read_range(*(item.span or (0, 0))))
+
+
+@dataclasses.dataclass(frozen=True)
+class RecordsSource:
+    """External TFRecord files. Each run of records is an item, so a worker needs no index."""
+
+    root: str
+    files: external.ExternalFiles
+
+    def list(self) -> Listing:
+        found, codec = external.scan_records(self.files, budget=None)
+        items = [
+            Item(found.splits[name], name, (file.part(start, stop),), start, span=(0, stop - start))
+            for file in found.files
+            for name in [file.where.name]
+            for start, stop in file.runs(external.RUN_SIZE)
+        ]
+        return Listing(
+            items,
+            rejected=found.rejected,
+            notes=found.notes,
+            fields=codec.fields,
+            ordered=True,
+            loader=_RecordsLoader(codec),
+            processing=Processing(media="copy"),
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class _RecordsLoader:
+    codec: ExampleCodec
+
+    def load(self, item: Item, files: Sequence[InputFile]) -> Iterator[Example | BadInputError]:
+        data = files[0].read()
+        bounds = itertools.pairwise([0, *framing.record_ends(data)])
+        for number, (start, stop) in itertools.islice(enumerate(bounds), *(item.span or (0, 0))):
+            try:
+                yield StoredExample(self.codec.decode(framing.payload_of(data[start:stop])))
+            except BadInputError as error:
+                yield BadInputError(f"record {item.meta + number}: {error}")

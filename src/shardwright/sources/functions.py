@@ -1,0 +1,159 @@
+"""The source behind a builder that defines `items` and `examples`."""
+
+import dataclasses
+import fnmatch
+import functools
+import inspect
+import os
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from shardwright import storage
+from shardwright.errors import BadInputError, BuildError, UsageError
+from shardwright.schema.splits import DEFAULT_SPLIT, is_split_name
+from shardwright.sources.base import Item, Listing
+from shardwright.storage.input_file import FileRange, locate
+from shardwright.storage.listing import list_files
+from shardwright.util import spilling
+from shardwright.util.terminal import sample_names
+
+Examples = Callable[..., Iterable[Mapping[str, Any] | BadInputError]]
+
+_SETUP_LOCK = threading.Lock()
+_FILE_FIELDS = frozenset(FileRange._fields)
+# A copy of a file is the same input, although these fields differ.
+_OF_ONE_COPY = FileRange._fields[FileRange._fields.index("version") :]
+
+
+def find_files(root: str | os.PathLike[str], pattern: str = "*") -> list[FileRange]:
+    """Returns the files under `root` and in its zip and tar files, sorted by name.
+
+    Each has a `name`, its path from `root`, which must match `pattern`; a `*` spans folders too.
+    Hidden files and system files are skipped.
+    """
+    root = storage.absolute(root)
+    tree = list_files(root)
+    files, problems = tree.readable(f for f in tree.files if fnmatch.fnmatchcase(f.name, pattern))
+    if problems:
+        raise BuildError(f"In {root}: {sample_names(': '.join(each) for each in problems)}")
+    found = (file._replace(path=locate(root, file.path), alias=file.name) for file in files)
+    return sorted(found, key=lambda file: file.name)
+
+
+class FunctionSource:
+    def __init__(
+        self,
+        root: str,
+        items: Callable[[str], Iterable[Any] | Listing],
+        examples: Examples,
+        setup: Callable[[], Any] | None = None,
+    ) -> None:
+        self.root = root
+        self._items = items
+        # A builder may have a helper of its own that is named `setup`.
+        self._setup = setup = setup if setup and _accepts(setup, 0) else None
+        takes_state = bool(setup) and _accepts(examples, 3)
+        self.load = (
+            functools.partial(_after_setup, examples, setup, takes_state) if setup else examples
+        )
+
+    def set_up(self) -> None:
+        if self._setup:
+            _result_of_setup(self._setup)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # `items` is a method of the builder, which never goes to a worker.
+        return {name: value for name, value in vars(self).items() if name != "_items"}
+
+    def list(self) -> Listing:
+        items, notes = [], []
+        other_splits: set[str] = set()
+        found = self._items(self.root)
+        if isinstance(found, Listing):
+            checked = spilling.derive(found.items, map(self._as_item, found.items))
+            return dataclasses.replace(found, items=checked)
+        for given in found:
+            items.append(item := self._as_item(given))
+            if not isinstance(given, Item):
+                other_splits.update(filter(is_split_name, item.key.lower().split("/")[:-1]))
+        if other_splits := other_splits - {DEFAULT_SPLIT}:
+            notes.append(
+                f"The files under {sample_names(other_splits)} are in the split train. To separate "
+                "them, yield Item(split, key, files) from `items`."
+            )
+        if bare := [item.key for item in items if not item.files]:
+            notes.append(
+                f"A rerun cannot detect changes in items with no files: {sample_names(bare)}."
+            )
+        return Listing(items, sorted({item.group for item in items} - {""}), notes=notes)
+
+    def _as_item(self, given: Any) -> Item:
+        if not isinstance(given, Item):
+            file = self._as_file(given)
+            return Item(DEFAULT_SPLIT, file.name, (file,))
+        if isinstance(given.files, str | os.PathLike | FileRange):
+            given = given._replace(files=[given.files])
+        for name, value in (("split", given.split), ("group", given.group)):
+            if not isinstance(value, str):  # A class of 7 would be read as an index.
+                raise UsageError(f"The {name} of the item {given.key} must be a str, not {value!r}")
+        files = tuple(map(self._as_file, given.files))
+        return given._replace(key=str(given.key), files=files, meta=_as_json(given.meta, given))
+
+    def _as_file(self, given: Any) -> FileRange:
+        """Keeps paths relative where it can, so that a moved source is the same input."""
+        if not isinstance(given, FileRange):
+            if not isinstance(given, str | os.PathLike):
+                raise TypeError(f"`items` must yield an Item, a path or a FileRange, not {given!r}")
+            given = FileRange.of(storage.absolute(locate(self.root, os.fspath(given))))
+        if given.path == self.root:
+            return given._replace(path="", alias=given.alias or os.path.basename(self.root))
+        return given._replace(path=given.path.removeprefix(f"{self.root}/"))
+
+
+def _accepts(function: Callable[..., Any], arguments: int) -> bool:
+    try:
+        inspect.signature(function).bind(*range(arguments))
+    except TypeError:
+        return False
+    return True
+
+
+def _after_setup(
+    examples: Any, setup: Callable[[], Any], takes_state: bool, item: Item, files: Any
+) -> Any:
+    """Passes what `setup` returned as a third argument, unless that is None."""
+    state = _result_of_setup(setup)
+    is_passed = takes_state and state is not None
+    return examples(item, files, state) if is_passed else examples(item, files)
+
+
+def _result_of_setup(setup: Callable[[], Any]) -> Any:
+    """Calls `setup` once in each process. Other threads wait for it."""
+    with _SETUP_LOCK:
+        return _call_once(setup, os.getpid())
+
+
+@functools.lru_cache(maxsize=1)
+def _call_once(setup: Callable[[], Any], process: int) -> Any:
+    return setup()
+
+
+def _as_json(meta: Any, item: Item) -> Any:
+    """Rejects values that JSON would change, such as an integer key."""
+    if isinstance(meta, np.number | np.bool_):
+        meta = meta.item()
+    if meta is None or isinstance(meta, str | int | float):
+        return meta
+    if isinstance(meta, FileRange):
+        meta = meta[: -len(_OF_ONE_COPY)]
+    elif isinstance(meta, dict) and meta.keys() >= _FILE_FIELDS:  # From `_asdict`.
+        meta = {key: each for key, each in meta.items() if key not in _OF_ONE_COPY}
+    if isinstance(meta, list | tuple):
+        return [_as_json(each, item) for each in meta]
+    if isinstance(meta, Mapping) and all(isinstance(key, str) for key in meta):
+        return {key: _as_json(each, item) for key, each in meta.items()}
+    what = "a key that is not a str" if isinstance(meta, Mapping) else f"a {type(meta).__name__}"
+    raise UsageError(f"The meta of the item {item.key} is sent as JSON, which cannot hold {what}")

@@ -1,0 +1,279 @@
+"""`FileRange` refers to some input bytes, and `InputFile` reads them."""
+
+import contextlib
+import functools
+import io
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any, BinaryIO, NamedTuple
+
+from shardwright import storage
+from shardwright.errors import BadInputError, BuildError
+from shardwright.storage import checksums, compression, spool
+from shardwright.storage.base import Stream, Window
+from shardwright.storage.buffers import OnDisk, Preloaded
+from shardwright.storage.objects import ObjectStorage
+from shardwright.util.terminal import one_line
+
+# A tf.train.Example, like any protobuf message, must stay under 2 GB.
+MAX_READ = (1 << 31) - (1 << 20)
+_STREAM_BUFFER = 4 << 20
+_MAX_GAP = 4096  # Between neighbours in a tar file lie padding and up to three headers.
+_UNREADABLE = -1  # It replaces the checksum of a damaged archive member.
+_MIN_ON_DISK, _MAX_ON_DISK = 1 << 20, 16 << 30
+
+_on_disk: dict[tuple[str, int | None], OnDisk] = {}  # By path and version.
+
+
+class FileRange(NamedTuple):
+    """A whole file of `size` bytes or, with an `offset`, that many bytes of a larger one."""
+
+    path: str  # It is absolute, or relative to the source's root. "" is the root.
+    size: int
+    offset: int | None = None
+    crc32c: int | None = None  # If the listing provides it, a rerun need not read the file.
+    alias: str | None = None  # Its name if that differs from its path, as for an archive member.
+    packing: Sequence[Any] | None = None  # If set, `offset` counts decompressed bytes.
+    version: int | None = None  # That of the file when it was listed. No other version is read.
+    spool_size: int = 0  # For a member of a shuffled tar.gz, the size of all such archives.
+
+    @classmethod
+    def of(cls, path: str, alias: str | None = None) -> "FileRange":
+        """Returns the whole of the file at an absolute path, as it is now."""
+        file = storage.get_filesystem(path).open(path)
+        return cls(path, file.size, alias=alias, version=file.version)
+
+    @property
+    def name(self) -> str:
+        return self.alias or self.path
+
+    def part(self, start: int, size: int) -> "FileRange":
+        """Returns a subrange. Like a slice, it never extends past the end of this range."""
+        if start < 0 or size < 0:
+            raise ValueError(f"a part of {self.name} cannot start at {start} with {size} bytes")
+        start = min(start, self.size)
+        size = min(size, self.size - start)
+        return self._replace(size=size, offset=(self.offset or 0) + start, crc32c=None)
+
+
+def locate(root: str, path: str) -> str:
+    if not path or storage.is_absolute(path):
+        return path or root
+    return storage.join(root, path)
+
+
+def describe(root: str, name: str) -> str:
+    """Returns a file's full path for a message. `root` may be the file itself."""
+    own = root.rpartition("/")[2]
+    return root + name[len(own) :] if f"{name}, ".startswith(f"{own}, ") else locate(root, name)
+
+
+class InputFile:
+    """Reads one of an item's files, and remembers the checksum of the content."""
+
+    def __init__(self, root: str, where: FileRange) -> None:
+        self.path = locate(root, where.path)  # For an archive member, it is the archive's.
+        self.name = where.name
+        self.size = where.size
+        self._where = where
+        self._crc32c = where.crc32c
+        self._zip_crc32 = compression.member_crc32(where.packing or (), where.size)
+        self._fetched: bytes | None = None
+        self._version = where.version
+        self._was_opened = False
+        self._preloaded: storage.OpenFile | None = None
+
+    def prefetch(self) -> None:
+        if self._where.packing and self._where.packing[0] == "gzip":
+            return  # Many threads would each decompress the same bytes.
+        with contextlib.suppress(BadInputError):  # The source's own read will raise it again.
+            self._fetched = self.read()
+
+    @staticmethod
+    def prefetch_together(files: Sequence["InputFile"]) -> None:
+        """Prefetches files. Those that are neighbours in an archive share one request."""
+        spans = [(file.path, *span, file) for file in files if (span := file._stored_span())]
+        runs: list[tuple[int, int, list[InputFile]]] = []
+        for path, start, stop, file in sorted(spans, key=lambda each: each[:3]):
+            if runs and runs[-1][2][0].path == path and start <= runs[-1][1] + _MAX_GAP:
+                first, last, run = runs.pop()
+                runs.append((first, max(last, stop), [*run, file]))
+            else:
+                runs.append((start, stop, [file]))
+        for start, stop, run in runs:
+            try:
+                preloaded = Preloaded(run[0]._open_unchanged(), start, stop)
+            except FileNotFoundError:
+                run[0].check_unchanged()
+                raise
+            for file in run:
+                file._preloaded = preloaded
+        for file in files:
+            file.prefetch()
+            file._preloaded = None
+
+    def read(self) -> bytes:
+        if self._fetched is not None:
+            return self._fetched
+        size, offset = self.size, self._where.offset
+        if size > MAX_READ:
+            raise BadInputError(f"it has {size:,} bytes, and an example must stay under 2 GB")
+        files = storage.get_filesystem(self.path)
+        try:
+            if offset is not None:
+                data = self.random_access().read(0, size)
+            elif isinstance(files, ObjectStorage) and self._where.crc32c is None:
+                data = files.download(self.path, self._version)
+            else:
+                data = files.read(self.path)
+        except FileNotFoundError:
+            self.check_unchanged()
+            raise
+        # A listed checksum proves the content, and an object is read at its version.
+        if self._where.crc32c is None and not files.remote:
+            self.check_unchanged()
+        crc = checksums.crc32c(data)
+        if len(data) != size or self._crc32c not in (None, crc):
+            raise self._changed()
+        if self._zip_crc32 is not None and self._zip_crc32 != zlib.crc32(data):
+            raise BadInputError("it fails the archive's checksum")
+        self._crc32c = crc
+        return data
+
+    def member(self, where: FileRange, data: bytes) -> "InputFile":
+        """Returns the file of a range within this one, whose bytes are already at hand."""
+        file = InputFile(self.path, where._replace(path=""))
+        file._fetched = data
+        return file
+
+    def head(self, size: int) -> bytes:
+        """Returns the first `size` bytes."""
+        return self._fetched[:size] if self._fetched else self.random_access().read(0, size)
+
+    def open(self, buffer_size: int = _STREAM_BUFFER) -> BinaryIO:
+        """Returns a seekable stream, for content that is too large to hold in memory."""
+        if self._fetched is not None:
+            return io.BytesIO(self._fetched)
+        self.verify()
+        return self._stream(buffer_size)
+
+    def verify(self) -> None:
+        """Checks a member of a zip file against the archive's checksum, as `read` does."""
+        if self._zip_crc32 is not None:
+            self.checksum()
+
+    def lines(self, encoding: str = "utf-8-sig") -> Iterator[str]:
+        """Yields the lines of its text, without line endings."""
+        with io.TextIOWrapper(self.open(), encoding) as text:
+            try:
+                yield from (line.removesuffix("\n") for line in text)
+            except UnicodeDecodeError as error:
+                raise BadInputError(f"it is not {error.encoding} text: {error.reason}") from error
+
+    def random_access(self) -> storage.OpenFile:
+        size, offset, descriptor = self.size, self._where.offset, self._where.packing
+        file = self._open_unchanged()
+        if descriptor and not self._is_pinned() and not compression.matches(descriptor, file):
+            raise self._changed()
+        if descriptor:
+            file = compression.open_decompressed(
+                self.path, file, descriptor, self._where.spool_size
+            )
+        elif file.size != size if offset is None else file.size < offset + size:
+            raise self._changed()
+        return Window(file, offset or 0, size)
+
+    def checksum(self) -> int:
+        if self._crc32c is None and self.size <= _STREAM_BUFFER:
+            self.read()
+        if self._crc32c is None:
+            crc = zip_crc = 0
+            with self._stream(_STREAM_BUFFER) as stream:
+                while data := stream.read(_STREAM_BUFFER):
+                    crc = checksums.extend_crc32c(crc, data)
+                    zip_crc = zip_crc if self._zip_crc32 is None else zlib.crc32(data, zip_crc)
+            if self._zip_crc32 not in (None, zip_crc):
+                raise BadInputError("it fails the archive's checksum")
+            self._crc32c = crc
+        # An open local file can be written in place, unlike an open object.
+        if self._was_opened and not storage.get_filesystem(self.path).remote:
+            self.check_unchanged()
+        return self._crc32c
+
+    def fingerprint(self) -> int:
+        """Returns the checksum, or a fixed marker if the file is too damaged to have one."""
+        try:
+            return self.checksum()
+        except BadInputError:
+            return _UNREADABLE
+
+    def check_unchanged(self) -> None:
+        """Raises BuildError if the file is no longer the version that was listed or opened."""
+        if self._version is None:
+            return
+        try:
+            version = storage.get_filesystem(self.path).version(self.path)
+        except FileNotFoundError as error:
+            raise self._changed() from error
+        if version != self._version:
+            raise self._changed()
+
+    def _is_pinned(self) -> bool:
+        """Whether it is a part of an object, every read of which names the listed version."""
+        is_listed_part = self._where.offset is not None and self._where.version is not None
+        return is_listed_part and storage.get_filesystem(self.path).remote
+
+    def _stored_span(self) -> tuple[int, int] | None:
+        """Returns the range of the object that holds its bytes, if it can be known."""
+        offset, descriptor = self._where.offset, self._where.packing
+        if offset is None or not self._is_pinned():
+            return None
+        if not descriptor:
+            return offset, offset + self.size
+        return None if self._zip_crc32 is None else compression.stored_span(descriptor, self.name)
+
+    def _open_unchanged(self) -> storage.OpenFile:
+        try:
+            if copy := _on_disk.get((self.path, self._version)):
+                file: storage.OpenFile = copy
+            elif self._is_pinned():
+                file = self._preloaded or _open_once(self.path, self._version)
+            else:
+                file = storage.get_filesystem(self.path).open(self.path)
+        except FileNotFoundError:
+            self.check_unchanged()
+            raise
+        if self._version not in (None, file.version):
+            raise self._changed()
+        self._version, self._was_opened = file.version, True
+        return file
+
+    def _stream(self, buffer_size: int) -> BinaryIO:
+        return io.BufferedReader(Stream(self.random_access()), max(1, min(buffer_size, self.size)))
+
+    def _changed(self) -> BuildError:
+        return BuildError(f"{one_line(self.path)} changed during the build; run the build again")
+
+
+@contextlib.contextmanager
+def downloading_once(root: str, where: FileRange) -> Iterator[None]:
+    """Within the block, no part of a large object is downloaded twice, if the disk has room."""
+    key = path, _ = locate(root, where.path), where.version
+    is_whole_object = where.offset is None and storage.get_filesystem(path).remote
+    if not (
+        is_whole_object and _MIN_ON_DISK < where.size <= _MAX_ON_DISK and spool.has_room(where.size)
+    ):
+        yield
+        return
+    with contextlib.closing(OnDisk(InputFile(root, where).random_access())) as copy:
+        _on_disk[key] = copy
+        try:
+            yield
+        finally:
+            _on_disk.pop(key, None)
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _open_once(path: str, version: int) -> storage.OpenFile:
+    """Opening an object takes a request, which the members of an archive can share."""
+    return storage.get_filesystem(path).open(path)

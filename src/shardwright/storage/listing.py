@@ -1,0 +1,363 @@
+"""Lists the input files of a source, including the members of its zip and tar files."""
+
+import dataclasses
+import itertools
+import os
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from shardwright import storage
+from shardwright.errors import BadInputError, UsageError
+from shardwright.schema.splits import DEFAULT_SPLIT, splits_of
+from shardwright.sources import layout
+from shardwright.storage import archives, scanning
+from shardwright.storage.input_file import FileRange, InputFile
+from shardwright.storage.scanning import Scan
+from shardwright.util import spilling
+from shardwright.util.terminal import sample_names
+
+_THREADS, _ARCHIVE_THREADS = 16, 4
+# To read gzipped archives in a random order, each process decompresses them to a temporary file.
+MAX_GZIPPED_TO_SHUFFLE = 4 << 30
+
+
+@dataclasses.dataclass
+class FileTree:
+    """The input files of a source. A file's `name` is its path from the root, through archives.
+
+    Attributes:
+      places: the logical path of each archive member, which decides its split and class.
+      problems: the reason for each file that cannot be read.
+      broken: the (name, reason) of each archive that cannot be read to its end.
+      size: the stored bytes of the source.
+      heads: the first bytes of some archive members, which were read as they were listed.
+    """
+
+    root: str
+    files: Sequence[FileRange] = dataclasses.field(default_factory=list)
+    places: dict[str, str] = dataclasses.field(default_factory=dict)
+    problems: dict[str, str] = dataclasses.field(default_factory=dict)
+    broken: list[tuple[str, str]] = dataclasses.field(default_factory=list)
+    empty_folders: list[str] = dataclasses.field(default_factory=list)
+    notes: list[str] = dataclasses.field(default_factory=list)
+    is_one_file: bool = False
+    must_be_read_in_order: bool = False
+    size: int = 0
+    heads: dict[str, bytes] = dataclasses.field(default_factory=dict)
+
+    def place(self, file: FileRange) -> str:
+        return self.places.get(file.name, file.name)
+
+    def folder(self, file: FileRange) -> str:
+        return self.place(file).rpartition("/")[0]
+
+    def splits(self, files: Sequence[FileRange]) -> tuple[dict[str, str], list[tuple[str, str]]]:
+        """Returns the split of each file of many examples, and the files that name no split."""
+        named = {} if self.is_one_file else splits_of(list(map(self.place, files)))
+        found = {file.name: named.get(self.place(file)) for file in files}
+        if not any(found.values()):
+            return dict.fromkeys(found, DEFAULT_SPLIT), []
+        other = next(name for name, split in found.items() if split)
+        why = f"its path names no split, and others do, such as {other}; move it, or give one file"
+        unassigned = [(name, why) for name, split in found.items() if not split]
+        return {name: split for name, split in found.items() if split}, unassigned
+
+    def scan(self, scans: Sequence[Scan], threads: int, head: int | None = None) -> Iterator[Any]:
+        """Runs scans that read their files whole, or about `head` bytes of each."""
+        size = scanning.bytes_to_read((file for scan in scans for file in scan.files), head)
+        return scanning.run(self.root, scans, threads, size, self.size)
+
+    def scan_one(self, scan: Scan, head: int | None = None) -> Any:
+        (result,) = self.scan([scan], 1, head)
+        if isinstance(result, BadInputError):
+            raise result
+        return result
+
+    def read(
+        self, files: Sequence[FileRange], head: int | None = None
+    ) -> Iterator[bytes | BadInputError]:
+        """Yields the content of each small file, or its first `head` bytes, or why it has none."""
+
+        def known(file: FileRange) -> bytes | BadInputError | None:
+            if file.name in self.problems:
+                return BadInputError(self.problems[file.name])
+            data, size = self.heads.get(file.name), min(file.size, head or file.size)
+            return data[:size] if data is not None and len(data) >= size else None
+
+        unknown = spilling.derive(files, (file for file in files if known(file) is None))
+        scans = (Scan(_read, (file, head), (file,)) for file in unknown)
+        size = scanning.bytes_to_read(unknown, head)
+        found = scanning.run(self.root, scans, _THREADS, size, self.size)
+        return (next(found) if (data := known(file)) is None else data for file in files)
+
+    def choose(
+        self,
+        by_name: Callable[[str], bool],
+        by_content: Callable[[bytes], object] | None,
+        head: int,
+    ) -> tuple[Sequence[FileRange], list[FileRange]]:
+        """Returns the files that match by name or by their first `head` bytes, and the rest."""
+        undecided = spilling.derive(self.files, (f for f in self.files if not by_name(f.name)))
+        named = (file for file in self.files if by_name(file.name))
+        if not undecided:
+            return self.files[:], []
+        if not by_content:
+            return spilling.derive(self.files, named), list(undecided)
+        others: list[FileRange] = []
+
+        def by_head() -> Iterator[FileRange]:
+            for file, data in zip(undecided, self.read(undecided, head), strict=True):
+                if file.name in self.problems:
+                    # A broken link with no extension may have pointed to a whole class.
+                    is_match: object = "." not in posixpath.basename(file.name)
+                else:  # Loading an unreadable file will report the problem.
+                    is_match = isinstance(data, BadInputError) or by_content(data)
+                if is_match:
+                    yield file
+                else:
+                    others.append(file)
+
+        return spilling.derive(self.files, itertools.chain(named, by_head())), others
+
+    def readable(self, files: Iterable[FileRange]) -> tuple[list[FileRange], list[tuple[str, str]]]:
+        """Returns the readable files, and the (name, reason) of other files and archives."""
+        files = list(files)
+        bad = [
+            (file.name, self.problems[file.name]) for file in files if file.name in self.problems
+        ]
+        return [file for file in files if file.name not in self.problems], [*self.broken, *bad]
+
+
+def list_files(root: str | os.PathLike[str], *, heads: archives.Heads | None = None) -> FileTree:
+    """Lists a folder, a file or an archive, and the members of the zip and tar files in it.
+
+    Args:
+      heads: for each regular expression, how many bytes `FileTree.read` will want from the files
+        whose names match. Those of tar members are then read in the pass that lists them.
+    """
+    walk = Walk(root)
+    tree = walk.with_members(heads or {})
+    tree.files = list(tree.files)
+    return tree
+
+
+class Walk:
+    """The plain files of a source, and its archives, which have not been opened yet."""
+
+    def __init__(self, root: str | os.PathLike[str]) -> None:
+        self.tree = tree = FileTree(storage.absolute(root))
+        self.archives: list[FileRange] = []
+        self.hidden: set[str] = set()
+        try:
+            tree.files = spilling.collect(self._walk_folder())
+        except (FileNotFoundError, NotADirectoryError):
+            file, path = _as_one_file(tree.root), tree.root
+            tree.size = file.size
+            if archives.has_archive_extension(path) or archives.has_archive_signature(path, file):
+                self.archives = [file._replace(alias=None)]
+            else:
+                tree.files, tree.is_one_file = [file], True
+        self.archives.sort()
+
+    def with_members(self, heads: archives.Heads) -> FileTree:
+        """Returns the tree, with the members of the archives. Its files may be spilled."""
+        if self.archives:
+            _add_archives(self.tree, self.archives, heads, self.is_hidden)
+        self.note_hidden()
+        return self.tree
+
+    def note_hidden(self) -> None:
+        if self.hidden:
+            names = sample_names(self.hidden)
+            self.tree.notes.insert(0, f"Skipped hidden files and folders: {names}.")
+
+    def is_hidden(self, name: str) -> bool:
+        if name.startswith(".") and not _is_system_file(name):
+            self.hidden.add(name)
+        return is_hidden(name)
+
+    def _walk_folder(self) -> Iterator[FileRange]:
+        tree, links = self.tree, []
+        for entry in storage.get_filesystem(tree.root).walk(tree.root, self.is_hidden):
+            file = FileRange(entry.path, entry.size, None, entry.crc32c, version=entry.version)
+            if storage.is_absolute(entry.path):  # As `c1/3.jpg` is in the object `root//c1/3.jpg`.
+                file = file._replace(path=f"{tree.root}/{entry.path}", alias=entry.path.lstrip("/"))
+            tree.size += entry.size
+            if entry.same_as:
+                links.append(f"{entry.path} is {entry.same_as}")
+            elif entry.path.endswith("/"):
+                tree.empty_folders += filter(None, [file.name])
+            elif not archives.has_archive_extension(entry.path):
+                yield file
+                if entry.problem:
+                    tree.problems[file.name] = entry.problem
+            elif entry.problem:
+                tree.broken.append((entry.path, entry.problem))
+            else:
+                self.archives.append(file)
+        if links:
+            tree.notes.append(f"Links within the source list files twice: {sample_names(links)}.")
+
+
+def scan_files(
+    tree: FileTree,
+    files: Iterable[FileRange],
+    scan_of: Callable[[FileRange, str], Scan],
+    threads: int,
+    known_splits: Mapping[str, str] | None = None,
+) -> tuple[Iterator[tuple[FileRange, str, Any]], list[tuple[str, str]]]:
+    """Runs `scan_of(file, split)` for files that each hold many examples, in their natural order.
+
+    Returns an iterator of each file with its split and its result, and a list to which that adds
+    the (name, reason) of each bad file.
+    """
+    readable, rejected = tree.readable(files)
+    splits, unassigned = (known_splits, []) if known_splits else tree.splits(readable)
+    rejected += unassigned
+    chosen = sorted((f for f in readable if f.name in splits), key=lambda f: natural_order(f.name))
+
+    def results() -> Iterator[tuple[FileRange, str, Any]]:
+        scans = [scan_of(file, splits[file.name]) for file in chosen]
+        for file, result in zip(chosen, tree.scan(scans, threads), strict=True):
+            if isinstance(result, BadInputError):
+                rejected.append((file.name, str(result)))
+            else:
+                yield file, splits[file.name], result
+
+    return results(), rejected
+
+
+def _read(root: str, file: FileRange, head: int | None) -> bytes:
+    return InputFile(root, file).read() if head is None else InputFile(root, file).head(head)
+
+
+def _as_one_file(root: str) -> FileRange:
+    try:
+        return FileRange.of(root, posixpath.basename(root))._replace(path="")
+    except (FileNotFoundError, NotADirectoryError) as error:
+        raise UsageError(f"The source {root} does not exist, or is empty") from error
+
+
+def _add_archives(
+    tree: FileTree,
+    found: Sequence[FileRange],
+    heads: archives.Heads,
+    is_hidden: Callable[[str], bool],
+) -> None:
+    files = list(tree.files)
+    loose = {(file.path, file.size) for file in files}
+    contents, extracted = {}, []
+    for archive, listed in zip(found, _members(tree, found, heads), strict=True):
+        members = [m for m in listed if m.name and not any(map(is_hidden, m.name.split("/")))]
+        rest = _not_extracted(archive.name, members, loose)
+        if members and not rest:
+            extracted.append(archive.name)
+        elif 2 * len(rest) < len(members):
+            reason = f"most of it is also extracted here, but not {sample_names(rest)}"
+            tree.broken.append((archive.name, f"{reason}; move one of the two"))
+        else:
+            contents[archive.name] = members
+            tree.broken += [(archive.name, str(m.problem)) for m in listed if not m.name]
+    names = {path: [member.name for member in members] for path, members in contents.items()}
+    places = layout.logical_paths(names, {path: archives.stem(path) for path in contents})
+    for path, members in contents.items():
+        files += add_members(tree, path, members, places[path])
+    if extracted:
+        tree.notes.append(f"Skipped archives that are also extracted: {sample_names(extracted)}.")
+    if loose and contents:
+        tree.notes.append(f"Read the contents of these archives: {sample_names(contents)}.")
+    gzipped = sum(file.size for file in files if _is_gzipped(file))
+    tree.must_be_read_in_order = gzipped > MAX_GZIPPED_TO_SHUFFLE
+    if gzipped and not tree.must_be_read_in_order:
+        files = [f._replace(spool_size=gzipped) if _is_gzipped(f) else f for f in files]
+    tree.files = files
+
+
+def _is_gzipped(file: FileRange) -> bool:
+    return bool(file.packing and file.packing[0] == "gzip")
+
+
+def _not_extracted(archive: str, members: Sequence[archives.Member], loose: set[Any]) -> list[str]:
+    """Returns the members that have no copy beside the archive or in a folder of its name."""
+
+    def missing_from(folder: str) -> list[str]:
+        sized = ((m.name, m.where and m.where.size) for m in members)
+        return [name for name, size in sized if (posixpath.join(folder, name), size) not in loose]
+
+    if not loose:
+        return [member.name for member in members]
+    beside = posixpath.dirname(archive)
+    return min(map(missing_from, (beside, posixpath.join(beside, archives.stem(archive)))), key=len)
+
+
+def add_members(
+    tree: FileTree, archive: str, members: Iterable[archives.Member], places: Iterable[str]
+) -> Iterator[FileRange]:
+    """Yields the file of each member, and records in `tree` what else is known of it."""
+    for member, place in zip(members, places, strict=True):
+        name = posixpath.join(archive, member.name)
+        if archives.has_archive_extension(name):
+            why = member.problem or "it is an archive that is nested too deeply"
+            tree.broken.append((name, why))
+            continue
+        yield (member.where or FileRange(archive, 0))._replace(alias=name)
+        tree.places[name] = place
+        if member.problem:
+            tree.problems[name] = member.problem
+        if member.head is not None:
+            tree.heads[name] = member.head
+
+
+def _members(
+    tree: FileTree, found: Sequence[FileRange], heads: archives.Heads
+) -> Iterator[list[archives.Member]]:
+    """Yields the members of each archive and of its nested tar files, which ImageNet has."""
+
+    def list_members(chosen: Sequence[FileRange], size: int) -> Iterator[list[archives.Member]]:
+        scans = (Scan(archives.list_members, (each, heads), (each,)) for each in chosen)
+        return scanning.run(tree.root, scans, _ARCHIVE_THREADS, size, tree.size)
+
+    # A zip file has a directory, which is no larger than a worker's list of its members would be.
+    size = sum(each.size for each in found if not each.name.lower().endswith(".zip"))
+    listings = list(list_members(found, size))
+    nested = [m.where for listed in listings for m in listed if m.where and _is_tar(m)]
+    inner = list_members(nested, scanning.bytes_to_read(nested))
+    for listed in listings:
+        members = []
+        for member in listed:
+            if not (member.where and _is_tar(member)):
+                members.append(member)
+                continue
+            for each in next(inner):
+                name = posixpath.join(member.name[:-4], each.name) if each.name else member.name
+                members.append(each._replace(name=name))
+        yield members
+
+
+def _is_tar(member: archives.Member) -> bool:
+    return member.name.lower().endswith(".tar")
+
+
+_SYSTEM_FILE = re.compile(
+    r"\._.*|\.ds_store|\.git.*|\.ipynb_checkpoints|\.cache|__macosx|thumbs\.db|desktop\.ini"
+    r"|@eadir|\$recycle\.bin|.*_\$folder\$",
+    re.IGNORECASE,
+)
+
+
+def is_hidden(name: str) -> bool:
+    """Returns whether a listing skips a file or a folder of this name."""
+    return name.startswith(".") or _is_system_file(name)
+
+
+def _is_system_file(name: str) -> bool:
+    """Returns whether an operating system or a tool left this file behind."""
+    return _SYSTEM_FILE.fullmatch(name) is not None
+
+
+def natural_order(name: str) -> tuple[list[str | int], str]:
+    """Returns a sort key that puts `frame2` before `frame10`."""
+    parts = re.split(r"([0-9]{1,100})", name)
+    return [int(part) if n % 2 else part for n, part in enumerate(parts)], name

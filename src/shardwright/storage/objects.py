@@ -1,0 +1,194 @@
+"""What GCS and S3 have in common: `Storage` in terms of a few requests to an object store."""
+
+import abc
+import contextlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from shardwright.errors import UsageError
+from shardwright.storage import checksums, compression, lease, name_ranges
+from shardwright.storage.base import Entry, OpenFile, list_all, remove_files
+from shardwright.util import concurrency
+
+_DEFAULT_REQUESTS = 32
+
+
+class Metadata(NamedTuple):
+    size: int
+    version: int
+    crc32c: int | None
+    is_gzipped: bool = False  # The file is what the object decompresses to.
+
+
+class RemoteFile:
+    """Reads the version of the object that it opened, and fails if that is gone."""
+
+    def __init__(self, files: "ObjectStorage", path: str, found: Metadata) -> None:
+        self._files, self._path = files, path
+        self.size, self.version, self.crc32c = found.size, found.version, found.crc32c
+
+    def read(self, offset: int, size: int) -> bytes:
+        stop = min(offset + size, self.size)
+        if stop <= offset:
+            return b""
+        try:
+            return self._files.download(self._path, self.version, (offset, stop))
+        except FileNotFoundError as error:
+            why = "it was replaced or removed while it was being read"
+            raise FileNotFoundError(f"{self._path}: {why}") from error
+
+
+class ObjectStorage(abc.ABC):
+    remote = True
+    read_size = 4 << 20
+    requests_variable: str  # The environment variable that sets `parallel_requests`.
+
+    def __init__(self, fail_fast: bool = False) -> None:
+        self._fail_fast = fail_fast
+
+    @abc.abstractmethod
+    def list_objects(
+        self, folder: str, recursive: bool = True, page_size: int | None = None, after: str = ""
+    ) -> Iterator[Entry]:
+        """Yields the objects under `folder` or, unless `recursive`, its objects and subfolders.
+
+        Objects come in the order of their paths, starting with the first one above `after`.
+        """
+
+    @abc.abstractmethod
+    def metadata(self, path: str) -> Metadata: ...
+
+    @abc.abstractmethod
+    def download(
+        self, path: str, version: int | None = None, span: tuple[int, int] | None = None
+    ) -> bytes:
+        """Returns an object, or its bytes in `span`. A `version` that is gone is a missing file."""
+
+    @abc.abstractmethod
+    def upload(self, path: str, data: bytes, if_version: int | None = None) -> None:
+        """Raises FileExistsError unless the object has `if_version`. A missing one has 0."""
+
+    @abc.abstractmethod
+    def create(self, path: str) -> contextlib.AbstractContextManager[Callable[[bytes], object]]: ...
+
+    @abc.abstractmethod
+    def copy(self, path: str, new_path: str) -> None: ...
+
+    @abc.abstractmethod
+    def remove(self, path: str, if_version: int | None = None) -> None:
+        """Does nothing if the object is missing, or if it does not have `if_version`."""
+
+    @property
+    def parallel_requests(self) -> int:
+        wanted = os.environ.get(self.requests_variable, str(_DEFAULT_REQUESTS))
+        if not wanted.isdecimal() or int(wanted) < 1:
+            raise UsageError(f"{self.requests_variable} must be at least 1; got {wanted!r}")
+        return int(wanted)
+
+    def walk(self, root: str, hidden: Callable[[str], bool]) -> Iterator[Entry]:
+        # Other tools mark a folder with an empty object, whether or not the folder is empty.
+        marked: set[str] = set()
+        parents: set[str] = set()
+        found = False
+        for entry in name_ranges.list_in_parallel(
+            lambda after: self.list_objects(root, after=after), self.parallel_requests
+        ):
+            found, path = True, entry.path
+            names = path.split("/")
+            if not path or any(map(hidden, names)):
+                continue
+            depth = len(names) - path.endswith("/")
+            parents.update("/".join(names[:count]) + "/" for count in range(1, depth))
+            if path.endswith("/"):
+                marked.add(path)
+            else:
+                yield entry
+        if not found:
+            raise FileNotFoundError(f"{root}: no object has this prefix")
+        yield from map(Entry, marked - parents)
+
+    def names(self, folder: str) -> list[str]:
+        entries = self.list_objects(folder, recursive=False)
+        return sorted({entry.path.split("/")[0] for entry in entries} - {""})
+
+    def has_files(self, folder: str) -> bool:
+        return any(entry.path for entry in self.list_objects(folder, page_size=2))
+
+    def read(self, path: str) -> bytes:
+        return self.download(path)
+
+    def open(self, path: str) -> OpenFile:
+        return self._open(path, self.metadata(path))
+
+    def _open(self, path: str, found: Metadata) -> OpenFile:
+        file = RemoteFile(self, path, found)
+        return compression.open_gunzipped(path, file) if found.is_gzipped else file
+
+    def version(self, path: str) -> int:
+        return self.metadata(path).version
+
+    def size_and_crc32c(self, path: str) -> tuple[int, int]:
+        found = self.metadata(path)
+        if found.crc32c is not None:
+            return found.size, found.crc32c
+        crc, file = 0, self._open(path, found)
+        for offset in range(0, file.size, self.read_size):
+            crc = checksums.extend_crc32c(crc, file.read(offset, self.read_size))
+        return file.size, crc
+
+    def move(self, path: str, new_path: str) -> None:
+        self.copy(path, new_path)
+        self.remove(path)
+
+    def remove_tree(self, folder: str) -> None:
+        remove_files(self, folder, [entry.path for entry in self.list_objects(folder)])
+
+    def publish(
+        self, staged: str, target: str, markers: Sequence[str], on_replace: Callable[[], None]
+    ) -> None:
+        """An object store cannot rename a folder, so each file is copied on the server.
+
+        A runner may make two attempts at once, and the slower must not undo the other's work.
+        """
+
+        def copy(name: str) -> None:
+            self.copy(f"{staged}/{name}", f"{target}/{name}")
+
+        def is_copied(name: str) -> bool:
+            wanted = self.size_and_crc32c(f"{staged}/{name}")
+            return name in present and wanted == self.size_and_crc32c(f"{target}/{name}")
+
+        names = list_all(self, staged).keys() - set(markers)
+        present = list_all(self, target) if self.has_files(target) else {}
+        kept = list(filter(is_copied, markers))
+        if kept and not all(concurrency.ordered_map(is_copied, names, self.parallel_requests)):
+            kept = []
+        if markers and kept == list(markers):
+            return
+        on_replace()
+        for name in reversed(markers):
+            if name in present and name not in kept:
+                self.remove(f"{target}/{name}", present[name].version)
+        list(concurrency.ordered_map(copy, names, self.parallel_requests))
+        remove_files(self, target, present.keys() - names - set(markers))
+        for name in markers:
+            copy(name)
+
+    def lock(self, path: str) -> contextlib.AbstractContextManager[Callable[[], bool]]:
+        return lease.hold(self, type(self)(fail_fast=True), path)
+
+
+def split(path: str) -> tuple[str, str]:
+    """Returns the bucket and the object's name."""
+    scheme, _, rest = path.partition("://")
+    bucket, _, name = rest.partition("/")
+    if not (bucket[:1].isalnum() and bucket[-1:].isalnum()):
+        raise UsageError(f"{path} does not name a bucket; write {scheme}://BUCKET/PATH")
+    return bucket, name
+
+
+def split_folder(folder: str) -> tuple[str, str]:
+    """Returns the bucket and the prefix of the names in a folder."""
+    bucket, name = split(folder)
+    return bucket, f"{name.rstrip('/')}/" if name else ""

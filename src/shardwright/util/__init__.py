@@ -1,0 +1,1 @@
+"""Threads, processes, spilling, options and the terminal. Nothing here knows about datasets."""

@@ -1,0 +1,211 @@
+"""Encodes (key, example) pairs with TFDS's features, on every core and in bounded memory."""
+
+import collections
+import dataclasses
+import hashlib
+import reprlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from shardwright.errors import BuildError, blame
+from shardwright.formats.tfds.capture import Capturer
+from shardwright.formats.tfds.encoder import BatchSerializer
+from shardwright.formats.tfds.serialized import serialized_fields
+from shardwright.util import concurrency, forking
+from shardwright.writer.keyed.job import SplitSummary
+from shardwright.writer.keyed.key_ranges import KEY_BITS
+from shardwright.writer.keyed.runs import KeyedRecords
+
+_BATCH_EXAMPLES, _BATCH_BYTES = 4096, 4 << 20
+_MAX_PENDING_BYTES = 64 << 20  # Of the arrays and files that wait for a thread.
+# A larger example costs more to send to another process than to serialize here.
+_MAX_FORKED_EXAMPLE_BYTES = 16 << 10
+_MAX_SUMMARIES = 128
+_NO_KEY: Any = object()
+
+# "hash" is TFDS's shuffle. "key" is its `disable_shuffling`, which takes whole numbers for keys.
+# "key or position" is the same for a generator, whose other keys stand for their position.
+Order = Literal["hash", "key", "key or position"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoding:
+    """How the examples of a split become records. It is sent to the workers."""
+
+    features: Any
+    split: str
+    order: Order = "hash"
+    takes_bare_examples: bool = False  # Whether an element may be an example with no key.
+
+
+_Batch = tuple[KeyedRecords, SplitSummary]
+
+
+class _Captured(NamedTuple):
+    keys: list[Any]
+    values: list[list[Any]]
+
+
+class KeyedEncoder:
+    """Takes the elements of a split one at a time, and gives batches of records in their order.
+
+    Images, audio and video are encoded on `workers` threads. With `may_fork`, the rest is
+    serialized in as many processes, since Python code cannot use several cores otherwise.
+    """
+
+    def __init__(self, encoding: Encoding, workers: int, may_fork: bool = False) -> None:
+        self._encoding, self._workers, self._may_fork = encoding, workers, may_fork
+        self._threads = concurrency.Pool(workers)
+        self._processes: forking.ForkPool | None = None
+        self._capturer = Capturer(encoding.features, self._submit)
+        self._serializer = BatchSerializer(self._capturer, serialized_fields(encoding.features))
+        self._batch = _Captured([], [])
+        self._pending: collections.deque[Callable[[], _Batch]] = collections.deque()
+        self._jobs: collections.deque[tuple[Future[Any], int]] = collections.deque()
+        self._job_bytes = 0
+        self._uses_threads = False
+        self._count = 0
+        self._summaries: list[SplitSummary] = []
+
+    def add(self, element: Any) -> Sequence[KeyedRecords]:
+        """Returns the batches that have become ready."""
+        key, example = (
+            element if type(element) is tuple and len(element) == 2 else self._unpack(element)
+        )
+        try:
+            values = self._capturer.capture(example)
+        except Exception as error:
+            raise self._error_at(key, error) from error
+        if self._encoding.order == "key or position" and not isinstance(key, int):
+            key = self._count
+        self._count += 1
+        batch = self._batch
+        batch.keys.append(key)
+        batch.values.append(values)
+        # The first batches are small, so that a slow feature soon has work for every process.
+        is_full = len(batch.keys) >= min(_BATCH_EXAMPLES, 32 + self._count // 16)
+        if not is_full and self._capturer.size < _BATCH_BYTES:
+            return ()
+        self._start_batch()
+        ahead = 2 * self._workers if self._processes else 1
+        return [self._next_batch() for _ in range(len(self._pending) - ahead)]
+
+    def flush(self) -> Iterator[KeyedRecords]:
+        if self._batch.keys:
+            self._start_batch()
+        while self._pending:
+            yield self._next_batch()
+
+    def take_summary(self) -> SplitSummary:
+        """Returns the summary of the batches that it has given since the last call."""
+        summaries, self._summaries = self._summaries, []
+        return SplitSummary.merge(summaries)
+
+    def close(self) -> None:
+        self._threads.close()
+        if self._processes:
+            self._processes.close()
+
+    def _next_batch(self) -> KeyedRecords:
+        records, summary = self._pending.popleft()()
+        self._summaries.append(summary)
+        if len(self._summaries) > _MAX_SUMMARIES:
+            self._summaries = [self.take_summary()]
+        return records
+
+    def _unpack(self, element: Any) -> tuple[Any, Any]:
+        if isinstance(element, Mapping) and self._encoding.takes_bare_examples:
+            return _NO_KEY, element
+        if isinstance(element, tuple | list) and len(element) == 2:
+            return element[0], element[1]
+        raise BuildError(
+            f"Split {self._encoding.split} must yield (key, example) pairs, and it yields "
+            f"{reprlib.repr(element)}"
+        )
+
+    def _submit(self, size: int, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        if self._workers == 1 or self._processes:
+            return function(*arguments)
+        self._uses_threads = True
+        while self._jobs and (self._jobs[0][0].done() or self._job_bytes > _MAX_PENDING_BYTES):
+            future, its_size = self._jobs.popleft()
+            future.exception()  # This only waits. The example's batch reports a failure.
+            self._job_bytes -= its_size
+        self._jobs.append((self._threads.submit(function, *arguments), size))
+        self._job_bytes += size
+        return self._jobs[-1][0]
+
+    def _start_batch(self) -> None:
+        batch, size = self._batch, self._capturer.size
+        self._batch, self._capturer.size = _Captured([], []), 0
+        if (
+            self._may_fork
+            and not self._processes
+            and self._is_worth_forking(size // len(batch.keys))
+        ):
+            self._processes = forking.ForkPool(self._workers, self._finish)
+        if self._processes:
+            self._pending.append(self._processes.submit(batch).result)
+        else:
+            self._pending.append(lambda: self._finish(batch))
+
+    def _is_worth_forking(self, example_size: int) -> bool:
+        users_code = bool(self._capturer.users_features)
+        is_python_bound = users_code or (
+            example_size < _MAX_FORKED_EXAMPLE_BYTES and self._count > _BATCH_EXAMPLES
+        )
+        if self._workers == 1 or self._uses_threads or not is_python_bound or self._count <= 64:
+            return False
+        return forking.can_fork(runs_users_code=users_code)
+
+    def _finish(self, batch: _Captured) -> _Batch:
+        try:
+            done = self._serializer.serialize(batch.values)
+        except Exception:
+            for key, values in zip(*batch, strict=True):
+                try:
+                    self._serializer.serialize([values])
+                except Exception as error:
+                    raise self._error_at(key, error) from error
+            raise
+        keys = self._sort_keys(batch.keys, done.records)
+        names = [b"" if key is _NO_KEY else repr(key).encode() for key in batch.keys]
+        records = KeyedRecords(keys, names, done.records, done.fingerprints)
+        return records, SplitSummary((), records.histogram(), done.statistics, done.not_utf8)
+
+    def _sort_keys(self, keys: Sequence[Any], records: Sequence[bytes]) -> list[bytes]:
+        if self._encoding.order != "hash":
+            return list(map(self._as_number, keys))
+        salt = self._as_bytes(self._encoding.split)
+        return [
+            hashlib.md5(
+                salt + (record if key is _NO_KEY else self._as_bytes(key)), usedforsecurity=False
+            ).digest()
+            for key, record in zip(keys, records, strict=True)
+        ]
+
+    def _as_bytes(self, key: Any) -> bytes:
+        """Spells a key as TFDS does, since published slices depend on the order of the hashes."""
+        if isinstance(key, str):
+            return key.replace("\\", "/").encode(errors="surrogateescape")
+        if isinstance(key, np.ndarray | np.integer) and key.size == 1:
+            return self._as_bytes(key.item())
+        if isinstance(key, int | bytes):
+            return key if isinstance(key, bytes) else str(key).encode()
+        raise self._error_at(key, TypeError("a key must be a str, bytes or an int"))
+
+    def _as_number(self, key: Any) -> bytes:
+        half = 1 << KEY_BITS - 1
+        if not isinstance(key, int | np.integer) or not -half <= int(key) < half:
+            raise self._error_at(key, TypeError("with disable_shuffling, a key must be an int"))
+        return (int(key) + half).to_bytes(KEY_BITS // 8)
+
+    def _error_at(self, key: Any, error: Exception) -> BuildError:
+        example = "an example" if key is _NO_KEY else f"the example with the key {key!r}"
+        where = " ".join(reversed(getattr(error, "__notes__", ())))
+        source = f"Split {self._encoding.split}, {example}"
+        cause = blame(source, error) if error.__traceback__ else f"{source}: {error}"
+        return BuildError(f"{cause} {where}".rstrip())

@@ -1,0 +1,198 @@
+"""An external sort of serialized records by key, for examples that have no address to plan from.
+
+A run is an index file of entries in key order, and the block files that they point into. Each block
+holds the records of one full buffer, also in key order, so a range of keys is one read in each
+block. Memory holds one buffer and one index, however many records there are.
+"""
+
+import bisect
+import itertools
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+
+from shardwright import storage
+from shardwright.formats.tfrecord.framing import FRAMING_SIZE
+from shardwright.util import concurrency
+from shardwright.writer.keyed.key_ranges import KEY, KEY_BITS, Histogram, as_number, sort_order
+
+BLOCK_SIZE = 32 << 20
+_MAX_ENTRIES = 1 << 19
+_READ_SIZE = 32 << 20
+_RECORD_OVERHEAD = 200  # Python keeps about this many bytes of its own for each small record.
+ENTRY = np.dtype(
+    [
+        ("key", KEY),
+        ("content", "<u8"),  # The hash of the record.
+        ("fingerprint", "<u8"),
+        ("block", "<u4"),
+        ("offset", "<u4"),  # In the block, where the name is followed by the record.
+        ("name_size", "<u4"),
+        ("size", "<u4"),
+    ]
+)
+
+
+class KeyedRecords(NamedTuple):
+    """A batch of records. Each field has an element for each of them."""
+
+    keys: list[bytes]  # The sort keys.
+    names: list[bytes]  # The keys as the user gave them, for errors.
+    records: list[bytes]
+    fingerprints: list[int]
+
+    def histogram(self) -> Histogram:
+        sizes = np.fromiter(map(len, self.records), np.int64) + FRAMING_SIZE
+        return Histogram.of(np.array(self.keys, KEY), sizes)
+
+    def take(self, positions: Sequence[int]) -> "KeyedRecords":
+        return KeyedRecords._make([column[each] for each in positions] for column in self)
+
+
+class Run(NamedTuple):
+    path: str  # Of the index. Block N is at `<path>.N`.
+    first: int  # Its smallest key.
+    last: int
+    subset: str = ""  # Another index of the same blocks, which has only some of their records.
+
+
+class RunWriter:
+    """Sorts batches into runs in `folder`. The runs of one writer keep the order of equal keys."""
+
+    def __init__(self, folder: str) -> None:
+        self._stem = storage.join(folder, uuid.uuid4().hex)
+        self._buffer, self._buffered = KeyedRecords([], [], [], []), 0
+        self._blocks: list[np.ndarray] = []
+        self._runs: list[Run] = []
+
+    def add(self, batch: KeyedRecords) -> None:
+        columns: Iterable[tuple[Any, Any]] = zip(self._buffer, batch, strict=True)
+        for column, more in columns:
+            column.extend(more)
+        self._buffered += sum(map(len, batch.records)) + _RECORD_OVERHEAD * len(batch.records)
+        if self._buffered >= BLOCK_SIZE:
+            self._write_block()
+            if sum(map(len, self._blocks)) >= _MAX_ENTRIES:
+                self._write_index()
+
+    def finish(self) -> list[Run]:
+        if self._buffer.keys:
+            self._write_block()
+        if self._blocks:
+            self._write_index()
+        return self._runs
+
+    @property
+    def _path(self) -> str:
+        return f"{self._stem}-{len(self._runs):06}"
+
+    def _write_block(self) -> None:
+        (keys, names, records, fingerprints), self._buffered = self._buffer, 0
+        self._buffer = KeyedRecords([], [], [], [])
+        entries = np.zeros(len(keys), ENTRY)
+        entries["key"], entries["block"] = keys, len(self._blocks)
+        entries["fingerprint"] = np.array(fingerprints, np.uint64)
+        entries["content"] = np.fromiter(map(xxhash.xxh3_64_intdigest, records), np.uint64)
+        entries["name_size"], entries["size"] = list(map(len, names)), list(map(len, records))
+        entries = entries[order := sort_order(entries["key"])]
+        entries["offset"][1:] = np.cumsum(entries["name_size"] + entries["size"])[:-1]
+        path = f"{self._path}.{len(self._blocks)}"
+        with storage.get_filesystem(path).create(path) as write:
+            for position in order.tolist():
+                write(names[position])
+                write(records[position])
+        self._blocks.append(entries)
+
+    def _write_index(self) -> None:
+        entries, self._blocks = np.concatenate(self._blocks), []
+        entries = entries[sort_order(entries["key"])]
+        storage.write(self._path, entries.tobytes())
+        first, last = map(as_number, entries["key"][[0, -1]].tolist())
+        self._runs.append(Run(self._path, first, last))
+
+
+class Merge:
+    """The records of some runs whose keys are from `start` up to `stop`, in key order.
+
+    Attributes:
+      entries: an ENTRY for each record.
+    """
+
+    def __init__(self, runs: Sequence[Run], start: int, stop: int, by_content: bool) -> None:
+        """Equal keys keep the order of `runs` or, with `by_content`, that of their records."""
+        self._runs = runs
+        parts = [np.empty(0, ENTRY), *(_read_entries(run, start, stop) for run in runs)]
+        self.entries = np.concatenate(parts)
+        self._run_numbers = np.repeat(np.arange(len(runs)), list(map(len, parts[1:])))
+        if by_content:
+            self.keep(np.argsort(self.entries["content"]))
+        self.keep(sort_order(self.entries["key"]))
+
+    def keep(self, positions: np.ndarray) -> None:
+        self.entries, self._run_numbers = self.entries[positions], self._run_numbers[positions]
+
+    def repeats(self) -> np.ndarray:
+        """Returns, for each record, whether the one before it has the same key."""
+        keys = self.entries["key"]
+        return np.r_[False, keys[1:] == keys[:-1]][: len(keys)]
+
+    def name(self, position: int) -> str:
+        entry = self.entries[position]
+        data = self._read(
+            self._run_numbers[position], entry["block"], entry["offset"], entry["name_size"]
+        )
+        return data.decode()
+
+    def batches(self) -> Iterator[list[bytes]]:
+        """Yields the records, about 32 MB at a time."""
+        windows = np.cumsum(self.entries["size"] + np.int64(_RECORD_OVERHEAD), dtype=np.int64)
+        windows //= _READ_SIZE
+        bounds = np.flatnonzero(np.diff(windows, prepend=-1, append=-1)).tolist()
+        for start, stop in itertools.pairwise(bounds):
+            yield self._read_window(self.entries[start:stop], self._run_numbers[start:stop])
+
+    def _read_window(self, entries: np.ndarray, run_numbers: np.ndarray) -> list[bytes]:
+        blocks = run_numbers << 32 | entries["block"]
+        by_block = np.argsort(blocks, kind="stable")
+        starts = entries["offset"].astype(np.int64) + entries["name_size"]
+        stops = starts + entries["size"]
+
+        def read(positions: np.ndarray) -> list[bytes]:
+            first, last = starts[positions].min(), stops[positions].max()
+            run, block = divmod(blocks[positions[0]], 1 << 32)
+            data = self._read(run, block, first, last - first)
+            bounds = (starts[positions] - first).tolist(), (stops[positions] - first).tolist()
+            return list(map(data.__getitem__, map(slice, *bounds)))
+
+        groups = np.split(by_block, np.flatnonzero(np.diff(blocks[by_block])) + 1)
+        requests = storage.get_filesystem(self._runs[0].path).parallel_requests
+        records = list(
+            itertools.chain.from_iterable(concurrency.prefetched(read, groups, requests))
+        )
+        return list(map(records.__getitem__, np.argsort(by_block).tolist()))
+
+    def _read(self, run: int, block: int, offset: int, size: int) -> bytes:
+        path = f"{self._runs[run].path}.{block}"
+        data = storage.get_filesystem(path).open(path).read(int(offset), int(size))
+        if len(data) != size:
+            raise OSError(f"{path}, a temporary file of the build, is truncated")
+        return data
+
+
+def _read_entries(run: Run, start: int, stop: int) -> np.ndarray:
+    file = storage.get_filesystem(run.path).open(run.subset or run.path)
+    count = file.size // ENTRY.itemsize
+
+    def position_of(bound: int) -> int:
+        if not run.first < bound <= run.last:
+            return 0 if bound <= run.first else count
+        wanted = bound.to_bytes(KEY_BITS // 8)
+        return bisect.bisect_left(
+            range(count), wanted, key=lambda n: file.read(n * ENTRY.itemsize, len(wanted))
+        )
+
+    first, last = position_of(start), position_of(stop)
+    return np.frombuffer(file.read(first * ENTRY.itemsize, (last - first) * ENTRY.itemsize), ENTRY)

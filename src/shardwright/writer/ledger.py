@@ -1,0 +1,262 @@
+"""The ledger, which records what went into each shard, for a later update. No reader opens it.
+
+It is a zip file with a header and a numbered part for each task, in the order of the shards. An
+update that finds it missing, damaged or another dataset's does not use it.
+"""
+
+import collections
+import dataclasses
+import gzip
+import hashlib
+import io
+import json
+import logging
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import xxhash
+
+from shardwright import storage
+from shardwright.errors import DatasetError
+from shardwright.formats.manifest import Manifest
+from shardwright.sources.base import Item
+from shardwright.storage import checksums
+from shardwright.storage.base import Stream
+from shardwright.util import concurrency
+from shardwright.writer.workspace import Workspace
+
+# It is hidden, so that no tool that lists a folder takes it for data.
+FILE_NAME = ".ledger"
+
+_LOG = logging.getLogger(__name__)
+_VERSION = 2
+_READS_AHEAD = 8
+_BATCH_ENTRIES = 1024
+_HEADER = "header.json"
+_HASH_PREFIX = "sha256:"
+# This starts a list of code whose first element is hexadecimal text, and not a hash.
+_SOURCE_TEXT = re.compile(rb'"code": \["[0-9a-f]')
+_DAMAGE = (zipfile.BadZipFile, KeyError, ValueError, RuntimeError, EOFError)
+
+# Names the unit of change: an item by its split and key, or all blocks of a file by their key.
+InputName = tuple[str, str]
+
+
+class Entry(NamedTuple):
+    """Says where the next `examples` examples of a shard came from.
+
+    Attributes:
+      digest: the fingerprint of the item and of its files' content, without its span.
+      planned: the item's `count`.
+      skipped: the reason for each of its examples that was skipped.
+      converted: the cause of each conversion of its media.
+      source: if any example was skipped, the item's own key, by which the manifest lists it.
+    """
+
+    scope: str
+    key: str
+    digest: str
+    planned: int
+    examples: int
+    skipped: Sequence[str] = ()
+    converted: Sequence[str] = ()
+    source: str = ""
+
+    @property
+    def name(self) -> InputName:
+        return self.scope, self.key
+
+
+class Part(NamedTuple):
+    """The record of one shard of a source. A part with no examples has no shard."""
+
+    entries: Sequence[Entry]
+    statistics: Mapping[str, Any]
+
+    @property
+    def examples(self) -> int:
+        return sum(entry.examples for entry in self.entries)
+
+    def conversions(self) -> dict[str, int]:
+        return dict(collections.Counter(how for entry in self.entries for how in entry.converted))
+
+    def to_bytes(self) -> bytes:
+        return Entries(self.entries).to_part(self.statistics)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Part":
+        *batches, statistics = gzip.decompress(data).splitlines()
+        # Most lists are empty, and one tuple can stand for all of those.
+        entries = [
+            Entry(scope, key, digest, planned, examples, skipped or (), converted or (), source)
+            for batch in map(json.loads, batches)
+            for scope, key, digest, planned, examples, skipped, converted, source in batch
+        ]
+        return cls(entries, json.loads(statistics))
+
+
+class Entries:
+    """Collects entries in compressed batches, since a shard of tiny files has very many."""
+
+    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+        self._batches: list[bytes] = []
+        self._pending: list[Entry] = []
+        self.extend(entries)
+
+    def __iter__(self) -> Iterator[Entry]:
+        return iter(Part.from_bytes(self.to_part({})).entries)
+
+    def extend(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            self._pending.append(entry)
+            if len(self._pending) == _BATCH_ENTRIES:
+                self._batches.append(_gzipped_line(self._pending))
+                self._pending = []
+
+    def to_part(self, statistics: Mapping[str, Any]) -> bytes:
+        return b"".join([*self._batches, _gzipped_line(self._pending), _gzipped_line(statistics)])
+
+
+def name_of(item: Item) -> InputName:
+    return "" if item.span else item.split, item.key
+
+
+def digest_of(item: Item, file_checksums: Sequence[int]) -> str:
+    """Leaves out where the bytes lie, so a member of an archive may move within it."""
+    files = [(file.name, file.size) for file in item.files]
+    meta = "" if item.meta is None and not item.hint else json.dumps([item.meta, item.hint])
+    described = ascii((item.split, item.group, files, meta, file_checksums))
+    return xxhash.xxh3_64_hexdigest(described.encode())
+
+
+def stage(workspace: Workspace, task: str, part: bytes, fingerprints: bytes) -> None:
+    """Stores what the commit needs of a task besides its receipt."""
+    storage.write(workspace.path("ledger", task), part)
+    storage.write(workspace.path("fingerprints", task), fingerprints)
+
+
+def read_staged(
+    workspace: Workspace, tasks: Iterable[str], has_fingerprints: bool
+) -> Iterator[tuple[bytes, bytes]]:
+    """Yields the arguments that `stage` got for each task."""
+
+    def read(task: str) -> tuple[bytes, bytes]:
+        part = storage.read(workspace.path("ledger", task))
+        return part, storage.read(workspace.path("fingerprints", task)) if has_fingerprints else b""
+
+    return concurrency.prefetched(read, tasks, min(workspace.files.parallel_requests, _READS_AHEAD))
+
+
+def write(
+    folder: str, dataset: Manifest, recipe: Mapping[str, Any], parts: Iterable[tuple[bytes, bytes]]
+) -> None:
+    """Streams each part, with its examples' fingerprints."""
+    with storage.get_filesystem(folder).create(storage.join(folder, FILE_NAME)) as write_bytes:
+        count = 0
+        with zipfile.ZipFile(_Unseekable(write_bytes), "w") as archive:
+            for part, fingerprints in parts:
+                archive.writestr(zipfile.ZipInfo(f"{count}"), part)
+                archive.writestr(zipfile.ZipInfo(f"{count}.fingerprints"), fingerprints)
+                count += 1
+            header = {"dataset": identity(dataset), "parts": count, "recipe": recipe}
+            archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(header, sort_keys=True))
+
+
+def identity(dataset: Manifest) -> str:
+    """Returns a fingerprint of the stored examples."""
+    shards = [(file.name, file.size, file.crc32c) for file in dataset.shards]
+    return checksums.digest([_VERSION, dataset.content_digest, shards])
+
+
+@dataclasses.dataclass(frozen=True)
+class Ledger:
+    """A stored ledger. `recipe` is what its build recorded of how inputs became examples."""
+
+    path: str
+    recipe: Mapping[str, Any]
+    count: int
+    _archive: zipfile.ZipFile
+
+    @classmethod
+    def find(cls, folder: str, dataset: Manifest) -> "Ledger | None":
+        path = storage.join(folder, FILE_NAME)
+        try:
+            archive = _open(path)
+            header = json.loads(archive.read(_HEADER))
+            if header["dataset"] == identity(dataset) and not archive.testzip():
+                return cls(path, header["recipe"], header["parts"], archive)
+        except FileNotFoundError:
+            pass  # The first release wrote none.
+        except _DAMAGE as error:
+            _LOG.warning("%s is damaged (%r), so it is not used", path, error)
+        return None
+
+    def part(self, number: int) -> bytes:
+        return self._read(f"{number}")
+
+    def part_size(self, number: int) -> int:
+        return self._archive.getinfo(f"{number}").file_size
+
+    def fingerprints(self, number: int) -> bytes:
+        """They are empty in a dataset that is too large for the search for duplicates."""
+        return self._read(f"{number}.fingerprints")
+
+    def _read(self, name: str) -> bytes:
+        try:
+            return self._archive.read(name)
+        except (zipfile.BadZipFile, KeyError) as error:
+            raise DatasetError(f"{self.path} is damaged ({error})") from error
+
+
+def hashed_code(texts: Iterable[str]) -> list[str]:
+    """Returns what a ledger may record of these hexadecimal texts."""
+    return sorted(_HASH_PREFIX + hashlib.sha256(bytes.fromhex(text)).hexdigest() for text in texts)
+
+
+def holds_source_text(folder: str) -> bool:
+    """Whether the ledger holds the text of its builder's files, as the second release's did."""
+    path = storage.join(folder, FILE_NAME)
+    try:
+        return bool(_SOURCE_TEXT.search(_open(path).read(_HEADER)))
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except _DAMAGE:  # The header is not compressed, so a damaged file can still show the text.
+        return bool(_SOURCE_TEXT.search(storage.read(path)))
+
+
+def remove_source_text(folder: str) -> None:
+    """Replaces that text with its hashes. A damaged ledger is of no use, so it is removed."""
+    path, files = storage.join(folder, FILE_NAME), storage.get_filesystem(folder)
+    try:
+        old = _open(path)
+        header = json.loads(old.read(_HEADER))
+        header["recipe"]["code"] = hashed_code(header["recipe"]["code"])
+        with files.create(path) as write, zipfile.ZipFile(_Unseekable(write), "w") as new:
+            for name in old.namelist():
+                data = json.dumps(header, sort_keys=True) if name == _HEADER else old.read(name)
+                new.writestr(zipfile.ZipInfo(name), data)
+    except _DAMAGE as error:
+        _LOG.warning("%s is damaged (%r), so it is removed", path, error)
+        files.remove(path)
+
+
+def _open(path: str) -> zipfile.ZipFile:
+    file = storage.get_filesystem(path).open(path)
+    return zipfile.ZipFile(io.BufferedReader(Stream(file), 1 << 20))
+
+
+def _gzipped_line(value: Any) -> bytes:
+    line = json.dumps(value, separators=(",", ":")).encode() + b"\n"
+    return zlib.compress(line, 1, wbits=31)  # Unlike gzip's own, this header holds no time.
+
+
+class _Unseekable(io.RawIOBase):
+    def __init__(self, write_bytes: Callable[[bytes], object]) -> None:
+        self._write = write_bytes
+
+    def write(self, data: Any) -> int:
+        self._write(bytes(data))
+        return len(data)

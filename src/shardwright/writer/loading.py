@@ -1,0 +1,364 @@
+"""Turns a shard's items into checked examples, on several threads and in bounded memory."""
+
+import collections
+import contextlib
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from shardwright import storage
+from shardwright.errors import BadInputError, BuildError, ShardwrightError, UsageError, blame
+from shardwright.formats.manifest import Skipped
+from shardwright.formats.settings import Settings
+from shardwright.media import Codec, MediaOptions
+from shardwright.schema import classes, geometry
+from shardwright.schema.encoding import make_encoder
+from shardwright.schema.field import MEDIA, Example, Field, StoredExample, walk
+from shardwright.schema.traversal import BadElementError, check_size, make_sizer, map_leaves
+from shardwright.sources.base import BatchLoader, Item, StillWorking, input_files
+from shardwright.storage.input_file import InputFile, describe
+from shardwright.util import concurrency
+from shardwright.util.terminal import one_line
+from shardwright.writer import ledger, plan
+from shardwright.writer.monitor import Activity, StoppedError
+from shardwright.writer.recipe import SKIP_HINT, Recipe
+
+# A thread takes this much at a time: enough to make the hand-over cheap.
+_CHUNK_BYTES = 1 << 20
+_CHUNK_ITEMS = 64
+_AHEAD_BYTES = 16 << 20
+# An item larger than this may hold any number of examples, so they are not loaded ahead.
+_STREAM_BYTES = 32 << 20
+
+
+class _Converted(NamedTuple):
+    how: str
+
+
+class _Batch(NamedTuple):
+    rows: Any  # A stored batch.
+
+
+class _ItemDone(NamedTuple):
+    item: Item
+    file_checksums: list[int]
+
+
+_Input = tuple[Item, list[InputFile], int]  # With its position in the shard.
+_Event = Example | _Batch | Skipped | _Converted | _ItemDone
+
+
+class ShardLoader:
+    """Yields one shard's examples in order, and records what happened to its inputs."""
+
+    def __init__(self, recipe: Recipe, activity: Activity) -> None:
+        self._recipe = recipe
+        self._activity = activity
+        self._encode = make_encoder(recipe.loaded_fields)
+        self._size_of = make_sizer(recipe.loaded_fields)
+        self._has_media = any(field.kind in MEDIA for field in walk(recipe.fields))
+        table = recipe.loader if isinstance(recipe.loader, BatchLoader) else None
+        self._has_batches = bool(table and table.has_batches)
+        self._load = table.load_batches if table and self._has_batches else recipe.loader.load
+        self._prefetch = table.prefetch if table else _prefetch_all
+        self._files = storage.get_filesystem(recipe.root)
+        self.skipped: list[Skipped] = []
+        self.converted: collections.Counter[str] = collections.Counter()
+        self.file_checksums: list[int] = []
+        self.entries = ledger.Entries()
+        self._as_input = recipe.input_maker()
+
+    def load(self, items: Iterable[Item]) -> Generator[Any, None, None]:
+        """Yields stored examples, and stored batches of them if the source has those."""
+        loaded = self._load_as_listed(items)
+        return _as_stored(loaded, self._recipe) if self._recipe.listed_fields else loaded
+
+    def _load_as_listed(self, items: Iterable[Item]) -> Generator[Any, None, None]:
+        examples, reasons, causes = 0, list[str](), list[str]()  # Of the current item.
+
+        def in_flight() -> int:
+            # One chunk more than there are threads keeps them busy while this thread writes.
+            threads = self._activity.threads()
+            return threads + (threads > 1)
+
+        requests = self._files.parallel_requests
+        inputs = concurrency.prefetched(self._fetch, enumerate(items), requests, _held_bytes)
+        chunks = concurrency.ordered_map(
+            self._load_chunk, _chunks(inputs), self._activity.max_threads, in_flight
+        )
+        with contextlib.closing(inputs), contextlib.closing(chunks):
+            for events in chunks:
+                for event in events:
+                    if isinstance(event, dict):
+                        examples += 1
+                        yield event
+                        del event  # It may be large, and the next one is about to load.
+                    elif isinstance(event, _Batch):
+                        examples += len(event.rows)
+                        yield event.rows
+                    elif isinstance(event, _ItemDone):
+                        self._finish(event, examples, tuple(reasons), tuple(causes))
+                        examples, reasons, causes = 0, [], []
+                    elif isinstance(event, Skipped):
+                        self.skipped.append(event)
+                        reasons.append(event.reason)
+                    else:
+                        self.converted[event.how] += 1
+                        causes.append(event.how)
+                    if self._activity.abandoned:
+                        raise StoppedError
+
+    def outcomes(self) -> tuple[Any, ...]:
+        """Returns the arguments with which another loader can `include` what this one has seen."""
+        return self.skipped, self.converted, self.file_checksums, self.entries
+
+    def include(
+        self, skipped: list[Skipped], converted: Any, file_checksums: list[int], entries: Any
+    ) -> None:
+        self.skipped += skipped
+        self.converted.update(converted)
+        self.file_checksums += file_checksums
+        self.entries.extend(entries)
+
+    def _finish(
+        self, done: _ItemDone, examples: int, reasons: Sequence[str], causes: Sequence[str]
+    ) -> None:
+        item, count = done.item, done.item.count
+        self._activity.status.done += count
+        self.file_checksums += done.file_checksums
+        known = self._as_input(item)
+        name, digest = ledger.name_of(known), ledger.digest_of(known, done.file_checksums)
+        source = item.key if reasons else ""
+        self.entries.extend([ledger.Entry(*name, digest, count, examples, reasons, causes, source)])
+
+    def _fetch(self, placed: tuple[int, Item]) -> _Input:
+        position, item = placed
+        files = input_files(self._recipe.root, item)
+        if self._files.remote and not _is_streamed(item):
+            self._prefetch(item, files)
+        return item, files, position
+
+    def _load_chunk(self, chunk: Sequence[_Input]) -> Iterable[_Event]:
+        changes: list[str] = []
+        fields, settings, processing = (
+            self._recipe.fields,
+            self._recipe.settings,
+            self._recipe.processing,
+        )
+        if processing.media == "keep_orientation":
+            settings = dataclasses.replace(settings, keep_orientation=True)
+        is_copied = processing.media == "copy"
+        prepare = None if is_copied else media_preparer(fields, settings, changes.append)
+
+        def stored(given: Any) -> Iterable[_Event]:
+            if isinstance(given, BadInputError):
+                raise given
+            example = given if isinstance(given, StoredExample) else self._encode(given)
+            if not prepare:
+                check_size(self._size_of(example))
+                return (example,)
+            changes.clear()
+            try:
+                prepare(example)
+            except BadInputError as error:
+                name = example.get(processing.filename_feature or "")
+                name = name[error.index] if name and isinstance(error, BadElementError) else name
+                raise BadInputError(f"{name}: {error}" if name else str(error)) from error
+            check_size(self._size_of(example))
+            if processing.finalize:
+                processing.finalize(example)
+            return (*map(_Converted, changes), example)
+
+        events = itertools.chain.from_iterable(self._load_item(*each, stored) for each in chunk)
+        # The rows of a block take many times their stored size as Python objects.
+        first = chunk[0][0]
+        if self._has_batches and _is_streamed(first):
+            return self._loaded_in_background(events)
+        is_lazy = (first.span and not self._has_batches) or _is_streamed(first)
+        return events if is_lazy else _loaded_ahead(events)
+
+    def _loaded_in_background(self, events: Iterator[_Event]) -> Iterator[_Event]:
+        """If a core is free, another thread parses the next batches while one is written."""
+
+        def ahead() -> int:
+            return 3 if self._activity.threads() > 1 else 1
+
+        coming = concurrency.ordered_map(lambda _: next(events, None), itertools.count(), 1, ahead)
+        with contextlib.closing(coming):
+            while (event := next(coming)) is not None:
+                yield event
+
+    def _load_item(
+        self,
+        item: Item,
+        files: Sequence[InputFile],
+        position: int,
+        stored: Callable[[Any], Iterable[_Event]],
+    ) -> Iterator[_Event]:
+        yielded, activity = 0, self._activity
+        activity.start(position, functools.partial(self._describe, item))
+        try:
+            try:
+                for given in self._load(item, files):
+                    activity.steps += 1
+                    if type(given) is StillWorking:
+                        if activity.abandoned:
+                            raise StoppedError
+                        continue
+                    if self._has_batches and not isinstance(given, dict | BadInputError):
+                        yielded += len(given)
+                        yield _Batch(given)
+                        continue
+                    yielded += 1
+                    try:
+                        if type(given) is StoredExample and not self._has_media:
+                            yield given
+                        else:
+                            yield from stored(given)
+                    except BadInputError as error:
+                        if self._recipe.settings.on_error != "skip":
+                            _check_unchanged(files)
+                        # A block with a span says for itself where in it an example is.
+                        is_placed = yielded == 1 or (item.span and error is given)
+                        number = yielded + (item.span[0] if item.span else 0)
+                        yield self._skip(
+                            item, f"{'' if is_placed else f'example {number}: '}{error}"
+                        )
+                    del given
+                if item.span and yielded != item.count:
+                    raise BuildError(
+                        f"{self._describe(item)} gave {yielded:,} examples where {item.count:,} "
+                        "were planned: it changed during the build, or its source miscounted"
+                    )
+            except BadInputError as error:
+                _check_unchanged(files)
+                lost = f" (all after its first {yielded} examples is left out)" if yielded else ""
+                yield self._skip(item, f"{error}{lost}")
+            done = _ItemDone(item, [file.fingerprint() for file in files])
+        except (BuildError, StoppedError, GeneratorExit, KeyboardInterrupt):
+            raise
+        except ShardwrightError as error:
+            kind = UsageError if isinstance(error, UsageError) else BuildError
+            raise kind(f"{self._describe(item)}: {error}") from error
+        except BaseException as error:  # Such as SystemExit, or a panic in Rust code.
+            _check_unchanged(files)
+            raise blame(self._describe(item), error) from error
+        activity.finish(position)
+        yield done
+
+    def _skip(self, item: Item, reason: str) -> Skipped:
+        if self._recipe.settings.on_error != "skip":
+            raise BuildError(f"{self._describe(item)}: {reason}\n{SKIP_HINT}")
+        return Skipped(item.key, reason)
+
+    def _describe(self, item: Item) -> str:
+        return one_line(self._path_of(item))
+
+    def _path_of(self, item: Item) -> str:
+        if not item.files:
+            return item.key
+        root, name = self._recipe.root, item.files[0].name
+        if item.key.startswith(name):
+            return describe(root, name) + item.key[len(name) :]
+        if name.startswith(f"{item.key}/"):
+            return describe(root, item.key)
+        return f"{item.key} ({describe(root, item.files[0].path or name)})"
+
+
+def _as_stored(loaded: Generator[Any, None, None], recipe: Recipe) -> Generator[Any, None, None]:
+    """Turns examples of the fields that the source lists into those of an updated dataset."""
+    renumber = classes.make_renumberer(recipe.loaded_fields, recipe.fields)
+    with contextlib.closing(loaded):
+        for each in loaded:
+            examples: Iterable[Example] = [each]
+            if not isinstance(each, dict):
+                from shardwright.schema import arrow, batches  # Late: only a batch needs pyarrow.
+
+                batch = batches.renumbered(each, recipe.loaded_fields, recipe.fields)
+                if batch is not None:
+                    yield batch
+                    continue
+                examples = arrow.to_examples(each, recipe.loaded_fields)
+            yield from map(renumber, examples) if renumber else examples
+
+
+def _check_unchanged(files: Iterable[InputFile]) -> None:
+    """A file that changes while it is open can cause any error, and is then the real cause."""
+    for file in {file.path: file for file in files}.values():
+        file.check_unchanged()
+
+
+def _prefetch_all(item: Item, files: Sequence[InputFile]) -> None:
+    InputFile.prefetch_together(files)
+
+
+def _held_bytes(placed: tuple[int, Item]) -> int:
+    return 0 if _is_streamed(placed[1]) else plan.weight(placed[1])
+
+
+def _loaded_ahead(events: Iterator[_Event]) -> Iterable[_Event]:
+    """A small item may still yield any number of examples. The rest then wait their turn."""
+    ahead: collections.deque[_Event] = collections.deque()
+    held = 0
+    for event in events:
+        ahead.append(event)
+        held += _rough_size(event) if isinstance(event, dict) else 0
+        held += event.rows.get_total_buffer_size() if isinstance(event, _Batch) else 0
+        if held > _AHEAD_BYTES:
+            return itertools.chain((ahead.popleft() for _ in range(len(ahead))), events)
+    return ahead
+
+
+def _rough_size(value: Any) -> int:
+    if type(value) is list and value and type(value[0]) in (int, float):
+        return 64 + 48 * len(value)
+    if isinstance(value, dict | list):
+        return 64 + sum(map(_rough_size, value.values() if isinstance(value, dict) else value))
+    return 48 + (len(value) if isinstance(value, bytes | str) else getattr(value, "nbytes", 0))
+
+
+def _is_streamed(item: Item) -> bool:
+    return max(plan.weight(item), sum(file.size for file in item.files)) > _STREAM_BYTES
+
+
+def _chunks(inputs: Iterable[_Input]) -> Iterator[list[_Input]]:
+    chunk: list[_Input] = []
+    size = 0
+    for each in inputs:
+        item = each[0]
+        weight = _CHUNK_BYTES + 1 if _is_streamed(item) else plan.weight(item)
+        if chunk and (size + weight > _CHUNK_BYTES or len(chunk) == _CHUNK_ITEMS):
+            yield chunk
+            chunk, size = [], 0
+        chunk.append(each)
+        size += weight
+    if chunk:
+        yield chunk
+
+
+def media_preparer(
+    fields: Sequence[Field], settings: Settings, on_change: Callable[[str], None]
+) -> Callable[[Example], Example] | None:
+    """Works in place, and tells `on_change` of each conversion. None if there is no media."""
+
+    options = settings.media_options()
+
+    def prepare(codec: Codec, options: MediaOptions, data: bytes) -> bytes:
+        stored, change = codec.prepare(data, options)
+        if change:
+            on_change(change)
+        return stored
+
+    def preparer(has_geometry: bool) -> Callable[[Example], Example] | None:
+        its = dataclasses.replace(options, has_geometry=has_geometry)
+        return map_leaves(
+            fields,
+            lambda f: functools.partial(prepare, f.codec(), its) if f.kind in MEDIA else None,
+        )
+
+    by_schema = preparer(geometry.has_geometry(fields))
+    if not (by_schema and any(f.kind == "json" for f in fields) and (pinned := preparer(True))):
+        return by_schema
+    return lambda each: (pinned if geometry.holds_geometry(each, fields) else by_schema)(each)

@@ -1,0 +1,161 @@
+"""The worker's side of watching a run: its permit, its status file, and a watchdog.
+
+Runners wrap, truncate and reorder exceptions, each in its own way. So each attempt at a task
+reports its progress and its failure in a file, which progress.py reads on the launcher.
+"""
+
+import dataclasses
+import json
+import logging
+import threading
+import time
+import traceback
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import wait
+from typing import TypeVar
+
+from shardwright.errors import BuildError, ShardwrightError, blame
+from shardwright.util import concurrency
+from shardwright.writer import crash_log
+from shardwright.writer.workspace import Workspace
+
+Result = TypeVar("Result")
+
+_LOG = logging.getLogger(__name__)
+_POLL_SECONDS = 0.1
+_HEARTBEAT_SECONDS = 0.25
+
+
+class StoppedError(Exception):
+    """A worker gave up because its run is failing elsewhere, or a later run has replaced it."""
+
+
+@dataclasses.dataclass
+class Status:
+    """The state of one attempt at a task."""
+
+    done: int = 0  # In the units of `Task.size`.
+    error: str | None = None
+    error_type: str = ""
+    traceback: str = ""
+    is_final: bool = False  # Whether a retry would fail in the same way.
+    failed_at: int = 0
+
+
+class Activity:
+    """One attempt at a task. The task's threads call it for each input, so it takes no lock.
+
+    Args:
+      stopped: is set when the launcher, if it is this process, ends the run.
+      max_threads: the threads of the process.
+      tasks: returns how many tasks share those threads at the moment.
+    """
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        name: str,
+        stopped: threading.Event | None = None,
+        max_threads: int = 1,
+        tasks: Callable[[], int] = lambda: 1,
+    ) -> None:
+        self.max_threads, self._tasks = max_threads, tasks
+        self.status = Status()
+        self.steps = 0  # A task that adds none for too long is stuck.
+        self.abandoned = False
+        self._workspace, self._name = workspace, name
+        self._stopped = stopped or threading.Event()
+        self._path = workspace.path("run", "status", f"{name}.{uuid.uuid4().hex[:8]}")
+        self._log_input: Callable[[str], None] | None = None
+        self._in_flight: dict[int, Callable[[], str]] = {}
+
+    def threads(self) -> int:
+        """Returns the task's share of the threads. The last task to run gets them all."""
+        return -(-self.max_threads // max(1, self._tasks()))
+
+    def start(self, position: int, describe: Callable[[], str]) -> None:
+        self._in_flight[position] = describe
+        if self._log_input:
+            self._log_input(describe())
+
+    def finish(self, position: int) -> None:
+        self._in_flight.pop(position, None)
+        self.steps += 1
+
+    def check_permit(self, fail_fast: bool = False) -> None:
+        if self._stopped.is_set() or not self._workspace.has_permit(fail_fast):
+            raise StoppedError(f"{self._name}: its run has ended, or a later one has begun")
+
+    def guarded(self, records: Iterable[Result]) -> Iterator[Result]:
+        """Yields `records`, and then checks the permit, to protect a later run's shard."""
+        yield from records
+        self.check_permit()
+
+    def supervise(self, work: Callable[[], Result], timeout: float, on_cluster: bool) -> Result:
+        """Runs `work` on a thread of its own, so that a stuck input can be named and abandoned."""
+        # In a bucket each heartbeat costs two requests, and a cluster has many workers.
+        period = _HEARTBEAT_SECONDS * (
+            60 if on_cluster else 8 if self._workspace.files.remote else 1
+        )
+        next_heartbeat = time.monotonic() + period
+        with crash_log.recording(self._workspace) as self._log_input:
+            future = concurrency.in_background(work)
+            steps, stuck = self._all_steps(), concurrency.Stopwatch()
+            try:
+                while not wait([future], _POLL_SECONDS).done:
+                    if self._stopped.is_set() or time.monotonic() >= next_heartbeat:
+                        self._heartbeat()
+                        next_heartbeat = time.monotonic() + period
+                    if self._all_steps() != steps:
+                        steps = self._all_steps()
+                        stuck.reset()
+                    elif stuck.seconds() > timeout:
+                        raise BuildError(
+                            f"{self._oldest_input()}: a worker has been stuck on it for "
+                            f"{timeout:g} s. If it is only slow, raise --item-timeout."
+                        )
+            except BaseException:
+                self.abandoned = True
+                wait([future], 10 * _POLL_SECONDS)  # It removes its draft, unless it is stuck.
+                raise
+        return future.result()
+
+    def report_failure(self, error: Exception, is_retried: bool, as_is: bool = False) -> None:
+        """Stores the failure, and stops the other workers unless a retry may overcome it.
+
+        With `as_is`, the launcher raises a storage error as it is, and not as a BuildError.
+        """
+        is_known = isinstance(error, ShardwrightError) or (as_is and isinstance(error, OSError))
+        known = error if is_known else blame(self._name, error)
+        # Storage can recover, but bad data and bugs do not.
+        cause = error.__cause__ if isinstance(error, BuildError) else error
+        is_final = not (is_retried and isinstance(cause, OSError))
+        trace = "".join(traceback.format_exception(error))
+        self.status = Status(0, str(known), type(known).__name__, trace, is_final, time.time_ns())
+        try:
+            if self._workspace.has_permit(fail_fast=True):  # Else another failure came first.
+                self._write_status()
+                if is_final:
+                    self._workspace.revoke_permit()
+        except OSError as second:  # The runner then carries `error` as well as it can.
+            error.add_note(f"It could not be recorded either: {second}")
+
+    def _all_steps(self) -> int:
+        return self.steps + concurrency.SHARED_STEPS.count
+
+    def _heartbeat(self) -> None:
+        try:
+            self.check_permit(fail_fast=True)
+            self._write_status()
+        except OSError as error:  # If the outage lasts, the shard's own writes fail.
+            _LOG.warning("Cannot report the progress of %s: %s", self._name, error)
+
+    def _write_status(self) -> None:
+        with self._workspace.fail_fast_files.create(self._path) as write:
+            write(json.dumps(dataclasses.asdict(self.status)).encode())
+
+    def _oldest_input(self) -> str:
+        """Examples are written in order, so the oldest input is the one that blocks the rest."""
+        in_flight = self._in_flight.copy()
+        return in_flight[min(in_flight)]() if in_flight else self._name

@@ -1,0 +1,133 @@
+"""The launcher's side of watching a run: the progress bar, and the first cause of a failure.
+
+Both come from the workers' status files, so they work in the same way on every runner.
+"""
+
+import builtins
+import contextlib
+import json
+import logging
+import re
+import sys
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import tqdm
+
+from shardwright import errors
+from shardwright.errors import BuildError, UsageError
+from shardwright.util import concurrency
+from shardwright.writer import crash_log
+from shardwright.writer.monitor import Status
+from shardwright.writer.workspace import Workspace
+
+_BEAM_STEP = re.compile(r" \[while running '[^']*'\]")
+_LOG = logging.getLogger(__name__)
+_BAR = "{desc} {percentage:3.0f}%|{bar}| {n:,}/{total:,}, {rate_noinv_fmt}, {remaining} left"
+_COUNTER = "{desc}: {n:,}, {rate_noinv_fmt}"
+_POLL_SECONDS = 0.25
+_LAST_POLL_SECONDS = 1  # In an outage, a poll takes minutes.
+_LOG_FILE_SECONDS = 10  # Between updates where standard error is not a terminal.
+
+
+class _Bar(tqdm.tqdm):
+    monitor_interval = 0  # tqdm's watchdog thread would outlive the build.
+
+
+class _Lines:
+    """In a log, each state of the bar is a line."""
+
+    def write(self, text: str) -> None:
+        if text.strip():
+            print(text.strip(), file=sys.stderr)
+
+
+def counter(title: str, is_shown: bool) -> tqdm.tqdm:
+    """Returns a running count of examples whose total is unknown."""
+    return _bar(desc=title, bar_format=_COUNTER, disable=not is_shown)
+
+
+def _bar(**options: Any) -> tqdm.tqdm:
+    return _Bar(
+        unit=" examples",
+        file=sys.stderr if sys.stderr.isatty() else _Lines(),
+        mininterval=_POLL_SECONDS / 2 if sys.stderr.isatty() else _LOG_FILE_SECONDS,
+        miniters=1,
+        smoothing=0.1,
+        **options,
+    )
+
+
+@contextlib.contextmanager
+def progress_bar(workspace: Workspace, sizes: Mapping[str, int]) -> Iterator[None]:
+    """Shows the progress of the tasks, whose sizes are given by name, while the block runs."""
+    total = sum(sizes.values())
+    bar = _bar(desc="Writing", total=total, bar_format=_BAR)
+    ended = threading.Event()
+
+    def follow() -> None:
+        pause = _POLL_SECONDS
+        while not ended.wait(pause):
+            started = time.monotonic()
+            try:
+                bar.update(max(0, _count_done(workspace, sizes) - bar.n))
+            except OSError as error:  # This is no reason to fail the build.
+                _LOG.warning("Cannot read the build's progress: %s", error)
+            # Polling a large build in a bucket takes many requests, so it is done less often.
+            pause = max(_POLL_SECONDS, 20 * (time.monotonic() - started))
+
+    follower = threading.Thread(target=follow, name="shardwright-progress", daemon=True)
+    follower.start()
+    with bar:
+        try:
+            yield
+        finally:
+            ended.set()
+            follower.join(_LAST_POLL_SECONDS)
+        bar.update(total - bar.n)
+
+
+def first_cause(workspace: Workspace, error: Exception) -> Exception:
+    """Returns the best account of why a Beam job failed with `error`."""
+    if isinstance(error, UsageError):
+        return UsageError(_BEAM_STEP.sub("", str(error)))
+    own = str(error) if isinstance(error, BuildError) else f"The Beam job failed: {error}"
+    own = _BEAM_STEP.sub("", own)
+    try:
+        failed = [status for _, status in _read_statuses(workspace, set()) if status.error]
+    except OSError as second:
+        return BuildError(f"{own}\nThe workers' reports cannot be read: {second}")
+    if not failed:
+        inputs = crash_log.inputs_in_flight(workspace)
+        return crash_log.death_error(inputs) if inputs else BuildError(own)
+    # A failure that was worth a retry may have been overcome, so a final one comes first.
+    first = min(failed, key=lambda status: (not status.is_final, status.failed_at))
+    kind = getattr(errors, first.error_type, getattr(builtins, first.error_type, OSError))
+    cause = kind(first.error if first.is_final else f"{first.error}\n{own.splitlines()[0]}")
+    cause.add_note(f"On the worker:\n{first.traceback}")
+    return cause
+
+
+def _count_done(workspace: Workspace, sizes: Mapping[str, int]) -> int:
+    finished = set(workspace.names("receipts"))
+    done = {name: sizes.get(name, 0) for name in finished}
+    for name, status in _read_statuses(workspace, finished):
+        done[name] = max(done.get(name, 0), status.done)
+    return sum(done.values())
+
+
+def _read_statuses(workspace: Workspace, finished: set[str]) -> Iterator[tuple[str, Status]]:
+    """Yields the task and the status of each attempt, except those of `finished` tasks."""
+    files, folder = workspace.fail_fast_files, workspace.path("run", "status")
+
+    def read(name: str) -> tuple[str, Status]:
+        try:
+            status = Status(**json.loads(files.read(f"{folder}/{name}")))
+        except FileNotFoundError:  # The commit has just cleared the workspace.
+            status = Status()
+        return name.rpartition(".")[0], status
+
+    names = [n for n in files.names(folder) if n[0] != "." and n.rpartition(".")[0] not in finished]
+    return concurrency.prefetched(read, names, files.parallel_requests)

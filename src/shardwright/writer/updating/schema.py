@@ -1,0 +1,73 @@
+"""Reconciles the fields that a source has now with those of the stored dataset."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+from shardwright.schema import classes, notation
+from shardwright.schema.field import Field, walk
+from shardwright.util.terminal import sample_names
+from shardwright.writer.updating.versions import Parent
+
+
+def stable_fields(
+    parent: Parent, listed: Sequence[Field], can_reload: bool = False
+) -> tuple[Field, ...]:
+    """Returns the stored fields, with the new classes of `listed` after their own.
+
+    It raises if the stored shards cannot be read as the examples that `listed` describes. If the
+    caller `can_reload` every input, a feature may become nullable.
+    """
+    stored = {field.name: field for field in parent.dataset.fields}
+    now = {field.name: field for field in listed}
+    problems = [f"the feature {name!r} is new" for name in now if name not in stored]
+    problems += [f"the feature {name!r} is gone" for name in stored if name not in now]
+    merged = {name: _merged(old, now[name]) for name, old in stored.items() if name in now}
+    problems += [
+        f"the feature {name!r} was {_type(stored[name])} and is now {_type(now[name])}"
+        for name, field in merged.items()
+        if _compared(field, can_reload) != _compared(stored[name], can_reload)
+    ]
+    if problems:
+        raise parent.refusal(", and ".join(problems[:5]))
+    for field in walk(merged.values()):
+        classes.check_storable(field.class_names)
+    return tuple(merged.values())
+
+
+def newly_nullable(stored: Sequence[Field], fields: Sequence[Field]) -> list[str]:
+    """Returns the features whose encoding has changed, in every example, to allow a null."""
+    pairs = zip(stored, fields, strict=True)
+    return [new.name for old, new in pairs if old.without_classes() != new.without_classes()]
+
+
+def renumbered(before: dict[str, list[list[str]]], fields: Sequence[Field]) -> Iterator[str]:
+    """Yields the features in which a number no longer names the class that it did."""
+    for name, labels in classes.class_names(fields).items():
+        if any(new[: len(old)] != old for old, new in zip(before[name], labels, strict=True)):
+            yield name
+
+
+def describe_new_classes(stored: Sequence[Field], fields: Sequence[Field]) -> list[str]:
+    pairs = zip(walk(stored), walk(fields), strict=True)
+    added = [name for old, new in pairs for name in new.class_names[len(old.class_names) :]]
+    return [f"New classes, numbered after the others: {sample_names(added)}."] if added else []
+
+
+def _merged(old: Field, new: Field) -> Field:
+    """A feature whose last null has gone stays nullable."""
+    children = new.children
+    if len(old.children) == len(children):
+        children = tuple(map(_merged, old.children, children))
+    names = tuple(dict.fromkeys((*old.class_names, *new.class_names)))
+    return new.replace(children=children, class_names=names, nullable=old.nullable or new.nullable)
+
+
+def _compared(field: Field, ignores_nulls: bool) -> Field:
+    children = tuple(_compared(child, ignores_nulls) for child in field.children)
+    nullable = field.nullable and not ignores_nulls
+    return field.replace(children=children, class_names=(), nullable=nullable)
+
+
+def _type(field: Field) -> str:
+    written = notation.written(field.without_classes())
+    return written if isinstance(written, str) else json.dumps(written, ensure_ascii=False)
