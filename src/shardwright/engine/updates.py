@@ -13,6 +13,7 @@ from shardwright.readers import integrity
 from shardwright.runners.runner import Runner
 from shardwright.schema.classes import class_names
 from shardwright.sources.base import InferredLoader
+from shardwright.sources.migration import source_settings
 from shardwright.storage import checksums
 from shardwright.util import concurrency
 from shardwright.util.terminal import sample_names, tell
@@ -111,7 +112,8 @@ class _Update:
         if stored and "source" not in stored.recipe:
             raise parent.refusal("it was not built by this kind of builder")
         if stored:
-            parent.require_settings(plan.recorded["source"], stored.recipe["source"])
+            now = plan.recorded["source"]
+            parent.require_settings(now, source_settings(stored.recipe["source"], now))
             holdings = changes.read_holdings(parent, stored, has_shards=not self._is_shuffled)
         if not (doubt := self._doubt(stored)):
             is_stamped = [False] * sum(len(shard.items) for shard in plan.shards)
