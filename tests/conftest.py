@@ -5,8 +5,9 @@ import runpy
 import hypothesis
 import pytest
 
-from tests.support import samples, slow
+from tests.support import samples
 
+pytest.register_assert_rewrite("tests.support.source_updates")
 pytest_plugins = ["tests.support.cloud.fixtures"]
 
 OFFLINE = pathlib.Path(__file__).parent / "support/offline"
@@ -44,13 +45,6 @@ hypothesis.settings.load_profile("seeded")
 def cache_folder(tmp_path_factory):
     """Keeps the stamps of builds out of the user's own cache."""
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if slow.is_slow(item.name):
-            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")

@@ -65,7 +65,7 @@ def test_stock_tfds_reads_plain_tfrecord_and_refuses_the_rest(pets, tmp_path):
 
 WAYS = [
     ([], [], {}),
-    (
+    pytest.param(
         ["--format=avro", "--num-shards=3", "--max-examples-per-split=9"],
         [
             "--config=avro",
@@ -74,6 +74,7 @@ WAYS = [
             "--beam_pipeline_options=direct_num_workers=2,direct_running_mode=multi_processing",
         ],
         {"num_shards": 3, "max_examples_per_split": 9},
+        marks=pytest.mark.slow,
     ),
 ]
 
@@ -91,6 +92,7 @@ def test_three_ways_in_give_one_result(ours, theirs, config, pets, tmp_path):
     assert contents(tmp_path / "a") == contents(tmp_path / "b") == contents(tmp_path / "c")
 
 
+@pytest.mark.slow
 def test_tfds_build_takes_imports_a_shard_size_and_a_config_with_options(tmp_path):
     large = samples.encoded(samples.picture(size=(900, 700), noise=200), quality=95)
     source = samples.write_files(tmp_path / "in", {f"a/{n}.jpg": large for n in range(6)})

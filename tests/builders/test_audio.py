@@ -1,5 +1,4 @@
 import io
-import json
 import math
 import re
 
@@ -16,6 +15,7 @@ from shardwright.builders.librilight import Librilight
 from shardwright.builders.librispeech_flac import LibrispeechFlac
 from shardwright.media.audio import clips, codec
 from tests.support import samples
+from tests.support.inputs import sidecar
 from tests.support.samples import sound
 
 BOTH = pytest.mark.parametrize("name", ["tfrecord", "avro"])
@@ -195,11 +195,6 @@ def test_real_speech(shared_data, tmp_path):
     result = samples.build(shared_data / "librispeech", tmp_path, AudioFolder)
     assert {name: each["audio"] for name, each in by("filename", result).items()} == files
     assert result.splits["train"]["bytes"] < 1.02 * sum(map(len, files.values()))
-
-
-def sidecar(book="12", snr=5.1, activity=((0.1, 0.3),)):
-    stated = {"speaker": "7", "book_meta": {"id": book}, "snr": snr, "voice_activity": activity}
-    return json.dumps(stated).encode()
 
 
 @BOTH

@@ -16,8 +16,8 @@ from shardwright import ReadDataset, UsageError, WriteDataset, formats
 from shardwright.engine import transforms
 from shardwright.formats import manifest
 from shardwright.pipelines import verify
-from tests.engine.from_tfds.builders import F, builder_class, by_stock_tfds, rows
 from tests.support import samples
+from tests.support.tfds_builders import F, builder_class, by_stock_tfds, rows
 
 FEATURES = {"text": F.Text(), "number": np.int64}
 PAIRS = [(f"key-{n}", {"text": "x" * (n % 50), "number": n}) for n in range(600)]

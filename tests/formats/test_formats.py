@@ -11,10 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardwright import formats
-from shardwright.formats import Block, DamageError
+from shardwright.formats import DamageError
 from shardwright.formats.tfrecord import shard
 from shardwright.schema.field import Field, list_of
 from tests.support.samples import LAYOUTS
+from tests.support.shards import read_backwards, write
 
 # Sizes around a block's, and bytes that look like a gzip reset or do not compress.
 BYTES = st.one_of(
@@ -55,28 +56,6 @@ def tables(draw):
         for f in fields
     }
     return fields, draw(st.lists(st.fixed_dictionaries(columns), min_size=1, max_size=6))
-
-
-class InMemory:
-    def __init__(self, data):
-        self.data, self.size = data, len(data)
-
-    def read(self, offset, size):
-        return self.data[offset : offset + size]
-
-
-def write(shard_format, examples):
-    out = io.BytesIO()
-    index = shard_format.write(iter(examples), out.write)
-    return out.getvalue(), index
-
-
-def read_backwards(shard_format, data, index):
-    examples = []
-    for row in shard_format.locate(InMemory(data), index).tolist()[::-1]:
-        block = Block(*row)
-        examples[:0] = shard_format.parse(data[block.offset : block.offset + block.size], block)
-    return examples
 
 
 @pytest.mark.parametrize(("name", "compression"), LAYOUTS)

@@ -11,8 +11,7 @@ from shardwright.pipelines.cli import main
 from shardwright.storage.base import list_all
 from shardwright.storage.input_file import InputFile
 from shardwright.storage.listing import list_files
-from tests.engine.from_tfds import builders
-from tests.support import samples
+from tests.support import samples, tfds_builders
 from tests.support.cloud.gcs import Fault
 from tests.support.samples import build, contents
 
@@ -86,9 +85,11 @@ def test_a_failed_build_resumes_and_an_overwrite_that_was_cut_short_is_finished(
 
 def test_a_stock_builder_writes_to_s3_but_cannot_read_it(s3, tmp_path):
     def splits(self, dl_manager):
-        return {"train": builders.numbered("abc")}
+        return {"train": tfds_builders.numbered("abc")}
 
-    kind = builders.builder_class(builders.NUMBERED, splits, shardwright.GeneratorBasedBuilder)
+    kind = tfds_builders.builder_class(
+        tfds_builders.NUMBERED, splits, shardwright.GeneratorBasedBuilder
+    )
     builder = kind(data_dir=tmp_path)
     assert shardwright.build(builder, output_dir=OUT).path == f"{OUT}/{kind.name}/1.0.0"
     shardwright.build(builder)

@@ -146,6 +146,7 @@ def test_on_gcs_an_interrupted_commit_is_completed_by_a_rerun(gcs, built, tmp_pa
     assert found == samples.contents(tmp_path)
 
 
+@pytest.mark.slow
 def test_workers_that_have_only_the_wheel_write_the_same_bytes(built, wheel_python, tmp_path):
     from apache_beam.runners.portability.fn_api_runner import FnApiRunner
     from apache_beam.transforms.environments import ExternalEnvironment

@@ -15,10 +15,10 @@ from shardwright.formats.tfrecord.columns import Columns, nest
 from shardwright.formats.tfrecord.example import ExampleCodec
 from shardwright.readers.dataset import view_of
 from shardwright.schema.field import Field, list_of
-from tests.formats.test_formats import read_backwards, write
-from tests.formats.test_nested_fields import comparable, tables
 from tests.readers import rows
 from tests.support import samples
+from tests.support.nested_fields import comparable, tables
+from tests.support.shards import read_backwards, write
 
 
 def tensor(name, shape, dtype="int16", **details):

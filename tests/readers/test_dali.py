@@ -85,6 +85,7 @@ def test_dali_reads_our_shards_and_indexed_plain_files(pets, tmp_path):
     assert run(IMAGES, plain, tmp_path / "index") == expected
 
 
+@pytest.mark.slow
 def test_dali_reads_an_updated_dataset_and_a_list_of_datasets(tmp_path):
     source = samples.image_folder(tmp_path / "in", train=10)
     first = samples.build(source, tmp_path, num_shards=3).path

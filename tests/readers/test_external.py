@@ -17,9 +17,9 @@ from shardwright.builders.table import Table
 from shardwright.pipelines import cli
 from shardwright.readers import external
 from shardwright.readers.dataset import ResolvedPath
-from tests.sources.table.test_typed_files import NESTED, avro, lines
 from tests.support import records, samples
 from tests.support.records import example, video
+from tests.support.table_files import NESTED, avro, lines
 
 ROWS = [{"n": n, "name": b"row %d" % n, "xs": [0.5] * (n % 3), "raw": b"\xff"} for n in range(50)]
 READ = [{**row, "name": row["name"].decode()} for row in ROWS]

@@ -16,19 +16,14 @@ from shardwright.builders.image_folder import ImageFolder, ImageFolderSource
 from shardwright.formats import manifest
 from shardwright.pipelines.cli import flex, main
 from shardwright.runners import dataflow as following
-from shardwright.runners import versions
 from shardwright.storage import lease
 from shardwright.writer.worker import run_commit
 from shardwright.writer.workspace import Workspace
 from tests.runners import user_builders
 from tests.support import samples
+from tests.support.cloud.flags import IMAGE, OUT
 from tests.support.cloud.workers import REPOSITORY
 from tests.support.samples import contents, run
-
-IMAGE = "--sdk_container_image=example.test/shardwright:py{Python}-beam{Beam}".format(
-    **versions.installed()
-)
-OUT = "gs://bucket/out"
 
 
 @pytest.fixture
@@ -76,6 +71,7 @@ def test_a_custom_builder_with_no_image_gives_the_local_bytes(
     assert not [name for name in gcs.objects if ".shardwright-" in name]
 
 
+@pytest.mark.slow
 def test_tfds_build_launches_with_an_image_and_every_option(dataflow_over_grpc, gcs, source, local):
     dataflow = dataflow_over_grpc
     flags = [
@@ -100,6 +96,7 @@ def test_tfds_build_launches_with_an_image_and_every_option(dataflow_over_grpc, 
     assert (job.request["labels"], job.options["use_public_ips"]) == ({"team": "data"}, False)
 
 
+@pytest.mark.slow
 def test_a_launcher_that_was_cut_off_rejoins_its_job(dataflow, gcs, source, local, monkeypatch):
     monkeypatch.setattr(lease, "_STALE_SECONDS", 0.5)
     flags = [*dataflow.flags, IMAGE]
@@ -119,6 +116,7 @@ def test_a_launcher_that_was_cut_off_rejoins_its_job(dataflow, gcs, source, loca
     assert gcs.contents(OUT) == local
 
 
+@pytest.mark.slow
 def test_a_failed_job_reports_the_file_that_failed_it(dataflow, gcs, source):
     gcs.put("in/train/cat/7.jpg", b"<html>")
     arguments = ["build", "image_folder", source, "--data-dir", OUT, *dataflow.flags, IMAGE]
@@ -185,6 +183,7 @@ def test_the_flex_launcher_writes_a_template_whose_job_commits(dataflow, gcs, so
     assert gcs.contents(OUT) == local
 
 
+@pytest.mark.slow
 def test_a_flex_launch_leaves_a_slow_plan_to_its_job(dataflow, gcs, pets, tmp_path):
     files = {**contents(pets), "README": random.Random(0).randbytes(1 << 20)}
     samples.archive(tmp_path / "in/pets.tar", files)
@@ -211,6 +210,7 @@ def test_a_flex_launch_gives_up_a_long_listing(dataflow, gcs, source, monkeypatc
     assert b"LaunchBuild" in graph
 
 
+@pytest.mark.slow
 def test_the_job_request_is_small_for_a_million_files(dataflow, gcs, source):
     class Million(ImageFolderSource):
         def list(self):

@@ -12,9 +12,9 @@ import json
 import pytest
 
 import shardwright
-from tests.runners.test_dataflow import IMAGE, OUT
 from tests.support import samples
 from tests.support.cloud.fixtures import in_background
+from tests.support.cloud.flags import IMAGE, OUT
 
 OURS = """
 import hypothesis
@@ -83,6 +83,7 @@ def build(builder, *flags, data_dir=OUT):
     return sorted(example["text"] for example in shardwright.open(path))
 
 
+@pytest.mark.slow
 def test_a_builder_that_downloads_and_uses_tensorflow_runs(write_builder, dataflow, tmp_path):
     builder = write_builder(OURS)
     checked = samples.run("shardwright", "preflight", builder, *dataflow.flags, IMAGE)
@@ -95,6 +96,7 @@ def test_a_builder_that_downloads_and_uses_tensorflow_runs(write_builder, datafl
 
 
 @pytest.mark.parametrize("text", [OURS, STOCK], ids=["ours", "stock"])
+@pytest.mark.slow
 def test_for_a_dataset_on_s3_the_downloads_stay_here(
     text, write_builder, s3, tmp_path, monkeypatch
 ):
@@ -104,5 +106,6 @@ def test_for_a_dataset_on_s3_the_downloads_stay_here(
     assert [path.name for path in (tmp_path / "default").iterdir()] == ["downloads"]
 
 
+@pytest.mark.slow
 def test_a_stock_builder_that_downloads_runs_on_our_image(write_builder, dataflow):
     assert build(write_builder(STOCK), *dataflow.flags, IMAGE) == ["ONE", "TWO"]

@@ -43,11 +43,11 @@ def portable(wheel_python):
 @pytest.mark.parametrize(
     ("shape", "way"),
     [
-        ("file", "shardwright"),
+        pytest.param("file", "shardwright", marks=pytest.mark.slow),
         ("package", "shardwright"),
-        ("file", "tfds"),
-        ("package", "tfds"),
-        ("main", "python"),
+        pytest.param("file", "tfds", marks=pytest.mark.slow),
+        pytest.param("package", "tfds", marks=pytest.mark.slow),
+        pytest.param("main", "python", marks=pytest.mark.slow),
     ],
 )
 def test_a_users_builder_runs_remotely(shape, way, portable, wheel_python, pets, tmp_path):
@@ -74,7 +74,17 @@ def test_a_portable_build_matches_a_local_one_and_measures_on_its_workers(portab
     assert sum(worker["shards"] for worker in report["throughput"]["per_worker"]) == 6
 
 
-@pytest.mark.parametrize("name", [name for name in inputs.FILES if name != "image_folder"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "table",
+        *(
+            pytest.param(name, marks=pytest.mark.slow)
+            for name in inputs.FILES
+            if name not in ("image_folder", "table")
+        ),
+    ],
+)
 def test_every_builder_gives_the_same_bytes_remotely_and_by_tfdss_way(name, portable, tmp_path):
     source = samples.archive(tmp_path / "in.tar.gz", inputs.FILES[name]())
     samples.build(source, tmp_path / "local", find_builder(name), num_shards=2)

@@ -34,3 +34,8 @@ def changed(files):
     """Sound files of the same names, the first with other content."""
     first, second = [name for name in files if name[-4:] == next(iter(files))[-4:]][:2]
     return files | {first: files[second]}
+
+
+def sidecar(book="12", snr=5.1, activity=((0.1, 0.3),)):
+    stated = {"speaker": "7", "book_meta": {"id": book}, "snr": snr, "voice_activity": activity}
+    return json.dumps(stated).encode()

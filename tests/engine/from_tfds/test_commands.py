@@ -113,6 +113,7 @@ def test_downloads_are_checked_against_their_checksums(build, tmp_path):
         assert "checksum" in build(folder, "--data-dir", tmp_path / "b", status=1)["error"]
 
 
+@pytest.mark.slow
 def test_with_our_base_class_tfds_build_gives_the_same_and_publishes_it(build, tmp_path):
     ours = build(write_builder(tmp_path, "rebased", "shardwright"), "--data-dir", tmp_path / "a")
     where = ["--data_dir", tmp_path / "b", "--publish_dir", tmp_path / "published"]
@@ -127,6 +128,7 @@ def test_with_our_base_class_tfds_build_gives_the_same_and_publishes_it(build, t
     assert pathlib.Path(builder.data_dir, "manifest.json").exists()
 
 
+@pytest.mark.slow
 def test_a_beam_builder_runs_on_dataflow_with_its_code(build, dataflow, gcs, tmp_path, monkeypatch):
     monkeypatch.setenv("FSSPEC_GCS", '{"token": "anon"}')
     monkeypatch.setenv("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")
@@ -145,6 +147,7 @@ def test_a_beam_builder_runs_on_dataflow_with_its_code(build, dataflow, gcs, tmp
         assert b"Requires-Dist: tensorflow==" in archive.read(metadata)
 
 
+@pytest.mark.slow
 def test_a_beam_builder_is_updated_on_dataflow(dataflow, tmp_path, monkeypatch):
     monkeypatch.setenv("FSSPEC_GCS", '{"token": "anon"}')
     monkeypatch.setenv("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")

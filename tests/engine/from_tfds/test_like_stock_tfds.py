@@ -12,7 +12,8 @@ import shardwright
 from shardwright import BuildError, UsageError
 from shardwright.pipelines import cli
 from shardwright.util import forking
-from tests.engine.from_tfds.builders import (
+from tests.support import samples
+from tests.support.tfds_builders import (
     NUMBERED,
     F,
     builder_class,
@@ -21,7 +22,6 @@ from tests.engine.from_tfds.builders import (
     numbered,
     rows,
 )
-from tests.support import samples
 
 
 class Shouted(F.Text):

@@ -10,7 +10,8 @@ import tensorflow_datasets as tfds
 
 import shardwright
 from shardwright import BuildError
-from tests.engine.from_tfds.builders import (
+from tests.support import samples
+from tests.support.tfds_builders import (
     NUMBERED,
     F,
     builder_class,
@@ -18,7 +19,6 @@ from tests.engine.from_tfds.builders import (
     make,
     numbered,
 )
-from tests.support import samples
 
 
 def build(kind, folder, **options):

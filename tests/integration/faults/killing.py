@@ -22,8 +22,8 @@ from shardwright import storage
 from shardwright.pipelines import verify
 from shardwright.pipelines.find_builder import find_builder
 from shardwright.writer.workspace import Workspace
-from tests.integration.faults.test_every_builder import contents, put
 from tests.support import inputs
+from tests.support.folders import contents, put
 
 CHANGES = ("os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.link", "ctypes.dlsym")
 
@@ -90,17 +90,17 @@ def of_a_source(home, chance, updates):
 
 def of_keys(chance):
     """Updates a TFDS builder or a `WriteDataset`, which need not reuse each finished shard."""
-    from tests.writer.updating import test_keys
+    from tests.support import keyed_updates
 
     way, version = chance.choice(["generator", "beam", "sink"]), chance.choice(["1.0.0", "1.1.0"])
 
     def build(data_dir, count=12, update=True):
         how = {"num_shards": 3, "update": update, "version": version if update else "1.0.0"}
         if way == "sink":
-            test_keys.write(data_dir, test_keys.rows(range(count)), **how)
+            keyed_updates.write(data_dir, keyed_updates.rows(range(count)), **how)
         else:
             numbers = {"train": range(count), "test": range(50, 50 + count)}
-            test_keys.build(data_dir, numbers, way == "beam", workers=1, **how)
+            keyed_updates.build(data_dir, numbers, way == "beam", workers=1, **how)
         return sys.maxsize
 
     def build_old(*data_dirs):
@@ -146,7 +146,7 @@ def main(folder, seed, count, place="local", kind="build"):
     for builder in inputs.FILES:
         find_builder(builder)
     if kind == "keys":
-        importlib.import_module("tests.writer.updating.test_keys")
+        importlib.import_module("tests.support.keyed_updates")
     if place == "gcs":
         from shardwright.storage import lease
 

@@ -1,5 +1,7 @@
 """The faults that any build can meet: for each builder and format, locally and on GCS."""
 
+import itertools
+
 import pytest
 
 import shardwright
@@ -8,21 +10,19 @@ from shardwright.pipelines import verify
 from shardwright.pipelines.find_builder import find_builder
 from shardwright.writer import assembly
 from tests.support import inputs, samples
+from tests.support.folders import contents, put
+
+QUICK_ON_GCS = {("image_folder", "tfrecord"), ("image_folder", "avro"), ("table", "tfrecord")}
 
 
-def contents(folder):
-    entries = storage.get_filesystem(folder).walk(folder, hidden=lambda name: False)
-    return {each.path: storage.read(f"{folder}/{each.path}") for each in entries}
+def cases():
+    for builder, name in itertools.product(inputs.FILES, ["tfrecord", "avro"]):
+        yield builder, name, "local"
+        marks = () if (builder, name) in QUICK_ON_GCS else pytest.mark.slow
+        yield pytest.param(builder, name, "gcs", marks=marks)
 
 
-def put(folder, files):
-    for name, data in files.items():
-        storage.write(f"{folder}/{name}", data)
-
-
-@pytest.mark.parametrize("place", ["local", "gcs"])
-@pytest.mark.parametrize("name", ["tfrecord", "avro"])
-@pytest.mark.parametrize("builder", inputs.FILES)
+@pytest.mark.parametrize(("builder", "name", "place"), list(cases()))
 def test_resume_change_damage_and_repair(builder, name, place, request, tmp_path, monkeypatch):
     home = str(tmp_path)
     if place == "gcs":

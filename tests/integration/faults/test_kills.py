@@ -13,8 +13,8 @@ ROOT = pathlib.Path(__file__).parents[3]
     [
         ("local", "build", 8),
         ("local", "update", 2),
-        ("local", "keys", 4),
-        ("gcs", "build", 3),
+        pytest.param("local", "keys", 4, marks=pytest.mark.slow),
+        pytest.param("gcs", "build", 3, marks=pytest.mark.slow),
         pytest.param("local", "keys", 50, marks=pytest.mark.soak),
         *(
             pytest.param(place, kind, count, marks=pytest.mark.soak)

@@ -41,7 +41,9 @@ for number in range(rounds):
 """
 
 
-@pytest.mark.parametrize("rounds", [6, pytest.param(100, marks=pytest.mark.soak)])
+@pytest.mark.parametrize(
+    "rounds", [pytest.param(6, marks=pytest.mark.slow), pytest.param(100, marks=pytest.mark.soak)]
+)
 def test_nothing_grows(rounds, pets, tmp_path):
     done = samples.run("python", "-c", PROGRAM, pets, rounds, cwd=tmp_path, timeout=3000)
     figures = list(map(json.loads, done.stdout.splitlines()))

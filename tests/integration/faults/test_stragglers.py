@@ -13,9 +13,9 @@ from shardwright.writer import assembly, commit
 from shardwright.writer.loading import ShardLoader
 from shardwright.writer.monitor import Activity, StoppedError
 from shardwright.writer.workspace import Workspace
-from tests.integration.faults.test_every_builder import contents
 from tests.support import samples
 from tests.support.cloud.gcs import Fault
+from tests.support.folders import contents
 
 OUT = "gs://bucket/out"
 DATASET = f"{OUT}/image_folder/tfrecord/1.0.0"

@@ -81,7 +81,12 @@ STUCK = ["--item-timeout=60", "--num-shards=1"]  # No other shard sees the quick
     [
         ("exit", ["--on-error=skip"], "in/7.txt: SystemExit"),
         ("hang", STUCK, "in/7.txt: a worker has been stuck on it for 60 s"),
-        ("hang", [*STUCK, *PROCESSES], "in/7.txt: a worker has been stuck"),
+        pytest.param(
+            "hang",
+            [*STUCK, *PROCESSES],
+            "in/7.txt: a worker has been stuck",
+            marks=pytest.mark.slow,
+        ),
         ("die", PROCESSES, "A worker died while it was reading"),
     ],
     ids=["exit", "hang", "hang in a process", "death of a process"],
@@ -150,7 +155,10 @@ def heed_ctrl_c():
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
-@pytest.mark.parametrize(("sent", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
+@pytest.mark.parametrize(
+    ("sent", "status"),
+    [pytest.param(signal.SIGKILL, -9, marks=pytest.mark.slow), (signal.SIGINT, 130)],
+)
 def test_a_build_stopped_at_a_stuck_item_resumes_to_the_same_bytes(sent, status, moody, tmp_path):
     arguments, target = moody("7", "--workers=2"), tmp_path / "out/moody/tfrecord/1.0.0"
     (tmp_path / "stall").touch()

@@ -4,13 +4,11 @@ import contextlib
 import importlib
 import inspect
 import io
-import json
-import os
 import pathlib
-import shlex
 
 import shardwright
 from shardwright.pipelines import cli
+from tests.support.commands import run  # noqa: F401
 
 COMMIT = "c384840"
 ARCHIVE = pathlib.Path(__file__).with_name(f"{COMMIT}.zip")
@@ -80,16 +78,6 @@ CASES = {
     "export-mds": "convert stored/image_folder/tfrecord/1.0.0 --format mds --shard-size 2KB",
     "export-external": "convert rows.avro --format parquet",
 }
-
-
-def run(command, inputs, data_dir):
-    """Runs a command line in this process, and returns its JSON report."""
-    arguments = [*shlex.split(command), "--data-dir", os.fspath(data_dir), "--json"]
-    arguments += ["--no-throughput"] * (arguments[0] == "build")
-    with contextlib.chdir(inputs), contextlib.redirect_stdout(io.StringIO()) as out:
-        status = cli.main(arguments)
-    assert status == 0, out.getvalue()
-    return json.loads(out.getvalue())
 
 
 def public_objects():

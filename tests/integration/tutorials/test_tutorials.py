@@ -42,6 +42,7 @@ def test_the_image_classifier_learns(tmp_path):
     assert len(shardwright.open(tmp_path / "datasets/image_folder/tfrecord/1.0.0", "all")) == 600
 
 
+@pytest.mark.slow
 def test_the_speech_builder_gives_the_same_bytes_on_dataflow(dataflow, gcs, tmp_path):
     env = {
         "PROJECT": "my-project",

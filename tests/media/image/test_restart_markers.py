@@ -17,9 +17,10 @@ from PIL import Image
 import shardwright
 from shardwright.media import MediaOptions
 from shardwright.media.image import jpeg
+from shardwright.media.image.jpeg import fast_path
 from shardwright.media.image.prepare import prepare_image
-from tests.media.image.test_fast_path import JPEGS, decoded_box, fast_path
 from tests.support import samples
+from tests.support.jpegs import JPEGS, decoded_box
 
 MARKED = MediaOptions(restart_markers=True)
 

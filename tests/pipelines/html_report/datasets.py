@@ -9,11 +9,11 @@ from shardwright.builders.audio_folder import AudioFolder
 from shardwright.builders.librilight import Librilight
 from shardwright.builders.table import Table
 from shardwright.builders.video_sequences import VideoSequences
-from tests.builders.test_audio import sidecar
-from tests.sources.table.test_typed_files import NESTED, avro, lines
 from tests.support import movies, records, samples
+from tests.support.inputs import sidecar
 from tests.support.records import example, video
 from tests.support.samples import jpeg, sound
+from tests.support.table_files import NESTED, avro, lines
 
 MARKUP = "<img src=x onerror=alert(1)>\"'&amp;{{7}}"
 AWKWARD = f"</code></script>{MARKUP}\\"

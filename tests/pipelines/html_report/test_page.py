@@ -254,6 +254,7 @@ def test_programs_that_do_not_resample_say_when_rates_differ(pages):
     assert "sample_rate=16_000" in programs(pages["audio"])["PyTorch"]
 
 
+@pytest.mark.slow
 def test_the_wheel_has_the_templates(wheel_python):
     (installed,) = wheel_python.parents[1].glob(
         "lib/*/site-packages/shardwright/pipelines/html_report"

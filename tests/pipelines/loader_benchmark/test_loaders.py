@@ -100,7 +100,12 @@ def table(folder, **options):
 
 
 @pytest.mark.parametrize(
-    ("make", "shape"), [(audio, [16_000]), (video, [8, 32, 32, 3]), (table, [])]
+    ("make", "shape"),
+    [
+        pytest.param(audio, [16_000], marks=pytest.mark.slow),
+        pytest.param(video, [8, 32, 32, 3], marks=pytest.mark.slow),
+        (table, []),
+    ],
 )
 def test_audio_video_and_tables_have_their_own_workloads(make, shape, tmp_path, command):
     path = make(tmp_path, num_shards=2).path
@@ -149,6 +154,7 @@ def test_images_on_gcs_are_copied_here_for_ours_too(gcs, pets, tmp_path):
     assert len(shardwright.open(inputs.get("plain").path)) == 60
 
 
+@pytest.mark.slow
 def test_loaders_stream_from_a_bucket_and_leave_nothing_there(s3, pets, tmp_path, command):
     path = samples.build(pets, tmp_path / "out").path
     flags = ["--loaders=ours-avro,tf", "--stream-from=s3://bucket/tmp", "--transform=crop"]

@@ -10,8 +10,8 @@ from shardwright.formats.avro import container, types
 from shardwright.readers.tfio_avro import features, files, reader
 from shardwright.readers.tfio_avro.files import AvroFile
 from tests.readers.tfio_avro.files import array, enum, mapping, record, write
-from tests.sources.table.test_typed_files import parquet
 from tests.support import samples
+from tests.support.table_files import parquet
 
 
 @pytest.mark.parametrize("codec", ["null", "deflate"])

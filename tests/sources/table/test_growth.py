@@ -17,8 +17,8 @@ from shardwright.pipelines import statistics, verify
 from shardwright.sources.table import csv_file
 from shardwright.storage.local import LocalFile
 from shardwright.util.forking import ForkPool
-from tests.sources.table.test_typed_files import avro, parquet
 from tests.support import samples
+from tests.support.table_files import avro, parquet
 
 
 @pytest.fixture

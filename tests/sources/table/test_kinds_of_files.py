@@ -14,8 +14,8 @@ import pytest
 
 from shardwright import BuildError, UsageError
 from shardwright.sources.table import json_array
-from tests.sources.table.test_typed_files import NESTED, TYPED, lines
 from tests.support import samples
+from tests.support.table_files import NESTED, TYPED, lines
 
 ROWS = [{"text": f"line, {n}", "score": n} for n in range(5)]
 FRAME = pandas.DataFrame(ROWS)

@@ -10,8 +10,8 @@ import shardwright
 from shardwright import BuildError, UsageError
 from shardwright.builders.table import Table
 from shardwright.schema import notation
-from tests.sources.table.test_typed_files import lines, parquet
 from tests.support import samples
+from tests.support.table_files import lines, parquet
 
 A, B = samples.jpeg(1), samples.jpeg(2)
 ENCODED = pa.struct({"bytes": pa.binary(), "path": pa.string()})

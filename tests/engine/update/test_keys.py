@@ -2,7 +2,6 @@
 
 import pathlib
 
-import apache_beam as beam
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
@@ -11,30 +10,9 @@ import shardwright
 from shardwright import BuildError, UsageError
 from shardwright.pipelines import statistics, verify
 from shardwright.writer import assembly
-from tests.engine.from_tfds.builders import F, builder_class, make
 from tests.support import samples
-
-
-def rows(numbers):
-    return [(f"key{n}", {"number": n, "text": "x" * (n % 7), "label": n % 2}) for n in numbers]
-
-
-def features(names=("a", "b")):
-    return {"number": np.int64, "text": F.Text(), "label": F.ClassLabel(names=list(names))}
-
-
-def build(folder, numbers, on_beam=False, declared=features, **options):
-    def splits(self, dl_manager):
-        wrap = beam.Create if on_beam else iter
-        return {split: wrap(rows(its)) for split, its in numbers.items()}
-
-    kind = builder_class(declared, splits)
-    kind.name = "growing"
-    return shardwright.build(make(kind, folder), progress=False, **options)
-
-
-def numbers_in(path, split="train"):
-    return [example["number"] for example in shardwright.open(path, split)]
+from tests.support.keyed_updates import build, features, numbers_in, rows, write
+from tests.support.tfds_builders import F, builder_class, make
 
 
 def summary(path):
@@ -42,7 +20,9 @@ def summary(path):
     return found.classes, found.spreads, found.duplicates["leaked"]
 
 
-@pytest.mark.parametrize(("on_beam", "name"), [(False, "tfrecord"), (True, "avro")])
+@pytest.mark.parametrize(
+    ("on_beam", "name"), [(False, "tfrecord"), pytest.param(True, "avro", marks=pytest.mark.slow)]
+)
 def test_a_tfds_builder_gains_its_new_keys(on_beam, name, tmp_path):
     def run(numbers, folder="out", **options):
         return build(tmp_path / folder, numbers, on_beam, format=name, num_shards=2, **options)
@@ -113,16 +93,6 @@ def test_a_feature_whose_values_would_mean_something_else_is_refused(tmp_path):
     with pytest.raises(BuildError, match=r"'audio' is declared differently.*--overwrite"):
         run("ab", 16000, update=True)
     assert run("abc", 8000, "A sound.", update=True).changes["added"] == 2
-
-
-def write(data_dir, elements, **options):
-    with beam.Pipeline("FnApiRunner") as pipeline:
-        (
-            pipeline
-            | beam.Create(elements)
-            | shardwright.WriteDataset(data_dir, "d", features(), **options)
-        )
-    return f"{data_dir}/d/tfrecord/{options.get('version', '1.0.0')}"
 
 
 @pytest.mark.parametrize("place", ["local", "gcs"])

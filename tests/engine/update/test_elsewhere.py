@@ -7,13 +7,12 @@ import pytest
 from shardwright import BuildError, storage
 from shardwright.pipelines import verify
 from shardwright.storage import scanning
-from tests.integration.faults.test_every_builder import contents, put
-from tests.runners.test_dataflow import IMAGE
-from tests.support import samples
+from tests.support import keyed_updates, samples
 from tests.support.cloud.cluster import FLAGS, Cluster
+from tests.support.cloud.flags import IMAGE
 from tests.support.cloud.gcs import Fault
-from tests.writer.updating import test_keys
-from tests.writer.updating.test_sources import assert_like_fresh, build, counts, described, photo
+from tests.support.folders import contents, put
+from tests.support.source_updates import assert_like_fresh, build, counts, described, photo
 
 PHOTOS = {f"{'cat' if n % 2 else 'dog'}/{n}.jpg": photo(n) for n in range(12)}
 
@@ -23,6 +22,7 @@ def change(source):
     storage.get_filesystem(source).remove(f"{source}/cat/1.jpg")
 
 
+@pytest.mark.slow
 def test_a_source_and_keys_are_updated_on_s3(s3, tmp_path):
     source, out = "s3://bucket/in", "s3://bucket/out"
     put(source, PHOTOS)
@@ -39,13 +39,14 @@ def test_a_source_and_keys_are_updated_on_s3(s3, tmp_path):
     storage.get_filesystem(first).remove_tree(first)
     assert_like_fresh(result, "image_folder", source, tmp_path, num_shards=4)
 
-    test_keys.write(out, test_keys.rows(range(4)))
-    path = test_keys.write(out, test_keys.rows(range(2, 6)), update=True, version="1.1.0")
-    assert sorted(test_keys.numbers_in(path)) == list(range(6))
+    keyed_updates.write(out, keyed_updates.rows(range(4)))
+    path = keyed_updates.write(out, keyed_updates.rows(range(2, 6)), update=True, version="1.1.0")
+    assert sorted(keyed_updates.numbers_in(path)) == list(range(6))
     assert verify.run(path).ok
 
 
 @pytest.mark.parametrize("has_ledger", [True, False])
+@pytest.mark.slow
 def test_an_update_on_dataflow_gives_the_local_bytes(has_ledger, dataflow, gcs, tmp_path):
     source, outs = "gs://bucket/in", {"gs://bucket/out": [*dataflow.flags, IMAGE], tmp_path: None}
     put(source, PHOTOS)
@@ -65,6 +66,7 @@ def test_an_update_on_dataflow_gives_the_local_bytes(has_ledger, dataflow, gcs, 
 
 
 @pytest.mark.parametrize("has_ledger", [True, False])
+@pytest.mark.slow
 def test_on_a_cluster_the_launcher_of_an_update_reads_no_payload(has_ledger, gcs, tmp_path):
     source, out = "gs://bucket/in", "gs://bucket/out"
     files = {f"cat/{n}.jpg": photo(n) + bytes(200_000) for n in range(9)}

@@ -14,57 +14,16 @@ import tensorflow_datasets as tfds
 
 import shardwright
 from shardwright import BuildError, UsageError, storage
-from shardwright.formats import manifest
 from shardwright.pipelines import statistics, verify
-from shardwright.pipelines.find_builder import find_builder
 from shardwright.storage.input_file import InputFile
 from shardwright.writer import assembly, stamps
-from tests.integration.faults.test_every_builder import contents, put
-from tests.integration.release import cases
-from tests.support import inputs, samples
-
-HOW = ("update", "version", "overwrite", "repair", "dry_run", "beam_options", "beam_runner")
-
-
-def build(builder, source, data_dir, **options):
-    how = {name: options.pop(name) for name in HOW if name in options}
-    kind = find_builder(builder) if isinstance(builder, str) else builder
-    how["workers"] = None if how.get("beam_options") else 2
-    return kind(data_dir=data_dir, **options).build(source, progress=False, **how)
-
-
-def counts(added=0, removed=0, changed=0):
-    return {"added": added, "removed": removed, "changed": changed}
-
-
-def described(path):
-    """What must equal a fresh build's: everything but order and the numbers of classes."""
-    dataset, found = manifest.load(path), statistics.run(path)
-    names = {field.name: field.class_names for field in dataset.fields if field.class_names}
-
-    def named(example):
-        labels = {k: v[example[k]] for k, v in names.items() if example[k] not in (None, -1)}
-        return repr(sorted((example | labels).items()))
-
-    return {
-        "examples": {s: sorted(map(named, shardwright.open(path, s))) for s in dataset.splits},
-        "duplicates": {key: found.duplicates[key] for key in ("within", "across", "leaked")},
-        **{key: getattr(found, key) for key in ("spreads", "sounds", "converted", "skipped")},
-    }
-
-
-def assert_like_fresh(result, builder, source, tmp_path, **options):
-    fresh = build(builder, source, tmp_path / "fresh", overwrite=True, **options)
-    assert described(result.path) == described(fresh.path)
-    assert verify.run(result.path).ok
+from tests.support import commands, inputs, samples
+from tests.support.folders import contents, put
+from tests.support.source_updates import assert_like_fresh, build, counts, photo
 
 
 def inodes(path):
     return {each.stat().st_ino for each in pathlib.Path(path).glob("*-of-*")}
-
-
-def photo(seed):
-    return samples.jpeg(seed, (16, 16))
 
 
 @pytest.fixture
@@ -161,10 +120,10 @@ def test_a_new_version_shares_shards_keeps_class_numbers_and_outlives_its_parent
     samples.write_files(photos, {"ant/0.jpg": photo(50)})
     (photos / "cat/1.jpg").unlink()
     command = "build image_folder . --num-shards 4 --update --version 1.1.0"
-    planned = cases.run(f"{command} --dry-run", photos, out)
+    planned = commands.run(f"{command} --dry-run", photos, out)
     assert (planned["changes"], planned["committed"]) == (counts(1, 1), False)
     assert os.listdir(out / "image_folder/tfrecord") == ["1.0.0"]
-    report = cases.run(command, photos, out)
+    report = commands.run(command, photos, out)
     path = report["path"]
     assert (report["changes"], report["shards_written"]) == (counts(1, 1), 2)
     assert any("For a takedown, delete them" in note for note in report["notes"])

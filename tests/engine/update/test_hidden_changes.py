@@ -12,7 +12,7 @@ from shardwright import DatasetError, UsageError
 from shardwright.storage import local
 from shardwright.writer import stamps
 from tests.support import samples
-from tests.writer.updating.test_sources import assert_like_fresh, build, counts, photo
+from tests.support.source_updates import assert_like_fresh, build, counts, photo
 
 
 def update(builder, before, after, tmp_path, **options):
