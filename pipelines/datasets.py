@@ -1,12 +1,10 @@
 """Opens stored datasets for the jobs, and answers the questions that several jobs ask of one."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from shardwright import storage
-from shardwright.readers import dataset
-from shardwright.readers.dataset import ResolvedPath
-from shardwright.readers.image_loader import is_image
+from shardwright.loaders.image import is_image
+from shardwright.readers.opening import ResolvedPath
 from shardwright.readers.view import DatasetView
 
 
@@ -16,18 +14,10 @@ class ResolvedDataset(ResolvedPath):
     def __init__(self, path: str) -> None:
         super().__init__(path, budget=None)
 
-    def view(self, split: str | None, features: Sequence[str] | None = None) -> DatasetView:
-        return dataset.view_of(self.open(split, features=features))
-
 
 class Media(NamedTuple):
     kind: str  # "image", "video", "audio", or "table" for anything else.
     feature: str
-
-
-def open_view(path: str, split: str | None = None) -> DatasetView:
-    """Opens what `shardwright.open` opens, as a view."""
-    return dataset.view_of(dataset.open(path, split))
 
 
 def main_media(view: DatasetView) -> Media:

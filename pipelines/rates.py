@@ -9,12 +9,12 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from shardwright.dataset import Dataset
 from shardwright.formats.tfrecord import example
-from shardwright.readers.audio_loader import AudioLoader
-from shardwright.readers.dataset import Dataset
-from shardwright.readers.image_loader import ImageLoader
-from shardwright.readers.media_loader import MediaLoader
-from shardwright.readers.video_loader import ADDED_NAMES, VideoLoader, is_video
+from shardwright.loaders.audio import AudioLoader
+from shardwright.loaders.image import ImageLoader
+from shardwright.loaders.media import MediaLoader
+from shardwright.loaders.video import ADDED_NAMES, VideoLoader, is_video
 from shardwright.readers.view import DatasetView
 from shardwright.schema.field import MEDIA, walk
 from shardwright.util import concurrency

@@ -9,12 +9,12 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from shardwright.dataset import Dataset
 from shardwright.errors import DatasetError
 from shardwright.formats.manifest import Manifest, Shard
 from shardwright.formats.statistics import duplicates
 from shardwright.formats.statistics.collector import StatisticsCollector, named
 from shardwright.formats.statistics.summary import FeatureStatistics, LogHistogram
-from shardwright.readers.dataset import Dataset
 from shardwright.schema import notation
 from shardwright.schema.field import NO_LABEL, Field
 

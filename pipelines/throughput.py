@@ -15,11 +15,12 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shardwright.errors import UsageError
+from shardwright.readers.opening import open_view
 from shardwright.readers.view import DatasetView
 from shardwright.util.options import check_int, check_positive, worker_count
 
 from . import rates
-from .datasets import main_media, open_view, split_by_shard
+from .datasets import main_media, split_by_shard
 from .diagnosis import Diagnosis, diagnose_dataset
 from .rates import Rate
 

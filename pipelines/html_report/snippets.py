@@ -6,7 +6,7 @@ from typing import Any
 import jinja2
 
 from shardwright import storage
-from shardwright.readers.video_loader import is_video
+from shardwright.loaders.video import is_video
 from shardwright.schema.field import Field
 
 from ..datasets import Media, ResolvedDataset

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from shardwright import storage
 from shardwright.media.image import kinds
+from shardwright.readers.opening import open_view
 from shardwright.readers.view import DatasetView
 from shardwright.schema.field import NO_LABEL
 from shardwright.util.terminal import tell
@@ -41,7 +42,7 @@ class Inputs:
     """The copies are kept under `scratch`, where a later run on the same examples reuses them."""
 
     def __init__(self, path: str, split: str | None, scratch: pathlib.Path) -> None:
-        self.dataset = datasets.open_view(path, split)
+        self.dataset = open_view(path, split)
         self.media, self.feature = datasets.main_media(self.dataset)
         self.folder = scratch / _fingerprint(self.dataset)
         self._split, self._is_remote = split, datasets.is_remote(self.dataset)
@@ -212,7 +213,7 @@ def _files(folder: pathlib.Path, pattern: str) -> Input:
 
 
 def _shards(path: str, split: str | None, feature: str, label: str | None) -> Input:
-    dataset = datasets.open_view(path, split)
+    dataset = open_view(path, split)
     files = datasets.shard_paths(dataset)
     return Input(dataset.path, split, files, datasets.stored_bytes(dataset), feature, label)
 

@@ -20,15 +20,15 @@ from shardwright.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from shardwright.builder import Builder
+    from shardwright.dataset import Dataset, open
     from shardwright.engine.transforms import ReadDataset, WriteDataset
     from shardwright.formats.tfds.features import Audio
+    from shardwright.loaders.audio import AudioLoader
+    from shardwright.loaders.image import ImageLoader
+    from shardwright.loaders.video import VideoLoader
     from shardwright.media.audio.codec import describe_audio
-    from shardwright.readers.audio_loader import AudioLoader
-    from shardwright.readers.dataset import Dataset, open
-    from shardwright.readers.image_loader import ImageLoader
     from shardwright.readers.tfio_avro.dataset import make_avro_record_dataset
     from shardwright.readers.tfio_avro.features import VarLenFeatureWithRank
-    from shardwright.readers.video_loader import VideoLoader
     from shardwright.schema.field import Field
     from shardwright.sources.base import Item, Listing, Source
     from shardwright.sources.functions import find_files
@@ -80,25 +80,25 @@ _MODULES = {
     "WriteDataset": "engine.transforms",
     "build": "stock_builders",
     "Audio": "formats.tfds.features",
-    "AudioLoader": "readers.audio_loader",
+    "AudioLoader": "loaders.audio",
     "BuildResult": "writer.result",
     "Builder": "builder",
-    "Dataset": "readers.dataset",
+    "Dataset": "dataset",
     "Field": "schema.field",
     "FileRange": "storage.input_file",
-    "ImageLoader": "readers.image_loader",
+    "ImageLoader": "loaders.image",
     "InputFile": "storage.input_file",
     "Item": "sources.base",
     "Listing": "sources.base",
     "Source": "sources.base",
     "VarLenFeatureWithRank": "readers.tfio_avro.features",
-    "VideoLoader": "readers.video_loader",
+    "VideoLoader": "loaders.video",
     "FileTree": "storage.listing",
     "describe_audio": "media.audio.codec",
     "list_files": "storage.listing",
     "find_files": "sources.functions",
     "make_avro_record_dataset": "readers.tfio_avro.dataset",
-    "open": "readers.dataset",
+    "open": "dataset",
     "split_at_lines": "storage.lines",
 }
 

@@ -9,12 +9,12 @@ from etils import epath
 from google.protobuf import json_format
 from tensorflow_datasets.core import dataset_builder
 
+from shardwright import dataset as datasets
 from shardwright import storage
 from shardwright.errors import DatasetError, UsageError
 from shardwright.formats import manifest
 from shardwright.formats.tfds import info as infos
 from shardwright.formats.tfds.description import is_readable_by_tfds
-from shardwright.readers import dataset as datasets
 
 
 def can_tfds_open(path: str) -> bool:

@@ -60,7 +60,7 @@ def test_each_parquet_export_has_a_card_of_its_own(built, tmp_path):
 
 def test_a_feature_that_only_a_late_record_has_is_exported(tmp_path, monkeypatch, command):
     monkeypatch.setattr(
-        "shardwright.readers.dataset._INFERENCE_BUDGET", 1
+        "shardwright.readers.opening._INFERENCE_BUDGET", 1
     )  # What `open` would sample.
     rows = [{"blob": bytes(1 << 20)}] * 9 + [{"blob": b"", "late": 7}]
     source = records.write(tmp_path / "old.tfrecord", map(records.example, rows))

@@ -12,9 +12,9 @@ import shardwright
 from shardwright import AudioLoader, DatasetError, UsageError
 from shardwright.builders.audio_folder import AudioFolder
 from shardwright.formats.tfrecord import shard
+from shardwright.loaders import audio as audio_loader
 from shardwright.media.audio import codec
 from shardwright.pipelines import rates, throughput
-from shardwright.readers import audio_loader
 from tests.support import literal, samples
 
 FILES = {

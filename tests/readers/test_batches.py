@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 import shardwright
 from shardwright import DatasetError, UsageError
 from shardwright.readers import record_batches
-from shardwright.readers.dataset import view_of
+from shardwright.readers.view import view_of
 from shardwright.schema.field import Field, list_of
 from tests.readers import rows
 from tests.readers.tfio_avro import files

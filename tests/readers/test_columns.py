@@ -13,7 +13,7 @@ from shardwright.formats.tfrecord import framing
 from shardwright.formats.tfrecord.batch_layout import BatchLayout
 from shardwright.formats.tfrecord.columns import Columns, nest
 from shardwright.formats.tfrecord.example import ExampleCodec
-from shardwright.readers.dataset import view_of
+from shardwright.readers.view import view_of
 from shardwright.schema.field import Field, list_of
 from tests.readers import rows
 from tests.support import samples

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import shardwright
 from shardwright import ImageLoader, UsageError
-from shardwright.readers.epoch_order import EpochOrder, divide
+from shardwright.loaders.order import EpochOrder, divide
 from shardwright.storage.local import LocalFile
 from tests.readers import rows
 from tests.support import samples

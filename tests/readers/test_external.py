@@ -16,7 +16,7 @@ from shardwright import DatasetError
 from shardwright.builders.table import Table
 from shardwright.pipelines import cli
 from shardwright.readers import external
-from shardwright.readers.dataset import ResolvedPath
+from shardwright.readers.opening import ResolvedPath
 from tests.support import records, samples
 from tests.support.records import example, video
 from tests.support.table_files import NESTED, avro, lines
@@ -222,13 +222,13 @@ def test_a_resolved_path_is_scanned_once_and_only_when_needed(tmp_path, monkeypa
     monkeypatch.setattr(external, "scan", lambda *given: scans.append(given) or scan(*given))
     resolved = ResolvedPath(tmp_path)
     assert (resolved.is_external, scans) == (True, [])
-    assert [*resolved.open("train"), *resolved.open("test")] == READ
+    assert [*resolved.view("train"), *resolved.view("test")] == READ
     assert len(scans) == 1
 
 
 def test_a_feature_beyond_the_inference_budget_is_an_error(tmp_path):
     source = records.write(tmp_path / "a.tfrecord", [example({"n": 0}), example({"n": 1, "m": 2})])
-    dataset = ResolvedPath(source, budget=1).open()
+    dataset = shardwright.Dataset(ResolvedPath(source, budget=1).view())
     assert dataset[0] == {"n": 0}
     with pytest.raises(DatasetError, match=r"a\.tfrecord, record 1: .*'m'.* not in the inferred"):
         dataset[1]

@@ -12,7 +12,7 @@ from PIL import Image
 
 import shardwright
 from shardwright.builders.video_sequences import VideoSequences
-from shardwright.readers import torch_context
+from shardwright.loaders import processes
 from tests.readers import rows
 from tests.support import samples
 
@@ -82,7 +82,7 @@ def test_an_image_loader_never_cuts_a_depth_map_to_8_bits(tmp_path):
 
 def test_an_image_loader_tells_pytorch_of_itself_in_a_spawned_rank(unusual, monkeypatch):
     pickled, marked = pickle.dumps(shardwright.ImageLoader(shardwright.open(unusual))), []
-    monkeypatch.setattr(torch_context, "mark_as_iterable_dataset", marked.append)
+    monkeypatch.setattr(processes, "mark_as_iterable_dataset", marked.append)
     assert len(pickle.loads(pickled)) == 1
     assert marked == [shardwright.ImageLoader]
 

@@ -1,1 +1,1 @@
-"""Reads stored datasets into Python, tf.data, PyTorch and DALI. Each is imported only on use."""
+"""Reads stored records by position or in runs, and hands them to tf.data and DALI."""

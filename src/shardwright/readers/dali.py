@@ -11,8 +11,8 @@ from shardwright.errors import BadInputError, UsageError
 from shardwright.formats.manifest import Shard
 from shardwright.formats.tfrecord.columns import FLAT_VALUES, ROW_LENGTHS, Column, Columns
 from shardwright.formats.tfrecord.values import has_free_shape, value_codec
-from shardwright.readers.dataset import Dataset, open, view_of
-from shardwright.readers.view import DatasetView
+from shardwright.readers.opening import open_view
+from shardwright.readers.view import DatasetView, OpenDataset, view_of
 from shardwright.schema.field import Example, Field
 from shardwright.util.options import check_choice, check_int
 
@@ -31,7 +31,7 @@ def tfrecord_arguments(
       features: the names of the features to read. By default it reads all that DALI can.
       index_dir: for external files, the `--out` of `shardwright index`.
     """
-    dataset = view_of(open(path, split, features=features))
+    dataset = open_view(path, split, features=features)
     manifest, spans = dataset.manifest, dataset.spans() or []
     stored = manifest.settings["format"], manifest.settings["compression"]
     if stored != ("tfrecord", "none") or storage.get_filesystem(dataset.path).remote:
@@ -115,7 +115,7 @@ class SequenceSource:
 
     def __init__(
         self,
-        dataset: Dataset,
+        dataset: OpenDataset,
         batch_size: int,
         frames: int,
         *,
@@ -144,7 +144,7 @@ class SequenceSource:
         self._fields = [field for field in view.fields if self._output_count(field)]
         if not any(field.name in self._lists for field in self._fields):
             raise UsageError(
-                f"{dataset.path}: none of the features read is a per-frame list of numbers or "
+                f"{view.path}: none of the features read is a per-frame list of numbers or "
                 "strings that cannot be null"
             )
         self._last_order: tuple[int, np.ndarray] | None = None

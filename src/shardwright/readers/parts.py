@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from shardwright.errors import DatasetError
-from shardwright.readers import dataset
+from shardwright.readers.opening import open_view
 from shardwright.readers.view import DatasetView
 from shardwright.schema.field import Example
 
@@ -45,7 +45,7 @@ class PartReader:
     @functools.cached_property
     def _view(self) -> DatasetView:
         path, split, decode, features = self._arguments
-        return dataset.view_of(dataset.open(path, split, decode=decode, features=features))
+        return open_view(path, split, decode=decode, features=features)
 
     @functools.cached_property
     def _fingerprint(self) -> str:

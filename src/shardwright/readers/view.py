@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from shardwright import storage
-from shardwright.errors import BadInputError, DatasetError
+from shardwright.errors import BadInputError, DatasetError, UsageError
 from shardwright.formats import Format
 from shardwright.formats.manifest import FILE_NAME, ExternalShard, Manifest, Shard, find
 from shardwright.formats.serialized import ColumnDecoder, Serialized
@@ -253,3 +253,17 @@ class DatasetView:
 
     def close(self) -> None:
         self.selection.close()
+
+
+class OpenDataset:
+    """The base class of the public `Dataset`, through which the loaders reach its view."""
+
+    def __init__(self, view: DatasetView) -> None:
+        self._view = view
+
+
+def view_of(dataset: OpenDataset) -> DatasetView:
+    """Returns the view of a dataset that a user has passed in."""
+    if not isinstance(dataset, OpenDataset):
+        raise UsageError(f"Give a dataset that shardwright.open returned, not {dataset!r}")
+    return dataset._view  # noqa: SLF001

@@ -9,7 +9,7 @@ from shardwright.formats.manifest import Manifest, Shard
 from shardwright.formats.tfrecord import framing
 from shardwright.formats.tfrecord.example import ExampleCodec
 from shardwright.readers import external
-from shardwright.readers.dataset import ResolvedPath
+from shardwright.readers.opening import ResolvedPath
 from shardwright.readers.shard import ShardReader
 from shardwright.schema.field import Example, StoredExample
 from shardwright.sources.base import Item, Listing, Processing, Source

@@ -22,7 +22,7 @@ from shardwright.formats.avro.decoding import Encoded
 from shardwright.formats.avro.native import Program
 from shardwright.formats.base import ReadAheadBuffer
 from shardwright.formats.serialized import Serialized
-from shardwright.readers.dataset import ResolvedPath
+from shardwright.readers.opening import ResolvedPath
 from shardwright.storage import checksums
 from shardwright.storage.local import LocalFile
 

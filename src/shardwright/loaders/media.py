@@ -4,19 +4,22 @@ It owns the threads, the reading, the random numbers, the other features and the
 `Epochs` adds the ranks and the saved state. A loader for a kind of media implements `_decode`.
 """
 
+import collections
+import contextlib
 import dataclasses
 import functools
+import math
+import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+import numpy.typing as npt
 
 from shardwright import storage
 from shardwright.errors import BadInputError, UsageError
-from shardwright.readers import torch_context
-from shardwright.readers.batch_memory import BatchMemory
-from shardwright.readers.dataset import Dataset, view_of
-from shardwright.readers.epochs import Epochs
+from shardwright.loaders import processes
+from shardwright.loaders.epochs import Epochs
 from shardwright.readers.view import DatasetView
 from shardwright.schema.decoding import make_decoder
 from shardwright.schema.field import TEMPORAL, Example, Field
@@ -27,6 +30,31 @@ Batch = dict[str, Any]
 Result = TypeVar("Result")
 # A user's augmentation. It takes one decoded example's array and that example's generator.
 Transform = Callable[[np.ndarray, np.random.Generator], Any]
+
+
+class BatchMemory:
+    """Reuses the memory of unreferenced batches, so that the kernel need not zero new pages."""
+
+    def __init__(self) -> None:
+        self._free: collections.deque[np.ndarray] = collections.deque(maxlen=6)
+
+    def empty(self, shape: Sequence[int], dtype: npt.DTypeLike) -> np.ndarray:
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        memory = self._take(size)
+        # The memoryview makes every view of `lent` keep `lent` alive, and not only `memory`.
+        lent = np.frombuffer(memory.data[:size], np.uint8)
+        weakref.finalize(lent, self._free.append, memory)
+        return lent.view(dtype).reshape(shape)
+
+    def _take(self, size: int) -> np.ndarray:
+        """Each step is atomic, so it needs no lock, which a finalizer could deadlock on."""
+        with contextlib.suppress(IndexError):  # Another thread has taken the last.
+            for _ in range(len(self._free)):
+                memory = self._free.pop()
+                if size <= memory.size <= 2 * size:  # Padded batches vary in size.
+                    return memory
+                self._free.appendleft(memory)
+        return np.empty(size, np.uint8)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,7 +96,7 @@ class MediaLoader(Epochs[Batch]):
 
     def __init__(
         self,
-        dataset: Dataset,
+        dataset: DatasetView,
         field: Field,
         *,
         batch_size: int,
@@ -80,7 +108,7 @@ class MediaLoader(Epochs[Batch]):
         world_size: int | None,
         even_ranks: str | None,
     ) -> None:
-        super().__init__(view_of(dataset), seed, shuffle, rank, world_size, even_ranks)
+        super().__init__(dataset, seed, shuffle, rank, world_size, even_ranks)
         if workers is not None:
             check_int("workers", workers)
         check_int("batch_size", batch_size)
@@ -89,11 +117,11 @@ class MediaLoader(Epochs[Batch]):
         self._item_size = self._multiple = batch_size
         self._drop_remainder = bool(drop_remainder)
         self._requests = storage.get_filesystem(dataset.path).parallel_requests
-        torch_context.mark_as_iterable_dataset(type(self))
+        processes.mark_as_iterable_dataset(type(self))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        torch_context.mark_as_iterable_dataset(type(self))  # This may be a spawned rank.
+        processes.mark_as_iterable_dataset(type(self))  # This may be a spawned rank.
 
     def _decode(self, batch: StoredBatch) -> Batch:
         """Returns the arrays that replace the media feature. It runs on several threads at once."""
@@ -109,9 +137,9 @@ class MediaLoader(Epochs[Batch]):
         return {**super()._settings(), **own}
 
     def _threads(self) -> int:
-        worker = torch_context.worker()
-        processes = worker.num_workers if worker else 1
-        return self._workers or max(1, concurrency.core_count() // processes)
+        worker = processes.worker()
+        readers = worker.num_workers if worker else 1
+        return self._workers or max(1, concurrency.core_count() // readers)
 
     def _read(self, epoch: int, lane: range, done: int) -> Generator[Batch, None, None]:
         starts = range(done, len(lane), self._item_size)
@@ -162,13 +190,13 @@ class MediaLoader(Epochs[Batch]):
 
 
 def choose_field(
-    dataset: Dataset, name: str | None, is_suitable: Callable[[Field], bool], needs: str
+    dataset: DatasetView, name: str | None, is_suitable: Callable[[Field], bool], needs: str
 ) -> Field:
     """Returns the suitable feature that has this name or, without a name, the only one.
 
     `needs` begins the message if there is none, as in "AudioLoader needs exactly one ...".
     """
-    suitable = {field.name: field for field in view_of(dataset).fields if is_suitable(field)}
+    suitable = {field.name: field for field in dataset.fields if is_suitable(field)}
     if not suitable:
         raise UsageError(f"{needs}, which {dataset.path} lacks")
     if name is None and len(suitable) == 1:
@@ -178,9 +206,9 @@ def choose_field(
     return suitable[name]
 
 
-def reject_taken_names(dataset: Dataset, field: Field, added: Sequence[str]) -> None:
+def reject_taken_names(dataset: DatasetView, field: Field, added: Sequence[str]) -> None:
     """Checks that the arrays which a loader adds to a batch would hide no stored feature."""
-    for other in view_of(dataset).fields:
+    for other in dataset.fields:
         if other != field and other.name in added:
             raise UsageError(
                 f"A batch needs the name {other.name!r}, which a feature of {dataset.path} has; "

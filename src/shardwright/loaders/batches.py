@@ -12,10 +12,10 @@ from shardwright.errors import BadInputError
 from shardwright.formats.tfrecord.batch_layout import offsets_of
 from shardwright.formats.tfrecord.columns import nest
 from shardwright.formats.tfrecord.values import has_free_shape
-from shardwright.readers import torch_context
+from shardwright.loaders import processes
+from shardwright.loaders.epochs import WindowedEpochs
 from shardwright.readers.record_batches import Group, RecordBatchReader
 from shardwright.readers.view import DatasetView
-from shardwright.readers.windows import WindowedEpochs
 from shardwright.schema.field import MEDIA, Field, walk
 from shardwright.util import concurrency
 from shardwright.util.options import check_int
@@ -43,11 +43,11 @@ class Batches(WindowedEpochs[Batch]):
         check_int("batch_size", batch_size)
         self._item_size = self._multiple = batch_size
         self._drop_remainder = bool(drop_remainder)
-        torch_context.mark_as_iterable_dataset(Batches)
+        processes.mark_as_iterable_dataset(Batches)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        torch_context.mark_as_iterable_dataset(Batches)  # This may be a spawned rank.
+        processes.mark_as_iterable_dataset(Batches)  # This may be a spawned rank.
 
     def _settings(self) -> dict[str, Any]:
         own = {"batch_size": self._item_size, "drop_remainder": self._drop_remainder}
@@ -59,7 +59,7 @@ class Batches(WindowedEpochs[Batch]):
         convert = functools.partial(self._convert, reader)
         # Only the decoding of media releases the GIL for long enough to gain from threads.
         has_media = any(field.kind in MEDIA for field in walk(self._dataset.fields))
-        is_parallel = has_media and self._dataset.decodes_media and not torch_context.worker()
+        is_parallel = has_media and self._dataset.decodes_media and not processes.worker()
         threads = concurrency.core_count() if is_parallel else 1
         for batches in concurrency.prefetched(convert, groups, threads):
             yield from batches

@@ -7,12 +7,8 @@ from typing import Any, Literal
 import numpy as np
 
 from shardwright.errors import BadInputError
-from shardwright.media.image import crops
-from shardwright.media.image.crops import Crop
-from shardwright.readers.cropping import Cropping
-from shardwright.readers.dataset import Dataset
-from shardwright.readers.image_loader import is_image
-from shardwright.readers.media_loader import (
+from shardwright.loaders.image import is_image
+from shardwright.loaders.media import (
     Batch,
     MediaLoader,
     StoredBatch,
@@ -20,7 +16,10 @@ from shardwright.readers.media_loader import (
     choose_field,
     reject_taken_names,
 )
-from shardwright.readers.pixel_output import PixelOutput
+from shardwright.loaders.pixels import Cropping, PixelOutput
+from shardwright.media.image import crops
+from shardwright.media.image.crops import Crop
+from shardwright.readers.view import OpenDataset, view_of
 from shardwright.schema.field import Field
 from shardwright.schema.traversal import BadElementError
 from shardwright.util.options import check_choice, check_int
@@ -50,7 +49,7 @@ class VideoLoader(MediaLoader):
 
     def __init__(
         self,
-        dataset: Dataset,
+        dataset: OpenDataset,
         batch_size: int = 8,
         frames: int = 16,
         size: int | Sequence[int] = 112,
@@ -76,10 +75,11 @@ class VideoLoader(MediaLoader):
         world_size: int | None = None,
         even_ranks: Literal["pad", "drop"] | None = None,
     ) -> None:
+        view = view_of(dataset)
         needs = "VideoLoader needs exactly one feature of video files, or of lists of 8-bit frames"
-        field = choose_field(dataset, feature, is_video, needs)
+        field = choose_field(view, feature, is_video, needs)
         super().__init__(
-            dataset,
+            view,
             field,
             batch_size=batch_size,
             seed=seed,
@@ -94,7 +94,7 @@ class VideoLoader(MediaLoader):
         check_int("stride", stride)
         self._start = start or ("random" if crop == "random" else "center")
         check_choice("start", self._start, ("random", "center", "first"))
-        reject_taken_names(dataset, field, ADDED_NAMES)
+        reject_taken_names(view, field, ADDED_NAMES)
         self._frames, self._stride = frames, stride
         self._cropping = Cropping(size, crop, scale, ratio, flip, center_fraction, antialias)
         self._output = PixelOutput(transform, mean, std, channels_first)

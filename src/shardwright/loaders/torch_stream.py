@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from shardwright.errors import UsageError
+from shardwright.loaders.epochs import WindowedEpochs
 from shardwright.readers.view import DatasetView
-from shardwright.readers.windows import WindowedEpochs
 from shardwright.schema.field import Example
 from shardwright.util import concurrency
 from shardwright.util.options import check_int

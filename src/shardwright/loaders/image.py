@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from shardwright.media.image import crops
-from shardwright.readers.cropping import Cropping
-from shardwright.readers.dataset import Dataset
-from shardwright.readers.media_loader import (
+from shardwright.loaders.media import (
     Batch,
     MediaLoader,
     StoredBatch,
     Transform,
     choose_field,
 )
-from shardwright.readers.pixel_output import PixelOutput
+from shardwright.loaders.pixels import Cropping, PixelOutput
+from shardwright.media.image import crops
+from shardwright.readers.view import OpenDataset, view_of
 from shardwright.schema.field import Field
 
 
@@ -48,7 +47,7 @@ class ImageLoader(MediaLoader):
 
     def __init__(
         self,
-        dataset: Dataset,
+        dataset: OpenDataset,
         batch_size: int = 32,
         size: int | Sequence[int] = 224,
         seed: int = 0,
@@ -71,10 +70,11 @@ class ImageLoader(MediaLoader):
         world_size: int | None = None,
         even_ranks: Literal["pad", "drop"] | None = None,
     ) -> None:
+        view = view_of(dataset)
         needs = "ImageLoader needs exactly one image feature of 8 bits"
         super().__init__(
-            dataset,
-            choose_field(dataset, feature, is_image, needs),
+            view,
+            choose_field(view, feature, is_image, needs),
             batch_size=batch_size,
             seed=seed,
             workers=workers,

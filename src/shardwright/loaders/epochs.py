@@ -5,6 +5,7 @@ is one iteration over the reader.
 """
 
 import contextlib
+import itertools
 import weakref
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, Self, TypeVar
@@ -12,13 +13,18 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 import numpy as np
 
 from shardwright.errors import UsageError
-from shardwright.readers import torch_context
-from shardwright.readers.epoch_order import EpochOrder, divide, rank_share
-from shardwright.readers.shared_state import SharedState
+from shardwright.loaders import processes
+from shardwright.loaders.order import EpochOrder, divide, rank_share
 from shardwright.readers.view import DatasetView
 from shardwright.util.options import check_int
 
 Item = TypeVar("Item")
+
+# A run is a few Avro or gzip blocks, since part of the blocks at its two ends is wasted.
+_RUN_BYTES = 128 << 10
+_BUFFER_BYTES, _BUFFER_EXAMPLES = 64 << 20, 1 << 17
+_MIN_RUNS_IN_BUFFER, _MAX_RUNS_IN_BUFFER = 128, 1024
+_MIN_RUNS_FOR_RANK = 256
 
 _PASSES_REMEMBERED = 8
 # The passes are kept outside the readers, since those are pickled.
@@ -73,7 +79,7 @@ class Epochs(Generic[Item]):
         self._known_rank = rank or 0, world_size or 1
         self._fingerprint = dataset.fingerprint()
         # This holds where the next pass starts, and the passes that workers have begun.
-        self._shared = SharedState({"next": _Position(0), "begun": 0, "passes": []})
+        self._shared = processes.SharedState({"next": _Position(0), "begun": 0, "passes": []})
         self._passes_counted = 0
         self._passes_joined = 0  # The passes that this process has joined as a worker.
         self._current: _Position | None = None
@@ -104,7 +110,7 @@ class Epochs(Generic[Item]):
     def state_dict(self) -> dict[str, Any]:
         """Returns the position after the last item that was yielded, as a small JSON dict."""
         with self._locked() as shared:
-            if shared["begun"] > self._passes_counted and not torch_context.worker():
+            if shared["begun"] > self._passes_counted and not processes.worker():
                 raise UsageError(
                     "A DataLoader's workers read ahead, so the position in this epoch is unknown. "
                     "Loop over `track(loader)`, or between epochs call `set_epoch` first"
@@ -128,7 +134,7 @@ class Epochs(Generic[Item]):
                     f"The state was saved with another {name}: {saved.get(name)!r}, not {value!r}"
                 )
         self._current = None
-        if torch_context.worker():  # StatefulDataLoader gives each worker its own state.
+        if processes.worker():  # StatefulDataLoader gives each worker its own state.
             self._loaded_in_worker = position
             return
         with self._locked() as shared:
@@ -165,7 +171,7 @@ class Epochs(Generic[Item]):
 
     def __iter__(self) -> Generator[Item, None, None]:
         self._current = None
-        if worker := torch_context.worker():
+        if worker := processes.worker():
             # It joins immediately, since StatefulDataLoader asks for a state before the first item.
             self._current = position = self._join_pass(worker)
             return self._counted(position, (worker.id + position.turn) % worker.num_workers)
@@ -228,11 +234,11 @@ class Epochs(Generic[Item]):
                     yield item
 
     def _locked(self) -> contextlib.AbstractContextManager[dict[str, Any]]:
-        return self._shared.locked(torch_context.training_process())
+        return self._shared.locked(processes.training_process())
 
     def _rank(self) -> tuple[int, int]:
         if self._finds_rank:
-            self._known_rank = torch_context.rank_and_world_size() or self._known_rank
+            self._known_rank = processes.rank_and_world_size() or self._known_rank
         return self._known_rank
 
     def _share(self) -> range:
@@ -245,3 +251,50 @@ class Epochs(Generic[Item]):
     def _order(self, epoch: int, run: int = 1) -> EpochOrder:
         random = np.random.default_rng([self._seed, epoch, 0]) if self._shuffle else None
         return EpochOrder(len(self._dataset), run, random)
+
+
+class WindowedEpochs(Epochs[Item]):
+    """A window is runs of consecutive examples from all over the dataset, shuffled together."""
+
+    def __init__(
+        self,
+        dataset: DatasetView,
+        seed: int,
+        shuffle: bool,
+        shuffle_buffer: int | None,
+        rank: int | None,
+        world_size: int | None,
+        even_ranks: str | None,
+    ) -> None:
+        super().__init__(dataset, seed, shuffle, rank, world_size, even_ranks)
+        example_size = dataset.mean_example_size()
+        self._max_run = max(1, _RUN_BYTES // example_size)
+        if shuffle_buffer is None:
+            runs = _MAX_RUNS_IN_BUFFER if shuffle else _MIN_RUNS_IN_BUFFER
+            fitting = max(1, _BUFFER_BYTES // example_size)
+            shuffle_buffer = min(_BUFFER_EXAMPLES, fitting, runs * self._max_run)
+        check_int("shuffle_buffer", shuffle_buffer)
+        self._buffer = shuffle_buffer
+
+    def _settings(self) -> dict[str, object]:
+        return {**super()._settings(), "shuffle_buffer": self._buffer}
+
+    def _windows(self, epoch: int, lane: range, done: int) -> Iterator[np.ndarray]:
+        """Yields the indexes of each window's examples. Only the last can end with a short item."""
+        run = min(
+            self._max_run,
+            self._buffer // _MIN_RUNS_IN_BUFFER,
+            len(self._dataset) // self._rank()[1] // _MIN_RUNS_FOR_RANK,
+        )
+        order = self._order(epoch, max(1, run))
+        # The windows have even sizes, since a small last one would shuffle badly.
+        items = -(-len(lane) // self._item_size)
+        count = -(-items // max(1, self._buffer // self._item_size))
+        cuts = [items * number // count * self._item_size for number in range(count + 1)]
+        for start, stop in itertools.pairwise(cuts):
+            if stop > done:
+                window = lane[start:stop]
+                indexes = order.positions(window.start, window.stop)
+                if self._shuffle:
+                    np.random.default_rng([self._seed, epoch, window.start + 1]).shuffle(indexes)
+                yield indexes[max(0, done - start) :]

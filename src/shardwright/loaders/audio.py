@@ -7,16 +7,16 @@ from typing import Any, Literal
 import numpy as np
 
 from shardwright.errors import BadInputError, UsageError
-from shardwright.media.audio.codec import AudioInfo
-from shardwright.media.audio.spans import Recording, read_natively
-from shardwright.readers.dataset import Dataset
-from shardwright.readers.media_loader import (
+from shardwright.loaders.media import (
     Batch,
     MediaLoader,
     StoredBatch,
     choose_field,
     reject_taken_names,
 )
+from shardwright.media.audio.codec import AudioInfo
+from shardwright.media.audio.spans import Recording, read_natively
+from shardwright.readers.view import OpenDataset, view_of
 from shardwright.schema.field import Field
 from shardwright.util import concurrency
 from shardwright.util.options import check_int, check_positive
@@ -49,7 +49,7 @@ class AudioLoader(MediaLoader):
 
     def __init__(
         self,
-        dataset: Dataset,
+        dataset: OpenDataset,
         batch_size: int = 32,
         seed: int = 0,
         workers: int | None = None,
@@ -65,10 +65,11 @@ class AudioLoader(MediaLoader):
         world_size: int | None = None,
         even_ranks: Literal["pad", "drop"] | None = None,
     ) -> None:
+        view = view_of(dataset)
         needs = "AudioLoader needs exactly one feature of encoded audio"
-        field = choose_field(dataset, feature, is_audio, needs)
+        field = choose_field(view, feature, is_audio, needs)
         super().__init__(
-            dataset,
+            view,
             field,
             batch_size=batch_size,
             seed=seed,
@@ -88,10 +89,10 @@ class AudioLoader(MediaLoader):
         if group_by_length and seconds:
             raise UsageError("group_by_length is for whole recordings, and not for seconds")
         added = [f"{field.name}_length", *[f"{field.name}_start"] * bool(seconds)]
-        reject_taken_names(dataset, field, added)
+        reject_taken_names(view, field, added)
         self._seconds, self._sample_rate, self._mono = seconds, sample_rate, bool(mono)
         # The length of each recording that `group_by_length` has met, and -1 for the others.
-        self._lengths = np.full(len(dataset), -1) if group_by_length else None
+        self._lengths = np.full(len(view), -1) if group_by_length else None
         # These features describe the recording, so they follow a conversion.
         self._described = [
             each.name

@@ -1,0 +1,188 @@
+"""`shardwright.open` and `Dataset`, the public face of reading."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Literal, SupportsIndex, overload
+
+from shardwright.readers.opening import Path, Split, open_view
+from shardwright.readers.view import OpenDataset
+from shardwright.schema.field import Example, walk
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+    from shardwright.loaders.batches import Batches
+    from shardwright.loaders.torch_stream import TorchStream
+
+
+def open(
+    path: Path | Sequence[Path],
+    split: Split | None = None,
+    *,
+    decode: bool = False,
+    features: Sequence[str] | None = None,
+) -> Dataset:
+    """Opens a dataset's version folder, a stock TFDS dataset, or TFRecord or Avro files.
+
+    Args:
+      path: one path, or a list of datasets with the same features. Each gives its `split` in turn.
+      split: a name, or any of TFDS's expressions, such as "train[:10%]" or "train+test". By
+        default "train", or the only split.
+      decode: whether to return images, audio and tensors as NumPy arrays.
+      features: the names of the only features to read.
+
+    Raises:
+      DatasetError: the path holds no finished dataset, or a damaged one.
+      UsageError: the dataset has no such split or feature, or the datasets cannot be joined.
+    """
+    return Dataset(open_view(path, split, decode=decode, features=features))
+
+
+class Dataset(OpenDataset):
+    """A sequence of examples, each a dict. `shardwright.open` creates it.
+
+    Every read is verified against a checksum. It is safe to share between threads, to pickle, and
+    to use after a fork.
+    """
+
+    @property
+    def path(self) -> str:
+        """The folder or the file that was opened, as an absolute path or a URL."""
+        return self._view.path
+
+    @property
+    def class_names(self) -> list[str]:
+        """The name of each number in the first label feature; empty if there is none."""
+        for field in walk(self._view.fields):
+            if field.kind == "label":
+                return list(field.class_names)
+        return []
+
+    def __len__(self) -> int:
+        return len(self._view)
+
+    @overload
+    def __getitem__(self, key: slice) -> Dataset: ...
+    @overload
+    def __getitem__(self, key: SupportsIndex) -> Example: ...
+    def __getitem__(self, key: slice | SupportsIndex) -> Dataset | Example:
+        """Reads one example, or selects some without reading them.
+
+        Args:
+          key: a position, which counts from the end if it is negative, or a slice.
+        """
+        if isinstance(key, slice):
+            return Dataset(self._view[key])
+        index = operator.index(key)
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"There is no example {key} among {len(self)}")
+        return self._view.decode(self._view.read(index), index)
+
+    def __iter__(self) -> Iterator[Example]:
+        return iter(self._view)
+
+    def __repr__(self) -> str:
+        # Grain compares this to check that a checkpoint belongs to the same examples.
+        fingerprint = self._view.fingerprint()
+        return f"<shardwright.Dataset of {len(self)} examples in {self.path}, {fingerprint}>"
+
+    def batches(
+        self,
+        batch_size: int,
+        *,
+        shuffle: bool = False,
+        seed: int = 0,
+        shuffle_buffer: int | None = None,
+        drop_remainder: bool = False,
+        rank: int | None = None,
+        world_size: int | None = None,
+        even_ranks: Literal["pad", "drop"] | None = None,
+    ) -> Batches:
+        """Returns an iterable of dicts of NumPy arrays. Each iteration over it is one epoch.
+
+        A batch has TFDS's structure, so a null is a filler and an `_is_null` flag. Lists of equal
+        length are a dimension of the array. Other lists, and strings, are Python objects.
+
+        Args:
+          batch_size: the examples in a batch.
+          shuffle: give each epoch an order of its own, and not the stored order.
+          seed: with the epoch, it decides the shuffled order.
+          shuffle_buffer: the examples to shuffle at a time; by default up to 64 MB.
+          drop_remainder: drop a last, smaller batch.
+          rank: the number of this process, from 0; by default torch.distributed's.
+          world_size: the number of processes that share each epoch. Give it with `rank`.
+          even_ranks: give every rank the same count, by repeating ("pad") or dropping ("drop")
+            fewer than `world_size` examples.
+        """
+        from shardwright.loaders.batches import Batches  # Late: this imports pyarrow.
+
+        return Batches(
+            self._view,
+            batch_size,
+            shuffle=shuffle,
+            seed=seed,
+            shuffle_buffer=shuffle_buffer,
+            drop_remainder=drop_remainder,
+            rank=rank,
+            world_size=world_size,
+            even_ranks=even_ranks,
+        )
+
+    def to_torch(
+        self,
+        *,
+        seed: int = 0,
+        shuffle: bool = True,
+        shuffle_buffer: int | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        even_ranks: Literal["pad", "drop"] | None = None,
+        loader_batch_size: int = 1,
+    ) -> TorchStream:
+        """Returns an IterableDataset. An epoch has each example once, over workers and ranks.
+
+        Args:
+          seed: with the epoch, it decides the shuffled order.
+          shuffle: give each epoch an order of its own, and not the stored order.
+          shuffle_buffer: the examples that a worker shuffles at a time; by default up to 64 MB.
+          rank: the number of this process, from 0; by default torch.distributed's.
+          world_size: the number of processes that share each epoch. Give it with `rank`.
+          even_ranks: give every rank the same count, by repeating ("pad") or dropping ("drop")
+            fewer than `world_size` examples.
+          loader_batch_size: the DataLoader's, so that an epoch has at most one short batch.
+        """
+        from shardwright.loaders.torch_stream import TorchStream  # Late: this imports PyTorch.
+
+        return TorchStream(
+            self._view,
+            seed=seed,
+            shuffle=shuffle,
+            shuffle_buffer=shuffle_buffer,
+            rank=rank,
+            world_size=world_size,
+            even_ranks=even_ranks,
+            loader_batch_size=loader_batch_size,
+        )
+
+    def to_tf(self, batch_size: int | None = None) -> tf.data.Dataset:
+        """Returns the same examples in the same order, as dicts of tensors.
+
+        Args:
+          batch_size: make each element a batch of this many examples, in which a length that can
+            vary is ragged. By default each element is one example.
+        """
+        from shardwright.readers import tf_data  # Late: this imports TensorFlow.
+
+        return tf_data.to_tf(self._view, batch_size)
+
+    def close(self) -> None:
+        """Closes the shards. A later read opens them again."""
+        self._view.close()
+
+    def __enter__(self) -> Dataset:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,193 @@
+"""Opens a path, or a list of paths, as a view: finds what is stored there and selects from it."""
+
+import dataclasses
+import os
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from shardwright import storage
+from shardwright.errors import UsageError
+from shardwright.formats import manifest
+from shardwright.formats.manifest import ExternalShard, Manifest, Shard
+from shardwright.formats.serialized import ColumnDecoder
+from shardwright.readers.shard import ShardReader
+from shardwright.readers.view import DatasetView, Selection, Span
+from shardwright.schema.field import Field
+from shardwright.storage import checksums
+
+if TYPE_CHECKING:
+    from tensorflow_datasets.core.splits import AbstractSplit
+
+Path: TypeAlias = str | os.PathLike[str]
+Split: TypeAlias = "str | AbstractSplit"
+
+# The schema of external TFRecord files is inferred from about this many bytes of records.
+_INFERENCE_BUDGET = 64 << 20
+
+
+def open_view(
+    path: Path | Sequence[Path],
+    split: "Split | None" = None,
+    *,
+    decode: bool = False,
+    features: Sequence[str] | None = None,
+) -> DatasetView:
+    """Does the work of `shardwright.open`, which describes the arguments."""
+    if isinstance(path, str | os.PathLike):
+        return ResolvedPath(path, _INFERENCE_BUDGET).view(split, features, decode=decode)
+    parts = []
+    for each in path:
+        try:
+            parts.append(open_view(each, split, features=features).selection)
+        except UsageError as error:
+            raise UsageError(f"{each}: {error}") from error
+    if not parts:
+        raise UsageError("The list of datasets to open is empty")
+    joined = JoinedSelection(parts)
+    return DatasetView(joined, range(len(joined)), decode)
+
+
+class ResolvedPath:
+    """Decides whether a path holds one of our datasets or external files, and opens its splits.
+
+    External files are scanned once, when `manifest` is first used. The schema of TFRecords is
+    inferred from about `budget` bytes of them, or from all if that is None.
+    """
+
+    def __init__(self, path: Path, budget: int | None = None) -> None:
+        self.path = manifest.locate(storage.absolute(path))
+        self._manifest = manifest.find(self.path)
+        self._budget = budget
+        self.is_external = self._manifest is None
+        self.notes: list[str] = []  # The scan adds what the user should know about the files.
+
+    @property
+    def manifest(self) -> Manifest:
+        if self._manifest is None:
+            from shardwright.readers import external  # Late: our own datasets do not need it.
+
+            self._manifest, notes = external.scan(self.path, self._budget)
+            self.notes += notes
+        return self._manifest
+
+    def view(
+        self,
+        split: "Split | None" = None,
+        features: Sequence[str] | None = None,
+        *,
+        decode: bool = False,
+    ) -> DatasetView:
+        if split is None:
+            split = self.manifest.default_split
+        if split is None:
+            raise UsageError(f"Choose a split of {self.path}: {', '.join(self.manifest.splits)}")
+        spans = list(_spans_of_split(self.manifest, split))
+        fields = _chosen_fields(self.manifest.fields, features)
+        selection = Selection(self.path, self.manifest, spans, fields)
+        return DatasetView(selection, range(len(selection)), decode)
+
+
+def _spans_of_split(dataset: Manifest, split: Split) -> Iterator[Span]:
+    """TFDS resolves the expression, so that both libraries select the same examples."""
+    from tensorflow_datasets.core import splits as tfds_splits  # Late: TFDS is slow to import.
+
+    infos = {
+        name: tfds_splits.SplitInfo(name, [shard.examples for shard in shards], num_bytes=0)
+        for name, shards in dataset.splits.items()
+    }
+    try:
+        parts = tfds_splits.AbstractSplit.from_spec(split).to_absolute(infos)
+    except (ValueError, TypeError, NotImplementedError) as error:
+        raise UsageError(f"Cannot select the split {split!r}: {error}") from error
+    for part in parts:
+        start = part.from_ or 0
+        stop = infos[part.splitname].num_examples if part.to is None else part.to
+        first = 0  # The position in the split of the shard's first example.
+        for shard in dataset.splits[part.splitname]:
+            span = Span(shard, max(start - first, 0), min(stop - first, shard.examples))
+            if span.start < span.stop:
+                yield span
+            first += shard.examples
+
+
+def _chosen_fields(fields: tuple[Field, ...], names: Sequence[str] | None) -> tuple[Field, ...]:
+    if names is None:
+        return fields
+    known = [field.name for field in fields]
+    if isinstance(names, str) or not names or not set(names) <= set(known):
+        raise UsageError(f"features must be a list of some of {known}; got {names!r}")
+    return tuple(field for field in fields if field.name in names)
+
+
+class JoinedSelection(Selection):
+    """The examples of each part in turn. A shard is read by the part that it belongs to."""
+
+    def __init__(self, parts: Sequence[Selection]) -> None:
+        first = parts[0]
+        fields = first.fields
+        for part in parts[1:]:
+            fields = _common_fields(fields, part.fields, f"{first.folder} and {part.folder}")
+        self._parts = parts
+        self._is_uniform = all(_layout(part) == _layout(first) for part in parts)
+        # A reader that takes whole files, such as TensorFlow's, needs them to be of one kind.
+        mixed = {} if self._is_uniform else {"format": "mixed", "compression": "mixed"}
+        chosen = {field.name: field for field in fields}
+        joined = dataclasses.replace(
+            first.manifest,
+            settings={**first.manifest.settings, **mixed},
+            fields=tuple(chosen.get(field.name, field) for field in first.manifest.fields),
+        )
+        # Two datasets may have equal shards, so a shard is known by its identity.
+        spans = [(part, span) for part in parts for span in part.spans(0, len(part))]
+        self._owners = {id(span.shard): part for part, span in spans}
+        # Readers ask the folder how many requests to make, so a remote one stands for all.
+        remote = (part.folder for part in parts if storage.get_filesystem(part.folder).remote)
+        super().__init__(next(remote, first.folder), joined, [span for _, span in spans], fields)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return JoinedSelection, (self._parts,)
+
+    def reader(self, shard: Shard) -> ShardReader:
+        return self._owners[id(shard)].reader(shard)
+
+    def column_decoder(self) -> ColumnDecoder | None:
+        return super().column_decoder() if self._is_uniform else None
+
+    def content_digest(self) -> str:
+        return checksums.digest([part.content_digest() for part in self._parts])
+
+    def close(self) -> None:
+        for part in self._parts:
+            part.close()
+
+
+def _layout(part: Selection) -> object:
+    """Returns a value that is equal for two parts if one decoder can read both."""
+    stored = part.manifest
+    if isinstance(next(stored.shards, None), ExternalShard):
+        return id(part)  # External files each have a parser of their own.
+    fields = [field.without_classes() for field in stored.fields]
+    return stored.settings["format"], stored.settings["compression"], fields
+
+
+def _common_fields(ours: Sequence[Field], theirs: Sequence[Field], both: str) -> tuple[Field, ...]:
+    """One may have more classes, as a later version does, if the others keep their numbers."""
+    by_name = {field.name: field for field in theirs}
+    if lone := by_name.keys() ^ {field.name for field in ours}:
+        raise UsageError(f"{both} cannot be joined: only one has the feature {min(lone)!r}")
+
+    def common(field: Field) -> Field:
+        other = by_name[field.name]
+        if field.without_classes() != other.without_classes():
+            raise UsageError(f"{both} cannot be joined: their {field.name!r} has different types")
+        fewer, more = sorted((field.class_names, other.class_names), key=len)
+        if more[: len(fewer)] != fewer:
+            raise UsageError(
+                f"{both} cannot be joined: they number the classes of {field.name!r} differently. "
+                "Build both with the same list of classes, such as --labels-file"
+            )
+        return field.replace(
+            class_names=more, children=_common_fields(field.children, other.children, both)
+        )
+
+    return tuple(map(common, ours))
