@@ -15,8 +15,7 @@ from shardwright.formats.tfrecord.columns import Columns, nest
 from shardwright.formats.tfrecord.example import ExampleCodec
 from shardwright.readers.view import view_of
 from shardwright.schema.field import Field, list_of
-from tests.readers import rows
-from tests.support import samples
+from tests.support import rows, samples
 from tests.support.nested_fields import comparable, tables
 from tests.support.shards import read_backwards, write
 

@@ -1,7 +1,6 @@
 """`shardwright.open` as a source for real Grain, in a process of its own."""
 
-from tests.readers import rows
-from tests.support import samples
+from tests.support import rows, samples
 
 PROGRAM = """
 import itertools, sys

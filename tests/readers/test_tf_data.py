@@ -13,8 +13,7 @@ from PIL import Image
 import shardwright
 from shardwright.builders.video_sequences import VideoSequences
 from shardwright.loaders import processes
-from tests.readers import rows
-from tests.support import samples
+from tests.support import rows, samples
 
 
 @dataclasses.dataclass

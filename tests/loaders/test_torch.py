@@ -11,8 +11,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 import shardwright
 from shardwright import ImageLoader, UsageError
-from tests.readers import rows
-from tests.support import samples
+from tests.support import rows, samples
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:'set_vital'")
 

@@ -15,8 +15,7 @@ import shardwright
 from shardwright import ImageLoader, UsageError
 from shardwright.loaders.order import EpochOrder, divide
 from shardwright.storage.local import LocalFile
-from tests.readers import rows
-from tests.support import samples
+from tests.support import rows, samples
 
 
 @pytest.fixture(scope="module")

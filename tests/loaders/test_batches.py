@@ -15,9 +15,8 @@ from shardwright import DatasetError, UsageError
 from shardwright.readers import record_batches
 from shardwright.readers.view import view_of
 from shardwright.schema.field import Field, list_of
-from tests.readers import rows
 from tests.readers.tfio_avro import files
-from tests.support import records, samples
+from tests.support import records, rows, samples
 
 COUNT = 1003
 FIELDS = (
