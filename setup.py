@@ -4,6 +4,7 @@ At the top level those two names would collide with users' own packages.
 """
 
 import glob
+import tempfile
 
 from setuptools import Extension, find_packages, setup
 
@@ -21,32 +22,34 @@ def optional_extension(package: str, name: str) -> Extension:
     )
 
 
-setup(
-    packages=[
-        *find_packages("src"),
-        "shardwright.builders",
-        "shardwright.pipelines",
-        *(f"shardwright.pipelines.{name}" for name in find_packages("pipelines")),
-    ],
-    package_dir={
-        "shardwright": "src/shardwright",
-        "shardwright.builders": "builders",
-        "shardwright.pipelines": "pipelines",
-    },
-    package_data={
-        "shardwright": ["py.typed"],
-        "shardwright.formats": ["*.pyi"],
-        "shardwright.media.image": ["*.pyi"],
-        "shardwright.media.audio": ["*.pyi"],
-        "shardwright.sources.table": ["*.pyi"],
-        "shardwright.pipelines.html_report": ["templates/*"],
-    },
-    ext_modules=[
-        optional_extension("media/image", "jpeg_blocks"),
-        optional_extension("media/audio", "flac_frames"),
-        optional_extension("formats", "records"),
-        optional_extension("formats", "row_writers"),
-        optional_extension("sources/table", "text_blocks"),
-    ],
-    options={"bdist_wheel": {"py_limited_api": "cp311"}},
-)
+# In a lasting build/, a module that has since been moved or deleted would get into the wheel.
+with tempfile.TemporaryDirectory() as build_folder:
+    setup(
+        packages=[
+            *find_packages("src"),
+            "shardwright.builders",
+            "shardwright.pipelines",
+            *(f"shardwright.pipelines.{name}" for name in find_packages("pipelines")),
+        ],
+        package_dir={
+            "shardwright": "src/shardwright",
+            "shardwright.builders": "builders",
+            "shardwright.pipelines": "pipelines",
+        },
+        package_data={
+            "shardwright": ["py.typed"],
+            "shardwright.formats": ["*.pyi"],
+            "shardwright.media.image": ["*.pyi"],
+            "shardwright.media.audio": ["*.pyi"],
+            "shardwright.sources.table": ["*.pyi"],
+            "shardwright.pipelines.html_report": ["templates/*"],
+        },
+        ext_modules=[
+            optional_extension("media/image", "jpeg_blocks"),
+            optional_extension("media/audio", "flac_frames"),
+            optional_extension("formats", "records"),
+            optional_extension("formats", "row_writers"),
+            optional_extension("sources/table", "text_blocks"),
+        ],
+        options={"build": {"build_base": build_folder}, "bdist_wheel": {"py_limited_api": "cp311"}},
+    )
