@@ -5,8 +5,10 @@ PEERS ?= .venv-peers
 PHOTOS ?= ../shared/data/imagenet
 SPEECH ?= ../shared/data/librispeech
 FUZZ_SECONDS ?= 60
+VERSIONS ?= locked
 
 .PHONY: demo install install-dev peers lint benchmark lock
+.PHONY: install-versions test-versions
 .PHONY: test test-slow test-catalog test-peers test-container test-install test-manual soak fuzz compare-tfio
 
 demo: install
@@ -22,6 +24,23 @@ test: install-dev
 
 test-slow: install-dev
 	$(BIN)/python -m pytest -n 2 -m slow
+
+# Installs a wheel into a new environment of PYTHON, with the locked, lowest or highest VERSIONS of
+# its dependencies. The test tools then take whichever versions fit.
+TRIAL = .venv-$(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_python_version())')-$(VERSIONS)
+RESOLVE_locked = -c requirements.txt
+RESOLVE_lowest = --resolution lowest-direct
+RESOLVE_highest = --resolution highest
+UV = $(TRIAL)/bin/python -m uv -q pip
+install-versions:
+	$(if $(RESOLVE_$(VERSIONS)),,$(error VERSIONS must be locked, lowest or highest))
+	$(PYTHON) -m venv --clear $(TRIAL)
+	$(TRIAL)/bin/python -m pip install -q uv
+	$(UV) compile pyproject.toml $(RESOLVE_$(VERSIONS)) -o $(TRIAL)/versions.txt
+	$(UV) install -r $(TRIAL)/versions.txt $(if $(filter locked,$(VERSIONS)),-c requirements-dev.txt) '.[test]'
+
+test-versions: install-versions
+	$(TRIAL)/bin/python -m pytest -m versions
 
 peers: $(PEERS)/.installed
 
