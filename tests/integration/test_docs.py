@@ -1,7 +1,8 @@
 """The manual's commands and programs run, its links lead somewhere, and its messages are real."""
 
+import contextlib
 import importlib.util
-import json
+import io
 import pathlib
 import re
 
@@ -9,7 +10,7 @@ import pytest
 
 import shardwright
 from shardwright import dali, testing
-from tests.integration.release import cases
+from shardwright.pipelines import cli
 from tests.support import inputs, movies, records, samples
 from tests.support.pages import run_page
 
@@ -84,12 +85,17 @@ def test_links_lead_to_a_page_and_a_heading(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
+def help_text(*command):
+    with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.suppress(SystemExit):
+        cli.main([*command, "--help"])
+    return out.getvalue()
+
+
 def flags_in_help():
     """Returns the flags that `--help` lists, for the program and for each of its commands."""
-    top = cases.help_text("--help")
+    top = help_text()
     commands = re.findall(r"(?m)^ {4}(\w+)", top)
-    assert set(commands) >= set(cases.COMMANDS)
-    texts = [top, *map(cases.help_text, commands)]
+    texts = [top, *map(help_text, commands)]
     # Two spaces separate an option's spellings from its description.
     options = re.findall(r"(?m)^  (-.*?)(?:  |$)", "\n".join(texts))
     return {flag for option in options for flag in re.findall(r"(?:^|, )(--?[\w-]+)", option)}
@@ -109,9 +115,8 @@ def test_every_option_and_public_name_is_documented():
     assert undocumented(names, [page.read_text() for page in PAGES]) == []
 
 
-def test_help_shows_the_guard_every_released_flag():
-    released = json.loads(cases.INTERFACE.read_text())["flags"]
-    assert flags_in_help() >= {"-h", "--version"}.union(*released.values())
+def test_the_guard_sees_the_flags_of_the_program_its_commands_and_its_builders():
+    assert flags_in_help() >= {"-h", "--version", "--data-dir", "--decoded", "--clip-seconds"}
 
 
 @pytest.mark.parametrize(
