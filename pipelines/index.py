@@ -10,11 +10,11 @@ from shardwright import storage
 from shardwright.errors import BadInputError, UsageError
 from shardwright.formats import DamageError, index
 from shardwright.formats.avro import container
+from shardwright.formats.file_sets import list_files
 from shardwright.formats.tfrecord import discovery, framing
 from shardwright.formats.tfrecord.inference import RecordScan
 from shardwright.storage import checksums
 from shardwright.storage.input_file import FileRange, InputFile, describe
-from shardwright.storage.listing import list_files
 from shardwright.util import concurrency
 
 _SAMPLE_BUDGET = 1 << 20

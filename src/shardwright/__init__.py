@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from shardwright.builder import Builder
     from shardwright.dataset import Dataset, open
     from shardwright.engine.transforms import ReadDataset, WriteDataset
+    from shardwright.formats.file_sets import list_files
     from shardwright.formats.tfds.features import Audio
     from shardwright.loaders.audio import AudioLoader
     from shardwright.loaders.image import ImageLoader
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
     from shardwright.stock_builders import GeneratorBasedBuilder, build
     from shardwright.storage.input_file import FileRange, InputFile
     from shardwright.storage.lines import split_at_lines
-    from shardwright.storage.listing import FileTree, list_files
+    from shardwright.storage.listing import FileTree
     from shardwright.writer.result import BuildResult
 
 
@@ -95,7 +96,7 @@ _MODULES = {
     "VideoLoader": "loaders.video",
     "FileTree": "storage.listing",
     "describe_audio": "media.audio.codec",
-    "list_files": "storage.listing",
+    "list_files": "formats.file_sets",
     "find_files": "sources.functions",
     "make_avro_record_dataset": "readers.tfio_avro.dataset",
     "open": "dataset",

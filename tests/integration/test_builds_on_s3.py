@@ -7,10 +7,10 @@ import pytest
 import shardwright
 from shardwright import BuildError, dali, storage
 from shardwright.builders.image_folder import ImageFolder
+from shardwright.formats.file_sets import list_files
 from shardwright.pipelines.cli import main
 from shardwright.storage.base import list_all
 from shardwright.storage.input_file import InputFile
-from shardwright.storage.listing import list_files
 from tests.support import samples, tfds_builders
 from tests.support.cloud.gcs import Fault
 from tests.support.samples import build, contents

@@ -12,7 +12,7 @@ import pytest
 import shardwright
 from shardwright import BuildError, InputFile, UsageError
 from shardwright.builders.text import Text
-from shardwright.sources.base import input_files
+from shardwright.sources.base import load_all
 from shardwright.sources.table import text_units
 from shardwright.sources.text import TextOptions, text_source
 from tests.support import samples
@@ -27,8 +27,7 @@ UNITS = {
 
 def texts(path, **options):
     source = text_source(str(path), TextOptions(**options), None)
-    items = source.list().items
-    return [row["text"] for i in items for row in source.load(i, input_files(source.root, i))]
+    return [row["text"] for row in load_all(source, source.list())]
 
 
 def random_text(rng):

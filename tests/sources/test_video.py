@@ -325,7 +325,7 @@ def test_options_of_folders_are_not_ignored_for_records(shards, tmp_path):
 def test_a_folder_is_read_a_clip_at_a_time(tmp_path):
     samples.write_files(tmp_path, [f"a/{n}.jpg" for n in range(4)])
     source = VideoSequences(data_dir=tmp_path, clip_length=2).source(str(tmp_path))
-    (item,) = source.list().items
+    listing = source.list()
     (tmp_path / "a/2.jpg").unlink()
-    first = next(source.load(item, base.input_files(source.root, item)))
+    first = next(base.load_all(source, listing))
     assert first["image/encoded"] == [samples.jpeg(0), samples.jpeg(1)]

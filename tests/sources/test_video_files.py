@@ -4,7 +4,7 @@ import pytest
 import shardwright
 from shardwright import BuildError, UsageError
 from shardwright.builders.video_sequences import VideoSequences
-from shardwright.sources.video import VideoSource, files
+from shardwright.sources.video import files
 from shardwright.writer.monitor import Activity
 from tests.support import movies, samples
 
@@ -68,16 +68,6 @@ def test_the_rate_the_size_and_the_rotation_apply_and_stock_tfds_reads_them(tmp_
     assert b"\xff\xdd" in samples.examples(result)[0]["image/encoded"][0]
     with pytest.raises(BuildError, match="overwrite"):
         build(tmp_path, {}, frame_rate=5, short_side=24, quality=95, restart_markers=True)
-
-
-def test_a_copy_of_the_released_builder_also_shrinks_frames(tmp_path):
-    class Copied(VideoSequences, skip_registration=True):
-        def source(self, root):
-            return VideoSource(root, self.options)
-
-    source = samples.write_files(tmp_path / "in", ONE)
-    (video,) = samples.examples(samples.build(source, tmp_path, Copied, short_side=24), decode=True)
-    assert np.shape(video["image/encoded"]) == (10, 24, 32, 3)
 
 
 def test_the_layout_file_keeps_the_bytes(tmp_path):

@@ -264,9 +264,9 @@ def test_a_zip_file_that_cannot_be_downloaded_is_not_taken_for_a_damaged_one(gcs
     gcs.put("in/a.zip", archive(tmp_path / "a.zip", {"1.jpg": jpeg()}).read_bytes())
     gcs.faults.append(Fault("^GET /download", 403, after=1))
     with pytest.raises(PermissionError, match="injected"):
-        listing.list_files("gs://bucket/in")
+        shardwright.list_files("gs://bucket/in")
 
 
 def test_hadoops_folder_markers_are_not_inputs(tmp_path):
     samples.write_files(tmp_path, {"train_$folder$": b"", "train/a.txt": b"a"})
-    assert [file.name for file in listing.list_files(tmp_path).files] == ["train/a.txt"]
+    assert [file.name for file in shardwright.list_files(tmp_path).files] == ["train/a.txt"]

@@ -50,7 +50,7 @@ def test_each_process_downloads_a_tar_gz_about_once(is_shuffled, gcs, tmp_path, 
     if not is_shuffled:
         monkeypatch.setattr(listing, "MAX_GZIPPED_TO_SHUFFLE", 0)
     source, size = upload(gcs, tmp_path / "a.tar.gz", MEMBERS)
-    tree = listing.list_files(source)
+    tree = shardwright.list_files(source)
     assert gcs.downloaded < 1.2 * size
     as_a_new_process(monkeypatch)
     gcs.downloaded, steps = 0, concurrency.SHARED_STEPS.count
@@ -64,7 +64,7 @@ def test_each_process_downloads_a_tar_gz_about_once(is_shuffled, gcs, tmp_path, 
 @pytest.mark.parametrize("has_room", [True, False])
 def test_a_local_tar_gz_is_read_once_if_it_can_be_spooled(has_room, tmp_path, monkeypatch):
     path, read, sizes = samples.archive(tmp_path / "a.tgz", MEMBERS), local.LocalFile.read, []
-    tree = listing.list_files(path)
+    tree = shardwright.list_files(path)
     as_a_new_process(monkeypatch)
     monkeypatch.setattr(spool, "has_room", lambda size: has_room)
     monkeypatch.setattr(
@@ -77,7 +77,7 @@ def test_a_local_tar_gz_is_read_once_if_it_can_be_spooled(has_room, tmp_path, mo
 @pytest.mark.parametrize("ending", ["tar", "zip"])
 def test_neighbours_in_an_archive_share_a_request(ending, gcs, tmp_path):
     source, _ = upload(gcs, tmp_path / f"a.{ending}", dict(list(MEMBERS.items())[:30]))
-    tree = listing.list_files(source)
+    tree = shardwright.list_files(source)
     InputFile(tree.root, tree.files[0]).read()
     gcs.log.clear()
     files = [InputFile(tree.root, tree.files[n]) for n in (3, 1, 2, 20)]
@@ -113,6 +113,6 @@ def test_the_threads_of_a_process_open_each_shard_once(has_checksums, gcs, pets,
 
 def test_an_object_with_a_doubled_slash_is_read_from_the_bucket(bucket):
     bucket.put("dir//c1/3.jpg", b"three")
-    tree = listing.list_files(f"{bucket.root}/dir")
+    tree = shardwright.list_files(f"{bucket.root}/dir")
     found = {file.name: InputFile(tree.root, file).read() for file in tree.files}
     assert found == {"c1/3.jpg": b"three"}

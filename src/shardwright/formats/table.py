@@ -8,11 +8,12 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from shardwright.errors import BadInputError, BuildError
+from shardwright.formats.file_sets import scan_files
 from shardwright.schema.field import Field, is_utf8, walk
 from shardwright.schema.inference import InferredType, merge_columns
 from shardwright.storage import archives
 from shardwright.storage.input_file import FileRange, describe, downloading_once
-from shardwright.storage.listing import FileTree, scan_files
+from shardwright.storage.listing import FileTree
 from shardwright.storage.scanning import Scan
 from shardwright.util import concurrency, spilling
 from shardwright.util.terminal import sample_names

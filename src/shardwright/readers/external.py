@@ -15,6 +15,7 @@ from shardwright import storage
 from shardwright.errors import BadInputError, BuildError, DatasetError, UsageError
 from shardwright.formats import Block, index, manifest, table
 from shardwright.formats.avro import table as avro_table
+from shardwright.formats.file_sets import list_files
 from shardwright.formats.manifest import TFDS_INFO, ExternalShard, Manifest
 from shardwright.formats.serialized import ColumnDecoder, Serialized
 from shardwright.formats.tfrecord import discovery, framing
@@ -24,7 +25,7 @@ from shardwright.formats.tfrecord.inference import RecordScan
 from shardwright.schema.field import Example, Field
 from shardwright.schema.inference import to_field
 from shardwright.storage.input_file import FileRange, describe
-from shardwright.storage.listing import FileTree, list_files
+from shardwright.storage.listing import FileTree
 from shardwright.util.terminal import sample_names
 
 # The records of a file are fingerprinted and converted in runs of this size. It is part of the

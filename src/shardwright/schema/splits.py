@@ -7,7 +7,8 @@ import hashlib
 import itertools
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
 
 from shardwright.errors import BuildError, UsageError
 
@@ -70,6 +71,12 @@ def _pairs(text: str) -> list[list[str]]:
 SPLIT_WORD = r"(train(ing)?|test(ing)?|val(id(ation)?)?|dev|eval(uation)?)"
 _SPLIT_NAME = re.compile(SPLIT_WORD + r"\d*", re.IGNORECASE)
 WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+CONTENT_WORD = (
+    r"(image|img|photo|picture|pic|jpe?g|png|audio|wav|flac|sound|recording|clip|video|frame"
+    r"|data|dataset|set|file|folder|split|all|raw|unknown|unlabell?ed)s?"
+)
+_CONTENT = re.compile(CONTENT_WORD)
+_SPLIT_IN_WORD = re.compile(rf"{SPLIT_WORD}(val|{CONTENT_WORD})?")
 _SHARD_OF = re.compile(r"([\w-]+)-\d+-of-\d+.*")
 
 
@@ -106,20 +113,61 @@ def splits_of(paths: Collection[str]) -> dict[str, str | None]:
 def _split_and_rest(path: str) -> tuple[str | None, str]:
     *folders, name = path.split("/")
     in_folder = next((folder.lower() for folder in folders if is_split_name(folder)), None)
-    in_name, rest = _split_word(re.sub(r"-\d+-of-\d+.*|(\.[A-Za-z]\w*)+$", "", name))
+    in_name, rest = _split_and_suffix(re.sub(r"-\d+-of-\d+.*|(\.[A-Za-z]\w*)+$", "", name))
     if in_folder:
         is_another = in_name and not in_folder.startswith(in_name[:3])
         return f"{in_folder}_{in_name}" if is_another else in_folder, ""
-    found = (each for each in map(_split_word, reversed(folders)) if each[0])
+    found = (each for each in map(_split_and_suffix, reversed(folders)) if each[0])
     between_dots = [part.lower() for part in name.split(".") if is_split_name(part)]
-    last_resort = _split_word(between_dots[0]) if len(between_dots) == 1 else (None, "")
+    last_resort = _split_and_suffix(between_dots[0]) if len(between_dots) == 1 else (None, "")
     return (in_name, rest) if in_name else next(found, last_resort)
 
 
-def _split_word(stem: str) -> tuple[str | None, str]:
+def _split_and_suffix(stem: str) -> tuple[str | None, str]:
     """Returns the only split name in `stem`, and its suffix without numbers."""
     words = [w for w in WORD.finditer(stem) if re.fullmatch(SPLIT_WORD, w[0].lower())]
     if len(words) != 1:
         return None, ""
     rest = re.sub(r"[-_. ]*\d+|[^\w-]", "", stem[words[0].end() :])
     return words[0][0].lower(), rest.lower()
+
+
+class SplitWord(NamedTuple):
+    """The one word of a name that says which split it is."""
+
+    start: str  # Its first three letters, so that `val` and `validation` are alike.
+    others: tuple[str, ...]  # The other words of the name, except those such as `images`.
+
+
+def split_word(name: str) -> SplitWord | None:
+    """Returns None unless the name has exactly one such word."""
+    words = [word.lower() for word in WORD.findall(name)]
+    found = [word for word in words if _SPLIT_IN_WORD.fullmatch(word)]
+    if len(found) != 1:
+        return None
+    others = tuple(word for word in words if word != found[0] and not _CONTENT.fullmatch(word))
+    return SplitWord(found[0][:3], others)
+
+
+def are_splits(names: Collection[str], at_least: int = 1) -> bool:
+    """Whether the names differ only in their split words, as train_images and test_images do."""
+    if len(names) == 1 == at_least:
+        return any(found and not found.others for found in map(split_word, names))
+    return len(named_alike(names)) == len(names) >= at_least
+
+
+def named_alike(names: Iterable[str]) -> list[str]:
+    """Returns the largest group of names with different split words and otherwise equal words."""
+    groups: dict[tuple[str, ...], dict[str, str]] = collections.defaultdict(dict)
+    for name in names:
+        if found := split_word(name):
+            groups[found.others][name] = found.start
+    alike = (list(group) for group in groups.values() if len(set(group.values())) > 1)
+    return max(alike, key=len, default=[])
+
+
+def is_content(name: str) -> bool:
+    """Whether a name such as `images` or `JPEGImages` says only what kind of file is in it."""
+    words = WORD.findall(name)
+    is_plain = bool(words) and name.isascii() and not re.search(r"\d", name)
+    return is_plain and all(_CONTENT.fullmatch(word.lower()) for word in words)

@@ -4,13 +4,14 @@ import dataclasses
 from collections.abc import Callable, Sequence
 
 from shardwright.errors import BuildError
+from shardwright.formats.file_sets import logical_paths
 from shardwright.media.audio import kinds as audio
 from shardwright.media.image import kinds as images
 from shardwright.schema.field import Example
 from shardwright.sources import labels, sidecars, tar_blocks
 from shardwright.sources.base import Item, Listing
 from shardwright.sources.classification import classify
-from shardwright.sources.folder_options import FolderOptions  # Released builders import it here.
+from shardwright.sources.folder_options import FolderOptions
 from shardwright.sources.layout import find_layout
 from shardwright.storage.input_file import FileRange, InputFile
 from shardwright.storage.listing import FileTree, Walk
@@ -63,7 +64,8 @@ def list_folder(root: str, media: MediaType, options: FolderOptions) -> Listing:
             return blocks
         walk = Walk(root)
     sniffed = {media.extensions: 0, "": media.sniff_size} if media.sniff else {}
-    return list_tree(walk.with_members({**sidecars.HEADS, **sniffed}), media, options)
+    tree = walk.with_members({**sidecars.HEADS, **sniffed}, logical_paths)
+    return list_tree(tree, media, options)
 
 
 def list_tree(tree: FileTree, media: MediaType, options: FolderOptions) -> Listing:

@@ -13,10 +13,10 @@ import numpy as np
 
 from shardwright import storage
 from shardwright.errors import BadInputError, BuildError, UsageError
+from shardwright.formats.file_sets import list_files
 from shardwright.schema.splits import DEFAULT_SPLIT, is_split_name
 from shardwright.sources.base import Item, Listing
 from shardwright.storage.input_file import FileRange, locate
-from shardwright.storage.listing import list_files
 from shardwright.util import spilling
 from shardwright.util.terminal import sample_names
 

@@ -3,6 +3,7 @@
 These are the rules, in order. docs/folders.md has them as a table.
 
 1. An archive counts as extracted in place. Its name can give a split or a class.
+   `formats.file_sets` applies this rule, since files of records follow it too.
 2. A folder that wraps everything else is ignored.
 3. The top folders are splits if their names say so, or if they share subfolders. If their
    subfolders are named for splits, they are classes. Otherwise they are the classes of `train`.
@@ -16,28 +17,29 @@ A rule that has to guess adds a warning, which names the `--layout` that states 
 import collections
 import dataclasses
 import itertools
-import posixpath
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 
 from shardwright.errors import BuildError, UsageError
-from shardwright.schema.splits import DEFAULT_SPLIT, SPLIT_WORD, WORD, is_split_name, splits_of
+from shardwright.schema.splits import (
+    CONTENT_WORD,
+    DEFAULT_SPLIT,
+    SPLIT_WORD,
+    are_splits,
+    is_content,
+    is_split_name,
+    named_alike,
+    split_word,
+)
 from shardwright.util.terminal import sample_names
 
 Parts = tuple[str, ...]  # The names in the path of a folder.
 
-_CONTENT_WORD = (
-    r"(image|img|photo|picture|pic|jpe?g|png|audio|wav|flac|sound|recording|clip|video|frame"
-    r"|data|dataset|set|file|folder|split|all|raw|unknown|unlabell?ed)s?"
-)
-_CONTENT = re.compile(_CONTENT_WORD)
-_SPLIT_IN_WORD = re.compile(rf"{SPLIT_WORD}(val|{_CONTENT_WORD})?")
 _HAS_SPLIT_WORD = re.compile(rf"(.*[_-])?{SPLIT_WORD}\d*([_-].*)?", re.IGNORECASE)
 _SHARD_NAME = re.compile(
-    rf"0\d\d+|(shard|part|chunk|batch|fold|{_CONTENT_WORD})[-_ ]?\d+", re.IGNORECASE
+    rf"0\d\d+|(shard|part|chunk|batch|fold|{CONTENT_WORD})[-_ ]?\d+", re.IGNORECASE
 )
 _ANNOTATION_NAME = re.compile(r"(mask|label|annotation|segmentation|depth)s?|gt", re.IGNORECASE)
-_NUMBERED_STEM = re.compile(r"(^|[-_.])\d+$")
 _LEVELS = ("split", "class", "_")
 
 
@@ -103,15 +105,6 @@ def find_layout(
     return layout
 
 
-def split_word(name: str) -> tuple[str, Parts] | None:
-    """Returns the start of the one split word in a name, and its other words that say anything."""
-    words = [word.lower() for word in WORD.findall(name)]
-    found = [word for word in words if _SPLIT_IN_WORD.fullmatch(word)]
-    if len(found) != 1:
-        return None
-    return found[0][:3], tuple(w for w in words if w != found[0] and not _CONTENT.fullmatch(w))
-
-
 def class_warnings(classes: Mapping[str, Collection[str]], are_folders: bool) -> list[str]:
     """Returns warnings about the classes of each split, where they may be something else."""
     classes = {split: names for split, names in classes.items() if names}
@@ -128,7 +121,7 @@ def class_warnings(classes: Mapping[str, Collection[str]], are_folders: bool) ->
     kinds = {
         "split names": [name for name in every if split_word(name)],
         "shard numbers": list(filter(_SHARD_NAME.fullmatch, every)),
-        "kinds of file": [n for n in every if _is_content(n) or _ANNOTATION_NAME.fullmatch(n)],
+        "kinds of file": [n for n in every if is_content(n) or _ANNOTATION_NAME.fullmatch(n)],
     }
     for kind, alike in kinds.items():
         if alike and 2 * len(alike) >= len(every):
@@ -145,7 +138,7 @@ def _infer(paths: set[Parts]) -> Layout:
     below = _subfolders(path[len(wrapper) :] for path in paths)
     depth, skip = len(wrapper), "_/" * len(wrapper)
     seconds = set().union(*below.values())
-    if len(below) > 1 and not any(map(split_word, below)) and _are_splits(seconds, at_least=2):
+    if len(below) > 1 and not any(map(split_word, below)) and are_splits(seconds, at_least=2):
         warning = (
             f"Treated {sample_names(below)} as classes, and their subfolders as splits. If they "
             f"are separate datasets, build each on its own, or pass --layout {skip}_/split/class."
@@ -158,7 +151,7 @@ def _infer(paths: set[Parts]) -> Layout:
         stated = f"{skip}{'class' if has_splits else 'split/class'}" if wrapper else other
         warning = f"Treated the top folders ({sample_names(below)}) as {taken}. "
         return _warn(layout, f"{warning}If they are {other}, pass --layout {stated}.")
-    if not has_splits and not all(map(_is_content, wrapper)):
+    if not has_splits and not all(map(is_content, wrapper)):
         warning = f"Ignored {'/'.join(wrapper)}/, which holds everything. "
         return _warn(layout, f"{warning}If it is a split, pass --layout splits.")
     return layout
@@ -168,25 +161,25 @@ def _wrapper(paths: set[Parts]) -> Parts:
     shared = _shared_start(paths)
     tops = _subfolders(path[len(shared) :] for path in paths)
     for level, name in enumerate(shared):
-        if _names_a_split(name) and not _are_splits(tops, at_least=2):
+        if _names_a_split(name) and not are_splits(tops, at_least=2):
             return shared[:level]
-    return tuple(itertools.takewhile(_is_content, shared)) if shared in paths else shared
+    return tuple(itertools.takewhile(is_content, shared)) if shared in paths else shared
 
 
 def _top_folders_are_splits(below: Mapping[str, set[str]]) -> tuple[bool, bool]:
     """Returns the answer, and whether it is certain."""
-    if not below or _are_splits(below):
+    if not below or are_splits(below):
         return bool(below), True
     named = [top for top in below if is_split_name(top)]
     nested = [top for top, names in below.items() if "" not in names]
     if (named or len(nested) == len(below)) and all(map(_HAS_SPLIT_WORD.fullmatch, below)):
         return True, bool(named) or len(below) == 1
     # One name such as train_audio vouches for another such as test_soundscapes.
-    worded = {top: found[0] for top in below if (found := split_word(top))}
+    worded = {top: found.start for top in below if (found := split_word(top))}
     is_vouched = len(set(worded.values())) > 1 and any(
-        _are_splits([t]) for t in worded.keys() - named
+        are_splits([t]) for t in worded.keys() - named
     )
-    if 2 * len(worded if is_vouched else _named_alike(below)) >= len(below):
+    if 2 * len(worded if is_vouched else named_alike(below)) >= len(below):
         return True, False
     if not named and len(nested) < len(below):
         return False, True
@@ -210,7 +203,7 @@ def _with_splits(paths: set[Parts], wrapper: Parts) -> Layout:
         ignored = 0
         while ignored < len(names) and names[ignored] not in elsewhere:
             name = names[ignored]
-            if not (_is_content(name) or _repeats_split(name, top)):
+            if not (is_content(name) or _repeats_split(name, top)):
                 if elsewhere.isdisjoint(forks[top]):
                     break
                 warnings.append(f"{top}/{name}/")
@@ -237,38 +230,14 @@ def _without_shards(layout: Layout, folders: Iterable[str]) -> Layout:
     )
 
 
-def _are_splits(names: Collection[str], at_least: int = 1) -> bool:
-    """Whether the names differ only in their split words, as train_images and test_images do."""
-    if len(names) == 1 == at_least:
-        return any(found and not found[1] for found in map(split_word, names))
-    return len(_named_alike(names)) == len(names) >= at_least
-
-
-def _named_alike(names: Iterable[str]) -> list[str]:
-    """Returns the largest group of names with different split words and otherwise equal words."""
-    groups: dict[Parts, dict[str, str]] = collections.defaultdict(dict)
-    for name in names:
-        if found := split_word(name):
-            groups[found[1]][name] = found[0]
-    alike = (list(group) for group in groups.values() if len(set(group.values())) > 1)
-    return max(alike, key=len, default=[])
-
-
 def _repeats_split(name: str, split: str) -> bool:
-    words = [found[0] for found in map(split_word, (name, split)) if found]
+    words = [found.start for found in map(split_word, (name, split)) if found]
     is_same_word = len(words) == 2 and words[0] == words[1]
-    return is_same_word or name.lower() == split.lower() or _are_splits([name])
+    return is_same_word or name.lower() == split.lower() or are_splits([name])
 
 
 def _names_a_split(name: str) -> bool:
-    return _are_splits([name]) or _HAS_SPLIT_WORD.fullmatch(name) is not None
-
-
-def _is_content(name: str) -> bool:
-    """Whether a name such as `images` or `JPEGImages` says only what kind of file is in it."""
-    words = WORD.findall(name)
-    is_plain = bool(words) and name.isascii() and not re.search(r"\d", name)
-    return is_plain and all(_CONTENT.fullmatch(word.lower()) for word in words)
+    return are_splits([name]) or _HAS_SPLIT_WORD.fullmatch(name) is not None
 
 
 def _subfolders(paths: Iterable[Parts]) -> dict[str, set[str]]:
@@ -309,56 +278,3 @@ def _require_distinct(folders: Iterable[str]) -> None:
                 f"The folders {seen[split]}/ and {folder}/ both name the split {split!r}; merge "
                 "them or rename one"
             )
-
-
-def logical_paths(
-    members: Mapping[str, Sequence[str]], stems: Mapping[str, str]
-) -> dict[str, list[str]]:
-    """Maps the member names of each archive to their logical paths.
-
-    A logical path is where the member would be if its archive were extracted in place. It omits a
-    folder that only wraps the rest, and includes the split or class that the archive is named for.
-    `stems` has the name of each archive, without its folder and extension.
-    """
-    found = {archive: list(names) for archive, names in members.items()}
-    while _is_wrapped(list(itertools.chain.from_iterable(found.values()))):
-        found = {archive: _without_top_folder(names) for archive, names in found.items()}
-    splits, shards = splits_of(list(stems.values())), _shard_stems(list(stems.values()))
-    for archive, names in found.items():
-        folder, own_stem = posixpath.dirname(archive), stems[archive]
-        split, is_shard = splits[own_stem], own_stem in shards
-        is_in_own_folder = (split or is_shard) and all(n.startswith(f"{own_stem}/") for n in names)
-        if is_in_own_folder or (_is_wrapped(names) and is_split_name(names[0].split("/")[1])):
-            names = _without_top_folder(names)
-        tops = {name.partition("/")[0] for name in names if "/" in name}
-        has_splits = any(map(is_split_name, [*folder.split("/"), *tops])) or _are_splits(tops, 2)
-        if split and not has_splits:
-            folder = posixpath.join(folder, split)
-        elif not (split or is_shard or len(found) == 1 or any("/" in name for name in names)):
-            folder = posixpath.join(folder, own_stem)  # There is one archive for each class.
-        found[archive] = [posixpath.join(folder, name) for name in names]
-    return found
-
-
-def _without_top_folder(names: Sequence[str]) -> list[str]:
-    return [name.partition("/")[2] for name in names]
-
-
-def _is_wrapped(names: Sequence[str]) -> bool:
-    """Returns whether all names are in one folder that has subfolders and is not a split."""
-    top = names[0].partition("/")[0] if names else ""
-    is_one = bool(names) and all(name.startswith(f"{top}/") for name in names)
-    return is_one and not is_split_name(top) and any(name.count("/") > 1 for name in names)
-
-
-def _shard_stems(stems: Sequence[str]) -> set[str]:
-    """Returns the stems that are numbered like `part-7`, or that count up like `shard0`."""
-    found = {stem for stem in stems if _NUMBERED_STEM.search(stem)}
-    counted: dict[str, dict[int, str]] = {}
-    for stem in stems:
-        if match := re.fullmatch(r"(.*?)([0-9]{1,18})", stem):
-            counted.setdefault(match[1], {})[int(match[2])] = stem
-    for run in counted.values():
-        if min(run) <= 1 and max(run) <= len(run):
-            found.update(run.values())
-    return found

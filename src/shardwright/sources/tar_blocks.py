@@ -16,11 +16,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from shardwright.errors import BuildError, UsageError
+from shardwright.formats.file_sets import logical_paths
 from shardwright.schema import classes
 from shardwright.sources import classification, labels, sidecars
 from shardwright.sources.base import Item, Listing, Processing
 from shardwright.sources.folder_options import FolderOptions
-from shardwright.sources.layout import Layout, class_warnings, find_layout, logical_paths
+from shardwright.sources.layout import Layout, class_warnings, find_layout
 from shardwright.storage import archives, listing, scanning
 from shardwright.storage.input_file import FileRange, InputFile, describe
 from shardwright.storage.listing import FileTree, Walk
@@ -142,11 +143,7 @@ def list_blocks(
 ) -> Listing:
     if obstacle := _obstacle(walk, is_media, options):
         raise UsageError(f"tar_order cannot build {walk.tree.root}, since {obstacle}")
-    tree, stems = walk.tree, {each.name: archives.stem(each.name) for each in walk.archives}
-    flat, nested = (
-        logical_paths(dict.fromkeys(stems, its), stems) for its in (["x"], ["x/x", "y/x"])
-    )
-    folders = {name: [flat[name][0][:-2], nested[name][0][:-4]] for name in stems}
+    tree, folders = walk.tree, _logical_folders([each.name for each in walk.archives])
     layout = find_layout({each[0] for each in folders.values()}, options.layout, True)
     rules, totals = _Rules(is_media, options, layout), _Totals(tree, layout)
     ordered = sorted(walk.archives, key=lambda each: listing.natural_order(each.name))
@@ -183,6 +180,13 @@ def list_blocks(
             *(f"Split {split}: {count:,}" for split, count in sorted(totals.counts.items())[:10]),
         ],
     )
+
+
+def _logical_folders(names: Sequence[str]) -> dict[str, list[str]]:
+    """Returns where each archive puts a member at its top, and where it puts one in a folder."""
+    flat = logical_paths(dict.fromkeys(names, ("x",)))
+    nested = logical_paths(dict.fromkeys(names, ("x/x", "y/x")))
+    return {name: [flat[name][0][: -len("/x")], nested[name][0][: -len("/x/x")]] for name in names}
 
 
 class _Totals:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from shardwright.errors import BuildError
+from shardwright.formats.file_sets import list_files
 from shardwright.formats.table import COMPRESSED, TableScan, format_by_name
 from shardwright.schema.splits import Fractions
 from shardwright.sources.base import Listing, Processing
@@ -15,7 +16,7 @@ from shardwright.sources.table.options import ENCODING_HELP, SEED_HELP, SHUFFLE_
 from shardwright.sources.table.source import TableSource
 from shardwright.storage import compression
 from shardwright.storage.input_file import FileRange
-from shardwright.storage.listing import FileTree, list_files
+from shardwright.storage.listing import FileTree
 from shardwright.util.options import check_choice, option
 from shardwright.util.terminal import sample_names
 

@@ -10,8 +10,6 @@ from typing import Any
 
 from shardwright import storage
 from shardwright.errors import BadInputError, UsageError
-from shardwright.schema.splits import DEFAULT_SPLIT, splits_of
-from shardwright.sources import layout
 from shardwright.storage import archives, scanning
 from shardwright.storage.input_file import FileRange, InputFile
 from shardwright.storage.scanning import Scan
@@ -22,15 +20,27 @@ _THREADS, _ARCHIVE_THREADS = 16, 4
 # To read gzipped archives in a random order, each process decompresses them to a temporary file.
 MAX_GZIPPED_TO_SHUFFLE = 4 << 30
 
+# Given the names of the members of each archive, it returns their `FileTree.places`.
+PlaceMembers = Callable[[Mapping[str, Sequence[str]]], Mapping[str, Sequence[str]]]
+
 
 @dataclasses.dataclass
 class FileTree:
     """The input files of a source. A file's `name` is its path from the root, through archives.
 
+    `list_files` returns one. Its public members are `root`, `files`, `problems`, `notes`, `read`
+    and `readable`.
+
     Attributes:
-      places: the logical path of each archive member, which decides its split and class.
-      problems: the reason for each file that cannot be read.
+      root: the absolute path of the source. `InputFile(tree.root, file)` reads one of its files.
+      files: each file, and each member of its archives.
+      places: the path that each archive member would have if it were extracted.
+      problems: the reason for each file that cannot be read, by its name.
       broken: the (name, reason) of each archive that cannot be read to its end.
+      empty_folders: the folders that hold nothing.
+      notes: what the user should know, such as which files were skipped.
+      is_one_file: whether `root` is itself the only file.
+      must_be_read_in_order: whether its gzipped archives are too large for random access.
       size: the stored bytes of the source.
       heads: the first bytes of some archive members, which were read as they were listed.
     """
@@ -53,17 +63,6 @@ class FileTree:
     def folder(self, file: FileRange) -> str:
         return self.place(file).rpartition("/")[0]
 
-    def splits(self, files: Sequence[FileRange]) -> tuple[dict[str, str], list[tuple[str, str]]]:
-        """Returns the split of each file of many examples, and the files that name no split."""
-        named = {} if self.is_one_file else splits_of(list(map(self.place, files)))
-        found = {file.name: named.get(self.place(file)) for file in files}
-        if not any(found.values()):
-            return dict.fromkeys(found, DEFAULT_SPLIT), []
-        other = next(name for name, split in found.items() if split)
-        why = f"its path names no split, and others do, such as {other}; move it, or give one file"
-        unassigned = [(name, why) for name, split in found.items() if not split]
-        return {name: split for name, split in found.items() if split}, unassigned
-
     def scan(self, scans: Sequence[Scan], threads: int, head: int | None = None) -> Iterator[Any]:
         """Runs scans that read their files whole, or about `head` bytes of each."""
         size = scanning.bytes_to_read((file for scan in scans for file in scan.files), head)
@@ -78,7 +77,13 @@ class FileTree:
     def read(
         self, files: Sequence[FileRange], head: int | None = None
     ) -> Iterator[bytes | BadInputError]:
-        """Yields the content of each small file, or its first `head` bytes, or why it has none."""
+        """Yields the content of each small file, or its first `head` bytes, or why it has none.
+
+        Args:
+          files: some of this tree's files. On a cluster the workers read them, if they are much of
+            the source.
+          head: how many bytes to read from the start of each. By default it is all of them.
+        """
 
         def known(file: FileRange) -> bytes | BadInputError | None:
             if file.name in self.problems:
@@ -122,25 +127,16 @@ class FileTree:
         return spilling.derive(self.files, itertools.chain(named, by_head())), others
 
     def readable(self, files: Iterable[FileRange]) -> tuple[list[FileRange], list[tuple[str, str]]]:
-        """Returns the readable files, and the (name, reason) of other files and archives."""
+        """Returns the readable files, and the (name, reason) of other files and archives.
+
+        Args:
+          files: some of this tree's files. Each damaged archive is reported, whichever they are.
+        """
         files = list(files)
         bad = [
             (file.name, self.problems[file.name]) for file in files if file.name in self.problems
         ]
         return [file for file in files if file.name not in self.problems], [*self.broken, *bad]
-
-
-def list_files(root: str | os.PathLike[str], *, heads: archives.Heads | None = None) -> FileTree:
-    """Lists a folder, a file or an archive, and the members of the zip and tar files in it.
-
-    Args:
-      heads: for each regular expression, how many bytes `FileTree.read` will want from the files
-        whose names match. Those of tar members are then read in the pass that lists them.
-    """
-    walk = Walk(root)
-    tree = walk.with_members(heads or {})
-    tree.files = list(tree.files)
-    return tree
 
 
 class Walk:
@@ -161,10 +157,10 @@ class Walk:
                 tree.files, tree.is_one_file = [file], True
         self.archives.sort()
 
-    def with_members(self, heads: archives.Heads) -> FileTree:
+    def with_members(self, heads: archives.Heads, place: PlaceMembers) -> FileTree:
         """Returns the tree, with the members of the archives. Its files may be spilled."""
         if self.archives:
-            _add_archives(self.tree, self.archives, heads, self.is_hidden)
+            _add_archives(self.tree, self.archives, heads, place, self.is_hidden)
         self.note_hidden()
         return self.tree
 
@@ -201,34 +197,6 @@ class Walk:
             tree.notes.append(f"Links within the source list files twice: {sample_names(links)}.")
 
 
-def scan_files(
-    tree: FileTree,
-    files: Iterable[FileRange],
-    scan_of: Callable[[FileRange, str], Scan],
-    threads: int,
-    known_splits: Mapping[str, str] | None = None,
-) -> tuple[Iterator[tuple[FileRange, str, Any]], list[tuple[str, str]]]:
-    """Runs `scan_of(file, split)` for files that each hold many examples, in their natural order.
-
-    Returns an iterator of each file with its split and its result, and a list to which that adds
-    the (name, reason) of each bad file.
-    """
-    readable, rejected = tree.readable(files)
-    splits, unassigned = (known_splits, []) if known_splits else tree.splits(readable)
-    rejected += unassigned
-    chosen = sorted((f for f in readable if f.name in splits), key=lambda f: natural_order(f.name))
-
-    def results() -> Iterator[tuple[FileRange, str, Any]]:
-        scans = [scan_of(file, splits[file.name]) for file in chosen]
-        for file, result in zip(chosen, tree.scan(scans, threads), strict=True):
-            if isinstance(result, BadInputError):
-                rejected.append((file.name, str(result)))
-            else:
-                yield file, splits[file.name], result
-
-    return results(), rejected
-
-
 def _read(root: str, file: FileRange, head: int | None) -> bytes:
     return InputFile(root, file).read() if head is None else InputFile(root, file).head(head)
 
@@ -244,6 +212,7 @@ def _add_archives(
     tree: FileTree,
     found: Sequence[FileRange],
     heads: archives.Heads,
+    place: PlaceMembers,
     is_hidden: Callable[[str], bool],
 ) -> None:
     files = list(tree.files)
@@ -261,7 +230,7 @@ def _add_archives(
             contents[archive.name] = members
             tree.broken += [(archive.name, str(m.problem)) for m in listed if not m.name]
     names = {path: [member.name for member in members] for path, members in contents.items()}
-    places = layout.logical_paths(names, {path: archives.stem(path) for path in contents})
+    places = place(names)
     for path, members in contents.items():
         files += add_members(tree, path, members, places[path])
     if extracted:

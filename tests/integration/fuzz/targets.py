@@ -30,7 +30,7 @@ from shardwright.media.image.prepare import prepare_image
 from shardwright.pipelines import statistics
 from shardwright.schema import notation
 from shardwright.schema.field import Field, StoredExample, list_of
-from shardwright.sources.base import input_files
+from shardwright.sources.base import input_files, loader_of
 from shardwright.sources.table.source import TableSource
 from shardwright.sources.video.layouts import VideoOptions
 from shardwright.sources.video.source import VideoSource
@@ -63,9 +63,10 @@ def target(*seeds):
 
 
 def load_all(source):
-    for item in source.list().items:
+    listing = source.list()
+    for item in listing.items:
         with contextlib.suppress(shardwright.BadInputError):
-            list(source.load(item, input_files(source.root, item)))
+            list(loader_of(source, listing).load(item, input_files(source.root, item)))
 
 
 def placed(folder, files):

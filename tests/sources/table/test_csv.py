@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardwright import BuildError
-from shardwright.sources.base import input_files
+from shardwright.sources.base import load_all
 from shardwright.sources.table import csv_file
 from shardwright.sources.table.options import TableOptions
 from shardwright.sources.table.source import TableSource
@@ -180,9 +180,8 @@ def test_a_block_never_starts_within_quotes(tmp_path_factory, table, block_size,
         patch.setattr(csv_file, "BLOCK_SIZE", block_size)
         patch.setattr("shardwright.sources.table.csv_header._SAMPLE_SIZE", 1)
         source = TableSource(str(path), TableOptions(delimiter=","))
-        items = source.list().items
-    found = [row for item in items for row in source.load(item, input_files(source.root, item))]
-    assert [(row["a"], row["b"]) for row in found] == table
+        listing = source.list()
+    assert [(row["a"], row["b"]) for row in load_all(source, listing)] == table
 
 
 def test_bad_rows_are_named_by_line_and_can_be_skipped(build):

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from shardwright.errors import BadInputError
 from shardwright.formats.base import DamageError, ReadAheadBuffer
+from shardwright.formats.file_sets import scan_files
 from shardwright.formats.tfrecord import framing
 from shardwright.storage import archives, compression
 from shardwright.storage.input_file import FileRange, InputFile
-from shardwright.storage.listing import FileTree, scan_files
+from shardwright.storage.listing import FileTree
 from shardwright.storage.placeholders import reject_placeholder_file
 from shardwright.storage.scanning import Scan
 from shardwright.util.terminal import sample_names

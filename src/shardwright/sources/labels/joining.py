@@ -13,12 +13,12 @@ from typing import Any
 
 from shardwright.errors import BadInputError, BuildError, UsageError
 from shardwright.schema.field import Example, Field, free_name, list_of
+from shardwright.schema.splits import split_word
 from shardwright.sources.base import Item
 from shardwright.sources.folder_options import FolderOptions
 from shardwright.sources.labels import columns
 from shardwright.sources.labels.names import FileNames, Finder
 from shardwright.sources.labels.reading import LabelTable, locate, read_table
-from shardwright.sources.layout import split_word
 from shardwright.storage.input_file import FileRange, InputFile
 from shardwright.storage.listing import FileTree
 from shardwright.util.terminal import sample_names
@@ -197,8 +197,8 @@ class Joined:
             names = sample_names(self._overruled)
             notes.append(f"The table's class differs from the folder's, and is used, for: {names}.")
         for table, split in sorted({(self._table_of.get(i.key, ""), i.split) for i in items}):
-            words = split_word(posixpath.basename(table)), split_word(split)
-            if words[0] and words[1] and words[0][0] != words[1][0] and not self.splits:
+            of_table, of_split = split_word(posixpath.basename(table)), split_word(split)
+            if of_table and of_split and of_table.start != of_split.start and not self.splits:
                 notes.append(
                     f"The files of {table} are in the split {split}. To move them, also pass "
                     f"--split-list SPLIT={table}."

@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Sequence
 
-from shardwright.sources.layout import split_word
+from shardwright.schema.splits import split_word
 from shardwright.storage.input_file import FileRange
 from shardwright.storage.listing import FileTree
 
@@ -30,7 +30,8 @@ class FileNames:
         count, and only those of the split that it is named for, if there are such files.
         """
         folder, base = posixpath.split(table)
-        word = (split_word(base.partition(".")[0]) or ("",))[0]
+        named = split_word(base.partition(".")[0])
+        word = named.start if named else ""
         is_split = functools.cache(lambda: any(_is_in_split(each, word) for each in self._folders))
         is_home = bool(folder) and folder in self._ancestors
 
@@ -88,7 +89,7 @@ class FileNames:
 
 @functools.lru_cache(maxsize=4096)
 def _is_in_split(folder: str, word: str) -> bool:
-    return any(found and found[0] == word for found in map(split_word, folder.split("/")))
+    return any(found and found.start == word for found in map(split_word, folder.split("/")))
 
 
 def _normal(path: str) -> str:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from shardwright import storage
 from shardwright.errors import BuildError
 from shardwright.formats import table
+from shardwright.formats.file_sets import list_files
 from shardwright.formats.table import COMPRESSED, FileScan, TableScan
 from shardwright.schema.splits import Fractions
 from shardwright.sources.table import json_values
@@ -18,7 +19,7 @@ from shardwright.sources.table.reader import Reader, ScanRequest
 from shardwright.sources.table.summary import BlockSummary, drop_repeated_labels
 from shardwright.storage import scanning
 from shardwright.storage.input_file import FileRange, InputFile, describe
-from shardwright.storage.listing import FileTree, list_files
+from shardwright.storage.listing import FileTree
 from shardwright.util import concurrency, forking
 from shardwright.util.terminal import sample_names
 

@@ -7,11 +7,12 @@ import threading
 
 from shardwright import storage
 from shardwright.errors import BadInputError, UsageError
+from shardwright.formats.file_sets import list_files
 from shardwright.media.audio.kinds import has_audio_extension
 from shardwright.media.image.kinds import has_image_extension
 from shardwright.storage import archives
 from shardwright.storage.input_file import FileRange, locate
-from shardwright.storage.listing import FileTree, list_files
+from shardwright.storage.listing import FileTree
 from shardwright.util.terminal import sample_names
 
 _HAS_EXTENSION = {"image": has_image_extension, "audio": has_audio_extension}

@@ -3,6 +3,7 @@
 import dataclasses
 
 from shardwright.errors import UsageError
+from shardwright.formats.file_sets import list_files
 from shardwright.formats.tfrecord import discovery
 from shardwright.media import MediaOptions
 from shardwright.media.video.kinds import has_video_extension
@@ -12,7 +13,6 @@ from shardwright.sources.folder_options import JOIN_OPTIONS, FolderOptions
 from shardwright.sources.video.frames import list_frames
 from shardwright.sources.video.layouts import VideoLayout, VideoOptions
 from shardwright.sources.video.records import list_records
-from shardwright.storage.listing import list_files
 
 
 @dataclasses.dataclass(frozen=True)
