@@ -77,7 +77,8 @@ class TableSource:
         found = self.scan(fractions)
         pa.default_memory_pool().release_unused()  # The scan's threads have ended.
         if not found.has_rows:
-            return Listing([], rejected=found.rejected)
+            no_columns = Conversion(fields=(), found={}, is_csv=False, decimal=None, declared={})
+            return Listing([], rejected=found.rejected, loader=RowLoader(found.format, no_columns))
         check_columns([c for c in (options.split_column, options.split_key) if c], found.columns)
         conversion = plan_conversion(found, options)
         _complete_summaries(RowLoader(found.format, conversion), found, options, fractions)
