@@ -12,8 +12,8 @@ import xxhash
 
 from shardwright.errors import BadInputError, UnsupportedInputError
 from shardwright.media.audio import completeness, kinds
+from shardwright.media.demuxing import open_container
 
-# Naming the demuxer keeps FFmpeg from trying others, some of which open further files.
 _DEMUXERS = {"M4A": "mp4", "WEBM": "webm", "AAC": "aac", "WMA": "asf", "FLAC": "flac", "OGG": "ogg"}
 _SLACK_SECONDS = 0.25  # A stated duration may include the encoder's delay and padding.
 _MAX_REMEMBERED = 1024
@@ -59,7 +59,7 @@ def _frames(data: bytes) -> Iterator[av.AudioFrame]:
     data = data[kinds.after_id3(data) :]
     completeness.check_container(data, kind)
     try:
-        with av.open(io.BytesIO(data), "r", _DEMUXERS[kind], metadata_errors="replace") as file:
+        with open_container(io.BytesIO(data), _DEMUXERS[kind]) as file:
             yield from _decode_stream(file, kind)
     except av.FFmpegError as error:
         if isinstance(error, MemoryError):

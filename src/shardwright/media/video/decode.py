@@ -13,10 +13,10 @@ from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 
 from shardwright.errors import BadInputError, UnsupportedInputError
+from shardwright.media.demuxing import open_container
 from shardwright.media.image.kinds import check_size
 from shardwright.media.video import kinds
 
-# The demuxer is named, since FFmpeg would also accept a playlist, and open the files that it lists.
 _DEMUXERS = {"MP4": "mov", "Matroska": "matroska", "AVI": "avi"}
 _NO_PROBE = {"probesize": "32", "skip_frame": "all"}
 _DEFAULT_RATE = Fraction(25)
@@ -40,9 +40,7 @@ def open_stream(file: BinaryIO, probe: bool = True) -> Iterator[av.VideoStream]:
     file.seek(0)
     options = _NO_PROBE if kind == "MP4" and not probe else {}
     try:
-        with av.open(
-            file, "r", _DEMUXERS[kind], dict(options), metadata_errors="replace"
-        ) as container:
+        with open_container(file, _DEMUXERS[kind], options) as container:
             stream = container.streams.best("video")
             is_cover = stream and stream.disposition & av.stream.Disposition.attached_pic
             if not isinstance(stream, av.VideoStream) or is_cover:
