@@ -131,7 +131,8 @@ static PyObject *avro_objects(PyObject *module, PyObject *arguments) {
     Py_XDECREF(list);
     if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_UnicodeDecodeError)) return NULL;
     PyErr_Clear();
-    Py_RETURN_NONE;
+    // Built on Python 3.12, Py_RETURN_NONE takes no reference, and 3.11 needs one.
+    return Py_NewRef(Py_None);
 }
 
 static PyMethodDef methods[] = {
