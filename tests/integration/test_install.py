@@ -1,21 +1,23 @@
-"""Installs into new environments outside the checkout, with the newest dependencies that fit.
+"""Installs Shardwright outside the checkout, and uses it from other folders and from the root.
 
-SHARDWRIGHT_INSTALL_PYTHON names the interpreter; by default it is this one. It needs the package
-registry, and is much faster with uv on PATH.
+The tests marked `install` make new environments, with the newest dependencies that fit. They need
+the package registry, and are much faster with uv on PATH. SHARDWRIGHT_INSTALL_PYTHON names their
+interpreter; by default it is this one. The others borrow this environment's dependencies.
 """
 
+import functools
 import json
 import os
+import pathlib
 import re
 import shutil
 import sys
 
 import pytest
 
-from tests.support import samples
+from shardwright.pipelines.find_builder import find_builder
+from tests.support import inputs, samples
 from tests.support.cloud.workers import REPOSITORY
-
-pytestmark = pytest.mark.install
 
 PYTHON = os.environ.get("SHARDWRIGHT_INSTALL_PYTHON", sys.executable)
 NOISE = re.compile(
@@ -23,6 +25,7 @@ NOISE = re.compile(
     r"|apache_beam|Traceback",
     re.MULTILINE,
 )
+SOURCES = inputs.FILES | {"text": lambda: {"a.txt": b"one\ntwo\n"}}
 DESCRIBE = """
 import importlib.metadata, json, shardwright
 from shardwright.media.image import _jpeg_blocks
@@ -65,7 +68,10 @@ def requirement(route, checkout, folder):
     return built
 
 
-@pytest.fixture(scope="module", params=["wheel", "sdist", "git"])
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(route, marks=pytest.mark.install) for route in ("wheel", "sdist", "git")],
+)
 def environment(request, checkout, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
     wanted, made = requirement(request.param, checkout, folder), folder / "env"
@@ -86,9 +92,58 @@ def run(environment, tmp_path):
 
     def run(program, *arguments, **options):
         path = environment / "bin" / program
-        return samples.run(path, *arguments, cwd=tmp_path, env=env, **options)
+        return samples.run(path, *arguments, env=env, **{"cwd": tmp_path, **options})
 
     return run
+
+
+def check_tfds_builds_every_file_of_builders(tfds, folder):
+    """`tfds` runs that command in a checkout's root, where it puts the root on `sys.path`."""
+    names = sorted(path.stem for path in REPOSITORY.glob("builders/[!_]*.py"))
+    for name in names:
+        source = samples.write_files(folder / "in" / name, SOURCES[name]())
+        samples.build(source, folder / "expected", find_builder(name))
+    paths = [f"builders/{name}" for name in names]
+    manual = ["--manual_dir", folder / "in", "--add_name_to_manual_dir"]
+    tfds("build", *paths, *manual, "--data_dir", folder / "out")
+    assert shards(folder / "out") == shards(folder / "expected")
+    assert len(shards(folder / "out")) >= len(names)
+
+
+def check_shardwright_builds(command, builder, folder):
+    name = pathlib.Path(builder).stem
+    source = samples.write_files(folder / "in" / name, SOURCES[name]())
+    samples.build(source, folder / "expected", find_builder(name))
+    command("build", builder, source, "--data-dir", folder / "out", "--no-throughput")
+    assert shards(folder / "out") == shards(folder / "expected") != {}
+
+
+def shards(folder):
+    return {name: data for name, data in samples.contents(folder).items() if "-of-" in name}
+
+
+def test_with_a_wheel_tfds_build_works_in_the_root(wheel_python, tmp_path):
+    tfds = functools.partial(samples.run, wheel_python, samples.BIN / "tfds", cwd=REPOSITORY)
+    check_tfds_builds_every_file_of_builders(tfds, tmp_path)
+
+
+def test_with_a_wheel_our_command_and_imports_work_in_the_root(wheel_python, tmp_path):
+    package, extension, _ = json.loads(
+        samples.run(wheel_python, "-c", DESCRIBE, cwd=REPOSITORY).stdout
+    )
+    assert package.startswith(str(wheel_python.parents[1]))
+    assert extension.startswith(str(wheel_python.parents[1]))
+    command = functools.partial(samples.run, wheel_python.parent / "shardwright", cwd=REPOSITORY)
+    check_shardwright_builds(command, "builders/image_folder", tmp_path)
+
+
+def test_tfds_build_works_in_the_root(run, checkout, tmp_path):
+    check_tfds_builds_every_file_of_builders(functools.partial(run, "tfds", cwd=checkout), tmp_path)
+
+
+@pytest.mark.parametrize("builder", ["image_folder", *(f"builders/{name}.py" for name in SOURCES)])
+def test_our_command_works_in_the_root(builder, run, checkout, tmp_path):
+    check_shardwright_builds(functools.partial(run, "shardwright", cwd=checkout), builder, tmp_path)
 
 
 def test_it_installs_one_name_with_its_types_and_its_extension(run, environment):
