@@ -7,7 +7,7 @@ import soundfile
 import soxr
 
 from shardwright import BadInputError
-from shardwright.media.audio import codec, spans
+from shardwright.media.audio import codec
 from shardwright.media.audio.spans import Recording
 from tests.support import samples
 
@@ -24,7 +24,7 @@ def read(recording, start=0, length=None):
 
 
 def decode_natively(data, start, out):
-    return spans.decode_spans([(data, start, out)])[0]
+    return codec.fast_path.decode_spans([(data, start, out)])[0]
 
 
 def signal(random, length, channels):
@@ -108,7 +108,7 @@ def test_the_extension_declines_damage_or_is_not_affected_by_it():
 )
 def test_a_span_of_any_kind_is_a_slice_of_the_whole(options, native, monkeypatch):
     if not native:
-        monkeypatch.setattr(spans, "decode_spans", None)
+        monkeypatch.setattr(codec, "fast_path", None)
     data = samples.sound(seconds=1, channels=2, **options)
     assert np.array_equal(read(Recording(data)), codec.decode(data))
     assert np.array_equal(read(Recording(data), 9001, 3000), codec.decode(data)[9001:12001])
@@ -117,7 +117,7 @@ def test_a_span_of_any_kind_is_a_slice_of_the_whole(options, native, monkeypatch
 @pytest.mark.parametrize("native", [True, False])
 def test_a_span_decodes_only_its_own_frames(native, monkeypatch):
     if not native:
-        monkeypatch.setattr(spans, "decode_spans", None)
+        monkeypatch.setattr(codec, "fast_path", None)
     data = samples.sound(seconds=4)
     damaged = Recording(data[:2000] + bytes(50) + data[2050:-900] + bytes(900))
     assert np.array_equal(read(damaged, 30000, 8000), whole(data)[30000:38000])

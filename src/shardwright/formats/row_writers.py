@@ -5,7 +5,7 @@ The extension is optional. Without it, callers encode rows in Python, with equal
 
 import enum
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,12 +13,12 @@ import pyarrow.compute as pc
 
 from shardwright.schema import batches
 from shardwright.schema.field import Field
+from shardwright.util import extensions
 
-native: Any
-try:
+if TYPE_CHECKING:
     import shardwright.formats._row_writers as native
-except ImportError:
-    native = None
+else:
+    native = extensions.load("shardwright.formats._row_writers")
 
 Encoding = Literal["avro", "example", "frame", "index", "fingerprint", "characters"]
 

@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
+from shardwright.util import extensions
+
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    import shardwright.formats._records as fast_path
     from shardwright.formats.base import Block
     from shardwright.schema.field import Example
-
-try:
-    import shardwright.formats._records as fast_path
-except ImportError:  # The C extension is optional. Without it the results are the same, but slower.
-    fast_path = None  # type: ignore[assignment]
+else:
+    fast_path = extensions.load("shardwright.formats._records")
 
 # Records are copied out of buffers that are more than this many times their size.
 _MAX_WASTE = 4

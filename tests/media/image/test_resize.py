@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from shardwright.media.image import crops, resize
+from shardwright.media.image import crops, jpeg, resize
 
 
 def task(pixels, edges, flip, antialias, out, shape=None):
@@ -31,4 +31,4 @@ def test_the_extension_gives_the_pixels_of_pillow_and_opencv(antialias):
 def test_the_extension_refuses_to_read_outside_its_input(shape, edges):
     pixels, out = np.zeros((4, 4, 3), np.uint8), np.zeros((2, 2, 3), np.uint8)
     with pytest.raises(ValueError, match="not of its size, or the edges"):
-        crops.decode_crops([task(pixels, edges, False, False, out, shape)])
+        jpeg.fast_path.decode_crops([task(pixels, edges, False, False, out, shape)])

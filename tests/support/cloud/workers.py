@@ -18,11 +18,11 @@ from tests.support.cloud import installed
 REPOSITORY = pathlib.Path(__file__).parents[3]
 
 
-def build_wheel(folder):
+def build_wheel(folder, env=None):
     ignored = shutil.ignore_patterns(".*", "build", "*.egg-info", "*.so", "benchmarks", "tests")
     copy = shutil.copytree(REPOSITORY, folder / "source", ignore=ignored)
     offline = ["--no-deps", "--no-index", "--no-build-isolation"]
-    samples.run("python", "-m", "pip", "wheel", *offline, "-w", folder, copy)
+    samples.run("python", "-m", "pip", "wheel", *offline, "-w", folder, copy, env=env)
     return next(folder.glob("*.whl"))
 
 

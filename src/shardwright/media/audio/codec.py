@@ -6,7 +6,7 @@ import os
 import re
 import types
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import soundfile
@@ -14,11 +14,12 @@ import soundfile
 from shardwright.errors import BadInputError, UnsupportedInputError
 from shardwright.media.audio import completeness, kinds, mp3
 from shardwright.media.base import Codec, MediaOptions, Prepared
+from shardwright.util import extensions
 
-try:
+if TYPE_CHECKING:
     import shardwright.media.audio._flac_frames as fast_path
-except ImportError:  # The C extension is optional. Without it the results are the same, but slower.
-    fast_path = None  # type: ignore[assignment]
+else:
+    fast_path = extensions.load("shardwright.media.audio._flac_frames")
 
 MAX_SAMPLES = 1 << 33  # This is about a day of stereo at 48 kHz.
 _MAX_CHANNELS = 8  # An array with more channels than this, and than samples, is transposed.

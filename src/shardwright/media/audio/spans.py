@@ -12,11 +12,6 @@ from shardwright.errors import BadInputError
 from shardwright.media.audio import codec, kinds
 from shardwright.media.audio.codec import AudioInfo
 
-try:
-    from shardwright.media.audio._flac_frames import decode_spans
-except ImportError:  # The C extension is optional.
-    decode_spans = None  # type: ignore[assignment]
-
 # A seek in these gives the same samples as decoding from the start. A lossy decoder's does not.
 _EXACT_SEEK_KINDS = ("FLAC", "WAV", "AIFF", "AU", "NIST")
 _EXACT_SEEK_SUBTYPES = ("PCM_", "FLOAT", "DOUBLE", "ULAW", "ALAW")
@@ -94,7 +89,7 @@ def read_natively(reads: Sequence[tuple[Recording, np.ndarray, int]]) -> list[bo
 
 
 def _decode_natively(spans: list[tuple[bytes | memoryview, int, np.ndarray]]) -> list[bool]:
-    return [False] * len(spans) if decode_spans is None else decode_spans(spans)
+    return codec.fast_path.decode_spans(spans) if codec.fast_path else [False] * len(spans)
 
 
 def _seek_and_read(data: bytes, start: int, out: np.ndarray) -> bool:

@@ -12,11 +12,6 @@ from shardwright.media.image.decode import decode_image
 from shardwright.media.image.jpeg import Box
 from shardwright.media.image.resize import Edges, resize_into
 
-try:
-    from shardwright.media.image._jpeg_blocks import decode_crops
-except ImportError:  # The C extension is optional.
-    decode_crops = None  # type: ignore[assignment]
-
 AREA = (0.05, 1.0)
 ASPECT_RATIO = (0.75, 1.33)
 
@@ -105,9 +100,9 @@ def plan(out: np.ndarray, data: bytes, crop: Crop) -> Task | None:
 
 def run_natively(tasks: Sequence[Task | None]) -> list[Task | None]:
     """Runs the tasks in one call of the C extension. Those that it declines are left in place."""
-    if decode_crops is None or not jpeg.fast_path:
+    if not jpeg.fast_path:
         return list(tasks)
-    done = iter(decode_crops([task for task in tasks if task]))
+    done = iter(jpeg.fast_path.decode_crops([task for task in tasks if task]))
     return [None if not task or next(done) else task for task in tasks]
 
 

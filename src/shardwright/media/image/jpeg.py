@@ -3,18 +3,19 @@
 import re
 import struct
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import simplejpeg
 
 from shardwright.errors import BadInputError, UsageError
 from shardwright.media.image import kinds, pillow
+from shardwright.util import extensions
 
-try:
+if TYPE_CHECKING:
     import shardwright.media.image._jpeg_blocks as fast_path
-except ImportError:  # The C extension is optional. Without it the results are the same, but slower.
-    fast_path = None  # type: ignore[assignment]
+else:
+    fast_path = extensions.load("shardwright.media.image._jpeg_blocks")
 
 # Extra bytes before the end marker are the last thing that libjpeg-turbo can warn of, so that
 # warning hides no other. Its simple interface rejects a rare subsampling that Pillow reads.

@@ -5,7 +5,7 @@ import io
 import json
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -15,12 +15,12 @@ from shardwright.formats.table import MAX_ROW
 from shardwright.storage import checksums
 from shardwright.storage.base import Stream
 from shardwright.storage.input_file import FileRange, InputFile
+from shardwright.util import extensions
 
-native: Any
-try:
+if TYPE_CHECKING:
     import shardwright.sources.table._text_blocks as native
-except ImportError:  # It is optional, and only saves time.
-    native = None
+else:
+    native = extensions.load("shardwright.sources.table._text_blocks")
 
 _READ_SIZE = 1 << 20
 _LINE_END = re.compile(rb"\r\n?|\n")
