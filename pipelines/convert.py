@@ -184,13 +184,14 @@ def _description(
     path = resolved.path
     info, version = manifest.tfds_info(path), _version(path, _TFDS_VERSION)
     folder = storage.join(storage.absolute(data_dir), name, format, version)
-    if not resolved.is_external and manifest.is_encoded_by_tfds(path):
+    files = read_files(path, DESCRIBING) if manifest.is_encoded_by_tfds(path) else {}
+    if "features.json" in files:
         # TFDS's features encoded it. They may be a user's own classes, so they are not loaded.
         return CopiedDescription(
             name=name,
             folder=folder,
             default_config=Settings.format,
-            files=read_files(path, DESCRIBING),
+            files=files,
             changes={"name": name, "configName": format, "version": version},
         )
     return Description(

@@ -19,6 +19,7 @@ from shardwright.formats.file_sets import list_files
 from shardwright.formats.manifest import TFDS_INFO, ExternalShard, Manifest
 from shardwright.formats.serialized import ColumnDecoder, Serialized
 from shardwright.formats.tfrecord import discovery, framing
+from shardwright.formats.tfrecord.columns import Columns, stored_keys
 from shardwright.formats.tfrecord.discovery import DiscoveredFiles, RecordFile
 from shardwright.formats.tfrecord.example import ExampleCodec
 from shardwright.formats.tfrecord.inference import RecordScan
@@ -104,28 +105,41 @@ def scan_records(
 ) -> tuple[DiscoveredFiles, ExampleCodec]:
     """Locates the records of TFRecord files, and returns a codec for them too.
 
-    Unless TFDS's own files give the schema, it is inferred from about `budget` bytes of records,
-    or from all of them if that is None.
+    What TFDS's own files do not say of the schema is inferred from about `budget` bytes of
+    records, or from all of them if that is None.
     """
-    _, tree, files = external
-    if _is_stock_tfds(tree):
-        from shardwright.formats.tfds import stock  # Late: TFDS is slow to import.
+    tree = external.tree
+    if not _is_stock_tfds(tree):
+        found = discovery.read(tree, external.files)
+        return found, _inferred_codec(tree.root, found, budget, described=())
+    from shardwright.formats.tfds import stock  # Late: TFDS is slow to import.
 
-        dataset = stock.describe(tree.root)
-        splits = {name: split for name, (split, _) in dataset.shards.items()}
-        found = discovery.read(tree, [file for file in tree.files if file.name in splits], splits)
-        found.rejected.extend(dataset.differences({f.where.name: f.records for f in found.files}))
-        if dataset.fields:
-            return found, ExampleCodec(dataset.fields)
-    else:
-        found = discovery.read(tree, files)
-    inferred = RecordScan(tree.root, found.files, budget)
+    dataset = stock.describe(tree.root)
+    splits = {name: shard.split for name, shard in dataset.shards.items()}
+    found = discovery.read(tree, [file for file in tree.files if file.name in splits], splits)
+    counts = {file.where.name: file.records for file in found.files}
+    found.rejected.extend(dataset.differences(counts))
+    if not dataset.unknown:
+        return found, ExampleCodec(dataset.fields)
+    if dataset.fields:
+        names = sample_names("/".join(path) for path in dataset.unknown)
+        found.notes.append(f"The features of {names} are inferred, as TFDS does not define them.")
+    return found, _inferred_codec(tree.root, found, budget, dataset.fields)
+
+
+def _inferred_codec(
+    root: str, found: DiscoveredFiles, budget: int | None, described: Sequence[Field]
+) -> ExampleCodec:
+    """Infers a field for each key that the `described` fields lack, and adds notes to `found`."""
+    keys = {key for column in Columns(described).all for key, _ in stored_keys(column)}
+    inferred = RecordScan(root, found.files, budget, described=keys)
     if not inferred.records and not found.rejected:
-        raise BuildError(f"{tree.root}: {inferred.first_error or 'it holds no records'}")
+        raise BuildError(f"{root}: {inferred.first_error or 'it holds no records'}")
     found.notes.extend(inferred.notes(strict=False))
     if inferred.has_sequences:
         found.notes.append(f"It holds {inferred.description}.")
-    return found, ExampleCodec(inferred.fields(strict=False), known=inferred.names)
+    fields = (*described, *inferred.fields(strict=False))
+    return ExampleCodec(fields, known=keys | inferred.names)
 
 
 def name_of(path: str) -> str:

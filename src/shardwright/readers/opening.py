@@ -178,7 +178,8 @@ def _common_fields(ours: Sequence[Field], theirs: Sequence[Field], both: str) ->
 
     def common(field: Field) -> Field:
         other = by_name[field.name]
-        if field.without_classes() != other.without_classes():
+        # The children are compared by name, since TFDS does not keep their order.
+        if _own_type(field) != _own_type(other):
             raise UsageError(f"{both} cannot be joined: their {field.name!r} has different types")
         fewer, more = sorted((field.class_names, other.class_names), key=len)
         if more[: len(fewer)] != fewer:
@@ -191,3 +192,7 @@ def _common_fields(ours: Sequence[Field], theirs: Sequence[Field], both: str) ->
         )
 
     return tuple(map(common, ours))
+
+
+def _own_type(field: Field) -> Field:
+    return field.replace(children=(), class_names=())

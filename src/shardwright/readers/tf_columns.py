@@ -9,8 +9,7 @@ import pyarrow as pa
 import tensorflow as tf
 
 from shardwright.formats.tfrecord.batch_layout import bytes_of, offsets_of
-from shardwright.formats.tfrecord.column_decoder import stored_keys
-from shardwright.formats.tfrecord.columns import Column
+from shardwright.formats.tfrecord.columns import Column, stored_keys
 from shardwright.formats.tfrecord.values import has_free_shape
 from shardwright.readers.record_batches import RecordBatchReader
 from shardwright.readers.view import DatasetView

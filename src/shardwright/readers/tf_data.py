@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from shardwright import storage
 from shardwright.formats.manifest import ExternalShard
-from shardwright.formats.tfds import nested
+from shardwright.formats.tfds import features_json
 from shardwright.formats.tfrecord.batch_layout import BatchLayout
 from shardwright.formats.tfrecord.columns import Column, nest
 from shardwright.formats.tfrecord.values import has_free_shape
@@ -34,7 +34,7 @@ def to_tf(dataset: DatasetView, batch_size: int | None = None) -> tf.data.Datase
     columns = BatchLayout(dataset.manifest.fields, dataset.fields).columns
     decode = dataset.decodes_media
     if batch_size is None:
-        datasets = nested.dataset_paths(dataset.path)
+        datasets = features_json.dataset_paths(dataset.path)
         return _with_length(_examples(dataset, columns, datasets), len(dataset))
     check_int("batch_size", batch_size)
     if any(_needs_each_example(column.field, decode) for column in columns):
@@ -119,7 +119,7 @@ def _batch(column: Column, flat: Flat, has_static_lengths: bool) -> Any:
 
 
 def _examples(
-    dataset: DatasetView, columns: Sequence[Column], datasets: Sequence[nested.Path]
+    dataset: DatasetView, columns: Sequence[Column], datasets: Sequence[features_json.FeaturePath]
 ) -> tf.data.Dataset:
     """`datasets` has the path of each list that becomes a nested dataset."""
     groups, decode = _column_batches(dataset, columns, None), dataset.decodes_media

@@ -69,7 +69,7 @@ def _update(
     parent.require_settings(required, {name: stored.get(name) for name in required})
     if stored["max_examples_per_split"]:
         raise parent.refusal("it is a sample, built with max_examples_per_split")
-    open_ledger(parent, serialized_fields(request.builder.info.features))
+    open_ledger(parent, serialized_fields(request.builder.info.features, parent.dataset.fields))
     if runner.dry_run:
         note = "This was a dry run: the builder's code was not run, so its new keys are unknown."
         return BuildResult.planned(request.folder, (), (), [note])

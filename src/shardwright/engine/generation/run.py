@@ -58,9 +58,13 @@ class Run:
         parent: Parent | None = None,
     ) -> None:
         self._parent = parent
+        self._stored = parent.dataset.fields if parent else ()
         self._request, self._builder, self._workspace = request, request.builder, workspace
         self._runner, self._config = runner, request.download_config
-        fields, settings = serialized_fields(self._builder.info.features), request.settings
+        fields, settings = (
+            serialized_fields(self._builder.info.features, self._stored),
+            request.settings,
+        )
         origin = checksums.digest([str(self._config.manual_dir), code.fingerprint()])
         self._job = (UpdatingJob if parent else KeyedJob)(
             self._builder.name, fields, settings, self._digest(), origin=origin
@@ -156,7 +160,7 @@ class Run:
             files={**read_files(self._workspace.path("files")), **described_files(builder.info)},
             changes={"version": self._workspace.target.rpartition("/")[2]},
         )
-        fields = serialized_fields(builder.info.features)
+        fields = serialized_fields(builder.info.features, self._stored)
         kind = UpdatingCommitter if self._parent else KeyedCommitter
         return kind(self._job, splits, fields, description.metadata)
 
@@ -186,7 +190,7 @@ class Run:
 
     def _digest(self) -> str:
         info = self._builder.info
-        fields = [field.to_dict() for field in serialized_fields(info.features)]
+        fields = [field.to_dict() for field in serialized_fields(info.features, self._stored)]
         options = self._config.ignore_duplicates, info.disable_shuffling
         settings = self._request.settings.recorded()
         base = [ledger.identity(self._parent.dataset)] if self._parent else []

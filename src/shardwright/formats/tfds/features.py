@@ -1,8 +1,6 @@
 """Converts a builder's TFDS features to fields, and fields to features that stock TFDS reads."""
 
 import functools
-import json
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,7 +15,6 @@ from shardwright.formats.tfrecord.columns import Column, Columns
 from shardwright.media.image import codec
 from shardwright.schema.field import Field, list_of, walk
 
-_CLASS_NAME = re.compile(r'"(?:pythonClassName|python_class_name|type)": "([^"]*)"')
 _RECORDS = (tfds_features.FeaturesDict, tfds_features.Translation)
 _LISTS = (
     tfds_features.Sequence,
@@ -50,40 +47,6 @@ class Audio(tfds_features.Tensor):
 
 def to_fields(features: Mapping[str, Any]) -> tuple[Field, ...]:
     return tuple(_to_field(name, feature, in_list=False) for name, feature in features.items())
-
-
-def from_json(described: Any) -> Any:
-    """Allows only TFDS's own classes, since TFDS imports any class that the JSON names."""
-    for name in _CLASS_NAME.findall(json.dumps(described)):
-        if not name.startswith("tensorflow_datasets.core.features."):
-            raise ValueError(f"features.json names {name!r}, which is not a TFDS feature")
-    return tfds_features.FeatureConnector.from_json(described)
-
-
-def fields_as_stored(features: Mapping[str, Any]) -> tuple[Field, ...] | None:
-    """Returns the fields of a stock TFDS dataset, or None if its record layout is not ours."""
-    fields = tuple(_rounded(_to_field(name, f, False), f) for name, f in features.items())
-    made = _feature_tree(fields)
-    is_ours = _layout(tfds_features.FeaturesDict(made)) == _layout(
-        tfds_features.FeaturesDict(features)
-    )
-    return fields if is_ours else None
-
-
-def _rounded(field: Field, given: Any) -> Field:
-    """TFDS stores a float64 as a float32, unless its tensor is encoded."""
-    feature = features_dict.to_feature(given)
-    if field.kind == "record":
-        return field.replace(children=tuple(_rounded(c, feature[c.name]) for c in field.children))
-    if field.kind == "list" and isinstance(feature, tfds_features.Sequence):
-        return field.replace(children=(_rounded(field.element, feature.feature),))
-    if field.numpy_dtype == "float64" and not feature._encoded_to_bytes:  # noqa: SLF001
-        return (
-            field.replace(dtype="float32", packing=None)
-            if field.shape
-            else field.replace(kind="float")
-        )
-    return field
 
 
 def stored_features(fields: Sequence[Field], given: Mapping[str, Any]) -> Any:

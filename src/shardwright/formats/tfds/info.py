@@ -21,7 +21,8 @@ from shardwright.formats.tfds.description import (
     files_of,
     is_readable_by_tfds,
 )
-from shardwright.formats.tfds.features import from_json, stored_features
+from shardwright.formats.tfds.features import stored_features
+from shardwright.formats.tfds.features_json import from_json
 from shardwright.formats.tfrecord.columns import Columns
 from shardwright.schema.field import Field
 

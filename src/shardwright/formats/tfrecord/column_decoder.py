@@ -11,8 +11,8 @@ import pyarrow as pa
 from shardwright.formats.serialized import Serialized, fast_path
 from shardwright.formats.tfrecord import batch_layout
 from shardwright.formats.tfrecord.batch_layout import lists, numbers
-from shardwright.formats.tfrecord.columns import FLAT_VALUES, ROW_LENGTHS, Column, Columns
-from shardwright.formats.tfrecord.values import has_free_shape, value_codec
+from shardwright.formats.tfrecord.columns import Column, Columns, stored_keys
+from shardwright.formats.tfrecord.values import has_free_shape
 from shardwright.schema.field import Field
 
 # These are the numbers that native/example.h uses.
@@ -56,18 +56,6 @@ class ExampleColumnDecoder:
             return [array for column in self._columns for array in _arrays(column, features)]
         except (ValueError, zlib.error):  # The general decoder names the record and the fault.
             return None
-
-
-def stored_keys(column: Column) -> list[tuple[str, str]]:
-    """Returns the keys of a column, each with its kind of list. The key of its values is last."""
-    key, depth = column.key, len(column.lists)
-    name = value_codec(column.field, depth > 0).list_name
-    if depth > 1 and not column.in_steps:
-        lengths = [(f"{key}/{ROW_LENGTHS}{level}", "int64_list") for level in range(depth - 1)]
-        return [*lengths, (f"{key}/{FLAT_VALUES}", name)]
-    if has_free_shape(column.field):
-        return [(f"{key}/shape", "int64_list"), (f"{key}/value", name)]
-    return [(key, name)]
 
 
 def _feature(name: str, present: bytes, offsets: bytes, data: bytes, ends: bytes) -> _Feature:

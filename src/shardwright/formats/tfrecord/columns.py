@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardwright.errors import BuildError
+from shardwright.formats.tfrecord.values import has_free_shape, value_codec
 from shardwright.schema.field import Example, Field, free_name, is_utf8, list_of
 
 # TFDS's keys for lists of lists.
@@ -59,6 +60,18 @@ class Columns:
         self.all = [named[column] for column in part.columns]
         self.split: Callable[[Example], list[Any]] = part.split
         self.join: Callable[[Sequence[Any]], Example] = part.join
+
+
+def stored_keys(column: Column) -> list[tuple[str, str]]:
+    """Returns the keys of a column, each with its kind of list. The key of its values is last."""
+    key, depth = column.key, len(column.lists)
+    name = value_codec(column.field, depth > 0).list_name
+    if depth > 1 and not column.in_steps:
+        lengths = [(f"{key}/{ROW_LENGTHS}{level}", "int64_list") for level in range(depth - 1)]
+        return [*lengths, (f"{key}/{FLAT_VALUES}", name)]
+    if has_free_shape(column.field):
+        return [(f"{key}/shape", "int64_list"), (f"{key}/value", name)]
+    return [(key, name)]
 
 
 def nest(leaves: Iterable[tuple[tuple[str, ...], Any]]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 from shardwright.errors import BadInputError, BuildError, UsageError
@@ -57,9 +57,19 @@ class _FeatureScan:
 
 
 class RecordScan:
-    """Reads about `budget` bytes, spread over the files, or all of them if that is None."""
+    """Reads about `budget` bytes, spread over the files, or all of them if that is None.
 
-    def __init__(self, root: str, files: Sequence[RecordFile], budget: int | None) -> None:
+    It infers nothing about the keys in `described`, whose features are known by other means.
+    """
+
+    def __init__(
+        self,
+        root: str,
+        files: Sequence[RecordFile],
+        budget: int | None,
+        described: Container[str] = (),
+    ) -> None:
+        self._described = described
         self._seen: dict[tuple[str, bool], _FeatureScan] = {}
         self._first_location = ""
         self._errors = 0
@@ -123,7 +133,11 @@ class RecordScan:
             self._errors += 1  # Loading the record will report the error.
             self.first_error = self.first_error or f"{location}: {error}"
             return
-        found = {(name, False): [each] for name, each in message.context.feature.items()}
+        found = {
+            (name, False): [feature]
+            for name, feature in message.context.feature.items()
+            if name not in self._described
+        }
         for name, steps in message.feature_lists.feature_list.items():
             found[name, True] = steps.feature
             self.max_steps = max(self.max_steps, len(steps.feature))

@@ -114,7 +114,8 @@ class SinkOptions:
         from shardwright.formats.tfds.serialized import serialized_fields  # Late, likewise.
 
         info, settings = self.info, self.settings
-        fields = serialized_fields(info.features)
+        stored = None if self.overwrite else manifest.find(info.data_dir)
+        fields = serialized_fields(info.features, stored.fields if stored else ())
         digest = checksums.digest(
             [sorted(splits), settings.recorded(), [f.to_dict() for f in fields]]
         )
