@@ -17,6 +17,7 @@ from shardwright.builders.librispeech_flac import speech_listing, subset_of
 from shardwright.media.audio import clips, codec
 from shardwright.schema.field import Example, Field
 from shardwright.sources import sidecars
+from shardwright.sources.settings import settings_of
 from shardwright.util.options import option
 
 _CLIP_FIELDS = (Field("recording_id", "text"), Field("start_sample", "int"))
@@ -63,7 +64,7 @@ class LibriLightSource:
                 rejected.append((file.name, "it has no .flac beside it"))
         listing = speech_listing(tree, items, rejected, sorted(ignored))
         fields = _CLIP_FIELDS if self.options.clip_seconds else ()
-        return dataclasses.replace(listing, fields=fields, settings=vars(self.options))
+        return dataclasses.replace(listing, fields=fields, settings=settings_of(self.options))
 
     def load(self, item: Item, files: Sequence[InputFile]) -> Iterator[Example]:
         example = {"id": item.meta, **_read_sidecar(files[1])}

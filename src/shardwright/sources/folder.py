@@ -13,6 +13,7 @@ from shardwright.sources.base import Item, Listing
 from shardwright.sources.classification import classify
 from shardwright.sources.folder_options import FolderOptions
 from shardwright.sources.layout import find_layout
+from shardwright.sources.settings import settings_of
 from shardwright.storage.input_file import FileRange, InputFile
 from shardwright.storage.listing import FileTree, Walk
 from shardwright.util.terminal import sample_names
@@ -65,7 +66,7 @@ def list_folder(root: str, media: MediaType, options: FolderOptions) -> Listing:
         walk = Walk(root)
     sniffed = {media.extensions: 0, "": media.sniff_size} if media.sniff else {}
     tree = walk.with_members({**sidecars.HEADS, **sniffed}, logical_paths)
-    return list_tree(tree, media, options)
+    return dataclasses.replace(list_tree(tree, media, options), settings=settings_of(options))
 
 
 def list_tree(tree: FileTree, media: MediaType, options: FolderOptions) -> Listing:

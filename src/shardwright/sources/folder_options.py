@@ -9,12 +9,6 @@ from shardwright.errors import UsageError
 from shardwright.sources.layout import check_layout
 from shardwright.util.options import check_choice, option
 
-# What these options do is all in the items, so they need no place in a fingerprint.
-JOIN_OPTIONS = (
-    "label_table", "file_column", "label_column", "split_column", "table_option", "split_list",
-    "sidecars", "tar_order",
-)  # fmt: skip
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FolderOptions:

@@ -22,6 +22,7 @@ from shardwright.sources import classification, labels, sidecars
 from shardwright.sources.base import Item, Listing, Processing
 from shardwright.sources.folder_options import FolderOptions
 from shardwright.sources.layout import Layout, class_warnings, find_layout
+from shardwright.sources.settings import settings_of
 from shardwright.storage import archives, listing, scanning
 from shardwright.storage.input_file import FileRange, InputFile, describe
 from shardwright.storage.listing import FileTree, Walk
@@ -161,16 +162,13 @@ def list_blocks(
     walk.note_hidden()
     names, renamed = totals.numbered_classes(options.labels_file)
     notes = [*tree.notes, _NOTE, *layout.warnings, *totals.notes(plural, options)]
+    settings = settings_of(dataclasses.replace(options, tar_order=True))  # Its size may imply it.
     return Listing(
         items,
         names,
         totals.rejected,
         notes,
-        {
-            "tar_order": True,
-            **{name: getattr(options, name) for name in ("layout", "label_pattern", "sidecars")},
-            "labels_file_names_numbers": bool(renamed),
-        },
+        {**settings, "labels_file_names_numbers": bool(renamed)},
         fields=sidecars.fields_of(totals.sidecars, totals.counts.total()),
         ordered=True,
         expand=_Expander(rules, renamed),

@@ -4,13 +4,13 @@ import dataclasses
 import functools
 import re
 from collections.abc import Sequence
-from typing import Any
 
 from shardwright.errors import BuildError
 from shardwright.formats.file_sets import list_files
 from shardwright.formats.table import COMPRESSED, TableScan, format_by_name
 from shardwright.schema.splits import Fractions
 from shardwright.sources.base import Listing, Processing
+from shardwright.sources.settings import settings_of
 from shardwright.sources.table import discovery, text_units
 from shardwright.sources.table.options import ENCODING_HELP, SEED_HELP, SHUFFLE_HELP, TableOptions
 from shardwright.sources.table.source import TableSource
@@ -36,7 +36,7 @@ class TextOptions:
 
     def __post_init__(self) -> None:
         check_choice("unit", self.unit, text_units.UNITS)
-        self.as_table_options()
+        object.__setattr__(self, "seed", self.as_table_options().seed)
 
     def as_table_options(self) -> TableOptions:
         return TableOptions(encoding=self.encoding, shuffle=self.shuffle, seed=self.seed)
@@ -44,7 +44,7 @@ class TextOptions:
 
 @dataclasses.dataclass(frozen=True)
 class TextSource(TableSource):
-    unit: str = "line"
+    text_options: TextOptions = dataclasses.field(default_factory=TextOptions)
 
     def scan(self, fractions: Fractions | None) -> TableScan:
         tree = list_files(self.root)
@@ -53,21 +53,22 @@ class TextSource(TableSource):
             _choose(tree),
             self.options,
             fractions,
-            functools.partial(_as_text, self.unit),
+            functools.partial(_as_text, self.text_options.unit),
             lambda file: {"filename": file.name},
         )
 
-    def recorded_options(self) -> dict[str, Any]:
-        return {"unit": self.unit, "encoding": self.options.encoding}
-
     def list(self) -> Listing:
-        return dataclasses.replace(super().list(), processing=Processing(incidental=["filename"]))
+        return dataclasses.replace(
+            super().list(),
+            settings=settings_of(self.text_options),
+            processing=Processing(incidental=["filename"]),
+        )
 
 
 def text_source(root: str, options: TextOptions, split_fractions: str | None) -> TextSource:
     # Equal texts go to the same split, whichever files they are in.
     as_table = dataclasses.replace(options.as_table_options(), split_key=split_fractions and "text")
-    return TextSource(root, as_table, split_fractions, unit=options.unit)
+    return TextSource(root, as_table, split_fractions, text_options=options)
 
 
 def _as_text(unit: str, root: str, file: FileRange) -> tuple[str, discovery.Scan]:

@@ -192,7 +192,7 @@ def test_what_cannot_be_applied_is_refused_by_name(tmp_path):
     before = samples.contents(path)
     for table, options, message in [
         (b"n,x\n3,4\n", {"num_shards": 2}, "num_shards was None and is now 2"),
-        (b"n,x\n3,4\n", {"shuffle": True}, "shuffle_seed was None and is now 0"),
+        (b"n,x\n3,4\n", {"shuffle": True}, "shuffle was False and is now True"),
         (b"n,x\n3,four\n", {}, "the feature 'x' was int.* and is now (text|str)"),
     ]:
         (source / "b.csv").write_bytes(table)

@@ -98,7 +98,7 @@ def record_framing(data):
 @target(ExampleCodec(FIELDS).encode(EXAMPLE))
 def record_payload(data):
     root = placed("payload", {"a.tfrecord": b"".join(framing.frame(data))})
-    load_all(VideoSource(root, VideoOptions(clip_length=2)))
+    load_all(VideoSource(root, VideoOptions(clip_length=2), MediaOptions()))
     list(shardwright.open(root))
     ExampleCodec(FIELDS).decode(data)
 

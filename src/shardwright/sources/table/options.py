@@ -55,6 +55,8 @@ class TableOptions:
             check_int("seed", self.seed, least=0)
             if not self.shuffle:
                 raise UsageError("seed chooses the order of shuffle, so it needs that")
+        elif self.shuffle:
+            object.__setattr__(self, "seed", 0)
         for name in ("image_column", "audio_column", "label_column"):
             given = getattr(self, name)
             object.__setattr__(self, name, (given,) if isinstance(given, str) else tuple(given))

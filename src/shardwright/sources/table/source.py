@@ -16,6 +16,7 @@ from shardwright.schema.field import walk
 from shardwright.schema.inference import to_field
 from shardwright.schema.splits import Fractions
 from shardwright.sources.base import Item, Listing, Processing
+from shardwright.sources.settings import settings_of
 from shardwright.sources.table.conversion import (
     Conversion,
     as_label,
@@ -64,13 +65,6 @@ class TableSource:
     def scan(self, fractions: Fractions | None) -> TableScan:
         return scan_tables(self.root, self.options, fractions, self.files)
 
-    def recorded_options(self) -> dict[str, Any]:
-        """Returns the options that are part of every build's fingerprint."""
-        options = dataclasses.asdict(
-            dataclasses.replace(self.options, schema=None, media_root=None)
-        )
-        return {name: value for name, value in options.items() if name not in ("shuffle", "seed")}
-
     def list(self) -> Listing:
         options = self.options
         fractions = Fractions.parse(self.split_fractions) if self.split_fractions else None
@@ -100,15 +94,14 @@ class TableSource:
         _check_splits(found, {item.split for item in items}, totals, options, fractions)
         if media:
             items = media.with_files(items, found, options.media_root)
-        seed, settings = (options.seed or 0) if options.shuffle else None, self.recorded_options()
         return Listing(
             items,
             rejected=found.rejected,
             notes=found.notes,
-            settings=settings if seed is None else {**settings, "shuffle_seed": seed},
+            settings=settings_of(options),
             fields=fields,
             ordered=True,
-            shuffle_seed=seed,
+            shuffle_seed=options.seed,
             dealt=True,
             loader=media or rows,
             processing=Processing(incidental=list(filter(None, [options.split_column]))),

@@ -29,7 +29,8 @@ _LINE_END = re.compile(rb"\r\n?|\n")
 class TextFile:
     """A caller looks ahead with `peek`, and then uses `take` on the start of what it saw.
 
-    Sizes count characters. They decide where blocks end, and so are part of a plan's fingerprint.
+    Sizes count characters. They decide where blocks end, and a ledger knows a file only by the
+    digests of its blocks. With any other measure, a stored dataset's source would look changed.
     """
 
     def __init__(self, root: str, where: FileRange, encoding: str | None) -> None:

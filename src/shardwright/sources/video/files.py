@@ -45,13 +45,13 @@ def list_videos(
     videos: Sequence[FileRange],
     others: Sequence[FileRange],
     options: VideoOptions,
-    media: MediaOptions | None,
+    media: MediaOptions,
 ) -> Listing:
-    """Given the build's `media` options, frames are encoded once, in their final form."""
+    """Its loader encodes each frame once, in the final form that `media` describes."""
     if options.schema:
         raise UsageError("schema is for SequenceExample records, not for video files")
     is_kept = options.video_layout == "file"
-    if is_kept and media and (media.short_side or media.quality or media.restart_markers):
+    if is_kept and (media.short_side or media.quality or media.restart_markers):
         raise UsageError(
             "The layout file keeps each file's bytes, so it cannot take short_side, quality or "
             "restart_markers"
@@ -65,13 +65,13 @@ def list_videos(
     listing = list_tree(dataclasses.replace(tree, files=[*videos, *others]), kind, options)
     label = Field("label", "label", class_names=tuple(listing.class_names))
     fields = (*own, *[label] * bool(listing.class_names), *listing.fields)
-    loader = _FileLoader(fields, options, media or MediaOptions())
+    loader = _FileLoader(fields, options, media)
     items = listing.items
     if not is_kept:
         sample = [item.files[0] for item in _sample(items)]
         growth = tree.scan_one(Scan(loader.growth, (sample,), sample), _HEADER_SIZE)
         items = [item._replace(size=round(growth * item.files[0].size)) for item in items]
-    is_final = media is not None and not any(map(labels.media_features, items))
+    is_final = not any(map(labels.media_features, items))
     processing = Processing(media="copy" if is_final else "convert")
     return dataclasses.replace(
         listing, items=items, fields=fields, loader=loader, processing=processing

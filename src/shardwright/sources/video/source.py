@@ -9,7 +9,8 @@ from shardwright.media import MediaOptions
 from shardwright.media.video.kinds import has_video_extension
 from shardwright.sources.base import Listing
 from shardwright.sources.folder import IMAGES
-from shardwright.sources.folder_options import JOIN_OPTIONS, FolderOptions
+from shardwright.sources.folder_options import FolderOptions
+from shardwright.sources.settings import settings_of
 from shardwright.sources.video.frames import list_frames
 from shardwright.sources.video.layouts import VideoLayout, VideoOptions
 from shardwright.sources.video.records import list_records
@@ -19,7 +20,7 @@ from shardwright.sources.video.records import list_records
 class VideoSource:
     root: str
     options: VideoOptions
-    media: MediaOptions | None = None  # With these, a video file's frames are encoded once.
+    media: MediaOptions  # Those of the build, so that a video file's frames are encoded once.
 
     def list(self) -> Listing:
         options, listing = self.options, self._list_videos()
@@ -32,13 +33,10 @@ class VideoSource:
             )
         assert listing.loader, "each kind of video has a loader"
         layout = VideoLayout(listing.loader, listing.fields, options)
-        settings = dataclasses.asdict(dataclasses.replace(options, schema=None, labels_file=None))
-        if options.frame_rate is None:
-            del settings["frame_rate"]
         return dataclasses.replace(
             listing,
             notes=notes,
-            settings={name: value for name, value in settings.items() if name not in JOIN_OPTIONS},
+            settings=settings_of(options),
             fields=layout.fields,
             loader=layout,
             processing=dataclasses.replace(listing.processing, finalize=layout.check_frame_sizes),
