@@ -11,7 +11,7 @@ import pytest
 import shardwright
 from shardwright import dali, testing
 from shardwright.pipelines import cli
-from tests.support import inputs, movies, records, samples
+from tests.support import page_inputs
 from tests.support.pages import run_page
 
 ROOT = pathlib.Path(__file__).parents[2]
@@ -37,41 +37,14 @@ BUILT = {
 }
 
 
-@pytest.fixture
-def home(pets, tmp_path):
-    """The input files that the pages assume."""
-    (tmp_path / "photos").symlink_to(pets)
-    folders = {
-        "sounds": "audio_folder",
-        "LibriSpeech": "librispeech_flac",
-        "libri-light": "librilight",
-        "frames": "video_sequences",
-    }
-    for folder, builder in folders.items():
-        samples.write_files(tmp_path / folder, inputs.FILES[builder]())
-    records.write(tmp_path / "objectron/a", [records.example(*records.video(n)) for n in range(2)])
-    records.write(tmp_path / "old.tfrecord", [records.example({"n": n}) for n in range(3)])
-    files = {
-        "orders.csv": b"zip,price\n" + b"".join(b"1%04d,1.5\n" % n for n in range(40)),
-        "captions.csv": b"path,kind,caption\npairs/a.jpg,cat,A cat\n",
-        "pairs/a.jpg": samples.jpeg(),
-        "pairs/a.txt": b"A cat",
-        "videos/jump/a.mp4": movies.movie(12),
-        "videos/run/b.webm": movies.movie(5, "webm"),
-        "texts/a.txt": b"one\ntwo\n",
-    }
-    return samples.write_files(tmp_path, files)
-
-
 @pytest.mark.parametrize("page", BUILT)
-def test_a_page_runs(page, home):
-    if page == "docs/dali.md":
-        if not importlib.util.find_spec("nvidia"):
-            pytest.skip("DALI runs on Linux only")
-        samples.build(home / "photos", home / "datasets")
-    run_page(ROOT / page, home)
+def test_a_page_runs(page, pets, tmp_path):
+    if page in page_inputs.NEED_DALI and not importlib.util.find_spec("nvidia"):
+        pytest.skip("DALI runs on Linux only")
+    page_inputs.write(page, tmp_path, pets)
+    run_page(ROOT / page, tmp_path)
     for name, count in BUILT[page].items():
-        (path,) = (home / "datasets" / name).glob("*/1.0.0")
+        (path,) = (tmp_path / "datasets" / name).glob("*/1.0.0")
         assert len(shardwright.open(path, "all")) == count
 
 

@@ -60,7 +60,7 @@ def run_page(path, cwd, env=None):
     the shell's `cd` or `export`. Both get this process's variables, and `env` over them.
     """
     path, cwd = pathlib.Path(path), pathlib.Path(cwd)
-    blocks = list(_cells(path) if path.suffix == ".ipynb" else _fenced(path))
+    blocks = blocks_of(path)
     assert blocks, f"{path} has nothing to run"
     variables = {**os.environ, "PATH": f"{samples.BIN}{os.pathsep}{os.environ['PATH']}"}
     variables.update(env or {})
@@ -80,6 +80,11 @@ def run_page(path, cwd, env=None):
                     printed = "\n".join(text[-4000:] for text in _printed(folder))
                     raise AssertionError(f"{block.place} {problem}:\n{block.code}\n{printed}")
         return _printed(folder)
+
+
+def blocks_of(path):
+    """Returns the blocks of a Markdown page or a notebook that `run_page` runs or writes."""
+    return list(_cells(path) if path.suffix == ".ipynb" else _fenced(path))
 
 
 def _fenced(path):

@@ -5,7 +5,7 @@ import re
 import pytest
 
 import shardwright
-from tests.support import samples
+from tests.support import page_inputs, samples
 from tests.support.cloud.workers import REPOSITORY
 from tests.support.pages import run_page
 
@@ -44,12 +44,7 @@ def test_the_image_classifier_learns(tmp_path):
 
 @pytest.mark.slow
 def test_the_speech_builder_gives_the_same_bytes_on_dataflow(dataflow, gcs, tmp_path):
-    env = {
-        "PROJECT": "my-project",
-        "REGION": "europe-west4",
-        "BUCKET": "gs://bucket",
-        "BEAM_OPTIONS": f"--no_auth --dataflow_endpoint=http://localhost:{dataflow.server_port}",
-    }
+    env = page_inputs.dataflow_variables(dataflow)
     printed = run_page(TUTORIALS / "speech.md", tmp_path, env).stdout
     assert "1 passed" in printed
     assert "The same examples: True" in printed
