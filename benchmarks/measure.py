@@ -59,6 +59,13 @@ def run(command: Sequence[object]) -> Run:
     return Run(seconds, usage.ru_utime + usage.ru_stime, peak / 1e6)
 
 
+def output_of(*command: object) -> str:
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(f"{command} ended with {done.returncode}:\n{done.stderr[-3000:]}")
+    return done.stdout
+
+
 def wait_until_idle() -> None:
     """Gives each run the same starting conditions.
 

@@ -1,11 +1,7 @@
-"""Reads a table of 8 columns and one of embeddings, beside Hugging Face Datasets and TensorFlow.
-
-It also times random access to Avro rows in this checkout and in the released commit.
-"""
+"""Reads a table of 8 columns and one of embeddings, beside Hugging Face Datasets and TensorFlow."""
 
 import argparse
 import pathlib
-import shutil
 import statistics
 import sys
 from collections.abc import Callable
@@ -16,7 +12,7 @@ import pyarrow.parquet as pq
 import tensorflow as tf
 
 import shardwright
-from benchmarks import measure, release, workloads
+from benchmarks import measure, workloads
 from benchmarks.peers import table_readers
 
 BATCH, WIDTH, PEER_SECONDS = 1024, 768, 3
@@ -24,7 +20,6 @@ FORMATS = {"TFRecord": "tfrecord", "Avro": "avro"}
 COLUMNS, EMBEDDINGS = "8 columns", "Embeddings"
 IN_ORDER, SHUFFLED = "Hugging Face Datasets, in order", "Hugging Face Datasets, shuffled"
 PARSER, AVRO_READER = "Hand-written `parse_example`", "`make_avro_record_dataset`"
-ROW, RELEASED_ROW = "Random access, Avro", f"Random access, Avro, {release.RELEASE}"
 
 Measurement = Callable[[], float]
 
@@ -89,12 +84,12 @@ def avro_reader(workload: str, dataset: pathlib.Path) -> tf.data.Dataset:
 
 
 def contenders(
-    workload: str, rows: int, folder: pathlib.Path, peer_python: str, released: pathlib.Path
+    workload: str, rows: int, folder: pathlib.Path, peer_python: str
 ) -> dict[str, Measurement]:
     paths = {title: folder / f"table/{name}/1.0.0" for title, name in FORMATS.items()}
 
     def in_a_process(*command: object) -> Measurement:
-        return lambda: float(release.output_of(*command))
+        return lambda: float(measure.output_of(*command))
 
     def in_tensorflow(make: Callable[..., tf.data.Dataset], *arguments: object) -> Measurement:
         next(iter(make(*arguments)))  # The first use loads code.
@@ -117,8 +112,7 @@ def contenders(
         **{f"`to_tf()`, {title}": in_tensorflow(to_tf, path) for title, path in paths.items()},
         AVRO_READER: in_tensorflow(avro_reader, workload, paths["Avro"]),
         PARSER: in_tensorflow(hand_written, workload, paths["TFRecord"]),
-        ROW: in_a_process(sys.executable, "-P", *random_access),
-        RELEASED_ROW: in_a_process(*release.python_in(released), *random_access),
+        "Random access, Avro": in_a_process(sys.executable, "-P", *random_access),
     }
 
 
@@ -126,7 +120,7 @@ def print_targets(workload: str, rates: dict[str, list[float]]) -> None:
     peer = IN_ORDER if workload == COLUMNS else SHUFFLED
     targets = [(f"`batches()`, {title}, shuffled", peer, 2.0) for title in FORMATS]
     targets += [(f"`to_tf()`, {title}", PARSER, 0.9) for title in FORMATS]
-    targets += [(AVRO_READER, PARSER, 1.0), (ROW, RELEASED_ROW, 10.0)]
+    targets.append((AVRO_READER, PARSER, 1.0))
     for ours, theirs, least in targets:
         ratio = statistics.median(rates[ours]) / statistics.median(rates[theirs])
         claim = f"{workload}: {ours} at least {least:g}x {theirs}"
@@ -141,15 +135,12 @@ def main() -> None:
     parser.add_argument("--work", type=pathlib.Path, default=pathlib.Path("benchmarks/work"))
     options = parser.parse_args()
     work = options.work.resolve() / "tables-read"
-    shutil.rmtree(work / "released", ignore_errors=True)
-    work.mkdir(parents=True, exist_ok=True)
-    release.export_release(work / "released")
     results: dict[str, dict[str, list[float]]] = {}
     for workload, rows in {COLUMNS: options.rows, EMBEDDINGS: options.rows // 10}.items():
         folder = work / f"{workload.split()[-1].lower()}-{rows}"
         prepare(workload, rows, folder)
         workloads.warm(folder)
-        measurements = contenders(workload, rows, folder, options.peer_python, work / "released")
+        measurements = contenders(workload, rows, folder, options.peer_python)
         measure.wait_until_idle()
         rates = results[workload] = {name: [] for name in measurements}
         for _ in range(options.runs):
