@@ -23,8 +23,8 @@ class Media(NamedTuple):
 def main_media(view: DatasetView) -> Media:
     """Returns what the dataset mainly holds, which decides how it is read and shown."""
     images = list(filter(is_image, view.fields))
-    if len(images) == 1 and not (image := images[0]).nullable:
-        return Media("image", image.name)
+    if len(images) == 1 and not images[0].nullable:
+        return Media("image", images[0].name)
     for field in view.fields:
         if field.kind == "list" and field.element.kind == "image" and not field.nullable:
             return Media("video", field.name)

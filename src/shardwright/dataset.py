@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Literal, SupportsIndex, overload
+from typing import TYPE_CHECKING, SupportsIndex, overload
 
+from shardwright.loaders.epochs import EpochOptions
+from shardwright.loaders.order import EvenRanks
 from shardwright.readers.opening import Path, Split, open_view
 from shardwright.readers.view import OpenDataset
 from shardwright.schema.field import Example, walk
@@ -98,7 +100,7 @@ class Dataset(OpenDataset):
         drop_remainder: bool = False,
         rank: int | None = None,
         world_size: int | None = None,
-        even_ranks: Literal["pad", "drop"] | None = None,
+        even_ranks: EvenRanks | None = None,
     ) -> Batches:
         """Returns an iterable of dicts of NumPy arrays. Each iteration over it is one epoch.
 
@@ -118,16 +120,15 @@ class Dataset(OpenDataset):
         """
         from shardwright.loaders.batches import Batches  # Late: this imports pyarrow.
 
+        options = EpochOptions(
+            seed=seed, shuffle=shuffle, rank=rank, world_size=world_size, even_ranks=even_ranks
+        )
         return Batches(
             self._view,
-            batch_size,
-            shuffle=shuffle,
-            seed=seed,
+            options,
+            batch_size=batch_size,
             shuffle_buffer=shuffle_buffer,
             drop_remainder=drop_remainder,
-            rank=rank,
-            world_size=world_size,
-            even_ranks=even_ranks,
         )
 
     def to_torch(
@@ -138,7 +139,7 @@ class Dataset(OpenDataset):
         shuffle_buffer: int | None = None,
         rank: int | None = None,
         world_size: int | None = None,
-        even_ranks: Literal["pad", "drop"] | None = None,
+        even_ranks: EvenRanks | None = None,
         loader_batch_size: int = 1,
     ) -> TorchStream:
         """Returns an IterableDataset. An epoch has each example once, over workers and ranks.
@@ -155,15 +156,11 @@ class Dataset(OpenDataset):
         """
         from shardwright.loaders.torch_stream import TorchStream  # Late: this imports PyTorch.
 
+        options = EpochOptions(
+            seed=seed, shuffle=shuffle, rank=rank, world_size=world_size, even_ranks=even_ranks
+        )
         return TorchStream(
-            self._view,
-            seed=seed,
-            shuffle=shuffle,
-            shuffle_buffer=shuffle_buffer,
-            rank=rank,
-            world_size=world_size,
-            even_ranks=even_ranks,
-            loader_batch_size=loader_batch_size,
+            self._view, options, shuffle_buffer=shuffle_buffer, loader_batch_size=loader_batch_size
         )
 
     def to_tf(self, batch_size: int | None = None) -> tf.data.Dataset:

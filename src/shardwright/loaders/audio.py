@@ -2,18 +2,20 @@
 
 import functools
 from collections.abc import Iterable, Iterator
-from typing import Any, Literal
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from shardwright.errors import BadInputError, UsageError
+from shardwright.loaders.epochs import Batch, EpochOptions
 from shardwright.loaders.media import (
-    Batch,
+    Encoded,
     MediaLoader,
     StoredBatch,
     choose_field,
     reject_taken_names,
 )
+from shardwright.loaders.order import EvenRanks
 from shardwright.media.audio.codec import AudioInfo
 from shardwright.media.audio.spans import Recording, read_natively
 from shardwright.readers.view import OpenDataset, view_of
@@ -26,6 +28,12 @@ _POOL_BATCHES = 50
 _MAX_SAMPLE_RATE = 768_000
 
 
+class _Read(NamedTuple):
+    recording: Recording
+    out: np.ndarray  # The part of the batch that its samples fill.
+    start: int
+
+
 class AudioLoader(MediaLoader):
     """Each iteration is one epoch, which has each example once, with a new order and new windows.
 
@@ -35,14 +43,21 @@ class AudioLoader(MediaLoader):
     first sample of each window. Unless they are resampled or mixed, the samples equal soundfile's.
 
     Args:
+      dataset: what `shardwright.open` returned.
+      batch_size: the examples in a batch.
       seed: with the epoch and the batch size it decides every batch, whatever the `workers`.
       workers: decoding threads; by default one for each core.
       feature: the name of the audio feature, if there are several.
+      shuffle: give each epoch an order of its own, and not the stored order.
       seconds: take a random window of this length from each recording.
       sample_rate: resample to this rate, with soxr.
       mono: take the mean of the channels.
       group_by_length: batch recordings of similar length together, so that there is less padding.
-      shuffle, drop_remainder, rank, world_size, even_ranks: as in `ImageLoader`.
+      drop_remainder: drop a last, smaller batch.
+      rank: the number of this process, from 0; by default torch.distributed's.
+      world_size: the number of processes that share each epoch. Give it with `rank`.
+      even_ranks: give every rank the same count, by repeating ("pad") or dropping ("drop")
+        fewer than `world_size` examples.
     """
 
     _takes_views = True
@@ -63,22 +78,21 @@ class AudioLoader(MediaLoader):
         drop_remainder: bool = False,
         rank: int | None = None,
         world_size: int | None = None,
-        even_ranks: Literal["pad", "drop"] | None = None,
+        even_ranks: EvenRanks | None = None,
     ) -> None:
         view = view_of(dataset)
         needs = "AudioLoader needs exactly one feature of encoded audio"
         field = choose_field(view, feature, is_audio, needs)
+        options = EpochOptions(
+            seed=seed, shuffle=shuffle, rank=rank, world_size=world_size, even_ranks=even_ranks
+        )
         super().__init__(
             view,
             field,
+            options,
             batch_size=batch_size,
-            seed=seed,
-            workers=workers,
-            shuffle=shuffle,
             drop_remainder=drop_remainder,
-            rank=rank,
-            world_size=world_size,
-            even_ranks=even_ranks,
+            workers=workers,
         )
         if seconds is not None:
             if not isinstance(seconds, int | float):
@@ -88,7 +102,9 @@ class AudioLoader(MediaLoader):
             check_int("sample_rate", sample_rate, most=_MAX_SAMPLE_RATE)
         if group_by_length and seconds:
             raise UsageError("group_by_length is for whole recordings, and not for seconds")
-        added = [f"{field.name}_length", *[f"{field.name}_start"] * bool(seconds)]
+        added = [f"{field.name}_length"]
+        if seconds:
+            added.append(f"{field.name}_start")
         reject_taken_names(view, field, added)
         self._seconds, self._sample_rate, self._mono = seconds, sample_rate, bool(mono)
         # The length of each recording that `group_by_length` has met, and -1 for the others.
@@ -117,16 +133,19 @@ class AudioLoader(MediaLoader):
             lengths = np.minimum(lengths, width)
         audio = batch.memory.empty((len(batch), width, channels), np.float32)
         parts = [row[:length] for row, length in zip(audio, lengths.tolist(), strict=True)]
-        reads = list(zip(recordings, parts, starts.tolist(), strict=True))
+        reads = list(map(_Read, recordings, parts, starts.tolist()))
         batch.map(_finish, audio, reads, read_natively(reads))
-        return {
+        arrays = {
             name: audio if channels > 1 else audio.reshape(len(batch), width),
             f"{name}_length": lengths,
-            **({f"{name}_start": starts} if self._seconds else {}),
-            **{key: np.array([getattr(info, key) for info in infos]) for key in self._described},
         }
+        if self._seconds:
+            arrays[f"{name}_start"] = starts
+        for key in self._described:
+            arrays[key] = np.array([getattr(info, key) for info in infos])
+        return arrays
 
-    def _recording(self, data: bytes | memoryview) -> Recording:
+    def _recording(self, data: Encoded) -> Recording:
         return Recording(data, self._sample_rate, self._mono)
 
     def _check_alike(self, first: AudioInfo, info: AudioInfo) -> None:
@@ -150,27 +169,30 @@ class AudioLoader(MediaLoader):
         self, epoch: int, batches: Iterable[range], lengths: np.ndarray
     ) -> Iterator[list[int]]:
         """Cuts the rank's share into pools, sorts each by length, and shuffles its full batches."""
-        order, share, size = self._order(epoch), self._share(), self._item_size
+        order, share = self._order(epoch), self._share()
+        pool_size = _POOL_BATCHES * self._item_size
         pool, grouped = range(0), np.empty(0, int)
         for batch in batches:
             if batch.start not in pool:
-                first = batch.start - (batch.start - share.start) % (_POOL_BATCHES * size)
-                pool = range(first, min(first + _POOL_BATCHES * size, share.stop))
-                grouped = order.positions(pool.start, pool.stop)
-                unknown = grouped[lengths[grouped] < 0].tolist()
-                lengths[unknown] = list(
-                    concurrency.prefetched(self._length, unknown, self._requests)
-                )
-                grouped = grouped[np.argsort(lengths[grouped], kind="stable")]
+                first = batch.start - (batch.start - share.start) % pool_size
+                pool = range(first, min(first + pool_size, share.stop))
+                grouped = self._sorted_by_length(order.positions(pool.start, pool.stop), lengths)
                 if self._shuffle:
-                    full = grouped[: len(pool) - len(pool) % size].reshape(-1, size)
+                    in_full_batches = len(pool) - len(pool) % self._item_size
+                    full = grouped[:in_full_batches].reshape(-1, self._item_size)
                     np.random.default_rng([self._seed, epoch, first + 1, 2]).shuffle(full)
             yield grouped[batch.start - pool.start : batch.stop - pool.start].tolist()
+
+    def _sorted_by_length(self, indexes: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """It first reads the lengths that are still unknown into `lengths`."""
+        unknown = indexes[lengths[indexes] < 0].tolist()
+        lengths[unknown] = list(concurrency.prefetched(self._length, unknown, self._requests))
+        return indexes[np.argsort(lengths[indexes], kind="stable")]
 
     def _length(self, index: int) -> int:
         data = self._media_of(index, self._read_one(index))
         try:
-            return self._recording(data).info.num_samples
+            return self._recording(cast(Encoded, data)).info.num_samples
         except BadInputError as error:
             raise self._dataset.error_at(index, error) from error
 
@@ -179,8 +201,8 @@ def is_audio(field: Field) -> bool:
     return field.kind == "audio"
 
 
-def _finish(row: np.ndarray, read: tuple[Recording, np.ndarray, int], is_done: bool) -> None:
-    recording, part, start = read
+def _finish(row: np.ndarray, read: _Read, is_done: bool) -> None:
+    """Reads the samples if the C extension has not, and pads the rest of the example's row."""
     if not is_done:
-        recording.read_into(part, start)
-    row[len(part) :] = 0
+        read.recording.read_into(read.out, read.start)
+    row[len(read.out) :] = 0

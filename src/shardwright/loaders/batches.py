@@ -3,55 +3,36 @@
 import functools
 import itertools
 from collections.abc import Generator, Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from shardwright.errors import BadInputError
 from shardwright.formats.tfrecord.batch_layout import offsets_of
-from shardwright.formats.tfrecord.columns import nest
+from shardwright.formats.tfrecord.columns import Column, nest
 from shardwright.formats.tfrecord.values import has_free_shape
 from shardwright.loaders import processes
-from shardwright.loaders.epochs import WindowedEpochs
+from shardwright.loaders.epochs import Batch, BatchedEpochs, EpochOptions, WindowedEpochs
 from shardwright.readers.record_batches import Group, RecordBatchReader
 from shardwright.readers.view import DatasetView
 from shardwright.schema.field import MEDIA, Field, walk
 from shardwright.util import concurrency
-from shardwright.util.options import check_int
-
-Batch = dict[str, Any]
 
 
-class Batches(WindowedEpochs[Batch]):
+class Batches(BatchedEpochs, WindowedEpochs[Batch]):
     """`Dataset.batches` creates it. Each iteration over it is one epoch."""
 
     def __init__(
         self,
         dataset: DatasetView,
-        batch_size: int,
+        options: EpochOptions,
         *,
-        shuffle: bool,
-        seed: int,
+        batch_size: int,
         shuffle_buffer: int | None,
         drop_remainder: bool,
-        rank: int | None,
-        world_size: int | None,
-        even_ranks: str | None,
     ) -> None:
-        super().__init__(dataset, seed, shuffle, shuffle_buffer, rank, world_size, even_ranks)
-        check_int("batch_size", batch_size)
-        self._item_size = self._multiple = batch_size
-        self._drop_remainder = bool(drop_remainder)
-        processes.mark_as_iterable_dataset(Batches)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        processes.mark_as_iterable_dataset(Batches)  # This may be a spawned rank.
-
-    def _settings(self) -> dict[str, Any]:
-        own = {"batch_size": self._item_size, "drop_remainder": self._drop_remainder}
-        return {**super()._settings(), **own}
+        super().__init__(dataset, options, shuffle_buffer)
+        self._set_batch_size(batch_size, drop_remainder)
 
     def _read(self, epoch: int, lane: range, done: int) -> Generator[Batch, None, None]:
         reader = RecordBatchReader(self._dataset)
@@ -65,19 +46,23 @@ class Batches(WindowedEpochs[Batch]):
             yield from batches
 
     def _convert(self, reader: RecordBatchReader, group: Group) -> list[Batch]:
-        rows, size, decode = group.decode(), self._item_size, self._dataset.decodes_media
-        starts = range(0, len(rows), size)
+        rows = group.decode()
         try:
-            columns = [
-                [_to_numpy(array.slice(at, size), c.field, len(c.lists), decode) for at in starts]
-                for c, array in zip(reader.layout.columns, rows.columns, strict=True)
-            ]
+            columns = list(map(self._cut, reader.layout.columns, rows.columns))
         except BadInputError:
             for index in group.indexes.tolist():  # This raises an error that names the example.
                 self._dataset.decode(self._dataset.read(index), index)
             raise
         paths = [column.path for column in reader.layout.columns]
         return [nest(zip(paths, arrays, strict=True)) for arrays in zip(*columns, strict=True)]
+
+    def _cut(self, column: Column, values: pa.Array) -> list[np.ndarray]:
+        """Returns each batch's part of one column of a group."""
+        size, depth = self._item_size, len(column.lists)
+        return [
+            _to_numpy(values.slice(start, size), column.field, depth, self._dataset.decodes_media)
+            for start in range(0, len(values), size)
+        ]
 
 
 def _to_numpy(array: pa.Array, field: Field, depth: int, decode: bool) -> np.ndarray:
@@ -110,9 +95,12 @@ def _decoded(field: Field, data: bytes) -> np.ndarray:
 
 def _vector(values: pa.Array) -> np.ndarray:
     """Shares the memory of numbers, unless it is read-only, which PyTorch does not support."""
-    data, of = values.buffers()[1], values.type
-    if (pa.types.is_integer(of) or pa.types.is_floating(of)) and data and data.is_mutable:
-        return np.frombuffer(data, of.to_pandas_dtype(), len(values), values.offset * of.byte_width)
+    kind = values.type
+    data = values.buffers()[1]
+    is_numeric = pa.types.is_integer(kind) or pa.types.is_floating(kind)
+    if is_numeric and data and data.is_mutable:
+        offset = values.offset * kind.byte_width
+        return np.frombuffer(data, kind.to_pandas_dtype(), len(values), offset)
     return values.to_numpy(zero_copy_only=False, writable=True)
 
 

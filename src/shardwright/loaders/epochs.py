@@ -1,34 +1,69 @@
 """Divides epochs among ranks and DataLoader workers, and resumes them from a saved state.
 
 An epoch's order is cut into a share for each rank, and a share into a lane for each worker. A pass
-is one iteration over the reader.
+is one iteration over the loader.
 """
 
 import contextlib
+import dataclasses
 import itertools
+import math
 import weakref
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 
 from shardwright.errors import UsageError
 from shardwright.loaders import processes
-from shardwright.loaders.order import EpochOrder, divide, rank_share
+from shardwright.loaders.order import EpochOrder, EvenRanks, divide, rank_share
 from shardwright.readers.view import DatasetView
 from shardwright.util.options import check_int
 
+if TYPE_CHECKING:
+    from torch.utils.data import DataLoader
+
 Item = TypeVar("Item")
+Batch = dict[str, Any]
 
 # A run is a few Avro or gzip blocks, since part of the blocks at its two ends is wasted.
 _RUN_BYTES = 128 << 10
-_BUFFER_BYTES, _BUFFER_EXAMPLES = 64 << 20, 1 << 17
-_MIN_RUNS_IN_BUFFER, _MAX_RUNS_IN_BUFFER = 128, 1024
+_BUFFER_BYTES = 64 << 20
+_BUFFER_EXAMPLES = 1 << 17
+_MIN_RUNS_IN_BUFFER = 128
+_MAX_RUNS_IN_BUFFER = 1024
 _MIN_RUNS_FOR_RANK = 256
 
 _PASSES_REMEMBERED = 8
-# The passes are kept outside the readers, since those are pickled.
-_PASSES: weakref.WeakKeyDictionary[Any, weakref.WeakSet[Any]] = weakref.WeakKeyDictionary()
+# The passes are kept outside the loaders, since those are pickled.
+_PASSES: weakref.WeakKeyDictionary["Epochs", weakref.WeakSet[Generator]] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EpochOptions:
+    """The arguments that every loader has. `ImageLoader` describes them."""
+
+    seed: int
+    shuffle: bool
+    rank: int | None
+    world_size: int | None
+    even_ranks: EvenRanks | None
+
+    def __post_init__(self) -> None:
+        check_int("seed", self.seed, least=0)
+        if self.even_ranks not in (None, "pad", "drop"):
+            raise UsageError(f'even_ranks must be "pad", "drop" or None; got {self.even_ranks!r}')
+        if (self.rank is None) != (self.world_size is None):
+            raise UsageError("Give both rank and world_size, or neither")
+        if self.rank is not None and self.world_size is not None:
+            check_int("world_size", self.world_size)
+            check_int("rank", self.rank, least=0)
+            if self.rank >= self.world_size:
+                raise UsageError(
+                    f"rank must be below world_size, {self.world_size}; got {self.rank}"
+                )
 
 
 class _Position(NamedTuple):
@@ -48,39 +83,24 @@ class _Position(NamedTuple):
 
 
 class Epochs(Generic[Item]):
-    """The base class of the streaming readers. A subclass implements `_read`."""
+    """The base class of the loaders. A subclass implements `_read`."""
 
     _item_size = 1  # The examples in each item but the last.
     _multiple = 1  # Lanes are cut at multiples of this.
     _drop_remainder = False  # Whether to drop the examples that do not fill an item.
 
-    def __init__(
-        self,
-        dataset: DatasetView,
-        seed: int,
-        shuffle: bool,
-        rank: int | None,
-        world_size: int | None,
-        even_ranks: str | None,
-    ) -> None:
-        check_int("seed", seed, least=0)
-        if even_ranks not in (None, "pad", "drop"):
-            raise UsageError(f'even_ranks must be "pad", "drop" or None; got {even_ranks!r}')
-        if (rank is None) != (world_size is None):
-            raise UsageError("Give both rank and world_size, or neither")
-        if rank is not None and world_size is not None:
-            check_int("world_size", world_size)
-            check_int("rank", rank, least=0)
-            if rank >= world_size:
-                raise UsageError(f"rank must be below world_size, {world_size}; got {rank}")
-        self._dataset, self._seed, self._shuffle = dataset, seed, bool(shuffle)
-        self._even_ranks = even_ranks
-        self._finds_rank = rank is None
-        self._known_rank = rank or 0, world_size or 1
+    def __init__(self, dataset: DatasetView, options: EpochOptions) -> None:
+        self._dataset = dataset
+        self._seed = options.seed
+        self._shuffle = bool(options.shuffle)
+        self._even_ranks = options.even_ranks
+        self._finds_rank = options.rank is None
+        self._known_rank = processes.Rank(options.rank or 0, options.world_size or 1)
         self._fingerprint = dataset.fingerprint()
-        # This holds where the next pass starts, and the passes that workers have begun.
+        # "next" is where the next pass starts. "begun" counts the passes that workers have begun,
+        # and "passes" describes the latest of them.
         self._shared = processes.SharedState({"next": _Position(0), "begun": 0, "passes": []})
-        self._passes_counted = 0
+        self._passes_counted = 0  # The begun passes that this process knows the outcome of.
         self._passes_joined = 0  # The passes that this process has joined as a worker.
         self._current: _Position | None = None
         self._loaded_in_worker: _Position | None = None
@@ -95,17 +115,22 @@ class Epochs(Generic[Item]):
             "dataset": self._fingerprint,
             "seed": self._seed,
             "shuffle": self._shuffle,
-            "world_size": self._rank()[1],
+            "world_size": self._rank().world_size,
             "even_ranks": self._even_ranks,
         }
 
     def set_epoch(self, epoch: int) -> None:
-        """Sets the epoch of the next pass. A different epoch discards any restored position."""
+        """Sets the epoch of the next pass.
+
+        Args:
+          epoch: its number, from 0. A different epoch discards any restored position.
+        """
         check_int("epoch", epoch, least=0)
         with self._locked() as shared:
             if _Position(*shared["next"]).epoch != epoch:
                 shared["next"] = _Position(epoch)
-            self._current, self._passes_counted = None, shared["begun"]
+            self._current = None
+            self._passes_counted = shared["begun"]
 
     def state_dict(self) -> dict[str, Any]:
         """Returns the position after the last item that was yielded, as a small JSON dict."""
@@ -119,7 +144,11 @@ class Epochs(Generic[Item]):
         return {**position._asdict(), "done": list(position.done), "settings": self._settings()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Makes the next pass resume from where `state_dict` was called."""
+        """Makes the next pass resume from where `state_dict` was called.
+
+        Args:
+          state: what `state_dict` returned, for the same dataset and the same arguments.
+        """
         try:
             position = _Position(state["epoch"], list(state["done"]), state["turn"])
             saved = dict(state["settings"])
@@ -127,7 +156,7 @@ class Epochs(Generic[Item]):
             raise UsageError(f"This is not what state_dict returns: {state!r}") from error
         for count in (position.epoch, position.turn, *position.done):
             check_int("Each count in a state", count, least=0)
-        # A reader may omit a setting that is at its default.
+        # A loader may omit a setting that is at its default.
         for name, value in {**dict.fromkeys(saved), **self._settings()}.items():
             if name not in saved or saved[name] != value:
                 raise UsageError(
@@ -138,13 +167,17 @@ class Epochs(Generic[Item]):
             self._loaded_in_worker = position
             return
         with self._locked() as shared:
-            shared["next"], self._passes_counted = position, shared["begun"]
+            shared["next"] = position
+            self._passes_counted = shared["begun"]
 
-    def track(self, loader: Any) -> Iterator[Any]:
+    def track(self, loader: "DataLoader") -> Iterator[Any]:
         """Iterates once over a PyTorch DataLoader of this dataset, and keeps `state_dict` exact.
 
         Workers read ahead of the loop, so this counts the batches that the loop has really
         received.
+
+        Args:
+          loader: a DataLoader whose dataset is this object, and which keeps its batches in order.
         """
         if getattr(loader, "dataset", None) is not self or not getattr(loader, "in_order", True):
             raise UsageError("track takes a DataLoader of this same dataset, with in_order=True")
@@ -167,11 +200,12 @@ class Epochs(Generic[Item]):
         self._current = None
 
     def __len__(self) -> int:
-        return -(-len(self._share()) // self._item_size)
+        return math.ceil(len(self._share()) / self._item_size)
 
     def __iter__(self) -> Generator[Item, None, None]:
         self._current = None
-        if worker := processes.worker():
+        worker = processes.worker()
+        if worker:
             # It joins immediately, since StatefulDataLoader asks for a state before the first item.
             self._current = position = self._join_pass(worker)
             return self._counted(position, (worker.id + position.turn) % worker.num_workers)
@@ -198,11 +232,12 @@ class Epochs(Generic[Item]):
     def _pass_in_this_process(self) -> Generator[Item, None, None]:
         with self._locked() as shared:
             self._current = position = _Position(*shared["next"]).for_lanes(1)
-            shared["next"], self._passes_counted = _Position(position.epoch + 1), shared["begun"]
+            shared["next"] = _Position(position.epoch + 1)
+            self._passes_counted = shared["begun"]
         yield from self._counted(position, 0)
         self._current = None
 
-    def _join_pass(self, worker: Any) -> _Position:
+    def _join_pass(self, worker: processes.Worker) -> _Position:
         """The first worker to arrive begins a pass, and the others of its DataLoader join it."""
         # The key has a count, since a persistent worker can begin a pass before another joins the
         # last.
@@ -225,7 +260,8 @@ class Epochs(Generic[Item]):
             return (loaded or _Position(*latest["place"])).for_lanes(worker.num_workers)
 
     def _counted(self, position: _Position, number: int) -> Generator[Item, None, None]:
-        done: Any = position.done  # The list that `state_dict` reads.
+        """Yields the items of a lane, and counts them in the list that `state_dict` reads."""
+        done = cast(list[int], position.done)
         lane = self._lanes(len(done))[number]
         if done[number] < len(lane):
             with contextlib.closing(self._read(position.epoch, lane, done[number])) as items:
@@ -236,14 +272,17 @@ class Epochs(Generic[Item]):
     def _locked(self) -> contextlib.AbstractContextManager[dict[str, Any]]:
         return self._shared.locked(processes.training_process())
 
-    def _rank(self) -> tuple[int, int]:
+    def _rank(self) -> processes.Rank:
         if self._finds_rank:
-            self._known_rank = processes.rank_and_world_size() or self._known_rank
+            self._known_rank = processes.distributed_rank() or self._known_rank
         return self._known_rank
 
     def _share(self) -> range:
-        share = rank_share(len(self._dataset), *self._rank(), self._even_ranks)
-        return share[: len(share) - len(share) % self._item_size] if self._drop_remainder else share
+        rank = self._rank()
+        share = rank_share(len(self._dataset), rank.number, rank.world_size, self._even_ranks)
+        if self._drop_remainder:
+            return share[: len(share) - len(share) % self._item_size]
+        return share
 
     def _lanes(self, count: int) -> list[range]:
         return divide(self._share(), count, self._multiple)
@@ -253,24 +292,36 @@ class Epochs(Generic[Item]):
         return EpochOrder(len(self._dataset), run, random)
 
 
+class BatchedEpochs(Epochs[Batch]):
+    """Epochs of batches. A DataLoader can iterate over them, although they need no PyTorch."""
+
+    def _set_batch_size(self, batch_size: int, drop_remainder: bool) -> None:
+        check_int("batch_size", batch_size)
+        self._item_size = batch_size
+        self._multiple = batch_size
+        self._drop_remainder = bool(drop_remainder)
+        processes.mark_as_iterable_dataset(type(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        processes.mark_as_iterable_dataset(type(self))  # This may be a spawned rank.
+
+    def _settings(self) -> dict[str, Any]:
+        own = {"batch_size": self._item_size, "drop_remainder": self._drop_remainder}
+        return {**super()._settings(), **own}
+
+
 class WindowedEpochs(Epochs[Item]):
     """A window is runs of consecutive examples from all over the dataset, shuffled together."""
 
     def __init__(
-        self,
-        dataset: DatasetView,
-        seed: int,
-        shuffle: bool,
-        shuffle_buffer: int | None,
-        rank: int | None,
-        world_size: int | None,
-        even_ranks: str | None,
+        self, dataset: DatasetView, options: EpochOptions, shuffle_buffer: int | None
     ) -> None:
-        super().__init__(dataset, seed, shuffle, rank, world_size, even_ranks)
+        super().__init__(dataset, options)
         example_size = dataset.mean_example_size()
         self._max_run = max(1, _RUN_BYTES // example_size)
         if shuffle_buffer is None:
-            runs = _MAX_RUNS_IN_BUFFER if shuffle else _MIN_RUNS_IN_BUFFER
+            runs = _MAX_RUNS_IN_BUFFER if options.shuffle else _MIN_RUNS_IN_BUFFER
             fitting = max(1, _BUFFER_BYTES // example_size)
             shuffle_buffer = min(_BUFFER_EXAMPLES, fitting, runs * self._max_run)
         check_int("shuffle_buffer", shuffle_buffer)
@@ -284,12 +335,12 @@ class WindowedEpochs(Epochs[Item]):
         run = min(
             self._max_run,
             self._buffer // _MIN_RUNS_IN_BUFFER,
-            len(self._dataset) // self._rank()[1] // _MIN_RUNS_FOR_RANK,
+            len(self._dataset) // self._rank().world_size // _MIN_RUNS_FOR_RANK,
         )
         order = self._order(epoch, max(1, run))
         # The windows have even sizes, since a small last one would shuffle badly.
-        items = -(-len(lane) // self._item_size)
-        count = -(-items // max(1, self._buffer // self._item_size))
+        items = math.ceil(len(lane) / self._item_size)
+        count = math.ceil(items / max(1, self._buffer // self._item_size))
         cuts = [items * number // count * self._item_size for number in range(count + 1)]
         for start, stop in itertools.pairwise(cuts):
             if stop > done:

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
+from shardwright.loaders.epochs import Batch, EpochOptions
 from shardwright.loaders.media import (
-    Batch,
     MediaLoader,
     StoredBatch,
     Transform,
     choose_field,
 )
+from shardwright.loaders.order import EvenRanks
 from shardwright.loaders.pixels import Cropping, PixelOutput
 from shardwright.media.image import crops
 from shardwright.readers.view import OpenDataset, view_of
@@ -24,23 +25,29 @@ class ImageLoader(MediaLoader):
     loader turns off OpenCV's threads for the whole process.
 
     Args:
+      dataset: what `shardwright.open` returned.
+      batch_size: the examples in a batch.
       size: the side of the output images, or their (height, width).
       seed: with the epoch and the batch size it decides every batch, whatever the `workers`.
       workers: decoding threads; by default one for each core.
       feature: the name of the image feature, if there are several.
+      shuffle: give each epoch an order of its own, and not the stored order.
       crop: "random" crops at random; "center" takes the output's shape from the middle; "none"
         resizes the whole image.
-      scale, ratio: the bounds of a random crop's fraction of the area, and of its width / height.
+      scale: the bounds of a random crop's fraction of the area.
+      ratio: the bounds of a random crop's width / height.
       flip: whether to mirror half the images; by default only with crop="random".
       center_fraction: how much of the short side "center" takes; by default 224 of 256.
       antialias: when shrinking, average over all the pixels that an output pixel covers.
       transform: a function of (image, rng) that returns the augmented image. It runs on the
         threads, after the crop and before `mean` and `std`. `rng` is a NumPy generator that is
         seeded by the seed, the epoch and the example.
-      mean, std: give float32 images of (pixel / 255 - mean) / std. Each is one number or three.
+      mean: give float32 images of (pixel / 255 - mean) / std. It is one number or three.
+      std: the divisor in that formula, likewise. Either may be given alone.
       channels_first: give images of [batch, 3, height, width].
       drop_remainder: drop a last, smaller batch.
-      rank, world_size: which share of each epoch to read; by default torch.distributed's.
+      rank: the number of this process, from 0; by default torch.distributed's.
+      world_size: the number of processes that share each epoch. Give it with `rank`.
       even_ranks: give every rank the same count, by repeating ("pad") or dropping ("drop")
         fewer than `world_size` examples.
     """
@@ -68,21 +75,21 @@ class ImageLoader(MediaLoader):
         drop_remainder: bool = False,
         rank: int | None = None,
         world_size: int | None = None,
-        even_ranks: Literal["pad", "drop"] | None = None,
+        even_ranks: EvenRanks | None = None,
     ) -> None:
         view = view_of(dataset)
         needs = "ImageLoader needs exactly one image feature of 8 bits"
+        field = choose_field(view, feature, is_image, needs)
+        options = EpochOptions(
+            seed=seed, shuffle=shuffle, rank=rank, world_size=world_size, even_ranks=even_ranks
+        )
         super().__init__(
             view,
-            choose_field(view, feature, is_image, needs),
+            field,
+            options,
             batch_size=batch_size,
-            seed=seed,
-            workers=workers,
-            shuffle=shuffle,
             drop_remainder=drop_remainder,
-            rank=rank,
-            world_size=world_size,
-            even_ranks=even_ranks,
+            workers=workers,
         )
         self._cropping = Cropping(size, crop, scale, ratio, flip, center_fraction, antialias)
         self._output = PixelOutput(transform, mean, std, channels_first)

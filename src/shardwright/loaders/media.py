@@ -11,7 +11,7 @@ import functools
 import math
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import numpy.typing as npt
@@ -19,17 +19,19 @@ import numpy.typing as npt
 from shardwright import storage
 from shardwright.errors import BadInputError, UsageError
 from shardwright.loaders import processes
-from shardwright.loaders.epochs import Epochs
+from shardwright.loaders.epochs import Batch, BatchedEpochs, EpochOptions
 from shardwright.readers.view import DatasetView
 from shardwright.schema.decoding import make_decoder
 from shardwright.schema.field import TEMPORAL, Example, Field
 from shardwright.util import concurrency
 from shardwright.util.options import check_int
 
-Batch = dict[str, Any]
 Result = TypeVar("Result")
 # A user's augmentation. It takes one decoded example's array and that example's generator.
-Transform = Callable[[np.ndarray, np.random.Generator], Any]
+Transform = Callable[[np.ndarray, np.random.Generator], npt.ArrayLike]
+# The media of one example: an encoded file, or a video's encoded frames.
+Encoded = bytes | memoryview
+StoredMedia = Encoded | list[Encoded]
 
 
 class BatchMemory:
@@ -63,10 +65,13 @@ class StoredBatch:
 
     dataset: DatasetView
     indexes: list[int]
-    media: Iterator[Any]  # It reads each example's media on demand, since that may be large.
+    media: Iterator[
+        StoredMedia
+    ]  # It reads each example's media on demand, since that may be large.
     random: np.random.Generator  # It depends on the seed, the epoch and the batch's position.
     memory: BatchMemory
-    seed: tuple[int, int]  # The loader's seed, and the epoch.
+    seed: int
+    epoch: int
 
     def __len__(self) -> int:
         return len(self.indexes)
@@ -86,10 +91,17 @@ class StoredBatch:
 
     def generators(self) -> Iterator[np.random.Generator]:
         """Yields a generator for each example, which does not depend on its batch."""
-        return (np.random.default_rng([*self.seed, index + 1, 1]) for index in self.indexes)
+        return (
+            np.random.default_rng([self.seed, self.epoch, index + 1, 1]) for index in self.indexes
+        )
 
 
-class MediaLoader(Epochs[Batch]):
+class _Task(NamedTuple):
+    start: int  # The place of the batch's first example in the epoch's order.
+    indexes: list[int]
+
+
+class MediaLoader(BatchedEpochs):
     """Each iteration is one epoch of batches, in which the feature `field` is decoded."""
 
     _takes_views = False  # Whether `_decode` accepts a memoryview in place of bytes.
@@ -98,30 +110,19 @@ class MediaLoader(Epochs[Batch]):
         self,
         dataset: DatasetView,
         field: Field,
+        options: EpochOptions,
         *,
         batch_size: int,
-        seed: int,
-        workers: int | None,
-        shuffle: bool,
         drop_remainder: bool,
-        rank: int | None,
-        world_size: int | None,
-        even_ranks: str | None,
+        workers: int | None,
     ) -> None:
-        super().__init__(dataset, seed, shuffle, rank, world_size, even_ranks)
+        super().__init__(dataset, options)
         if workers is not None:
             check_int("workers", workers)
-        check_int("batch_size", batch_size)
+        self._set_batch_size(batch_size, drop_remainder)
         self._field = field
         self._workers = workers
-        self._item_size = self._multiple = batch_size
-        self._drop_remainder = bool(drop_remainder)
         self._requests = storage.get_filesystem(dataset.path).parallel_requests
-        processes.mark_as_iterable_dataset(type(self))
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        processes.mark_as_iterable_dataset(type(self))  # This may be a spawned rank.
 
     def _decode(self, batch: StoredBatch) -> Batch:
         """Returns the arrays that replace the media feature. It runs on several threads at once."""
@@ -132,22 +133,18 @@ class MediaLoader(Epochs[Batch]):
         order = self._order(epoch)
         return (order.positions(batch.start, batch.stop).tolist() for batch in batches)
 
-    def _settings(self) -> dict[str, Any]:
-        own = {"batch_size": self._item_size, "drop_remainder": self._drop_remainder}
-        return {**super()._settings(), **own}
-
     def _threads(self) -> int:
         worker = processes.worker()
         readers = worker.num_workers if worker else 1
         return self._workers or max(1, concurrency.core_count() // readers)
 
     def _read(self, epoch: int, lane: range, done: int) -> Generator[Batch, None, None]:
-        starts = range(done, len(lane), self._item_size)
-        indexes = self._indexes(epoch, (lane[at : at + self._item_size] for at in starts))
+        size = self._item_size
+        batches = (lane[at : at + size] for at in range(done, len(lane), size))
+        tasks = map(_Task, lane[done::size], self._indexes(epoch, batches))
         others = [field for field in self._dataset.fields if field != self._field]
         decode_others = make_decoder(others, self._dataset.decodes_media)
         load = functools.partial(self._load, epoch, BatchMemory(), decode_others)
-        tasks = zip(lane[done :: self._item_size], indexes, strict=True)
         return concurrency.ordered_map(load, tasks, self._threads())
 
     def _load(
@@ -155,20 +152,20 @@ class MediaLoader(Epochs[Batch]):
         epoch: int,
         memory: BatchMemory,
         decode_others: Callable[[Example], Example] | None,
-        task: tuple[int, list[int]],
+        task: _Task,
     ) -> Batch:
-        start, indexes = task
-        examples: list[Example] = []
+        indexes = task.indexes
+        examples: list[Example] = []  # They fill as `_decode` takes their media.
 
-        def media() -> Iterator[Any]:
+        def media() -> Iterator[StoredMedia]:
             read = concurrency.prefetched(self._read_one, indexes, self._requests)
             for index, example in zip(indexes, read, strict=True):
                 value = self._media_of(index, example)
                 examples.append({**example, self._field.name: None})
                 yield value
 
-        random = np.random.default_rng([self._seed, epoch, start + 1])
-        batch = StoredBatch(self._dataset, indexes, media(), random, memory, (self._seed, epoch))
+        random = np.random.default_rng([self._seed, epoch, task.start + 1])
+        batch = StoredBatch(self._dataset, indexes, media(), random, memory, self._seed, epoch)
         decoded = self._decode(batch)
         if decode_others:
             batch.map(decode_others, examples)
@@ -183,8 +180,9 @@ class MediaLoader(Epochs[Batch]):
     def _read_one(self, index: int) -> Example:
         return self._dataset.read(index, self._field.name if self._takes_views else None)
 
-    def _media_of(self, index: int, example: Example) -> Any:
-        if (value := example[self._field.name]) is None:
+    def _media_of(self, index: int, example: Example) -> StoredMedia:
+        value = example[self._field.name]
+        if value is None:
             raise self._dataset.error_at(index, BadInputError(f"the {self._field.name} is null"))
         return value
 
@@ -216,7 +214,7 @@ def reject_taken_names(dataset: DatasetView, field: Field, added: Sequence[str])
             )
 
 
-def _column(field: Field, examples: list[Example]) -> Any:
+def _column(field: Field, examples: list[Example]) -> np.ndarray | list[Any]:
     values = [example[field.name] for example in examples]
     dtype = None if field.nullable or field.kind in TEMPORAL else field.batch_dtype
     return np.array(values, dtype) if dtype else values

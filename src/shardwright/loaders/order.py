@@ -1,8 +1,11 @@
 """Defines an epoch's order of examples, and how ranks and workers divide it."""
 
-import itertools
+from typing import Literal
 
 import numpy as np
+
+# How the ranks get the same number of examples: by repeating a few, or by dropping a few.
+EvenRanks = Literal["pad", "drop"]
 
 _REGIONS = 64
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
@@ -16,7 +19,9 @@ class EpochOrder:
     """
 
     def __init__(self, count: int, run: int, random: np.random.Generator | None) -> None:
-        self._count, self._run, self._shift = count, run, 0
+        self._count = count
+        self._run = run
+        self._shift = 0
         self._runs: np.ndarray | None = None
         if random is None or not count:
             return
@@ -27,7 +32,11 @@ class EpochOrder:
         whole = count // run
         regions = np.array_split(np.arange(whole), _REGIONS)
         phases = (random.random() + _GOLDEN_RATIO * np.arange(_REGIONS)) % 1
-        turns = [random.permutation(len(r)) + p for r, p in zip(regions, phases, strict=True)]
+        # A run's turn is its place in its shuffled region, and the phase orders the regions.
+        turns = [
+            random.permutation(len(region)) + phase
+            for region, phase in zip(regions, phases, strict=True)
+        ]
         self._runs = np.append(np.argsort(np.concatenate(turns)), whole)  # A short run is last.
 
     def positions(self, start: int, stop: int) -> np.ndarray:
@@ -39,7 +48,8 @@ class EpochOrder:
         return (self._runs[run] * self._run + within + self._shift) % self._count
 
 
-def rank_share(count: int, rank: int, world_size: int, even_ranks: str | None) -> range:
+def rank_share(count: int, rank: int, world_size: int, even_ranks: EvenRanks | None) -> range:
+    """Returns the range of an epoch's order that a rank reads."""
     if even_ranks == "pad":
         count += -count % world_size
     elif even_ranks == "drop":
@@ -56,8 +66,12 @@ def divide(whole: range, parts: int, multiple: int) -> list[range]:
     units, remainder = divmod(len(whole), multiple)
     each, extra = divmod(units, parts)
     sizes = [(each + (part < extra)) * multiple for part in range(parts)]
-    # Only the range at the end can hold the remainder.
-    in_order = sorted(range(parts), key=lambda part: bool(remainder) and part == extra)
     sizes[extra] += remainder
-    stops = dict(zip(in_order, itertools.accumulate(sizes[part] for part in in_order), strict=True))
-    return [whole[stops[part] - size : stops[part]] for part, size in enumerate(sizes)]
+    placement = list(range(parts))
+    if remainder:  # Only the range at the end can hold the remainder.
+        placement.append(placement.pop(extra))
+    ranges, start = {}, 0
+    for part in placement:
+        ranges[part] = whole[start : start + sizes[part]]
+        start += sizes[part]
+    return [ranges[part] for part in range(parts)]

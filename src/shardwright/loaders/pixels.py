@@ -3,9 +3,10 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+import numpy.typing as npt
 
 from shardwright.errors import UsageError
 from shardwright.loaders.media import StoredBatch, Transform
@@ -27,13 +28,14 @@ class Cropping:
         center_fraction: float,
         antialias: bool,
     ) -> None:
-        sides = size if isinstance(size, Sequence) and len(size) == 2 else (size, size)
-        for side in sides:
+        is_pair = isinstance(size, Sequence) and len(size) == 2
+        height, width = cast(Sequence[int], size if is_pair else (size, size))
+        for side in (height, width):
             check_int("size, or each of its height and width,", side)
         check_choice("crop", crop, ("random", "center", "none"))
         if not (isinstance(center_fraction, int | float) and 0 < center_fraction <= 1):
             raise UsageError(f"center_fraction must be over 0 and at most 1: {center_fraction!r}")
-        self.shape: tuple[Any, ...] = (*sides, 3)
+        self.shape = (height, width, 3)
         self._crop, self._center_fraction = crop, center_fraction
         self._scale, self._ratio = _bounds("scale", scale, 1), _bounds("ratio", ratio, math.inf)
         if crop != "random" and (self._scale, self._ratio) != (crops.AREA, crops.ASPECT_RATIO):
@@ -44,13 +46,17 @@ class Cropping:
     def settings(self) -> dict[str, Any]:
         """Returns its part of a saved state. Defaults are omitted, so that older states load."""
         height, width, _ = self.shape
-        return {
+        settings: dict[str, Any] = {
             "crop": self._crop,
             "size": height if height == width else [height, width],
-            **({"scale": list(self._scale)} if self._scale != crops.AREA else {}),
-            **({"ratio": list(self._ratio)} if self._ratio != crops.ASPECT_RATIO else {}),
-            **({"flip": self._flip} if self._flip != (self._crop == "random") else {}),
         }
+        if self._scale != crops.AREA:
+            settings["scale"] = list(self._scale)
+        if self._ratio != crops.ASPECT_RATIO:
+            settings["ratio"] = list(self._ratio)
+        if self._flip != (self._crop == "random"):
+            settings["flip"] = self._flip
+        return settings
 
     def draw(self, random: np.random.Generator, count: int) -> list[Crop]:
         return [
@@ -67,7 +73,7 @@ class Cropping:
         return crops.whole_box
 
 
-def _bounds(name: str, value: Any, limit: float) -> tuple[float, float]:
+def _bounds(name: str, value: Sequence[float], limit: float) -> tuple[float, float]:
     at_most = f" <= {limit}" if limit < math.inf else ""
     problem = UsageError(f"{name} must be (low, high) with 0 < low <= high{at_most}; got {value!r}")
     try:
@@ -83,7 +89,11 @@ class PixelOutput:
     """Gives uint8 or, with `mean` or `std`, float32 of (pixel / 255 - mean) / std."""
 
     def __init__(
-        self, transform: Transform | None, mean: Any, std: Any, channels_first: bool
+        self,
+        transform: Transform | None,
+        mean: float | Sequence[float] | None,
+        std: float | Sequence[float] | None,
+        channels_first: bool,
     ) -> None:
         if transform is not None and not callable(transform):
             raise UsageError(f"transform must be a function of (pixels, rng); got {transform!r}")
@@ -102,8 +112,8 @@ class PixelOutput:
         if not (self._transform or self._channels_first) and self._scale_and_offset is None:
             return decoded
         # The first example decides the shape and the dtype, which a transform may change.
-        first: Any = None
-        out: Any = None
+        first: np.ndarray | None = None
+        out = np.empty(0)
         generators = batch.generators()
 
         def add(number: int, pixels: np.ndarray) -> None:
@@ -117,7 +127,7 @@ class PixelOutput:
         batch.map(add, range(len(batch)), decoded)
         return out
 
-    def _checked(self, result: Any, first: np.ndarray | None) -> np.ndarray:
+    def _checked(self, result: npt.ArrayLike, first: np.ndarray | None) -> np.ndarray:
         pixels = np.asarray(result)
         normalizes = self._scale_and_offset is not None
         if pixels.dtype.kind not in "biuf" or not pixels.ndim:
@@ -142,15 +152,17 @@ class PixelOutput:
         if self._scale_and_offset is None:
             return
         if self._channels_first:
-            rows, terms = out.reshape(3, -1), self._scale_and_offset[:, :, None]
+            rows = out.reshape(3, -1)
+            scale, offset = self._scale_and_offset[:, :, None]
         else:  # The terms fill a whole row, since NumPy is slow on an axis of 3.
             width = out.shape[-2]
-            rows, terms = out.reshape(-1, 3 * width), np.tile(self._scale_and_offset, width)
-        rows *= terms[0]
-        rows += terms[1]
+            rows = out.reshape(-1, 3 * width)
+            scale, offset = np.tile(self._scale_and_offset, width)
+        rows *= scale
+        rows += offset
 
 
-def _for_each_channel(name: str, value: Any) -> np.ndarray:
+def _for_each_channel(name: str, value: float | Sequence[float]) -> np.ndarray:
     problem = UsageError(f"{name} must be a finite number, or three of them; got {value!r}")
     try:
         numbers = np.broadcast_to(np.asarray(value, np.float64), 3)

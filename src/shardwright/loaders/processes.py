@@ -14,10 +14,27 @@ import sys
 import tempfile
 import weakref
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 
-def worker() -> Any:
+class Worker(Protocol):
+    """What the loaders use of PyTorch's `WorkerInfo`."""
+
+    id: int
+    num_workers: int
+    seed: int
+
+
+class Rank(NamedTuple):
+    number: int
+    world_size: int
+
+
+class _InheritedDescriptor(Protocol):
+    def detach(self) -> int: ...
+
+
+def worker() -> Worker | None:
     """Returns PyTorch's `WorkerInfo` in a DataLoader's worker, and None elsewhere."""
     data = sys.modules.get("torch.utils.data")
     return data.get_worker_info() if data else None
@@ -26,18 +43,23 @@ def worker() -> Any:
 def training_process() -> int:
     """Returns the id of this process or, in a DataLoader's worker, that of its parent."""
     parent = multiprocessing.parent_process()
-    return (parent and worker() and parent.pid) or os.getpid()
+    if parent and parent.pid and worker():
+        return parent.pid
+    return os.getpid()
 
 
-def rank_and_world_size() -> tuple[int, int] | None:
+def distributed_rank() -> Rank | None:
+    """Returns the rank of this process, or None if it is in no process group."""
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
-        return distributed.get_rank(), distributed.get_world_size()
+        return Rank(distributed.get_rank(), distributed.get_world_size())
     return None
 
 
 def mark_as_iterable_dataset(kind: type) -> None:
-    if data := sys.modules.get("torch.utils.data"):
+    """Makes a DataLoader iterate over instances of a class that does not import PyTorch."""
+    data = sys.modules.get("torch.utils.data")
+    if data:
         data.IterableDataset.register(kind)
 
 
@@ -47,7 +69,9 @@ class SharedState:
     Each owning process has its own value, so ranks that inherit one instance stay independent.
     """
 
-    def __init__(self, value: dict[str, Any], inherited: Any = None) -> None:
+    def __init__(
+        self, value: dict[str, Any], inherited: _InheritedDescriptor | None = None
+    ) -> None:
         self._last_seen = json.dumps(value)
         self._descriptor = inherited.detach() if inherited else _anonymous_file()
         weakref.finalize(self, os.close, self._descriptor)
@@ -68,7 +92,8 @@ class SharedState:
             value = values.setdefault(str(owner), json.loads(self._last_seen))
             yield value
             self._last_seen = json.dumps(value)
-            if (new_text := json.dumps(values).encode().ljust(len(text))) != text:
+            new_text = json.dumps(values).encode().ljust(len(text))
+            if new_text != text:
                 os.pwrite(self._descriptor, new_text, 0)
         finally:
             fcntl.lockf(self._descriptor, fcntl.LOCK_UN)

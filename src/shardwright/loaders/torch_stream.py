@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from shardwright.errors import UsageError
-from shardwright.loaders.epochs import WindowedEpochs
+from shardwright.loaders.epochs import EpochOptions, WindowedEpochs
 from shardwright.readers.view import DatasetView
 from shardwright.schema.field import Example
 from shardwright.util import concurrency
@@ -24,16 +24,12 @@ class TorchStream(WindowedEpochs[Example], IterableDataset):
     def __init__(
         self,
         dataset: DatasetView,
+        options: EpochOptions,
         *,
-        seed: int,
-        shuffle: bool,
         shuffle_buffer: int | None,
-        rank: int | None,
-        world_size: int | None,
-        even_ranks: str | None,
         loader_batch_size: int,
     ) -> None:
-        super().__init__(dataset, seed, shuffle, shuffle_buffer, rank, world_size, even_ranks)
+        super().__init__(dataset, options, shuffle_buffer)
         check_int("loader_batch_size", loader_batch_size)
         self._multiple = loader_batch_size
 

@@ -7,15 +7,17 @@ from typing import Any, Literal
 import numpy as np
 
 from shardwright.errors import BadInputError
+from shardwright.loaders.epochs import Batch, EpochOptions
 from shardwright.loaders.image import is_image
 from shardwright.loaders.media import (
-    Batch,
+    Encoded,
     MediaLoader,
     StoredBatch,
     Transform,
     choose_field,
     reject_taken_names,
 )
+from shardwright.loaders.order import EvenRanks
 from shardwright.loaders.pixels import Cropping, PixelOutput
 from shardwright.media.image import crops
 from shardwright.media.image.crops import Crop
@@ -24,7 +26,9 @@ from shardwright.schema.field import Field
 from shardwright.schema.traversal import BadElementError
 from shardwright.util.options import check_choice, check_int
 
-ADDED_NAMES = _PIXELS, _NUMBERS = "video", "video_frames"
+_PIXELS = "video"
+_NUMBERS = "video_frames"
+ADDED_NAMES = (_PIXELS, _NUMBERS)
 
 
 class VideoLoader(MediaLoader):
@@ -35,14 +39,33 @@ class VideoLoader(MediaLoader):
     frames], and gives each frame's position in its example. A short video repeats its last frame.
 
     Args:
+      dataset: what `shardwright.open` returned.
+      batch_size: the examples in a batch.
       frames: the length of a clip.
-      stride: the step between a clip's frames. 2 takes every other frame.
-      start: where in its video a clip lies; by default "random" with crop="random", and otherwise
-        "center".
+      size: the side of the output frames, or their (height, width).
+      seed: with the epoch and the batch size it decides every batch, whatever the `workers`.
+      workers: decoding threads; by default one for each core.
       feature: the name of the video feature, if there are several.
-      transform: as in `ImageLoader`, but it takes a whole clip.
+      shuffle: give each epoch an order of its own, and not the stored order.
+      stride: the step between a clip's frames. 2 takes every other frame.
+      start: where in its video a clip lies: at "random", in the "center", or from the "first"
+        frame. By default "random" with crop="random", and otherwise "center".
+      crop: "random" crops at random; "center" takes the output's shape from the middle; "none"
+        resizes the whole frame.
+      scale: the bounds of a random crop's fraction of the area.
+      ratio: the bounds of a random crop's width / height.
+      flip: whether to mirror half the clips; by default only with crop="random".
+      center_fraction: how much of the short side "center" takes; by default 224 of 256.
+      antialias: when shrinking, average over all the pixels that an output pixel covers.
+      transform: a function of (clip, rng) that returns the augmented clip, as in `ImageLoader`.
+      mean: give float32 clips of (pixel / 255 - mean) / std. It is one number or three.
+      std: the divisor in that formula, likewise. Either may be given alone.
       channels_first: give clips of [batch, 3, frames, height, width].
-      The others are those of `ImageLoader`.
+      drop_remainder: drop a last, smaller batch.
+      rank: the number of this process, from 0; by default torch.distributed's.
+      world_size: the number of processes that share each epoch. Give it with `rank`.
+      even_ranks: give every rank the same count, by repeating ("pad") or dropping ("drop")
+        fewer than `world_size` examples.
     """
 
     _takes_views = True
@@ -73,22 +96,21 @@ class VideoLoader(MediaLoader):
         drop_remainder: bool = False,
         rank: int | None = None,
         world_size: int | None = None,
-        even_ranks: Literal["pad", "drop"] | None = None,
+        even_ranks: EvenRanks | None = None,
     ) -> None:
         view = view_of(dataset)
         needs = "VideoLoader needs exactly one feature of video files, or of lists of 8-bit frames"
         field = choose_field(view, feature, is_video, needs)
+        options = EpochOptions(
+            seed=seed, shuffle=shuffle, rank=rank, world_size=world_size, even_ranks=even_ranks
+        )
         super().__init__(
             view,
             field,
+            options,
             batch_size=batch_size,
-            seed=seed,
-            workers=workers,
-            shuffle=shuffle,
             drop_remainder=drop_remainder,
-            rank=rank,
-            world_size=world_size,
-            even_ranks=even_ranks,
+            workers=workers,
         )
         check_int("frames", frames)
         check_int("stride", stride)
@@ -126,12 +148,13 @@ class VideoLoader(MediaLoader):
     def _frames_into(
         self,
         out: np.ndarray,
-        frames: list[bytes | memoryview],
+        frames: list[Encoded],
         crop: Crop,
         place: float,
         numbers: np.ndarray,
     ) -> None:
-        numbers[:] = chosen = self._choose(place, len(frames))
+        chosen = self._choose(place, len(frames))
+        numbers[:] = chosen
         try:
             tasks = []
             for pixels, number in zip(out, chosen, strict=True):
@@ -144,7 +167,7 @@ class VideoLoader(MediaLoader):
     def _file_into(
         self,
         out: np.ndarray,
-        data: bytes | memoryview,
+        data: Encoded,
         crop: Crop,
         place: float,
         numbers: np.ndarray,

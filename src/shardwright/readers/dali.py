@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -11,22 +11,26 @@ from shardwright.errors import BadInputError, UsageError
 from shardwright.formats.manifest import Shard
 from shardwright.formats.tfrecord.columns import FLAT_VALUES, ROW_LENGTHS, Column, Columns
 from shardwright.formats.tfrecord.values import has_free_shape, value_codec
-from shardwright.readers.opening import open_view
+from shardwright.readers.opening import Path, open_view
 from shardwright.readers.view import DatasetView, OpenDataset, view_of
 from shardwright.schema.field import Example, Field
 from shardwright.util.options import check_choice, check_int
 
+if TYPE_CHECKING:
+    from nvidia.dali.types import BatchInfo
+
 
 def tfrecord_arguments(
-    path: str | os.PathLike[str],
+    path: Path | Sequence[Path],
     split: str | None = None,
     *,
     features: Sequence[str] | None = None,
-    index_dir: str | os.PathLike[str] | None = None,
+    index_dir: Path | None = None,
 ) -> dict[str, Any]:
     """Returns the `path`, `index_path` and `features` arguments of `fn.readers.tfrecord`.
 
     Args:
+      path: a local dataset in uncompressed TFRecord, or a list of them, or external files.
       split: whole splits, such as "train" or "train+test".
       features: the names of the features to read. By default it reads all that DALI can.
       index_dir: for external files, the `--out` of `shardwright index`.
@@ -49,7 +53,8 @@ def tfrecord_arguments(
     specs = {}
     wanted = [field for field in dataset.fields if field.name not in omitted]
     for column in Columns(manifest.fields, wanted).all:
-        if parts := _specs(column):
+        parts = _specs(column)
+        if parts:
             specs.update(parts)
         elif features or column.in_steps:
             raise UsageError(
@@ -58,16 +63,19 @@ def tfrecord_arguments(
             )
     if not specs:
         raise UsageError(f"DALI cannot read any feature of {dataset.path}")
-    pairs = [_shard_and_index(dataset, shard, index_dir) for shard, _, _ in spans]
-    return {"path": [p for p, _ in pairs], "index_path": [i for _, i in pairs], "features": specs}
+    return {
+        "path": [dataset.selection.reader(span.shard).path for span in spans],
+        "index_path": [_index_path(dataset, span.shard, index_dir) for span in spans],
+        "features": specs,
+    }
 
 
-def _shard_and_index(dataset: DatasetView, shard: Shard, index_dir: Any) -> tuple[str, str]:
+def _index_path(dataset: DatasetView, shard: Shard, index_dir: Path | None) -> str:
     """DALI checks nothing, so each shard and index is checked here."""
     reader = dataset.selection.reader(shard)
     if shard.index:
         reader.read(shard.examples - 1)
-        return reader.path, reader.path.removesuffix(shard.name) + shard.index.name
+        return reader.path.removesuffix(shard.name) + shard.index.name
     index = storage.join(storage.absolute(index_dir or "."), f"{os.path.basename(reader.path)}.idx")
     lines = storage.read(index).splitlines() if index_dir and os.path.isfile(index) else []
     last = [int(word) for line in lines[-1:] for word in line.split() if word.isdigit()]
@@ -76,7 +84,7 @@ def _shard_and_index(dataset: DatasetView, shard: Shard, index_dir: Any) -> tupl
             f"{reader.path} has no matching index. Run `shardwright index {reader.path} --out "
             "DIR`, and pass index_dir"
         )
-    return reader.path, index
+    return index
 
 
 def _specs(column: Column) -> dict[str, Any]:
@@ -101,6 +109,11 @@ def _specs(column: Column) -> dict[str, Any]:
     }
 
 
+class _Order(NamedTuple):
+    epoch: int
+    indexes: np.ndarray
+
+
 class SequenceSource:
     """Yields a clip of each video to DALI, which cannot read a SequenceExample's feature lists.
 
@@ -108,9 +121,13 @@ class SequenceSource:
 
     Args:
       dataset: a dataset whose top-level lists have an element for each frame.
+      batch_size: the clips in a batch. Give the pipeline the same.
       frames: the length of a clip. A shorter video repeats its last frame.
       start: where a clip starts: at "random", or at the "first" frame.
-      shard_id, num_shards: the number of this process, and the number of processes.
+      shuffle: give each epoch an order of its own, and not the stored order.
+      seed: with the epoch, it decides the order and where each clip starts.
+      shard_id: the number of this process, from 0.
+      num_shards: the number of processes that share each epoch.
     """
 
     def __init__(
@@ -125,7 +142,8 @@ class SequenceSource:
         shard_id: int = 0,
         num_shards: int = 1,
     ) -> None:
-        self._dataset = view = view_of(dataset)
+        view = view_of(dataset)
+        self._dataset = view
         check_int("batch_size", batch_size)
         check_int("frames", frames)
         check_int("num_shards", num_shards)
@@ -147,13 +165,16 @@ class SequenceSource:
                 f"{view.path}: none of the features read is a per-frame list of numbers or "
                 "strings that cannot be null"
             )
-        self._last_order: tuple[int, np.ndarray] | None = None
+        self._last_order: _Order | None = None
 
     def outputs(self, **options: Any) -> dict[str, Any]:
-        """Returns the nodes of `fn.external_source`, which takes the `options`, by feature.
+        """Returns the nodes of `fn.external_source`, by feature.
 
         Encoded frames give a list of nodes. A list of numbers for each frame gives its values and
         their count in each frame. Other nested features, tensors and nullable features are omitted.
+
+        Args:
+          **options: further arguments of `fn.external_source`.
         """
         from nvidia.dali import fn
 
@@ -166,7 +187,7 @@ class SequenceSource:
             found[field.name] = parts[0] if is_one else parts
         return found
 
-    def __call__(self, batch: Any) -> list[list[np.ndarray]]:
+    def __call__(self, batch: "BatchInfo") -> list[list[np.ndarray]]:
         first = batch.iteration * self._batch_size
         chosen = self._order(batch.epoch_idx)[first : first + self._batch_size].tolist()
         if not chosen:
@@ -176,12 +197,12 @@ class SequenceSource:
 
     def _order(self, epoch: int) -> np.ndarray:
         """Returns this shard's videos. It is cached, since a shuffle per batch takes n² time."""
-        if self._last_order is None or self._last_order[0] != epoch:
+        if self._last_order is None or self._last_order.epoch != epoch:
             order = np.arange(len(self._dataset))
             if self._shuffle:
                 np.random.default_rng([self._seed, epoch]).shuffle(order)
-            self._last_order = epoch, order[self._share]
-        return self._last_order[1]
+            self._last_order = _Order(epoch, order[self._share])
+        return self._last_order.indexes
 
     def _output_count(self, field: Field) -> int:
         """Returns the number of DALI outputs that a feature has."""
@@ -190,10 +211,14 @@ class SequenceSource:
         is_nullable = field.nullable or value.nullable or leaf.nullable
         if is_nullable or leaf.children or leaf.kind == "tensor":
             return 0
+        is_per_frame = field.name in self._lists
+        if value is not leaf:  # A list for each frame gives its numbers, and their counts.
+            return 2 if leaf.batch_dtype and is_per_frame else 0
         if leaf.batch_dtype:
-            return 2 if value is not leaf and field.name in self._lists else int(value is leaf)
-        is_per_frame = field.name in self._lists and value is leaf
-        return self._frames if is_per_frame else int(field is leaf)
+            return 1
+        if is_per_frame:  # An output cannot hold several strings.
+            return self._frames
+        return 0 if field.kind == "list" else 1
 
     def _sample(self, index: int, epoch: int) -> list[np.ndarray]:
         video: Example = self._dataset.read(index)
@@ -211,9 +236,9 @@ class SequenceSource:
         arrays = []
         for field in self._fields:
             value = video[field.name]
-            arrays += _arrays(
-                field, [value[p] for p in positions] if field.name in self._lists else value
-            )
+            if field.name in self._lists:
+                value = [value[position] for position in positions]
+            arrays += _arrays(field, value)
         return arrays
 
 
@@ -223,7 +248,7 @@ def _arrays(field: Field, value: Any) -> list[np.ndarray]:
         flat = [each for frame in value for each in frame]
         counts = np.array(list(map(len, value)), np.int64)
         return [np.array(flat, element.element.batch_dtype), counts]
-    if dtype := element.batch_dtype:
-        return [np.array(value, dtype)]
+    if element.batch_dtype:
+        return [np.array(value, element.batch_dtype)]
     strings = value if field.kind == "list" else [value]
     return [np.frombuffer(s.encode() if isinstance(s, str) else s, np.uint8) for s in strings]

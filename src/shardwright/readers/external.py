@@ -49,12 +49,12 @@ def find_files(path: str) -> ExternalFiles:
         raise manifest.missing(path) from error
     if not tree.is_one_file:
         _reject_parts_of_datasets(tree)
-    avro = tree.choose(
+    avro, _ = tree.choose(
         lambda name: table.format_by_name(name) == "avro",
         lambda head: table.format_by_signature(head) == "avro",
         head=4,
-    )[0]
-    records = discovery.choose(tree)[0]
+    )
+    records, _ = discovery.choose(tree)
     if avro and records:
         names = sample_names([avro[0].name, records[0].name])
         raise DatasetError(f"{path} holds both Avro and TFRecord files, such as {names}")
@@ -67,33 +67,49 @@ def find_files(path: str) -> ExternalFiles:
     return ExternalFiles("tfrecord", tree, records or tree.files)
 
 
+class _Scanned(NamedTuple):
+    fields: tuple[Field, ...]
+    compression: str | None
+    shards: list[tuple[str, ExternalShard]]  # Each comes after the name of its split.
+    rejected: Sequence[tuple[str, str]]  # The name of each bad file, with the reason.
+    notes: list[str]
+
+
 def scan(path: str, budget: int | None) -> tuple[Manifest, list[str]]:
     """Indexes every file and infers the schema. Returns a manifest, and notes for the user."""
-    found: DiscoveredFiles | table.TableScan
     try:
         external = find_files(path)
-        if external.format == "avro":
-            found = table.TableScan(external.tree, external.files, _scan_avro)
-            fields, compression = tuple(map(to_field, found.columns.values())), None
-            shards = [(t.split, _avro_shard(t)) for t in found.tables if t.scan.blocks]
-            found.notes += table.notes_on_json(fields)
-            if shards:
-                found.reject_empty_splits({split for split, _ in shards})
-        else:
-            found, codec = scan_records(external, budget)
-            files = [file for file in found.files if file.records]
-            fields, compression = codec.fields, files[0].compression if files else "none"
-            shards = [(found.splits[f.where.name], _tfrecord_shard(f, codec)) for f in files]
+        is_avro = external.format == "avro"
+        found = _scan_avro_files(external) if is_avro else _scan_tfrecord_files(external, budget)
     except (BuildError, BadInputError) as error:
         raise DatasetError(str(error)) from error
-    if rejected := found.rejected[:_MAX_NAMED]:
-        raise DatasetError("\n".join(f"{describe(path, name)}: {why}" for name, why in rejected))
-    settings = {"format": external.format, "compression": compression}
+    if found.rejected:
+        named = found.rejected[:_MAX_NAMED]
+        raise DatasetError("\n".join(f"{describe(path, name)}: {why}" for name, why in named))
+    settings = {"format": external.format, "compression": found.compression}
     splits: dict[str, tuple[manifest.Shard, ...]] = {
-        name: tuple(shard for split, shard in shards if split == name)
-        for name in sorted(dict(shards))
+        name: tuple(shard for split, shard in found.shards if split == name)
+        for name in sorted({split for split, _ in found.shards})
     }
-    return Manifest(name_of(path), settings, fields, splits), found.notes
+    return Manifest(name_of(path), settings, found.fields, splits), found.notes
+
+
+def _scan_avro_files(external: ExternalFiles) -> _Scanned:
+    found = table.TableScan(external.tree, external.files, _scan_avro)
+    fields = tuple(map(to_field, found.columns.values()))
+    shards = [(file.split, _avro_shard(file)) for file in found.tables if file.scan.blocks]
+    found.notes += table.notes_on_json(fields)
+    if shards:
+        found.reject_empty_splits({split for split, _ in shards})
+    return _Scanned(fields, None, shards, found.rejected, found.notes)
+
+
+def _scan_tfrecord_files(external: ExternalFiles, budget: int | None) -> _Scanned:
+    found, codec = scan_records(external, budget)
+    files = [file for file in found.files if file.records]
+    compression = files[0].compression if files else "none"
+    shards = [(found.splits[file.where.name], _tfrecord_shard(file, codec)) for file in files]
+    return _Scanned(codec.fields, compression, shards, found.rejected, found.notes)
 
 
 def _scan_avro(root: str, file: FileRange, *_: object) -> table.FileScan:
@@ -200,7 +216,9 @@ def _reject_parts_of_datasets(tree: FileTree) -> None:
     """Rejects a folder of several datasets, and our own shards without their manifest."""
     root, names = tree.root, [file.name for file in tree.files]
     metadata = (manifest.FILE_NAME, TFDS_INFO)
-    if below := {posixpath.dirname(n) for n in names if posixpath.basename(n) in metadata} - {""}:
+    described = {posixpath.dirname(name) for name in names if posixpath.basename(name) in metadata}
+    below = described - {""}
+    if below:
         found = sample_names(storage.join(root, folder) for folder in below)
         raise DatasetError(f"{root} holds no finished dataset itself. Give one of: {found}")
     is_unfinished = any(".unfinished/" in f"{root}/{name}" for name in names)

@@ -18,14 +18,15 @@ from shardwright.util import concurrency
 def verify(folder: str, dataset: Manifest, workers: int) -> list[str]:
     """Returns every problem of the dataset. It has none if each file matches and parses."""
     checks = concurrency.ordered_map(
-        lambda s: shard_problems(folder, dataset, s), dataset.shards, workers
+        lambda shard: shard_problems(folder, dataset, shard), dataset.shards, workers
     )
     with contextlib.closing(checks):
         return metadata_problems(folder, dataset) + [each for found in checks for each in found]
 
 
 def shard_problems(folder: str, dataset: Manifest, shard: Shard) -> list[str]:
-    if problems := file_problems(folder, shard):
+    problems = file_problems(folder, shard)
+    if problems:
         return problems
     try:
         for _ in ShardReader(folder, shard, dataset.shard_format()).read_range(0, shard.examples):
@@ -90,7 +91,8 @@ def metadata_problems(folder: str, dataset: Manifest) -> list[str]:
 def _label_problems(folder: str, dataset: Manifest) -> Iterator[str]:
     """Stock TFDS reads the class names from these files, and does not check them."""
     for column in Columns(dataset.fields).all:
-        if class_names := column.field.class_names:
+        class_names = column.field.class_names
+        if class_names:
             name = manifest.labels_name(column.path)
             try:
                 stored = storage.read(storage.join(folder, name))

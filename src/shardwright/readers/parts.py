@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardwright.errors import DatasetError
 from shardwright.readers.opening import open_view
@@ -11,8 +11,13 @@ from shardwright.schema.field import Example
 
 _MAX_PART_SIZE = 128 << 20
 
-# The fingerprint of the split, and the range of its examples.
-Part = tuple[str, int, int]
+
+class Part(NamedTuple):
+    """A range of the examples of a split."""
+
+    fingerprint: str  # The split's, so that a worker notices if the dataset is replaced.
+    start: int
+    stop: int
 
 
 class PartReader:
@@ -33,14 +38,13 @@ class PartReader:
             step = max(1, shard.examples * _MAX_PART_SIZE // max(1, shard.size))
             end = position + stop - start
             for first in range(position, end, step):
-                yield self._fingerprint, first, min(first + step, end)
+                yield Part(self._fingerprint, first, min(first + step, end))
             position = end
 
     def read(self, part: Part) -> Iterator[Example]:
-        fingerprint, start, stop = part
-        if fingerprint != self._fingerprint:
+        if part.fingerprint != self._fingerprint:
             raise DatasetError(f"{self._view.path} was replaced while the pipeline was reading it")
-        return iter(self._view[start:stop])
+        return iter(self._view[part.start : part.stop])
 
     @functools.cached_property
     def _view(self) -> DatasetView:

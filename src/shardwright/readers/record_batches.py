@@ -58,14 +58,21 @@ class RecordBatchReader:
     def _read_window(self, size: int, indexes: np.ndarray) -> list[Group]:
         """Returns the groups in reverse order."""
         cuts = [slice(start, start + size) for start in reversed(range(0, len(indexes), size))]
-        if self._decoder and (records := self._dataset.read_serialized(indexes)):
-            parts = [(indexes[cut], records._replace(spans=records.spans[cut])) for cut in cuts]
-            return [Group(part[0], functools.partial(self._decode, *part)) for part in parts]
-        examples = self._dataset.read_many(indexes)
-        return [Group(indexes[c], functools.partial(self._convert, examples[c])) for c in cuts]
+        records = self._dataset.read_serialized(indexes) if self._decoder else None
+        examples = [] if records else self._dataset.read_many(indexes)
+        groups = []
+        for cut in cuts:
+            if records:
+                part = records._replace(spans=records.spans[cut])
+                decode = functools.partial(self._decode, indexes[cut], part)
+            else:
+                decode = functools.partial(self._convert, examples[cut])
+            groups.append(Group(indexes[cut], decode))
+        return groups
 
     def _decode(self, indexes: np.ndarray, records: Serialized) -> pa.RecordBatch:
-        if self._decoder and (arrays := self._decoder.decode(records)):
+        arrays = self._decoder.decode(records) if self._decoder else None
+        if arrays:
             return self.layout.batch(arrays)
         return self._convert(self._dataset.read_many(indexes))
 

@@ -2,7 +2,7 @@
 
 import bisect
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,24 @@ from shardwright.util import concurrency
 _MAX_READS_AHEAD = 4
 # Records within about a block of each other cost less in one read than in two.
 _MAX_GAP = 32 << 10
+
+_OFFSET, _SIZE, _EXAMPLES = map(Block._fields.index, ("offset", "size", "examples"))
+
+Request = TypeVar("Request")
+Result = TypeVar("Result")
+
+
+class _BlockTable(NamedTuple):
+    blocks: np.ndarray  # Each row has the fields of a `Block`.
+    ends: np.ndarray  # The position after each block's last example.
+
+
+class _Fetched(NamedTuple):
+    """Consecutive blocks that have been read."""
+
+    data: bytes
+    blocks: np.ndarray
+    first: int  # The position of their first example.
 
 
 class ShardReader:
@@ -47,8 +65,7 @@ class ShardReader:
         self._file: storage.OpenFile | None = None
         self._version: object = None
         self._opening = concurrency.ProcessLock()  # Threads share the requests that opening takes.
-        # The blocks, and the position after each one's last example.
-        self._table: tuple[np.ndarray, np.ndarray] | None = None
+        self._table: _BlockTable | None = None
 
     def close(self) -> None:
         self._file = None  # A thread that is reading keeps the file open until it is done.
@@ -64,7 +81,8 @@ class ShardReader:
     def plan_reads(self, positions: np.ndarray) -> list[np.ndarray]:
         """Divides sorted positions into runs, each of which is worth one read."""
         _, blocks, ends = self._open()
-        offsets, sizes = blocks.take(ends.searchsorted(positions, "right"), axis=0).T[:2]
+        wanted = blocks.take(ends.searchsorted(positions, "right"), axis=0)
+        offsets, sizes = wanted[:, _OFFSET], wanted[:, _SIZE]
         is_far = offsets[1:] - offsets[:-1] - sizes[:-1] > _MAX_GAP
         is_full = np.diff(offsets // self._files.read_size) > 0
         return np.split(positions, np.flatnonzero(is_far | is_full) + 1)
@@ -75,7 +93,7 @@ class ShardReader:
             return [self.read(int(positions[0]))]
         data, blocks, first = self._fetch(positions)
         wanted, examples = positions.tolist(), []
-        origin, at = int(blocks[0, 0]), 0
+        origin, at = int(blocks[0, _OFFSET]), 0
         for block in map(Block._make, blocks.tolist()):
             until = bisect.bisect_left(wanted, first + block.examples, at)
             if until > at:
@@ -95,7 +113,7 @@ class ShardReader:
             records = self._batch_parser.split(data, blocks) if self._batch_parser else None
         except DamageError:  # `read_run` names the record.
             return None
-        if not records or len(records.spans) != blocks[:, 2].sum():
+        if not records or len(records.spans) != blocks[:, _EXAMPLES].sum():
             return None
         return records.take(positions - first).compacted()
 
@@ -104,7 +122,8 @@ class ShardReader:
         first_block, last_block = ends.searchsorted([start, stop - 1], "right")
         wanted = blocks[first_block : last_block + 1]
         # A run is the blocks that start within the same multiple of the read size.
-        runs = np.split(wanted, np.flatnonzero(np.diff(wanted[:, 0] // self._files.read_size)) + 1)
+        multiples = wanted[:, _OFFSET] // self._files.read_size
+        runs = np.split(wanted, np.flatnonzero(np.diff(multiples)) + 1)
 
         def fetch(run: np.ndarray) -> tuple[list[Block], bytes]:
             found = [Block(*row) for row in run.tolist()]
@@ -126,22 +145,25 @@ class ShardReader:
         for size in self._ahead(lambda at: len(file.read(at, min(step, end - at))), offsets):
             yield (stop - start) * size / (end - begin)
 
-    def _fetch(self, positions: np.ndarray) -> tuple[bytes, np.ndarray, int]:
-        """Returns the bytes and the blocks that a run spans, and their first position."""
+    def _fetch(self, positions: np.ndarray) -> _Fetched:
+        """Reads the blocks that a run spans."""
         file, blocks, ends = self._open()
         low, high = ends.searchsorted([positions[0], positions[-1]], "right").tolist()
         first, last = Block(*blocks[low].tolist()), Block(*blocks[high].tolist())
         data = file.read(first.offset, last.offset + last.size - first.offset)
-        return data, blocks[low : high + 1], int(ends[low]) - first.examples
+        return _Fetched(data, blocks[low : high + 1], int(ends[low]) - first.examples)
 
-    def _ahead(self, fetch: Callable[[Any], Any], parts: Iterable[Any]) -> Iterator[Any]:
+    def _ahead(
+        self, fetch: Callable[[Request], Result], parts: Iterable[Request]
+    ) -> Iterator[Result]:
         requests = min(self._files.parallel_requests, _MAX_READS_AHEAD)
         return concurrency.prefetched(fetch, parts, requests)
 
     def _extent(self, start: int, stop: int) -> tuple[storage.OpenFile, int, int]:
         """Returns the file, and the start and stop offsets of a range of examples."""
         if (start, stop) == (0, self._shard.examples):
-            return (file := self.open_file()), 0, file.size
+            file = self.open_file()
+            return file, 0, file.size
         file, blocks, ends = self._open()
         first, last = (
             Block(*blocks[n].tolist()) for n in ends.searchsorted([start, stop - 1], "right")
@@ -149,7 +171,8 @@ class ShardReader:
         return file, first.offset, last.offset + last.size
 
     def open_file(self) -> storage.OpenFile:
-        if (file := self._file) is None:
+        file = self._file  # Another thread may close it at any time.
+        if file is None:
             with self._opening.get():
                 file = self._file = self._file or self._open_checked()
         return file
@@ -168,17 +191,17 @@ class ShardReader:
         if self._table is None:
             with self._opening.get():
                 self._table = self._table or self._locate_blocks(file)
-        return file, *self._table
+        return file, self._table.blocks, self._table.ends
 
-    def _locate_blocks(self, file: storage.OpenFile) -> tuple[np.ndarray, np.ndarray]:
+    def _locate_blocks(self, file: storage.OpenFile) -> _BlockTable:
         try:
             blocks = self._parser.locate(file, self._shard.read_index(self._folder))
         except DamageError as error:
             raise DatasetError(f"{self.path}: {error}") from error
-        ends = np.cumsum(blocks[:, Block._fields.index("examples")])
+        ends = np.cumsum(blocks[:, _EXAMPLES])
         if (blocks < 0).any() or ends[-1:].sum() != self._shard.examples:
             raise DatasetError(f"{self.path} does not hold {self._shard.examples} records")
-        return blocks, ends
+        return _BlockTable(blocks, ends)
 
     def _parse(
         self,
@@ -192,10 +215,10 @@ class ShardReader:
         """Returns a block's examples from `start` to `stop`. Its first is at `first`."""
         start, stop = max(start - first, 0), min(stop - first, block.examples)
         try:
-            if self._range_parser and (
-                examples := self._range_parser.parse_range(data, block, start, stop)
-            ):
-                return examples
+            if self._range_parser:
+                examples = self._range_parser.parse_range(data, block, start, stop)
+                if examples:
+                    return examples
             if viewed and self._view_parser:
                 examples = self._view_parser.parse_with_views(data, viewed)
             else:

@@ -48,7 +48,7 @@ def make_parser(columns: Sequence[Column]) -> Callable[[tf.Tensor], tuple[Flat, 
     return parse
 
 
-def _specs(column: Column) -> dict[str, Any]:
+def _specs(column: Column) -> dict[str, tf.io.FixedLenFeature | tf.io.RaggedFeature]:
     field = column.field
     *others, (key, name) = stored_keys(column)
     specs = {other: _ragged(tf.int64) for other, _ in others}
@@ -58,11 +58,11 @@ def _specs(column: Column) -> dict[str, Any]:
     return {**specs, key: tf.io.FixedLenFeature(shape, _STORED_TYPES[name])}
 
 
-def _ragged(dtype: tf.DType) -> Any:
+def _ragged(dtype: tf.DType) -> tf.io.RaggedFeature:
     return tf.io.RaggedFeature(dtype, row_splits_dtype=tf.int64)
 
 
-def _parsed(column: Column, features: list[Any]) -> Flat:
+def _parsed(column: Column, features: list[tf.Tensor | tf.RaggedTensor]) -> Flat:
     field, depth = column.field, len(column.lists)
     *outer, stored = features
     if column.in_steps and depth == 1:
@@ -142,7 +142,8 @@ def _from_arrow(column: Column, array: pa.Array) -> Flat:
         shape_lists, array = array.flatten()
         shapes = _as_numpy(shape_lists.flatten())
     if field.kind == "tensor":
-        splits += [offsets_of(array)] if varies_in_size(field) else []
+        if varies_in_size(field):
+            splits.append(offsets_of(array))
         array = array.flatten()
     if field.numpy_dtype:
         return Flat(_as_numpy(array), tuple(splits), shapes)

@@ -6,7 +6,7 @@ Records are always parsed many at a time. A pipeline of single examples divides 
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -27,6 +27,9 @@ from shardwright.util.options import check_int
 _MAX_PARALLEL_READS = 8
 _AUTOTUNE = tf.data.AUTOTUNE
 
+# One column's values in an example or a batch. Tensors of a free shape come with their shapes.
+Value: TypeAlias = "tf.Tensor | tf.RaggedTensor | tuple[tf.RaggedTensor, tf.Tensor]"
+
 _no_autograph = tf.autograph.experimental.do_not_convert
 
 
@@ -42,7 +45,7 @@ def to_tf(dataset: DatasetView, batch_size: int | None = None) -> tf.data.Datase
         batches = _examples(dataset, columns, ()).map(sized).ragged_batch(batch_size)
     else:
         batches = _column_batches(dataset, columns, batch_size)
-    return _with_length(batches, -(-len(dataset) // batch_size)).prefetch(_AUTOTUNE)
+    return _with_length(batches, math.ceil(len(dataset) / batch_size)).prefetch(_AUTOTUNE)
 
 
 def _with_length(elements: tf.data.Dataset, count: int) -> tf.data.Dataset:
@@ -64,7 +67,8 @@ def _column_batches(
         return nest((c.path, _batch(c, flat, batch_size is not None)) for c, flat in pairs)
 
     size = group_size(dataset, batch_size or 1)
-    if (spans := dataset.spans()) and _is_for_tensorflows_reader(dataset, batch_size):
+    spans = dataset.spans()
+    if spans and _is_for_tensorflows_reader(dataset, batch_size):
         records = tf_records.read_chunks(dataset, spans, size)
         parse = tf_columns.make_parser(columns)
         return (records.rebatch(batch_size) if batch_size else records).map(
@@ -103,9 +107,10 @@ def _is_for_tensorflows_reader(dataset: DatasetView, batch_size: int | None) -> 
     return batch_size is None or dataset.selection.column_decoder() is None
 
 
-def _batch(column: Column, flat: Flat, has_static_lengths: bool) -> Any:
+def _batch(column: Column, flat: Flat, has_static_lengths: bool) -> Value:
     """A tensor whose size varies after its first dimension stays flat until `_finished`."""
-    field, (values, splits, shapes) = column.field, flat
+    field = column.field
+    values, splits, shapes = flat
     shape = field.shape or ()
     if field.kind == "tensor" and None not in shape[1:]:
         inner = [size for size in shape if size]
@@ -132,7 +137,8 @@ def _examples(
         leaves = []
         for path in datasets:
             inside = {c: values.pop(c) for c in columns if c.path[: len(path)] == path and c.lists}
-            leaves += [(path, _nested_dataset(inside, len(path), decode))] if inside else []
+            if inside:
+                leaves.append((path, _nested_dataset(inside, len(path), decode)))
         for column, value in values.items():
             leaves.append((column.path, _finished(column.field, len(column.lists), value, decode)))
         return nest(leaves)
@@ -158,7 +164,7 @@ def _examples(
     return groups.flat_map(divide)
 
 
-def _dense(value: Any) -> tf.Tensor:
+def _dense(value: tf.Tensor | tf.RaggedTensor) -> tf.Tensor:
     return value.to_tensor() if isinstance(value, tf.RaggedTensor) else value
 
 
@@ -166,7 +172,7 @@ def _at(example: dict[str, Any], column: Column) -> Any:
     return functools.reduce(dict.__getitem__, column.path, example)
 
 
-def _finished(field: Field, depth: int, value: Any, decode: bool) -> Any:
+def _finished(field: Field, depth: int, value: Value, decode: bool) -> Value:
     """Decodes one example's media, or shapes its flat tensors, in `depth` levels of lists."""
     if has_free_shape(field):
         return tf.reshape(*value)
@@ -192,10 +198,12 @@ def _sizes(field: Field) -> list[int]:
     return [size or -1 for size in field.shape or ()]
 
 
-def _with_static_shapes(columns: Sequence[Column], decode: bool, example: dict[str, Any]) -> Any:
+def _with_static_shapes(
+    columns: Sequence[Column], decode: bool, example: dict[str, Any]
+) -> dict[str, Any]:
     """Declares the sizes that the fields fix, so that `ragged_batch` leaves those dense."""
 
-    def declared(column: Column) -> Any:
+    def declared(column: Column) -> Value:
         field, value = column.field, _at(example, column)
         if isinstance(value, tf.RaggedTensor):
             return value
@@ -207,11 +215,11 @@ def _with_static_shapes(columns: Sequence[Column], decode: bool, example: dict[s
     return nest((column.path, declared(column)) for column in columns)
 
 
-def _nested_dataset(values: dict[Column, Any], depth: int, decode: bool) -> tf.data.Dataset:
+def _nested_dataset(values: dict[Column, Value], depth: int, decode: bool) -> tf.data.Dataset:
     """Media is decoded as each element is read, so the elements' images may differ in size."""
 
     @_no_autograph
-    def element(*parts: Any) -> Any:
+    def element(*parts: Value) -> Any:
         # A first key is added to each path, since the element need not be a dict.
         return nest(
             (("element", *c.path[depth:]), _finished(c.field, len(c.lists) - 1, part, decode))
@@ -222,7 +230,7 @@ def _nested_dataset(values: dict[Column, Any], depth: int, decode: bool) -> tf.d
     return slices.map(element, num_parallel_calls=_AUTOTUNE)
 
 
-def _decoded(field: Field, depth: int, stored: Any, decode: bool) -> Any:
+def _decoded(field: Field, depth: int, stored: Value, decode: bool) -> Value:
     """Decodes the media in `depth` levels of lists."""
     if not decode or field.kind not in MEDIA:
         return stored

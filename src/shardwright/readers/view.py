@@ -34,9 +34,16 @@ _OPEN_READERS: collections.OrderedDict[weakref.ref[ShardReader], None] = collect
 
 
 class Span(NamedTuple):
+    """Consecutive examples of one shard."""
+
     shard: Shard
     start: int
     stop: int
+
+
+class _Run(NamedTuple):
+    shard: Shard
+    positions: np.ndarray  # They are sorted, and count from the start of the shard.
 
 
 class _ManifestWatch:
@@ -104,17 +111,21 @@ class Selection:
         """Divides sorted positions into runs within shards, and calls `read` on each, in order."""
         cuts = itertools.pairwise(positions.searchsorted(self._starts).tolist())
         parts = [
-            (span.shard, positions[low:high] + (span.start - first))
+            _Run(span.shard, positions[low:high] + (span.start - first))
             for span, first, (low, high) in zip(self._spans, self._starts, cuts, strict=False)
             if low < high
         ]
 
-        def plan(part: tuple[Shard, np.ndarray]) -> list[tuple[Shard, np.ndarray]]:
-            return [(part[0], run) for run in self.reader(part[0]).plan_reads(part[1])]
+        def plan(part: _Run) -> list[_Run]:
+            planned = self.reader(part.shard).plan_reads(part.positions)
+            return [_Run(part.shard, run) for run in planned]
+
+        def read_run(run: _Run) -> Result:
+            return read(self.reader(run.shard), run.positions)
 
         requests = storage.get_filesystem(self.folder).parallel_requests
         runs = itertools.chain.from_iterable(concurrency.prefetched(plan, parts, requests))
-        return list(concurrency.prefetched(lambda r: read(self.reader(r[0]), r[1]), runs, requests))
+        return list(concurrency.prefetched(read_run, runs, requests))
 
     def column_decoder(self) -> ColumnDecoder | None:
         """Returns the decoder of `ShardReader.read_serialized`, which is one for all shards."""
@@ -122,9 +133,9 @@ class Selection:
 
     def reader(self, shard: Shard) -> ShardReader:
         # Each step here is atomic. A lock is avoided, since a fork could copy it while it is held.
-        reader = self._readers.get(shard.name) or self._readers.setdefault(
-            shard.name, self._make_reader(shard)
-        )
+        reader = self._readers.get(shard.name)
+        if reader is None:
+            reader = self._readers.setdefault(shard.name, self._make_reader(shard))
         if self._is_local and weakref.ref(reader) not in _OPEN_READERS:
             _make_room_for(reader)
         return reader
@@ -148,12 +159,14 @@ class Selection:
 
 def _make_room_for(reader: ShardReader) -> None:
     """Closes the oldest shards, so that all datasets use at most a quarter of the descriptors."""
-    allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]  # It is negative if there is no limit.
+    allowed, _ = resource.getrlimit(resource.RLIMIT_NOFILE)  # It is negative if there is no limit.
     limit = min(_MAX_OPEN_FILES, allowed // 4) if allowed > 0 else _MAX_OPEN_FILES
     _OPEN_READERS[weakref.ref(reader)] = None
     with contextlib.suppress(KeyError):  # Another thread has made room.
         while len(_OPEN_READERS) > limit:
-            if oldest := _OPEN_READERS.popitem(last=False)[0]():
+            reference, _ = _OPEN_READERS.popitem(last=False)
+            oldest = reference()
+            if oldest:
                 oldest.close()
 
 
@@ -214,7 +227,8 @@ class DatasetView:
         spans = self.spans()
         if spans is None:
             yield from map(self.read, range(len(self)))
-        for shard, start, stop in spans or ():
+            return
+        for shard, start, stop in spans:
             yield from self.selection.reader(shard).read_range(start, stop)
 
     def decode(self, example: Example, index: int) -> Example:
@@ -233,7 +247,9 @@ class DatasetView:
     def mean_example_size(self) -> int:
         """Returns the bytes that an example takes in the shards, on average."""
         shards = [span.shard for span in self.selection.spans(0, len(self.selection))]
-        return max(1, sum(s.size for s in shards) // max(1, sum(s.examples for s in shards)))
+        size = sum(shard.size for shard in shards)
+        examples = sum(shard.examples for shard in shards)
+        return max(1, size // max(1, examples))
 
     def fingerprint(self) -> str:
         """Identifies the same examples of the same shards, wherever they are stored."""

@@ -35,12 +35,12 @@ class StoredSource:
     manifest: Manifest
 
     def list(self) -> Listing:
-        items = [
-            Item(split, shard.name, (file,), dataclasses.asdict(shard), span=(0, shard.examples))
-            for split, shards in self.manifest.splits.items()
-            for shard in shards
-            for file in [FileRange(shard.name, shard.size, None, int(shard.crc32c, 16))]
-        ]
+        items = []
+        for split, shards in self.manifest.splits.items():
+            for shard in shards:
+                file = FileRange(shard.name, shard.size, None, int(shard.crc32c, 16))
+                meta = dataclasses.asdict(shard)
+                items.append(Item(split, shard.name, (file,), meta, span=(0, shard.examples)))
         incidental = self.manifest.statistics.get("incidental", ())
         processing = Processing(media="copy", incidental=incidental)
         return Listing(items, fields=self.manifest.fields, ordered=True, processing=processing)
@@ -59,12 +59,12 @@ class RecordsSource:
 
     def list(self) -> Listing:
         found, codec = external.scan_records(self.files, budget=None)
-        items = [
-            Item(found.splits[name], name, (file.part(start, stop),), start, span=(0, stop - start))
-            for file in found.files
-            for name in [file.where.name]
-            for start, stop in file.runs(external.RUN_SIZE)
-        ]
+        items = []
+        for file in found.files:
+            name = file.where.name
+            for start, stop in file.runs(external.RUN_SIZE):
+                run = file.part(start, stop)
+                items.append(Item(found.splits[name], name, (run,), start, span=(0, stop - start)))
         return Listing(
             items,
             rejected=found.rejected,

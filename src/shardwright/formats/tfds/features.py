@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from google.protobuf import json_format
 from tensorflow_datasets.core import features as tfds_features
-from tensorflow_datasets.core.features import features_dict
+from tensorflow_datasets.core.features import FeatureConnector, features_dict
 from tensorflow_datasets.core.utils import py_utils
 
 from shardwright.errors import UsageError
@@ -49,7 +49,7 @@ def to_fields(features: Mapping[str, Any]) -> tuple[Field, ...]:
     return tuple(_to_field(name, feature, in_list=False) for name, feature in features.items())
 
 
-def stored_features(fields: Sequence[Field], given: Mapping[str, Any]) -> Any:
+def stored_features(fields: Sequence[Field], given: Mapping[str, Any]) -> dict[str, Any]:
     """Returns features.json. It keeps each `given` feature that describes what is stored."""
     tree = _feature_tree(fields)
     for field in fields:
@@ -64,7 +64,7 @@ def stored_features(fields: Sequence[Field], given: Mapping[str, Any]) -> Any:
     return json_format.MessageToDict(stored.to_proto())
 
 
-def _copy_docs(given: Any, made: Any) -> None:
+def _copy_docs(given: Any, made: FeatureConnector) -> None:
     """Gives each part of `made` the doc of the same part of `given`, if that has one."""
     doc = getattr(given, "doc", None)
     if isinstance(given, tfds_features.FeatureConnector) and doc and (doc.desc or doc.value_range):
@@ -90,7 +90,7 @@ def _feature_tree(fields: Sequence[Field]) -> dict[str, Any]:
     return tree
 
 
-def _layout(feature: Any) -> dict[str, Any]:
+def _layout(feature: FeatureConnector) -> dict[str, Any]:
     """Returns the shape and the list type of each key that a feature has in a record."""
     lists = {"b": "int", "i": "int", "u": "int", "f": "float"}
     infos = py_utils.flatten_nest_dict({"": feature.get_serialized_info()})
@@ -100,9 +100,9 @@ def _layout(feature: Any) -> dict[str, Any]:
     }
 
 
-def _to_feature(column: Column) -> Any:
+def _to_feature(column: Column) -> FeatureConnector:
     field = column.field
-    feature: Any
+    feature: FeatureConnector
     if field.kind == "image":
         feature = tfds_features.Image(
             shape=field.shape, dtype=np.dtype(field.dtype or "uint8").type
@@ -172,7 +172,7 @@ def _to_field(name: str, given: Any, in_list: bool) -> Field:
     return found
 
 
-def _image(name: str, feature: Any) -> Field | None:
+def _image(name: str, feature: FeatureConnector) -> Field | None:
     shape, dtype = tuple(feature.shape), np.dtype(feature.np_dtype).name
     if len(shape) != 3 or not codec.can_store(dtype, shape[-1]):
         return None
@@ -186,7 +186,7 @@ def _image(name: str, feature: Any) -> Field | None:
     )
 
 
-def _tensor(name: str, feature: Any, in_list: bool) -> Field | None:
+def _tensor(name: str, feature: FeatureConnector, in_list: bool) -> Field | None:
     shape, dtype = tuple(feature.shape), np.dtype(feature.np_dtype)
     field = Field(name, "bytes", nullable=feature.get_tensor_info().optional)
     if (in_list and None in shape) or 0 in shape:

@@ -69,10 +69,11 @@ class Description(BaseDescription):
     version: str
     text: str | None
     supervised_keys: tuple[str, str] | None
-    features: Any = None  # It has TFDS's JSON form, which omits class names.
-    stored_keys: Any = None  # The supervised keys of a dataset that was built with other options.
+    features: dict[str, Any] | None = None  # It has TFDS's JSON form, which omits class names.
+    # The supervised keys of a dataset that was built with other options.
+    stored_keys: dict[str, Any] | None = None
     details: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # See `details_of`.
-    values: Any = None  # TFDS's `info.metadata`.
+    values: dataset_info.Metadata | None = None  # TFDS's `info.metadata`.
 
     def info(self, dataset: Manifest | None) -> Info:
         identity = dataset_info.DatasetIdentity(
@@ -125,14 +126,14 @@ class Description(BaseDescription):
         keys = {key: value for key, value in described.items() if key == "supervisedKeys"}
         return dataclasses.replace(self, stored_keys=keys)
 
-    def _supervised_keys(self, dataset: Manifest | None) -> Any:
+    def _supervised_keys(self, dataset: Manifest | None) -> tuple[str, str] | None:
         """Returns None if the dataset lacks one of the keys, as audio without classes does."""
         names = {field.name for field in dataset.fields} if dataset else None
         keys = [key for key in self.supervised_keys or () if isinstance(key, str)]
         return self.supervised_keys if names is None or names.issuperset(keys) else None
 
     def _features(self, dataset: Manifest) -> tfds_features.FeaturesDict:
-        features = from_json(self.features)
+        features = from_json(self.features or {})
         for column in Columns(dataset.fields).all:
             if column.field.class_names:
                 label = functools.reduce(operator.getitem, column.path, features)
@@ -148,7 +149,7 @@ def details_of(described: Mapping[str, Any]) -> dict[str, Any]:
     return {key: described[key] for key in _DETAILS if key in described}
 
 
-def stored_values(folder: str) -> Any:
+def stored_values(folder: str) -> dataset_info.MetadataDict | None:
     """Returns the `info.metadata` that a dataset has stored, or None."""
     path = storage.join(folder, "metadata.json")
     try:

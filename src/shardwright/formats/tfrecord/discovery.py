@@ -80,7 +80,8 @@ def read(
     scans = list(found)
     files, notes = [scan for _, _, scan in scans], list(tree.notes)
     rejected += [(file.where.name, file.damage) for file in files if file.damage]
-    if empty := [file.where.name for file in files if not file.records and not file.damage]:
+    empty = [file.where.name for file in files if not file.records and not file.damage]
+    if empty:
         notes.append(f"These files hold no records: {sample_names(empty)}.")
     notes += _notes_on_missing_shards([file.name for file in chosen])
     return DiscoveredFiles(files, {file.name: split for file, split, _ in scans}, rejected, notes)

@@ -81,7 +81,10 @@ class ExampleCodec:
 
     def _encode_in_batches(self, examples: Iterator[Example]) -> Iterator[list[bytes]]:
         batch_size = 1
-        while batch := list(itertools.islice(examples, batch_size)):
+        while True:
+            batch = list(itertools.islice(examples, batch_size))
+            if not batch:
+                return
             parts: list[Iterable[bytes]] = []
             found = scalar_columns(self._wanted, batch)
             for column, heads, values in zip(self.columns.all, self._heads, found, strict=True):
@@ -107,10 +110,14 @@ class ExampleCodec:
     def decode_with_views(self, record: memoryview, name: str) -> Example:
         """Does what `decode` does, but the bytes of the field `name` may be views of `record`."""
         column = self._viewable.get(name)
-        values, rest = (column and views.take_values(record, column)) or ([], b"")
-        if not (column and values and (column.lists or len(values) == 1)):
-            return self.decode(record)
-        return {**self.decode(rest), name: values if column.lists else values[0]}
+        taken = views.take_values(record, column) if column else None
+        if column and taken:
+            values, rest = taken
+            if column.lists and values:
+                return {**self.decode(rest), name: values}
+            if len(values) == 1:
+                return {**self.decode(rest), name: values[0]}
+        return self.decode(record)
 
     @functools.cached_property
     def _viewable(self) -> dict[str, Column]:
@@ -206,7 +213,12 @@ def _writer(column: Column) -> Callable[[Any], Sequence[bytes]]:
     if to_wire is None:
         return lambda value: wire.entry(key, feature([value]))
     heads = wire.Heads(key, list_name)
-    return lambda value: (heads[len(data := to_wire(value))], data)
+
+    def write_scalar(value: Any) -> Sequence[bytes]:
+        data = to_wire(value)
+        return heads[len(data)], data
+
+    return write_scalar
 
 
 def _reader(column: Column) -> Callable[[Any, Any], Any]:
@@ -262,6 +274,8 @@ def _entries(feature: Any, list_name: str) -> list[Any]:
     if feature is None:
         raise KeyError
     entries = getattr(feature, list_name).value[:]
-    if not entries and (found := feature.WhichOneof("kind")) and getattr(feature, found).value:
-        raise _MismatchError(f"is a {found}, not a {list_name}")
+    if not entries:
+        found = feature.WhichOneof("kind")
+        if found and getattr(feature, found).value:
+            raise _MismatchError(f"is a {found}, not a {list_name}")
     return entries

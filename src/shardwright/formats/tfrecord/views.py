@@ -52,10 +52,16 @@ def _fields(
 ) -> Iterator[tuple[int, memoryview]]:
     at, end = 0, len(message)
     while at < end:
-        tag, size, shift = message[at], 0, 0
-        while (byte := message[at := at + 1]) > 127 and shift < 28:
-            size, shift = size | (byte & 127) << shift, shift + 7
-        start, at = at + 1, at + 1 + (size | byte << shift)
+        tag = message[at]
+        at += 1
+        size = shift = 0
+        while message[at] > 127 and shift < 28:  # The size is a varint.
+            size |= (message[at] & 127) << shift
+            shift += 7
+            at += 1
+        size |= message[at] << shift
+        start = at + 1
+        at = start + size
         if tag not in tags or at > end:
             raise ValueError("an unexpected field")
         yield tag, message[start:at]

@@ -13,7 +13,7 @@ import tensorflow as tf
 from shardwright.errors import UsageError
 from shardwright.formats.avro import types
 from shardwright.readers.tfio_avro import files, ordering, reader, tensors
-from shardwright.readers.tfio_avro.features import derive
+from shardwright.readers.tfio_avro.features import Feature, derive
 from shardwright.util import concurrency
 
 # A larger buffer is faster, but its size also decides the order that a seed gives.
@@ -23,10 +23,10 @@ _SHUFFLE_BUFFER_RECORDS = 10_000
 
 @tf.autograph.experimental.do_not_convert
 def make_avro_record_dataset(
-    file_pattern: Any,
-    features: Mapping[str, Any] | None = None,
+    file_pattern: files.Patterns,
+    features: Mapping[str, Feature] | None = None,
     batch_size: int | None = None,
-    reader_schema: Any = None,
+    reader_schema: str | bytes | Mapping[str, Any] | None = None,
     reader_buffer_size: int | None = None,
     num_epochs: int | None = None,
     shuffle: bool = True,

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
+from typing import TypeAlias
 
 import pyarrow as pa
 import tensorflow as tf
@@ -31,15 +31,23 @@ _MAX_DERIVED = 100_000
 
 @dataclasses.dataclass(frozen=True)
 class VarLenFeatureWithRank:
-    """Lists of any length, as a `tf.SparseTensor` with `rank` dimensions after the batch's."""
+    """Lists of any length, as a `tf.SparseTensor` with `rank` dimensions after the batch's.
+
+    Args:
+      dtype: the type of the values.
+      rank: the levels of lists, of which each `[*]` or filter in the feature's key gives one.
+    """
 
     dtype: tf.DType
     rank: int = 1
 
 
-def derive(root: Type) -> dict[str, Any]:
+Feature: TypeAlias = "tf.io.FixedLenFeature | tf.io.SparseFeature | VarLenFeatureWithRank"
+
+
+def derive(root: Type) -> dict[str, Feature]:
     """Returns a feature for each leaf of the schema. Together they lose no value."""
-    features: dict[str, Any] = {}
+    features: dict[str, Feature] = {}
     for key, feature in _features(root, "", 0, False, ()):
         if key in features:
             raise UsageError(f"Two leaves of the schema have the key {key!r}; give `features`")
@@ -53,11 +61,12 @@ def derive(root: Type) -> dict[str, Any]:
 
 def _features(
     of: Type, key: str, rank: int, optional: bool, parents: tuple[Type, ...]
-) -> Iterator[tuple[str, Any]]:
+) -> Iterator[tuple[str, Feature]]:
     if of in parents:
         raise UsageError(f"{key} is recursive, so no features can be derived; give `features`")
     optional = optional or of.nullable or (len(of.options) > 1 and not _dtype(of))
-    if (dtype := _dtype(of)) and rank:
+    dtype = _dtype(of)
+    if dtype and rank:
         yield key, VarLenFeatureWithRank(dtype, rank)
     elif dtype or not of.options:
         if dtype:

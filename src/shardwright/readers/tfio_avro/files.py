@@ -9,7 +9,7 @@ import functools
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -22,12 +22,16 @@ from shardwright.formats.avro.decoding import Encoded
 from shardwright.formats.avro.native import Program
 from shardwright.formats.base import ReadAheadBuffer
 from shardwright.formats.serialized import Serialized
-from shardwright.readers.opening import ResolvedPath
+from shardwright.readers.opening import Path, ResolvedPath
 from shardwright.storage import checksums
 from shardwright.storage.local import LocalFile
 
+if TYPE_CHECKING:
+    import tensorflow as tf
+
 _WILDCARD = re.compile(r"[*?\[]")
 
+Patterns: TypeAlias = "Path | Iterable[Path] | tf.Tensor"
 Shards = dict[str, manifest.Shard]
 
 
@@ -36,9 +40,9 @@ class AvroFile(NamedTuple):
     shard: manifest.Shard | None  # It is set if a manifest beside the file lists it.
 
 
-def find(file_pattern: Any) -> list[AvroFile]:
+def find(file_pattern: Patterns) -> list[AvroFile]:
     """Returns the files in the order of their paths, as `tf.data.Dataset.list_files` does."""
-    given = file_pattern.numpy() if hasattr(file_pattern, "numpy") else file_pattern
+    given: Any = file_pattern.numpy() if hasattr(file_pattern, "numpy") else file_pattern
     single = isinstance(given, str | bytes) or not isinstance(given, Iterable)
     patterns = [given] if single else list(given)
     if not patterns or not all(isinstance(each, str | bytes | os.PathLike) for each in patterns):
@@ -133,7 +137,9 @@ _MAX_RECORDS = 1 << 18
 # Arrow's allocator reuses its pages, so a larger read of a shard goes there.
 _LOCAL_READ_SIZE = 120 << 10
 
-_IndexRow = list[int]  # The fields of a `Block`.
+# The fields of a `Block`. A file has very many, and a list is quicker to make than a named tuple.
+_IndexRow = list[int]
+_OFFSET, _SIZE, _RECORDS = map(Block._fields.index, ("offset", "size", "examples"))
 _Block = TypeVar("_Block")
 
 
@@ -179,17 +185,22 @@ class BlockReader:
         """A run takes one read and one call. Its blocks are looked at only if it is damaged."""
 
         def grouped(blocks: list[_IndexRow]) -> Iterator[list[_IndexRow]]:
-            return _grouped(((b, container.content_size(*b[1:3]), b[2]) for b in blocks), size)
+            measured = (
+                (block, container.content_size(block[_SIZE], block[_RECORDS]), block[_RECORDS])
+                for block in blocks
+            )
+            return _grouped(measured, size)
 
         def decompressed(blocks: list[_IndexRow], data: Any, first: int) -> list[Encoded]:
-            stored = ((block, data[block[0] - blocks[0][0] :][: block[1]]) for block in blocks)
+            origin = blocks[0][_OFFSET]
+            stored = ((block, data[block[_OFFSET] - origin :][: block[_SIZE]]) for block in blocks)
             return list(self._decompressed(stored, first))
 
         first = 0
         for blocks, data in self._spans(grouped):
             records = program.split_blocks(data, np.array(blocks, np.int64))
             yield Run(first, functools.partial(decompressed, blocks, data, first), records)
-            first += sum(block[2] for block in blocks)
+            first += sum(block[_RECORDS] for block in blocks)
 
     def _spans(
         self, group: Callable[[list[_IndexRow]], Iterable[list[_IndexRow]]]
@@ -202,7 +213,8 @@ class BlockReader:
             rows = index.decode(self._shard.read_index(self._folder), len(Block._fields))
             crc = checksums.crc32c(self._file.read(0, self.header.size))
             for blocks in group(rows.tolist()):
-                start, stop = blocks[0][0], blocks[-1][0] + blocks[-1][1]
+                start = blocks[0][_OFFSET]
+                stop = blocks[-1][_OFFSET] + blocks[-1][_SIZE]
                 if isinstance(self._file, LocalFile) and stop - start > _LOCAL_READ_SIZE:
                     buffer = memoryview(pa.allocate_buffer(stop - start)).cast("B")
                     data = buffer[: self._file.read_into(start, buffer)].toreadonly()

@@ -91,7 +91,8 @@ def _narrowed(of: Type, paths: Sequence[Path]) -> Type:
         members = []
         reached = [(of.member(path[0].text), path[1:]) for path in paths]
         for member in of.members:
-            if rests := [rest for target, rest in reached if target is member]:
+            rests = [rest for target, rest in reached if target is member]
+            if rests:
                 members.append(dataclasses.replace(member, type=_narrowed(member.type, rests)))
         return dataclasses.replace(of, members=tuple(members))
     if of.kind in ("array", "map"):

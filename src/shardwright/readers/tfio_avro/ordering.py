@@ -22,7 +22,8 @@ def interleaved(files: Iterable[Tables], width: int) -> Tables:
         slots = list(itertools.islice(waiting, width))
         while slots:
             # Whole rounds that exhaust no file go in one step.
-            if size := min(slot.fill(width) for slot in slots) // width * width:
+            size = min(slot.fill(width) for slot in slots) // width * width
+            if size:
                 order = np.arange(len(slots) * size).reshape(len(slots), -1, width).swapaxes(0, 1)
                 rows = pa.concat_tables(part for slot in slots for part in slot.take(size))
                 yield rows.take(order.ravel())
@@ -80,7 +81,10 @@ class _Slot:
 
     def fill(self, count: int) -> int:
         """Returns the number of buffered records, which is below `count` only at the file's end."""
-        while sum(map(len, self._held)) < count and (table := self._coming.result()) is not None:
+        while sum(map(len, self._held)) < count:
+            table = self._coming.result()
+            if table is None:
+                break
             self._held.append(table)
             self._coming = self._pool.submit(next, self._tables, None)
         return sum(map(len, self._held))

@@ -6,7 +6,6 @@ import functools
 import itertools
 import json
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import pyarrow as pa
 
@@ -16,6 +15,7 @@ from shardwright.formats.avro.arrays import BadValueError
 from shardwright.formats.avro.decoding import Decoder, UndecodableError, to_arrow
 from shardwright.formats.avro.types import Type
 from shardwright.readers.tfio_avro import columns, evolution, keys
+from shardwright.readers.tfio_avro.features import Feature
 from shardwright.readers.tfio_avro.files import AvroFile, BlockReader
 from shardwright.util import concurrency
 
@@ -23,7 +23,7 @@ from shardwright.util import concurrency
 class FeatureReader:
     """Checks the features against the reader's schema, `root`. Threads can share it."""
 
-    def __init__(self, root: Type, features: Mapping[str, Any]) -> None:
+    def __init__(self, root: Type, features: Mapping[str, Feature]) -> None:
         self.columns = []
         for key, feature in features.items():
             with _with_feature_name(key):
