@@ -7,9 +7,9 @@ import pytest
 from shardwright.builders.table import Table
 from shardwright.pipelines import rates, saved_throughput, throughput
 from shardwright.pipelines.cli.summaries import rate_table
-from shardwright.pipelines.datasets import open_view
 from shardwright.pipelines.diagnosis import diagnose, diagnose_dataset
 from shardwright.pipelines.rates import Rate
+from shardwright.readers.opening import open_view
 from shardwright.runners.runner import Runner
 from tests.support import samples
 
