@@ -50,7 +50,8 @@ class LibriLightSource:
         for file in files:
             if not file.name.lower().endswith(".flac"):
                 continue
-            if sidecar := beside.pop(file.name[:-5], None):
+            sidecar = beside.pop(file.name[:-5], None)
+            if sidecar:
                 name = "/".join(file.name[:-5].split("/")[-3:])
                 items.append(Item(subset_of(file), file.name, (file, sidecar), name))
             else:

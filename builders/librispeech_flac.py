@@ -98,7 +98,8 @@ def speech_listing(
     seen: dict[tuple[str, ...], str] = {}
     for split, key in sorted(item[:2] for item in items):
         # A subset can appear twice: in an archive, and unpacked in another folder.
-        if (twin := seen.setdefault((split, *key.split("/")[-3:]), key)) != key:
+        twin = seen.setdefault((split, *key.split("/")[-3:]), key)
+        if twin != key:
             raise BuildError(
                 f"In {tree.root}, {twin} and {key} are the same recording of the split {split}; "
                 "remove one"

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardwright.storage import name_ranges
+from shardwright.storage import objects
 from shardwright.storage.base import Entry
 from shardwright.util import concurrency
 
@@ -16,8 +16,8 @@ def listed(names, batch_size):
         return map(Entry, names[bisect.bisect_right(names, after) if after else 0 :])
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(name_ranges, "_BATCH_SIZE", batch_size)
-        return sorted(entry.path for entry in name_ranges.list_in_parallel(list_after, 8))
+        patch.setattr(objects, "_LISTING_BATCH", batch_size)
+        return sorted(entry.path for entry in objects.list_in_parallel(list_after, 8))
 
 
 @given(st.sets(st.text("a0/~é", max_size=5), max_size=80).map(sorted), st.integers(2, 9))
@@ -44,6 +44,6 @@ def test_a_long_listing_is_parallel_and_adds_few_requests(pattern, monkeypatch):
 
 
 def test_a_slow_listing_shows_its_progress(monkeypatch, capsys):
-    monkeypatch.setattr(name_ranges, "_REPORT_SECONDS", -1)
+    monkeypatch.setattr(objects, "_REPORT_SECONDS", -1)
     listed(list("abc"), 2)
     assert "Listed 2 files so far." in capsys.readouterr().err

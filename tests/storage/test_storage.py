@@ -68,7 +68,7 @@ def test_a_write_that_fails_leaves_the_old_file(root, size):
 
 
 def test_folders_are_listed_over_many_pages_and_kept_apart(root, monkeypatch):
-    monkeypatch.setattr("shardwright.storage.name_ranges._BATCH_SIZE", 27)
+    monkeypatch.setattr("shardwright.storage.objects._LISTING_BATCH", 27)
     files, names = storage.get_filesystem(root), [f"in/{n % 30}/{n}" for n in range(60)]
     for name in [*names, "in/.hidden/x", "in_too/x"]:
         storage.write(f"{root}/{name}", b"12")

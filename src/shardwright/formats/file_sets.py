@@ -120,7 +120,8 @@ def _shard_stems(stems: Sequence[str]) -> set[str]:
     found = {stem for stem in stems if _NUMBERED_STEM.search(stem)}
     counted: dict[str, dict[int, str]] = {}
     for stem in stems:
-        if match := re.fullmatch(r"(.*?)([0-9]{1,18})", stem):
+        match = re.fullmatch(r"(.*?)([0-9]{1,18})", stem)
+        if match:
             counted.setdefault(match[1], {})[int(match[2])] = stem
     for run in counted.values():
         if min(run) <= 1 and max(run) <= len(run):

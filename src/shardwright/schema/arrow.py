@@ -126,7 +126,8 @@ def _pixels(field: Field) -> Column:
 
 
 def check_distinct(names: Sequence[str], what: str) -> None:
-    if duplicates := [name for name, count in collections.Counter(names).items() if count > 1]:
+    duplicates = [name for name, count in collections.Counter(names).items() if count > 1]
+    if duplicates:
         raise BuildError(f"{what} named {duplicates[0]!r}")
 
 

@@ -61,7 +61,8 @@ def make_renumberer(
 def check_storable(class_names: Iterable[str]) -> None:
     seen: dict[str, str] = {}
     for name in class_names:
-        if (other := seen.setdefault(unicodedata.normalize("NFC", name), name)) != name:
+        other = seen.setdefault(unicodedata.normalize("NFC", name), name)
+        if other != name:
             raise BuildError(
                 f"The classes {other!a} and {name!a} are one name in two Unicode forms; rename one"
             )

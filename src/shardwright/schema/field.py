@@ -40,8 +40,12 @@ class Field:
     """One feature, or a part of one. docs/format.md gives each kind's stored form.
 
     Attributes:
+      name: the feature's name in an example.
+      kind: the type of its values, such as "text", "int", "float", "label", "image" or "list".
+      nullable: whether a value may be None.
       omits_null: whether TFRecord omits a null, as external files do, instead of marking it.
       children: a record's fields, or the one element of a list or value of a map.
+      class_names: the classes of a label, in the order of their numbers.
       dtype: the NumPy type of a tensor, or of an int, float or image if it is not the default.
       shape: the shape of a tensor or a constrained image, or (length,) for a fixed-length list.
       unit: the unit of a timestamp, time or duration.

@@ -48,11 +48,13 @@ class Fractions:
         if DEFAULT_SPLIT not in existing:
             found = ", ".join(sorted(existing))
             raise UsageError(f"split_fractions divide the split train, and there is only {found}")
-        if taken := sorted(set(self.names) & set(existing) - {DEFAULT_SPLIT}):
+        taken = sorted(set(self.names) & set(existing) - {DEFAULT_SPLIT})
+        if taken:
             raise UsageError(f"split_fractions name {taken[0]}, which the source already has")
 
     def require_filled(self, filled: Collection[str]) -> None:
-        if empty := sorted(set(self.names) - set(filled)):
+        empty = sorted(set(self.names) - set(filled))
+        if empty:
             raise BuildError(f"Split {empty[0]} is empty: too few inputs for its fraction")
 
 
@@ -160,7 +162,8 @@ def named_alike(names: Iterable[str]) -> list[str]:
     """Returns the largest group of names with different split words and otherwise equal words."""
     groups: dict[tuple[str, ...], dict[str, str]] = collections.defaultdict(dict)
     for name in names:
-        if found := split_word(name):
+        found = split_word(name)
+        if found:
             groups[found.others][name] = found.start
     alike = (list(group) for group in groups.values() if len(set(group.values())) > 1)
     return max(alike, key=len, default=[])

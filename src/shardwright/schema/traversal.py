@@ -40,7 +40,8 @@ def make_sizer(fields: Sequence[Field]) -> Callable[[Example], int]:
     def size(record: Example) -> int:
         total = 0
         for name, sizer in sizers:
-            if (value := record[name]) is not None:
+            value = record[name]
+            if value is not None:
                 total += sizer(value)
         return total
 
@@ -54,7 +55,8 @@ def _sizer(field: Field) -> Callable[[Any], int] | None:
         return functools.partial(tensor_size, field)
     if not field.children:
         return len if field.held_as in ("bytes", "text") else None
-    if not (inner := _sizer(field.element)):
+    inner = _sizer(field.element)
+    if not inner:
         return len
     parts = dict.values if field.kind == "map" else iter
     return lambda values: sum(inner(each) for each in parts(values) if each is not None)

@@ -55,7 +55,8 @@ def classify(
     found = set().union(*named.values())
     are_folders = not (stated or joined.classes or options.label_pattern)
     notes = [*layout.warnings, *class_warnings(named, are_folders), *joined.notes(items)]
-    if skipped := [file.name for file in others if file.name not in joined.read]:
+    skipped = [file.name for file in others if file.name not in joined.read]
+    if skipped:
         notes.append(f"Skipped files that are not {plural}: {sample_names(skipped)}.")
         notes += labels.hints(skipped, (file.name for file in files), options)
 
@@ -68,7 +69,8 @@ def classify(
         empty = {name for split, name in places if name and named.get(split or "")} - found
     if empty:
         notes.append(f"Classes with no {plural}: {sample_names(empty)}.")
-    if found and (unlabelled := [split for split in by_split if not named[split]]):
+    unlabelled = [split for split in by_split if not named[split]]
+    if found and unlabelled:
         notes.append(f"No classes in {sample_names(unlabelled)}: the label there is -1.")
     if any(named[split] and "" in names for split, names in by_split.items()):
         blank = (item.key for item in items if not item.group and named[item.split])
@@ -82,10 +84,11 @@ def classify(
         items, in_order = number_classes(tree, items, found, empty, given, options.labels_file)
     classes.check_storable(in_order)
     rejected = sorted({*rejected, *joined.rejected, *tree.broken})
+    fields = joined.fields(items)
     return dataclasses.replace(
         Listing.of_files(tree, items, rejected, notes),
         class_names=in_order,
-        fields=(fields := joined.fields(items)),
+        fields=fields,
         summary=_summary(items, in_order, [field.name for field in fields]),
     )
 
@@ -153,7 +156,8 @@ def number_classes(
         names = classes.read_labels(labels_file)
         if numbered and len(numbered) <= len(names) and not stated <= set(names):
             items, found = _with_names(items, names), in_folders
-        if unknown := found - set(names):
+        unknown = found - set(names)
+        if unknown:
             raise BuildError(
                 f"{labels_file} lacks classes that {tree.root} has: {sample_names(unknown)}"
             )
@@ -176,7 +180,8 @@ def _with_names(items: Sequence[Item], names: Sequence[str]) -> Sequence[Item]:
 
 
 def describe_classes(names: Sequence[str]) -> str:
-    listed = f"{len(names):,} ({', '.join(names[:10])}{', ...' * (len(names) > 10)})"
+    more = ", ..." if len(names) > 10 else ""
+    listed = f"{len(names):,} ({', '.join(names[:10])}{more})"
     return one_line(f"Classes: {listed if names else 'none'}")
 
 

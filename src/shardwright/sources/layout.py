@@ -79,7 +79,8 @@ class Layout:
 
 def check_layout(text: str) -> None:
     levels = text.split("/")
-    is_pattern = set(levels) <= set(_LEVELS) and max(map(levels.count, _LEVELS[:2])) <= 1
+    is_repeated = levels.count("split") > 1 or levels.count("class") > 1
+    is_pattern = set(levels) <= set(_LEVELS) and not is_repeated
     if not is_pattern and text not in ("auto", "classes", "splits", "flat"):
         raise UsageError(
             "layout must be one of auto, classes, splits, flat, or the levels of the folders, as "
@@ -110,10 +111,12 @@ def class_warnings(classes: Mapping[str, Collection[str]], are_folders: bool) ->
     classes = {split: names for split, names in classes.items() if names}
     every = {name for names in classes.values() for name in names}
     found = []
-    if single := [f"{split} ({min(names)})" for split, names in classes.items() if len(names) == 1]:
+    single = [f"{split} ({min(names)})" for split, names in classes.items() if len(names) == 1]
+    if single:
         found.append(f"These splits have only one class: {sample_names(single)}.")
     trained = {n for split, names in classes.items() if split.startswith("tra") for n in names}
-    if trained and (apart := [s for s, names in classes.items() if trained.isdisjoint(names)]):
+    apart = [split for split, names in classes.items() if trained.isdisjoint(names)]
+    if trained and apart:
         names = sample_names({name for split in apart for name in classes[split]})
         found.append(f"No class of {sample_names(apart)} is in train. Check these: {names}.")
     if not are_folders:
@@ -221,7 +224,7 @@ def _without_shards(layout: Layout, folders: Iterable[str]) -> Layout:
     if not names or not all(map(_SHARD_NAME.fullmatch, names)) or layout.class_level is None:
         return layout
     has_splits = layout.split_level is not None
-    stated = "_/" * len(layout.wrapper) + "split/" * has_splits + "class"
+    stated = "_/" * len(layout.wrapper) + ("split/class" if has_splits else "class")
     deeper = {split: level + 1 for split, level in layout.class_levels.items()}
     return _warn(
         dataclasses.replace(layout, class_level=layout.class_level + 1, class_levels=deeper),

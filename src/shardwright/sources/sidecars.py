@@ -42,7 +42,8 @@ def take(tree: FileTree, is_media: Callable[[str], bool]) -> dict[str, Sidecars]
             by_key[key][extension] = file
     media = (file for file in tree.files if is_media(file.name)) if by_key else ()
     found = {file.name: by_key[key] for file in media if (key := split(file)[0]) in by_key}
-    if taken := {file.name for each in found.values() for file in each.values()}:
+    taken = {file.name for each in found.values() for file in each.values()}
+    if taken:
         tree.files = spilling.derive(tree.files, (f for f in tree.files if f.name not in taken))
     return found
 
@@ -57,7 +58,8 @@ def check(tree: FileTree, sidecars: Mapping[str, Sidecars]) -> None:
     """Notes the media files that share sidecars, and records those that have an unreadable one."""
     first = {name: next(iter(its.values())).name for name, its in sidecars.items()}
     owners = collections.Counter(first.values())
-    if twins := [name for name, sidecar in first.items() if owners[sidecar] > 1]:
+    twins = [name for name, sidecar in first.items() if owners[sidecar] > 1]
+    if twins:
         tree.notes.append(
             f"These share their sidecars, but each is a separate example: {sample_names(twins)}."
         )

@@ -64,6 +64,13 @@ class _Summary(NamedTuple):
     skipped: list[str]  # The first few files that are not examples.
 
 
+class _Examples(NamedTuple):
+    items: list[Item]
+    rejected: list[tuple[str, str]]
+    stated: dict[str, str]  # The class of each file that has a `.cls` sidecar.
+    others: list[FileRange]  # The files that are not examples.
+
+
 @dataclasses.dataclass(frozen=True)
 class _Rules:
     """Finds the examples among some members of an archive, alike in a scan and on a worker."""
@@ -78,10 +85,7 @@ class _Rules:
             return posixpath.join(folders[0], member)
         return posixpath.join(folders["/" in member], member)
 
-    def examples(
-        self, tree: FileTree
-    ) -> tuple[list[Item], list[tuple[str, str]], dict[str, str], list[FileRange]]:
-        """Returns the items, the rejected files, the stated classes, and the other files."""
+    def examples(self, tree: FileTree) -> _Examples:
         beside = {} if self.options.sidecars == "no" else sidecars.take(tree, self.is_media)
         sidecars.check(tree, beside)
         stated = sidecars.read_classes(tree, beside)
@@ -90,7 +94,7 @@ class _Rules:
         placed, rejected = classification.place(
             tree, files, self.layout, self.options.label_pattern, stated, joined
         )
-        return list(sidecars.attach(placed, beside)), rejected, stated, others
+        return _Examples(list(sidecars.attach(placed, beside)), rejected, stated, others)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,8 +107,9 @@ class _Expander:
     def __call__(
         self, block: Item, files: Sequence[InputFile]
     ) -> Iterator[tuple[Item, list[InputFile]]]:
-        (file,), (archive, folders, split, left_out) = files, block.hint
-        data, members, left_out = file.read(), [], set(left_out)
+        (file,) = files
+        archive, folders, split, skipped_names = block.hint
+        data, members, left_out = file.read(), [], set(skipped_names)
         for name, info in archives.read_tar(io.BytesIO(data)):
             is_kept = posixpath.join(archive, name) not in left_out and _is_visible(name)
             if is_kept and info.isreg() and not info.issparse():
@@ -112,7 +117,7 @@ class _Expander:
                 where = block.files[0].part(start, info.size)
                 members.append(archives.Member(name, where, None, data[start:stop]))
         tree = _tree_of(file.path, archive, members, self.rules, folders)
-        items = [item for item in self.rules.examples(tree)[0] if item.split == split]
+        items = [item for item in self.rules.examples(tree).items if item.split == split]
         for item in items[slice(*block.span or ())]:
             group = self.names.get(item.group, item.group)
             yield (
@@ -142,7 +147,8 @@ def seems_too_large(walk: Walk, is_media: Callable[[str], bool], options: Folder
 def list_blocks(
     walk: Walk, is_media: Callable[[str], bool], plural: str, options: FolderOptions
 ) -> Listing:
-    if obstacle := _obstacle(walk, is_media, options):
+    obstacle = _obstacle(walk, is_media, options)
+    if obstacle:
         raise UsageError(f"tar_order cannot build {walk.tree.root}, since {obstacle}")
     tree, folders = walk.tree, _logical_folders([each.name for each in walk.archives])
     layout = find_layout({each[0] for each in folders.values()}, options.layout, True)
@@ -241,13 +247,14 @@ class _Totals:
     def notes(self, plural: str, options: FolderOptions) -> list[str]:
         named = {split: names - {""} for split, names in self._classes.items()}
         notes = class_warnings(named, not (self._stated or options.label_pattern))
-        if any(named.values()) and (blank := [s for s, its in self._classes.items() if "" in its]):
+        blank = [split for split, names in self._classes.items() if "" in names]
+        if blank and any(named.values()):
             notes.append(
                 f"Some {plural} of {sample_names(blank)} have no class: their label is -1."
             )
         if self._skipped:
             names = sample_names(self._skipped[: _MAX_NAMED - 1])
-            more = " and more" * (len(self._skipped) == _MAX_NAMED)
+            more = " and more" if len(self._skipped) == _MAX_NAMED else ""
             notes.append(f"Skipped files that are not {plural} by their names: {names}{more}.")
         return notes
 
@@ -260,7 +267,7 @@ def _scan(root: str, archive: FileRange, rules: _Rules, folders: Sequence[str]) 
             member = archives.Member(
                 member.name, None, "it is a link, which --tar-order cannot read"
             )
-        elif member.where and member.where.packing and member.where.packing[0] == "zip":
+        elif member.where and member.where.codec == "zip":
             raise UsageError(f"{describe(root, archive.name)} is a zip file, despite its name")
         members.append(member)
         end = max(end, _end(member.where) if member.where else 0)
@@ -311,7 +318,8 @@ def _cut(
     counts: collections.Counter[str] = collections.Counter()
     for number, (first, last, item) in enumerate(extents):
         if not counts:  # Whatever lies before its header is not needed.
-            start = ends[at - 1] if (at := bisect.bisect_right(ends, first - 1)) else 0
+            preceding = bisect.bisect_right(ends, first - 1)
+            start = ends[preceding - 1] if preceding else 0
         counts[item.split] += 1
         stop = max(stop, last)
         following = extents[number + 1][0] if number + 1 < len(extents) else None

@@ -37,7 +37,8 @@ def get_filesystem(path: str, fail_fast: bool = False) -> Storage:
 
     With `fail_fast`, a request to a failing service is retried for seconds and not for minutes.
     """
-    if not (url := _URL.match(path)):
+    url = _URL.match(path)
+    if not url:
         return _LOCAL
     if url[1] not in _SCHEMES:
         known = " or ".join(f"{scheme}://" for scheme in _SCHEMES)

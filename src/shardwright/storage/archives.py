@@ -184,7 +184,7 @@ def _tar_members(root: str, archive: FileRange, heads: Heads) -> Iterator[Member
     ranges: dict[str, FileRange] = {}
     links: dict[str, str] = {}
     patterns = [(re.compile(pattern, re.IGNORECASE), size) for pattern, size in heads.items()]
-    stored_size = archive.packing[1] if archive.packing else archive.size
+    stored_size = compression.stored_size(archive.packing) if archive.packing else archive.size
     room = max(_HEADS_ALWAYS_ALLOWED, _HEADS_SHARE * stored_size)
     with file.open(4 << 20 if is_slow else _TAR_BLOCK) as stream:
         for name, info in read_tar(stream):
@@ -196,10 +196,11 @@ def _tar_members(root: str, archive: FileRange, heads: Heads) -> Iterator[Member
                     raise BadInputError(f"it is a truncated archive that ends inside {name}")
                 ranges[name] = archive.part(info.offset_data, info.size)
                 wanted = next((size for pattern, size in patterns if pattern.search(name)), 0)
-                head = None
-                if wanted and (wanted := min(wanted, info.size)) <= room:
+                head, head_size = None, min(wanted, info.size)
+                if wanted and head_size <= room:
                     stream.seek(info.offset_data)
-                    head, room = stream.read(wanted), room - wanted
+                    head = stream.read(head_size)
+                    room -= head_size
                 yield Member(name, ranges[name], None, head)
             elif not info.isdir():
                 yield Member(name, None, "not a regular file")

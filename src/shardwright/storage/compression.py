@@ -1,8 +1,7 @@
 """Recognizes compressed data, and gives random access to its decompressed bytes.
 
 A descriptor says how to decompress a file or a zip member, and is stored in `FileRange.packing`. It
-is a short list that travels as JSON: the codec, the size of the compressed file, and details that
-depend on the codec.
+is a short list that travels as JSON, with the fields of `_CompressedFile` or of `_ZipMember`.
 """
 
 import gzip
@@ -13,7 +12,7 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardwright import storage
 from shardwright.errors import BadInputError
@@ -33,6 +32,34 @@ _ZIP_HEADER = struct.Struct("<4s22xHH")
 _USUAL_ZIP_EXTRA = 64
 _CHUNK_SIZE = 1 << 20
 
+Descriptor = Sequence[Any]
+
+
+class _CompressedFile(NamedTuple):
+    codec: str
+    stored_size: int
+    tail: str  # The file's last bytes in hex, as a cheap test of its identity.
+
+
+class _ZipMember(NamedTuple):
+    codec: str  # It is always "zip".
+    stored_size: int  # That of the whole zip file.
+    header_offset: int
+    is_deflated: bool
+    compressed_size: int
+    size: int
+    crc32: int
+
+
+def codec_of(descriptor: Descriptor | None) -> str | None:
+    """Returns "zip", a codec that `sniff` knows, or None for bytes that are stored as they are."""
+    return descriptor[0] if descriptor else None
+
+
+def stored_size(descriptor: Descriptor) -> int:
+    """Returns the size of the compressed file, or of the zip file that holds the member."""
+    return int(descriptor[1])
+
 
 def sniff(head: bytes) -> str | None:
     """Returns the codec of a file that starts with `head`. zlib has no signature to go by."""
@@ -40,33 +67,37 @@ def sniff(head: bytes) -> str | None:
     return match.lastgroup if match else None
 
 
-def describe_file(path: str, file: storage.OpenFile, codec: str) -> tuple[tuple[Any, ...], int]:
+def describe_file(path: str, file: storage.OpenFile, codec: str) -> tuple[Descriptor, int]:
     """Decompresses a file to check it, and returns its descriptor and its decompressed size."""
     if codec == "gzip":
         descriptor, _ = start_gzip(path, file)
         return descriptor, finish_gzip(path, file, descriptor)
-    descriptor = (codec, file.size, read_tail(file))
+    descriptor = _describe(file, codec)
     key, limit = (path, *descriptor), _max_size(file.size)
     size = spool.open_spooled(key, file, codec, limit, refresh=True).size
     check_expansion(size, file.size)
     return descriptor, size
 
 
-def start_gzip(path: str, file: storage.OpenFile) -> tuple[tuple[Any, ...], int]:
+def _describe(file: storage.OpenFile, codec: str) -> Descriptor:
+    return tuple(_CompressedFile(codec, file.size, read_tail(file)))
+
+
+def start_gzip(path: str, file: storage.OpenFile) -> tuple[Descriptor, int]:
     """Returns a gzip file's descriptor, and the most that it may expand to."""
-    descriptor = ("gzip", file.size, read_tail(file))
+    descriptor = _describe(file, "gzip")
     inflate.forget((path, *descriptor))
     return descriptor, _max_size(file.size)
 
 
-def finish_gzip(path: str, file: storage.OpenFile, descriptor: Sequence[Any]) -> int:
+def finish_gzip(path: str, file: storage.OpenFile, descriptor: Descriptor) -> int:
     """Checks what has not been read since `start_gzip`, and returns the decompressed size."""
     size = _inflated(path, file, descriptor).measure(_max_size(file.size) + 1)
     check_expansion(size, file.size)
     return size
 
 
-def _inflated(path: str, file: storage.OpenFile, descriptor: Sequence[Any]) -> inflate.InflatedFile:
+def _inflated(path: str, file: storage.OpenFile, descriptor: Descriptor) -> inflate.InflatedFile:
     if storage.get_filesystem(path).remote:
         file = buffers.InBlocks(file, path)
     return inflate.InflatedFile(file, (path, *descriptor), gzip=True)
@@ -123,49 +154,63 @@ def inflate_head(head: bytes, size: int) -> bytes:
         return b""
 
 
-def describe_zip_member(file: storage.OpenFile, member: zipfile.ZipInfo) -> tuple[Any, ...]:
-    deflated = member.compress_type == zipfile.ZIP_DEFLATED
-    sizes = member.compress_size, member.file_size
-    return "zip", file.size, member.header_offset, deflated, *sizes, member.CRC
-
-
-def matches(descriptor: Sequence[Any], file: storage.OpenFile) -> bool:
-    """Returns whether `file` is still the file that the descriptor was made for."""
-    return descriptor[1] == file.size and (
-        descriptor[0] == "zip" or descriptor[2] == read_tail(file)
+def describe_zip_member(file: storage.OpenFile, info: zipfile.ZipInfo) -> Descriptor:
+    member = _ZipMember(
+        codec="zip",
+        stored_size=file.size,
+        header_offset=info.header_offset,
+        is_deflated=info.compress_type == zipfile.ZIP_DEFLATED,
+        compressed_size=info.compress_size,
+        size=info.file_size,
+        crc32=info.CRC,
     )
+    return tuple(member)
 
 
-def member_crc32(descriptor: Sequence[Any], size: int) -> int | None:
+def matches(descriptor: Descriptor, file: storage.OpenFile) -> bool:
+    """Returns whether `file` is still the file that the descriptor was made for."""
+    if stored_size(descriptor) != file.size:
+        return False
+    return codec_of(descriptor) == "zip" or _CompressedFile(*descriptor).tail == read_tail(file)
+
+
+def member_crc32(descriptor: Descriptor | None, size: int) -> int | None:
     """Returns the zip file's checksum for a range of this size, if it is a whole member."""
-    is_member = descriptor and descriptor[0] == "zip" and descriptor[-2] == size
-    return descriptor[-1] if is_member else None
+    if not descriptor or codec_of(descriptor) != "zip":
+        return None
+    member = _ZipMember(*descriptor)
+    return member.crc32 if member.size == size else None
 
 
-def stored_span(descriptor: Sequence[Any], name: str) -> tuple[int, int]:
+def stored_span(descriptor: Descriptor, name: str) -> tuple[int, int]:
     """Returns the range of a zip file that holds a member, if its header is of the usual size."""
-    _, _, offset, _, compressed_size, *_ = descriptor
+    member = _ZipMember(*descriptor)
     header_size = _ZIP_HEADER.size + len(name.encode(errors="replace")) + _USUAL_ZIP_EXTRA
-    return offset, offset + header_size + compressed_size
+    return member.header_offset, member.header_offset + header_size + member.compressed_size
 
 
 def open_decompressed(
-    path: str, file: storage.OpenFile, descriptor: Sequence[Any], spool_size: int = 0
+    path: str, file: storage.OpenFile, descriptor: Descriptor, spool_size: int = 0
 ) -> storage.OpenFile:
-    if descriptor[0] == "gzip":
-        inflated = _inflated(path, file, descriptor)
-        if not (spool_size and spool.has_room(spool_size)):
-            return inflated
-        return spool.open_spooled((path, *descriptor), inflated, "gzip", _max_size(file.size))
-    if descriptor[0] != "zip":
-        return spool.open_spooled((path, *descriptor), file, descriptor[0], _max_size(file.size))
-    _, _, offset, deflated, compressed_size, size, _ = descriptor
-    header = file.read(offset, _ZIP_HEADER.size).ljust(_ZIP_HEADER.size, b"\0")
+    if codec_of(descriptor) == "zip":
+        return _open_zip_member(path, file, _ZipMember(*descriptor))
+    codec = _CompressedFile(*descriptor).codec
+    key, limit = (path, *descriptor), _max_size(file.size)
+    if codec != "gzip":
+        return spool.open_spooled(key, file, codec, limit)
+    inflated = _inflated(path, file, descriptor)
+    if spool_size and spool.has_room(spool_size):
+        return spool.open_spooled(key, inflated, codec, limit)
+    return inflated
+
+
+def _open_zip_member(path: str, file: storage.OpenFile, member: _ZipMember) -> storage.OpenFile:
+    header = file.read(member.header_offset, _ZIP_HEADER.size).ljust(_ZIP_HEADER.size, b"\0")
     signature, name_size, extra_size = _ZIP_HEADER.unpack(header)
-    start = offset + _ZIP_HEADER.size + name_size + extra_size
-    if signature != b"PK\3\4" or start + compressed_size > file.size:
+    start = member.header_offset + _ZIP_HEADER.size + name_size + extra_size
+    if signature != b"PK\3\4" or start + member.compressed_size > file.size:
         raise BadInputError("the archive is damaged where this file should begin")
-    if not deflated and compressed_size != size:
+    if not member.is_deflated and member.compressed_size != member.size:
         raise BadInputError("the archive records two different sizes for it")
-    data = Window(file, start, compressed_size)
-    return inflate.InflatedFile(data, (path, *descriptor), gzip=False) if deflated else data
+    data = Window(file, start, member.compressed_size)
+    return inflate.InflatedFile(data, (path, *member), gzip=False) if member.is_deflated else data

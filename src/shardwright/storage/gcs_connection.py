@@ -32,7 +32,8 @@ class Connection:
             "timeout": _TIMEOUT_SECONDS,
             kind: authorities,
         }
-        if proxy := requests.utils.select_proxy(self._endpoint, found["proxies"]):
+        proxy = requests.utils.select_proxy(self._endpoint, found["proxies"])
+        if proxy:
             headers = requests.adapters.HTTPAdapter().proxy_headers(proxy)
             pool: Any = urllib3.ProxyManager(proxy, proxy_headers=headers, **options)
         else:
@@ -50,7 +51,8 @@ class Connection:
         url = f"{self._endpoint}/download/storage/v1/b/{bucket}/o/"
         url += f"{urllib.parse.quote(name, safe='')}?alt=media"
         url += f"&generation={generation}" if generation else ""
-        if project := billing_project():
+        project = billing_project()
+        if project:
             url += f"&userProject={urllib.parse.quote(project)}"
         # Accepting gzip keeps GCS from decompressing an object that was stored that way.
         headers = {"Accept-Encoding": "gzip"}

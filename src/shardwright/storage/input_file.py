@@ -1,11 +1,12 @@
 """`FileRange` refers to some input bytes, and `InputFile` reads them."""
 
 import contextlib
+import dataclasses
 import functools
 import io
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from shardwright import storage
 from shardwright.errors import BadInputError, BuildError
@@ -26,29 +27,56 @@ _on_disk: dict[tuple[str, int | None], OnDisk] = {}  # By path and version.
 
 
 class FileRange(NamedTuple):
-    """A whole file of `size` bytes or, with an `offset`, that many bytes of a larger one."""
+    """A reference to a whole file, or to some bytes of a larger one. `InputFile` reads it.
 
-    path: str  # It is absolute, or relative to the source's root. "" is the root.
+    Attributes:
+      path: an absolute path, or one from the source's root. "" is the root itself.
+      size: the number of bytes.
+      offset: where they start, or None for a whole file.
+      crc32c: their checksum. If the listing provides it, a rerun need not read the file.
+      alias: its `name` if that differs from its path, as for a member of an archive.
+      packing: how to decompress the file. If it is set, `offset` counts decompressed bytes.
+      version: that of the file when it was listed. No other version is read.
+      spool_size: for a member of a shuffled tar.gz, the size of all such archives.
+    """
+
+    path: str
     size: int
     offset: int | None = None
-    crc32c: int | None = None  # If the listing provides it, a rerun need not read the file.
-    alias: str | None = None  # Its name if that differs from its path, as for an archive member.
-    packing: Sequence[Any] | None = None  # If set, `offset` counts decompressed bytes.
-    version: int | None = None  # That of the file when it was listed. No other version is read.
-    spool_size: int = 0  # For a member of a shuffled tar.gz, the size of all such archives.
+    crc32c: int | None = None
+    alias: str | None = None
+    packing: compression.Descriptor | None = None
+    version: int | None = None
+    spool_size: int = 0
 
     @classmethod
     def of(cls, path: str, alias: str | None = None) -> "FileRange":
-        """Returns the whole of the file at an absolute path, as it is now."""
+        """Returns the whole of a file, as it is now.
+
+        Args:
+          path: an absolute local path, or a `gs://` or `s3://` one.
+          alias: the name by which items and messages know it. By default it is `path`.
+        """
         file = storage.get_filesystem(path).open(path)
         return cls(path, file.size, alias=alias, version=file.version)
 
     @property
     def name(self) -> str:
+        """For a listed file, its path from the source's root, through any archive."""
         return self.alias or self.path
 
+    @property
+    def codec(self) -> str | None:
+        """What it is decompressed from, such as "gzip" or "zip", or None."""
+        return compression.codec_of(self.packing)
+
     def part(self, start: int, size: int) -> "FileRange":
-        """Returns a subrange. Like a slice, it never extends past the end of this range."""
+        """Returns a subrange. Like a slice, it never extends past the end of this range.
+
+        Args:
+          start: the offset of its first byte within this range.
+          size: the most bytes that it has.
+        """
         if start < 0 or size < 0:
             raise ValueError(f"a part of {self.name} cannot start at {start} with {size} bytes")
         start = min(start, self.size)
@@ -69,22 +97,32 @@ def describe(root: str, name: str) -> str:
 
 
 class InputFile:
-    """Reads one of an item's files, and remembers the checksum of the content."""
+    """Reads one of an item's files, and remembers the checksum of the content.
+
+    Args:
+      root: the source's root, from which a relative `where.path` starts.
+      where: the file, or the part of one, to read.
+
+    Attributes:
+      name: the file's path from the source's root, through any archive.
+      size: the number of its bytes, after any decompression.
+      path: its full path. For a member of an archive, it is the archive's.
+    """
 
     def __init__(self, root: str, where: FileRange) -> None:
-        self.path = locate(root, where.path)  # For an archive member, it is the archive's.
+        self.path = locate(root, where.path)
         self.name = where.name
         self.size = where.size
         self._where = where
         self._crc32c = where.crc32c
-        self._zip_crc32 = compression.member_crc32(where.packing or (), where.size)
+        self._zip_crc32 = compression.member_crc32(where.packing, where.size)
         self._fetched: bytes | None = None
         self._version = where.version
         self._was_opened = False
         self._preloaded: storage.OpenFile | None = None
 
     def prefetch(self) -> None:
-        if self._where.packing and self._where.packing[0] == "gzip":
+        if self._where.codec == "gzip":
             return  # Many threads would each decompress the same bytes.
         with contextlib.suppress(BadInputError):  # The source's own read will raise it again.
             self._fetched = self.read()
@@ -92,27 +130,30 @@ class InputFile:
     @staticmethod
     def prefetch_together(files: Sequence["InputFile"]) -> None:
         """Prefetches files. Those that are neighbours in an archive share one request."""
-        spans = [(file.path, *span, file) for file in files if (span := file._stored_span())]
-        runs: list[tuple[int, int, list[InputFile]]] = []
-        for path, start, stop, file in sorted(spans, key=lambda each: each[:3]):
-            if runs and runs[-1][2][0].path == path and start <= runs[-1][1] + _MAX_GAP:
-                first, last, run = runs.pop()
-                runs.append((first, max(last, stop), [*run, file]))
-            else:
-                runs.append((start, stop, [file]))
-        for start, stop, run in runs:
+        extents = []
+        for file in files:
+            span = file._stored_span()
+            if span:
+                extents.append(_Extent(file.path, *span, [file]))
+        for run in _join_neighbours(extents):
             try:
-                preloaded = Preloaded(run[0]._open_unchanged(), start, stop)
+                preloaded = Preloaded(run.files[0]._open_unchanged(), run.start, run.stop)
             except FileNotFoundError:
-                run[0].check_unchanged()
+                run.files[0].check_unchanged()
                 raise
-            for file in run:
+            for file in run.files:
                 file._preloaded = preloaded
         for file in files:
             file.prefetch()
             file._preloaded = None
 
     def read(self) -> bytes:
+        """Returns the whole content.
+
+        Raises:
+          BadInputError: if it has 2 GB or more, or is damaged in its archive.
+          BuildError: if the file has changed since it was listed.
+        """
         if self._fetched is not None:
             return self._fetched
         size, offset = self.size, self._where.offset
@@ -151,7 +192,11 @@ class InputFile:
         return self._fetched[:size] if self._fetched else self.random_access().read(0, size)
 
     def open(self, buffer_size: int = _STREAM_BUFFER) -> BinaryIO:
-        """Returns a seekable stream, for content that is too large to hold in memory."""
+        """Returns a seekable stream, for content that is too large to hold in memory.
+
+        Args:
+          buffer_size: how many bytes it reads ahead.
+        """
         if self._fetched is not None:
             return io.BytesIO(self._fetched)
         self.verify()
@@ -163,7 +208,14 @@ class InputFile:
             self.checksum()
 
     def lines(self, encoding: str = "utf-8-sig") -> Iterator[str]:
-        """Yields the lines of its text, without line endings."""
+        """Yields the lines of its text, without line endings.
+
+        Args:
+          encoding: that of the text. The default is UTF-8, with or without a byte-order mark.
+
+        Raises:
+          BadInputError: if the text is not in that encoding.
+        """
         with io.TextIOWrapper(self.open(), encoding) as text:
             try:
                 yield from (line.removesuffix("\n") for line in text)
@@ -234,7 +286,8 @@ class InputFile:
 
     def _open_unchanged(self) -> storage.OpenFile:
         try:
-            if copy := _on_disk.get((self.path, self._version)):
+            copy = _on_disk.get((self.path, self._version))
+            if copy:
                 file: storage.OpenFile = copy
             elif self._is_pinned():
                 file = self._preloaded or _open_once(self.path, self._version)
@@ -255,10 +308,33 @@ class InputFile:
         return BuildError(f"{one_line(self.path)} changed during the build; run the build again")
 
 
+@dataclasses.dataclass
+class _Extent:
+    """A range of an object, and the files that lie in it."""
+
+    path: str
+    start: int
+    stop: int
+    files: list[InputFile]
+
+
+def _join_neighbours(extents: Sequence[_Extent]) -> list[_Extent]:
+    runs: list[_Extent] = []
+    for extent in sorted(extents, key=lambda each: (each.path, each.start, each.stop)):
+        last = runs[-1] if runs else None
+        if last and last.path == extent.path and extent.start <= last.stop + _MAX_GAP:
+            last.stop = max(last.stop, extent.stop)
+            last.files += extent.files
+        else:
+            runs.append(extent)
+    return runs
+
+
 @contextlib.contextmanager
 def downloading_once(root: str, where: FileRange) -> Iterator[None]:
     """Within the block, no part of a large object is downloaded twice, if the disk has room."""
-    key = path, _ = locate(root, where.path), where.version
+    path = locate(root, where.path)
+    key = path, where.version
     is_whole_object = where.offset is None and storage.get_filesystem(path).remote
     if not (
         is_whole_object and _MIN_ON_DISK < where.size <= _MAX_ON_DISK and spool.has_room(where.size)

@@ -22,6 +22,7 @@ def split_at_lines(
 
     Args:
       file: a path, or a file from `find_files`.
+      size: the bytes after which each range ends at the next line end. UTF-16 text is not divided.
     """
     check_int("size", size)
     if not isinstance(file, FileRange):
@@ -38,7 +39,8 @@ def split_at_lines(
     def line_end(start: int) -> int:
         """Searches up to the next cut, which finds the end of any longer line."""
         for at in range(start, min(start + size, file.size), _READ_SIZE):
-            if (found := opened.read(at, _READ_SIZE).find(b"\n")) >= 0:
+            found = opened.read(at, _READ_SIZE).find(b"\n")
+            if found >= 0:
                 return at + found + 1
         return file.size
 

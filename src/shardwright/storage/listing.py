@@ -237,18 +237,16 @@ def _add_archives(
         tree.notes.append(f"Skipped archives that are also extracted: {sample_names(extracted)}.")
     if loose and contents:
         tree.notes.append(f"Read the contents of these archives: {sample_names(contents)}.")
-    gzipped = sum(file.size for file in files if _is_gzipped(file))
+    gzipped = sum(file.size for file in files if file.codec == "gzip")
     tree.must_be_read_in_order = gzipped > MAX_GZIPPED_TO_SHUFFLE
     if gzipped and not tree.must_be_read_in_order:
-        files = [f._replace(spool_size=gzipped) if _is_gzipped(f) else f for f in files]
+        files = [f._replace(spool_size=gzipped) if f.codec == "gzip" else f for f in files]
     tree.files = files
 
 
-def _is_gzipped(file: FileRange) -> bool:
-    return bool(file.packing and file.packing[0] == "gzip")
-
-
-def _not_extracted(archive: str, members: Sequence[archives.Member], loose: set[Any]) -> list[str]:
+def _not_extracted(
+    archive: str, members: Sequence[archives.Member], loose: set[tuple[str, int]]
+) -> list[str]:
     """Returns the members that have no copy beside the archive or in a folder of its name."""
 
     def missing_from(folder: str) -> list[str]:

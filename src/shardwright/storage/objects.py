@@ -1,17 +1,23 @@
 """What GCS and S3 have in common: `Storage` in terms of a few requests to an object store."""
 
 import abc
+import collections
 import contextlib
+import itertools
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from typing import NamedTuple
 
 from shardwright.errors import UsageError
-from shardwright.storage import checksums, compression, lease, name_ranges
+from shardwright.storage import checksums, compression, lease
 from shardwright.storage.base import Entry, OpenFile, list_all, remove_files
-from shardwright.util import concurrency
+from shardwright.util import concurrency, terminal
 
 _DEFAULT_REQUESTS = 32
+_LISTING_BATCH = 4000  # A smaller folder costs no extra request.
+_REPORT_SECONDS = 30
 
 
 class Metadata(NamedTuple):
@@ -91,7 +97,7 @@ class ObjectStorage(abc.ABC):
         marked: set[str] = set()
         parents: set[str] = set()
         found = False
-        for entry in name_ranges.list_in_parallel(
+        for entry in list_in_parallel(
             lambda after: self.list_objects(root, after=after), self.parallel_requests
         ):
             found, path = True, entry.path
@@ -192,3 +198,48 @@ def split_folder(folder: str) -> tuple[str, str]:
     """Returns the bucket and the prefix of the names in a folder."""
     bucket, name = split(folder)
     return bucket, f"{name.rstrip('/')}/" if name else ""
+
+
+def list_in_parallel(list_after: Callable[[str], Iterator[Entry]], threads: int) -> Iterator[Entry]:
+    """Lists a large folder by cutting its names into ranges, and yields each entry once.
+
+    A store lists names in order, a page at a time, and can start after any name. Nothing is known
+    of the names beforehand, so a range is cut only once it has proved to be long.
+
+    Args:
+      list_after: yields the entries after a name, or all of them for "".
+      threads: how many ranges to list at once.
+    """
+
+    def read_batch(after: str, last: str | None) -> list[Entry]:
+        entries = itertools.takewhile(lambda e: last is None or e.path <= last, list_after(after))
+        return list(itertools.islice(entries, _LISTING_BATCH))
+
+    pending: collections.deque[tuple[Future[list[Entry]], str | None]] = collections.deque()
+    batch, last = read_batch("", None), None
+    count, reported = 0, time.monotonic()
+    with contextlib.closing(concurrency.Pool(threads)) as pool:
+        while True:
+            if len(batch) == _LISTING_BATCH:
+                cuts = _cuts(batch[0].path, batch[-1].path, last) if len(pending) < threads else []
+                for after, end in zip([batch[-1].path, *cuts], [*cuts, last], strict=True):
+                    pending.append((pool.submit(read_batch, after, end), end))
+            yield from batch
+            count += len(batch)
+            if not pending:
+                return
+            if time.monotonic() > reported + _REPORT_SECONDS:
+                terminal.tell(f"Listed {count:,} files so far.")
+                reported = time.monotonic()
+            future, last = pending.popleft()
+            batch = future.result()
+
+
+def _cuts(first: str, reached: str, last: str | None) -> list[str]:
+    """Returns names between `reached` and `last`, in order: the end of each prefix of a batch.
+
+    After `a/120` to `a/129`, they end the ranges `a/12*`, `a/1*`, `a/*` and so on.
+    """
+    shared = os.path.commonprefix([first, reached])  # noqa: RUF071  It need not end at a slash.
+    ends = {f"{shared[:size]}~" for size in range(len(shared) + 1)}
+    return sorted(end for end in ends if reached < end and (last is None or end < last))

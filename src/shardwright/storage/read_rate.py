@@ -38,7 +38,8 @@ class Ramp:
 
 def chosen() -> float | None:
     """Returns the reads a second with which to start, if the user set them. 0 is no limit."""
-    if not (text := os.environ.get(VARIABLE)):
+    text = os.environ.get(VARIABLE)
+    if not text:
         return None
     try:
         rate = float(text)
@@ -51,7 +52,8 @@ def chosen() -> float | None:
 
 def wait_for_turn() -> None:
     rate = chosen()
-    if shares := os.environ.get(SHARES):
+    shares = os.environ.get(SHARES)
+    if shares:
         rate = (_BUCKETS_FIRST_RATE if rate is None else rate) / int(shares)
     if rate:
         time.sleep(_ramp(os.getpid(), rate).delay(time.monotonic()))

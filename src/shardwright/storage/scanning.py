@@ -13,6 +13,7 @@ import xxhash
 
 from shardwright import storage
 from shardwright.errors import BadInputError
+from shardwright.storage import compression
 from shardwright.storage.input_file import FileRange, locate
 from shardwright.util import concurrency
 
@@ -78,12 +79,13 @@ def delegated(delegate: Delegate | None, source: str = "") -> Iterator[None]:
 
     Local files outside `source`, such as a temporary copy, stay here, since no worker sees them.
     """
-    tokens = _delegate.set(_delegate.get() or delegate), _source.set(source)
+    delegate_token = _delegate.set(_delegate.get() or delegate)
+    source_token = _source.set(source)
     try:
         yield
     finally:
-        _delegate.reset(tokens[0])
-        _source.reset(tokens[1])
+        _delegate.reset(delegate_token)
+        _source.reset(source_token)
 
 
 def is_delegated() -> bool:
@@ -105,8 +107,8 @@ def bytes_to_read(files: Iterable[FileRange], head: int | None = None) -> int:
     """Estimates the cost of reading the files, or only the first `head` bytes of each."""
     streams, size = {}, 0
     for file in files:
-        if is_in_stream(file):
-            streams[file.path] = file.packing[1]  # type: ignore[index]
+        if file.packing and is_in_stream(file):
+            streams[file.path] = compression.stored_size(file.packing)
         else:
             size += file.size if head is None else min(file.size, head)
     return size + sum(streams.values())
@@ -137,4 +139,4 @@ def _starts_a_batch(scan: Scan) -> bool:
 
 def is_in_stream(file: FileRange) -> bool:
     """Whether it lies in a compressed file, which can be read only from its start."""
-    return bool(file.packing and file.packing[0] != "zip")
+    return file.codec not in (None, "zip")

@@ -106,7 +106,8 @@ class Joined:
                     found = columns.class_name(fields[label], row[label])
                     self._set(self.classes, name, found, "class")
             for row in its if split else ():
-                if not (found := str(row[split or ""] or "").strip().lower()):
+                found = str(row[split or ""] or "").strip().lower()
+                if not found:
                     self._problems[name] = f"its {split} in {table.name} names no split"
                 self._set(self.splits, name, found, "split")
         self._columns.append({})
@@ -139,7 +140,8 @@ class Joined:
     def check_options(self) -> None:
         for name in ("file_column", "label_column", "split_column"):
             column = getattr(self._options, name)
-            if column not in (None, *self._all_columns, *["none"] * (name == "label_column")):
+            is_turned_off = name == "label_column" and column == "none"
+            if column not in (None, *self._all_columns) and not is_turned_off:
                 has = sample_names(self._all_columns, 10) or "none; see --label-table"
                 raise UsageError(f"{name} is {column}, but the columns of the labels are: {has}")
 
@@ -235,7 +237,8 @@ class Joined:
     def _rows_by_file(self, table: LabelTable, key: str, find: Finder) -> dict[str, list[Example]]:
         rows = collections.defaultdict(list)
         for number, row in enumerate(table.rows, 1):
-            if len(found := find(row[key])) == 1:
+            found = find(row[key])
+            if len(found) == 1:
                 rows[found[0]].append(row)
             else:
                 self.rejected.append((table.name, f"row {number}: {_unmatched(row[key], found)}"))
@@ -274,7 +277,8 @@ class Joined:
             self._problems[name] = f"its {what} is given as both {known[name]!r} and {value!r}"
 
     def _with_row(self, item: Item) -> Item:
-        if not (row := self._rows.get(item.key)):
+        row = self._rows.get(item.key)
+        if not row:
             return item
         files = {name: value for name, value in row.items() if isinstance(value, FileRange)}
         meta = {"row": {k: v for k, v in row.items() if k not in files}, "files": list(files)}

@@ -39,7 +39,8 @@ class FileNames:
             if reference is None or reference == "":
                 return ()
             path = _normal(str(reference))
-            if exact := self._exact.get(_normal(posixpath.join(folder, path))):
+            exact = self._exact.get(_normal(posixpath.join(folder, path)))
+            if exact:
                 return (exact,)
             found = self._ending_in(path)
             if is_home:
@@ -52,11 +53,13 @@ class FileNames:
 
     def _ending_in(self, path: str) -> Sequence[str]:
         parts = path.lstrip("/").split("/")
-        if found := self._endings(len(parts)).get("/".join(parts)):
+        found = self._endings(len(parts)).get("/".join(parts))
+        if found:
             return found
         # A folder of frames is listed under the name of its video file.
         stem = _EXTENSION.sub("", "/".join(parts))
-        if found := [n for n in self._endings(len(parts)).get(stem, ()) if n.endswith(stem)]:
+        found = [n for n in self._endings(len(parts)).get(stem, ()) if n.endswith(stem)]
+        if found:
             return found
         # The path may start above the source, as one from another machine does.
         longer = (self._exact.get("/".join(parts[start:])) for start in range(1, len(parts)))

@@ -13,7 +13,7 @@ from shardwright.errors import BadInputError, BuildError, ShardwrightError, Usag
 from shardwright.media.audio.kinds import has_audio_extension
 from shardwright.media.image.kinds import has_image_extension
 from shardwright.media.video.kinds import has_video_extension
-from shardwright.schema.field import Example, Field, walk
+from shardwright.schema.field import Example, Field, Kind, walk
 from shardwright.schema.traversal import map_leaves
 from shardwright.sources.base import load_all
 from shardwright.sources.labels.names import Finder
@@ -39,7 +39,8 @@ def locate(tree: FileTree, others: Sequence[FileRange], path: str, flag: str) ->
     """Finds the file that an option names, from the working folder or else in the source."""
     full = storage.absolute(path)
     in_source = {file.name: file for file in others}
-    if found := in_source.get(full.removeprefix(f"{tree.root}/")):
+    found = in_source.get(full.removeprefix(f"{tree.root}/"))
+    if found:
         return found
     try:
         return FileRange.of(full)
@@ -61,14 +62,16 @@ def read_table(tree: FileTree, file: FileRange, find: Finder, given: Sequence[st
         try:
             if file.name in tree.problems:
                 raise BadInputError(tree.problems[file.name])
-            storage.write(path, data := InputFile(tree.root, file).read())
+            data = InputFile(tree.root, file).read()
+            storage.write(path, data)
             options = {**_dialect(file.name, data, find), **_parse_options(given)}
             source = TableSource(path, TableOptions(**options))
             listing = source.list()
             loaded = list(load_all(source, listing))
         except ShardwrightError as error:
             reason = str(error).replace(f"{path}: ", "").replace(path, "it")
-            if flag := _TEXT_FLAG.search(reason):
+            flag = _TEXT_FLAG.search(reason)
+            if flag:
                 reason += f". For this table, write that as --table-option {flag[1]}=VALUE"
             kind = UsageError if isinstance(error, UsageError) else BuildError
             raise kind(f"Cannot read the labels in {file.name}: {reason}") from error
@@ -83,7 +86,8 @@ def read_table(tree: FileTree, file: FileRange, find: Finder, given: Sequence[st
         for field in listing.fields
         if field not in fields
     ]
-    if parse := map_leaves(fields, lambda field: json.loads if field.kind == "json" else None):
+    parse = map_leaves(fields, lambda field: json.loads if field.kind == "json" else None)
+    if parse:
         rows = list(map(parse, rows))
     rejected = [(file.name, why) for why in reasons]
     has_header = options.get("header") != "no"
@@ -116,5 +120,5 @@ def _parse_options(given: Sequence[str]) -> dict[str, Any]:
 
 def _plain(field: Field) -> Field:
     """Decimals and UUIDs travel as text, and stay text."""
-    kind: Any = "text" if field.kind in ("decimal", "uuid") else field.kind
+    kind: Kind = "text" if field.kind in ("decimal", "uuid") else field.kind
     return dataclasses.replace(field, kind=kind, children=tuple(map(_plain, field.children)))

@@ -4,7 +4,6 @@ import contextlib
 import json
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -83,9 +82,11 @@ class Layout:
             # Arrow knows pandas's types only once pandas has used them.
             unknown = (field.metadata or {}).get(b"ARROW:extension:name", b"")
             name = getattr(field.type, "extension_name", unknown.decode(errors="replace"))
-            if what := _LOSSY.get(name):
+            what = _LOSSY.get(name)
+            if what:
                 found.notes.append(f"the column {field.name!r} holds {what}")
-        if described := (self._schema.metadata or {}).get(b"huggingface"):
+        described = (self._schema.metadata or {}).get(b"huggingface")
+        if described:
             try:
                 found.features = dict(json.loads(described).get("info", {}).get("features") or {})
             except (ValueError, TypeError, AttributeError, RecursionError):
@@ -157,7 +158,7 @@ def _infer(batch: pa.RecordBatch) -> Columns:
     return {name: infer_type(name, values) for name, values in pairs}
 
 
-def _cast(values: Any, of: Any) -> Any:
+def _cast(values: pa.Array, of: pa.DataType) -> pa.Array:
     """Expands an array, one part at a time if Arrow's `cast` cannot do the whole."""
     if values.type == of:
         return values
@@ -181,7 +182,7 @@ def _cast(values: Any, of: Any) -> Any:
     return pa.Array.from_buffers(of, len(values), buffers, children=[inner])
 
 
-def _is_castable(of: Any, is_in_list: bool = False) -> bool:
+def _is_castable(of: pa.DataType, is_in_list: bool = False) -> bool:
     """Arrow's `cast` cuts short the nulls in a list, and refuses some dictionaries."""
     of = getattr(of, "storage_type", of)
     if isinstance(of, pa.DictionaryType):
@@ -191,7 +192,7 @@ def _is_castable(of: Any, is_in_list: bool = False) -> bool:
     return all(parts) and not (is_in_list and of == pa.null())
 
 
-def _viewed(values: Any, of: Any) -> Any:
+def _viewed(values: pa.Array, of: pa.DataType) -> pa.Array:
     """Retypes an array of the same layout. Arrow's `view` and `cast` break a child of nulls."""
     if values.type == of:
         return values
@@ -205,7 +206,7 @@ def _viewed(values: Any, of: Any) -> Any:
     return pa.Array.from_buffers(of, len(values), buffers, -1, values.offset, [child])
 
 
-def _retyped(field: Any, change: Callable[[Any], Any]) -> Any:
+def _retyped(field: pa.Field, change: Callable[[pa.DataType], pa.DataType]) -> pa.Field:
     """Returns the field with `change` applied to each of its leaf types."""
     of = field.type
     if isinstance(of, pa.BaseExtensionType) and of != pa.uuid():
@@ -229,11 +230,11 @@ def _retyped(field: Any, change: Callable[[Any], Any]) -> Any:
     return field.with_type(of)
 
 
-def _expanded(of: Any) -> Any:
+def _expanded(of: pa.DataType) -> pa.DataType:
     return _PLAIN.get(of, of)
 
 
-def _as_stored(of: Any) -> Any:
+def _as_stored(of: pa.DataType) -> pa.DataType:
     """Times are stored as integers."""
     if pa.types.is_temporal(of):
         return pa.int32() if of.bit_width == 32 else pa.int64()

@@ -23,7 +23,8 @@ class ArrowReader(Reader):
     @staticmethod
     def scan(root: str, where: FileRange, request: ScanRequest) -> FileScan:
         file = InputFile(root, where)
-        reject_placeholder_file(head := file.head(256), _NAME)
+        head = file.head(256)
+        reject_placeholder_file(head, _NAME)
         if head.startswith(b"FEA1"):
             raise BadInputError("it is Feather version 1; save it again with a current library")
         rows = size = 0

@@ -88,5 +88,6 @@ def _messages(window: ReadAheadBuffer) -> Iterator[tuple[_Table, int]]:
         return
     start, body = span(0)
     while body > start:
-        yield (message := _Table(window, start)), body
+        message = _Table(window, start)
+        yield message, body
         start, body = span(body + message.number(_BODY_LENGTH, "Q"))

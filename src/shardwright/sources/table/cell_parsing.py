@@ -89,7 +89,8 @@ def parser(field: Field, mark: str, grouped: bool, is_known_to_fit: bool = False
     nulls = NULLS if field.nullable else ()
 
     def parse(cell: str | None) -> Any:
-        if (cell := (cell or "").strip()) in nulls:
+        cell = (cell or "").strip()
+        if cell in nulls:
             return None
         try:
             value = read(cell)
@@ -111,7 +112,8 @@ def _reader(field: Field, mark: str, grouped: bool) -> Callable[[str], Any]:
         "double": _float,
         "decimal": decimal.Decimal,
     }
-    if read := number.get(field.kind):
+    read = number.get(field.kind)
+    if read:
         if mark == "." and not grouped:
             return read
         return functools.partial(_parse_with_marks, read, mark, grouped)

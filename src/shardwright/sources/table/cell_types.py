@@ -104,7 +104,8 @@ def infer_column(name: str, cells: Any, mark: str | None) -> InferredType:
     if _are_small_integers(cells):
         return InferredType(name, "int")
     lines = _Lines(cells)
-    if found := _infer_number(name, lines, mark) or _infer_other(name, lines):
+    found = _infer_number(name, lines, mark) or _infer_other(name, lines)
+    if found:
         return found  # It has no nulls and no padding, like most columns.
     # `int` and `float` accept the same padding as `strip`, except for the four separator codes.
     has_separators = any(code in lines.data for code in b"\x1c\x1d\x1e\x1f")
@@ -113,7 +114,8 @@ def infer_column(name: str, cells: Any, mark: str | None) -> InferredType:
     if not len(values):
         return InferredType(name, "null", nullable=True)
     lines = _Lines(values)
-    if found := _infer_number(name, lines, mark) or _infer_other(name, lines):
+    found = _infer_number(name, lines, mark) or _infer_other(name, lines)
+    if found:
         return found.replace(nullable=len(values) < len(cells))
     sampled = map(str.strip, cells[:: len(cells) // 64 + 1].to_pylist())
     return _infer_text(name, [cell for cell in sampled if cell not in NULLS], values).replace(

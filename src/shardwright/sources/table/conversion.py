@@ -8,7 +8,7 @@ from typing import Any
 from shardwright.errors import BuildError, UsageError
 from shardwright.formats.table import TableScan, notes_on_json
 from shardwright.schema import classes, notation
-from shardwright.schema.field import MEDIA, NO_LABEL, TEMPORAL, Field, walk
+from shardwright.schema.field import MEDIA, NO_LABEL, TEMPORAL, Field, Kind, walk
 from shardwright.schema.inference import InferredType, to_field
 from shardwright.schema.traversal import Converter
 from shardwright.sources.table import cell_parsing, hugging_face
@@ -94,7 +94,10 @@ def plan_conversion(found: TableScan, options: TableOptions) -> Conversion:
         fields = _from_schema(options.schema, columns, notes)
         for field in () if is_csv else fields.values():
             _check_same_times(field, columns[field.name])
-    marked: Any = {"image": options.image_column, "audio": options.audio_column}
+    marked: dict[Kind, Sequence[str]] = {
+        "image": options.image_column,
+        "audio": options.audio_column,
+    }
     for kind, names in marked.items():
         for name in check_columns(names, fields):
             nullable = innermost(fields[name]).nullable or (is_csv and columns[name].nullable)
@@ -119,7 +122,8 @@ def with_innermost(field: Field, inner: Field, name: str) -> Field:
 
 
 def check_columns(names: Sequence[str], columns: Mapping[str, Any]) -> Sequence[str]:
-    if unknown := [name for name in names if name not in columns]:
+    unknown = [name for name in names if name not in columns]
+    if unknown:
         raise UsageError(
             f"There is no column {unknown[0]!r}, only {sample_names(map(repr, columns), 20)}"
         )
@@ -141,7 +145,8 @@ def _from_schema(
             # We added it, and it came from a printed schema.
             fields.pop(f"{field.name}_path", None)
     check_columns(list(fields), columns)
-    if omitted := columns.keys() - fields.keys():
+    omitted = columns.keys() - fields.keys()
+    if omitted:
         notes.append(f"Omitted the columns that {path} lacks: {sample_names(omitted)}.")
     return fields
 
@@ -205,7 +210,8 @@ def _check_numbers(conversion: Conversion, has_schema: bool, notes: list[str]) -
 def as_label(column: Field, values: Iterable[Any], notes: list[str]) -> Field:
     if column.kind in ("float", "double"):  # pandas turns integers with a null into floats.
         values = [None if value is None or math.isnan(value) else value for value in values]
-        if fractions := [value for value in values if value and not float(value).is_integer()]:
+        fractions = [value for value in values if value and not float(value).is_integer()]
+        if fractions:
             raise UsageError(
                 f"The column {column.name!r} holds {min(fractions)}, which is no class"
             )

@@ -58,7 +58,8 @@ class BatchConverter:
             return BadInputError(f"{self._unit} {number}: {error}")
 
     def _stored_column(self, batch: RowBatch, field: Field, convert: Converter) -> pa.Array:
-        if (column := batch.column(field.name)) is not None:
+        column = batch.column(field.name)
+        if column is not None:
             with contextlib.suppress(batches.UnfitError):
                 return self._cast(column, field, convert)
         return pa.array(list(map(convert, batch.values(field.name))), batches.stored_type(field))

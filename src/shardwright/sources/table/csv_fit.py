@@ -41,7 +41,8 @@ def row_pattern(header: Header, columns: Sequence[InferredType]) -> str | None:
         if is_settled(known):
             cells.append(_text(dialect, "*" if known.nullable else "+"))
             continue
-        if (value := _value(known, dialect)) is None:
+        value = _value(known, dialect)
+        if value is None:
             return None
         value += f"|{_NULL}" if known.nullable else ""
         quoted = "" if dialect.quote == "none" else f"|{dialect.quote}(?:{value}){dialect.quote}"

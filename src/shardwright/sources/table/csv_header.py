@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright.errors import BadInputError, BuildError
@@ -67,7 +68,8 @@ def read_header(text: TextFile, name: str, options: TableOptions) -> Header:
         text.take_lines(text.peek_lines(1)[:1])
     delimiter = options.delimiter
     # Excel writes this hint.
-    if stated := re.fullmatch(r'"?sep=(.)"?\s*', "".join(text.peek_lines(1)[:1])):
+    stated = re.fullmatch(r'"?sep=(.)"?\s*', "".join(text.peek_lines(1)[:1]))
+    if stated:
         delimiter = delimiter or stated[1]
         text.take_lines([stated.string])
     lines = text.peek_lines(_SAMPLE_SIZE)
@@ -99,7 +101,7 @@ def read_header(text: TextFile, name: str, options: TableOptions) -> Header:
     return Header(dialect, _names(first.cells, line), first.cells)
 
 
-def notes_on_header(header: Header, columns: Any) -> list[str]:
+def notes_on_header(header: Header, columns: pa.RecordBatch) -> list[str]:
     """Returns notes on column names that may be data, given the batch of `columns` after them."""
     written = header.written or []
     recurring = [
@@ -119,7 +121,7 @@ def notes_on_header(header: Header, columns: Any) -> list[str]:
     ]
 
 
-def _is_frequent(value: str, column: Any) -> bool:
+def _is_frequent(value: str, column: pa.Array) -> bool:
     """A long list of different words may hold `word` by chance."""
     count = pc.equal(column, value).true_count
     return bool(count) and (100 * count >= len(column) or 2 * len(column.unique()) <= len(column))
@@ -130,7 +132,8 @@ def _rows(dialect: Dialect, lines: Sequence[str]) -> Iterator[_Row]:
     for row in reader:
         if "".join(row).strip():
             yield _Row(before, reader.line_num, row)
-            if (count := count + 1) == _SAMPLE_ROWS:
+            count += 1
+            if count == _SAMPLE_ROWS:
                 return
         before = reader.line_num
 

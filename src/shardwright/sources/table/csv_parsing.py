@@ -98,7 +98,8 @@ def _has_odd_rows(header: Header, columns: pa.RecordBatch) -> bool:
     def any_row(test: Any) -> bool:
         rows = columns
         for position in range(columns.num_columns):
-            if not (passes := test(position, rows.column(position))).true_count:
+            passes = test(position, rows.column(position))
+            if not passes.true_count:
                 return False
             rows = rows.filter(passes)
         return True

@@ -120,7 +120,8 @@ def _is_worth_forking(tree: FileTree, files: Sequence[FileRange]) -> bool:
 
 
 def _format_of(name: str, head: bytes) -> str:
-    if known := table.format_by_signature(head):
+    known = table.format_by_signature(head)
+    if known:
         return known
     if _ARROW_SIGNATURE.match(head) or _ARROW_NAME.search(name):
         return "arrow"
@@ -150,7 +151,8 @@ def _choose(tree: FileTree, options: TableOptions) -> Sequence[FileRange]:
     if tree.is_one_file:
         _reject_workbooks(tree)
         return tree.files
-    if logs := [file.name for file in tree.files if _TABLE_LOG.search(file.name)]:
+    logs = [file.name for file in tree.files if _TABLE_LOG.search(file.name)]
+    if logs:
         raise BuildError(
             f"{tree.root} is a Delta or Iceberg table ({logs[0]}), whose files also hold deleted "
             "rows. Export it to Parquet first"

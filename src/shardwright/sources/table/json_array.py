@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardwright.errors import BadInputError
 from shardwright.formats.table import BLOCK_SIZE, MAX_ROW, FileScan, RowBlock
@@ -18,11 +18,17 @@ _DELIMITER = re.compile(r"[ \t\r\n]*([,\]])")
 _decode_leniently = json.JSONDecoder(parse_int=str).raw_decode
 
 
+class _Element(NamedTuple):
+    value: Any  # It is a ValueError if the element is JSON that we refuse.
+    end: int  # The offset after the , or ] that follows it.
+
+
 class JsonArrayReader(Reader):
     @staticmethod
     def scan(root: str, file: FileRange, request: ScanRequest) -> FileScan:
         text, found = TextFile(root, file, request.options.encoding), FileScan("json", "json")
-        text.take(b"".join(text.peek_characters(BLOCK_SIZE).partition(b"[")[:2]))
+        leading, bracket, _ = text.peek_characters(BLOCK_SIZE).partition(b"[")
+        text.take(leading + bracket)
         first, size, is_closed = 1, BLOCK_SIZE, False
         while not is_closed:
             data = text.peek_characters(size)
@@ -38,7 +44,7 @@ class JsonArrayReader(Reader):
                 continue
             batch, summary = _batch(elements, first, found.bad_rows), request.new_summary()
             summary.add(batch)
-            taken = content[: elements[-1][1]]
+            taken = content[: elements[-1].end]
             part = text.take(taken.encode())
             if batch.size:
                 block = RowBlock((part,), [text.encoding, first], batch.size, part.size, summary)
@@ -53,8 +59,8 @@ class JsonArrayReader(Reader):
         yield _batch(list(_elements(files[0].read().decode(encoding))), first, [])
 
 
-def _elements(content: str) -> Iterator[tuple[Any, int]]:
-    """Yields each complete element or its error, and the offset after the , or ] that follows."""
+def _elements(content: str) -> Iterator[_Element]:
+    """Yields each complete element."""
     at = 0
     while not content.endswith("]", 0, at):
         at = _skip_space(content, at)
@@ -65,12 +71,14 @@ def _elements(content: str) -> Iterator[tuple[Any, int]]:
                 element, at = error, _decode_leniently(content, at)[1]
         except (ValueError, RecursionError):
             return
-        if not (delimiter := _DELIMITER.match(content, at)):
+        delimiter = _DELIMITER.match(content, at)
+        if not delimiter:
             return
-        yield element, (at := delimiter.end())
+        at = delimiter.end()
+        yield _Element(element, at)
 
 
-def _batch(elements: Sequence[tuple[Any, int]], first: int, problems: list[str]) -> RowBatch:
+def _batch(elements: Sequence[_Element], first: int, problems: list[str]) -> RowBatch:
     rows, numbers = [], []
     for number, (element, _) in enumerate(elements, first):
         if isinstance(element, dict):

@@ -47,7 +47,8 @@ class JsonLinesReader(Reader):
 
     @staticmethod
     def scan(root: str, file: FileRange, request: ScanRequest) -> FileScan:
-        if head := InputFile(root, file).head(256):
+        head = InputFile(root, file).head(256)
+        if head:
             reject_placeholder_file(head, "JSON Lines")
         text = TextFile(root, file, request.options.encoding)
         if text.peek(1).partition(b"\n")[0].strip() == b"{":
@@ -95,7 +96,8 @@ def _infer_columns(batch: RowBatch) -> Columns:
 
 def _parse(data: bytes, first: int, known: Columns, problems: list[str]) -> RowBatch:
     strictly = functools.partial(_parse_strictly, data, first, problems)
-    if (columns := _read_columns(data, known)) is None:
+    columns = _read_columns(data, known)
+    if columns is None:
         return strictly()
     numbers = range(first, first + len(columns))
     return RowBatch(len(columns), lambda: numbers, columns, lambda: strictly().rows)

@@ -63,7 +63,8 @@ class ParquetReader(Reader):
                     limits.batch_rows, [number], use_threads=False
                 )
                 batches = (limits.count(layout.expand(batch)) for batch in read)
-                types = layout.scan_block(batches, first, indexes, summary := request.new_summary())
+                summary = request.new_summary()
+                types = layout.scan_block(batches, first, indexes, summary)
             rows, size = counts[number], limits.size
             batch_rows = min(limits.batch_rows, parquet_sizes.rows_per_batch(rows, size))
             meta = [number, start, first, batch_rows, indexes]
@@ -77,7 +78,8 @@ class ParquetReader(Reader):
         ]
         scans = list(request.map(scan_group, groups))
         found = FileScan("parquet", blocks=[block for block, _ in scans])
-        if old := [column.path for column in opened.schema if column.physical_type == "INT96"]:
+        old = [column.path for column in opened.schema if column.physical_type == "INT96"]
+        if old:
             found.notes.append(f"the INT96 timestamps of {old[0]} are read to the microsecond")
         layout.finish_scan(found, [types for _, types in scans], indexes)
         return found
@@ -97,7 +99,9 @@ class ParquetReader(Reader):
 
     def _footer(self, file: InputFile) -> tuple[Any, Layout]:
         """A footer describes every row group, so parsing it for each would take quadratic time."""
-        if not (found := self._footers.get(key := (file.path, file.name))):
+        key = file.path, file.name
+        found = self._footers.get(key)
+        if not found:
             metadata = pq.read_metadata(pa.BufferReader(MAGIC + file.read()))
             found = metadata, Layout(_open(_Held(file), metadata).schema_arrow)
             self._footers = dict([*list(self._footers.items())[-_MAX_FOOTERS:], (key, found)])

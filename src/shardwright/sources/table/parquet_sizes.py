@@ -92,7 +92,7 @@ def _could_repeat(chunk: Any, size: int) -> bool:
     )
 
 
-def _largest_row(batches: Iterable[Any], has_lists: bool) -> int:
+def _largest_row(batches: Iterable[pa.RecordBatch], has_lists: bool) -> int:
     """Measures one column's uses of its dictionary, without expanding them."""
     largest = entries = 0
     for batch in batches:
@@ -112,7 +112,7 @@ def _largest_row(batches: Iterable[Any], has_lists: bool) -> int:
     return largest
 
 
-def _leaves(values: Any) -> tuple[Any, np.ndarray]:
+def _leaves(values: pa.Array) -> tuple[pa.Array, np.ndarray]:
     """Returns the leaf values of a column, and the offset at which each row's values start."""
     bounds = np.arange(len(values) + 1)
     while True:

@@ -1,7 +1,7 @@
 """The protocol of a table reader. It scans a file once, and can then read any of its blocks."""
 
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from shardwright.formats.table import FileScan
 from shardwright.schema.inference import InferredType
@@ -12,6 +12,8 @@ from shardwright.storage.input_file import FileRange, InputFile
 from shardwright.util import concurrency
 
 Batches = Generator[RowBatch, None, None]
+_Block = TypeVar("_Block")
+_Result = TypeVar("_Result")
 
 
 class ScanRequest(NamedTuple):
@@ -19,7 +21,9 @@ class ScanRequest(NamedTuple):
     threads: int  # How many blocks of the file may be parsed at once.
     new_summary: Callable[[], BlockSummary]  # The scan adds each block's rows to one.
 
-    def map(self, function: Callable[[Any], Any], blocks: Any) -> Iterator[Any]:
+    def map(
+        self, function: Callable[[_Block], _Result], blocks: Iterable[_Block]
+    ) -> Iterator[_Result]:
         return concurrency.prefetched(function, blocks, self.threads)
 
 

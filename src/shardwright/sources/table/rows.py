@@ -1,11 +1,13 @@
 """Loads the rows of a table's items, as stored batches wherever their fields allow it."""
 
 import base64
+import collections
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
-from typing import Any
+import threading
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,10 +20,19 @@ from shardwright.sources.base import Item, input_files
 from shardwright.sources.table import discovery
 from shardwright.sources.table.conversion import Conversion
 from shardwright.sources.table.converter import BatchConverter
-from shardwright.sources.table.cursors import Cursors
-from shardwright.sources.table.reader import Reader
+from shardwright.sources.table.reader import Batches, Reader
 from shardwright.sources.table.row_batch import Positions, RowBatch
 from shardwright.storage.input_file import InputFile
+from shardwright.util import concurrency
+
+
+class RowRange(NamedTuple):
+    """The `meta` of an item, which holds these fields as a list."""
+
+    block_meta: Any  # What the format's reader needs in order to read the block.
+    file_split: str
+    constants: dict[str, str | None]
+    first_row: int  # Where the item's `hint` starts in the block.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,15 +54,17 @@ class RowLoader:
         return BatchConverter(self.conversion, self.reader.UNIT)
 
     @functools.cached_property
-    def _cursors(self) -> Cursors:
-        return Cursors()
+    def _cursors(self) -> "_Cursors":
+        return _Cursors()
 
     @functools.cached_property
     def has_batches(self) -> bool:
         return row_writers.can_write(self.conversion.fields)
 
     def prefetch(self, item: Item, files: Sequence[InputFile]) -> None:
-        self.reader.prefetch(files, is_first_range=not (item.meta[3] or (item.span or (0,))[0]))
+        start, _ = item.span or (0, 0)
+        is_first_range = start == 0 and RowRange(*item.meta).first_row == 0
+        self.reader.prefetch(files, is_first_range)
 
     def load(self, item: Item, files: Sequence[InputFile]) -> Iterator[Example | BadInputError]:
         for batch in self._read_item(item, files):
@@ -61,12 +74,13 @@ class RowLoader:
         self, item: Item, files: Sequence[InputFile]
     ) -> Iterator[pa.RecordBatch | Example | BadInputError]:
         for batch in self._read_item(item, files):
-            if (stored := self.converter.stored_batch(batch)) is not None:
+            stored = self.converter.stored_batch(batch)
+            if stored is not None:
                 yield stored
             else:
                 yield from self.converter.examples(batch)
 
-    def reading(self) -> Any:
+    def reading(self) -> dict[str, Any]:
         return self.conversion.reading()
 
     def named_labels(self) -> Sequence[str]:
@@ -109,3 +123,42 @@ class RowLoader:
 
 def as_hint(is_in_split: np.ndarray) -> str:
     return base64.b64encode(np.packbits(is_in_split).tobytes()).decode()
+
+
+class _Cursor(NamedTuple):
+    key: Hashable
+    position: int  # That of the first row of `batch`.
+    batch: RowBatch
+    rest: Iterator[RowBatch]
+
+
+class _Cursors:
+    """Lets a read of a block resume where an earlier one stopped.
+
+    A block can be parsed only from its start, and may be cut into many items and shards.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._parked: collections.deque[_Cursor]
+        self._parked = collections.deque(maxlen=concurrency.core_count() + 1)
+
+    def read(self, key: Hashable, skip: int, start: Callable[[], Iterator[RowBatch]]) -> Batches:
+        """Yields the block `key` from the row `skip` on. `start` reads it from its first row."""
+        with self._lock:
+            earlier = [each for each in self._parked if each.key == key and each.position <= skip]
+            cursor = max(earlier, key=lambda each: each.position, default=None)
+            others = [each for each in self._parked if each is not cursor]
+            self._parked = collections.deque(others, self._parked.maxlen)
+        rest = cursor.rest if cursor else start()
+        position, batch = (cursor.position, cursor.batch) if cursor else (0, next(rest, None))
+        try:
+            while batch is not None:
+                if position + batch.size > skip:
+                    yield batch.select(range(max(0, skip - position), batch.size))
+                position, batch = position + batch.size, next(rest, None)
+        except GeneratorExit:
+            assert batch is not None
+            with self._lock:
+                self._parked.append(_Cursor(key, position, batch, rest))
+            raise

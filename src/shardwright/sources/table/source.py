@@ -26,7 +26,7 @@ from shardwright.sources.table.conversion import (
 from shardwright.sources.table.discovery import scan_tables
 from shardwright.sources.table.media_rows import MediaRows
 from shardwright.sources.table.options import TableOptions
-from shardwright.sources.table.rows import RowLoader, as_hint
+from shardwright.sources.table.rows import RowLoader, RowRange, as_hint
 from shardwright.sources.table.summary import BlockSummary, check_split_count
 from shardwright.storage.input_file import FileRange
 from shardwright.storage.scanning import Scan
@@ -135,7 +135,8 @@ def _complete_summaries(
         return table
 
     lacking = ((t, b) for t in found.tables for b in t.scan.blocks if not is_complete(t, b))
-    if first := next(lacking, None):
+    first = next(lacking, None)
+    if first:
         needed = itertools.chain([first], lacking) if empty(first[0]).needs_rows else ()
         scans = list(itertools.starmap(scan_of, needed))
         summaries = found.tree.scan(scans, threads=1)
@@ -173,8 +174,8 @@ def _items(table: Table, block: RowBlock, row_overhead: int) -> Iterator[Item]:
 
     def item(split: str, first_row: int, count: int) -> Item:
         size = count * (block.size + row_overhead * block.rows) // block.rows
-        meta = [block.meta, table.split, table.constants, first_row]
-        return Item(split, table.file.name, block.files, meta, "", (0, count), size)
+        meta = list(RowRange(block.meta, table.split, table.constants, first_row))
+        return Item(split, table.file.name, block.files, meta, span=(0, count), size=size)
 
     if not summary.assigns_splits:
         yield item(table.split, 0, block.rows)
@@ -184,7 +185,8 @@ def _items(table: Table, block: RowBlock, row_overhead: int) -> Iterator[Item]:
     for first_row in range(0, block.rows, length):
         for code, split in enumerate(names):
             is_in_split = codes[first_row : first_row + length] == code
-            if split and (count := int(np.count_nonzero(is_in_split))):
+            count = int(np.count_nonzero(is_in_split))
+            if split and count:
                 yield item(split, first_row, count)._replace(hint=as_hint(is_in_split))
 
 
@@ -196,7 +198,8 @@ def _media_items(
     for batch in rows.read_block(found.tree.root, name, block):
         examples = rows.converter.examples(batch.with_constants(table.constants))
         for number, example in zip(batch.numbers(), examples, strict=True):
-            if not (split := next(splits, table.split)):
+            split = next(splits, table.split)
+            if not split:
                 continue
             if isinstance(example, BadInputError):
                 found.rejected.append((name, str(example)))

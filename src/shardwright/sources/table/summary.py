@@ -84,7 +84,8 @@ class BlockSummary:
 
     def _assign(self, batch: RowBatch) -> Sequence[str]:
         splits = [self.file_split] * batch.size
-        if column := self.options.split_column:
+        column = self.options.split_column
+        if column:
             splits = ["" if v is None else str(v).strip().lower() for v in batch.values(column)]
         self.original_splits.update(splits)
         if not self.fractions or DEFAULT_SPLIT not in splits:

@@ -190,7 +190,8 @@ def _encoding(head: bytes, given: str | None) -> tuple[str, int]:
     name = codecs.lookup(given or json.detect_encoding(head)).name.removesuffix("-sig")
     has_no_order = name in ("utf-16", "utf-32")
     for ordered in (f"{name}-le", f"{name}-be") if has_no_order else (name,):
-        if name.startswith("utf") and head.startswith(mark := "\ufeff".encode(ordered)):
+        mark = "\ufeff".encode(ordered) if name.startswith("utf") else None
+        if mark and head.startswith(mark):
             return ordered, len(mark)
     if given and not has_no_order:
         return name, 0

@@ -26,7 +26,8 @@ _UP_TO_LAST_BLANK_LINE = re.compile(rb".*(?:\n|\r(?!\n))[ \t\f\v]*(?:\r\n?|\n)",
 class TextReader(Reader):
     @staticmethod
     def scan(root: str, file: FileRange, request: ScanRequest, unit: str = "line") -> FileScan:
-        if (head := InputFile(root, file).head(256)).startswith(b"version "):
+        head = InputFile(root, file).head(256)
+        if head.startswith(b"version "):
             reject_placeholder_file(head, "text")
         text = TextFile(root, file, request.options.encoding)
 
@@ -36,8 +37,11 @@ class TextReader(Reader):
             summary = request.new_summary()
             if unit == "line" and not summary.needs_rows:
                 rows = text_file.count_lines(data)
-            elif rows := (batch := _parse(data, unit)).size:
-                summary.add(batch)
+            else:
+                batch = _parse(data, unit)
+                rows = batch.size
+                if rows:
+                    summary.add(batch)
             return RowBlock((part,), [text.encoding, unit], rows, part.size, summary)
 
         blocks = [block for block in request.map(scan_block, _blocks(text, unit)) if block.rows]

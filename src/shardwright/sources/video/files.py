@@ -64,7 +64,7 @@ def list_videos(
     kind = MediaType("video files", has_video_extension, features=tuple(f.name for f in own))
     listing = list_tree(dataclasses.replace(tree, files=[*videos, *others]), kind, options)
     label = Field("label", "label", class_names=tuple(listing.class_names))
-    fields = (*own, *[label] * bool(listing.class_names), *listing.fields)
+    fields = (*own, *([label] if listing.class_names else []), *listing.fields)
     loader = _FileLoader(fields, options, media)
     items = listing.items
     if not is_kept:

@@ -33,7 +33,8 @@ def list_frames(
 ) -> Listing:
     if options.schema:
         raise UsageError("schema is for SequenceExample records, not for folders of frames")
-    if movies := {file.name for file in others if has_video_extension(file.name)}:
+    movies = {file.name for file in others if has_video_extension(file.name)}
+    if movies:
         others = [file for file in others if file.name not in movies]
         reason = "a video file among folders of frames; build the two kinds apart"
         tree.broken += [(name, reason) for name in sorted(movies)]
@@ -57,7 +58,7 @@ def list_frames(
         Field("count", "int"),
         list_of("image/encoded", _GRAY16_FRAME if deep else "image", packing="steps"),
         list_of("image/filename", "text", packing="steps"),
-        *[label] * bool(listing.class_names),
+        *([label] if listing.class_names else []),
         *listing.fields,
     )
     notes = [*listing.notes]
@@ -65,14 +66,17 @@ def list_frames(
         notes.append("The frames are 16-bit gray. They keep their values and size, as PNG.")
     if tree.empty_folders:
         notes.append(f"Folders with no frames: {sample_names(tree.empty_folders)}.")
-    if joined := [item.key for item in items if frame_names.span_folders(item.files)]:
+    joined = [item.key for item in items if frame_names.span_folders(item.files)]
+    if joined:
         notes.append(f"These videos continue in another archive: {sample_names(joined)}.")
-    if mixed := [item.key for item in items if not frame_names.are_alike(item.files)]:
+    mixed = [item.key for item in items if not frame_names.are_alike(item.files)]
+    if mixed:
         notes.append(
             "The frames' names differ in more than numbers; check that they are all frames, "
             f"and sort in order, in: {sample_names(mixed)}."
         )
-    if gaps := [item.key for item in items if frame_names.have_a_gap(item.files)]:
+    gaps = [item.key for item in items if frame_names.have_a_gap(item.files)]
+    if gaps:
         notes.append(f"The numbers of the frames have gaps, or restart, in: {sample_names(gaps)}.")
     return dataclasses.replace(
         listing,
@@ -126,7 +130,8 @@ def _problem(tree: FileTree, frames: Sequence[FileRange]) -> str | None:
     for frame in frames:
         if frame.name in tree.problems:
             return f"{frame.name}: {tree.problems[frame.name]}"
-    if twins := frame_names.twins(frames):
+    twins = frame_names.twins(frames)
+    if twins:
         return f"it holds two series of frames, as in {' and '.join(twins)}; give each its folder"
     return None
 

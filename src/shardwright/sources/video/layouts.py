@@ -46,7 +46,8 @@ class VideoOptions(FolderOptions):
         object.__setattr__(self, "video_layout", layout)
         check_choice("video_layout", layout, LAYOUTS)
         check_choice("last_clip", self.last_clip, ("pad", "drop"))
-        if (rate := self.frame_rate) is not None:
+        rate = self.frame_rate
+        if rate is not None:
             if not (isinstance(rate, int | float) and 0 < rate <= _MAX_FRAME_RATE):
                 raise UsageError(
                     f"frame_rate must be over 0 and at most {_MAX_FRAME_RATE}; got {rate!r}"
@@ -83,7 +84,8 @@ class VideoLayout:
         for field in self.fields if self._options.video_layout == "video" else ():
             if field.name in self._per_frame and field.element.kind == "image":
                 sizes = list(map(stored_size, example[field.name] or ()))
-                if odd := next((n for n, size in enumerate(sizes) if size != sizes[0]), None):
+                odd = next((n for n, size in enumerate(sizes) if size != sizes[0]), None)
+                if odd:
                     raise BadInputError(
                         f"{field.name}[{odd}] is {sizes[odd]}, and the first frame is {sizes[0]}; "
                         "frames that differ in size need another --video-layout"

@@ -59,7 +59,8 @@ def list_records(
         )
     packed = sum(file.where.size for file in found.files if file.compression != "none")
     ordered = tree.must_be_read_in_order or packed > MAX_GZIPPED_TO_SHUFFLE
-    notes += [IN_ORDER_NOTE] * ordered
+    if ordered:
+        notes.append(IN_ORDER_NOTE)
     # The annotations of a record refer to its frames as they are stored, so none is rotated.
     processing = Processing(media="keep_orientation")
     return Listing(
@@ -98,6 +99,7 @@ def _with_schema(inferred: _RecordLoader, path: str, notes: list[str]) -> _Recor
     for field in fields:
         check_decodable(field)
     names = {field.name for field in fields}
-    if left_out := inferred.known - names:
+    left_out = inferred.known - names
+    if left_out:
         notes.append(f"Dropped the features that {path} lacks: {sample_names(left_out)}.")
     return _RecordLoader(fields, names | left_out)
