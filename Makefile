@@ -39,8 +39,18 @@ install-versions:
 	$(UV) compile pyproject.toml $(RESOLVE_$(VERSIONS)) -o $(TRIAL)/versions.txt
 	$(UV) install -r $(TRIAL)/versions.txt $(if $(filter locked,$(VERSIONS)),-c requirements-dev.txt) '.[test]'
 
+# Together these use every dependency. They need neither PyTorch nor a browser.
+QUICK_TESTS = \
+	tests/engine/test_transforms.py \
+	$(addprefix tests/formats/test_,array_record.py avro_container.py formats.py) \
+	$(addprefix tests/integration/,stored test_contracts.py test_dependencies.py test_install.py) \
+	$(addprefix tests/media/test_,audio_spans.py codecs.py demuxing.py other_audio.py video.py) \
+	$(addprefix tests/media/image/test_,losses.py prepare.py resize.py) \
+	tests/runners/test_staging.py \
+	$(addprefix tests/sources/table/test_,kinds_of_files.py typed_files.py) \
+	$(addprefix tests/storage/test_,archives.py storage.py)
 test-versions: install-versions
-	$(TRIAL)/bin/python -m pytest -m versions
+	$(TRIAL)/bin/python -m pytest $(QUICK_TESTS)
 
 peers: $(PEERS)/.installed
 

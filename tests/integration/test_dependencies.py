@@ -16,6 +16,7 @@ from packaging.utils import canonicalize_name
 
 import shardwright
 from shardwright import storage
+from shardwright.pipelines import cli
 from shardwright.storage import checksums
 from tests.support import samples
 from tests.support.cloud.workers import REPOSITORY
@@ -70,6 +71,12 @@ def test_beams_csv_reader_and_dataframes_feed_a_dataset(read, expected, tmp_path
     (manifest,) = (tmp_path / "out").rglob("manifest.json")
     with shardwright.open(manifest.parent) as dataset:
         assert sorted((each["shop"], each["sold"]) for each in dataset) == expected
+
+
+def test_jinja_renders_a_datasets_page(pets, tmp_path):
+    dataset, page = samples.build(pets, tmp_path).path, tmp_path / "page.html"
+    assert cli.main(["inspect", dataset, "--html", str(page)]) == 0
+    assert all(name in page.read_text() for name in samples.CLASSES)
 
 
 def test_gcsfs_reads_a_bucket(gcs):
