@@ -6,9 +6,10 @@ PHOTOS ?= ../shared/data/imagenet
 SPEECH ?= ../shared/data/librispeech
 FUZZ_SECONDS ?= 60
 VERSIONS ?= locked
+PYTHON_313 := .venv-python3.13/bin/python
 
 .PHONY: demo install install-dev peers lint benchmark lock
-.PHONY: install-versions test-versions
+.PHONY: install-versions test-versions python-3.13 test-3.13
 .PHONY: test test-slow test-catalog test-peers test-container test-install test-manual soak fuzz compare-tfio
 
 demo: install
@@ -24,6 +25,12 @@ test: install-dev
 
 test-slow: install-dev
 	$(BIN)/python -m pytest -n 2 -m slow
+
+# Runs the whole suite on Python 3.13, with the locked versions.
+test-3.13: python-3.13
+	$(MAKE) test PYTHON=$(PYTHON_313) VENV=.venv-3.13
+
+python-3.13: $(PYTHON_313)
 
 # Installs a wheel into a new environment of PYTHON, with the locked, lowest or highest VERSIONS of
 # its dependencies. The test tools then take whichever versions fit.
@@ -50,7 +57,7 @@ QUICK_TESTS = \
 	$(addprefix tests/sources/table/test_,kinds_of_files.py typed_files.py) \
 	$(addprefix tests/storage/test_,archives.py storage.py)
 test-versions: install-versions
-	$(TRIAL)/bin/python -m pytest $(QUICK_TESTS)
+	$(TRIAL)/bin/python -m pytest -n 2 --dist loadfile $(QUICK_TESTS)
 
 peers: $(PEERS)/.installed
 
@@ -120,6 +127,15 @@ lock:
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Shardwright needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
+
+$(PYTHON_313):
+	@if python3.13 -c '' 2>/dev/null; then \
+	  python3.13 -m venv $(@:/bin/python=); \
+	elif command -v micromamba >/dev/null; then \
+	  micromamba create -q -y -p $(abspath $(@:/bin/python=)) --override-channels -c conda-forge python=3.13; \
+	else \
+	  echo "This needs python3.13 on PATH, or micromamba to install it from conda-forge." >&2; exit 1; \
+	fi
 
 $(VENV)/.installed: requirements.txt pyproject.toml setup.py $(wildcard src/shardwright/media/*/native/* src/shardwright/formats/native/* src/shardwright/sources/table/native/*) | $(BIN)/python
 	$(BIN)/python -m pip install -q --no-deps -r requirements.txt

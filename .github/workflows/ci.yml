@@ -1,4 +1,4 @@
-# The same make targets as .ci/run.
+# The make targets of .ci/run, on more versions of Python and of the dependencies.
 name: CI
 
 on:
@@ -17,15 +17,37 @@ jobs:
   test:
     runs-on: ubuntu-24.04
     timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        python: ["3.11", "3.13"]
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
+          python-version: ${{ matrix.python }}
           cache: pip
           cache-dependency-path: requirements*.txt
       - run: make install-dev
       - run: make lint
+        if: matrix.python == '3.11'
       - run: make test
+
+  versions:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    strategy:
+      fail-fast: false
+      matrix:
+        python: ["3.11", "3.13"]
+        versions: [lowest, highest]
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: ${{ matrix.python }}
+      - run: make test-versions VERSIONS=${{ matrix.versions }}
