@@ -50,7 +50,9 @@ install-versions:
 QUICK_TESTS = \
 	tests/engine/test_transforms.py \
 	$(addprefix tests/formats/test_,array_record.py avro_container.py formats.py) \
-	$(addprefix tests/integration/,stored test_contracts.py test_dependencies.py test_install.py) \
+	$(addprefix tests/integration/test_,contracts.py dependencies.py install.py) \
+	tests/integration/stored/test_releases.py::test_a_new_build_has_the_recorded_splits_and_order \
+	tests/integration/stored/test_v1.py \
 	$(addprefix tests/media/test_,audio_spans.py codecs.py demuxing.py other_audio.py video.py) \
 	$(addprefix tests/media/image/test_,losses.py prepare.py resize.py) \
 	tests/runners/test_staging.py \
