@@ -24,7 +24,7 @@ import shardwright
 from benchmarks import measure
 from shardwright.builders.image_folder import ImageFolder
 from shardwright.builders.table import Table
-from shardwright.engine import launcher  # noqa: F401  Each phase would otherwise import Beam again.
+from shardwright.engine import from_source  # noqa: F401  Each phase would otherwise import Beam again.
 from tests.support import samples
 from tests.support.cloud.cluster import FLAGS, Cluster
 from tests.support.cloud.gcs import Gcs

@@ -1,31 +1,30 @@
-"""The build job, and two of its steps that can run alone: schema inference and preflight.
+"""The steps of a build that can run alone: schema inference and preflight.
 
-The graph is `ReadPlan | WriteShards | CommitDataset`. It is composed in `launcher`, since
-`tfds build` and `Builder.build` run it too.
+`shardwright.build` runs the whole job, since `tfds build` and Python programs start it too.
 """
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from shardwright import stock_builders, storage
+from shardwright import storage
 from shardwright.builder import Builder
+from shardwright.engine.from_tfds.request import TfdsRequest
+from shardwright.engine.options import BuildOptions
 from shardwright.errors import BuildError, UsageError, blame
 from shardwright.formats.tfds import patches
 from shardwright.formats.tfds.serialized import serialized_fields
-from shardwright.runners.user_code import find_user_code
+from shardwright.runners import user_code
 from shardwright.runners.versions import of_image
 from shardwright.schema.field import Field
 from shardwright.storage.input_file import describe
 from shardwright.util.terminal import sample_names
 from shardwright.writer import recipe
-from shardwright.writer.result import BuildResult
 
 if TYPE_CHECKING:
     from shardwright.runners.preflight import Problem
-    from shardwright.runners.runner import Runner
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,37 +39,6 @@ class PreflightResult:
     notes: list[str]
 
 
-def run(
-    builder: Any,
-    source: str | None,
-    *,
-    overwrite: bool = False,
-    repair: bool = False,
-    update: bool = False,
-    version: str | None = None,
-    dry_run: bool = False,
-    workers: int | None = None,
-    beam_options: Sequence[str] | None = None,
-    progress: bool = False,
-    **stock_options: Any,
-) -> BuildResult:
-    """Builds a dataset. `shardwright.build` and `Builder.build` describe the arguments."""
-    how: dict[str, Any] = {
-        "overwrite": overwrite,
-        "update": update,
-        "version": version,
-        "workers": workers,
-        "beam_options": beam_options,
-        "dry_run": dry_run,
-        "progress": progress,
-    }
-    if isinstance(builder, Builder):
-        return builder.build(source, repair=repair, **how)
-    if repair:
-        raise UsageError("A TFDS builder cannot generate single shards again. Pass --overwrite")
-    return stock_builders.build(builder, source, **how, **stock_options)
-
-
 def stock_builder(kind: type[Any], data_dir: str | None, arguments: Mapping[str, Any]) -> Any:
     """Constructs a stock TFDS builder without a request to TFDS's public bucket."""
     config, names = arguments.get("config"), [each.name for each in kind.BUILDER_CONFIGS]
@@ -80,7 +48,7 @@ def stock_builder(kind: type[Any], data_dir: str | None, arguments: Mapping[str,
     try:
         with patches.without_bucket_lookup():
             return kind(data_dir=data_dir and storage.absolute(data_dir), **arguments)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise blame(f"Constructing {kind.name}", error) from error
 
 
@@ -103,29 +71,31 @@ def infer_schema(builder: Any, root: str) -> SchemaResult:
 
 
 def preflight(
-    builder: Any, root: str | None, data_dir: str | None, runner: Runner, **stock_options: Any
+    builder: Any,
+    root: str | None,
+    data_dir: str | None,
+    options: BuildOptions,
+    **stock_options: Any,
 ) -> PreflightResult:
-    """Checks that a build from `root` would run on the runner's workers."""
+    """Checks that a build from `root` would run on the workers of the options' runner."""
     # These import Beam.
-    from shardwright.engine.generation import pipeline
-    from shardwright.runners import worker_imports
+    from shardwright.engine.from_tfds import run as from_tfds
     from shardwright.runners.preflight import problems
 
-    data_dir = storage.absolute(data_dir) if data_dir else None
+    runner, data_dir = options.runner, storage.absolute(data_dir) if data_dir else None
     if isinstance(builder, Builder):
         if root is None and type(builder).items is Builder.items:
             raise UsageError(f"{builder.name} needs a SOURCE: the folder or file to build from")
         source = builder.source(
             storage.absolute(root or builder.data_dir_root / "downloads/manual")
         )
-        code = find_user_code(source)
+        code = user_code.with_staged(user_code.find_user_code(source), builder, options.stage)
         found = problems(runner, source, code, source.root, data_dir)
-        imports = worker_imports.of_content(source, code)
     else:
-        stock_builders.make_request(builder, root, None, stock_options)  # It checks the options.
-        found = pipeline.problems(runner, root, data_dir)
-        imports = find_user_code(builder).imports
-    notes = runner.notes_on_packages(imports)
+        request = TfdsRequest.of(builder, root, None, stock_options)
+        code = user_code.with_staged(user_code.find_builder_code(builder), builder, options.stage)
+        found = from_tfds.problems(runner, request.source, data_dir)
+    notes = [*runner.notes_on_files(code), *runner.notes_on_packages(code.imports)]
     if not data_dir:
         notes.append("No --data-dir was given, so the output was not checked.")
     if runner.needs_staging:

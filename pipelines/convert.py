@@ -1,7 +1,7 @@
 """The convert job: stores the examples of a dataset in another format.
 
 Conversion to TFRecord or Avro is a build whose source is the dataset. Conversion to Parquet or
-MDS, which are other libraries' formats, is called an export. Both run the launcher's graph,
+MDS, which are other libraries' formats, is called an export. Both run the graph
 `ReadPlan | WriteShards | CommitDataset`.
 """
 
@@ -12,7 +12,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from shardwright import formats, storage
-from shardwright.engine import launcher
+from shardwright.engine import export as exporting
+from shardwright.engine import from_source
+from shardwright.engine.options import BuildOptions
+from shardwright.engine.planning import SourceRequest
 from shardwright.errors import UsageError
 from shardwright.formats import export as exports
 from shardwright.formats import manifest
@@ -27,14 +30,12 @@ from shardwright.formats.tfds.description import (
 from shardwright.formats.tfds.info import Description, details_of, stored_values
 from shardwright.readers.external import name_of
 from shardwright.readers.view import DatasetView
-from shardwright.runners.runner import Runner
 from shardwright.schema.field import walk
 from shardwright.sources.dataset import source_of
 from shardwright.storage import checksums
 from shardwright.util.options import check_choice, check_dataset_name, check_int, parse_size
-from shardwright.writer.export import ExportJob, Part, find_up_to_date_export
+from shardwright.writer.export import ExportJob, Part
 from shardwright.writer.result import BuildResult
-from shardwright.writer.workspace import Workspace
 
 from .datasets import ResolvedDataset, split_by_shard
 
@@ -43,24 +44,7 @@ _EXPORT_VERSION = re.compile(r"\d+\.\d+\.\d+")
 _TFDS_VERSION = re.compile(r"((0|[1-9]\d*)\.){2}(0|[1-9]\d*)")  # TFDS refuses leading zeros.
 
 
-@dataclasses.dataclass(frozen=True)
-class ExportResult:
-    """The outcome of an export. Its attributes mean what those of a `BuildResult` mean."""
-
-    path: str
-    splits: dict[str, dict[str, int]]
-    shards_written: int
-    shards_reused: int
-    notes: tuple[str, ...]
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "path": self.path,
-            "splits": self.splits,
-            "skipped": [],
-            "shards_written": self.shards_written,
-            "shards_reused": self.shards_reused,
-        }
+_QUIET = BuildOptions(progress=False)
 
 
 def run(
@@ -70,22 +54,21 @@ def run(
     *,
     name: str | None = None,
     decoded: bool = False,
-    overwrite: bool = False,
-    runner: Runner | None = None,
-    progress: bool = False,
+    options: BuildOptions = _QUIET,
     **settings: Any,
-) -> BuildResult | ExportResult:
+) -> BuildResult:
     """Writes the dataset at `path` to `data_dir/NAME/FORMAT/VERSION`.
 
     Args:
       name: the new dataset's name; by default that of the old one.
       decoded: in an export, store images as pixels.
-      runner: where the job runs; by default on every core of this machine.
+      options: whether to overwrite, and where the job runs; by default on this machine.
       **settings: `compression`, `num_shards` and `shard_size`, as in a build. An export takes only
         `shard_size`.
     """
     if format not in formats.NAMES:
-        if unsupported := settings.keys() - {"shard_size"}:
+        unsupported = settings.keys() - {"shard_size"}
+        if unsupported:
             raise UsageError(
                 f"{min(unsupported)} is not for {format}; --shard-size limits these files"
             )
@@ -93,40 +76,36 @@ def run(
             path,
             format,
             data_dir,
-            runner or Runner(),
+            options,
             decoded=decoded,
             file_size=settings.get("shard_size"),
             name=name,
-            overwrite=overwrite,
         )
     if decoded:
         raise UsageError("--decoded is for parquet and mds")
     path = storage.absolute(path)
     resolved = ResolvedDataset(path)
     name = name or (name_of(path) if resolved.is_external else resolved.manifest.name)
-    request = launcher.BuildRequest(
+    request = SourceRequest(
         description=_description(resolved, name, format, data_dir),
         settings=Settings(format=format, **settings),
         source=source_of(resolved),
         features=lambda listing: {},  # The source knows all of them.
-        overwrite=overwrite,
-        show_progress=progress,
     )
-    return launcher.build(request, runner or Runner())
+    return from_source.build(request, options)
 
 
 def export(
     path: str,
     format: str,
     data_dir: str,
-    runner: Runner,
+    options: BuildOptions = _QUIET,
     *,
     decoded: bool = False,
     file_size: int | str | None = None,
     name: str | None = None,
-    overwrite: bool = False,
     splits: Mapping[str, str | None] | None = None,
-) -> ExportResult:
+) -> BuildResult:
     """Writes Parquet or MDS files to `data_dir/NAME/FORMAT/VERSION/SPLIT/`.
 
     Args:
@@ -144,7 +123,7 @@ def export(
         if not _FOLDER_NAME.fullmatch(each):
             raise UsageError(f"{each!r} cannot name a folder: use letters, digits, _, - and .")
     version = _version(dataset.path, _EXPORT_VERSION)
-    workspace = Workspace(storage.join(storage.absolute(data_dir), name, format, version))
+    target = storage.join(storage.absolute(data_dir), name, format, version)
     parts = [
         Part(split, number, examples)
         for split, expression in splits.items()
@@ -160,20 +139,10 @@ def export(
         "source": checksums.digest([fingerprints, everything.selection.content_digest()]),
         "fields": json.loads(json.dumps([field.to_dict() for field in layout.fields])),
     }
-    launch = launcher.Launch(name="export", runner=runner)
-    launcher.check_side_job(launch, dataset.path, workspace.folder)
-    job = ExportJob(format, layout, parts, identity)
-    with launcher.locked(workspace, runner):
-        is_reused = bool(find_up_to_date_export(workspace, identity, overwrite))
-        if is_reused:
-            workspace.clear()
-        else:
-            try:
-                _remove_partial_output(workspace)
-                launcher.write_and_commit(job, job.tasks, job, workspace.for_a_new_run(), launch)
-            finally:
-                _remove_partial_output(workspace)
-    return _export_result(workspace.target, is_reused, tuple(dataset.notes))
+    result = exporting.run(
+        ExportJob(format, layout, parts, identity), dataset.path, target, options
+    )
+    return dataclasses.replace(result, notes=tuple(dataset.notes))
 
 
 def _description(
@@ -221,24 +190,3 @@ def _layout(view: DatasetView, decoded: bool, file_size: int | str | None) -> ex
     size = DEFAULT_SHARD_SIZE if size is None else size
     check_int("file_size", size)
     return exports.Layout(view.fields, decoded, size)
-
-
-def _remove_partial_output(workspace: Workspace) -> None:
-    """An export does not resume. Only the marker of an interrupted commit is kept for a rerun."""
-    for name in ("dataset", "plans", "receipts", "run"):
-        workspace.files.remove_tree(workspace.path(name))
-
-
-def _export_result(path: str, is_reused: bool, notes: tuple[str, ...]) -> ExportResult:
-    record = json.loads(storage.read(storage.join(path, exports.FILE_NAME)))
-    splits = {
-        name: {
-            "examples": sum(examples for _, examples, _ in files),
-            "shards": len(files),
-            "bytes": sum(size for _, _, size in files),
-        }
-        for name, files in record["splits"].items()
-    }
-    count = sum(split["shards"] for split in splits.values())
-    written, reused = (0, count) if is_reused else (count, 0)
-    return ExportResult(path, splits, written, reused, notes)

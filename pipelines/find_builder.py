@@ -99,7 +99,7 @@ def _import(name: str, where: str) -> types.ModuleType:
     try:
         with registered.skip_registration():  # Its name may be one that TFDS already has.
             return importlib.import_module(name)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f":{frame.lineno}" for frame in frames if frame.filename == where]
         place = where + "".join(lines[-1:])

@@ -25,9 +25,6 @@ from .diagnosis import Diagnosis, diagnose_dataset
 from .rates import Rate
 
 if TYPE_CHECKING:
-    import apache_beam as beam
-
-    from shardwright.runners.payload import WorkerPayload
     from shardwright.runners.runner import Runner
 
 _SLOWEST_SHARDS = 5
@@ -129,13 +126,6 @@ def run(
     return dataclasses.replace(_result(view, stages, workers), seconds=seconds)
 
 
-def graph(tasks: WorkerPayload[Sequence[ShardTask]], count: int, output: str) -> beam.PTransform:
-    """Reads each of `count` shards once, and writes their rates to the file `output`."""
-    from shardwright.engine.transforms import CollectResults, MapShards  # This imports Beam.
-
-    return MapShards(measure_shard, tasks, count) | CollectResults(output)
-
-
 def measure_shard(task: ShardTask) -> tuple[str, dict[str, Rate]]:
     """Returns the name of this worker, and its rate in each stage."""
     # A remote worker runs each bundle on any of its threads, and must not count as several.
@@ -159,7 +149,7 @@ def measure_cold_read(view: DatasetView, warm: ThroughputResult) -> ColdReadResu
 def _run_on_beam(
     path: str, split: str | None, batch_size: int, size: int, runner: Runner, max_shards: int | None
 ) -> ThroughputResult:
-    from shardwright.engine import launcher  # This imports Beam.
+    from shardwright.engine import jobs  # This imports Beam.
 
     check_int("batch_size", batch_size)
     check_int("size", size)
@@ -170,10 +160,11 @@ def _run_on_beam(
     if max_shards:
         parts = parts[:: -(-len(parts) // max_shards)]
     tasks = [ShardTask(examples, batch_size, size, runner.in_process) for _, examples in parts]
-    launch = launcher.Launch(name="throughput", runner=runner)
-    measured = launcher.collect(graph, tasks, view.path, launch)
+    launch = jobs.Launch(name="throughput", runner=runner)
+    jobs.check_side_job(launch, view.path)
+    measured = jobs.map_on_workers(measure_shard, tasks, view.path, launch)
     per_shard = [
-        ShardRates(shard, worker, {name: Rate(*rate) for name, rate in stages.items()})
+        ShardRates(shard, worker, stages)
         for (shard, _), (worker, stages) in zip(parts, measured, strict=True)
     ]
     by_worker = collections.defaultdict(list)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shardwright import storage
@@ -13,9 +12,6 @@ from shardwright.util.options import worker_count
 from shardwright.writer import ledger
 
 if TYPE_CHECKING:
-    import apache_beam as beam
-
-    from shardwright.runners.payload import WorkerPayload
     from shardwright.runners.runner import Runner
 
 
@@ -55,21 +51,16 @@ def run(path: str, *, workers: int | None = None, runner: Runner | None = None) 
     return VerifyResult(folder, not problems, len(shards), examples, problems)
 
 
-def graph(tasks: WorkerPayload[Sequence[ShardTask]], count: int, output: str) -> beam.PTransform:
-    """Checks each of `count` shards, and writes their problems to the file `output`."""
-    from shardwright.engine.transforms import CollectResults, MapShards  # This imports Beam.
-
-    return MapShards(check_shard, tasks, count) | CollectResults(output)
-
-
 def check_shard(task: ShardTask) -> list[str]:
     return integrity.shard_problems(task.folder, task.dataset, task.shard)
 
 
 def _verify_on_beam(folder: str, dataset: manifest.Manifest, runner: Runner) -> list[str]:
-    from shardwright.engine import launcher  # This imports Beam.
+    from shardwright.engine import jobs  # This imports Beam.
 
+    launch = jobs.Launch(name="verify", runner=runner)
+    jobs.check_side_job(launch, folder)
     tasks = [ShardTask(folder, dataset, shard) for shard in dataset.shards]
-    by_shard = launcher.collect(graph, tasks, folder, launcher.Launch(name="verify", runner=runner))
+    by_shard = jobs.map_on_workers(check_shard, tasks, folder, launch)
     in_shards = [problem for problems in by_shard for problem in problems]
     return [*integrity.metadata_problems(folder, dataset), *in_shards]

@@ -221,6 +221,18 @@ def _add_build_flags(
     add("--version", metavar="X.Y.Z", help="write this version; with --update, keep the one before")
     add("--repair", action="store_true", help="rebuild only a dataset's damaged shards")
     add("--dry-run", action="store_true", help="check and plan, but submit and write nothing")
+    add(
+        "--processes",
+        action="store_true",
+        help="the builder's code is stateless, so run it in a process for each core",
+    )
+    add(
+        "--stage",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="send this file to the workers, beside the builder's; may be repeated",
+    )
     add("--no-throughput", action="store_true", help="stop after the commit")
     _add_workers(command)
     flags.add_to(command, [_NAME_FLAG, *_settings_flags(), *builder_flags])

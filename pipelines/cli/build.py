@@ -4,11 +4,13 @@ import argparse
 import time
 from typing import Any
 
+import shardwright
 from shardwright import formats
 from shardwright.builder import Builder
+from shardwright.engine.from_tfds.request import can_tfds_open
+from shardwright.engine.options import BuildOptions
 from shardwright.errors import ShardwrightError, UsageError
 from shardwright.formats.settings import Settings
-from shardwright.reading_builder import can_tfds_open
 from shardwright.schema import notation
 from shardwright.writer.result import BuildResult
 
@@ -25,19 +27,8 @@ def run(options: argparse.Namespace) -> Report:
     """Builds the dataset, and then briefly measures how fast it reads."""
     started = time.perf_counter()
     builder, stock_options = _builder(options)
-    result = build.run(
-        builder,
-        options.source,
-        overwrite=options.overwrite,
-        repair=options.repair,
-        update=options.update,
-        version=options.version,
-        dry_run=options.dry_run,
-        workers=options.workers,
-        beam_options=options.beam_flags,
-        progress=True,
-        **stock_options,
-    )
+    how = vars(_build_options(options))
+    result = shardwright.build(builder, options.source, **how, **stock_options)
     print_notes(result.notes)
     built = build_report(result, time.perf_counter() - started)
     text = f"{built.text}\n\n{result.path}"
@@ -55,16 +46,17 @@ def run(options: argparse.Namespace) -> Report:
 
 
 def run_preflight(options: argparse.Namespace) -> Report:
-    # These import Beam, which `schema` does not need.
-    from shardwright.runners.preflight import describe
-    from shardwright.runners.runner import Runner
+    from shardwright.runners.preflight import describe  # This imports Beam.
 
-    (builder, stock_options), runner = _builder(options), Runner(options.beam_flags)
-    result = build.preflight(builder, options.source, options.data_dir, runner, **stock_options)
+    builder, stock_options = _builder(options)
+    result = build.preflight(
+        builder, options.source, options.data_dir, _build_options(options), **stock_options
+    )
     problems = [problem.text for problem in result.problems]
     data = {"ok": not problems, "problems": problems, "notes": result.notes}
     if problems:
-        return Report(f"Problems found: {len(problems)}", data, describe(result.problems))
+        text = "\n".join([f"Problems found: {len(problems)}", *result.notes])
+        return Report(text, data, describe(result.problems))
     lines = ["Ready: the options, the storage and the code are valid.", *result.notes]
     return Report("\n".join(lines), data)
 
@@ -74,6 +66,12 @@ def run_schema(options: argparse.Namespace) -> Report:
     print_notes(result.notes)
     data = {field.name: notation.written(field) for field in result.fields}
     return Report(notation.to_text(result.fields), data)
+
+
+def _build_options(parsed: argparse.Namespace) -> BuildOptions:
+    """Each of these flags has the name of its option."""
+    given = {name: value for name, value in vars(parsed).items() if name in BuildOptions.names()}
+    return BuildOptions(**given, beam_options=parsed.beam_flags)
 
 
 def _builder(options: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
@@ -98,11 +96,9 @@ def _builder(options: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
 
 def _measure(result: BuildResult, options: argparse.Namespace) -> Report:
     """A cluster reads a sample of the shards. This machine reads the largest split for a moment."""
-    from shardwright.runners.runner import Runner
-
     from .. import throughput
 
-    runner = Runner(options.beam_flags, workers=options.workers, dry_run=options.dry_run)
+    runner = _build_options(options).runner
     if not (runner.is_local or runner.makes_template or runner.dry_run):
         return throughput_report(
             throughput.run(result.path, runner=runner, max_shards=_THROUGHPUT_SHARDS)

@@ -10,9 +10,9 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from shardwright.builder import Builder
+from shardwright.engine.from_tfds.request import StockOptions
 from shardwright.errors import UsageError
 from shardwright.formats.settings import Settings
-from shardwright.stock_builders import StockOptions
 
 from .. import find_builder
 from . import flags

@@ -3,7 +3,8 @@
 import argparse
 import time
 
-from shardwright.runners.runner import Runner
+from shardwright import formats
+from shardwright.engine.options import BuildOptions
 
 from .. import convert
 from . import flags
@@ -18,13 +19,13 @@ def run(options: argparse.Namespace) -> Report:
         options.format,
         options.data_dir,
         decoded=options.decoded,
-        overwrite=options.overwrite,
-        runner=Runner(options.beam_flags, workers=options.workers),
-        progress=True,
+        options=BuildOptions(
+            overwrite=options.overwrite, workers=options.workers, beam_options=options.beam_flags
+        ),
         **flags.given(options),
     )
     print_notes(result.notes)
-    if isinstance(result, convert.ExportResult):
+    if options.format not in formats.NAMES:
         counts = f"Files written: {result.shards_written}; reused: {result.shards_reused}."
         report = Report(f"{counts}\n{splits_table(result.splits, 'files')}", result.to_dict())
     else:

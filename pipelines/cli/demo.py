@@ -10,7 +10,7 @@ from shardwright.builders.image_folder import ImageFolder
 from shardwright.errors import UsageError
 from shardwright.util.terminal import tell
 
-from .. import build, saved_throughput, throughput, verify
+from .. import saved_throughput, throughput, verify
 from .report import Report
 from .sample_images import draw_folder
 from .summaries import throughput_report, verify_report
@@ -39,7 +39,7 @@ def _demo(data_dir: str, closing_line: str) -> Report:
     for name in ("tfrecord", "avro"):
         tell(f"Building and reading {name}")
         builder = ImageFolder(data_dir=data_dir, name="demo", config=name, shard_size="8MB")
-        result = build.run(builder, str(images), overwrite=True, progress=True)
+        result = builder.build(images, overwrite=True)
         verified = verify_report(verify.run(result.path))
         if verified.failure:
             return verified

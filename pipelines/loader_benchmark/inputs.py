@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from shardwright import storage
+from shardwright.engine.options import BuildOptions
 from shardwright.media.image import kinds
 from shardwright.readers.opening import open_view
 from shardwright.readers.view import DatasetView
@@ -20,6 +21,7 @@ from shardwright.util.terminal import tell
 from .. import datasets
 
 # At this size, a loader that assigns whole files to its workers has several files to assign.
+_OVERWRITE = BuildOptions(overwrite=True, progress=False)
 _EXPORTED_FILE_SIZE = 32 << 20
 
 
@@ -145,10 +147,7 @@ class Inputs:
         return _shards(path, "train", "image", "label")
 
     def _exported(self, name: str) -> Input:
-        # These import Beam.
-        from shardwright.runners.runner import Runner
-
-        from ..convert import export
+        from ..convert import export  # This imports Beam.
 
         plain = self._made("plain")
         tell(f"Exporting the images as {name}")
@@ -156,10 +155,9 @@ class Inputs:
             plain.path,
             name,
             str(self.folder),
-            Runner(),
+            _OVERWRITE,
             name="exported",
             file_size=max(_EXPORTED_FILE_SIZE, 2 * self.summary.largest_image),
-            overwrite=True,
             splits={"train": plain.split},
         )
         return _files(pathlib.Path(result.path, "train"), f"*.{name}")
@@ -204,7 +202,7 @@ class BucketInputs(Inputs):
 def _converted(path: str, name: str, data_dir: pathlib.Path) -> str:
     from .. import convert  # This imports Beam.
 
-    return convert.run(path, name, str(data_dir), overwrite=True).path
+    return convert.run(path, name, str(data_dir), options=_OVERWRITE).path
 
 
 def _files(folder: pathlib.Path, pattern: str) -> Input:

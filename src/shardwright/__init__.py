@@ -19,7 +19,7 @@ from shardwright.errors import (
 from shardwright.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from shardwright.builder import Builder
+    from shardwright.builder import Builder, GeneratorBasedBuilder, build
     from shardwright.dataset import Dataset, open
     from shardwright.engine.transforms import ReadDataset, WriteDataset
     from shardwright.formats.file_sets import list_files
@@ -33,7 +33,6 @@ if TYPE_CHECKING:
     from shardwright.schema.field import Field
     from shardwright.sources.base import Item, Listing, Source
     from shardwright.sources.functions import find_files
-    from shardwright.stock_builders import GeneratorBasedBuilder, build
     from shardwright.storage.input_file import FileRange, InputFile
     from shardwright.storage.lines import split_at_lines
     from shardwright.storage.listing import FileTree
@@ -76,10 +75,10 @@ __all__ = [
 ]
 
 _MODULES = {
-    "GeneratorBasedBuilder": "stock_builders",
+    "GeneratorBasedBuilder": "builder",
     "ReadDataset": "engine.transforms",
     "WriteDataset": "engine.transforms",
-    "build": "stock_builders",
+    "build": "builder",
     "Audio": "formats.tfds.features",
     "AudioLoader": "loaders.audio",
     "BuildResult": "writer.result",

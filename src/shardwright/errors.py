@@ -1,7 +1,9 @@
 """The errors that a user can act on. The command line prints them without a traceback."""
 
+import contextlib
 import errno
 import traceback
+from collections.abc import Iterator
 
 _OUT_OF_RESOURCES = (errno.ENOMEM, errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE)
 
@@ -53,3 +55,14 @@ def blame(source: str, error: BaseException) -> BuildError:
     frames = traceback.extract_tb(error.__traceback__)
     place = f" (at {frames[-1].filename}:{frames[-1].lineno})" if frames else ""
     return BuildError(f"{source}: {type(error).__name__}: {error}{place}")
+
+
+@contextlib.contextmanager
+def blaming(source: str) -> Iterator[None]:
+    """Names `source` in any error of the user's code in the block, and in a call of `sys.exit`."""
+    try:
+        yield
+    except ShardwrightError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise blame(source, error) from error

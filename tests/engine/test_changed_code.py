@@ -119,8 +119,8 @@ class Source:
     def load(self, item, files):
         return HERE, WORDS, self.root, item in {"a", "b", "c"}
 
-with fingerprint.of_code(Source(), user_code.find_user_code(Source())) as found:
-    print(len(found), found)
+with fingerprint.of_source(Source(), user_code.find_user_code(Source())) as found:
+    print(len(found.hashes), found.hashes)
 """
 
 

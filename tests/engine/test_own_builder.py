@@ -265,22 +265,12 @@ def test_a_file_in_an_items_meta_is_the_same_input_after_it_is_touched(size, tmp
     assert samples.examples(result) == [{"size": 3, "n": 6}]
 
 
-@pytest.mark.parametrize("helper", [lambda: {"a": 1}, lambda root: root])
-def test_a_builder_may_have_a_helper_named_setup(helper, tmp_path):
-    builder = builder_of({"n": np.int64}, {})
-    builder.setup = staticmethod(helper)
-    builder.examples = staticmethod(lambda item, files: [{"n": 7}])
-    assert samples.examples(samples.build(tmp_path, tmp_path / "out", builder)) == [{"n": 7}]
-
-
-def test_an_item_unpacks_into_seven_fields(tmp_path):
-    def examples(item, files):
-        split, key, _files, _meta, _group, _span, _size = item
-        yield {"name": f"{split}/{key}"}
-
-    builder = builder_of({"name": F.Text()}, {})
-    builder.examples = staticmethod(examples)
-    assert samples.examples(samples.build(tmp_path, tmp_path, builder)) == [{"name": "train/1"}]
+@pytest.mark.parametrize("helper", [staticmethod(lambda root: root), lambda self: None])
+def test_a_setup_that_cannot_be_the_hook_is_refused(helper, tmp_path):
+    builder = builder_of({"n": np.int64}, {"n": 7})
+    builder.setup = helper
+    with pytest.raises(shardwright.UsageError, match="give it another name"):
+        samples.build(tmp_path, tmp_path / "out", builder)
 
 
 def test_a_source_is_needed_only_by_a_builder_that_reads_one(tmp_path, monkeypatch, capsys):

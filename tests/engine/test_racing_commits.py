@@ -12,6 +12,7 @@ from shardwright.formats.manifest import StoredFile
 from shardwright.storage import checksums
 from shardwright.storage.gcs import GcsStorage
 from shardwright.writer.commit import commit
+from shardwright.writer.job import Proof
 from shardwright.writer.worker import run_commit
 from shardwright.writer.workspace import Workspace
 
@@ -22,8 +23,8 @@ REQUESTS = ("list_objects", "metadata", "upload", "copy", "remove")
 
 def attempt(workspace):
     shards = [types.SimpleNamespace(files=[SHARD])]
-    committer = types.SimpleNamespace(commit=lambda its: commit(shards, its, METADATA))
-    run_commit(lambda: committer, (manifest.FILE_NAME, "new"), workspace, on_cluster=True)
+    proof = Proof(manifest.FILE_NAME, "new")
+    run_commit(lambda: commit(shards, workspace, METADATA), proof, workspace, on_cluster=True)
 
 
 @pytest.mark.parametrize("replaces", [False, True])
@@ -52,7 +53,7 @@ def test_a_committed_dataset_stays_committed(replaces, gcs, monkeypatch):
         for name in (*METADATA, "shard", "old shard") if replaces else ():
             gcs.put(f"{turn}/{name}", b"old")
         race.workspace = workspace = Workspace(f"gs://bucket/{turn}").for_a_new_run().for_writing()
-        workspace.expect_commit()
+        workspace.begin_run()
         storage.write(f"{workspace.output}/shard", b"new")
         race.countdown = turn
         attempt(workspace)

@@ -8,7 +8,6 @@ import shardwright
 from shardwright import BuildError
 from shardwright.pipelines import verify
 from shardwright.storage import checksums, local
-from shardwright.writer import assembly
 from shardwright.writer.workspace import Workspace
 from tests.support import samples
 from tests.support.samples import build, contents
@@ -39,7 +38,7 @@ def edit_in_place(path):
 def unfinished(source, out, monkeypatch):
     """A build that wrote its four shards and died before the commit."""
     with monkeypatch.context() as patch:
-        patch.setattr(assembly, "commit", lambda *_: 1 / 0)
+        patch.setattr("shardwright.writer.commit.commit", lambda *_: 1 / 0)
         with pytest.raises(shardwright.BuildError, match="ZeroDivisionError"):
             build(source, out, num_shards=4)
     return out / "image_folder/tfrecord/1.0.0.unfinished"

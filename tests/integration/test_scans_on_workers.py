@@ -20,9 +20,8 @@ from shardwright.builders.image_folder import ImageFolder
 from shardwright.builders.librispeech_flac import LibrispeechFlac
 from shardwright.builders.table import Table
 from shardwright.builders.text import Text
-from shardwright.runners import preflight
+from shardwright.runners import preflight, results
 from shardwright.sources.table.source import TableSource
-from shardwright.writer import scan_results
 from shardwright.writer.worker import Worker
 from tests.support import samples
 from tests.support.cloud.cluster import FLAGS, Cluster
@@ -226,11 +225,11 @@ def test_a_build_from_a_bucket_needs_no_cache(gcs, tmp_path, monkeypatch):
     assert result.splits["train"]["examples"] == 400
 
 
-@pytest.mark.parametrize("value", [io.FileIO, scan_results.read, Cluster])
+@pytest.mark.parametrize("value", [io.FileIO, results.read, Cluster])
 def test_a_result_can_hold_only_data(value, tmp_path):
     (path := tmp_path / "result").write_bytes(zlib.compress(pickle.dumps([value])))
     with pytest.raises(BuildError, match="is not the result of a scan"):
-        scan_results.read(str(path))
+        results.read(str(path))
     assert not path.exists()
 
 

@@ -9,10 +9,10 @@ import pytest
 
 import shardwright
 from shardwright import storage
+from shardwright.engine.options import BuildOptions
 from shardwright.errors import BuildError, UsageError
 from shardwright.formats import export as exports
 from shardwright.pipelines.convert import export
-from shardwright.runners.runner import Runner
 from tests.support import records, samples
 from tests.support.cloud import workers
 
@@ -24,8 +24,9 @@ def built(pets, tmp_path_factory):
     return samples.build(pets, tmp_path_factory.mktemp("source"), num_shards=3).path
 
 
-def exported(path, format_name, data_dir, runner=None, **options):
-    return export(path, format_name, str(data_dir), runner or Runner(), **options).to_dict()
+def exported(path, format_name, data_dir, **options):
+    how = {name: options.pop(name) for name in BuildOptions.names() & options.keys()}
+    return export(path, format_name, str(data_dir), BuildOptions(**how), **options).to_dict()
 
 
 @pytest.mark.parametrize("decoded", [False, True])
@@ -100,7 +101,7 @@ def test_a_rerun_keeps_replaces_or_refuses(name, built, tmp_path):
     next(tmp_path.rglob(f"train/*.{name}")).unlink()
     with pytest.raises(BuildError, match="is damaged"):
         exported(built, name, tmp_path, file_size="20KB")
-    exported(built, name, tmp_path, Runner(workers=1), overwrite=True)
+    exported(built, name, tmp_path, workers=1, overwrite=True)
     assert samples.contents(tmp_path) == before
 
 
@@ -152,8 +153,8 @@ def test_workers_that_have_only_the_wheel_write_the_same_bytes(built, wheel_pyth
     from apache_beam.transforms.environments import ExternalEnvironment
 
     with workers.pool(wheel_python) as pool:
-        runner = Runner(beam_runner=FnApiRunner(ExternalEnvironment(pool)), workers=1)
-        exported(built, "parquet", tmp_path / "remote", runner)
+        runner = FnApiRunner(ExternalEnvironment(pool))
+        exported(built, "parquet", tmp_path / "remote", beam_runner=runner, workers=1)
     exported(built, "parquet", tmp_path / "local")
     assert samples.contents(tmp_path / "remote") == samples.contents(tmp_path / "local")
     assert list(pathlib.Path(wheel_python).parents[1].rglob("loader_benchmark/loaders/serve.py"))

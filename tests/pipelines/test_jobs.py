@@ -6,6 +6,7 @@ import pytest
 
 import shardwright
 from shardwright.builders.image_folder import ImageFolder
+from shardwright.engine.options import BuildOptions
 from shardwright.errors import UsageError
 from shardwright.pipelines import build, convert, index, statistics, throughput, verify
 from shardwright.runners.runner import Runner
@@ -27,8 +28,8 @@ def test_build_and_its_steps(pets, tmp_path):
     builder = ImageFolder(data_dir=tmp_path)
     fields = build.infer_schema(builder, str(pets)).fields
     assert [field.name for field in fields] == ["image", "label", "filename"]
-    assert build.preflight(builder, str(pets), str(tmp_path), Runner()).problems == []
-    assert build.run(builder, str(pets)).splits["train"]["examples"] == 60
+    assert build.preflight(builder, str(pets), str(tmp_path), BuildOptions()).problems == []
+    assert builder.build(pets).splits["train"]["examples"] == 60
 
 
 def test_convert_keeps_the_examples_and_the_description(built, tmp_path):

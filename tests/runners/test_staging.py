@@ -1,5 +1,6 @@
 import importlib
 import importlib.metadata
+import io
 import pathlib
 import subprocess
 import sys
@@ -10,11 +11,15 @@ import zipfile
 import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from tensorflow_datasets.core import registered
 
-from shardwright.runners import staging, worker_imports
-from shardwright.runners.user_code import find_user_code
+from shardwright import UsageError
+from shardwright.runners import payload, staging
+from shardwright.runners.runner import Runner
+from shardwright.runners.user_code import find_builder_code, find_user_code, with_staged
 from tests.support import samples
 from tests.support.cloud import installed, workers
+from tests.support.tfds_builders import make
 
 
 def staged(folder, requirements=None, imports=()):
@@ -67,45 +72,63 @@ def test_a_build_that_pypi_lacks_is_named(tmp_path, monkeypatch):
 
 def test_what_the_image_lacks_is_named():
     (note,) = staging.notes_on_image(["tensorflow", "PIL", "pyarrow", "hypothesis"])
-    assert note.startswith("The workers import hypothesis, tensorflow, and")
+    assert note.startswith("The builder's files import hypothesis, tensorflow, and")
     assert not list(staging.notes_on_image(["numpy", "pyarrow"]))
 
 
-SOURCE = """
-import jinja2, yaml
-from dill import dumps
+BUILDER = """
+import pathlib
+import jinja2
 import tensorflow_datasets as tfds
-from tensorflow_datasets.core.utils.lazy_imports_utils import tensorflow as tf
-UNPICKLABLE, MARKUP = (n for n in ()), jinja2.utils.markupsafe.Markup("a")
+import shardwright
+
+# The token is in ".env".
 def for_the_launcher():
     import lxml
-def load():
-    {}
+    return open(pathlib.Path(__file__).with_name("service.key"))
+
+class Shipped(tfds.core.GeneratorBasedBuilder):
+    VERSION = tfds.core.Version("1.0.0")
+    _split_generators = _generate_examples = None
+
+    def _info(self):
+        return tfds.core.DatasetInfo(builder=self, features={"text": tfds.features.Text()})
 """
-EVERYTHING = {"jinja2", "yaml", "dill", "tensorflow_datasets", "lxml"}
 
 
-@pytest.mark.parametrize(
-    ("body", "wanted"),
-    [
-        ("return 1", set()),
-        ("return yaml.safe_load, dumps", {"yaml", "dill"}),
-        ("return MARKUP", {"markupsafe"}),
-        ("return lambda: for_the_launcher()", {"lxml"}),
-        ("from flask.json import dumps", {"flask"}),
-        ("return tfds.features", {"tensorflow_datasets", "tensorflow"}),
-        ("return tf.constant", {"etils", "tensorflow", "tensorflow_datasets"}),
-        ("return UNPICKLABLE", EVERYTHING),
-        ("import shipped", EVERYTHING),
-    ],
-)
-def test_only_what_the_workers_use_counts(body, wanted, tmp_path, monkeypatch):
-    (tmp_path / "shipped.py").write_text(SOURCE.format(body))
+@pytest.fixture
+def shipped(tmp_path, monkeypatch):
+    names = (".env", "service.key", "checksums.tsv", "words/en.txt")
+    samples.write_files(tmp_path, {"shipped.py": BUILDER.encode()} | dict.fromkeys(names, b""))
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setitem(sys.modules, "shipped", None)  # So that it is removed afterwards.
     del sys.modules["shipped"]
-    source = types.SimpleNamespace(load=importlib.import_module("shipped").load)
-    assert worker_imports.of_content(source, find_user_code(source)) == wanted
+    with registered.skip_registration():
+        return make(importlib.import_module("shipped").Shipped, tmp_path / "out")
+
+
+def test_every_package_that_the_files_import_counts(shipped):
+    assert find_user_code(shipped).imports == {"jinja2", "lxml", "tensorflow_datasets"}
+
+
+def test_only_tfdss_files_and_the_given_ones_are_staged(shipped, tmp_path):
+    code = find_builder_code(shipped)
+    code = with_staged(code, shipped, [tmp_path / "words/en.txt", __file__])
+    packed = zipfile.ZipFile(io.BytesIO(payload.pack(None, code))).namelist()
+    staged = ["checksums.tsv", "shipped.py", "test_staging.py", "words/en.txt"]
+    assert sorted(name[5:] for name in packed if name.startswith("code/")) == staged
+    listed, missed = Runner(["--runner=PortableRunner"]).notes_on_files(code)
+    assert listed == f"These files are staged for the workers: {', '.join(staged)}."
+    assert f"names {tmp_path}/service.key, which is not staged" in missed
+
+
+def test_a_file_to_stage_must_exist_and_have_a_place_of_its_own(shipped, tmp_path):
+    code, other = find_builder_code(shipped), tmp_path.with_name(f"{tmp_path.name}-other")
+    with pytest.raises(UsageError, match="missing is not one"):
+        with_staged(code, shipped, [tmp_path / "missing"])
+    samples.write_files(other, {"service.key": b"another"})
+    with pytest.raises(UsageError, match="Two different files would be staged as service"):
+        with_staged(code, shipped, [tmp_path / "service.key", other / "service.key"])
 
 
 def test_workers_on_beams_image_get_every_dependency_that_is_not_only_the_launchers(tmp_path):

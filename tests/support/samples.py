@@ -14,6 +14,7 @@ from PIL import Image
 import shardwright
 from shardwright import formats
 from shardwright.builders.image_folder import ImageFolder
+from shardwright.engine.options import BuildOptions
 
 CLASSES = ["bird", "cat", "dog"]
 LAYOUTS = [(name, codec) for name in formats.NAMES for codec in formats.codecs(name)]
@@ -67,11 +68,7 @@ def image_folder(root, **per_class):
 
 
 def build(source, data_dir, builder=ImageFolder, **options):
-    how = {
-        k: options.pop(k)
-        for k in ("overwrite", "repair", "update", "workers", "beam_options", "beam_runner")
-        if k in options
-    }
+    how = {name: options.pop(name) for name in BuildOptions.names() & options.keys()}
     return builder(data_dir=data_dir, **options).build(source, progress=False, **how)
 
 

@@ -1,38 +1,25 @@
 """Every Beam transform. Each is only wiring over a plain function of the `writer` package.
 
-A build has five steps:
-
-1. List the inputs as items, which are references to byte ranges (`writer.recipe.list_inputs`).
-2. Infer the schema (`writer.recipe.infer_schema`).
-3. Shuffle the items, and cut them into shards (`writer.plan.make_plan`).
-4. Write each shard, and then its receipt (`WriteShards`).
-5. Check the receipts, and publish the manifest last (`CommitDataset`).
-
-The launcher runs the first three, since they call the builder's methods, and since their result
-decides whether any job is needed. Where they need payload, as for the members of a tar file or the
-types of a table, the workers read it, in `ScanInputs`. The launcher then stages the plan as a file,
-and the rest is this graph:
+A *planned write* has inputs with an address. The launcher lists them and plans the shards, so the
+graph's elements are only references, and payload never enters a shuffle:
 
     ReadPlan | WriteShards | CommitDataset
 
-Conversions, exports and repairs run the same graph with another job or committer. Its elements are
-references to shards, so payload never enters a shuffle. Jobs that only read a dataset run:
+A *sorted write* has examples with no address, such as those of a TFDS builder or a PCollection, so
+their payload must be sorted. Each split is sorted by itself, and one step then plans them all:
 
-    MapShards | CollectResults
+    SortExamples | WriteSorted | CommitDataset
 
-The examples of a TFDS builder or of a user's PCollection have no address to plan from, so their
-payload must be sorted. For each split, `WriteKeyedShards` stands in for `ReadPlan | WriteShards`:
+`WriteDataset` is that graph. A table that is built with `--shuffle` starts with `LoadShuffled`
+instead. Jobs that write no dataset, such as the scans that a plan needs, run:
 
-    EncodeExamples | SortIntoRuns | PlanShards | WriteShards
-
-`WriteDataset` is that graph followed by `CommitDataset`, and `ReadDataset` is its inverse. A table
-that is built with `--shuffle` takes the same steps after the first, in `WriteShuffledShards`.
+    ReadPlan | MapTasks
 """
 
 from __future__ import annotations
 
 import dataclasses
-import json
+import functools
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -43,19 +30,22 @@ from apache_beam.metrics import Metrics
 from apache_beam.transforms.window import GlobalWindows
 
 from shardwright import storage
-from shardwright.errors import DatasetError, UsageError
+from shardwright.engine import lifecycle
+from shardwright.engine.sink import Sink
+from shardwright.errors import UsageError
 from shardwright.readers import parts
+from shardwright.runners import results
 from shardwright.runners.payload import InlinePayload, WorkerPayload
 from shardwright.runners.runner import shuffles_in_memory
 from shardwright.schema.splits import DEFAULT_SPLIT
 from shardwright.util import concurrency
-from shardwright.writer import scan_results, worker
-from shardwright.writer.job import Committer, Task, read_tasks
-from shardwright.writer.keyed.job import KeyedJob, Split, SplitSummary, runs_folder
+from shardwright.writer import worker
+from shardwright.writer.job import Committer, Proof, Task
 from shardwright.writer.keyed.key_ranges import Groups
-from shardwright.writer.keyed.runs import BLOCK_SIZE, KeyedRecords, RunWriter
-from shardwright.writer.keyed.shuffling import Shuffler
-from shardwright.writer.keyed.sink import Sink, SinkOptions
+from shardwright.writer.keyed.merging import MergeJob
+from shardwright.writer.keyed.planning import Planner, Summaries, merge_summaries
+from shardwright.writer.keyed.runs import BLOCK_SIZE, KeyedRecords, RunWriter, SplitSummary
+from shardwright.writer.keyed.shuffling import ItemsToShuffle, Shuffler
 from shardwright.writer.monitor import Activity
 from shardwright.writer.workspace import Workspace
 
@@ -69,49 +59,65 @@ class WriteDataset(beam.PTransform):
     """Writes a PCollection, or a dict of them by split, to `data_dir/name/format/version`.
 
     An element is a (key, example) pair, or a bare example. The output holds the dataset's path, and
-    appears after the commit. docs/beam.md describes the options.
+    appears after the commit.
 
     Args:
+      data_dir: where datasets go. Every worker must reach it.
+      name: the dataset's name.
       features: the TFDS features of an example, by name.
       **options: `format`, `version`, `compression`, `num_shards`, `shard_size`, `overwrite`,
         `update`, `ignore_duplicates`, `disable_shuffling`, and TFDS's descriptive fields.
+        docs/beam.md describes them.
     """
 
     def __init__(
         self, data_dir: str | os.PathLike[str], name: str, features: Any, **options: Any
     ) -> None:
         super().__init__(f"WriteDataset({name})")
-        self._options = SinkOptions.of(data_dir, name, features, options)
+        self._sink = Sink.of(data_dir, name, features, options)
 
     def expand(self, examples: Any) -> beam.PCollection:
-        options = self._options
-        by_split = examples if isinstance(examples, Mapping) else {DEFAULT_SPLIT: examples}
-        if not all(
-            isinstance(its, beam.PCollection) and its.is_bounded for its in by_split.values()
-        ):
-            raise UsageError("WriteDataset takes a bounded PCollection, or a dict of them by split")
+        sink, by_split = self._sink, _by_split(examples)
         pipeline = next(iter(by_split.values())).pipeline
-        in_memory, workspace = shuffles_in_memory(pipeline.runner), options.new_workspace()
-        sink = options.sink(list(map(str, by_split)), runs_folder(workspace, in_memory))
-        write = KeyedWrite(
-            job=sink.committer.job,
+        workspace = Workspace(sink.info.data_dir).for_a_new_run()
+        is_local = shuffles_in_memory(pipeline.runner)
+        sorting = Sorting(
             workspace=workspace,
-            worker=InlinePayload(sink.worker(workspace)),
-            runs_folder=sink.runs_folder,
-            shuffles_in_memory=in_memory,
-            threads=concurrency.core_count() if in_memory else 1,
+            is_local=is_local,
+            threads=concurrency.core_count() if is_local else 1,
+            has_permit=False,
         )
-        begun = pipeline | beam.Impulse() | "Begin" >> beam.Map(_begin, sink, workspace)
-        written = [
-            its | str(name) >> WriteKeyedShards(write, *options.rules_for(str(name)), after=begun)
-            for name, its in by_split.items()
+        planner, committer = sink.parts(list(by_split))
+        job, timeout = MergeJob(sink.fields, sink.settings), sink.settings.item_timeout
+        shipped = map(InlinePayload, (planner, {}, worker.Worker(job, workspace, 1, timeout, True)))
+
+        begin = beam.Map(_begin, workspace, sink.options.overwrite)
+        summaries = [
+            pipeline | beam.Impulse() | "Begin" >> begin,
+            *(
+                its | name >> SortExamples(sorting, sink.encoding(name))
+                for name, its in by_split.items()
+            ),
         ]
-        commit = CommitDataset(workspace, InlinePayload(sink), sink.proof, on_cluster=True)
-        return written | beam.Flatten() | commit
+        return (
+            summaries
+            | beam.Flatten()
+            | WriteSorted(workspace, *shipped)
+            | CommitDataset(
+                workspace, InlinePayload(committer), committer.proof, has_launcher=False
+            )
+        )
 
 
 class ReadDataset(beam.PTransform):
-    """Reads the dicts that `shardwright.open` gives, in parallel and so in no particular order."""
+    """Reads the dicts that `shardwright.open` gives, in parallel and so in no particular order.
+
+    Args:
+      path: a version folder, or external files.
+      split: a split's name, or any TFDS split expression. The default is `train`, or the only one.
+      decode: give images, audio and tensors as NumPy arrays.
+      features: read only the features that have these names.
+    """
 
     def __init__(
         self,
@@ -134,152 +140,22 @@ class ReadDataset(beam.PTransform):
         )
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class KeyedWrite:
-    """What the splits of one keyed write share."""
-
-    job: KeyedJob
-    workspace: Workspace
-    worker: WorkerPayload[worker.Worker]
-    runs_folder: str
-    shuffles_in_memory: bool
-    threads: int  # For the images, audio and video of one bundle.
-    has_launcher: bool = False  # Then the run's permit exists from the start.
-
-
-class WriteKeyedShards(beam.PTransform):
-    """Writes the (key, example) pairs of one split. No shard is written before `after` is done."""
-
-    def __init__(
-        self, write: KeyedWrite, encoding: Encoding, split: Split, after: Any = None
-    ) -> None:
-        super().__init__()
-        self._write, self._encoding, self._split, self._after = write, encoding, split, after
-
-    def expand(self, examples: beam.PCollection) -> beam.PCollection:
-        write = self._write
-        records, summaries = examples | EncodeExamples(write, self._encoding)
-        runs = records | SortIntoRuns(write, summaries)
-        tasks = (summaries, runs) | PlanShards(write, self._split, self._after)
-        return tasks | WriteShards(write.workspace, write.worker)
-
-
-class WriteShuffledShards(beam.PTransform):
-    """Loads the staged tasks of each split, and writes their examples in a random order."""
-
-    def __init__(
-        self, write: KeyedWrite, shuffler: WorkerPayload[Shuffler], plans: Mapping[str, str]
-    ) -> None:
-        super().__init__()
-        self._write, self._plans = write, plans
-        self._load = _LoadShuffledFn(write.workspace, shuffler)
-
-    def expand(self, root: beam.pvalue.PBegin) -> beam.PCollection:
-        write, written = self._write, []
-        for split, path in self._plans.items():
-            tasks = root | f"Read({split})" >> (ReadPlan(path) | Distribute())
-            load = beam.ParDo(self._load).with_outputs("summaries", main="records")
-            loaded = tasks | f"Load({split})" >> load
-            runs = loaded.records | f"Sort({split})" >> SortIntoRuns(write, loaded.summaries)
-            written.append(
-                (loaded.summaries, runs)
-                | f"Plan({split})" >> PlanShards(write, Split(split), None)
-                | f"Write({split})" >> WriteShards(write.workspace, write.worker)
-            )
-        return written | beam.Flatten()
-
-
-class EncodeExamples(beam.PTransform):
-    """Gives batches of serialized records of a few megabytes, and a summary of each bundle."""
-
-    def __init__(self, write: KeyedWrite, encoding: Encoding) -> None:
-        super().__init__()
-        self._encode = _EncodeFn(
-            encoding, write.threads, write.workspace if write.has_launcher else None
-        )
-
-    def expand(self, examples: beam.PCollection) -> Any:  # Beam warns of a tuple's type.
-        if not examples.windowing.is_default():
-            examples |= beam.WindowInto(GlobalWindows())
-        encoded = examples | "Encode" >> beam.ParDo(self._encode).with_outputs(
-            "summaries", main="records"
-        )
-        return encoded.records, encoded.summaries
-
-
-class SortIntoRuns(beam.PTransform):
-    """Writes batches of records to sorted temporary files, and gives summaries that name them.
-
-    A cluster first shuffles the records into small ranges of keys, so that a shard needs only a few
-    of the files. A runner whose shuffle is in memory writes each bundle's records as they come.
-    """
-
-    def __init__(self, write: KeyedWrite, summaries: beam.PCollection) -> None:
-        super().__init__()
-        self._write, self._summaries = write, summaries
-
-    def expand(self, records: beam.PCollection) -> beam.PCollection:
-        folder = self._write.runs_folder
-        if self._write.shuffles_in_memory:
-            return records | "SortBundle" >> beam.ParDo(_SortBundleFn(folder))
-        groups = self._summaries | beam.CombineGlobally(SplitSummary.merge) | beam.Map(_groups)
-        return (
-            records
-            | "AssignGroups" >> beam.FlatMap(_by_group, beam.pvalue.AsSingleton(groups))
-            | beam.GroupByKey()
-            | "SortGroup" >> beam.Map(_sort_group, folder)
-        )
-
-
-class PlanShards(beam.PTransform):
-    """Merges the summaries of a split, and gives a (position, task) for each of its shards."""
-
-    def __init__(self, write: KeyedWrite, split: Split, after: beam.PCollection | None) -> None:
-        super().__init__()
-        self._arguments, self._after = (write.job, split, write.workspace), after
-
-    def expand(self, summaries: Any) -> beam.PCollection:
-        waits = [] if self._after is None else [beam.pvalue.AsList(self._after)]
-        return (
-            summaries
-            | beam.Flatten()
-            | beam.CombineGlobally(SplitSummary.merge)
-            | "Plan" >> beam.FlatMap(_plan_shards, *self._arguments, *waits)
-        )
-
-
-class ScanInputs(beam.PTransform):
-    """Runs the scans that a plan needs. Each task is named for the file that gets its results."""
-
-    def __init__(self, path: str) -> None:
-        super().__init__()
-        self._path = path
-
-    def expand(self, root: beam.pvalue.PBegin) -> beam.PCollection:
-        same_versions = InlinePayload(None)
-        tasks = root | ReadPlan(self._path) | Distribute()
-        return tasks | "Scan" >> beam.Map(_scan, same_versions)
-
-
 class ReadPlan(beam.PTransform):
-    """Reads a staged plan as a PCollection of (position, task), with a task for each shard.
+    """Gives the tasks that the launcher has staged, since Dataflow limits the size of a graph."""
 
-    A task that follows another has its position, and so goes to the same worker.
-    """
-
-    def __init__(self, path: str) -> None:
+    def __init__(self, tasks: WorkerPayload[Sequence[Task[Any]]]) -> None:
         super().__init__()
-        self._path = path
+        self._tasks = tasks
 
     def expand(self, root: beam.pvalue.PBegin) -> beam.PCollection:
-        return root | beam.Impulse() | "ReadTasks" >> beam.FlatMap(_numbered_tasks, self._path)
+        return root | beam.Impulse() | "ReadTasks" >> beam.FlatMap(_read_tasks, self._tasks)
 
 
 class Distribute(beam.PTransform):
-    """Shuffles (position, element) pairs, so that the runner can send each to another worker."""
+    """Shuffles numbered lists, so that a runner can send each list's elements to another worker."""
 
     def expand(self, numbered: beam.PCollection) -> beam.PCollection:
-        return numbered | beam.GroupByKey() | "Ungroup" >> beam.FlatMap(_values)
+        return numbered | beam.GroupByKey() | "Ungroup" >> beam.FlatMap(_elements)
 
 
 class WriteShards(beam.PTransform):
@@ -294,57 +170,154 @@ class WriteShards(beam.PTransform):
 
 
 class CommitDataset(beam.PTransform):
-    """Waits for every shard, and then commits the result atomically. Gives its path."""
+    """Waits for every shard, and then commits the result atomically. Gives its path.
+
+    Args:
+      on_cluster: whether the runner retries a failed bundle, and may outlive the launcher.
+      has_launcher: whether one holds the lock. Otherwise the commit takes it.
+    """
 
     def __init__(
         self,
         workspace: Workspace,
-        payload: WorkerPayload[Committer],
-        proof: tuple[str, str],
-        on_cluster: bool,
+        committer: WorkerPayload[Committer],
+        proof: Proof,
+        on_cluster: bool = True,
+        has_launcher: bool = True,
     ) -> None:
         super().__init__()
-        self._arguments = payload.open, proof, workspace, on_cluster
+        commit = functools.partial(_commit if has_launcher else _end, workspace, committer)
+        self._commit = functools.partial(worker.run_commit, commit, proof, workspace, on_cluster)
+        self._target = workspace.target
 
     def expand(self, written: beam.PCollection) -> beam.PCollection:
         return (
             written
             | "WaitForShards" >> beam.CombineGlobally(sum)
-            | "Commit" >> beam.Map(_commit, *self._arguments)
+            | "Commit" >> beam.Map(_call_and_give, self._commit, self._target)
         )
 
 
-class MapShards(beam.PTransform):
-    """Calls `function` on each of `count` shards in the payload. Gives (position, outcome) pairs.
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Sorting:
+    """How the splits of one sorted write become runs.
 
-    The function must be idempotent, and return what JSON can hold.
+    Attributes:
+      is_local: whether the runner stays on this machine, and holds what it shuffles in memory.
+      threads: how many may encode the images, audio and video of one bundle.
+      has_permit: whether the run's permit exists from the start.
+    """
+
+    workspace: Workspace
+    is_local: bool
+    threads: int
+    has_permit: bool = True
+
+    @property
+    def folder(self) -> str:
+        return self.workspace.runs_folder(self.is_local)
+
+
+class SortExamples(beam.PTransform):
+    """Encodes the (key, example) pairs of one split, and sorts them. Gives `Summaries`."""
+
+    def __init__(self, sorting: Sorting, encoding: Encoding) -> None:
+        super().__init__()
+        self._sorting, self._encoding = sorting, encoding
+
+    def expand(self, examples: beam.PCollection) -> beam.PCollection:
+        sorting, encoding = self._sorting, self._encoding
+        if not examples.windowing.is_default():
+            examples |= beam.WindowInto(GlobalWindows())
+        encode = _EncodeFn(
+            encoding, sorting.threads, sorting.workspace if sorting.has_permit else None
+        )
+        encoded = examples | "Encode" >> beam.ParDo(encode).with_outputs(
+            "summaries", main="records"
+        )
+        return encoded.records | SortIntoRuns(sorting, encoding.split, encoded.summaries)
+
+
+class LoadShuffled(beam.PTransform):
+    """Loads the tasks of one split, and sorts their records by random keys. Gives `Summaries`."""
+
+    def __init__(
+        self,
+        sorting: Sorting,
+        split: str,
+        tasks: WorkerPayload[Sequence[Task[ItemsToShuffle]]],
+        shuffler: WorkerPayload[Shuffler],
+    ) -> None:
+        super().__init__()
+        self._sorting, self._split, self._tasks = sorting, split, tasks
+        self._load = _LoadShuffledFn(sorting.workspace, shuffler)
+
+    def expand(self, root: beam.pvalue.PBegin) -> beam.PCollection:
+        load = beam.ParDo(self._load).with_outputs("summaries", main="records")
+        loaded = root | ReadPlan(self._tasks) | Distribute() | "Load" >> load
+        return loaded.records | SortIntoRuns(self._sorting, self._split, loaded.summaries)
+
+
+class SortIntoRuns(beam.PTransform):
+    """Writes batches of records to sorted temporary files. Gives the split's `Summaries`.
+
+    A cluster first shuffles the records into small ranges of keys, so that a shard needs only a few
+    of the files. A runner whose shuffle is in memory writes each bundle's records as they come.
+
+    Args:
+      summaries: the `SplitSummary` of each bundle of the records.
+    """
+
+    def __init__(self, sorting: Sorting, split: str, summaries: beam.PCollection) -> None:
+        super().__init__()
+        self._sorting, self._split, self._summaries = sorting, split, summaries
+
+    def expand(self, records: beam.PCollection) -> beam.PCollection:
+        folder, summaries = self._sorting.folder, self._summaries
+        if self._sorting.is_local:
+            runs = records | "SortBundle" >> beam.ParDo(_SortBundleFn(folder))
+        else:
+            groups = summaries | beam.CombineGlobally(SplitSummary.merge) | beam.Map(_groups)
+            runs = (
+                records
+                | "AssignGroups" >> beam.FlatMap(_by_group, beam.pvalue.AsSingleton(groups))
+                | beam.GroupByKey()
+                | "SortGroup" >> beam.Map(_sort_group, folder)
+            )
+        return (summaries, runs) | beam.Flatten() | "NameSplit" >> beam.Map(_of_split, self._split)
+
+
+class WriteSorted(beam.PTransform):
+    """Merges the `Summaries` of all splits, plans their shards, and writes them.
+
+    Args:
+      presorted: the summaries of the splits that the launcher has sorted itself.
     """
 
     def __init__(
-        self, function: Callable[[Any], Any], payload: WorkerPayload[Sequence[Any]], count: int
+        self,
+        workspace: Workspace,
+        planner: WorkerPayload[Planner],
+        presorted: WorkerPayload[Summaries],
+        payload: WorkerPayload[worker.Worker],
     ) -> None:
         super().__init__()
-        self._call, self._count = _MapShardFn(function, payload), count
+        self._plan = beam.FlatMap(_plan_shards, planner, presorted, workspace)
+        self._write = WriteShards(workspace, payload)
 
-    def expand(self, root: beam.pvalue.PBegin) -> beam.PCollection:
-        return (
-            root
-            | beam.Impulse()
-            | "ListShards" >> beam.FlatMap(_positions, self._count)
-            | Distribute()
-            | "MapShard" >> beam.ParDo(self._call)
-        )
+    def expand(self, summaries: beam.PCollection) -> beam.PCollection:
+        return summaries | beam.CombineGlobally(_merge) | "PlanShards" >> self._plan | self._write
 
 
-class CollectResults(beam.PTransform):
-    """Writes a small PCollection to one JSON file, from which the launcher reads it."""
+class MapTasks(beam.PTransform):
+    """Calls a function on the input of each task. The result goes to a file of the task's name."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, function: WorkerPayload[Callable[[Any], object]], folder: str) -> None:
         super().__init__()
-        self._path = path
+        self._function, self._folder = function, folder
 
-    def expand(self, results: beam.PCollection) -> beam.PCollection:
-        return results | beam.combiners.ToList() | "Write" >> beam.Map(_write_json, self._path)
+    def expand(self, tasks: beam.PCollection) -> beam.PCollection:
+        return tasks | Distribute() | "Call" >> beam.Map(_call_task, self._function, self._folder)
 
 
 class _EncodeFn(beam.DoFn):
@@ -385,8 +358,7 @@ class _LoadShuffledFn(beam.DoFn):
     def __init__(self, workspace: Workspace, payload: WorkerPayload[Shuffler]) -> None:
         self._workspace, self._payload = workspace, payload
 
-    def process(self, given: Sequence[Any]) -> Iterator[Any]:
-        task = Task(*given)
+    def process(self, task: Any) -> Iterator[Any]:
         with worker.reporting(Activity(self._workspace, task.name), is_retried=True):
             for found in self._payload.open().load(task, self._workspace):
                 if isinstance(found, SplitSummary):
@@ -419,8 +391,8 @@ class _WriteShardFn(beam.DoFn):
         with worker.reporting(activity, is_retried=True):
             self._worker = self._payload.open()
 
-    def process(self, task: Sequence[Any]) -> Iterator[int]:
-        receipt = self._worker.run(Task(*task))
+    def process(self, task: Any) -> Iterator[int]:
+        receipt = self._worker.run(task)
         examples = sum(shard.examples for shard in receipt.shards)
         _count("shards", len(receipt.shards))
         _count("examples", examples)
@@ -432,34 +404,57 @@ class _WriteShardFn(beam.DoFn):
         self.__dict__.pop("_worker", None)
 
 
-class _MapShardFn(beam.DoFn):
-    def __init__(
-        self, function: Callable[[Any], Any], payload: WorkerPayload[Sequence[Any]]
-    ) -> None:
-        self._function, self._payload = function, payload
-
-    def setup(self) -> None:
-        self._shards = self._payload.open()
-
-    def process(self, position: int) -> Iterator[tuple[int, dict[str, Any]]]:
-        try:
-            outcome = {"result": self._function(self._shards[position])}
-        except DatasetError as error:  # A retry would find the same damage, and blur the message.
-            outcome = {"damage": str(error)}
-        _count("shards", 1)
-        yield position, outcome
+# Beam checks the annotations of the functions that it calls, and cannot match generic classes.
 
 
-def _scan(given: Sequence[Any], same_versions: InlinePayload) -> None:
-    same_versions.open()
-    task = Task(*given)
-    path, offset, size = task.inputs
-    scan_results.write(storage.get_filesystem(path).open(path).read(offset, size), task.name)
-    _count("scanned", 1)
+def _by_split(examples: Any) -> dict[str, beam.PCollection]:
+    given = examples if isinstance(examples, Mapping) else {DEFAULT_SPLIT: examples}
+    if not all(isinstance(its, beam.PCollection) and its.is_bounded for its in given.values()):
+        raise UsageError("WriteDataset takes a bounded PCollection, or a dict of them by split")
+    return {str(name): its for name, its in given.items()}
 
 
-def _begin(_: bytes, sink: Sink, workspace: Workspace) -> None:
-    sink.begin(workspace)
+def _begin(_: bytes, workspace: Workspace, overwrite: bool) -> Any:
+    """Its empty result joins the splits' summaries, so that no shard is planned before it."""
+    lifecycle.begin(workspace, overwrite)
+    return {}
+
+
+def _commit(workspace: Workspace, committer: WorkerPayload[Committer]) -> None:
+    committer.open().commit(workspace)
+
+
+def _end(workspace: Workspace, committer: WorkerPayload[Committer]) -> None:
+    lifecycle.end(workspace, committer.open())
+
+
+def _call_and_give(_: int, function: Any, result: str) -> str:
+    function()
+    return result
+
+
+def _read_tasks(_: bytes, tasks: WorkerPayload) -> Iterator[tuple[int, Any]]:
+    return _numbered_chains(tasks.open())
+
+
+def _numbered_chains(tasks: Iterable[Task[Any]]) -> Iterator[tuple[int, Any]]:
+    """A task that follows another joins its list, and so goes to the same worker."""
+    chains: list[list[Task[Any]]] = []
+    for task in tasks:
+        if not (chains and task.follows):
+            chains.append([])
+        chains[-1].append(task)
+    return enumerate(chains)
+
+
+def _numbered_parts(_: bytes, reader: parts.PartReader) -> Iterator[tuple[int, Any]]:
+    return enumerate([part] for part in reader.list())
+
+
+def _elements(group: tuple[int, Iterable[Any]]) -> Iterator[Any]:
+    _, lists = group
+    for elements in lists:
+        yield from elements
 
 
 def _groups(summary: Any) -> Any:
@@ -473,44 +468,34 @@ def _by_group(records: Any, groups: Groups) -> Iterator[tuple[Any, Any]]:
 
 
 def _sort_group(group: Any, folder: str) -> Any:
+    _, batches = group
     runs = RunWriter(folder)
-    for records in group[1]:
+    for records in batches:
         runs.add(KeyedRecords(*records))
     return SplitSummary(runs.finish())
 
 
+def _of_split(summary: Any, split: str) -> Any:
+    return {split: summary}
+
+
+def _merge(summaries: Iterable[Any]) -> Any:
+    return merge_summaries(summaries)
+
+
 def _plan_shards(
-    summary: Any, job: KeyedJob, split: Split, workspace: Workspace, *_: Any
-) -> Iterator[tuple[int, tuple[Any, ...]]]:
-    return enumerate(map(tuple, job.plan(summary, split, workspace)))
+    summaries: Any,
+    planner: WorkerPayload,
+    presorted: WorkerPayload,
+    workspace: Workspace,
+) -> Iterator[tuple[int, Any]]:
+    Activity(workspace, "The plan").check_permit()
+    return _numbered_chains(planner.open().plan({**presorted.open(), **summaries}, workspace))
 
 
-def _numbered_parts(_: bytes, reader: parts.PartReader) -> Iterator[tuple[int, Any]]:
-    return enumerate(reader.list())
-
-
-def _numbered_tasks(_: bytes, path: str) -> Iterator[tuple[int, tuple[Any, ...]]]:
-    position = -1
-    for task in read_tasks(path):
-        position += not task.follows
-        yield position, tuple(task)
-
-
-def _positions(_: bytes, count: int) -> Iterator[tuple[int, int]]:
-    return enumerate(range(count))
-
-
-def _values(group: tuple[int, Iterable[Any]]) -> Iterable[Any]:
-    return sorted(group[1])  # Tasks that share a position run in the order of their names.
-
-
-def _commit(_: int, load: Any, proof: Any, workspace: Workspace, on_cluster: bool) -> str:
-    worker.run_commit(load, proof, workspace, on_cluster)
-    return workspace.target
-
-
-def _write_json(results: list[Any], path: str) -> None:
-    storage.write(path, json.dumps(results).encode())
+def _call_task(task: Any, function: WorkerPayload, folder: str) -> None:
+    results.write(lambda: function.open()(task.inputs), storage.join(folder, task.name))
+    _count("tasks", 1)
 
 
 def _count(name: str, amount: int) -> None:

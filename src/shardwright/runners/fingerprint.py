@@ -1,7 +1,7 @@
-"""Fingerprints the user's code, so that a rerun detects a change in it.
+"""Fingerprints the user's code and the values that it uses, so that a build notices a change.
 
-Besides files, it covers the values that a source holds or uses, such as options and globals, and
-code that is in no file, as in a notebook or in a module that was edited after its import.
+Besides files, that covers options and globals, and code that is in no file, as in a notebook or in
+a module that was edited after its import. Only hashes leave this module.
 """
 
 import argparse
@@ -9,26 +9,37 @@ import contextlib
 import dataclasses
 import datetime
 import decimal
+import dis
 import enum
 import fractions
 import functools
 import hashlib
+import inspect
 import json
+import logging
 import pathlib
+import pickle
+import random
 import re
+import sys
+import threading
 import types
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+import xxhash
 
 from shardwright.runners import versions
 from shardwright.runners.user_code import UserCode, is_user_module
+from shardwright.storage import checksums
 
+_LOG = logging.getLogger(__name__)
 _HASHED_BY_REPR = (
     *(type(None), int, float, complex, bytes, bytearray, range, slice, np.generic, np.dtype),
     *(decimal.Decimal, fractions.Fraction, datetime.date, datetime.time, datetime.timedelta),
 )
+_CACHE = type(functools.cache(len))
 # The attributes to hash, by type.
 _PARTS: dict[type, tuple[str, ...]] = {
     functools.partial: ("func", "args", "keywords"),
@@ -37,45 +48,108 @@ _PARTS: dict[type, tuple[str, ...]] = {
     classmethod: ("__func__",),
     property: ("fget",),
     functools.cached_property: ("func",),
-    type(functools.cache(len)): ("__wrapped__",),
+    _CACHE: ("__wrapped__",),
     re.Pattern: ("pattern", "flags"),
     enum.Enum: ("name", "value"),
 }
 _METHODS = (types.FunctionType, *(kind for kind in _PARTS if kind not in (re.Pattern, enum.Enum)))
 
+_LOCKS = (type(threading.Lock()), type(threading.RLock()))
+# TFDS's constructor sets these on each builder.
+_SET_BY_TFDS = {"_original_state", "_version", "_data_dir", "_data_dir_root", "_builder_config"}
 _MIN_BULK_LENGTH = 1000
 
-# Maps the fingerprint after each build of this process to the one before it.
+# Maps the digest of the values after each build of this process to the one before it.
 _before: dict[str, str] = {}
 
 
-@contextlib.contextmanager
-def of_code(source: Any, code: UserCode) -> Iterator[list[str]]:
-    """Yields the fingerprints of the user's files and values. A built-in source has none.
+class Fingerprint(NamedTuple):
+    """Identifies a builder's code.
 
-    A later build ignores changes that the block itself makes, such as filling a cache.
+    Attributes:
+      hashes: one for each of the user's files, and one for the values that the code uses.
+      is_users: whether the user's own code makes the examples.
+      is_complete: whether every value that should be covered could be read.
     """
+
+    hashes: Sequence[str]
+    is_users: bool
+    is_complete: bool = True
+
+
+class State(NamedTuple):
+    """The content of everything that some code can reach, at one moment.
+
+    Attributes:
+      is_complete: whether all of it could be read. That of a connection, say, cannot.
+      may_hide_changes: whether the code can also change something that it does not hold, such as
+        the generator of the module `random`.
+    """
+
+    digest: str
+    is_complete: bool
+    may_hide_changes: bool
+
+
+@contextlib.contextmanager
+def of_source(source: Any, code: UserCode) -> Iterator[Fingerprint]:
+    """Yields the fingerprint of a source, for the length of a build. A built-in one has no hash."""
+    attributes = _attributes(source)
+    load = attributes.get("load")
+    has_own_load = load is not None and not _module_of(load).startswith("shardwright.builders.")
     if _is_copy_of_built_in(code):
-        yield []
-        return
-    found = _Walk(source, code).digest()
-    if found is None:
-        yield code.fingerprint()
-        return
+        yield Fingerprint([], is_users=False)
+    elif not (has_own_load or is_user_module(type(source).__module__, code)):
+        yield Fingerprint(hashes_of_files(code), is_users=False)
+    else:
+        with _unaffected(lambda: _Walk(code, source.root).of_owner(source, [load])) as values:
+            yield Fingerprint(_with_values(code, values), is_users=True)
+
+
+@contextlib.contextmanager
+def of_builder(builder: Any, code: UserCode) -> Iterator[Fingerprint]:
+    """Yields the fingerprint of a stock TFDS builder, for the length of a build."""
+    walks: list[_DeepWalk] = []
+
+    def digest() -> str:
+        own = {
+            name: value
+            for name, value in vars(builder).items()
+            if name not in _SET_BY_TFDS and not _is_cached_property(type(builder), name)
+        }
+        walks.append(_DeepWalk(code))
+        return walks[-1].of_owner(builder, [builder.builder_config, *sorted(own.items())], {})
+
+    with _unaffected(digest) as values:
+        yield Fingerprint(_with_values(code, values), True, not walks[0].has_unread_value)
+
+
+def state_of(values: Sequence[object], code: UserCode, root: str) -> State:
+    """Reads all that these functions and objects can reach. `root` is the source's folder."""
+    walk = _DeepWalk(code, root)
+    digest = walk.of_values(values)
+    return State(digest, not (walk.has_unread_value or walk.has_cache), walk.may_hide_changes)
+
+
+def hashes_of_files(code: UserCode) -> list[str]:
+    # Names are omitted, since `tfds build PATH` imports a file under another name.
+    texts = (*code.files.values(), *code.staged.values())
+    return sorted(checksums.sha256(text) for text in texts if text)
+
+
+def _with_values(code: UserCode, values: str) -> list[str]:
+    return sorted([*hashes_of_files(code), checksums.sha256(bytes.fromhex(values))])
+
+
+@contextlib.contextmanager
+def _unaffected(digest: Callable[[], str]) -> Iterator[str]:
+    """Yields the digest as it was before any build of this process, say, filled a cache."""
+    found = digest()
     found = _before.get(found, found)
     try:
-        yield [*code.fingerprint(), found]
+        yield found
     finally:
-        _before[_Walk(source, code).digest() or found] = found
-
-
-def runs_users_code(loader: Any, code: UserCode) -> bool:
-    """Whether the `load` that workers call is a user's own, and not that of a built-in builder."""
-    load = loader.load
-    is_users = isinstance(load, functools.partial) or is_user_module(
-        getattr(load, "__module__", ""), code
-    )
-    return is_users and not _is_copy_of_built_in(code)
+        _before[digest()] = found
 
 
 def _is_copy_of_built_in(code: UserCode) -> bool:
@@ -86,27 +160,32 @@ def _is_copy_of_built_in(code: UserCode) -> bool:
 
 
 class _Walk:
-    def __init__(self, source: Any, code: UserCode) -> None:
-        self._source, self._code = source, code
-        self._hash = hashlib.sha256()
+    """Hashes the user's code and values. Of another library's object it takes only the type.
+
+    Ledgers hold its digests, so a change in what it hashes makes every rerun report a change.
+    """
+
+    def __init__(self, code: UserCode, root: str = "") -> None:
+        self._code = code
+        self._hash: Any = hashlib.sha256()
         self._seen: dict[int, tuple[int, object]] = {}  # The references prevent reuse of ids.
         self._named: set[str] = set()
         # Only attributes that the code names count: `args` also holds --overwrite and the like.
         self._unvisited: list[dict[str, Any]] = []
         # Moving a source or a project is not a change.
-        folders = sorted({str(source.root), *code.folders} - {"/", ""}, key=len, reverse=True)
+        folders = sorted({str(root), *code.folders} - {"/", ""}, key=len, reverse=True)
         self._folders = [json.dumps(folder)[:-1] for folder in folders]
 
-    def digest(self) -> str | None:
-        source, load = self._source, _attributes(self._source).get("load")
-        is_built_in = load is None or str(getattr(load, "__module__", "")).startswith(
-            "shardwright.builders."
-        )
-        if is_built_in and not self._is_user_class(type(source)):
-            return None
-        self._seen[id(source)] = 0, source
-        self._unvisited.append(_attributes(source))
-        waiting = [type(source), load]
+    def of_owner(
+        self, owner: object, values: Sequence[object], attributes: dict[str, Any] | None = None
+    ) -> str:
+        """Hashes an object's class, `values`, and those of its attributes that the code names."""
+        self._seen[id(owner)] = 0, owner
+        self._unvisited.append(_attributes(owner) if attributes is None else attributes)
+        return self.of_values([type(owner), *values])
+
+    def of_values(self, values: Sequence[object]) -> str:
+        waiting = list(values)
         while waiting:
             while waiting:
                 waiting += self._parts(waiting.pop())
@@ -180,6 +259,11 @@ class _Walk:
             return [kind, *sorted(_attributes(value).items())]
         elif kind in (types.BuiltinFunctionType, types.MethodDescriptorType, np.ufunc):
             return [value.__name__]
+        else:
+            return self._library_object(value)
+        return []
+
+    def _library_object(self, value: object) -> list[Any]:
         return []
 
     def _function(self, function: types.FunctionType) -> list[Any]:
@@ -214,6 +298,88 @@ class _Walk:
         files = self._code.files.items()
         modules = (compile(text, path, "exec", dont_inherit=True) for path, text in files)
         return {each for module in modules for each in _nested(module)}
+
+
+class _DeepWalk(_Walk):
+    """Also hashes the content of other libraries' objects, and notes what it cannot read."""
+
+    def __init__(self, code: UserCode, root: str = "") -> None:
+        super().__init__(code, root)
+        self._hash = xxhash.xxh3_128()  # A model may have gigabytes.
+        self.has_unread_value = self.has_cache = self.may_hide_changes = False
+
+    def _children(self, value: Any, kind: type) -> list[Any]:
+        self.may_hide_changes |= value is random
+        self.has_cache |= kind is _CACHE
+        if kind.__name__ == "LazyModule":  # TFDS's builders import TensorFlow this way.
+            return [vars(value).get("module_name")]
+        if issubclass(kind, set | frozenset) and {str, int}.issuperset(map(type, value)):
+            return [sorted(value, key=repr)]  # A long list takes the fast path.
+        if kind is types.BuiltinMethodType and type(value.__self__) is not types.ModuleType:
+            return [value.__name__, value.__self__]
+        if dataclasses.is_dataclass(kind) and not self._is_user_class(kind):
+            return [getattr(value, field.name, None) for field in dataclasses.fields(kind)]
+        return super()._children(value, kind)
+
+    def _function(self, function: types.FunctionType) -> list[Any]:
+        parts = super()._function(function)
+        if not is_user_module(function.__globals__.get("__name__"), self._code):
+            return parts
+        # A module that is imported inside a function is no global, so its values are out of reach.
+        own = {part for name in self._code.modules for part in (name, name.rpartition(".")[2])}
+        for each in _nested(function.__code__):
+            steps = dis.get_instructions(each)
+            imported = {step.argval for step in steps if step.opname.startswith("IMPORT_")}
+            self.may_hide_changes |= not imported.isdisjoint({*own, "random"})
+        return [*parts, _without_dunders(vars(function))]
+
+    def _library_object(self, value: object) -> list[Any]:
+        pickler = _ContentPickler(self._hash.update, self._code)
+        try:
+            pickler.dump(value)
+        except Exception as error:  # Each library refuses with an error of its own.
+            _LOG.info("The content of a %s cannot be read: %r", type(value).__name__, error)
+            self.has_unread_value = True
+        return pickler.users_code
+
+
+class _ContentPickler(pickle.Pickler):
+    """Writes the same bytes for the same content in every process. Nothing loads them.
+
+    Attributes:
+      users_code: the user's functions and classes that it met, for the walk to follow.
+    """
+
+    def __init__(self, write: Callable[[bytes], object], code: UserCode) -> None:
+        super().__init__(types.SimpleNamespace(write=write), pickle.HIGHEST_PROTOCOL)
+        self._code = code
+        self.users_code: list[object] = []
+
+    def persistent_id(self, value: Any) -> object:
+        """Returns what stands for a value that pickle would write differently each time."""
+        kind = type(value)
+        if kind in (set, frozenset):
+            return sorted(value, key=repr)
+        if kind in _LOCKS:
+            return kind.__name__
+        if kind is types.FunctionType or issubclass(kind, type):
+            if is_user_module(value.__module__, self._code):
+                self.users_code.append(value)
+            return value.__qualname__ if kind is types.FunctionType else None
+        torch = sys.modules.get("torch")
+        if torch and issubclass(kind, torch.Tensor):  # Its own pickle holds its address.
+            flat = value.detach().cpu().reshape(-1).contiguous()
+            return [str(value.dtype), list(value.shape), flat.view(torch.uint8).numpy()]
+        return None
+
+
+def _module_of(value: object) -> str:
+    return str(getattr(value, "__module__", ""))
+
+
+def _is_cached_property(kind: type, name: str) -> bool:
+    member = inspect.getattr_static(kind, name, None)
+    return isinstance(member, functools.cached_property | property)
 
 
 def _array(array: np.ndarray) -> list[Any]:

@@ -1,7 +1,8 @@
 """Sends objects to workers that cannot import the code that defines them.
 
 The user's modules are pickled by value, so nothing at their top level runs again on a worker.
-Their files are sent too, for imports inside functions.
+Their files are sent too, for imports inside functions. If the user stages other files, workers
+import the modules instead, so that `__file__` leads to those files.
 """
 
 import abc
@@ -155,14 +156,18 @@ def stage(content: object, code: UserCode, folder: str) -> StagedPayload:
     return StagedPayload(path)
 
 
+def self_contained(content: object, code: UserCode) -> object:
+    """Returns a value whose plain pickle loads as `content`, even where the user's code is not."""
+    return _Call(unpack, (pack(content, code),))
+
+
 def pack(content: object, code: UserCode) -> bytes:
     out = io.BytesIO()
     with zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr(_VERSIONS, json.dumps(versions.installed()))
         archive.writestr(_PICKLE, _pickled(content, code))
-        for path, text in code.files.items():
-            if path != "__main__.py":
-                archive.writestr(_CODE + path, text)
+        for path, data in code.for_workers().items():
+            archive.writestr(_CODE + path, data)
     return out.getvalue()
 
 
@@ -184,13 +189,13 @@ def _code_folder(key: str) -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="shardwright-code-")
 
 
-@functools.lru_cache(maxsize=2)
+@functools.lru_cache(maxsize=8)  # A job has several payloads.
 def _fetch(path: str) -> Any:
     return unpack(storage.read(path))
 
 
 @contextlib.contextmanager
-def pickling_by_value(code: UserCode) -> Iterator[None]:
+def _pickling_by_value(code: UserCode) -> Iterator[None]:
     from apache_beam.internal.cloudpickle import cloudpickle
 
     registered = cloudpickle.list_registry_pickle_by_value()
@@ -209,8 +214,9 @@ def _pickled(content: object, code: UserCode) -> bytes:
 
     # If some global cannot be pickled, workers can still import its module.
     unpicklable = contextlib.suppress(pickle.PicklingError, TypeError, RecursionError)
-    with unpicklable, pickling_by_value(code):
-        return cloudpickle.dumps(content)
+    if not code.staged:
+        with unpicklable, _pickling_by_value(code):
+            return cloudpickle.dumps(content)
     try:
         return cloudpickle.dumps(content)
     except (pickle.PicklingError, TypeError, RecursionError) as error:

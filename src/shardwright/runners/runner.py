@@ -15,9 +15,10 @@ from apache_beam.runners.runner import PipelineState
 from apache_beam.transforms import environments
 
 from shardwright.errors import BuildError, UsageError
-from shardwright.runners import dataflow, options, payload, sizing, worker_imports
-from shardwright.runners.user_code import UserCode
+from shardwright.runners import dataflow, options, payload, sizing
+from shardwright.runners.user_code import UserCode, unstaged_neighbors
 from shardwright.util import concurrency, terminal
+from shardwright.util.forking import WorkerDiedError
 from shardwright.util.options import worker_count
 
 Content = TypeVar("Content")
@@ -63,7 +64,6 @@ class Runner:
             self._runner = beam.runners.create_runner(chosen) if isinstance(chosen, str) else chosen
         except ValueError as error:
             raise UsageError(str(error)) from error
-        self._shipped_imports: set[str] = set()
         self.shuffles_in_memory = shuffles_in_memory(self._runner)
         embedded = environments.EmbeddedPythonEnvironment
         self.in_process = (
@@ -111,9 +111,21 @@ class Runner:
         """Makes `content` available to the workers. Other processes get it through `folder`."""
         if self.in_process:
             return payload.share(content)
-        if self.runs_in_containers and code.modules:
-            self._shipped_imports |= worker_imports.of_content(content, code)
         return contextlib.nullcontext(payload.stage(content, code, folder))
+
+    def notes_on_files(self, code: UserCode) -> list[str]:
+        """Says which of the user's files go to a cluster, and which may be missed there."""
+        if self.is_local or not code.files:
+            return []
+        staged = sorted({*code.files, *code.for_workers()})
+        notes = [f"These files are staged for the workers: {', '.join(staged)}."]
+        unstaged = unstaged_neighbors(code)
+        if unstaged:
+            notes.append(
+                f"The builder's code names {', '.join(unstaged)}, which is not staged. If the "
+                "workers read it, pass it to --stage."
+            )
+        return notes
 
     def notes_on_packages(self, imports: Iterable[str]) -> list[str]:
         """Says which of the modules that workers import may be missing there, or differ."""
@@ -131,11 +143,13 @@ class Runner:
     def run_nothing(self, name: str) -> None:
         self.run("NothingToDo" >> beam.Impulse(), 1, name)
 
-    def run(self, transform: beam.PTransform, tasks: int, name: str) -> None:
+    def run(
+        self, transform: beam.PTransform, tasks: int, name: str, code: UserCode | None = None
+    ) -> None:
         """Runs `transform`, which has `tasks` parallel tasks, and waits for it."""
         pipeline = self.new_pipeline(name, tasks)
         pipeline | transform
-        self.execute(pipeline)
+        self.execute(pipeline, code)
 
     def new_pipeline(
         self, name: str, tasks: int | None = None, checks_types: bool = True
@@ -176,17 +190,17 @@ class Runner:
         A running Dataflow job's id is kept at `record_path`. While local worker processes run,
         `check` is polled, and may raise.
         """
-        is_stock = bool(code and code.is_stock_builder)
-        imports = self._shipped_imports | (code.imports if code and is_stock else set())
-        for note in self.notes_on_packages(imports):
+        code = code or UserCode()
+        for note in (*self.notes_on_files(code), *self.notes_on_packages(code.imports)):
             terminal.tell(f"Note: {note}")
         with tempfile.TemporaryDirectory(prefix="shardwright-staging-") as folder:
             if self.needs_staging:
                 from shardwright.runners import staging  # Lazy: only a launcher needs `wheel`.
 
                 # TFDS uses these two for gs:// paths, and for some features.
-                imports |= {"tensorflow", "gcsfs"} if is_stock else set()
-                staging.stage(pipeline.options.view_as(groups.SetupOptions), imports, folder)
+                for_tfds = {"tensorflow", "gcsfs"} if code.is_stock_builder else set()
+                setup_options = pipeline.options.view_as(groups.SetupOptions)
+                staging.stage(setup_options, code.imports | for_tfds, folder)
             if self.in_process:
                 result = concurrency.interruptibly(pipeline.run)
             elif self.is_local:
@@ -221,7 +235,7 @@ def _run_on_processes(pipeline: beam.Pipeline, check: Callable[[], None]) -> Any
         return concurrency.interruptibly(pipeline.run, check, watcher())
     except RuntimeError as error:
         if "Channel closed" in str(error):
-            raise BuildError("A worker died") from error
+            raise WorkerDiedError("A worker died") from error
         raise
 
 
@@ -236,7 +250,7 @@ def watcher() -> Callable[[], None]:
         if living == seen:
             missing.reset()
         elif missing.seconds() > _GRACE_SECONDS:
-            raise BuildError("A worker died")
+            raise WorkerDiedError("A worker died")
 
     return check
 

@@ -81,8 +81,8 @@ def notes_on_image(imports: Iterable[str]) -> Iterator[str]:
     lacking = _needed_packages(imports)[0] - _needed_packages(())[0] - (held - {"tensorflow"})
     if lacking:
         yield (
-            f"The workers import {', '.join(sorted(lacking))}, and nothing is installed in a "
-            "custom image. The job will fail unless the image has them, as from USER_REQUIREMENTS."
+            f"The builder's files import {', '.join(sorted(lacking))}, and nothing is installed in "
+            "a custom image. It must have those that the workers use, as from USER_REQUIREMENTS."
         )
 
 
@@ -99,7 +99,10 @@ def _needed_packages(imports: Iterable[str]) -> tuple[set[str], set[str]]:
     for choices in _WORKER_PACKAGES:
         needed.update([name for name in map(canonicalize_name, choices) if name in installed][:1])
     ambiguous = set()
-    for module in imports:
+    modules = set(imports)
+    if "keras" in modules:  # It imports TensorFlow, and does not require it.
+        modules.add("tensorflow")
+    for module in modules:
         owners = _providers().get(module, set())
         if len(owners) == 1:
             needed |= owners

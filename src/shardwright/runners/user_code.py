@@ -4,40 +4,47 @@ import ast
 import dataclasses
 import os
 import pathlib
-import posixpath
-import re
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+
+from shardwright.errors import UsageError
 
 _NON_USER_MODULES = frozenset({"shardwright", *sys.stdlib_module_names})
 _NON_USER_CLASSES = _NON_USER_MODULES | {"tensorflow_datasets"}
 # TFDS reads these from the folder of a builder.
 _TFDS_FILES = ("README.md", "CITATIONS.bib", "TAGS.txt", "checksums.tsv")
-_MAX_DATA_FILE_SIZE = 64 << 20
+_MAX_STAGED_SIZE = 1 << 30
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class UserCode:
-    """What a worker needs in order to run a source.
+    """What a worker needs in order to run a builder's code.
+
+    Each file goes by its path in the package tree that the workers get.
 
     Attributes:
-      files: the text of each user module, by its path in a package tree.
-      modules: the names of those modules.
+      files: the text of each user module.
+      staged: the files that the user gave to `--stage`.
+      tfds_files: those that TFDS reads beside a stock builder, such as its checksums.
+      modules: the names of the user's modules.
       imports: the third-party top-level modules that they import.
-      folders: the folders that hold the files.
+      folders: the folders that hold the modules.
       is_stock_builder: whether workers import the modules, and construct the builder again.
     """
 
     files: dict[str, bytes] = dataclasses.field(default_factory=dict)
+    staged: dict[str, bytes] = dataclasses.field(default_factory=dict)
+    tfds_files: dict[str, bytes] = dataclasses.field(default_factory=dict)
     modules: frozenset[str] = frozenset()
     imports: frozenset[str] = frozenset()
     folders: frozenset[str] = frozenset()
     is_stock_builder: bool = False
 
-    def fingerprint(self) -> list[str]:
-        # Names are omitted, since `tfds build PATH` imports a file under another name.
-        return sorted(text.hex() for text in self.files.values() if text)
+    def for_workers(self) -> dict[str, bytes]:
+        """Returns every file that the workers get. A script's own code travels in the pickle."""
+        modules = {path: text for path, text in self.files.items() if path != "__main__.py"}
+        return {**modules, **self.tfds_files, **self.staged}
 
 
 def find_user_code(source: object) -> UserCode:
@@ -72,29 +79,59 @@ def find_user_code(source: object) -> UserCode:
     files = {_tree_path(name, path): path.read_bytes() for name, path in found.items()}
     others = imports - set(map(_top, found))
     folders = (str(path.parent) for path in found.values())
-    return UserCode(files, frozenset(found), frozenset(others), frozenset(folders))
+    return UserCode(
+        files=files,
+        modules=frozenset(found),
+        imports=frozenset(others),
+        folders=frozenset(folders),
+    )
 
 
 def find_builder_code(builder: object) -> UserCode:
-    """Returns the code of a stock TFDS builder, which Beam constructs again on each worker.
+    """Returns the code of a stock TFDS builder, which Beam constructs again on each worker."""
+    code, name = find_user_code(builder), type(builder).__module__
+    path = _file_of(sys.modules.get(name))
+    tfds_files = {}
+    if path and name in code.modules:
+        beside = (path.with_name(each) for each in _TFDS_FILES)
+        tfds_files = {_beside(name, path, f): f.read_bytes() for f in beside if f.is_file()}
+    return dataclasses.replace(code, tfds_files=tfds_files, is_stock_builder=True)
 
-    So it includes the files beside the builder that TFDS reads, or that the code names.
-    """
-    code = find_user_code(builder)
+
+def with_staged(
+    code: UserCode, builder: object, paths: Iterable[str | os.PathLike[str]]
+) -> UserCode:
+    """Adds the files that the user gave to `--stage`. Each lies beside the builder's module."""
     name = type(builder).__module__
-    files = dict(code.files)
-    if name in code.modules and (path := _file_of(sys.modules[name])):
-        package, text = _tree_path(name, path).rpartition("/")[0], b"".join(code.files.values())
-        for file in path.parent.iterdir():
-            is_named = re.search(b"[\"'/]%s[\"']" % re.escape(os.fsencode(file.name)), text)
-            is_data = file.is_file() and file.suffix != ".py"
-            if (
-                is_data
-                and (is_named or file.name in _TFDS_FILES)
-                and file.stat().st_size <= _MAX_DATA_FILE_SIZE
-            ):
-                files[posixpath.join(package, file.name)] = file.read_bytes()
-    return dataclasses.replace(code, files=files, is_stock_builder=True)
+    staged: dict[str, bytes] = {}
+    module_path = _file_of(sys.modules.get(name))
+    for given in paths:
+        if not module_path or name == "__main__" or name not in code.modules:
+            raise UsageError(
+                f"--stage puts {given} beside the builder's module, so the builder must be in a "
+                "module of your own, and not in a script or a notebook"
+            )
+        path = pathlib.Path(given).expanduser().absolute()
+        if not path.is_file():
+            raise UsageError(f"--stage takes a file on this machine, and {given} is not one")
+        if path.stat().st_size > _MAX_STAGED_SIZE:
+            raise UsageError(f"{given} is over 1 GB, which is too large to stage. Use a bucket")
+        place, data = _beside(name, module_path, path), path.read_bytes()
+        if {**code.files, **staged}.get(place, data) != data:
+            raise UsageError(f"Two different files would be staged as {place}; rename {given}")
+        staged[place] = data
+    return dataclasses.replace(code, staged=staged)
+
+
+def unstaged_neighbors(code: UserCode) -> list[str]:
+    """Returns the files beside the modules that a string in them names, and that stay here."""
+    trees = (ast.parse(text) for text in code.files.values())
+    constants = (node for tree in trees for node in ast.walk(tree))
+    strings = {node.value for node in constants if isinstance(node, ast.Constant)}
+    names = {each.lstrip("/") for each in strings if isinstance(each, str) and each}
+    sent = {os.path.basename(path) for path in (*code.files, *code.for_workers())}
+    paths = (os.path.join(folder, name) for folder in code.folders for name in names)
+    return sorted(p for p in paths if os.path.isfile(p) and os.path.basename(p) not in sent)
 
 
 def loaded_modules(code: UserCode) -> list[types.ModuleType]:
@@ -135,6 +172,13 @@ def _file_of(module: object) -> pathlib.Path | None:
 
 def _tree_path(name: str, path: pathlib.Path) -> str:
     return name.replace(".", "/") + ("/__init__.py" if path.name == "__init__.py" else ".py")
+
+
+def _beside(name: str, module_path: pathlib.Path, file: pathlib.Path) -> str:
+    """Places a file under a module's folder as it is here, and any other directly in it."""
+    folder, file = module_path.parent.resolve(), file.parent.resolve() / file.name
+    inner = file.relative_to(folder) if file.is_relative_to(folder) else file.name
+    return (pathlib.PurePath(_tree_path(name, module_path)).parent / inner).as_posix()
 
 
 def _imported_by(name: str, path: pathlib.Path) -> Iterator[str]:

@@ -189,11 +189,16 @@ def loader_of(source: Source, listing: Listing) -> Loader:
     loader = source if isinstance(source, Loader) else listing.loader
     if loader is None:
         raise UsageError(f"The source {type(source).__name__} must define `load(item, files)`")
-    return BlockLoader(loader, listing.expand) if listing.expand else loader
+    return _BlockLoader(loader, listing.expand) if listing.expand else loader
+
+
+def without_blocks(loader: Loader) -> Loader:
+    """Returns the source's own loader, given the result of `loader_of`."""
+    return loader.loader if isinstance(loader, _BlockLoader) else loader
 
 
 @dataclasses.dataclass(frozen=True)
-class BlockLoader:
+class _BlockLoader:
     """Loads each item within a block as the one example that the plan counted for it."""
 
     loader: Loader

@@ -2,27 +2,26 @@
 
 import dataclasses
 import fnmatch
-import functools
 import inspect
 import os
-import threading
-from collections.abc import Callable, Iterable, Mapping
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from shardwright import storage
-from shardwright.errors import BadInputError, BuildError, UsageError
+from shardwright.errors import BuildError, UsageError, blaming
 from shardwright.formats.file_sets import list_files
 from shardwright.schema.splits import DEFAULT_SPLIT, is_split_name
-from shardwright.sources.base import Item, Listing
-from shardwright.storage.input_file import FileRange, locate
-from shardwright.util import spilling
+from shardwright.sources.base import Item, Listing, Loaded, Loader, without_blocks
+from shardwright.storage.input_file import FileRange, InputFile, locate
+from shardwright.util import concurrency, spilling
 from shardwright.util.terminal import sample_names
 
-Examples = Callable[..., Iterable[Mapping[str, Any] | BadInputError]]
+Examples = Callable[..., Loaded]
 
-_SETUP_LOCK = threading.Lock()
+_SETUP_LOCK = concurrency.ProcessLock()
 _FILE_FIELDS = frozenset(FileRange._fields)
 # A copy of a file is the same input, although these fields differ.
 _OF_ONE_COPY = FileRange._fields[FileRange._fields.index("version") :]
@@ -31,8 +30,11 @@ _OF_ONE_COPY = FileRange._fields[FileRange._fields.index("version") :]
 def find_files(root: str | os.PathLike[str], pattern: str = "*") -> list[FileRange]:
     """Returns the files under `root` and in its zip and tar files, sorted by name.
 
-    Each has a `name`, its path from `root`, which must match `pattern`; a `*` spans folders too.
-    Hidden files and system files are skipped.
+    Hidden files and system files are skipped. An unreadable file raises a BuildError.
+
+    Args:
+      root: a folder, a file or an archive, on this machine or in a bucket.
+      pattern: what a file's `name`, which is its path from `root`, must match. A `*` spans folders.
     """
     root = storage.absolute(root)
     tree = list_files(root)
@@ -43,26 +45,46 @@ def find_files(root: str | os.PathLike[str], pattern: str = "*") -> list[FileRan
     return sorted(found, key=lambda file: file.name)
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class ExamplesWithSetup:
+    """Calls a builder's `examples` with the result of its `setup`. Each build has its own."""
+
+    examples: Examples
+    setup: Callable[[], object]
+    takes_result: bool
+
+    def result(self) -> object:
+        """Calls `setup` unless this process has. Other threads wait for it."""
+        with _SETUP_LOCK.get():
+            if self not in _setup_results:
+                with blaming("The builder's setup"):
+                    _setup_results[self] = self.setup()
+            return _setup_results[self]
+
+    def __call__(self, item: Item, files: Sequence[InputFile]) -> Loaded:
+        result = self.result()
+        if self.takes_result and result is not None:
+            return self.examples(item, files, result)
+        return self.examples(item, files)
+
+
+# A result stays in its process, so it is kept apart from what is sent to the workers.
+_setup_results: weakref.WeakKeyDictionary[ExamplesWithSetup, object] = weakref.WeakKeyDictionary()
+
+
 class FunctionSource:
     def __init__(
         self,
         root: str,
         items: Callable[[str], Iterable[Any] | Listing],
         examples: Examples,
-        setup: Callable[[], Any] | None = None,
+        setup: Callable[[], object] | None = None,
     ) -> None:
         self.root = root
         self._items = items
-        # A builder may have a helper of its own that is named `setup`.
-        self._setup = setup = setup if setup and _accepts(setup, 0) else None
-        takes_state = bool(setup) and _accepts(examples, 3)
-        self.load = (
-            functools.partial(_after_setup, examples, setup, takes_state) if setup else examples
-        )
-
-    def set_up(self) -> None:
-        if self._setup:
-            _result_of_setup(self._setup)
+        self.load = examples
+        if setup:
+            self.load = ExamplesWithSetup(examples, setup, accepts(examples, 3))
 
     def __getstate__(self) -> dict[str, Any]:
         # `items` is a method of the builder, which never goes to a worker.
@@ -113,32 +135,18 @@ class FunctionSource:
         return given._replace(path=given.path.removeprefix(f"{self.root}/"))
 
 
-def _accepts(function: Callable[..., Any], arguments: int) -> bool:
+def setup_of(loader: Loader) -> ExamplesWithSetup | None:
+    """Returns the builder's `setup` behind a loader, if it has one."""
+    load = without_blocks(loader).load
+    return load if isinstance(load, ExamplesWithSetup) else None
+
+
+def accepts(function: Callable[..., Any], arguments: int) -> bool:
     try:
         inspect.signature(function).bind(*range(arguments))
     except TypeError:
         return False
     return True
-
-
-def _after_setup(
-    examples: Any, setup: Callable[[], Any], takes_state: bool, item: Item, files: Any
-) -> Any:
-    """Passes what `setup` returned as a third argument, unless that is None."""
-    state = _result_of_setup(setup)
-    is_passed = takes_state and state is not None
-    return examples(item, files, state) if is_passed else examples(item, files)
-
-
-def _result_of_setup(setup: Callable[[], Any]) -> Any:
-    """Calls `setup` once in each process. Other threads wait for it."""
-    with _SETUP_LOCK:
-        return _call_once(setup, os.getpid())
-
-
-@functools.lru_cache(maxsize=1)
-def _call_once(setup: Callable[[], Any], process: int) -> Any:
-    return setup()
 
 
 def _as_json(meta: Any, item: Item) -> Any:

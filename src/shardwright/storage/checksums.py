@@ -53,3 +53,8 @@ class ChecksumWriter:
         self.size += len(data)
         self.crc = extend_crc32c(self.crc, data)
         self.tail = (self.tail + bytes(data[-_TAIL_SIZE:]))[-_TAIL_SIZE:]
+
+
+def sha256(data: bytes) -> str:
+    """Returns a hash that says what it is, so that it cannot be taken for hexadecimal text."""
+    return f"sha256:{hashlib.sha256(data).hexdigest()}"

@@ -56,7 +56,14 @@ def commit(
         files.publish(output, target, markers, lambda: workspace.mark(REPLACING))
 
 
-def finish_interrupted(workspace: Workspace) -> None:
-    """Completes the commit of a dataset that was interrupted after the old one began to go."""
+def is_interrupted(target: str) -> bool:
+    """Whether a commit stopped after the old dataset began to go."""
+    return manifest.locate(target) != target
+
+
+def finish_interrupted(workspace: Workspace) -> bool:
+    """Completes such a commit, and returns whether there was one. The caller holds the lock."""
+    if not is_interrupted(workspace.target):
+        return False
     workspace.files.publish(workspace.output, workspace.target, manifest.MARKERS, lambda: None)
-    workspace.clear()
+    return True

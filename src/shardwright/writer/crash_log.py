@@ -9,6 +9,7 @@ import fcntl
 import os
 import tempfile
 import threading
+import time
 import uuid
 from collections.abc import Callable, Iterator
 
@@ -17,6 +18,7 @@ from shardwright.errors import BuildError
 from shardwright.writer.workspace import Workspace
 
 _LINE = 1024
+_POLL_SECONDS = 0.05
 
 
 def _folder(workspace: Workspace) -> str:
@@ -66,15 +68,21 @@ def recording(workspace: Workspace) -> Iterator[Callable[[str], None] | None]:
             storage.get_filesystem(folder).remove(f"{folder}/{name}")
 
 
-def inputs_in_flight(workspace: Workspace) -> list[str]:
-    """Returns the inputs that workers were reading when they died."""
+def inputs_in_flight(workspace: Workspace, seconds: float = 0) -> list[str]:
+    """Returns the inputs that workers were reading when they died, once there are any."""
+    deadline = time.monotonic() + seconds
+    inputs = _in_unlocked_logs(workspace)
+    while not inputs and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+        inputs = _in_unlocked_logs(workspace)
+    return inputs
+
+
+def _in_unlocked_logs(workspace: Workspace) -> list[str]:
     folder = _folder(workspace)
     found: list[str] = []
-    for path in (
-        f"{folder}/{name}"
-        for name in storage.get_filesystem(folder).names(folder)
-        if name[0] != "."
-    ):
+    names = storage.get_filesystem(folder).names(folder)
+    for path in (f"{folder}/{name}" for name in names if not name.startswith(".")):
         # The first means that its shard has just ended, and the second that it is being written.
         with contextlib.suppress(FileNotFoundError, BlockingIOError), open(path, "rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

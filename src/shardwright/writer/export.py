@@ -16,10 +16,10 @@ from shardwright.schema.field import Example
 from shardwright.storage import checksums
 from shardwright.storage.base import list_all
 from shardwright.writer.commit import commit
-from shardwright.writer.job import Receipt, Task, read_receipts
+from shardwright.writer.job import Proof, Receipt, Task, read_receipts
 from shardwright.writer.monitor import Activity
 from shardwright.writer.shard import Destination, write_shard
-from shardwright.writer.workspace import REPLACING, Workspace
+from shardwright.writer.workspace import Workspace
 
 
 class Part(NamedTuple):
@@ -44,7 +44,8 @@ class ExportJob:
     identity: Mapping[str, Any]
 
     @property
-    def tasks(self) -> list[Task]:
+    def tasks(self) -> list[Task[int]]:
+        """The input of each is the position of its part."""
         digest = checksums.digest(self.identity)
         return [
             Task(f"{part.split}-{part.number:05}", digest, len(part.examples), position)
@@ -52,10 +53,10 @@ class ExportJob:
         ]
 
     @property
-    def proof(self) -> tuple[str, str]:
-        return export.FILE_NAME, self.identity["source"]
+    def proof(self) -> Proof:
+        return Proof(export.FILE_NAME, self.identity["source"])
 
-    def write(self, task: Task, workspace: Workspace, activity: Activity) -> Receipt:
+    def write(self, task: Task[int], workspace: Workspace, activity: Activity) -> Receipt:
         part, file_format = self.parts[task.inputs], export.create(self.format, self.layout)
 
         def examples() -> Iterator[Example]:
@@ -77,9 +78,10 @@ class ExportJob:
             raise BuildError(str(part.examples.error_at(error.position, error))) from error
         except DatasetError as error:
             raise BuildError(str(error)) from error
-        if (written := sum(file.examples for file in files)) != task.size:
+        written = sum(file.examples for file in files)
+        if written != task.size:
             raise BuildError(f"{task.name} gave {written} examples, not {task.size}")
-        return Receipt(task.digest, files)
+        return Receipt(digest=task.digest, shards=files)
 
     def commit(self, workspace: Workspace) -> None:
         receipts = read_receipts(workspace, {task.name: task.digest for task in self.tasks})
@@ -95,34 +97,24 @@ class ExportJob:
         commit(shards, workspace, metadata, markers=list(metadata))
 
 
-def find_up_to_date_export(workspace: Workspace, wanted: Mapping[str, Any], overwrite: bool) -> Any:
-    """Returns the content of export.json if the target is complete and is the export `wanted`.
-
-    Raises if something else is in its place that may not be replaced.
-    """
-    target = workspace.target
-    if not workspace.files.has_files(target) or REPLACING in workspace.names("state"):
-        return None
+def read_record(folder: str) -> dict[str, Any]:
+    """Returns the content of export.json, with each split's files as `ExportedFile`s."""
     try:
-        record = json.loads(storage.read(storage.join(target, export.FILE_NAME)))
-        listed = {
-            f"{split}/{name}": size
-            for split, files in record["splits"].items()
-            for name, _, size in files
-        }
+        record = json.loads(storage.read(storage.join(folder, export.FILE_NAME)))
+        splits = record["splits"].items()
+        record["splits"] = {name: [ExportedFile(*file) for file in its] for name, its in splits}
     except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise BuildError(
-            f"{target} holds files, but no readable {export.FILE_NAME}. Move it, or choose "
+            f"{folder} holds files, but no readable {export.FILE_NAME}. Move it, or choose "
             "another name"
         ) from error
-    sizes = {name: entry.size for name, entry in list_all(workspace.files, target).items()}
-    is_complete = listed.items() <= sizes.items() and sizes.keys() >= set(
-        record.get("metadata", ())
-    )
-    differing = [key for key, value in wanted.items() if record.get(key) != value]
-    if is_complete and not differing:
-        return record
-    if not overwrite:
-        why = f"differs in: {', '.join(differing)}" if differing else "is damaged"
-        raise BuildError(f"{target} holds an export that {why}. Pass --overwrite to replace it")
-    return None
+    return record
+
+
+def is_complete(folder: str, record: Mapping[str, Any]) -> bool:
+    """Whether each file that export.json lists is there, with its size."""
+    present = list_all(storage.get_filesystem(folder), folder)
+    sizes = {name: entry.size for name, entry in present.items()}
+    splits = record["splits"].items()
+    listed = {f"{split}/{file.name}": file.size for split, files in splits for file in files}
+    return listed.items() <= sizes.items() and sizes.keys() >= set(record.get("metadata", ()))

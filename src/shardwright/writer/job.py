@@ -7,71 +7,79 @@ that a task has finished, and is written after the task's shards.
 import dataclasses
 import json
 import logging
-from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Mapping, Sequence
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from shardwright import storage
 from shardwright.errors import BuildError
 from shardwright.formats.manifest import Shard, Skipped
-from shardwright.storage import checksums
 from shardwright.util import concurrency
 from shardwright.writer.monitor import Activity
 from shardwright.writer.workspace import Workspace
 
+Inputs = TypeVar("Inputs", covariant=True)
+
 _LOG = logging.getLogger(__name__)
 
 
-class Task(NamedTuple):
-    name: str  # It is unique in the job, and can be the name of a file.
-    digest: str  # The fingerprint of everything that decides the bytes, except the files' content.
-    size: int  # The expected number of examples, for the progress bar.
-    inputs: Any  # Tells the job what to read. It travels as JSON.
-    follows: bool = False  # Whether it should run after the task before it, on the same worker.
-
-
 @dataclasses.dataclass(frozen=True)
+class Task(Generic[Inputs]):
+    """The unit of work of a job.
+
+    Attributes:
+      name: is unique in the job, and can be the name of a file.
+      digest: the fingerprint of everything that decides the bytes, except the files' content.
+      size: the expected number of examples, for the progress bar.
+      inputs: what the job reads for it. Each job has a dataclass for that.
+      follows: whether it should run after the task before it, on the same worker.
+    """
+
+    name: str
+    digest: str
+    size: int
+    inputs: Inputs
+    follows: bool = False
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Receipt:
-    digest: str  # That of the task.
+    """What a task has written.
+
+    Attributes:
+      digest: that of the task.
+      content_digest: the fingerprint of what the input files held.
+      keeps_state: whether the user's code may carry something from one item to the next.
+    """
+
+    digest: str
     shards: Sequence[Shard]
-    content_digest: str = ""  # The fingerprint of what the input files held.
+    content_digest: str = ""
     skipped: Sequence[Skipped] = ()
     converted: dict[str, int] = dataclasses.field(default_factory=dict)
     statistics: dict[str, Any] = dataclasses.field(default_factory=dict)
+    keeps_state: bool = False
+
+
+class Proof(NamedTuple):
+    """A file of the target, and a text that it holds once a commit is done."""
+
+    name: str
+    text: str
 
 
 class Job(Protocol):
-    def write(self, task: Task, workspace: Workspace, activity: Activity) -> Receipt:
+    def write(self, task: Task[Any], workspace: Workspace, activity: Activity) -> Receipt:
         """Writes the shards of a task on a worker. It must be idempotent."""
 
 
 class Committer(Protocol):
+    """Publishes a dataset, an export or a repair."""
+
     @property
-    def proof(self) -> tuple[str, str]:
-        """The name of a file in the target, and a text that it holds once the commit is done."""
+    def proof(self) -> Proof: ...
 
     def commit(self, workspace: Workspace) -> None:
         """Reads the receipts of all tasks, and publishes the result."""
-
-
-class MarkDone:
-    """The committer of a job whose tasks write their results straight to its target."""
-
-    proof = "done", ""
-
-    def commit(self, workspace: Workspace) -> None:
-        storage.write(storage.join(workspace.target, self.proof[0]), b"")
-
-
-def stage_tasks(workspace: Workspace, tasks: Sequence[Task]) -> str:
-    """Writes the tasks to a file, since Dataflow limits the size of a graph. Returns its path."""
-    # The name comes from the content, since workers of an earlier launch may still read theirs.
-    path = workspace.path("plans", f"{checksums.digest(tasks)[:16]}-tasks.json")
-    storage.write(path, json.dumps(tasks).encode())
-    return path
-
-
-def read_tasks(path: str) -> list[Task]:
-    return [Task(*task) for task in json.loads(storage.read(path))]
 
 
 def write_receipt(workspace: Workspace, name: str, receipt: Receipt) -> None:
@@ -96,7 +104,7 @@ def find_receipt(workspace: Workspace, name: str, digest: str) -> Receipt | None
     return receipt if receipt.digest == digest else None
 
 
-def read_receipts(workspace: Workspace, digests: dict[str, str]) -> list[Receipt]:
+def read_receipts(workspace: Workspace, digests: Mapping[str, str]) -> list[Receipt]:
     """Returns the receipt of each task, given their digests by name. Each must have one."""
 
     def read(name: str) -> Receipt:

@@ -7,7 +7,6 @@ update that finds it missing, damaged or another dataset's does not use it.
 import collections
 import dataclasses
 import gzip
-import hashlib
 import io
 import json
 import logging
@@ -36,13 +35,50 @@ _VERSION = 2
 _READS_AHEAD = 8
 _BATCH_ENTRIES = 1024
 _HEADER = "header.json"
-_HASH_PREFIX = "sha256:"
-# This starts a list of code whose first element is hexadecimal text, and not a hash.
+# In a header, this starts a list of code that holds hexadecimal text, and not hashes.
 _SOURCE_TEXT = re.compile(rb'"code": \["[0-9a-f]')
-_DAMAGE = (zipfile.BadZipFile, KeyError, ValueError, RuntimeError, EOFError)
+_DAMAGE = (zipfile.BadZipFile, KeyError, ValueError, TypeError, RuntimeError, EOFError)
 
-# Names the unit of change: an item by its split and key, or all blocks of a file by their key.
-InputName = tuple[str, str]
+
+class InputName(NamedTuple):
+    """Names the unit of change, which is an item, or else all blocks of one file."""
+
+    scope: str  # The item's split, or "" for a file of blocks.
+    key: str
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Origin:
+    """What a build records of how its inputs became examples. What is not known is None.
+
+    Attributes:
+      code: the hashes of the user's code, and of the values that it uses.
+      source: for a source, its `Listing.settings`.
+      classes: for a source, the class names that it listed, by feature.
+      reading: for a source, what its `InferredLoader` inferred.
+      keeps_state: for a source, whether its code may carry something from one item to the next.
+      source_files: for a TFDS builder, the fingerprint of the files in its SOURCE.
+      not_utf8: for keyed examples, the keys of the text features that hold other bytes.
+    """
+
+    code: Sequence[str] | None = None
+    source: Mapping[str, Any] | None = None
+    classes: dict[str, list[list[str]]] | None = None
+    reading: Any = None
+    keeps_state: bool | None = None
+    source_files: str | None = None
+    not_utf8: Sequence[str] | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Origin":
+        """Replaces any text of the builder's files with its hash."""
+        known = {field.name: stored.get(field.name) for field in dataclasses.fields(cls)}
+        if _has_source_text(stored):
+            known["code"] = sorted(checksums.sha256(bytes.fromhex(t)) for t in stored["code"])
+        return cls(**known)
 
 
 class Entry(NamedTuple):
@@ -67,7 +103,7 @@ class Entry(NamedTuple):
 
     @property
     def name(self) -> InputName:
-        return self.scope, self.key
+        return InputName(self.scope, self.key)
 
 
 class Part(NamedTuple):
@@ -121,7 +157,7 @@ class Entries:
 
 
 def name_of(item: Item) -> InputName:
-    return "" if item.span else item.split, item.key
+    return InputName("" if item.span else item.split, item.key)
 
 
 def digest_of(item: Item, file_checksums: Sequence[int]) -> str:
@@ -151,7 +187,7 @@ def read_staged(
 
 
 def write(
-    folder: str, dataset: Manifest, recipe: Mapping[str, Any], parts: Iterable[tuple[bytes, bytes]]
+    folder: str, dataset: Manifest, origin: Origin, parts: Iterable[tuple[bytes, bytes]]
 ) -> None:
     """Streams each part, with its examples' fingerprints."""
     with storage.get_filesystem(folder).create(storage.join(folder, FILE_NAME)) as write_bytes:
@@ -161,7 +197,7 @@ def write(
                 archive.writestr(zipfile.ZipInfo(f"{count}"), part)
                 archive.writestr(zipfile.ZipInfo(f"{count}.fingerprints"), fingerprints)
                 count += 1
-            header = {"dataset": identity(dataset), "parts": count, "recipe": recipe}
+            header = {"dataset": identity(dataset), "parts": count, "recipe": origin.to_dict()}
             archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(header, sort_keys=True))
 
 
@@ -173,10 +209,10 @@ def identity(dataset: Manifest) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Ledger:
-    """A stored ledger. `recipe` is what its build recorded of how inputs became examples."""
+    """A stored ledger."""
 
     path: str
-    recipe: Mapping[str, Any]
+    origin: Origin
     count: int
     _archive: zipfile.ZipFile
 
@@ -187,9 +223,9 @@ class Ledger:
             archive = _open(path)
             header = json.loads(archive.read(_HEADER))
             if header["dataset"] == identity(dataset) and not archive.testzip():
-                return cls(path, header["recipe"], header["parts"], archive)
+                return cls(path, Origin.from_dict(header["recipe"]), header["parts"], archive)
         except FileNotFoundError:
-            pass  # The first release wrote none.
+            _LOG.info("%s has no ledger", folder)
         except _DAMAGE as error:
             _LOG.warning("%s is damaged (%r), so it is not used", path, error)
         return None
@@ -211,29 +247,32 @@ class Ledger:
             raise DatasetError(f"{self.path} is damaged ({error})") from error
 
 
-def hashed_code(texts: Iterable[str]) -> list[str]:
-    """Returns what a ledger may record of these hexadecimal texts."""
-    return sorted(_HASH_PREFIX + hashlib.sha256(bytes.fromhex(text)).hexdigest() for text in texts)
+def read_origin(folder: str, dataset: Manifest) -> Origin:
+    stored = Ledger.find(folder, dataset)
+    return stored.origin if stored else Origin()
 
 
 def holds_source_text(folder: str) -> bool:
     """Whether the ledger holds the text of its builder's files, as the second release's did."""
     path = storage.join(folder, FILE_NAME)
     try:
-        return bool(_SOURCE_TEXT.search(_open(path).read(_HEADER)))
+        return _has_source_text(json.loads(_open(path).read(_HEADER))["recipe"])
     except (FileNotFoundError, NotADirectoryError):
         return False
     except _DAMAGE:  # The header is not compressed, so a damaged file can still show the text.
         return bool(_SOURCE_TEXT.search(storage.read(path)))
 
 
-def remove_source_text(folder: str) -> None:
-    """Replaces that text with its hashes. A damaged ledger is of no use, so it is removed."""
+def rewrite_origin(folder: str, origin: Origin | None = None) -> None:
+    """Replaces the ledger's origin or, by default, only any source text in it.
+
+    A damaged ledger is of no use, so it is removed.
+    """
     path, files = storage.join(folder, FILE_NAME), storage.get_filesystem(folder)
     try:
         old = _open(path)
         header = json.loads(old.read(_HEADER))
-        header["recipe"]["code"] = hashed_code(header["recipe"]["code"])
+        header["recipe"] = (origin or Origin.from_dict(header["recipe"])).to_dict()
         with files.create(path) as write, zipfile.ZipFile(_Unseekable(write), "w") as new:
             for name in old.namelist():
                 data = json.dumps(header, sort_keys=True) if name == _HEADER else old.read(name)
@@ -241,6 +280,11 @@ def remove_source_text(folder: str) -> None:
     except _DAMAGE as error:
         _LOG.warning("%s is damaged (%r), so it is removed", path, error)
         files.remove(path)
+
+
+def _has_source_text(recorded: Mapping[str, Any]) -> bool:
+    """A hash starts with its kind and a colon."""
+    return any(":" not in each for each in recorded.get("code") or ())
 
 
 def _open(path: str) -> zipfile.ZipFile:

@@ -8,22 +8,27 @@ import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from shardwright import storage
+from shardwright import formats, storage
 from shardwright.errors import BadInputError, BuildError, ShardwrightError, UsageError, blame
-from shardwright.formats.manifest import Skipped
+from shardwright.formats.base import Record, group_by_size
+from shardwright.formats.manifest import Shard, Skipped
 from shardwright.formats.settings import Settings
+from shardwright.formats.statistics.collector import StatisticsCollector
 from shardwright.media import Codec, MediaOptions
 from shardwright.schema import classes, geometry
 from shardwright.schema.encoding import make_encoder
 from shardwright.schema.field import MEDIA, Example, Field, StoredExample, walk
 from shardwright.schema.traversal import BadElementError, check_size, make_sizer, map_leaves
 from shardwright.sources.base import BatchLoader, Item, StillWorking, input_files
+from shardwright.storage import checksums
 from shardwright.storage.input_file import InputFile, describe
 from shardwright.util import concurrency
 from shardwright.util.terminal import one_line
 from shardwright.writer import ledger, plan
+from shardwright.writer.job import Receipt, Task
 from shardwright.writer.monitor import Activity, StoppedError
 from shardwright.writer.recipe import SKIP_HINT, Recipe
+from shardwright.writer.workspace import Workspace
 
 # A thread takes this much at a time: enough to make the hand-over cheap.
 _CHUNK_BYTES = 1 << 20
@@ -46,12 +51,38 @@ class _ItemDone(NamedTuple):
     file_checksums: list[int]
 
 
-_Input = tuple[Item, list[InputFile], int]  # With its position in the shard.
+class _Input(NamedTuple):
+    item: Item
+    files: list[InputFile]
+    position: int  # In the shard.
+
+
 _Event = Example | _Batch | Skipped | _Converted | _ItemDone
 
 
+@dataclasses.dataclass
+class Outcome:
+    """What happened to the inputs of some consecutive items."""
+
+    skipped: list[Skipped] = dataclasses.field(default_factory=list)
+    converted: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    file_checksums: list[int] = dataclasses.field(default_factory=list)
+    entries: ledger.Entries = dataclasses.field(default_factory=ledger.Entries)
+
+    def extend(self, later: "Outcome") -> None:
+        self.skipped += later.skipped
+        self.converted.update(later.converted)
+        self.file_checksums += later.file_checksums
+        self.entries.extend(later.entries)
+
+
 class ShardLoader:
-    """Yields one shard's examples in order, and records what happened to its inputs."""
+    """Yields one task's examples in order.
+
+    Attributes:
+      outcome: what has happened to their inputs so far.
+      collector: their statistics and fingerprints.
+    """
 
     def __init__(self, recipe: Recipe, activity: Activity) -> None:
         self._recipe = recipe
@@ -64,16 +95,42 @@ class ShardLoader:
         self._load = table.load_batches if table and self._has_batches else recipe.loader.load
         self._prefetch = table.prefetch if table else _prefetch_all
         self._files = storage.get_filesystem(recipe.root)
-        self.skipped: list[Skipped] = []
-        self.converted: collections.Counter[str] = collections.Counter()
-        self.file_checksums: list[int] = []
-        self.entries = ledger.Entries()
         self._as_input = recipe.input_maker()
+        self.outcome = Outcome()
+        self.collector = StatisticsCollector(recipe.fields, recipe.processing.incidental)
 
-    def load(self, items: Iterable[Item]) -> Generator[Any, None, None]:
+    def load(self, items: Iterable[Item]) -> Generator[Record, None, None]:
         """Yields stored examples, and stored batches of them if the source has those."""
-        loaded = self._load_as_listed(items)
-        return _as_stored(loaded, self._recipe) if self._recipe.listed_fields else loaded
+        recipe = self._recipe
+        if recipe.watch:
+            recipe.watch.start()
+        with contextlib.closing(self._load_as_listed(items)) as loaded:
+            stored = _as_stored(loaded, recipe) if recipe.listed_fields else loaded
+            yield from map(self.collector.add, stored)
+
+    def load_serialized(self, items: Iterable[Item]) -> Generator[list[bytes], None, None]:
+        """Yields the records in the shards' format, about a megabyte at a time."""
+        settings = self._recipe.settings
+        shard_format = formats.create(settings.format, settings.compression, self._recipe.fields)
+        with contextlib.closing(self.load(items)) as loaded:
+            yield from group_by_size(shard_format.serialize(loaded), _CHUNK_BYTES)
+
+    def finish(self, task: Task[object], shards: Sequence[Shard], workspace: Workspace) -> Receipt:
+        """Stages the task's part of the ledger, and returns its receipt."""
+        outcome, watch = self.outcome, self._recipe.watch
+        keeps_state = bool(watch and watch.keeps_state())
+        statistics = self.collector.statistics().to_dict()
+        part = outcome.entries.to_part(statistics)
+        ledger.stage(workspace, task.name, part, bytes(self.collector.fingerprints))
+        return Receipt(
+            digest=task.digest,
+            shards=shards,
+            content_digest=checksums.digest(outcome.file_checksums),
+            skipped=outcome.skipped,
+            converted=dict(outcome.converted),
+            statistics=statistics,
+            keeps_state=keeps_state,
+        )
 
     def _load_as_listed(self, items: Iterable[Item]) -> Generator[Any, None, None]:
         examples, reasons, causes = 0, list[str](), list[str]()  # Of the current item.
@@ -99,54 +156,40 @@ class ShardLoader:
                         examples += len(event.rows)
                         yield event.rows
                     elif isinstance(event, _ItemDone):
-                        self._finish(event, examples, tuple(reasons), tuple(causes))
+                        self._record(event, examples, tuple(reasons), tuple(causes))
                         examples, reasons, causes = 0, [], []
                     elif isinstance(event, Skipped):
-                        self.skipped.append(event)
+                        self.outcome.skipped.append(event)
                         reasons.append(event.reason)
                     else:
-                        self.converted[event.how] += 1
+                        self.outcome.converted[event.how] += 1
                         causes.append(event.how)
                     if self._activity.abandoned:
                         raise StoppedError
 
-    def outcomes(self) -> tuple[Any, ...]:
-        """Returns the arguments with which another loader can `include` what this one has seen."""
-        return self.skipped, self.converted, self.file_checksums, self.entries
-
-    def include(
-        self, skipped: list[Skipped], converted: Any, file_checksums: list[int], entries: Any
-    ) -> None:
-        self.skipped += skipped
-        self.converted.update(converted)
-        self.file_checksums += file_checksums
-        self.entries.extend(entries)
-
-    def _finish(
+    def _record(
         self, done: _ItemDone, examples: int, reasons: Sequence[str], causes: Sequence[str]
     ) -> None:
         item, count = done.item, done.item.count
         self._activity.status.done += count
-        self.file_checksums += done.file_checksums
+        self.outcome.file_checksums += done.file_checksums
         known = self._as_input(item)
         name, digest = ledger.name_of(known), ledger.digest_of(known, done.file_checksums)
         source = item.key if reasons else ""
-        self.entries.extend([ledger.Entry(*name, digest, count, examples, reasons, causes, source)])
+        entry = ledger.Entry(*name, digest, count, examples, reasons, causes, source)
+        self.outcome.entries.extend([entry])
 
     def _fetch(self, placed: tuple[int, Item]) -> _Input:
         position, item = placed
         files = input_files(self._recipe.root, item)
         if self._files.remote and not _is_streamed(item):
             self._prefetch(item, files)
-        return item, files, position
+        return _Input(item, files, position)
 
     def _load_chunk(self, chunk: Sequence[_Input]) -> Iterable[_Event]:
         changes: list[str] = []
-        fields, settings, processing = (
-            self._recipe.fields,
-            self._recipe.settings,
-            self._recipe.processing,
-        )
+        recipe = self._recipe
+        fields, settings, processing = recipe.fields, recipe.settings, recipe.processing
         if processing.media == "keep_orientation":
             settings = dataclasses.replace(settings, keep_orientation=True)
         is_copied = processing.media == "copy"
@@ -173,7 +216,7 @@ class ShardLoader:
 
         events = itertools.chain.from_iterable(self._load_item(*each, stored) for each in chunk)
         # The rows of a block take many times their stored size as Python objects.
-        first = chunk[0][0]
+        first = chunk[0].item
         if self._has_batches and _is_streamed(first):
             return self._loaded_in_background(events)
         is_lazy = (first.span and not self._has_batches) or _is_streamed(first)
@@ -185,10 +228,12 @@ class ShardLoader:
         def ahead() -> int:
             return 3 if self._activity.threads() > 1 else 1
 
-        coming = concurrency.ordered_map(lambda _: next(events, None), itertools.count(), 1, ahead)
+        def advance(_: int) -> Any:
+            return next(events, None)
+
+        coming = concurrency.ordered_map(advance, itertools.count(), 1, ahead)
         with contextlib.closing(coming):
-            while (event := next(coming)) is not None:
-                yield event
+            yield from itertools.takewhile(lambda event: event is not None, coming)
 
     def _load_item(
         self,
@@ -267,21 +312,20 @@ class ShardLoader:
         return f"{item.key} ({describe(root, item.files[0].path or name)})"
 
 
-def _as_stored(loaded: Generator[Any, None, None], recipe: Recipe) -> Generator[Any, None, None]:
+def _as_stored(loaded: Iterable[Any], recipe: Recipe) -> Iterator[Any]:
     """Turns examples of the fields that the source lists into those of an updated dataset."""
     renumber = classes.make_renumberer(recipe.loaded_fields, recipe.fields)
-    with contextlib.closing(loaded):
-        for each in loaded:
-            examples: Iterable[Example] = [each]
-            if not isinstance(each, dict):
-                from shardwright.schema import arrow, batches  # Late: only a batch needs pyarrow.
+    for each in loaded:
+        examples: Iterable[Example] = [each]
+        if not isinstance(each, dict):
+            from shardwright.schema import arrow, batches  # Late: only a batch needs pyarrow.
 
-                batch = batches.renumbered(each, recipe.loaded_fields, recipe.fields)
-                if batch is not None:
-                    yield batch
-                    continue
-                examples = arrow.to_examples(each, recipe.loaded_fields)
-            yield from map(renumber, examples) if renumber else examples
+            batch = batches.renumbered(each, recipe.loaded_fields, recipe.fields)
+            if batch is not None:
+                yield batch
+                continue
+            examples = arrow.to_examples(each, recipe.loaded_fields)
+        yield from map(renumber, examples) if renumber else examples
 
 
 def _check_unchanged(files: Iterable[InputFile]) -> None:
@@ -327,7 +371,7 @@ def _chunks(inputs: Iterable[_Input]) -> Iterator[list[_Input]]:
     chunk: list[_Input] = []
     size = 0
     for each in inputs:
-        item = each[0]
+        item = each.item
         weight = _CHUNK_BYTES + 1 if _is_streamed(item) else plan.weight(item)
         if chunk and (size + weight > _CHUNK_BYTES or len(chunk) == _CHUNK_ITEMS):
             yield chunk

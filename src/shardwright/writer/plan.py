@@ -41,16 +41,18 @@ class PlannedShard:
         return iter(lambda: list(itertools.islice(items, 1024)), [])
 
     @functools.cached_property
-    def count(self) -> int:
+    def examples(self) -> int:
+        """How many it is known to hold. An item with no span counts as one."""
         return sum(item.count for item in self.items)
+
+    @property
+    def size(self) -> int:
+        return sum(map(weight, self.items))
 
 
 def _digest(items: Sequence[Item]) -> str:
-    """Leaves out the checksum and the version of each file, since a copy is the same input."""
     try:
-        return checksums.digest(
-            [(*i[:2], [(*f[:3], *f[4:6]) for f in i.files], *i[3:7]) for i in items]
-        )
+        return checksums.digest(list(map(_identity, items)))
     except (TypeError, ValueError) as error:
         for item in items if len(items) > 1 else ():
             _digest([item])
@@ -58,6 +60,12 @@ def _digest(items: Sequence[Item]) -> str:
             f"{items[0].key}: this item cannot be serialized as JSON ({error}). Use plain "
             "values in its `meta` and `group`."
         ) from error
+
+
+def _identity(item: Item) -> tuple[object, ...]:
+    """Leaves out the checksum and the version of each file, since a copy is the same input."""
+    files = [(file.path, file.size, file.offset, file.alias, file.packing) for file in item.files]
+    return item.split, item.key, files, item.meta, item.group, item.span, item.size
 
 
 def make_plan(
@@ -77,7 +85,8 @@ def make_plan(
         if not can_name_split(split):
             raise BuildError(f"{split!r} (from {chosen[0].key}) cannot name a split: {NAME_RULE}")
         chosen = chosen if ordered else shuffle(chosen)
-        if limit := settings.max_examples_per_split:
+        limit = settings.max_examples_per_split
+        if limit:
             chosen = spilling.derive(chosen, _take_examples(chosen, limit))
         groups = _cut_items(chosen, settings)
         if len(groups) < (settings.num_shards or 0):
@@ -261,13 +270,19 @@ def _join_parts(items: Iterable[Item]) -> list[Item]:
     """Merges adjacent parts of a block, so that it is read once."""
     found: list[Item] = []
     for item in items:
-        last = found[-1] if found else item
-        if item.span and last.span and last.span[1] == item.span[0] and last[:5] == item[:5]:
+        last = found[-1] if found else None
+        if last and last.span and item.span and _continues(last, item):
             size = (last.size or 0) + (item.size or 0)
             found[-1] = last._replace(span=(last.span[0], item.span[1]), size=size)
         else:
             found.append(item)
     return found
+
+
+def _continues(first: Item, second: Item) -> bool:
+    """Whether the second is the next part of the same block."""
+    is_adjacent = bool(first.span and second.span and first.span[1] == second.span[0])
+    return is_adjacent and first._replace(span=second.span, size=second.size) == second
 
 
 def _part(item: Item, start: int, stop: int) -> Item:

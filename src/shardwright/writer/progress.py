@@ -12,13 +12,14 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import tqdm
 
 from shardwright import errors
-from shardwright.errors import BuildError, UsageError
+from shardwright.errors import BuildError, ShardwrightError, UsageError
 from shardwright.util import concurrency
+from shardwright.util.forking import WorkerDiedError
 from shardwright.writer import crash_log
 from shardwright.writer.monitor import Status
 from shardwright.writer.workspace import Workspace
@@ -29,6 +30,7 @@ _BAR = "{desc} {percentage:3.0f}%|{bar}| {n:,}/{total:,}, {rate_noinv_fmt}, {rem
 _COUNTER = "{desc}: {n:,}, {rate_noinv_fmt}"
 _POLL_SECONDS = 0.25
 _LAST_POLL_SECONDS = 1  # In an outage, a poll takes minutes.
+_DEATH_SECONDS = 3  # A dying process closes its connections before it releases its crash log.
 _LOG_FILE_SECONDS = 10  # Between updates where standard error is not a terminal.
 
 
@@ -89,25 +91,36 @@ def progress_bar(workspace: Workspace, sizes: Mapping[str, int]) -> Iterator[Non
         bar.update(total - bar.n)
 
 
-def first_cause(workspace: Workspace, error: Exception) -> Exception:
+def first_cause(workspace: Workspace, error: BaseException) -> Exception:
     """Returns the best account of why a Beam job failed with `error`."""
     if isinstance(error, UsageError):
         return UsageError(_BEAM_STEP.sub("", str(error)))
     own = str(error) if isinstance(error, BuildError) else f"The Beam job failed: {error}"
+    if isinstance(error, SystemExit):
+        own = f"The builder's code called sys.exit({error})"
     own = _BEAM_STEP.sub("", own)
     try:
         failed = [status for _, status in _read_statuses(workspace, set()) if status.error]
     except OSError as second:
         return BuildError(f"{own}\nThe workers' reports cannot be read: {second}")
     if not failed:
-        inputs = crash_log.inputs_in_flight(workspace)
+        has_died = isinstance(error, WorkerDiedError)
+        inputs = crash_log.inputs_in_flight(workspace, _DEATH_SECONDS if has_died else 0)
         return crash_log.death_error(inputs) if inputs else BuildError(own)
     # A failure that was worth a retry may have been overcome, so a final one comes first.
     first = min(failed, key=lambda status: (not status.is_final, status.failed_at))
-    kind = getattr(errors, first.error_type, getattr(builtins, first.error_type, OSError))
-    cause = kind(first.error if first.is_final else f"{first.error}\n{own.splitlines()[0]}")
+    cause = _error_class(first.error_type)(
+        first.error if first.is_final else f"{first.error}\n{own.splitlines()[0]}"
+    )
     cause.add_note(f"On the worker:\n{first.traceback}")
     return cause
+
+
+def _error_class(name: str) -> type[Exception]:
+    """The name comes from storage, so it must not select just any function."""
+    found = getattr(errors, name, getattr(builtins, name, None))
+    is_known = isinstance(found, type) and issubclass(found, ShardwrightError | OSError)
+    return cast(type[Exception], found) if is_known else BuildError
 
 
 def _count_done(workspace: Workspace, sizes: Mapping[str, int]) -> int:

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from shardwright import storage
 from shardwright.errors import BadInputError, BuildError, ShardwrightError, UsageError, blame
@@ -16,13 +16,23 @@ from shardwright.storage import checksums
 from shardwright.storage.input_file import FileRange, describe, locate
 from shardwright.util import concurrency, spilling
 from shardwright.util.terminal import one_line
-from shardwright.writer import ledger
+from shardwright.writer.ledger import Origin
 
 SKIP_HINT = "Fix or remove it, or pass --on-error skip to skip and record bad inputs."
 _MAX_NAMED = 10
 
 # Returns the TFDS features that a builder declares, by name.
 Features = Callable[[Listing], Mapping[str, Any]]
+
+
+class StateWatch(Protocol):
+    """Finds out whether the user's code carries anything from one item to the next."""
+
+    def start(self) -> None:
+        """Is called before each task loads an item."""
+
+    def keeps_state(self) -> bool:
+        """Is called after each task. It is False only if the code has provably changed nothing."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,32 +46,33 @@ class Recipe:
     settings: Settings
     # Those that the source lists, if an update keeps other numbers for their classes.
     listed_fields: tuple[Field, ...] | None = None
+    watch: StateWatch | None = None  # Unless the code is ours, or is declared to be stateless.
 
     @property
     def loaded_fields(self) -> tuple[Field, ...]:
         return self.listed_fields or self.fields
 
-    def recorded(self, listing: Listing, code: Sequence[str]) -> dict[str, Any]:
+    def origin(self, listing: Listing, code: Sequence[str]) -> Origin:
         """Returns what the ledger keeps of it, since the manifest has only its fingerprint."""
-        recorded = {
-            "source": dict(listing.settings),
-            "code": ledger.hashed_code(code),
-            "classes": class_names(self.fields),
-            "reading": self.loader.reading() if isinstance(self.loader, InferredLoader) else None,
-        }
-        return json.loads(json.dumps(recorded))
+        reading = self.loader.reading() if isinstance(self.loader, InferredLoader) else None
+        origin = Origin(
+            code=code,
+            source=dict(listing.settings),
+            classes=class_names(self.fields),
+            reading=reading,
+        )
+        return Origin.from_dict(json.loads(json.dumps(origin.to_dict())))  # As it will be read.
 
     def input_maker(self) -> Callable[[Item], Item]:
         """Returns what turns an item into the input that the ledger knows it as."""
         loader = self.loader
         return loader.as_input if isinstance(loader, InferredLoader) else lambda item: item
 
-    def digest(self, listing: Listing, code: Sequence[str]) -> str:
-        """Returns its fingerprint, given that of the user's code."""
+    def digest(self, origin: Origin) -> str:
         # After a failure, a rerun that skips bad inputs can keep the finished shards.
         settings = {**self.settings.recorded(), "on_error": "fail"}
         fields = [field.to_dict() for field in self.fields]
-        return checksums.digest([settings, fields, dict(listing.settings), list(code)])
+        return checksums.digest([settings, fields, origin.source, origin.code])
 
 
 def list_inputs(source: Source, features: Features) -> tuple[Listing, dict[str, Any]]:
@@ -73,7 +84,7 @@ def list_inputs(source: Source, features: Features) -> tuple[Listing, dict[str, 
         raise BuildError(f"{source.root}: {error}") from error
     except (ShardwrightError, OSError):
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise blame(f"Listing {source.root}", error) from error
 
 
@@ -117,8 +128,8 @@ def accept_rejected(root: str, listing: Listing, settings: Settings) -> list[Ski
     rejected = sorted((Skipped(*each) for each in listing.rejected), key=lambda each: each.source)
     if rejected and (settings.on_error != "skip" or not listing.items):
         lines = [one_line(f"{describe(root, path)}: {why}") for path, why in rejected[:_MAX_NAMED]]
-        if more := len(rejected) - len(lines):
-            lines.append(f"... and {more:,} more")
+        if len(rejected) > _MAX_NAMED:
+            lines.append(f"... and {len(rejected) - _MAX_NAMED:,} more")
         lines.append(SKIP_HINT if listing.items else "That leaves nothing to build.")
         raise BuildError("\n".join(lines))
     if not listing.items:

@@ -8,7 +8,7 @@ from shardwright.errors import BuildError
 from shardwright.formats import manifest
 from shardwright.formats.manifest import Manifest, Shard
 from shardwright.writer.commit import commit
-from shardwright.writer.job import read_receipts
+from shardwright.writer.job import Proof, read_receipts
 from shardwright.writer.plan import PlannedShard
 from shardwright.writer.workspace import Workspace
 
@@ -33,8 +33,8 @@ class RepairCommitter:
     plan_digest: str
 
     @property
-    def proof(self) -> tuple[str, str]:
-        return manifest.FILE_NAME, self.plan_digest
+    def proof(self) -> Proof:
+        return Proof(manifest.FILE_NAME, self.plan_digest)
 
     def commit(self, workspace: Workspace) -> None:
         receipts = read_receipts(workspace, self.task_digests)

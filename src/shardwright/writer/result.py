@@ -2,24 +2,25 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from shardwright.formats.manifest import Manifest, Skipped
 from shardwright.media.image import losses
-from shardwright.writer.plan import PlannedShard, weight
 
 _SMALL_SHARD = 64 << 10  # Below this, a format's own overhead can be most of a shard.
 
 
 @dataclasses.dataclass(frozen=True)
 class BuildResult:
-    """The outcome of `Builder.build`.
+    """The outcome of a build or a conversion.
 
     Attributes:
       path: the version folder, which `shardwright.open` takes.
       splits: the "examples", "shards" and "bytes" of each split.
       skipped: the (source, reason) of each skipped input.
       converted: the number of converted images, by cause.
+      shards_written: how many shards this run wrote.
+      shards_reused: how many it kept from an earlier run or an earlier version.
       notes: messages for the user.
       committed: False after a dry run or a template; `splits` then counts the inputs.
       changes: for an update, how many inputs were "added", "removed" and "changed".
@@ -27,50 +28,48 @@ class BuildResult:
 
     path: str
     splits: dict[str, dict[str, int]]
-    skipped: tuple[Skipped, ...]
-    converted: dict[str, int]
-    shards_written: int
-    shards_reused: int
-    notes: tuple[str, ...]
+    skipped: tuple[Skipped, ...] = ()
+    converted: dict[str, int] = dataclasses.field(default_factory=dict)
+    shards_written: int = 0
+    shards_reused: int = 0
+    notes: tuple[str, ...] = ()
     committed: bool = True
     changes: dict[str, int] | None = None
 
     @classmethod
-    def of(cls, path: str, dataset: Manifest, reused: int, notes: list[str]) -> "BuildResult":
-        splits = {
-            name: {
-                "examples": sum(shard.examples for shard in shards),
-                "shards": len(shards),
-                "bytes": sum(shard.size for shard in shards),
-            }
-            for name, shards in dataset.splits.items()
-        }
-        written = sum(split["shards"] for split in splits.values()) - reused
-        notes = [*notes, *losses.warnings(dataset.converted), *_oversized(dataset)]
-        skipped = dataset.all_skipped(path)
-        return cls(path, splits, skipped, dataset.converted, written, reused, tuple(notes))
-
-    @classmethod
-    def planned(
-        cls,
-        path: str,
-        shards: Sequence[PlannedShard],
-        rejected: Sequence[Skipped],
-        notes: list[str],
-    ) -> "BuildResult":
-        splits: dict[str, dict[str, int]] = {}
-        for shard in shards:
-            split = splits.setdefault(shard.split, {"examples": 0, "shards": 0, "bytes": 0})
-            split["examples"] += shard.count
-            split["shards"] += 1
-            split["bytes"] += sum(map(weight, shard.items))
-        return cls(path, splits, tuple(rejected), {}, 0, 0, tuple(notes), committed=False)
+    def of(cls, path: str, dataset: Manifest) -> "BuildResult":
+        return cls(
+            path=path,
+            splits={name: sizes_of(shards) for name, shards in dataset.splits.items()},
+            skipped=dataset.all_skipped(path),
+            converted=dataset.converted,
+            notes=(*losses.warnings(dataset.converted), *_oversized(dataset)),
+        )
 
     def to_dict(self) -> dict[str, Any]:
         found = {**dataclasses.asdict(self), "skipped": [each._asdict() for each in self.skipped]}
         if self.changes is None:
             del found["changes"]
         return found
+
+
+class SizedShard(Protocol):
+    """A stored, exported or planned shard."""
+
+    @property
+    def examples(self) -> int: ...
+
+    @property
+    def size(self) -> int: ...
+
+
+def sizes_of(shards: Sequence[SizedShard]) -> dict[str, int]:
+    """Returns what `BuildResult.splits` says of the split that has these shards."""
+    return {
+        "examples": sum(shard.examples for shard in shards),
+        "shards": len(shards),
+        "bytes": sum(shard.size for shard in shards),
+    }
 
 
 def _oversized(dataset: Manifest) -> list[str]:

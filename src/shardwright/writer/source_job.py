@@ -4,20 +4,22 @@ import contextlib
 import dataclasses
 import io
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Generator, Iterator, Sequence
 
 from shardwright import formats, storage
+from shardwright.formats.base import Record
 from shardwright.formats.manifest import Skipped
-from shardwright.formats.statistics.collector import StatisticsCollector
+from shardwright.readers import integrity
 from shardwright.sources.base import Item
 from shardwright.storage import checksums, scanning
-from shardwright.storage.base import Stream, Window
+from shardwright.storage.base import Stream, Window, remove_files
 from shardwright.storage.input_file import FileRange, InputFile
 from shardwright.storage.scanning import Scan
-from shardwright.writer import ledger
-from shardwright.writer.forked_loading import ForkedLoading
-from shardwright.writer.job import Receipt, Task
+from shardwright.util import concurrency
+from shardwright.util.forking import ForkPool
+from shardwright.writer import process_loading
+from shardwright.writer.job import Receipt, Task, find_receipt
+from shardwright.writer.ledger import Origin
 from shardwright.writer.loading import ShardLoader
 from shardwright.writer.monitor import Activity
 from shardwright.writer.plan import PlannedShard
@@ -25,26 +27,52 @@ from shardwright.writer.recipe import Recipe
 from shardwright.writer.shard import Destination, write_shard
 from shardwright.writer.workspace import Workspace
 
+# Starts each `plan_digest`. Raise it with any change in what a plan's fingerprint covers: a rerun
+# then compares a dataset of an earlier release by its ledger.
+DIGEST_VERSION = "2:"
+
 _READ_SIZE = 1 << 20
 _THREADS = 16
 
 
 @dataclasses.dataclass(frozen=True)
+class StagedItems:
+    """The items of one task, as lines of JSON in a part of a file."""
+
+    path: str
+    offset: int
+    size: int
+
+    def read(self) -> Iterator[Item]:
+        file = Window(storage.get_filesystem(self.path).open(self.path), self.offset, self.size)
+        for line in io.BufferedReader(Stream(file), _READ_SIZE):
+            for split, key, files, *rest in json.loads(line):
+                yield Item(split, key, tuple(FileRange(*file) for file in files), *rest)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class BuildPlan:
-    """The shards that a build will write. It stays on the launcher."""
+    """The shards that a build will write. It stays on the launcher.
+
+    Attributes:
+      shuffle_seed: if it is set, the shards are only what workers load at once.
+      is_traceable: whether `recipe_digest` covers all that the builder's `setup` gave. If not,
+        nothing shows that earlier work is still valid.
+    """
 
     recipe: Recipe
     recipe_digest: str
+    origin: Origin
     shards: Sequence[PlannedShard]
     rejected: Sequence[Skipped]
-    shuffle_seed: int | None = None  # If it is set, the shards are only what workers load at once.
-    recorded: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # See `Recipe.recorded`.
+    shuffle_seed: int | None = None
+    is_traceable: bool = True
 
-    def digest(self, rejected: Sequence[Skipped] | None = None) -> str:
+    def digest(self) -> str:
         """Returns the `plan_digest` of the manifest."""
         shards = [(shard.name, shard.digest) for shard in self.shards]
-        rejected = self.rejected if rejected is None else rejected
-        return checksums.digest([self.recipe_digest, shards, rejected])
+        rejected = [each.source for each in self.rejected]
+        return DIGEST_VERSION + checksums.digest([self.recipe_digest, shards, rejected])
 
     def inputs(self) -> Iterator[Item]:
         """Yields each item as the ledger knows it."""
@@ -67,7 +95,9 @@ class BuildPlan:
         scans = (Scan(_content_digest, (files,), files) for files in map(files_of, shards))
         return scanning.run(self.recipe.root, scans, _THREADS, unread, source_size)
 
-    def stage(self, workspace: Workspace, shards: Sequence[PlannedShard]) -> list[Task]:
+    def stage(
+        self, workspace: Workspace, shards: Sequence[PlannedShard]
+    ) -> list[Task[StagedItems]]:
         """Writes the items of `shards` to one file, and returns tasks that refer to its parts."""
         digests = list(map(self.task_digest, shards))
         path = workspace.path("plans", f"{checksums.digest(digests)[:16]}-items.jsonl")
@@ -79,49 +109,71 @@ class BuildPlan:
                     line = json.dumps(items, separators=(",", ":")).encode() + b"\n"
                     write(line)
                     offset += len(line)
-                tasks.append(Task(shard.name, digest, shard.count, [path, start, offset - start]))
+                staged = StagedItems(path, start, offset - start)
+                tasks.append(Task(shard.name, digest, shard.examples, staged))
         return tasks
+
+    def resume(self, workspace: Workspace) -> dict[str, Receipt]:
+        """Returns the receipts that are still valid, by shard name, and removes the others.
+
+        Inputs are compared by content, so a copied or touched folder is the same input.
+        """
+        present = set(workspace.names("receipts"))
+        in_ledger = set(workspace.names("fingerprints")) & set(workspace.names("ledger"))
+        candidates = [shard for shard in self.shards if shard.name in present]
+
+        def check(shard: PlannedShard) -> Receipt | None:
+            receipt = find_receipt(workspace, shard.name, self.task_digest(shard))
+            if not (receipt and self.is_traceable and shard.name in in_ledger):
+                return None
+            is_refused = receipt.skipped and self.recipe.settings.on_error != "skip"
+            # A new process would not have the state that the code had built up by then.
+            if is_refused or (receipt.keeps_state and self.recipe.watch):
+                return None
+            return None if integrity.file_problems(workspace.output, receipt.shards[0]) else receipt
+
+        found = zip(candidates, concurrency.ordered_map(check, candidates, _THREADS), strict=True)
+        whole = [(shard, receipt) for shard, receipt in found if receipt]
+        contents = self.content_digests([shard for shard, _ in whole])
+        valid = {
+            shard.name: receipt
+            for (shard, receipt), content in zip(whole, contents, strict=True)
+            if receipt.content_digest == content
+        }
+        stale = [shard.name for shard in candidates if shard.name not in valid]
+        remove_files(workspace.files, workspace.path("receipts"), stale)
+        return valid
 
 
 @dataclasses.dataclass(frozen=True)
 class SourceJob:
     recipe: Recipe
-    forks: ForkedLoading | None = None  # Only a job that stays in this process has them.
+    processes: ForkPool | None = None  # Only a job that stays in the launcher has them.
 
-    def write(self, task: Task, workspace: Workspace, activity: Activity) -> Receipt:
-        fields, settings = self.recipe.fields, self.recipe.settings
-        loader = ShardLoader(self.recipe, activity)
-        collector = StatisticsCollector(fields, self.recipe.processing.incidental)
-        items = read_items(*task.inputs)
-        if self.forks:
-            loaded = self.forks.load(items, task.name, workspace, activity, loader, collector)
-        else:
-            loaded = loader.load(items)
-        with contextlib.closing(loaded):
-            shard = write_shard(
-                activity.guarded(loaded if self.forks else map(collector.add, loaded)),
-                Destination(workspace.output, task.name),
-                formats.create(settings.format, settings.compression, fields),
+    def write(self, task: Task[StagedItems], workspace: Workspace, activity: Activity) -> Receipt:
+        recipe, settings = self.recipe, self.recipe.settings
+        loader, items = ShardLoader(recipe, activity), task.inputs.read()
+        records: Generator[Record, None, None]
+        if self.processes:
+            records = process_loading.load_in(
+                self.processes,
+                items,
+                recipe=recipe,
+                task=task.name,
+                workspace=workspace,
+                activity=activity,
+                loader=loader,
             )
-        statistics = collector.statistics().to_dict()
-        part = loader.entries.to_part(statistics)
-        ledger.stage(workspace, task.name, part, bytes(collector.fingerprints))
-        return Receipt(
-            task.digest,
-            [shard],
-            checksums.digest(loader.file_checksums),
-            loader.skipped,
-            dict(loader.converted),
-            statistics,
-        )
+        else:
+            records = loader.load(items)
+        with contextlib.closing(records):
+            shard = write_shard(
+                activity.guarded(records),
+                Destination(workspace.output, task.name),
+                formats.create(settings.format, settings.compression, recipe.fields),
+            )
+        return loader.finish(task, [shard], workspace)
 
 
 def _content_digest(root: str, files: Sequence[FileRange]) -> str:
     return checksums.digest([InputFile(root, file).fingerprint() for file in files])
-
-
-def read_items(path: str, offset: int, size: int) -> Iterator[Item]:
-    file = Window(storage.get_filesystem(path).open(path), offset, size)
-    for line in io.BufferedReader(Stream(file), _READ_SIZE):
-        for split, key, files, *rest in json.loads(line):
-            yield Item(split, key, tuple(FileRange(*file) for file in files), *rest)

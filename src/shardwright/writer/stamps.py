@@ -48,7 +48,8 @@ def take(plan: BuildPlan) -> np.ndarray | None:
         for file in item.files:
             if file.version is None:
                 return 0
-            described += f"\0{file[:7]}{inode(file.path)}"
+            place = file.path, file.offset, file.size, file.alias, file.packing
+            described += f"\0{place, file.crc32c, file.version, inode(file.path)}"
         return xxhash.xxh3_64_intdigest(described.encode(errors="surrogatepass"))
 
     return np.fromiter(map(stamp_of, plan.inputs()), np.uint64)

@@ -9,7 +9,7 @@ from typing import Any
 
 from shardwright import storage
 from shardwright.errors import BuildError
-from shardwright.writer.job import Committer, Job, Receipt, Task, find_receipt, write_receipt
+from shardwright.writer.job import Job, Proof, Receipt, Task, find_receipt, write_receipt
 from shardwright.writer.monitor import Activity, StoppedError
 from shardwright.writer.workspace import Workspace
 
@@ -37,7 +37,7 @@ class Worker:
     def __reduce__(self) -> tuple[Any, ...]:
         return Worker, (self._job, self._workspace, self._threads, self._timeout, self._on_cluster)
 
-    def run(self, task: Task) -> Receipt:
+    def run(self, task: Task[Any]) -> Receipt:
         """Writes a task's shards unless it has a receipt. Two attempts may run at once."""
         workspace = self._workspace
         activity = Activity(
@@ -60,7 +60,7 @@ class Worker:
         with self._running_changed:
             self._running_changed.wait_for(lambda: not self._running, seconds)
 
-    def _write(self, task: Task, activity: Activity) -> Receipt:
+    def _write(self, task: Task[Any], activity: Activity) -> Receipt:
         receipt = self._job.write(task, self._workspace, activity)
         write_receipt(self._workspace, task.name, receipt)
         return receipt
@@ -78,32 +78,31 @@ class Worker:
 
 
 def run_commit(
-    load: Callable[[], Committer], proof: tuple[str, str], workspace: Workspace, on_cluster: bool
+    commit: Callable[[], None], proof: Proof, workspace: Workspace, on_cluster: bool
 ) -> None:
-    """Commits the result. A cluster may outlive its launcher, so it also clears the workspace."""
-
-    # The plans are the first thing to be cleared, so without them this attempt is a retry.
-    def is_done() -> bool:
-        return not workspace.names("plans") and is_committed(workspace, proof)
-
-    if not is_done():
+    """Calls `commit` unless another attempt has. A cluster may outlive its launcher."""
+    if not is_committed(workspace, proof):
         activity = Activity(workspace, "The commit")
         with reporting(activity, on_cluster, as_is=True):
             try:
                 activity.check_permit()
-                load().commit(workspace)
+                commit()
             except (OSError, BuildError, StoppedError):
                 # A faster attempt may have committed, and removed what this one needs.
-                if not (on_cluster and is_done()):
+                if not (on_cluster and is_committed(workspace, proof)):
                     raise
     if on_cluster:
         workspace.clear()
+    else:
+        workspace.remove("plans")
 
 
-def is_committed(workspace: Workspace, proof: tuple[str, str]) -> bool:
-    name, text = proof
+def is_committed(workspace: Workspace, proof: Proof) -> bool:
+    """The proof may be that of an earlier build, until a commit has removed this run's plans."""
+    if workspace.names("plans"):
+        return False
     try:
-        return text.encode() in storage.read(storage.join(workspace.target, name))
+        return proof.text.encode() in storage.read(storage.join(workspace.target, proof.name))
     except FileNotFoundError:
         return False
 

@@ -2,9 +2,8 @@
 
     <version>.unfinished/
       dataset/       the shards, until the commit
-      plans/         the tasks, their items, and the code for workers in other processes
+      plans/         the tasks' items, the shards to expect, and the code for other processes
       sorted/        the sorted runs of examples that have no address
-      splits/        the plan of each split of such examples
       receipts/      a file for each finished task
       fingerprints/  the hashes of each finished shard's examples, for finding duplicates
       ledger/        each finished task's part of the ledger
@@ -19,6 +18,7 @@ copies it, the shards of a new dataset go straight to the version folder.
 
 import contextlib
 import dataclasses
+import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 
@@ -45,6 +45,11 @@ class Workspace:
         return self.target if self.in_place else self.path("dataset")
 
     @property
+    def job_record(self) -> str:
+        """The file that names a Dataflow job while it runs."""
+        return self.path("state", "dataflow-job")
+
+    @property
     def files(self) -> storage.Storage:
         return storage.get_filesystem(self.target)
 
@@ -59,6 +64,23 @@ class Workspace:
     def names(self, *folder: str) -> list[str]:
         """Returns the names of the finished files in one of the workspace's folders."""
         return sorted(name for name in self.files.names(self.path(*folder)) if name[0] != ".")
+
+    def runs_folder(self, is_local: bool) -> str:
+        """Returns where sorted runs go, given whether this machine writes and reads all of them.
+
+        Such runs each span every key, so in a bucket they would cost a request for each shard.
+        """
+        if is_local and self.files.remote:
+            return storage.join(tempfile.gettempdir(), f"shardwright-{self.run}")
+        return self.path("sorted", self.run)
+
+    def remove_runs(self, is_local: bool) -> None:
+        folder = self.runs_folder(is_local)
+        storage.get_filesystem(folder).remove_tree(folder)
+
+    def remove(self, *folders: str) -> None:
+        for folder in folders:
+            self.files.remove_tree(self.path(folder))
 
     def mark(self, state: str) -> None:
         storage.write(self.path("state", state), b"")
@@ -90,17 +112,15 @@ class Workspace:
         return chosen
 
     def for_a_new_run(self) -> "Workspace":
-        """Issues a new permit. That revokes those of earlier runs, and so stops their workers."""
-        self.files.remove_tree(self.path("run"))
-        new = dataclasses.replace(self, run=uuid.uuid4().hex)
-        new.issue_permit()
-        return new
+        return dataclasses.replace(self, run=uuid.uuid4().hex)
 
-    def expect_commit(self) -> None:
-        """Tells the commit that a manifest in the target is an earlier one. See `run_commit`."""
-        storage.write(self.path("plans", self.run), b"")
+    def begin_run(self) -> None:
+        """Issues this run's permit. That revokes those of earlier runs, and so stops their workers.
 
-    def issue_permit(self) -> None:
+        Nothing can continue from their sorted runs, which go too.
+        """
+        self.remove("run", *(f"sorted/{run}" for run in self.names("sorted") if run != self.run))
+        storage.write(self.path("plans", self.run), b"")  # See `worker.is_committed`.
         storage.write(self.path("run", "permits", self.run), b"")
 
     def earlier_runs(self) -> list["Workspace"]:

@@ -164,15 +164,3 @@ def test_a_beam_builder_is_updated_on_dataflow(dataflow, tmp_path, monkeypatch):
     assert (report["changes"]["added"], report["splits"]["train"]["examples"]) == (3, 8)
     assert len(dataflow.jobs) == 1
     assert cli.main(["verify", report["path"]]) == 0
-
-
-def test_only_the_files_that_the_builder_uses_go_to_the_workers(tmp_path, monkeypatch):
-    from shardwright.pipelines import build, find_builder
-    from shardwright.runners.user_code import find_builder_code
-
-    monkeypatch.setattr(sys, "path", [*sys.path])
-    kind = find_builder.find_builder(str(write_builder(tmp_path, "shipped")))
-    files = find_builder_code(build.stock_builder(kind, str(tmp_path), {})).files
-    assert {name.rpartition("/")[2] for name in files} == {
-        path.name for path in (tmp_path / "shipped").glob("*.*")
-    } - {"secret.key"}

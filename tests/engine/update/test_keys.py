@@ -9,7 +9,6 @@ import tensorflow_datasets as tfds
 import shardwright
 from shardwright import BuildError, UsageError
 from shardwright.pipelines import statistics, verify
-from shardwright.writer import assembly
 from tests.support import samples
 from tests.support.keyed_updates import build, features, numbers_in, rows, write
 from tests.support.tfds_builders import F, builder_class, make
@@ -55,7 +54,7 @@ def test_a_tfds_builder_gains_its_new_keys(on_beam, name, tmp_path):
 def test_a_failed_update_resumes(tmp_path, monkeypatch):
     path = build(tmp_path, {"train": range(5)}).path
     with monkeypatch.context() as patch:
-        patch.setattr(assembly, "commit", lambda *_: 1 / 0)
+        patch.setattr("shardwright.writer.commit.commit", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             build(tmp_path, {"train": range(8)}, update=True)
     assert len(numbers_in(path)) == 5

@@ -16,7 +16,7 @@ import shardwright
 from shardwright import BuildError, UsageError, storage
 from shardwright.pipelines import statistics, verify
 from shardwright.storage.input_file import InputFile
-from shardwright.writer import assembly, stamps
+from shardwright.writer import stamps
 from tests.support import commands, inputs, samples
 from tests.support.folders import contents, put
 from tests.support.source_updates import assert_like_fresh, build, counts, photo
@@ -301,7 +301,7 @@ def test_a_failed_update_leaves_the_old_dataset_and_resumes(photos, tmp_path, mo
     before = samples.contents(path)
     samples.write_files(photos, {"cat/1.jpg": photo(50)})
     with monkeypatch.context() as patch:
-        patch.setattr(assembly, "commit", lambda *_: 1 / 0)
+        patch.setattr("shardwright.writer.commit.commit", lambda *_: 1 / 0)
         with pytest.raises(BuildError, match="ZeroDivisionError"):
             build("image_folder", photos, tmp_path / "out", num_shards=3, update=True)
     assert samples.contents(path) == before

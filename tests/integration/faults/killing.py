@@ -17,7 +17,7 @@ import sys
 import traceback
 
 import shardwright
-import shardwright.engine.launcher
+import shardwright.engine.from_source
 from shardwright import storage
 from shardwright.pipelines import verify
 from shardwright.pipelines.find_builder import find_builder

@@ -8,7 +8,6 @@ import shardwright
 from shardwright import BuildError, DatasetError, storage
 from shardwright.pipelines import verify
 from shardwright.pipelines.find_builder import find_builder
-from shardwright.writer import assembly
 from tests.support import inputs, samples
 from tests.support.folders import contents, put
 
@@ -40,7 +39,7 @@ def test_resume_change_damage_and_repair(builder, name, place, request, tmp_path
     clean = samples.contents(tmp_path / "clean")
 
     with monkeypatch.context() as patch:
-        patch.setattr(assembly, "commit", lambda *_: 1 / 0)
+        patch.setattr("shardwright.writer.commit.commit", lambda *_: 1 / 0)
         with pytest.raises(shardwright.BuildError, match="ZeroDivisionError"):
             build()
     with pytest.raises(DatasetError, match="no finished dataset"):

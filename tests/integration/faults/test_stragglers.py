@@ -6,10 +6,10 @@ import pytest
 
 import shardwright
 from shardwright import BuildError, storage
-from shardwright.engine import launcher
+from shardwright.engine import jobs
 from shardwright.pipelines import verify
 from shardwright.storage import gcs as gcs_storage
-from shardwright.writer import assembly, commit
+from shardwright.writer import commit, committer
 from shardwright.writer.loading import ShardLoader
 from shardwright.writer.monitor import Activity, StoppedError
 from shardwright.writer.workspace import Workspace
@@ -59,7 +59,7 @@ def test_a_worker_of_an_earlier_run_cannot_touch_a_later_dataset(source, out, mo
 
     with monkeypatch.context() as patch:
         patch.setattr(ShardLoader, "load", slowly)
-        patch.setattr(launcher.writing, "write_and_commit", launch_and_die)
+        patch.setattr(jobs, "write_and_commit", launch_and_die)
         with pytest.raises(ZeroDivisionError):
             samples.build(source, out, quality=10)
     samples.build(source, out)
@@ -70,14 +70,14 @@ def test_a_worker_of_an_earlier_run_cannot_touch_a_later_dataset(source, out, mo
 
 
 def test_a_shard_that_changes_before_the_commit_is_not_published(source, out, monkeypatch):
-    run = assembly.DatasetCommitter.commit
+    run = committer.DatasetCommitter.commit
 
     def tampered(self, workspace):
         storage.write(f"{workspace.output}/{self.expected[0].name}", b"another's")
         return run(self, workspace)
 
     with monkeypatch.context() as patch:
-        patch.setattr(assembly.DatasetCommitter, "commit", tampered)
+        patch.setattr(committer.DatasetCommitter, "commit", tampered)
         with pytest.raises(BuildError, match="00000-of-00001 was removed or changed"):
             samples.build(source, out)
     assert verify.run(samples.build(source, out).path).ok
@@ -91,7 +91,7 @@ def test_the_mark_of_an_abandoned_replacement_never_shows_a_later_builds_part(
         patch.setattr(gcs_storage.GcsStorage, "publish", lambda *given: given[-1]() or 1 / 0)
         with pytest.raises(BuildError, match="ZeroDivisionError"):
             samples.build(source, OUT, quality=10, overwrite=True)
-        patch.setattr(assembly, "commit", lambda *_: 1 / 0)
+        patch.setattr("shardwright.writer.commit.commit", lambda *_: 1 / 0)
         with pytest.raises(BuildError, match="ZeroDivisionError"):
             samples.build(source, OUT, quality=20, overwrite=True)
     storage.get_filesystem(OUT).remove_tree(DATASET)
@@ -130,6 +130,6 @@ def test_an_outage_neither_holds_up_a_build_that_is_ending_nor_hides_why(
 
     # A request with the long retry would now outlast the test.
     monkeypatch.setattr(gcs_storage, "_SHORT_RETRY", gcs_storage._SHORT_RETRY.with_timeout(0.01))
-    monkeypatch.setattr(launcher.jobs.Runner, "execute", fail)
+    monkeypatch.setattr(jobs.Runner, "execute", fail)
     with pytest.raises(expected, match=message):
         samples.build(source, OUT)

@@ -13,7 +13,7 @@ import pytest
 
 import shardwright
 from shardwright import BuildError, UsageError
-from shardwright.engine import launcher
+from shardwright.engine import lifecycle
 from shardwright.pipelines import verify
 from shardwright.runners import runner
 from shardwright.runners.runner import Runner
@@ -123,7 +123,7 @@ def test_a_death_is_traced_when_the_dataset_is_on_gcs(moody, gcs, tmp_path, monk
     (earlier,) = Workspace("gs://bucket/out/moody/tfrecord/1.0.0").earlier_runs()
     with pytest.raises(BuildError, match=r"died while it was reading \S+in/7\.txt$"):
         crash_log.check_workers(earlier)
-    with launcher.locked(Workspace(earlier.target), Runner()):
+    with lifecycle._locked(Workspace(earlier.target), Runner()):
         assert "in/7.txt" in capsys.readouterr().err
     assert not list(tmp_path.glob("shardwright-crash-logs-*"))
 

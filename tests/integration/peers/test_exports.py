@@ -9,7 +9,6 @@ import shardwright
 from shardwright.builders.table import Table
 from shardwright.pipelines.convert import export
 from shardwright.pipelines.loader_benchmark import catalog
-from shardwright.runners.runner import Runner
 from tests.support import awkward, samples
 
 # Each gives (filename, label, pixels) for the examples of both splits.
@@ -57,7 +56,7 @@ found = summary({n: StreamingDataset(local=path, split=n, batch_size=1) for n in
 )
 def test_images_and_labels_come_back(name, program, decoded, pets, tmp_path, in_peer):
     source = samples.build(pets, tmp_path, num_shards=2).path
-    result = export(source, name, str(tmp_path), Runner(), decoded=decoded, file_size="60KB")
+    result = export(source, name, str(tmp_path), decoded=decoded, file_size="60KB")
     found = in_peer(f"DECODED = {decoded}{PIXELS}{program}", result.path)
     for split in ("train", "test"):
         wanted = sorted(shardwright.open(source, split), key=lambda each: each["filename"])
@@ -70,7 +69,7 @@ def test_hugging_face_does_not_take_one_export_for_another(tmp_path, in_peer):
     for name in ("first", "other"):
         (tmp_path / f"{name}.csv").write_text(f"word\n{name}\n")
         source = samples.build(tmp_path / f"{name}.csv", tmp_path / name, Table).path
-        export(source, "parquet", str(tmp_path / name), Runner())
+        export(source, "parquet", str(tmp_path / name))
     program = """
 import datasets
 folders = [f"{path}/{name}/table/parquet/1.0.0" for name in ("first", "other")]

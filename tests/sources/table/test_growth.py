@@ -11,7 +11,7 @@ import pytest
 import shardwright
 from shardwright import BuildError, DatasetError
 from shardwright.builders.table import Table
-from shardwright.engine.launcher import writing
+from shardwright.engine import writing
 from shardwright.formats.avro.container import encode_long
 from shardwright.pipelines import statistics, verify
 from shardwright.sources.table import csv_file
@@ -81,8 +81,7 @@ def test_many_small_files_are_scanned_and_loaded_in_other_processes(build, tmp_p
     monkeypatch.setattr("shardwright.util.concurrency.core_count", lambda: 2)
     monkeypatch.setattr("shardwright.util.forking.can_fork", lambda *_, **__: True)
     monkeypatch.setattr("shardwright.sources.table.discovery._MANY_FILES", 10)
-    monkeypatch.setattr("shardwright.writer.forked_loading._MANY_BLOCKS", 10)
-    monkeypatch.setattr("shardwright.writer.forked_loading._MAX_PROBED_BYTES", 0)
+    monkeypatch.setattr("shardwright.writer.process_loading._MANY_BLOCKS", 10)
     assert samples.contents(build(source, workers=2, **options).path) == expected
     assert {type(each).__name__ for each in calls} == {"tuple", "_Chunk"}
 

@@ -8,7 +8,7 @@ import pytest
 from shardwright import BuildError, UsageError
 from shardwright.builders.table import Table
 from shardwright.builders.text import Text
-from shardwright.engine.launcher import writing
+from shardwright.engine import writing
 from shardwright.formats import manifest
 from shardwright.pipelines import verify
 from shardwright.writer.keyed import runs, shuffling

@@ -4,12 +4,14 @@ It runs as soon as an example is yielded, since a generator may then change its 
 files. The result has one value for each key of the record, and shares nothing with the example.
 Common features take a shortcut when the value is of a usual type. Everything else goes through the
 feature's own code, so the result is always what TFDS would store.
+
+Only TFDS's own features run on other threads. A user's subclass may keep state, such as a
+vocabulary, so it runs in the order of the examples unless the user declares it stateless.
 """
 
 import copy
 import os
 import pathlib
-import pickle
 import tempfile
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -28,7 +30,6 @@ Capture = Callable[[Any], list[Any]]
 Submit = Callable[[int, Callable[..., Any], tuple[Any, ...]], Any]
 
 _INT64 = range(-(2**63), 2**63)
-_PROBED_CALLS = 32
 _VALUE_BYTES = 16  # About what a small value adds to a record.
 
 
@@ -42,17 +43,20 @@ class Postponed(NamedTuple):
 class Capturer:
     """Captures the examples of one FeaturesDict, on one thread.
 
+    Args:
+      is_stateless: whether the user's own features may be called in any order and any process.
+
     Attributes:
       infos: TFDS's description of each key of the record, in the order of the captured values.
       size: about how many bytes the captured values hold. The caller resets it.
       users_features: the features that `Postponed` calls refer to.
     """
 
-    def __init__(self, features: Any, submit: Submit) -> None:
+    def __init__(self, features: Any, submit: Submit, is_stateless: bool = False) -> None:
         self.infos: dict[str, Any] = py_utils.flatten_nest_dict(features.get_serialized_info())
         self.size = 0
         self.users_features: list[Any] = []
-        self._submit = submit
+        self._submit, self._is_stateless = submit, is_stateless
         self.capture = self._compile(features)
 
     def _compile(self, feature: Any) -> Capture:
@@ -151,25 +155,26 @@ class Capturer:
 
     def _media_file(self, feature: Any, general: Capture) -> Capture:
         """TFDS decodes audio and video files with ffmpeg, so several can be decoded at once."""
+        submit = self._submitter(feature)
 
         def capture(value: Any) -> list[Any]:
             if not isinstance(value, str | os.PathLike) or not os.path.isfile(value):
                 return general(value)
             data = pathlib.Path(value).read_bytes()
             self.size += 10 * len(data)  # It is larger once it is decoded.
-            return [self._submit(len(data), _encode_copy, (feature, os.fspath(value), data))]
+            return [submit(len(data), _encode_copy, (feature, os.fspath(value), data))]
 
         return capture
 
     def _image(self, feature: Any, general: Capture) -> Capture:
-        encoder = feature._image_encoder
+        encoder, submit = feature._image_encoder, self._submitter(feature)
         is_float = type(encoder) is not image_feature._ImageEncoder
 
         def capture(value: Any) -> list[Any]:
             if type(value) is np.ndarray:
                 pixels = value.copy()
                 self.size += pixels.nbytes
-                return [self._submit(pixels.nbytes, _encode_pixels, (feature, pixels))]
+                return [submit(pixels.nbytes, _encode_pixels, (feature, pixels))]
             if not is_float and isinstance(value, str | os.PathLike) and _can_read(value):
                 value = storage.read(storage.absolute(value))
             if is_float or type(value) is not bytes:
@@ -220,23 +225,27 @@ class Capturer:
 
         return capture
 
+    def _submitter(self, feature: Any) -> Submit:
+        """A subclass that inherits `encode_example` may still override a method that it calls."""
+        is_stock_class = type(feature).__module__.startswith(tfds_features.__name__)
+        return self._submit if is_stock_class or self._is_stateless else _call_now
+
     def _users_feature(self, feature: Any, general: Capture) -> Capture:
-        """Postpones the calls of a feature once its first few have left it unchanged."""
-        if isinstance(feature.get_serialized_info(), dict):
+        if not self._is_stateless or isinstance(feature.get_serialized_info(), dict):
             return general
-        number, before = len(self.users_features), _state_of(feature)
+        number = len(self.users_features)
         self.users_features.append(feature)
-        calls, is_stateless = 0, False
 
         def capture(value: Any) -> list[Any]:
-            nonlocal calls, is_stateless
-            if (calls := calls + 1) == _PROBED_CALLS:
-                is_stateless = before is not None and before == _state_of(feature)
-            if is_stateless and _is_self_contained(value):
+            if _is_self_contained(value):
                 return [Postponed(number, self._copy(value))]
             return general(value)
 
         return capture
+
+
+def _call_now(size: int, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    return function(*arguments)
 
 
 def _has_stock_layout(feature: Any) -> bool:
@@ -279,14 +288,6 @@ def _encode_copy(feature: Any, path: str, data: bytes) -> Any:
         except Exception as error:
             error.add_note(f"The file is a copy of {path}.")
             raise
-
-
-def _state_of(feature: Any) -> bytes | None:
-    """Returns None if the state cannot be seen."""
-    try:
-        return pickle.dumps(vars(feature))
-    except (pickle.PicklingError, TypeError, AttributeError):
-        return None
 
 
 def _is_self_contained(value: Any) -> bool:

@@ -2,11 +2,10 @@
 
 They come from a TFDS builder's generator, or from a PCollection. The steps are:
 
-1. `encoding` turns them into serialized records, each with a sort key.
+1. `encoding` turns them into serialized records, each with a sort key. For a table that is built
+   with `--shuffle`, `shuffling` does that.
 2. `runs` sorts the records into temporary files.
-3. `key_ranges` cuts a histogram of the keys into shards.
-4. `job` writes each shard by merging its part of the runs, and commits the dataset.
-
-`sink` does what a launcher would, for a write at the end of a user's own pipeline.
-`shuffling` stands in for `encoding` when a table is built with `--shuffle`.
+3. `planning` cuts each split into shards, by a histogram of its keys (`key_ranges`). For an update,
+   `updating` first leaves out the keys that are stored.
+4. `merging` writes each shard from its part of the runs.
 """

@@ -15,9 +15,8 @@ from shardwright.formats.tfds.capture import Capturer
 from shardwright.formats.tfds.encoder import BatchSerializer
 from shardwright.formats.tfds.serialized import serialized_fields
 from shardwright.util import concurrency, forking
-from shardwright.writer.keyed.job import SplitSummary
 from shardwright.writer.keyed.key_ranges import KEY_BITS
-from shardwright.writer.keyed.runs import KeyedRecords
+from shardwright.writer.keyed.runs import KeyedRecords, SplitSummary
 
 _BATCH_EXAMPLES, _BATCH_BYTES = 4096, 4 << 20
 _MAX_PENDING_BYTES = 64 << 20  # Of the arrays and files that wait for a thread.
@@ -39,6 +38,7 @@ class Encoding:
     split: str
     order: Order = "hash"
     takes_bare_examples: bool = False  # Whether an element may be an example with no key.
+    is_stateless: bool = False  # Whether the user has declared their own features to be.
 
 
 _Batch = tuple[KeyedRecords, SplitSummary]
@@ -60,7 +60,7 @@ class KeyedEncoder:
         self._encoding, self._workers, self._may_fork = encoding, workers, may_fork
         self._threads = concurrency.Pool(workers)
         self._processes: forking.ForkPool | None = None
-        self._capturer = Capturer(encoding.features, self._submit)
+        self._capturer = Capturer(encoding.features, self._submit, encoding.is_stateless)
         self._serializer = BatchSerializer(self._capturer, serialized_fields(encoding.features))
         self._batch = _Captured([], [])
         self._pending: collections.deque[Callable[[], _Batch]] = collections.deque()
@@ -77,7 +77,7 @@ class KeyedEncoder:
         )
         try:
             values = self._capturer.capture(example)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise self._error_at(key, error) from error
         if self._encoding.order == "key or position" and not isinstance(key, int):
             key = self._count
@@ -203,7 +203,7 @@ class KeyedEncoder:
             raise self._error_at(key, TypeError("with disable_shuffling, a key must be an int"))
         return (int(key) + half).to_bytes(KEY_BITS // 8)
 
-    def _error_at(self, key: Any, error: Exception) -> BuildError:
+    def _error_at(self, key: Any, error: BaseException) -> BuildError:
         example = "an example" if key is _NO_KEY else f"the example with the key {key!r}"
         where = " ".join(reversed(getattr(error, "__notes__", ())))
         source = f"Split {self._encoding.split}, {example}"

@@ -6,15 +6,17 @@ block. Memory holds one buffer and one index, however many records there are.
 """
 
 import bisect
+import dataclasses
 import itertools
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
 
 from shardwright import storage
+from shardwright.formats.statistics.summary import FeatureStatistics
 from shardwright.formats.tfrecord.framing import FRAMING_SIZE
 from shardwright.util import concurrency
 from shardwright.writer.keyed.key_ranges import KEY, KEY_BITS, Histogram, as_number, sort_order
@@ -59,6 +61,26 @@ class Run(NamedTuple):
     subset: str = ""  # Another index of the same blocks, which has only some of their records.
 
 
+@dataclasses.dataclass(frozen=True)
+class SplitSummary:
+    """What is known of some records of a split. Summaries merge in any order."""
+
+    runs: Sequence[Run] = ()
+    histogram: Histogram = dataclasses.field(default_factory=Histogram)
+    statistics: FeatureStatistics = dataclasses.field(default_factory=FeatureStatistics)
+    not_utf8: Collection[str] = ()  # The keys of the text features that hold other bytes.
+
+    @staticmethod
+    def merge(summaries: Iterable["SplitSummary"]) -> "SplitSummary":
+        parts = [SplitSummary(), *summaries]
+        return SplitSummary(
+            [run for part in parts for run in part.runs],
+            Histogram.merge([part.histogram for part in parts]),
+            FeatureStatistics.merge(part.statistics for part in parts),
+            {key for part in parts for key in part.not_utf8},
+        )
+
+
 class RunWriter:
     """Sorts batches into runs in `folder`. The runs of one writer keep the order of equal keys."""
 
@@ -90,14 +112,15 @@ class RunWriter:
         return f"{self._stem}-{len(self._runs):06}"
 
     def _write_block(self) -> None:
-        (keys, names, records, fingerprints), self._buffered = self._buffer, 0
-        self._buffer = KeyedRecords([], [], [], [])
+        keys, names, records, fingerprints = self._buffer
+        self._buffer, self._buffered = KeyedRecords([], [], [], []), 0
         entries = np.zeros(len(keys), ENTRY)
         entries["key"], entries["block"] = keys, len(self._blocks)
         entries["fingerprint"] = np.array(fingerprints, np.uint64)
         entries["content"] = np.fromiter(map(xxhash.xxh3_64_intdigest, records), np.uint64)
         entries["name_size"], entries["size"] = list(map(len, names)), list(map(len, records))
-        entries = entries[order := sort_order(entries["key"])]
+        order = sort_order(entries["key"])
+        entries = entries[order]
         entries["offset"][1:] = np.cumsum(entries["name_size"] + entries["size"])[:-1]
         path = f"{self._path}.{len(self._blocks)}"
         with storage.get_filesystem(path).create(path) as write:

@@ -3,6 +3,7 @@
 A shard's part of the ledger is the sort keys of its examples.
 """
 
+import collections
 import dataclasses
 import json
 from collections.abc import Iterator, Sequence
@@ -11,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardwright import storage
-from shardwright.errors import BuildError
 from shardwright.formats import manifest
 from shardwright.formats.manifest import Shard
 from shardwright.formats.statistics.summary import FeatureStatistics
@@ -22,11 +22,12 @@ from shardwright.storage import checksums
 from shardwright.util import concurrency
 from shardwright.util.terminal import sample_names
 from shardwright.writer import ledger
-from shardwright.writer.assembly import ExpectedShard
-from shardwright.writer.job import Receipt, Task, read_receipts, write_receipt
-from shardwright.writer.keyed.job import KeyedCommitter, KeyedJob, Split, SplitSummary, with_bytes
-from shardwright.writer.keyed.key_ranges import KEY, Histogram, as_number
-from shardwright.writer.keyed.runs import ENTRY, Run
+from shardwright.writer.committer import Contents, ExpectedShard
+from shardwright.writer.job import Receipt, Task
+from shardwright.writer.keyed.key_ranges import KEY, Histogram, KeyRange, as_number
+from shardwright.writer.keyed.merging import MergeRange, with_bytes
+from shardwright.writer.keyed.planning import ShardPlanner, Split, Summaries
+from shardwright.writer.keyed.runs import ENTRY, Run, SplitSummary
 from shardwright.writer.ledger import Ledger
 from shardwright.writer.updating import schema
 from shardwright.writer.updating.versions import Parent, find_parent
@@ -36,6 +37,7 @@ NEEDS_KEYS = "An update goes by the hashes of keys, so it cannot keep examples i
 
 # The keys of features.json that no stored value depends on.
 _MAY_CHANGE = ("numClasses", "description", "valueRange", "pythonClassName")
+_KEPT = "kept"  # The digest of the task that a stored shard stands for.
 
 
 class _Kept(NamedTuple):
@@ -47,124 +49,133 @@ class _Kept(NamedTuple):
 def open_ledger(parent: Parent, fields: Sequence[Field]) -> Ledger:
     """Raises unless examples of these fields can be added to `parent` by their keys."""
     stored = Ledger.find(*parent)
-    if not stored or "not_utf8" not in stored.recipe:
+    if not stored or stored.origin.not_utf8 is None or stored.origin.source is not None:
         raise parent.refusal("it has no record of its keys")
     if manifest.tfds_info(parent.folder).get("disableShuffling"):
         raise parent.refusal("it was built with disable_shuffling")
-    schema.stable_fields(parent, with_bytes(fields, stored.recipe["not_utf8"]))
+    schema.stable_fields(parent, with_bytes(fields, stored.origin.not_utf8))
     return stored
 
 
 @dataclasses.dataclass(frozen=True)
-class UpdatingJob(KeyedJob):
-    """Plans shards for the new keys only. They are numbered after the stored shards."""
+class UpdatePlanner:
+    """Plans shards for the new keys only. They are numbered after the stored shards.
 
-    def plan(self, summary: SplitSummary, split: Split, workspace: Workspace) -> list[Task]:
+    Attributes:
+      fresh: the planner of a build from scratch, which serves if there is no dataset yet.
+      features_json: TFDS's description of the features.
+    """
+
+    fresh: ShardPlanner
+    features_json: bytes
+
+    def plan(self, summaries: Summaries, workspace: Workspace) -> list[Task[MergeRange]]:
         parent = find_parent(workspace.target)
-        storage.write(_base_path(workspace, split.name), _base(parent))
         if not parent:
-            return super().plan(summary, split, workspace)
-        parent.require_same(self.settings)
-        stored = open_ledger(parent, self.fields)
-        not_utf8 = {*summary.not_utf8, *stored.recipe["not_utf8"]}
-        kept = [each for each in _kept(parent, stored) if each.split == split.name]
-        if not kept:
-            return super().plan(dataclasses.replace(summary, not_utf8=not_utf8), split, workspace)
-        keys = np.frombuffer(b"".join(stored.part(each.part) for each in kept), KEY)
-        new = SplitSummary.merge([SplitSummary(not_utf8=not_utf8), _without(summary.runs, keys)])
-        size = self.settings.shard_size
-        if self.settings.num_shards:
-            size = max(each.shard.size for each in kept)
-        ranges = new.histogram.cut_by_size(None, size) if new.runs else []
-        return self.plan_ranges(new, split, ranges, workspace, after=len(kept))
-
-
-@dataclasses.dataclass(frozen=True)
-class UpdatingCommitter(KeyedCommitter):
-    """It may be retried, even after it has published."""
-
-    @property
-    def proof(self) -> tuple[str, str]:
-        return manifest.FILE_NAME, '"plan_digest"'  # With no new key, the manifest stays as it is.
-
-    def commit(self, workspace: Workspace) -> None:
-        target = workspace.target
-        if manifest.locate(target) != target:
-            workspace.files.publish(workspace.output, target, manifest.MARKERS, lambda: None)
-        new, parent = self.for_plans(workspace), find_parent(target)
-        bases = {storage.read(_base_path(workspace, split)) for split in self.splits}
-        digest = new.plan_digest
-        receipts = read_receipts(workspace, {each.name: each.digest for each in new.expected})
-        if any(bases):
-            contents = [receipt.content_digest for receipt in receipts]
-            digest = checksums.digest([digest, min(bases).decode(), contents])
-        if parent and (parent.folder, parent.dataset.plan_digest) == (target, digest):
-            return
-        if bases != {_base(parent)}:
-            raise BuildError(f"Another build has just written {target}; run this one again")
-        if not parent:
-            new.commit(workspace)
-            return
-        stored = open_ledger(parent, new.fields)
-        fields = with_bytes(new.fields, stored.recipe["not_utf8"])
-        if why := self._objection(parent, fields):
-            workspace.files.remove_tree(workspace.path("splits"))  # No rerun may resume from them.
-            raise parent.refusal(why)
-        added = sum(shard.examples for receipt in receipts for shard in receipt.shards)
-        if not added and parent.folder == target and fields == parent.dataset.fields:
-            return
+            return self.fresh.plan(summaries, workspace)
+        parent.require_same(self.fresh.settings)
+        stored = open_ledger(parent, self.fresh.fields)
+        found = (key for summary in summaries.values() for key in summary.not_utf8)
+        not_utf8 = sorted({*found, *(stored.origin.not_utf8 or ())})
+        fields = with_bytes(self.fresh.fields, not_utf8)
+        self._require_same_meaning(parent, fields)
+        kept = list(_kept(parent, stored))
+        tasks, contents, added = [], [], 0
+        for split in self.fresh.splits:
+            summary = summaries.get(split.name, SplitSummary())
+            its = [each for each in kept if each.split == split.name]
+            if its:
+                keys = np.frombuffer(b"".join(stored.part(each.part) for each in its), KEY)
+                summary = dataclasses.replace(
+                    _without(summary.runs, keys), not_utf8=summary.not_utf8
+                )
+            ranges = self._cut(split, summary, its)
+            tasks += self.fresh.tasks(split, summary, ranges, not_utf8, after=len(its))
+            count, content = _distinct(summary.runs)
+            added += count
+            contents.append((split.name, content))
+        is_current = not tasks and parent.folder == workspace.target
+        if is_current and fields == parent.dataset.fields:
+            shards = []
+        else:
+            shards = self._with_kept(tasks, kept, parent, stored, workspace)
+        start = [self.fresh.plan_digest, ledger.identity(parent.dataset)]
         changes = {"added": added, "removed": 0, "changed": 0}
-        dataclasses.replace(
-            new,
+        Contents(
+            shards=shards,
             fields=fields,
-            expected=self._with_kept(new.expected, parent, stored, workspace),
-            plan_digest=digest,
-            recipe={"not_utf8": sorted({*new.recipe["not_utf8"], *stored.recipe["not_utf8"]})},
-            history=parent.history(target, changes, added),
-        ).commit(workspace)
+            plan_digest=checksums.digest([start, contents]),
+            history=parent.history(workspace.target, changes, added),
+            not_utf8=not_utf8,
+        ).stage(workspace)
+        return tasks
 
-    def _objection(self, parent: Parent, fields: Sequence[Field]) -> str | None:
+    def _cut(self, split: Split, new: SplitSummary, kept: Sequence[_Kept]) -> list[KeyRange]:
+        """New shards are no larger than the stored ones."""
+        if not kept:
+            return self.fresh.cut(split, new)
+        settings = self.fresh.settings
+        size = max(each.shard.size for each in kept) if settings.num_shards else settings.shard_size
+        return new.histogram.cut_by_size(None, size) if new.runs else []
+
+    def _require_same_meaning(self, parent: Parent, fields: Sequence[Field]) -> None:
         """A builder's features are final only once it has generated its examples."""
-        if shifted := list(schema.renumbered(class_names(parent.dataset.fields), fields)):
-            return (
+        shifted = list(schema.renumbered(class_names(parent.dataset.fields), fields))
+        if shifted:
+            raise parent.refusal(
                 f"the classes of {sample_names(shifted)} must begin with the stored ones, in "
                 "their order, and new ones must follow"
             )
         # TFDS's features say more of what the values mean than fields do, such as a sample rate.
         before = _declarations(storage.read(storage.join(parent.folder, "features.json")))
-        now = _declarations(self.metadata(parent.dataset)["features.json"])
-        changed = [name for name in now if now[name] != before.get(name)]
-        return f"the feature {changed[0]!r} is declared differently" if changed else None
+        for name, declaration in _declarations(self.features_json).items():
+            if declaration != before.get(name):
+                raise parent.refusal(f"the feature {name!r} is declared differently")
 
     def _with_kept(
-        self, new: Sequence[ExpectedShard], parent: Parent, stored: Ledger, workspace: Workspace
+        self,
+        tasks: Sequence[Task[MergeRange]],
+        kept: Sequence[_Kept],
+        parent: Parent,
+        stored: Ledger,
+        workspace: Workspace,
     ) -> list[ExpectedShard]:
-        """Shares the stored shards, and gives each a receipt as if a task had written it."""
-        dataset = parent.dataset
+        """Keeps the stored shards, and returns them with the new ones, in their order."""
+        new = [ExpectedShard(task.inputs.split, task.name, task.digest) for task in tasks]
+        counts = collections.Counter(each.split for each in kept)
+        counts.update(each.split for each in new)
 
-        def share(given: tuple[_Kept, bytes, bytes]) -> ExpectedShard:
+        def keep(given: tuple[_Kept, bytes, bytes]) -> ExpectedShard:
             (split, shard, _), keys, fingerprints = given
-            number = dataset.splits[split].index(shard)
-            count = len(dataset.splits[split]) + sum(each.split == split for each in new)
-            name = manifest.shard_name(
-                self.job.name, split, self.job.settings.format, number, count
+            number = parent.dataset.splits[split].index(shard)
+            name = self.fresh.shard_name(split, number, counts[split])
+            # The first shard's receipt carries the statistics of the whole split.
+            of_split = parent.dataset.statistics["splits"][split]
+            receipt = Receipt(
+                digest=_KEPT,
+                shards=[shard],
+                content_digest=shard.crc32c,
+                statistics=FeatureStatistics().to_dict() if number else of_split,
             )
-            statistics = (
-                FeatureStatistics().to_dict() if number else dataset.statistics["splits"][split]
-            )
-            shared = parent.share(shard, workspace, name)
-            ledger.stage(workspace, name, keys, fingerprints)
-            write_receipt(
-                workspace, name, Receipt("kept", [shared], shard.crc32c, (), {}, statistics)
-            )
-            return ExpectedShard(split, name, "kept")
+            parent.keep_shard(receipt, name, keys, fingerprints, workspace)
+            return ExpectedShard(split, name, _KEPT)
 
-        parts = (
-            (k, stored.part(k.part), stored.fingerprints(k.part)) for k in _kept(parent, stored)
-        )
-        kept = list(concurrency.prefetched(share, parts, workspace.files.parallel_requests))
-        splits = list(dict.fromkeys(each.split for each in (*kept, *new)))
-        return sorted([*kept, *new], key=lambda each: splits.index(each.split))
+        parts = ((each, stored.part(each.part), stored.fingerprints(each.part)) for each in kept)
+        old = list(concurrency.prefetched(keep, parts, workspace.files.parallel_requests))
+        splits = list(counts)
+        return sorted([*old, *new], key=lambda each: splits.index(each.split))
+
+
+def _distinct(runs: Sequence[Run]) -> tuple[int, int]:
+    """Returns how many examples the runs give, and a hash of their records in any order."""
+    bare, keys, content = 0, [np.empty(0, KEY)], 0
+    for run in runs:
+        entries = np.frombuffer(storage.read(run.subset or run.path), ENTRY)
+        has_key = entries["name_size"] > 0
+        bare += int((~has_key).sum())
+        keys.append(entries["key"][has_key])
+        content += int(entries["content"].sum())
+    return bare + len(np.unique(np.concatenate(keys))), content % 2**64
 
 
 def _declarations(features_json: bytes) -> dict[str, Any]:
@@ -195,19 +206,11 @@ def _without(runs: Sequence[Run], stored: np.ndarray) -> SplitSummary:
         is_bare = entries["name_size"] == 0
         is_stored = (keys[places] == entries["key"]) & (~is_bare | (repeat < unmatched[places]))
         np.subtract.at(unmatched, places[is_stored], 1)
-        if len(entries := entries[~is_stored]):
+        entries = entries[~is_stored]
+        if len(entries):
             first, last = map(as_number, entries["key"][[0, -1]].tolist())
             narrowed = Run(run.path, first, last, f"{run.path}.new")
             storage.write(narrowed.subset, entries.tobytes())
             histogram = Histogram.of(entries["key"].copy(), entries["size"] + FRAMING_SIZE)
             summary = SplitSummary.merge([summary, SplitSummary([narrowed], histogram)])
     return summary
-
-
-def _base(parent: Parent | None) -> bytes:
-    return ledger.identity(parent.dataset).encode() if parent else b""
-
-
-def _base_path(workspace: Workspace, split: str) -> str:
-    """The file says which dataset the split's plan follows."""
-    return workspace.path("splits", f"{split}@base")

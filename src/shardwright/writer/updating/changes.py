@@ -21,13 +21,13 @@ _RUN_SIZE, _RUN_FILES = 8 << 20, 32
 
 
 class Holding(NamedTuple):
-    """A part of the ledger, with its shard if it has one. `stored` is its bytes, if known."""
+    """A part of the ledger, with its shard if it has one. `stored` is the part's bytes."""
 
     split: str
     shard: Shard | None
     part: Part
     fingerprints: Callable[[], bytes]
-    stored: bytes | None = None
+    stored: bytes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,7 +52,8 @@ def read_holdings(parent: Parent, stored: Ledger, has_shards: bool) -> list[Hold
     shards = ((split, shard) for split, its in parent.dataset.splits.items() for shard in its)
 
     def holding(number: int) -> Holding:
-        part = Part.from_bytes(data := stored.part(number))
+        data = stored.part(number)
+        part = Part.from_bytes(data)
         split, shard = next(shards) if has_shards and part.examples else ("", None)
         return Holding(split, shard, part, lambda: stored.fingerprints(number), data)
 
@@ -70,7 +71,8 @@ def compare(plan: BuildPlan, holdings: Sequence[Holding], is_stamped: Iterable[b
         unproven[entry.name] += entry.planned
     added, unsure, removed = set(), set(), set(unproven)
     for item, has_stamp in zip(plan.inputs(), is_stamped, strict=True):
-        if (name := ledger.name_of(item)) not in unproven:
+        name = ledger.name_of(item)
+        if name not in unproven:
             added.add(name)
             continue
         removed.discard(name)
@@ -126,7 +128,8 @@ def _runs(files: Iterable[FileRange]) -> Iterator[list[FileRange]]:
         run, size = [], 0
         for file in group:
             run.append(file)
-            if (size := size + file.size) >= _RUN_SIZE or len(run) == _RUN_FILES:
+            size += file.size
+            if size >= _RUN_SIZE or len(run) == _RUN_FILES:
                 yield run
                 run, size = [], 0
         if run:

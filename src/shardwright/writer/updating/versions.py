@@ -12,7 +12,8 @@ from shardwright.errors import BuildError, DatasetError, UsageError
 from shardwright.formats import manifest
 from shardwright.formats.manifest import Manifest, Shard
 from shardwright.formats.settings import Settings
-from shardwright.writer import ledger
+from shardwright.writer import commit, differences, ledger
+from shardwright.writer.job import Receipt, write_receipt
 from shardwright.writer.workspace import Workspace
 
 WAY_OUT = "Pass --overwrite, without --update, to build it again."
@@ -29,37 +30,50 @@ class Parent(NamedTuple):
     folder: str
     dataset: Manifest
 
-    def history(self, target: str, changes: Mapping[str, int], appended: int) -> list[Any]:
-        """Returns the history of its successor, which has `appended` examples in new shards."""
+    def history(
+        self, target: str, changes: Mapping[str, int], appended: int | None
+    ) -> list[dict[str, Any]]:
+        """Returns the history of its successor.
+
+        That has `appended` examples in new shards, or None if all of its shards are planned anew.
+        """
         earlier = self.dataset.history
+        before = earlier[-1]["appended"] if earlier else 0
         update = {
             "version": target.rpartition("/")[2],
             "parent": self.folder.rpartition("/")[2],
             **changes,
-            "appended": appended + (earlier[-1]["appended"] if earlier else 0),
+            "appended": 0 if appended is None else before + appended,
         }
         return [*earlier, update][-_MAX_HISTORY:]
 
     def refusal(self, why: str) -> BuildError:
         return BuildError(f"{self.folder} cannot be updated: {why}. {WAY_OUT}")
 
-    def require_settings(self, wanted: Mapping[str, Any], stored: Mapping[str, Any]) -> None:
-        changed = [
-            f"{name} was {stored.get(name)} and is now {wanted.get(name)}"
-            for name in {**stored, **wanted}
-            if stored.get(name) != wanted.get(name)
-        ]
-        if changed:
-            raise self.refusal(f"it was built with other settings ({', '.join(changed)})")
+    def require_no(self, difference: str | None) -> None:
+        if difference:
+            raise self.refusal(f"it {difference}")
 
     def require_same(self, settings: Settings) -> None:
-        wanted, stored = settings.recorded(), self.dataset.settings
+        names = set(settings.recorded())
         if not self.dataset.skipped:  # Either policy would have stored the same.
-            del wanted["on_error"]
-        self.require_settings(wanted, {name: stored.get(name, wanted[name]) for name in wanted})
+            names.remove("on_error")
+        self.require_no(differences.in_settings(self.dataset, settings, names))
 
-    def share(self, shard: Shard, workspace: Workspace, name: str) -> Shard:
-        """Gives a shard a second name in the workspace's output. The call is idempotent."""
+    def keep_shard(
+        self, receipt: Receipt, name: str, part: bytes, fingerprints: bytes, workspace: Workspace
+    ) -> None:
+        """Puts the receipt's shard in the new dataset, as if the task `name` had written it.
+
+        `part` and `fingerprints` are its entries in the ledger. The call is idempotent.
+        """
+        workspace.files.remove(workspace.path("receipts", name))
+        shared = self._share(receipt.shards[0], workspace, name)
+        ledger.stage(workspace, name, part, fingerprints)
+        write_receipt(workspace, name, dataclasses.replace(receipt, shards=[shared]))
+
+    def _share(self, shard: Shard, workspace: Workspace, name: str) -> Shard:
+        """Gives a shard a second name in the workspace's output."""
         index_name = self.dataset.shard_format().index_name(name) or ""
         index = shard.index and dataclasses.replace(shard.index, name=index_name)
         shared = dataclasses.replace(shard, name=name, index=index)
@@ -84,10 +98,11 @@ def find_parent(target: str) -> Parent | None:
     """Returns the dataset in `target` or else the latest finished version before it, if any."""
     earlier = [folder for folder in _versions(target) if _number(folder) < _number(target)]
     for folder in (target, *reversed(earlier)):
-        if folder != target and manifest.locate(folder) != folder:
+        if folder != target and commit.is_interrupted(folder):
             raise BuildError(f"The commit of {folder} was interrupted; run its build again first")
         try:
-            if dataset := manifest.find(folder):
+            dataset = manifest.find(folder)
+            if dataset:
                 return Parent(folder, dataset.with_all_skipped(folder))
         except DatasetError as error:
             raise BuildError(f"{error}. {WAY_OUT}") from error
@@ -95,7 +110,8 @@ def find_parent(target: str) -> Parent | None:
             raise BuildError(
                 f"{folder} is not a Shardwright dataset, so it cannot be updated. {WAY_OUT}"
             )
-    if later := _later_versions(target):
+    later = _later_versions(target)
+    if later:
         raise UsageError(
             f"{target} does not exist, and an update cannot start from the later version "
             f"{later[-1]}. Pass --version {later[-1]} to update that one, or a higher version"
@@ -109,7 +125,7 @@ def remove_source_text(target: str) -> list[str]:
     for folder in filter(ledger.holds_source_text, _versions(target)):
         with Workspace(folder).locked():
             if ledger.holds_source_text(folder):  # Else another build has just replaced it.
-                ledger.remove_source_text(folder)
+                ledger.rewrite_origin(folder)
                 cleaned.append(folder)
     return [
         f"Removed the text of the builder's files from {folder}/{ledger.FILE_NAME}. Copies of the "
@@ -119,7 +135,8 @@ def remove_source_text(target: str) -> list[str]:
 
 
 def notes_on_later(target: str) -> list[str]:
-    if not (later := _later_versions(target)):
+    later = _later_versions(target)
+    if not later:
         return []
     return [f"This leaves out the latest version, {later[-1]}. To update that, pass --version."]
 
@@ -135,7 +152,7 @@ def advice(target: str, dataset: Manifest, removed: int) -> list[str]:
     small = max(map(_count_small, dataset.splits.values()))
     total = sum(shard.examples for shard in dataset.shards)
     share = min(1, dataset.history[-1]["appended"] / total) if dataset.history else 0
-    found = [f"{small} small shards in a split"] * (small > _MAX_SMALL_SHARDS)
+    found = [f"{small} small shards in a split"] if small > _MAX_SMALL_SHARDS else []
     if share > _MAX_UNMIXED_SHARE:
         found.append(f"up to {share:.0%} of the examples together at the end")
     if found:

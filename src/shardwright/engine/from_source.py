@@ -1,0 +1,151 @@
+"""Builds a dataset from a source, and decides whether what is stored is kept, replaced or repaired.
+
+Inputs are compared by content and never by time stamp. So a copied or touched folder is the same
+input, and a file that was edited in place is not. Only the version of an object in a bucket, which
+never changes, can stand in for its content.
+"""
+
+import dataclasses
+import functools
+
+from shardwright.engine import jobs, lifecycle, planning, writing
+from shardwright.engine.jobs import Launch
+from shardwright.engine.lifecycle import Decision, Stored, Written
+from shardwright.engine.options import BuildOptions
+from shardwright.engine.planning import Planned, SourceRequest
+from shardwright.engine.update import Update, keep
+from shardwright.errors import BuildError
+from shardwright.formats.manifest import Manifest
+from shardwright.readers import integrity
+from shardwright.runners import preflight
+from shardwright.storage import checksums
+from shardwright.writer import differences, repair, stamps
+from shardwright.writer.result import BuildResult
+from shardwright.writer.source_job import DIGEST_VERSION
+from shardwright.writer.updating import changes, versions
+from shardwright.writer.updating.versions import Parent
+from shardwright.writer.workspace import Workspace
+
+
+def build(request: SourceRequest, options: BuildOptions) -> BuildResult:
+    """Builds, resumes, reuses, updates or repairs the dataset."""
+    runner, source, description = options.runner, request.source, request.description
+    if not runner.is_local:
+        data_dir = description.folder.rsplit("/", 3)[0]
+        found = preflight.problems(runner, source, request.code, source.root, data_dir)
+        preflight.require_none(found)
+    launch = Launch(
+        name=description.name,
+        runner=runner,
+        code=request.code,
+        timeout=request.settings.item_timeout,
+        show_progress=options.progress,
+    )
+    stored = lifecycle.find(description.folder, source.root, runner.dry_run)
+    if options.update:
+        compare = _update
+    elif options.repair:
+        compare = _repair
+    else:
+        compare = _overwrite if options.overwrite else _build
+    with planning.planned(request, launch, options.processes) as planned:
+        return lifecycle.run(stored, functools.partial(compare, planned), runner, launch.name)
+
+
+def _build(planned: Planned, stored: Stored) -> Decision:
+    if stored.obstacle:
+        raise stored.refusal(stored.obstacle)
+    if not stored.dataset:
+        return writing.everything(planned)
+    planned = _require_current(planned, stored, stored.dataset)
+    damage = differences.damage(stored.folder, stored.dataset)
+    if damage:
+        raise stored.refusal(f"{damage}, which --repair can fix")
+    return keep(planned, stored.dataset)
+
+
+def _overwrite(planned: Planned, stored: Stored) -> Decision:
+    # The user's code may have read files of its own, so nothing shows that a shard is current.
+    if planned.plan.origin.code:
+        return writing.everything(planned, resumes=False)
+    dataset = stored.dataset
+    if dataset and not (
+        differences.in_settings(dataset, planned.plan.recipe.settings)
+        or _difference_in_inputs(planned, dataset)
+        or differences.damage(stored.folder, dataset)
+    ):
+        return keep(planned, dataset)
+    return writing.everything(planned)
+
+
+def _update(planned: Planned, stored: Stored) -> Decision:
+    parent = versions.find_parent(stored.folder)
+    if parent:
+        return Update(planned, parent).decide()
+    added = changes.Changes(added=changes.inputs_of(planned.plan))
+    return dataclasses.replace(writing.everything(planned), changes=added.counts())
+
+
+def _repair(planned: Planned, stored: Stored) -> Decision:
+    folder, dataset = stored.folder, stored.dataset
+    if stored.content is not None and stored.obstacle:
+        raise stored.refusal(stored.obstacle)
+    if not dataset:
+        raise BuildError(f"There is no dataset to repair in {folder}; build it without --repair")
+    if dataset.history:  # No single plan gave its shards, so their inputs are loaded again.
+        update = Update(planned, Parent(folder, dataset))
+        _refuse_any(stored, update.difference())
+        return update.decide_repair()
+    planned = _require_current(planned, stored, dataset)
+    plan, broken = planned.plan, list(integrity.damaged_files(folder, dataset))
+    is_valid = not broken and not integrity.metadata_problems(folder, dataset)
+    if plan.shuffle_seed is not None:  # A shuffled shard needs every input.
+        return keep(planned, dataset) if is_valid else writing.everything(planned)
+
+    def write(workspace: Workspace) -> Written:
+        workspace.remove("dataset", "receipts")
+        shards = repair.shards_to_rebuild(dataset, broken, plan.shards)
+        tasks = plan.stage(workspace, shards)
+        committer = repair.RepairCommitter(
+            broken,
+            {task.name: task.digest for task in tasks},
+            {} if is_valid else planned.description.metadata(dataset),
+            dataset.plan_digest,
+        )
+        with writing.source_job(planned, shards, []) as job:
+            jobs.write_and_commit(job, tasks, committer, workspace, planned.launch)
+        return Written(reused=len(list(dataset.shards)) - len(broken))
+
+    return Decision(write=write, notes=planned.notes)
+
+
+def _require_current(planned: Planned, stored: Stored, dataset: Manifest) -> Planned:
+    """Raises unless the dataset holds what the source has now. Returns the plan as it is stored."""
+    if dataset.history or not dataset.plan_digest.startswith(DIGEST_VERSION):
+        update = Update(planned, Parent(stored.folder, dataset))
+        _refuse_any(stored, update.difference())
+        return update.planned
+    settings = differences.in_settings(dataset, planned.plan.recipe.settings)
+    if settings:
+        raise stored.refusal(settings)
+    _refuse_any(stored, _difference_in_inputs(planned, dataset))
+    return planned
+
+
+def _refuse_any(stored: Stored, difference: str | None) -> None:
+    if difference:
+        raise stored.refusal(difference, "--update applies the changes, and keeps what it can.")
+
+
+def _difference_in_inputs(planned: Planned, dataset: Manifest) -> str | None:
+    """Compares a dataset with the one plan that would give it."""
+    plan = planned.plan
+    if not plan.is_traceable:
+        return f"may be outdated, since {differences.UNKNOWN_SETUP}"
+    if dataset.plan_digest != plan.digest():
+        return "was built from other files, classes or builder code, or other values that it uses"
+    if stamps.prove_same(planned.target, dataset, plan):
+        return None
+    if dataset.content_digest != checksums.digest(list(plan.content_digests(plan.shards))):
+        return "was built from files whose content has since changed"
+    return None

@@ -1,0 +1,211 @@
+"""Runs the tasks of a job on Beam, and finds out why it failed. `lifecycle` holds the lock."""
+
+import contextlib
+import dataclasses
+import functools
+import tempfile
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+import apache_beam as beam
+
+from shardwright import storage
+from shardwright.engine.transforms import (
+    CommitDataset,
+    MapTasks,
+    ReadPlan,
+    Sorting,
+    WriteShards,
+    WriteSorted,
+)
+from shardwright.errors import BuildError, ShardwrightError, UsageError
+from shardwright.formats.settings import Settings
+from shardwright.runners import preflight, results
+from shardwright.runners.payload import WorkerPayload
+from shardwright.runners.runner import Runner
+from shardwright.runners.user_code import UserCode
+from shardwright.util import concurrency
+from shardwright.writer import crash_log, progress
+from shardwright.writer.job import Committer, Job, Task
+from shardwright.writer.keyed.planning import Planner, Summaries
+from shardwright.writer.worker import Worker, is_committed
+from shardwright.writer.workspace import Workspace
+
+Content = TypeVar("Content")
+Argument = TypeVar("Argument")
+Result = TypeVar("Result")
+
+_STOP_SECONDS = 10
+_RESULTS_AHEAD = 8
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Launch:
+    """How to run a job on Beam."""
+
+    name: str
+    runner: Runner
+    code: UserCode = dataclasses.field(default_factory=UserCode)
+    timeout: float = Settings.item_timeout
+    show_progress: bool = False
+
+
+class Run(contextlib.ExitStack):
+    """One run of a job. When its block ends, it releases what it has shipped to the workers."""
+
+    def __init__(self, workspace: Workspace, launch: Launch) -> None:
+        super().__init__()
+        self.workspace, self._launch, self._runner = workspace, launch, launch.runner
+        self._workers: list[Worker] = []
+
+    def ship(self, content: Content, code: UserCode | None = None) -> WorkerPayload[Content]:
+        """Makes `content` available to the workers, with the user's code that it refers to."""
+        folder = self.workspace.path("plans")
+        return self.enter_context(self._runner.ship(content, code or UserCode(), folder))
+
+    def worker(self, job: Job, threads: int) -> Worker:
+        on_cluster = not self._runner.is_local
+        self._workers.append(Worker(job, self.workspace, threads, self._launch.timeout, on_cluster))
+        return self._workers[-1]
+
+    def sorting(self, is_local: bool, threads: int) -> Sorting:
+        """`is_local` says that this machine writes and reads all of the sorted runs."""
+        if is_local:  # A cluster may outlive its launcher, and clears its own workspace.
+            self.callback(self.workspace.remove_runs, is_local)
+        return Sorting(workspace=self.workspace, is_local=is_local, threads=threads)
+
+    def write_sorted(
+        self,
+        summaries: Sequence[beam.PCollection],
+        planner: Planner,
+        worker: Worker,
+        presorted: Summaries | None = None,
+    ) -> beam.PCollection:
+        shipped = self.ship(planner), self.ship(presorted or {}), self.ship(worker)
+        return summaries | "AllSplits" >> beam.Flatten() | WriteSorted(self.workspace, *shipped)
+
+    def execute(self, pipeline: beam.Pipeline) -> Any:
+        """Returns Beam's result."""
+        check = functools.partial(crash_log.check_workers, self.workspace)
+        with self.watched():
+            return self._runner.execute(
+                pipeline, self._launch.code, self.workspace.job_record, check
+            )
+
+    def execute_and_commit(self, written: beam.PCollection, committer: Committer) -> None:
+        """Ends the graph with the commit, and runs it. A template's job is yet to run."""
+        workspace, runner = self.workspace, self._runner
+        # A Builder's description may refer to its code. A stock builder's code is there already.
+        code = self._launch.code
+        shipped = self.ship(committer, None if code.is_stock_builder else code)
+        written | CommitDataset(workspace, shipped, committer.proof, not runner.is_local)
+        self.execute(written.pipeline)
+        if not (runner.makes_template or is_committed(workspace, committer.proof)):
+            raise BuildError(
+                f"The Beam job ended, but nothing was committed to {workspace.target}. The workers "
+                "and the launcher must see the same storage."
+            )
+
+    @contextlib.contextmanager
+    def watched(self) -> Iterator[None]:
+        """If the block fails, this stops the local workers, and raises the first cause."""
+        with crash_log.enabled(self.workspace):
+            try:
+                yield
+            except BaseException as error:
+                for worker in self._workers if self._runner.is_local else ():
+                    worker.stop(_STOP_SECONDS)
+                if not isinstance(error, Exception | SystemExit):
+                    raise
+                raise progress.first_cause(self.workspace, error) from error
+
+
+def write_and_commit(
+    job: Job, tasks: Sequence[Task[Any]], committer: Committer, workspace: Workspace, launch: Launch
+) -> None:
+    """Runs the graph `ReadPlan | WriteShards | CommitDataset`."""
+    runner = launch.runner
+    if not tasks and not runner.makes_template:  # A commit alone is not worth a job.
+        committer.commit(workspace)
+        return
+    parallel = max(1, sum(not task.follows for task in tasks))
+    with Run(workspace, launch) as run:
+        worker = run.worker(job, runner.threads_in_each_process(parallel))
+        written = (
+            runner.new_pipeline(launch.name, parallel)
+            | ReadPlan(run.ship(tasks))
+            | WriteShards(workspace, run.ship(worker, launch.code))
+        )
+        if launch.show_progress and not runner.makes_template:
+            sizes = {task.name: task.size for task in tasks}
+            run.enter_context(progress.progress_bar(workspace, sizes))
+        run.execute_and_commit(written, committer)
+
+
+def map_to_files(
+    function: Callable[[Argument], object],
+    arguments: Mapping[str, Argument],
+    folder: str,
+    launch: Launch,
+) -> None:
+    """Has the workers call `function` on each argument, and write the result to its file.
+
+    `arguments` goes by the name of that file in `folder`. The function must be idempotent, and
+    return plain data, which `read_results` then gives.
+    """
+    runner = launch.runner
+    tasks = [Task(name, "", 1, position) for position, name in enumerate(arguments)]
+    call = functools.partial(_call_at, function, list(arguments.values()))
+    try:
+        with (
+            runner.ship(call, launch.code, folder) as shipped,
+            runner.ship(tasks, UserCode(), folder) as plan,
+        ):
+            graph = ReadPlan(plan) | MapTasks(shipped, folder)
+            runner.run(graph, len(tasks), launch.name, launch.code)
+    except ShardwrightError:
+        raise
+    except Exception as error:
+        raise BuildError(f"The Beam job {launch.name} failed: {error}") from error
+
+
+def read_results(folder: str, names: Iterable[str]) -> Iterator[Any]:
+    """Yields each result, or raises the error that its call raised."""
+    paths = (storage.join(folder, name) for name in names)
+    return concurrency.prefetched(results.read, paths, _RESULTS_AHEAD)
+
+
+def map_on_workers(
+    function: Callable[[Argument], Result], arguments: Sequence[Argument], near: str, launch: Launch
+) -> list[Result]:
+    """Returns the result for each argument. The workers must be able to write beside `near`."""
+    folder = scratch_folder(launch.runner, near)
+    by_name = {str(number): argument for number, argument in enumerate(arguments)}
+    try:
+        map_to_files(function, by_name, folder, launch)
+        return list(read_results(folder, by_name))
+    finally:
+        storage.get_filesystem(folder).remove_tree(folder)
+
+
+def scratch_folder(runner: Runner, near: str) -> str:
+    """Remote workers may share nothing with the launcher except the dataset's own storage."""
+    home = tempfile.gettempdir() if runner.is_local else runner.option("temp_location")
+    return storage.join(home or near.rpartition("/")[0], f".shardwright-{uuid.uuid4().hex}")
+
+
+def check_side_job(launch: Launch, reads: str, writes: str | None = None) -> None:
+    """Runs the preflight checks of a job that is not a build."""
+    runner = launch.runner
+    if runner.makes_template or runner.dry_run:
+        raise UsageError(f"`{launch.name}` has no template and no dry run")
+    if not runner.is_local:
+        preflight.require_none(preflight.problems(runner, None, launch.code, reads, writes))
+
+
+def _call_at(
+    function: Callable[[Argument], Result], arguments: list[Argument], position: int
+) -> Result:
+    """The arguments travel together, since they may share much, such as a manifest."""
+    return function(arguments[position])

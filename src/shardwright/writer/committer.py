@@ -1,0 +1,288 @@
+"""Commits a dataset, however its shards were planned: it assembles the manifest from receipts."""
+
+import collections
+import contextlib
+import dataclasses
+import itertools
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from shardwright import formats, storage
+from shardwright.errors import BuildError, DatasetError
+from shardwright.formats import manifest
+from shardwright.formats.manifest import Manifest, Shard, Skipped, StoredFile
+from shardwright.formats.settings import Settings
+from shardwright.formats.statistics import duplicates
+from shardwright.formats.statistics.summary import FeatureStatistics
+from shardwright.formats.tfds.description import BaseDescription
+from shardwright.readers import integrity
+from shardwright.schema.field import Field
+from shardwright.storage import checksums
+from shardwright.util import concurrency
+from shardwright.util.terminal import one_line
+from shardwright.writer import commit, differences, ledger
+from shardwright.writer.job import Proof, Receipt, read_receipts
+from shardwright.writer.workspace import Workspace
+
+_CONTENTS = "plans", "contents.json"
+_PUBLISHING = "publishing"  # It is in the run's folder once an attempt has begun to publish.
+
+
+class ExpectedShard(NamedTuple):
+    split: str
+    name: str
+    digest: str  # That of its task.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Contents:
+    """What a plan decides of a dataset. The launcher or a worker stages it for the commit.
+
+    Attributes:
+      shards: they are empty if an update has found nothing to write.
+      history: the updates that led to the dataset, with this one last.
+      not_utf8: for keyed examples, the keys of the text features that hold other bytes.
+    """
+
+    shards: Sequence[ExpectedShard]
+    fields: tuple[Field, ...]
+    plan_digest: str
+    history: Sequence[dict[str, Any]] = ()
+    not_utf8: Sequence[str] | None = None
+
+    def stage(self, workspace: Workspace) -> None:
+        staged = {**vars(self), "fields": [field.to_dict() for field in self.fields]}
+        storage.write(workspace.path(*_CONTENTS), json.dumps(staged).encode())
+
+    @classmethod
+    def read(cls, workspace: Workspace) -> "Contents":
+        try:
+            staged = json.loads(storage.read(workspace.path(*_CONTENTS)))
+        except FileNotFoundError as error:
+            raise BuildError(
+                f"The plan of the shards is not in {workspace.folder}. The workers and the "
+                "launcher must see the same storage."
+            ) from error
+        staged["shards"] = [ExpectedShard(*shard) for shard in staged["shards"]]
+        staged["fields"] = tuple(map(Field.from_dict, staged["fields"]))
+        return cls(**staged)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DatasetCommitter:
+    """Commits the staged `Contents`. It holds no builder, so that a worker can run it.
+
+    Attributes:
+      plan_digest: that of the dataset after the commit, if it is known in advance.
+      loaded: the digest of each task that read the inputs, by name, if those wrote no shard.
+      without_shard: what an update keeps of the ledger besides shards.
+      if_different: if it is set, a dataset in the target is never replaced. An equal one is kept,
+        and any other is an error that ends with this advice.
+    """
+
+    description: BaseDescription
+    settings: Settings
+    origin: ledger.Origin
+    plan_digest: str = ""
+    rejected: Sequence[Skipped] = ()
+    incidental: Sequence[str] = ()
+    loaded: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    without_shard: ledger.Part | None = None
+    if_different: str | None = None
+
+    @property
+    def proof(self) -> Proof:
+        return Proof(manifest.FILE_NAME, self.plan_digest)
+
+    def commit(self, workspace: Workspace) -> None:
+        """It may be retried, even after it has published."""
+        contents = Contents.read(workspace)
+        origin = dataclasses.replace(self.origin, not_utf8=contents.not_utf8)
+        if not contents.shards:
+            self._keep(manifest.load(workspace.target), origin, workspace)
+            return
+        written = read_receipts(workspace, {each.name: each.digest for each in contents.shards})
+        loaded = read_receipts(workspace, self.loaded) or written
+        if origin.source is not None:
+            origin = dataclasses.replace(origin, keeps_state=any(r.keeps_state for r in loaded))
+        if _PUBLISHING in workspace.names("run"):
+            commit.finish_interrupted(workspace)
+            if self._is_stored(contents, loaded, workspace):
+                return
+        elif self.if_different and manifest.find(workspace.target):
+            if not self._is_stored(contents, loaded, workspace):
+                raise BuildError(
+                    f"{workspace.target} holds a dataset with other examples or settings. "
+                    f"{self.if_different}"
+                )
+            stored = manifest.load(workspace.target)
+            if not ledger.Ledger.find(workspace.target, stored):
+                self._write_ledger(workspace.target, stored, origin, contents, workspace)
+            self._keep(stored, origin, workspace)
+            return
+        dataset = self._assemble(contents, written, loaded, workspace)
+        check_skipped_share(dataset, self.settings, workspace)
+        metadata = {**self.description.metadata(dataset), **dataset.to_files()}
+        self._write_ledger(workspace.output, dataset, origin, contents, workspace)
+        storage.write(workspace.path("run", _PUBLISHING), b"")
+        commit.commit(dataset.shards, workspace, metadata, manifest.MARKERS, [ledger.FILE_NAME])
+
+    def _keep(self, stored: Manifest, origin: ledger.Origin, workspace: Workspace) -> None:
+        """The same examples may now come from other code or other files."""
+        if ledger.read_origin(workspace.target, stored).to_dict() != origin.to_dict():
+            ledger.rewrite_origin(workspace.target, origin)
+        self.description.refresh(stored)
+
+    def _is_stored(
+        self, contents: Contents, loaded: Sequence[Receipt], workspace: Workspace
+    ) -> bool:
+        try:
+            stored = manifest.find(workspace.target)
+        except DatasetError:  # Only an overwrite gets this far, and it replaces the damage.
+            return False
+        return bool(
+            stored
+            and stored.content_digest == _content_digest(loaded)
+            and stored.fields == contents.fields
+            and stored.splits.keys() == {shard.split for shard in contents.shards}
+            and list(stored.history) == list(contents.history)
+            and not differences.in_settings(stored, self.settings)
+        )
+
+    def _write_ledger(
+        self,
+        folder: str,
+        dataset: Manifest,
+        origin: ledger.Origin,
+        contents: Contents,
+        workspace: Workspace,
+    ) -> None:
+        tasks = list(self.loaded) or [each.name for each in contents.shards]
+        has_fingerprints = not self.loaded and dataset.statistics["duplicates"] is not None
+        parts = ledger.read_staged(workspace, tasks, has_fingerprints)
+        last = [(self.without_shard.to_bytes(), b"")] if self.without_shard else []
+        ledger.write(folder, dataset, origin, itertools.chain(parts, last))
+
+    def _assemble(
+        self,
+        contents: Contents,
+        written: Sequence[Receipt],
+        loaded: Sequence[Receipt],
+        workspace: Workspace,
+    ) -> Manifest:
+        by_split = collections.defaultdict(list)
+        for expected, receipt in zip(contents.shards, written, strict=True):
+            by_split[expected.split].append(receipt)
+        for split, its in by_split.items():
+            if not any(shard.examples for shard in _shards(its)):
+                skipped = [each for receipt in its for each in receipt.skipped]
+                why = f"; for one, {one_line(': '.join(skipped[0]))}" if skipped else ""
+                raise BuildError(f"Split {split} is empty: none of its inputs gave an example{why}")
+        converted: collections.Counter[str] = collections.Counter()
+        converted.update(self.without_shard.conversions() if self.without_shard else {})
+        for receipt in loaded:
+            converted.update(receipt.converted)
+        skipped = [*self.rejected, *(each for receipt in loaded for each in receipt.skipped)]
+        return Manifest(
+            name=self.description.name,
+            settings=self.settings.recorded(),
+            fields=contents.fields,
+            splits={
+                split: self._without_empty_shards(workspace, contents.fields, split, _shards(its))
+                for split, its in by_split.items()
+            },
+            skipped=tuple(sorted(skipped, key=lambda each: each.source)),
+            converted=dict(sorted(converted.items())),
+            plan_digest=contents.plan_digest,
+            content_digest=_content_digest(loaded),
+            statistics=self._statistics(workspace, by_split),
+            history=tuple(contents.history),
+        )
+
+    def _statistics(
+        self, workspace: Workspace, by_split: Mapping[str, Sequence[Receipt]]
+    ) -> dict[str, Any]:
+        def fingerprints(receipts: Sequence[Receipt]) -> bytes:
+            paths = [workspace.path("fingerprints", shard.name) for shard in _shards(receipts)]
+            requests = workspace.files.parallel_requests
+            return b"".join(concurrency.prefetched(storage.read, paths, requests))
+
+        def merged(receipts: Sequence[Receipt]) -> dict[str, Any]:
+            parts = (FeatureStatistics.from_dict(receipt.statistics) for receipt in receipts)
+            return FeatureStatistics.merge(parts).to_dict()
+
+        count = sum(shard.examples for its in by_split.values() for shard in _shards(its))
+        found = None
+        if count <= duplicates.MAX_EXAMPLES:
+            hashes = {split: fingerprints(its) for split, its in by_split.items()}
+            # A dataset that an update has brought under the limit kept none for its old shards.
+            is_whole = sum(map(len, hashes.values())) == duplicates.FINGERPRINT_SIZE * count
+            found = duplicates.find(hashes) if is_whole else None
+        return {
+            "splits": {split: merged(its) for split, its in by_split.items()},
+            "duplicates": found,
+            "incidental": list(self.incidental),
+        }
+
+    def _without_empty_shards(
+        self, workspace: Workspace, fields: Sequence[Field], split: str, shards: Sequence[Shard]
+    ) -> tuple[Shard, ...]:
+        """Drops the shards whose inputs were all skipped, and renumbers the rest."""
+        kept = [shard for shard in shards if shard.examples]
+        if len(kept) == len(shards):
+            return tuple(kept)
+        settings, renamed = self.settings, []
+        shard_format = formats.create(settings.format, settings.compression, fields)
+        for number, old in enumerate(kept):
+            name = manifest.shard_name(
+                self.description.name, split, settings.format, number, len(kept)
+            )
+            index_name = shard_format.index_name(name) or ""
+            index = old.index and StoredFile(index_name, old.index.size, old.index.crc32c)
+            renamed.append(dataclasses.replace(old, name=name, index=index))
+            _move_shard(workspace, old, renamed[-1])
+        return tuple(renamed)
+
+
+def _move_shard(workspace: Workspace, old: Shard, new: Shard) -> None:
+    """Renames a shard and its index in the workspace's output folder. The call is idempotent."""
+    output = workspace.output
+    for before, after in zip(old.files, new.files, strict=True):
+        with contextlib.suppress(FileNotFoundError):  # An earlier attempt has moved it.
+            workspace.files.move(
+                storage.join(output, before.name), storage.join(output, after.name)
+            )
+    problems = integrity.file_problems(output, new)
+    if problems:
+        raise BuildError(f"In {output}, {problems[0]}; run the build again")
+
+
+def check_skipped_share(dataset: Manifest, settings: Settings, workspace: Workspace | None) -> None:
+    """Enforces `max_skipped`, and lists the skipped inputs in `workspace` if one is given.
+
+    A skipped input counts as one example.
+    """
+    count = len(dataset.skipped)
+    share = count / (count + sum(shard.examples for shard in dataset.shards))
+    if settings.max_skipped is None or share <= settings.max_skipped:
+        return
+    path = manifest.SKIPPED_FILE if dataset.skipped_file else manifest.FILE_NAME
+    if workspace:
+        path = workspace.path("run", "skipped.json")
+        storage.write(
+            path, json.dumps([each._asdict() for each in dataset.skipped], indent=1).encode()
+        )
+    first = dataset.skipped[0]
+    raise BuildError(
+        f"{count:,} inputs are bad, which is {share:.1%}, and --max-skipped allows "
+        f"{settings.max_skipped:.1%}. {path} lists them; the first is {one_line(': '.join(first))}"
+    )
+
+
+def _shards(receipts: Sequence[Receipt]) -> list[Shard]:
+    return [shard for receipt in receipts for shard in receipt.shards]
+
+
+def _content_digest(receipts: Sequence[Receipt]) -> str:
+    return checksums.digest([receipt.content_digest for receipt in receipts])

@@ -1,0 +1,122 @@
+"""Writes a shard by merging a range of keys from the sorted runs of its split."""
+
+import dataclasses
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import xxhash
+
+from shardwright import formats
+from shardwright.errors import BuildError
+from shardwright.formats.base import Record
+from shardwright.formats.settings import Settings
+from shardwright.formats.statistics.collector import StatisticsCollector
+from shardwright.formats.tfrecord.example import ExampleCodec
+from shardwright.schema.field import Field
+from shardwright.writer import ledger
+from shardwright.writer.job import Receipt, Task
+from shardwright.writer.keyed.key_ranges import KeyRange
+from shardwright.writer.keyed.runs import Merge, Run
+from shardwright.writer.monitor import Activity
+from shardwright.writer.shard import Destination, write_shard
+from shardwright.writer.workspace import Workspace
+
+# What happens to examples that share a key. A generator's "first" is well defined. The order of a
+# PCollection is not, so "any" keeps the one whose record has the smallest hash.
+Duplicates = Literal["error", "first", "any"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MergeRange:
+    """The records of one shard.
+
+    Attributes:
+      not_utf8: the keys of the text features that hold other bytes.
+      statistics: those to put in the receipt, or None to collect them from the records.
+    """
+
+    split: str
+    keys: KeyRange
+    runs: Sequence[Run]
+    duplicates: Duplicates
+    not_utf8: Sequence[str]
+    statistics: dict[str, Any] | None
+
+    def open(self) -> Merge:
+        """Returns the records, after it has dealt with repeated keys."""
+        keys = self.keys
+        merge = Merge(self.runs, keys.start, keys.stop, by_content=self.duplicates == "any")
+        repeats = merge.repeats() & (merge.entries["name_size"] > 0)  # Bare examples may repeat.
+        if repeats.any() and self.duplicates == "error":
+            raise _duplicate_error(merge, np.flatnonzero(repeats).tolist(), self.split)
+        positions = np.arange(len(repeats))[keys.first : keys.last]
+        merge.keep(positions[~repeats[positions]])
+        return merge
+
+
+@dataclasses.dataclass(frozen=True)
+class MergeJob:
+    fields: tuple[Field, ...]
+    settings: Settings
+    holds_examples: bool = True  # Else the records are already in the shards' format.
+
+    def write(self, task: Task[MergeRange], workspace: Workspace, activity: Activity) -> Receipt:
+        inputs, settings = task.inputs, self.settings
+        merge, fields = inputs.open(), with_bytes(self.fields, inputs.not_utf8)
+        collector, collects = StatisticsCollector(fields), inputs.statistics is None
+        codec, is_avro = ExampleCodec(fields), settings.format == "avro" and self.holds_examples
+
+        def records() -> Iterator[Record]:
+            for batch in merge.batches():
+                activity.steps += 1
+                activity.status.done += len(batch)
+                if not (collects or is_avro):
+                    yield from batch
+                    continue
+                for record in batch:
+                    example = codec.decode(record)
+                    if collects:
+                        collector.add(example)
+                    yield example if is_avro else record
+
+        shard = write_shard(
+            activity.guarded(records()),
+            Destination(workspace.output, task.name),
+            formats.create(settings.format, settings.compression, fields),
+        )
+        keys = merge.entries["key"].tobytes() if self.holds_examples else b""
+        ledger.stage(workspace, task.name, keys, merge.entries["fingerprint"].tobytes())
+        return Receipt(
+            digest=task.digest,
+            shards=[shard],
+            content_digest=xxhash.xxh3_128_hexdigest(merge.entries["content"].tobytes()),
+            statistics=inputs.statistics or collector.statistics().to_dict(),
+        )
+
+
+def with_bytes(
+    fields: Sequence[Field], keys: Collection[str], prefix: str = ""
+) -> tuple[Field, ...]:
+    """Turns the text fields that have these keys into bytes."""
+
+    def changed(field: Field) -> Field:
+        key = prefix + field.name
+        if field.children:
+            inner = f"{key}/" if field.kind == "record" else prefix
+            return field.replace(children=with_bytes(field.children, keys, inner))
+        return field.replace(kind="bytes") if key in keys else field
+
+    return tuple(map(changed, fields))
+
+
+def _duplicate_error(merge: Merge, positions: Sequence[int], split: str) -> BuildError:
+    first, second = merge.name(positions[0] - 1), merge.name(positions[0])
+    keys = f"the key {first}"
+    if first != second:
+        keys = f"the keys {first} and {second}, which TFDS takes for one"
+    more = f" At least {len(positions) - 1:,} more examples repeat a key." if positions[1:] else ""
+    return BuildError(
+        f"Two examples of the split {split} have {keys}.{more} Make the keys unique, or set "
+        "ignore_duplicates to keep one example for each."
+    )

@@ -1,0 +1,141 @@
+"""Cuts the sorted records of each split into shards, and stages the contents of the dataset."""
+
+import bisect
+import collections
+import dataclasses
+import itertools
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+from shardwright.errors import BuildError, UsageError
+from shardwright.formats import manifest
+from shardwright.formats.settings import Settings
+from shardwright.formats.statistics.summary import FeatureStatistics
+from shardwright.schema.field import Field
+from shardwright.schema.splits import NAME_RULE, can_name_split
+from shardwright.storage import checksums
+from shardwright.writer.committer import Contents, ExpectedShard
+from shardwright.writer.job import Task
+from shardwright.writer.keyed.key_ranges import KeyRange
+from shardwright.writer.keyed.merging import Duplicates, MergeRange, with_bytes
+from shardwright.writer.keyed.runs import Run, SplitSummary
+from shardwright.writer.workspace import Workspace
+
+Summaries = Mapping[str, SplitSummary]  # By split. One that has no record may be missing.
+
+
+@dataclasses.dataclass(frozen=True)
+class Split:
+    """A split to write. Unless `cut` chooses its shards, they are of even size."""
+
+    name: str
+    duplicates: Duplicates = "error"
+    cut: Callable[[SplitSummary], list[KeyRange]] | None = None
+
+    def __post_init__(self) -> None:
+        if not can_name_split(self.name):
+            raise UsageError(f"{self.name!r} cannot name a split: {NAME_RULE}")
+
+
+class Planner(Protocol):
+    def plan(self, summaries: Summaries, workspace: Workspace) -> list[Task[MergeRange]]:
+        """Stages the dataset's `Contents`, and returns a task for each shard to write."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ShardPlanner:
+    """Plans a dataset that holds every record.
+
+    Attributes:
+      holds_examples: as in `MergeJob`.
+    """
+
+    name: str
+    fields: tuple[Field, ...]
+    settings: Settings
+    splits: Sequence[Split]
+    plan_digest: str
+    history: Sequence[dict[str, Any]] = ()
+    holds_examples: bool = True
+
+    def plan(self, summaries: Summaries, workspace: Workspace) -> list[Task[MergeRange]]:
+        not_utf8 = sorted({key for summary in summaries.values() for key in summary.not_utf8})
+        tasks = []
+        for split in self.splits:
+            summary = summaries.get(split.name, SplitSummary())
+            tasks += self.tasks(split, summary, self.cut(split, summary), not_utf8)
+        contents = Contents(
+            shards=[ExpectedShard(task.inputs.split, task.name, task.digest) for task in tasks],
+            fields=with_bytes(self.fields, not_utf8),
+            plan_digest=self.plan_digest,
+            history=self.history,
+            not_utf8=not_utf8 if self.holds_examples else None,
+        )
+        contents.stage(workspace)
+        return tasks
+
+    def cut(self, split: Split, summary: SplitSummary) -> list[KeyRange]:
+        require_examples(split.name, summary)
+        if split.cut:
+            return split.cut(summary)
+        return summary.histogram.cut_by_size(self.settings.num_shards, self.settings.shard_size)
+
+    def tasks(
+        self,
+        split: Split,
+        summary: SplitSummary,
+        ranges: Sequence[KeyRange],
+        not_utf8: Collection[str],
+        after: int = 0,
+    ) -> list[Task[MergeRange]]:
+        """Returns a task for each range. `after` stored shards come before them in the split."""
+        if summary.not_utf8 and self.settings.format == "avro":
+            raise BuildError(
+                f"In the split {split.name}, the text feature {min(summary.not_utf8)!r} holds "
+                "bytes that are not UTF-8, which an Avro string cannot hold. Declare it as "
+                "np.bytes_"
+            )
+        # The statistics from the encoders would count the examples that are dropped.
+        drops = bool(after) or split.duplicates != "error"
+        tasks, count = [], after + len(ranges)
+        for number, runs in enumerate(_overlapping(ranges, summary.runs)):
+            # The first shard's receipt carries the statistics of the whole split.
+            statistics = FeatureStatistics() if number else summary.statistics
+            inputs = MergeRange(
+                split=split.name,
+                keys=ranges[number],
+                runs=runs,
+                duplicates=split.duplicates,
+                not_utf8=sorted(not_utf8),
+                statistics=None if drops else statistics.to_dict(),
+            )
+            name = self.shard_name(split.name, after + number, count)
+            digest = checksums.digest([self.plan_digest, vars(inputs)])
+            tasks.append(Task(name, digest, inputs.keys.examples, inputs))
+        return tasks
+
+    def shard_name(self, split: str, number: int, count: int) -> str:
+        return manifest.shard_name(self.name, split, self.settings.format, number, count)
+
+
+def merge_summaries(parts: Iterable[Summaries]) -> dict[str, SplitSummary]:
+    by_split = collections.defaultdict(list)
+    for part in parts:
+        for split, summary in part.items():
+            by_split[split].append(summary)
+    return {split: SplitSummary.merge(its) for split, its in by_split.items()}
+
+
+def require_examples(split: str, summary: SplitSummary) -> None:
+    if not summary.runs:
+        raise BuildError(f"Split {split} is empty: it gave no example")
+
+
+def _overlapping(ranges: Sequence[KeyRange], runs: Sequence[Run]) -> Iterator[list[Run]]:
+    """Yields the runs that each range needs, in the order in which one writer made them."""
+    by_first = sorted(runs, key=lambda run: run.first)
+    reach = list(itertools.accumulate((run.last for run in by_first), max))
+    for keys in ranges:
+        end = bisect.bisect_left(by_first, keys.stop, key=lambda run: run.first)
+        candidates = by_first[bisect.bisect_left(reach, keys.start) : end]
+        yield sorted(run for run in candidates if run.last >= keys.start)

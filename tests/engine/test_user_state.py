@@ -1,0 +1,185 @@
+"""A builder that keeps state gives the result of one uninterrupted process, or its build stops."""
+
+import json
+import sys
+import types
+
+import numpy as np
+import pytest
+
+import shardwright
+from shardwright import BuildError
+from shardwright.writer.workspace import Workspace
+from tests.support import samples
+
+PROGRAM = """
+import collections, functools, itertools, pathlib, sqlite3, threading
+import numpy as np
+import shardwright
+
+{definitions}
+
+class Words(shardwright.Builder, skip_registration=True):
+    FEATURES = {{"id": np.int64}}
+
+    def items(self, root):
+        return shardwright.find_files(root)
+
+    setup = staticmethod(globals().get("setup", shardwright.Builder.setup))
+
+    @staticmethod
+    def examples(item, files, held=None):
+        word = files[0].read().decode()
+        yield {{"id": {value}}}
+
+if "setup" not in globals():
+    del Words.setup
+"""
+# Each gives every word a number of its own.
+STATEFUL = {
+    "a dict": ("IDS = {}", "IDS.setdefault(word, len(IDS))"),
+    "a counter": ("IDS = itertools.count()", "next(IDS)"),
+    "a generator": ("IDS = (n for n in itertools.count())", "next(IDS)"),
+    "a defaultdict": ("IDS = collections.defaultdict(itertools.count().__next__)", "IDS[word]"),
+    "a global number": ("N = 0\ndef count():\n global N\n N += 1\n return N", "count()"),
+    "a class": ("class Held: seen = []", "Held.seen.append(word) or len(Held.seen)"),
+    "a default": ("def count(seen=[]):\n seen.append(1)\n return len(seen)", "count()"),
+    "an attribute": ("def count():\n count.n += 1\n return count.n\ncount.n = 0", "count()"),
+    "a cache": ("@functools.cache\ndef ids(): return {}", "ids().setdefault(word, len(ids()))"),
+    "setup's result": ("def setup(): return {}", "held.setdefault(word, len(held))"),
+    "NumPy's generator": ("np.random.seed(0)", "np.random.randint(2**40)"),
+}
+STATELESS = ("LOCK, KNOWN = threading.Lock(), {'a', 'b'}", "int(word) + len(KNOWN) + LOCK.locked()")
+
+
+@pytest.fixture
+def words(tmp_path):
+    return samples.write_files(tmp_path / "in", {str(n): b"%d" % n for n in range(12)})
+
+
+@pytest.fixture
+def new_process(tmp_path, words, monkeypatch):
+    """Runs the program from its start, and returns a function that builds with its builder."""
+
+    def start(definitions, value):
+        module = types.ModuleType("notebook")
+        monkeypatch.setitem(sys.modules, "notebook", module)
+        exec(PROGRAM.format(definitions=definitions, value=value), vars(module))
+        usual = {"num_shards": 4, "workers": 1}
+        return lambda **how: samples.build(words, tmp_path / "out", module.Words, **usual | how)
+
+    return start
+
+
+def ids(result):
+    return [example["id"] for example in samples.examples(result)]
+
+
+def interrupt(build, tmp_path, monkeypatch, **how):
+    """Writes every shard, and fails before the commit."""
+    with monkeypatch.context() as patch:
+        patch.setattr("shardwright.writer.commit.commit", lambda *_: 1 / 0)
+        with pytest.raises(BuildError, match="ZeroDivisionError"):
+            build(**how)
+    workspace = Workspace(str(tmp_path / "out/words/tfrecord/1.0.0"))
+    workspace.files.remove(workspace.path("receipts", workspace.names("receipts")[-1]))
+
+
+@pytest.mark.parametrize("way", STATEFUL)
+def test_state_survives_a_resume_and_an_update(way, new_process, words, tmp_path, monkeypatch):
+    interrupt(new_process(*STATEFUL[way]), tmp_path, monkeypatch)
+    assert len(set(ids(new_process(*STATEFUL[way])()))) == 12
+    (words / "new").write_text("12")
+    updated = new_process(*STATEFUL[way])(update=True)
+    assert (len(set(ids(updated))), updated.shards_reused) == (13, 0)
+
+
+def test_code_that_changes_nothing_keeps_its_shards(new_process, words, tmp_path, monkeypatch):
+    interrupt(new_process(*STATELESS), tmp_path, monkeypatch)
+    assert new_process(*STATELESS)().shards_reused == 3
+    (words / "new").write_text("12")
+    assert new_process(*STATELESS)(update=True).shards_reused == 4
+
+
+def test_a_declared_cache_keeps_its_shards(new_process, tmp_path, monkeypatch):
+    cache = "SEEN = {}", "SEEN.setdefault(word, int(word))"
+    interrupt(new_process(*cache), tmp_path, monkeypatch)
+    assert new_process(*cache)(processes=True).shards_reused == 3
+
+
+def test_state_stops_a_build_in_several_processes(words, tmp_path):
+    definitions, value = STATEFUL["setup's result"]
+    (tmp_path / "words.py").write_text(PROGRAM.format(definitions=definitions, value=value))
+    command = "build", "words.py", words, "--data-dir=out", "--direct_running_mode=multi_processing"
+    done = samples.run("shardwright", *command, cwd=tmp_path, status=1)
+    assert "pass --processes" in done.stderr
+    assert not (tmp_path / "out/words/tfrecord/1.0.0").exists()
+
+
+VOCABULARIES = {
+    "its result": ("def setup(): return json.loads(PATH.read_text())", "held[word]"),
+    "a global": ("IDS = {}\ndef setup(): IDS.update(json.loads(PATH.read_text()))", "IDS[word]"),
+    "a library's object": (
+        "def setup(): return collections.UserDict(json.loads(PATH.read_text()))",
+        "held[word]",
+    ),
+}
+
+
+def write_vocabulary(path, first):
+    path.write_text(json.dumps({str(n): first + n for n in range(13)}))
+    return f"import json\nPATH = pathlib.Path({str(path)!r})\n"
+
+
+@pytest.mark.parametrize("way", VOCABULARIES)
+def test_a_change_in_what_setup_reads_is_noticed(way, new_process, words, tmp_path):
+    definitions, value = VOCABULARIES[way]
+    build = new_process(write_vocabulary(tmp_path / "ids.json", 0) + definitions, value)
+    build()
+    assert build().shards_written == 0
+    (words / "new").write_text("12")
+    assert build(update=True).shards_reused == 4
+    write_vocabulary(tmp_path / "ids.json", 100)
+    with pytest.raises(BuildError, match="or a value that it uses, has changed"):
+        build()
+    assert sorted(ids(build(update=True))) == list(range(100, 113))
+    write_vocabulary(tmp_path / "ids.json", 200)
+    assert min(ids(build(overwrite=True))) == 200
+
+
+def test_a_setup_whose_result_cannot_be_read_vouches_for_nothing(new_process):
+    build = new_process("def setup(): return sqlite3.connect(':memory:')", "int(word)")
+    build()
+    with pytest.raises(BuildError, match=r"`setup` gives cannot be read.*--update"):
+        build()
+    assert build(update=True).shards_written == 4
+
+
+def test_setup_runs_once_for_each_build(new_process, tmp_path):
+    log = tmp_path / "log"
+    build = new_process(f"def setup(): print(1, file=open({str(log)!r}, 'a'))", "int(word)")
+    build(workers=3)
+    build(workers=3, overwrite=True)
+    assert log.read_text().split() == ["1", "1"]
+
+
+@pytest.mark.parametrize("place", ["setup", "items", "examples"])
+def test_an_exit_in_the_builder_is_an_error(place, words, tmp_path):
+    class Exiting(shardwright.Builder, skip_registration=True):
+        FEATURES = {"id": np.int64}
+
+        def items(self, root):
+            return sys.exit() if place == "items" else shardwright.find_files(root)
+
+        setup = staticmethod(lambda: sys.exit() if place == "setup" else None)
+        examples = staticmethod(lambda item, files: sys.exit())
+
+    with pytest.raises(BuildError, match="SystemExit"):
+        samples.build(words, tmp_path / "out", Exiting)
+
+
+def test_code_that_keeps_one_core_busy_is_told_of_the_flag(new_process, monkeypatch):
+    monkeypatch.setattr("shardwright.engine.writing._NOTICEABLE_SECONDS", 0)
+    monkeypatch.setattr("shardwright.engine.writing._MIN_BUSY_CORES", 0)
+    result = new_process("", "sum(range(300_000))")(workers=2)
+    assert "pass --processes" in result.notes[-1]
