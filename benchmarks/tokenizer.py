@@ -32,6 +32,7 @@ else:
 
     class Tokens(shardwright.Builder):
         FEATURES = {"ids": features.Sequence(np.int64)}  # noqa: RUF012
+        PROCESSES = True
 
         def items(self, root: str) -> list[Any]:
             return shardwright.find_files(root)
