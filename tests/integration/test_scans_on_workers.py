@@ -228,7 +228,7 @@ def test_a_build_from_a_bucket_needs_no_cache(gcs, tmp_path, monkeypatch):
 @pytest.mark.parametrize("value", [io.FileIO, results.read, Cluster])
 def test_a_result_can_hold_only_data(value, tmp_path):
     (path := tmp_path / "result").write_bytes(zlib.compress(pickle.dumps([value])))
-    with pytest.raises(BuildError, match="is not the result of a scan"):
+    with pytest.raises(BuildError, match="is not the result of a worker"):
         results.read(str(path))
     assert not path.exists()
 

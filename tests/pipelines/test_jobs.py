@@ -29,7 +29,7 @@ def test_build_and_its_steps(pets, tmp_path):
     fields = build.infer_schema(builder, str(pets)).fields
     assert [field.name for field in fields] == ["image", "label", "filename"]
     assert build.preflight(builder, str(pets), str(tmp_path), BuildOptions()).problems == []
-    assert builder.build(pets).splits["train"]["examples"] == 60
+    assert builder.build(pets, progress=False).splits["train"]["examples"] == 60
 
 
 def test_convert_keeps_the_examples_and_the_description(built, tmp_path):

@@ -17,6 +17,7 @@ from shardwright.formats import manifest
 from shardwright.pipelines.cli import flex, main
 from shardwright.runners import dataflow as following
 from shardwright.storage import lease
+from shardwright.writer.job import Proof
 from shardwright.writer.worker import run_commit
 from shardwright.writer.workspace import Workspace
 from tests.runners import user_builders
@@ -178,7 +179,7 @@ def test_the_flex_launcher_writes_a_template_whose_job_commits(dataflow, gcs, so
     dataflow.run_template(gcs.contents("templates")["job"])
     assert gcs.contents(OUT) == local
     target = f"{OUT}/image_folder/tfrecord/1.0.0"
-    proof = manifest.FILE_NAME, manifest.load(target).plan_digest
+    proof = Proof(manifest.FILE_NAME, manifest.load(target).plan_digest)
     run_commit(None, proof, Workspace(target), on_cluster=True)  # A retry.
     assert gcs.contents(OUT) == local
 

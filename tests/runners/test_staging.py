@@ -92,7 +92,8 @@ class Shipped(tfds.core.GeneratorBasedBuilder):
     _split_generators = _generate_examples = None
 
     def _info(self):
-        return tfds.core.DatasetInfo(builder=self, features={"text": tfds.features.Text()})
+        features = tfds.features.FeaturesDict({"text": tfds.features.Text()})
+        return tfds.core.DatasetInfo(builder=self, features=features)
 """
 
 

@@ -163,7 +163,9 @@ def test_an_update_adds_an_archive(tmp_path):
     write_tar(tmp_path / "in/part-1.tar", shard(range(8, 12), cls=lambda n: "a"))
     result = samples.build(tmp_path / "in", tmp_path / "out", tar_order=True, update=True)
     assert [each["label"] for each in held(result)[0]["train"]] == [0] * 8 + [1] * 4
-    assert result.shards_reused == 1
+    write_tar(tmp_path / "in/part-2.tar", shard(range(12, 16), cls=lambda n: "m"))
+    result = samples.build(tmp_path / "in", tmp_path / "out", tar_order=True, update=True)
+    assert (result.shards_reused, result.shards_written) == (1, 1)
 
 
 def test_an_update_follows_the_names_of_numbered_classes(tmp_path):

@@ -157,10 +157,11 @@ def map_to_files(
     runner = launch.runner
     tasks = [Task(name, "", 1, position) for position, name in enumerate(arguments)]
     call = functools.partial(_call_at, function, list(arguments.values()))
+    payloads = storage.join(folder, f"payloads-{uuid.uuid4().hex}")
     try:
         with (
-            runner.ship(call, launch.code, folder) as shipped,
-            runner.ship(tasks, UserCode(), folder) as plan,
+            runner.ship(call, launch.code, payloads) as shipped,
+            runner.ship(tasks, UserCode(), payloads) as plan,
         ):
             graph = ReadPlan(plan) | MapTasks(shipped, folder)
             runner.run(graph, len(tasks), launch.name, launch.code)
@@ -168,6 +169,8 @@ def map_to_files(
         raise
     except Exception as error:
         raise BuildError(f"The Beam job {launch.name} failed: {error}") from error
+    finally:
+        storage.get_filesystem(payloads).remove_tree(payloads)
 
 
 def read_results(folder: str, names: Iterable[str]) -> Iterator[Any]:

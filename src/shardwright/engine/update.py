@@ -70,6 +70,9 @@ class Update:
             differences.in_options(source_settings(stored.origin.source, wanted), wanted)
         )
         self._holdings = changes.read_holdings(parent, stored, plan.shuffle_seed is None)
+        if self._doubt():
+            self._changes = changes.all_changed(plan, self._holdings)
+            return
         if self._stamps is None:
             is_stamped = [False] * sum(len(shard.items) for shard in plan.shards)
         else:
@@ -221,7 +224,7 @@ class Update:
         notes = [
             f"Inputs {kind}: {sample_names(name.key for name in names)}."
             for kind, names in vars(self._changes).items()
-            if names and self._holdings
+            if names and not self._doubt()
         ]
         if broken:
             names = sample_names(shard.name for shard in broken)

@@ -30,6 +30,7 @@ class UserCode:
       modules: the names of the user's modules.
       imports: the third-party top-level modules that they import.
       folders: the folders that hold the modules.
+      roots: the folders from which they are imported.
       is_stock_builder: whether workers import the modules, and construct the builder again.
     """
 
@@ -39,6 +40,7 @@ class UserCode:
     modules: frozenset[str] = frozenset()
     imports: frozenset[str] = frozenset()
     folders: frozenset[str] = frozenset()
+    roots: frozenset[str] = frozenset()
     is_stock_builder: bool = False
 
     def for_workers(self) -> dict[str, bytes]:
@@ -84,6 +86,7 @@ def find_user_code(source: object) -> UserCode:
         modules=frozenset(found),
         imports=frozenset(others),
         folders=frozenset(folders),
+        roots=frozenset(str(_root_of(name, path)) for name, path in found.items()),
     )
 
 
@@ -174,6 +177,11 @@ def _tree_path(name: str, path: pathlib.Path) -> str:
     return name.replace(".", "/") + ("/__init__.py" if path.name == "__init__.py" else ".py")
 
 
+def _root_of(name: str, path: pathlib.Path) -> pathlib.Path:
+    depth = _tree_path(name, path).count("/")
+    return path.parents[min(depth, len(path.parents) - 1)]
+
+
 def _beside(name: str, module_path: pathlib.Path, file: pathlib.Path) -> str:
     """Places a file under a module's folder as it is here, and any other directly in it."""
     folder, file = module_path.parent.resolve(), file.parent.resolve() / file.name
@@ -201,8 +209,7 @@ def _locate(name: str, importer: str, importer_path: pathlib.Path) -> pathlib.Pa
     """Finds a module's file without importing it."""
     if name in sys.modules:
         return _file_of(sys.modules[name])
-    root = importer_path.parents[_tree_path(importer, importer_path).count("/")]
-    for folder in (root, *map(pathlib.Path, sys.path)):
+    for folder in (_root_of(importer, importer_path), *map(pathlib.Path, sys.path)):
         stem = folder.joinpath(*name.split("."))
         for path in (stem / "__init__.py", stem.with_suffix(".py")):
             if path.is_file():

@@ -59,9 +59,10 @@ def test_an_update_on_dataflow_gives_the_local_bytes(has_ledger, dataflow, gcs, 
         build("image_folder", source, out, num_shards=4, update=True, beam_options=flags)
         for out, flags in outs.items()
     )
-    assert remote.changes == local.changes == counts(1, 1, 1)
+    assert remote.changes == local.changes
+    assert local.changes == (counts(1, 1, 1) if has_ledger else counts(changed=len(PHOTOS)))
     assert contents(remote.path) == contents(local.path)
-    assert len(dataflow.jobs) == (1 if has_ledger else 2)
+    assert len(dataflow.jobs) == 1
     assert not [name for name in gcs.objects if ".shardwright-" in name]
 
 
@@ -84,7 +85,7 @@ def test_on_a_cluster_the_launcher_of_an_update_reads_no_payload(has_ledger, gcs
     cluster, gcs.downloaded = Cluster(gcs), 0
     how = {"update": True, "beam_runner": cluster, "beam_options": FLAGS}
     result = build("image_folder", source, out, num_shards=3, **how)
-    assert result.changes == counts(changed=1)
+    assert result.changes == counts(changed=1 if has_ledger else 9)
     assert gcs.downloaded - cluster.downloaded < 100_000 < cluster.downloaded
     assert_like_fresh(result, "image_folder", source, tmp_path, num_shards=3)
 

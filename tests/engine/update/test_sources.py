@@ -163,7 +163,7 @@ def test_reruns_after_an_update(photos, tmp_path):
 
     assert run(update=True).changes == counts(12)
     samples.write_files(photos, {f"cat/new{n}.jpg": photo(50 + n) for n in range(6)})
-    with pytest.raises(BuildError, match="--update writes only"):
+    with pytest.raises(BuildError, match="--update applies the changes"):
         run()
     result = run(update=True)
     assert "33% of the examples together at the end" in result.notes[-1]
@@ -180,7 +180,7 @@ def test_reruns_after_an_update(photos, tmp_path):
     assert_like_fresh(run(update=True), "image_folder", photos, tmp_path, num_shards=3)
 
     (photos / "cat/1.jpg").unlink()
-    with pytest.raises(BuildError, match=r"0 added, 1 removed, 0 changed.*Pass --update"):
+    with pytest.raises(BuildError, match=r"0 added, 1 removed, 0 changed.*--update"):
         run()
     fresh = build("image_folder", photos, tmp_path / "even", num_shards=3)
     assert samples.contents(run(overwrite=True).path) == samples.contents(fresh.path)
@@ -213,7 +213,8 @@ def test_a_column_can_get_its_first_null(name, has_ledger, tmp_path):
         pathlib.Path(path, ".ledger").unlink()
     (source / "b.csv").write_bytes(b"kind,x\na,\n")
     result = build("table", source, tmp_path / "out", update=True, **options)
-    assert (result.changes, result.shards_reused) == (counts(added=1), 0)
+    assert result.changes == (counts(added=1) if has_ledger else counts(changed=2))
+    assert result.shards_reused == 0
     assert samples.examples(result) == [{"kind": 0, "x": 2}, {"kind": 1, "x": None}]
     assert verify.run(result.path).ok
 
@@ -276,13 +277,15 @@ def test_an_unchanged_input_whose_numbers_now_name_other_classes_is_changed(tmp_
     build(Numbered, source, tmp_path / "out")
     (tmp_path / "names").write_text("x y z")
     result = build(Numbered, source, tmp_path / "out", update=True)
-    assert result.changes == counts(changed=1)
+    assert result.changes == counts(changed=3)
     assert shardwright.open(result.path).class_names == ["x", "z", "y"]
     assert_like_fresh(result, Numbered, source, tmp_path)
 
 
 @pytest.mark.parametrize("ledger", ["missing", "damaged"])
-def test_without_a_ledger_the_examples_are_compared(ledger, photos, tmp_path):
+def test_without_a_ledger_every_shard_is_written_and_the_classes_keep_their_numbers(
+    ledger, photos, tmp_path
+):
     path = pathlib.Path(build("image_folder", photos, tmp_path / "out", num_shards=6).path)
     data = (path / ".ledger").read_bytes()
     (path / ".ledger").write_bytes(data[:40] + b"????" + data[44:])
@@ -291,8 +294,8 @@ def test_without_a_ledger_the_examples_are_compared(ledger, photos, tmp_path):
     (photos / "cat/1.jpg").unlink()
     samples.write_files(photos, {"cat/3.jpg": photo(50), "ant/0.jpg": photo(51)})
     result = build("image_folder", photos, tmp_path / "out", num_shards=6, update=True)
-    assert result.changes == counts(1, 1, 1)
-    assert result.shards_reused >= 4
+    assert (result.changes, result.shards_reused) == (counts(changed=12), 0)
+    assert shardwright.open(result.path).class_names[-1] == "ant"
     assert_like_fresh(result, "image_folder", photos, tmp_path, num_shards=6)
 
 

@@ -73,7 +73,8 @@ def test_a_shard_that_changes_before_the_commit_is_not_published(source, out, mo
     run = committer.DatasetCommitter.commit
 
     def tampered(self, workspace):
-        storage.write(f"{workspace.output}/{self.expected[0].name}", b"another's")
+        name = committer.Contents.read(workspace).shards[0].name
+        storage.write(f"{workspace.output}/{name}", b"another's")
         return run(self, workspace)
 
     with monkeypatch.context() as patch:

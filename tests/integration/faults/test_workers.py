@@ -258,7 +258,7 @@ def test_repair_finds_renumbered_shards_and_refuses_changed_sources(tmp_path):
     (source / "a/1.jpg").write_bytes(
         files["a/1.jpg"].replace(b"JFIF\0\1\1\0\0\1", b"JFIF\0\1\1\0\0\2")
     )
-    with pytest.raises(BuildError, match="cannot be repaired"):
+    with pytest.raises(BuildError, match="content has since changed"):
         samples.build(source, tmp_path, repair=True, **options)
     with pytest.raises(BuildError, match="other settings"):
         samples.build(source, tmp_path, repair=True, num_shards=2, on_error="skip")

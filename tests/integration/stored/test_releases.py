@@ -7,6 +7,8 @@ import shutil
 
 import pytest
 
+import shardwright
+from shardwright.builders.image_folder import ImageFolder
 from shardwright.pipelines import verify
 from tests.integration.stored import cases
 from tests.support import samples
@@ -123,6 +125,16 @@ def test_a_rerun_writes_no_shard(name, copy_of):
     assert stored.stamps() == before
     stored.assert_as_recorded()
     stored.assert_sound()
+
+
+def test_a_rerun_of_a_dataset_with_no_ledger_stops_and_names_the_ways_on(copy_of):
+    stored = copy_of(FIRST, "image_folder-tfrecord")
+    before, source = stored.stamps(), stored.inputs / "image_folder"
+    settings = json.loads((stored.path / "manifest.json").read_text())["settings"]
+    builder = ImageFolder(data_dir=stored.data_dir, config=settings.pop("format"), **settings)
+    with pytest.raises(shardwright.BuildError, match=r"no record of its inputs.*--update"):
+        builder.build(source, progress=False)
+    assert stored.stamps() == before
 
 
 @dataclasses.dataclass(frozen=True)

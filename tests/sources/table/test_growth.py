@@ -83,7 +83,7 @@ def test_many_small_files_are_scanned_and_loaded_in_other_processes(build, tmp_p
     monkeypatch.setattr("shardwright.sources.table.discovery._MANY_FILES", 10)
     monkeypatch.setattr("shardwright.writer.process_loading._MANY_BLOCKS", 10)
     assert samples.contents(build(source, workers=2, **options).path) == expected
-    assert {type(each).__name__ for each in calls} == {"tuple", "_Chunk"}
+    assert {type(each).__name__ for each in calls} == {"tuple", "Chunk"}
 
 
 def test_a_key_whose_type_widens_late_is_hashed_as_its_final_type(listing, monkeypatch):

@@ -8,10 +8,10 @@ import pytest
 from shardwright import BuildError, UsageError
 from shardwright.builders.table import Table
 from shardwright.builders.text import Text
-from shardwright.engine import writing
+from shardwright.engine import jobs
 from shardwright.formats import manifest
 from shardwright.pipelines import verify
-from shardwright.writer.keyed import runs, shuffling
+from shardwright.writer.keyed import runs
 from tests.support import samples
 
 CONTENT = "n,kind\n" + "".join(f"{n},k{n % 3}\n" for n in range(3000))
@@ -28,7 +28,7 @@ def test_the_order_depends_only_on_the_seed(build, monkeypatch):
     assert abs(np.corrcoef(order[1:], order[:-1])[0, 1]) < 0.06
     assert numbers(build(CONTENT, shuffle=True, seed=1)) != order
     monkeypatch.setattr(runs, "BLOCK_SIZE", 50_000)
-    monkeypatch.setattr(shuffling, "_BATCH_BYTES", 1500)
+    monkeypatch.setattr("shardwright.writer.loading._CHUNK_BYTES", 1500)
     for options in ({"config": "avro", "compression": "snappy"}, {"config": "array_record"}):
         result = build(CONTENT, shuffle=True, num_shards=3, **options)
         assert (numbers(result), result.splits["train"]["shards"]) == (order, 3)
@@ -37,10 +37,8 @@ def test_the_order_depends_only_on_the_seed(build, monkeypatch):
 
 
 def test_a_clusters_graph_gives_the_same_order(build, monkeypatch):
-    order, keyed_write = numbers(build(CONTENT, shuffle=True)), writing.KeyedWrite
-    monkeypatch.setattr(
-        writing, "KeyedWrite", lambda **given: keyed_write(**given | {"shuffles_in_memory": False})
-    )
+    order, sorting = numbers(build(CONTENT, shuffle=True)), jobs.Sorting
+    monkeypatch.setattr(jobs, "Sorting", lambda **given: sorting(**given | {"is_local": False}))
     assert numbers(build(CONTENT, shuffle=True, num_shards=2)) == order
 
 

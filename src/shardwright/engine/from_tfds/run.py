@@ -9,7 +9,8 @@ import dataclasses
 import functools
 import itertools
 import os
-from collections.abc import Callable, Iterable, Mapping
+import sys
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import apache_beam as beam
@@ -59,6 +60,11 @@ def problems(runner: Runner, source: str | None, folder: str | None) -> list[pre
 def described_files(info: dataset_info.DatasetInfo) -> dict[str, bytes]:
     with blaming("The dataset's description"):
         return files_of(info)
+
+
+def _prepare_local_worker(roots: Collection[str]) -> None:
+    sys.path[:0] = roots
+    patches.disable_bucket_lookup()
 
 
 class Generation:
@@ -140,8 +146,11 @@ class Generation:
             os.makedirs(folder, exist_ok=True)
         run.enter_context(utils.temporary_assignment(self._builder, "_data_dir", folder))
         if not self._runner.in_process:
-            code, plans = self._launch.code, workspace.path("plans")
-            run.enter_context(payload.with_every_pickle(code, patches.disable_bucket_lookup, plans))
+            code = self._launch.code
+            prepare: Callable[[], None] = patches.disable_bucket_lookup
+            if self._runner.is_local:  # Its processes can import the modules where they are.
+                prepare, code = functools.partial(_prepare_local_worker, code.roots), UserCode()
+            run.enter_context(payload.with_every_pickle(code, prepare, workspace.path("plans")))
 
     def _get_pipeline(self) -> beam.Pipeline:
         if self._pipeline is None:

@@ -47,6 +47,12 @@ def inputs_of(plan: BuildPlan) -> set[InputName]:
     return set(map(ledger.name_of, plan.inputs()))
 
 
+def all_changed(plan: BuildPlan, holdings: Sequence[Holding]) -> Changes:
+    """Reads no input, for when the ledger cannot show that any is unchanged."""
+    now, held = inputs_of(plan), {entry.name for entry in _entries(holdings)}
+    return Changes(added=now - held, removed=held - now, changed=now & held)
+
+
 def read_holdings(parent: Parent, stored: Ledger, has_shards: bool) -> list[Holding]:
     """Without `has_shards`, the parts were loaded and then shuffled."""
     shards = ((split, shard) for split, its in parent.dataset.splits.items() for shard in its)
