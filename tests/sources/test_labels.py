@@ -42,6 +42,32 @@ def json_lines(*rows):
     return "".join(json.dumps(row) + "\n" for row in rows)
 
 
+@pytest.mark.parametrize(
+    "header", ["file_name ,label ,Note ", " File_Name,LABEL,Note", "FILE_NAME,\u00a0Label, Note"]
+)
+@pytest.mark.parametrize("name", ["metadata.csv", "metadata.jsonl"])
+def test_spaces_and_letter_case_in_a_header_change_nothing(header, name, tmp_path):
+    cells = [["a.jpg", "cat", "x"], ["b.jpg", "dog", "y"]]
+    text = "\n".join([header, *map(",".join, cells)])
+    if name.endswith("jsonl"):
+        text = json_lines(*(dict(zip(header.split(","), row, strict=True)) for row in cells))
+    listing = listed(tree(tmp_path, ["a.jpg", "b.jpg"], {name: text}))
+    assert places(listing) == {"a.jpg": "train:cat", "b.jpg": "train:dog"}
+    assert rows(listing) == {"a.jpg": {"Note": "x"}, "b.jpg": {"Note": "y"}}
+
+
+def test_an_option_finds_its_column_in_any_letter_case(tmp_path):
+    source = tree(tmp_path, ["a.jpg"], {"t.csv": "ID ,Breed ,Set\na,pug,test\n"})
+    options = {"file_column": "id", "label_column": "breed", "split_column": "set"}
+    assert places(listed(source, label_table=["t.csv"], **options)) == {"a.jpg": "test:pug"}
+
+
+def test_two_spellings_of_the_label_column_are_refused(tmp_path):
+    source = tree(tmp_path, ["a.jpg"], {"metadata.csv": "file_name,Label,LABEL\na.jpg,x,y\n"})
+    with pytest.raises(BuildError, match=r"'LABEL'.* are all label"):
+        listed(source)
+
+
 @pytest.mark.parametrize("where", ["disk", "zip", "gcs"])
 def test_metadata_columns_become_features(where, tmp_path, request):
     train = json_lines(

@@ -60,9 +60,17 @@ def _bytes(field: Field) -> Converter:
 
 
 def _checked_text(field: Field, text: str) -> str:
-    if not is_utf8(text):
-        raise BadInputError(f"its {field.name} is not valid UTF-8")
-    return text
+    if is_utf8(text):
+        return text
+    half = next(character for character in text if not is_utf8(character))
+    if "\udc80" <= half <= "\udcff":  # Python also keeps a byte that it could not decode so.
+        raise BadInputError(
+            f"its {field.name} is not valid UTF-8: it has {half!r}, which is a stray byte or half "
+            "of a surrogate pair"
+        )
+    raise BadInputError(
+        f"its {field.name} has {half!r}, half of a surrogate pair, which is not valid UTF-8"
+    )
 
 
 def _text(field: Field) -> Converter:

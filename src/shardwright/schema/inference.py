@@ -8,8 +8,6 @@ from shardwright.errors import BuildError
 from shardwright.schema.field import Field
 
 EXACT_IN_A_DOUBLE = 2**53
-# An object with more keys than this is treated as data, and not as a record.
-MAX_KEYS = 256
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -39,10 +37,10 @@ def widen(first: Any, second: Any, fallback_kind: str | None) -> InferredType:
     first, second = sorted((first, second), key=lambda each: each.kind)
     kinds = first.kind, second.kind
     if kinds == ("record", "record"):
-        children = merge_columns(
-            [_by_name(first.children), _by_name(second.children)], fallback_kind, False
-        )
-        if len(children) <= MAX_KEYS or not fallback_kind:
+        parts = [_by_name(first.children), _by_name(second.children)]
+        # A record would give each object a null for the keys that only the others have.
+        if parts[0].keys() == parts[1].keys() or not fallback_kind:
+            children = merge_columns(parts, fallback_kind, False)
             return first.replace(children=tuple(children.values()), **flags)
     elif kinds in (("list", "list"), ("map", "map")):
         return first.replace(
@@ -56,8 +54,10 @@ def widen(first: Any, second: Any, fallback_kind: str | None) -> InferredType:
             "in another, and no one type holds both exactly"
         )
     flags["has_numbers"] |= not {"int", "double"}.isdisjoint(kinds)
+    non_number = first.non_number or second.non_number
+    lookalike = first.lookalike or second.lookalike
     return InferredType(
-        first.name, fallback_kind, non_number=first.non_number or second.non_number, **flags
+        first.name, fallback_kind, non_number=non_number, lookalike=lookalike, **flags
     )
 
 

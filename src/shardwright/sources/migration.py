@@ -20,6 +20,8 @@ def source_settings(recorded: Mapping[str, Any], current: Mapping[str, Any]) -> 
     if is_table_or_text and "shuffle" not in settings:
         seed = settings.pop("shuffle_seed", None)
         settings |= {"shuffle": seed is not None, "seed": seed}
+    if settings.get("header", "") is None and current.get("header") == "yes":
+        settings["header"] = "yes"  # Without the option, the first row was the header.
     is_folder = {"layout", "tar_order"} <= current.keys()
     if is_folder:
         # Its other missing options may have had any value. That shows in the items or in the

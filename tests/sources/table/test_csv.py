@@ -159,7 +159,10 @@ def test_the_type_fits_the_whole_file(build, monkeypatch):
     assert [row["id"] for row in found] == list(range(5001))
     assert repr(found[7]) == repr({"id": 7, "late": "", "real": 7.0, "stray": "7"})
     assert found[-1] == {"id": 5000, "late": "word", "real": 0.5, "stray": "Total"}
-    assert result.notes == ("The column 'stray' is text, since it holds 'Total'.",)
+    assert result.notes == (
+        "The column 'stray' is text, since it holds 'Total'. To read it as numbers, give its type "
+        "in a --schema.",
+    )
 
 
 CELLS = st.text('ab ,;"\r\n\u2028é😀', max_size=8).map(lambda text: f"x{text}")
@@ -256,15 +259,80 @@ def test_the_penguins(shared_data, build):
     assert [row["bill_length_mm_is_null"] for row in samples.through_tfds(result)[2:4]] == [0, 1]
 
 
-def test_a_first_row_whose_words_recur_below_it_gets_a_note(build):
+def test_a_first_row_whose_words_recur_below_it_needs_the_option(build):
     pets = "cat,black,Tom\ndog,white,Rex\ncat,white,Kit\ndog,black,Max\n"
     with pytest.raises(BuildError, match=r"'cat' and 'black'.*--header no"):
         build(pets)
     assert not build(pets, header="yes").notes
-    [note] = build("good,Loved it\nbad,Dull\ngood,A gem\n").notes
-    assert "read 'good' as a column's name; if the first row is data, pass --header no" in note
     words = "word,count\nword,1\n" + "".join(f"w{n},{n}\n" for n in range(200))
     assert not build(words).notes
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "good,Loved it\nbad,Dull\ngood,A gem\n",
+        "Loved it, good\nDull, bad\nA gem, good \n",
+        "good,NA\nbad,1\ngood,2\n",
+        "1,Ann\n2,Bo\n3,Cy\n",
+        "Ann,1,2\nBo,3,4\n",
+        "Ann,1990,2015\nBo,1985,2001\n",
+    ],
+)
+def test_a_first_row_that_may_be_data_needs_the_option(content, listed_rows):
+    with pytest.raises(BuildError, match=r"its first row has .*--header no"):
+        listed_rows(content)
+    assert len(listed_rows(content, header="no")) == content.count("\n")
+    assert len(listed_rows(content, header="yes")) == content.count("\n") - 1
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "id,spam\n1,spam\n2,ham\n",
+        "path,cat\nx.jpg,cat\ny.png,dog\n",
+        "country,2019,2020\nFR,5,6\nDE,7,8\n",
+        "0,1,kind\n0.5,1.5,a\n2.5,3,b\n",
+        "age,7\n30,1\n40,2\n",
+    ],
+)
+def test_a_first_row_that_cannot_be_data_is_the_header(content, listing):
+    found = listing(content)
+    assert [field.name for field in found.fields] == content.partition("\n")[0].split(",")
+    assert not found.notes
+
+
+@pytest.mark.parametrize("cell", ["padded\0", "\0", "a\0b", "fixed" + "\0" * 40])
+def test_a_nul_stays_in_its_cell(cell, listed_rows):
+    assert listed_rows(f"n,t\n1,{cell}\n2,x\n") == [{"n": 1, "t": cell}, {"n": 2, "t": "x"}]
+
+
+@pytest.mark.parametrize(
+    ("cell", "declared", "value"),
+    [
+        *((f"1{gap}200{gap}000", "int64", 1_200_000) for gap in " \u00a0\u202f'"),
+        ("-1 200.5", "float64", -1200.5),
+        ("[0.5, 0.25]", {"list": "float64"}, [0.5, 0.25]),
+        ('{"k": 1}', {"map": "int64"}, {"k": 1}),
+    ],
+)
+def test_text_that_a_schema_could_read_gets_a_note(
+    cell, declared, value, listing, listed_rows, tmp_path
+):
+    content = f"a;b\n1;{cell}\n"
+    others = "2;35\n" * 3 if isinstance(declared, str) else ""
+    [note] = listing(content + others).notes
+    assert repr(cell) in note
+    assert "--schema" in note
+    assert listed_rows(content + others)[0]["b"] == cell
+    schema = tmp_path / "schema.json"
+    schema.write_text(json.dumps({"a": "int64", "b": declared}))
+    assert listed_rows(content, schema=str(schema)) == [{"a": 1, "b": value}]
+
+
+def test_a_spreadsheets_serial_dates_get_a_note(listing):
+    notes = listing("orderDate,paid_at,salary,birth date\n45293,45293.5,45293,19900101\n").notes
+    assert [note.split("'")[1] for note in notes] == ["orderDate", "paid_at"]
 
 
 @pytest.mark.parametrize("header", ["a,b", '"a","b"'])

@@ -1,5 +1,6 @@
 """Decides which column of a table of labels names the files, and which holds the classes."""
 
+import collections
 import dataclasses
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -8,12 +9,62 @@ from typing import Any
 from shardwright.errors import BuildError, UsageError
 from shardwright.schema.field import Field
 from shardwright.schema.inference import InferredType, merge_columns, to_field
+from shardwright.sources.folder_options import FolderOptions
 from shardwright.sources.labels.names import Finder
 from shardwright.sources.labels.reading import LabelTable
 from shardwright.util.terminal import sample_names
 
+FILE_NAME = "file_name"  # This is the convention of Hugging Face's folder datasets.
 _SAMPLE_ROWS = 1000
 _LABEL_NAME = re.compile(r"(label|class|category)(s|[ _]?(name|id))?", re.IGNORECASE)
+
+
+def with_clean_names(table: LabelTable, wanted: Collection[str]) -> LabelTable:
+    """Returns the table without spaces around its columns' names.
+
+    Args:
+      table: the table as it was read.
+      wanted: names that have a meaning. A column that differs from one of them only in its letter
+        case is given that name.
+    """
+    names = {field.name: field.name.strip() or field.name for field in table.fields}
+    for name in wanted:
+        alike = [written for written in names if _folded(written) == _folded(name)]
+        for written in [name] if name in alike else alike:
+            names[written] = name
+    for name, count in collections.Counter(names.values()).items():
+        if count > 1:
+            alike = [repr(written) for written in names if names[written] == name]
+            raise BuildError(
+                f"The columns {sample_names(alike)} of {table.name} are all {name}. Rename one"
+            )
+    if all(written == name for written, name in names.items()):
+        return table
+    return table._replace(
+        fields=[field.replace(name=names[field.name]) for field in table.fields],
+        rows=[{name: row[written] for written, name in names.items()} for row in table.rows],
+    )
+
+
+def holds_paths(name: str) -> bool:
+    """Returns whether a column is `file_name`, or one such as `mask_file_name`."""
+    return f"_{name}".endswith(f"_{FILE_NAME}")
+
+
+def special_names(table: LabelTable, options: FolderOptions, is_metadata: bool) -> list[str]:
+    """Returns the names that the options or the conventions give a meaning, for this table."""
+    given = [options.file_column, options.split_column, options.label_column]
+    if options.label_column == "none":
+        given.pop()
+    named = {_folded(name): name for name in given if name}
+    usual = [name for name in (_folded(field.name) for field in table.fields) if holds_paths(name)]
+    if is_metadata and not options.label_column:
+        usual.append("label")
+    return [*named.values(), *(name for name in usual if name not in named)]
+
+
+def _folded(name: str) -> str:
+    return name.strip().lower()
 
 
 def file_column(table: LabelTable, find: Finder, wanted: str | None) -> str:

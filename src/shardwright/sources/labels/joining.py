@@ -25,7 +25,7 @@ from shardwright.util.terminal import sample_names
 
 # These are the conventions of Hugging Face's folder datasets.
 _METADATA = re.compile(r"(^|/)metadata\.(csv|jsonl|parquet)$")
-_FILE_NAME = "file_name"
+_FILE_NAME = columns.FILE_NAME
 
 _TABLE_NAME = re.compile(r"\.(csv|tsv|jsonl|parquet)$|(label|annot|caption)[^/]*\.txt$", re.I)
 
@@ -88,8 +88,9 @@ class Joined:
     def add_table(self, file: FileRange, is_metadata: bool) -> None:
         find, options = self._names.finder(file.name), self._options
         table = read_table(self._tree, file, find, options.table_option)
+        table = columns.with_clean_names(table, columns.special_names(table, options, is_metadata))
         fields = {field.name: field for field in table.fields}
-        paths = [name for name in fields if f"_{name}".endswith(f"_{_FILE_NAME}")]
+        paths = list(filter(columns.holds_paths, fields))
         key = options.file_column or next(iter(sorted(paths, key=_FILE_NAME.__ne__)), None)
         key = columns.file_column(table, find, key)
         self.read.add(file.name)
@@ -333,9 +334,9 @@ def hints(skipped: Sequence[str], media: Iterable[str], options: FolderOptions) 
 def _has_file_names(tree: FileTree, file: FileRange) -> bool:
     """Other tools write files of the same name. They are skipped with a note, as any table is."""
     if file.name in tree.problems or file.name.endswith(".parquet"):
-        return file.name in tree.problems or _FILE_NAME.encode() in _tail(tree, file)
+        return file.name in tree.problems or _FILE_NAME.encode() in _tail(tree, file).lower()
     head = InputFile(tree.root, file).head(1 << 20)
-    return _FILE_NAME in head.decode(json.detect_encoding(head), "replace")
+    return _FILE_NAME in head.decode(json.detect_encoding(head), "replace").lower()
 
 
 def _tail(tree: FileTree, file: FileRange) -> bytes:

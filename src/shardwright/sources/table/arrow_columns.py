@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from shardwright.errors import BadInputError
+from shardwright.errors import BadInputError, BuildError
 from shardwright.formats.table import BLOCK_SIZE, FileScan
 from shardwright.schema.arrow import LIST_TYPES, check_distinct, infer_type
 from shardwright.schema.inference import EXACT_IN_A_DOUBLE, InferredType, merge_columns
@@ -22,6 +22,8 @@ _PLAIN = {
     pa.binary_view(): pa.large_binary(),
     pa.date64(): pa.date32(),
 }
+# Arrow's type ids. pyarrow has a name, and arrays, only for the last of the three.
+_INTERVALS = (21, 22, pa.month_day_nano_interval().id)
 # The values of these extension types mean something else without their type.
 _LOSSY = {
     "pandas.period": "periods, which are stored as their numbers since 1970",
@@ -37,6 +39,8 @@ class Layout:
 
     def __init__(self, schema: pa.Schema) -> None:
         check_distinct(schema.names, "it has two columns")
+        for field in schema:
+            _reject_intervals(field.name, field.type)
         self._schema = schema
         self._expanded = pa.schema(_retyped(field, _expanded) for field in schema)
         self._stored = pa.schema(_retyped(field, _as_stored) for field in self._expanded)
@@ -127,6 +131,17 @@ def as_bad_input(format_name: str) -> Iterator[None]:
         if isinstance(error, MemoryError) or not origin.startswith("pyarrow/"):
             raise
         raise BadInputError(f"truncated or corrupt {format_name}: {error}") from error
+
+
+def _reject_intervals(name: str, of: pa.DataType) -> None:
+    of = of.value_type if isinstance(of, pa.DictionaryType) else getattr(of, "storage_type", of)
+    if of.id in _INTERVALS:
+        raise BuildError(
+            f"the column {name!r} has the type {of}, which cannot be stored. Convert its "
+            "intervals to durations or to numbers"
+        )
+    for number in range(of.num_fields):
+        _reject_intervals(name, of.field(number).type)
 
 
 def _resized(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

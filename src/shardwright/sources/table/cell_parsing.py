@@ -20,7 +20,15 @@ from shardwright.schema.field import MEDIA, TICKS_PER_SECOND, Field
 from shardwright.schema.inference import EXACT_IN_A_DOUBLE, InferredType, to_field
 from shardwright.schema.traversal import Converter
 from shardwright.sources.table import json_values
-from shardwright.sources.table.cell_types import NULLS, TIMESTAMP, is_number, null_cells, other_mark
+from shardwright.sources.table.cell_types import (
+    NULLS,
+    SPACED_NUMBER,
+    THOUSANDS_GAP,
+    TIMESTAMP,
+    is_number,
+    null_cells,
+    other_mark,
+)
 
 _BOOLS = {"true": True, "false": False, "1": True, "0": False}
 _MICROSECOND = datetime.timedelta(microseconds=1)
@@ -84,6 +92,8 @@ def parser(field: Field, mark: str, grouped: bool, is_known_to_fit: bool = False
         read = int if read is int else float
         if not field.nullable:
             return read
+    if not is_known_to_fit and field.kind in ("int", "float", "double", "decimal"):
+        read = functools.partial(_parse_with_gaps, read)
     is_plain = is_known_to_fit or field.kind in ("date", "bool")
     check: Converter = (lambda value: value) if is_plain else make_value_encoder(field)
     nulls = NULLS if field.nullable else ()
@@ -136,6 +146,15 @@ def _parse_with_marks(read: Converter, mark: str, grouped: bool, cell: str) -> A
     if other_mark(mark) in cell and not (grouped and is_number(cell, mark)):
         raise ValueError("a separator is out of place")
     return read(cell.replace(other_mark(mark), "").replace(mark, "."))
+
+
+def _parse_with_gaps(read: Converter, cell: str) -> Any:
+    try:
+        return read(cell)
+    except (ValueError, ArithmeticError):
+        if not SPACED_NUMBER.fullmatch(cell):
+            raise
+    return read(THOUSANDS_GAP.sub("", cell))
 
 
 def _float(cell: str) -> float:

@@ -6,16 +6,18 @@ which one regular expression checks at once.
 
 import datetime
 import functools
+import json
 import math
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright.schema.inference import EXACT_IN_A_DOUBLE, InferredType
+from shardwright.schema.splits import WORD
 
 # These mean null in a column of any type except text.
 NULLS = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "None", "\\N"})
@@ -32,11 +34,49 @@ _DAY = (
     r"|[A-Z][a-z]{2,8}\.? \d{1,2},? \d{4})"
 )
 _AMOUNT, _UNIT = r"\d[\d.,' ]*", r"\s?([$€£¥₹%]|USD|EUR|GBP|CHF)\s?"
-# Text that a person would read as a time or a number.
-_LOOKALIKES = {
-    "dates that are not ISO 8601": rf"({_DAY})(,?[T ]\d{{1,2}}:\d\d[\w:.+/ -]*)?",
-    "numbers with a unit": rf"[-+(]?({_UNIT}-?{_AMOUNT}|{_AMOUNT}{_UNIT})\)?",
-}
+# A number with spaces or apostrophes between its thousands. The spaces may be no-break or thin.
+THOUSANDS_GAP = re.compile("[ '\u00a0\u2009\u2019\u202f]")
+SPACED_NUMBER = re.compile(
+    rf"[-+]?[1-9][0-9]{{0,2}}({THOUSANDS_GAP.pattern}[0-9]{{3}})+([.,][0-9]+)?"
+)
+_ODD_DATE = re.compile(rf"({_DAY})(,?[T ]\d{{1,2}}:\d\d[\w:.+/ -]*)?")
+_WITH_UNIT = re.compile(rf"[-+(]?({_UNIT}-?{_AMOUNT}|{_AMOUNT}{_UNIT})\)?")
+_DATE_WORDS = frozenset({"date", "datetime", "timestamp", "day", "dob", "birthday", "at", "on"})
+_SERIAL_DAYS = r"[1-5][0-9]{4}(?:[.,][0-9]+)?"  # A spreadsheet's days from 1927 to 2064.
+
+
+def _is_nested_json(cell: str) -> bool:
+    if not cell.startswith(("[", "{")):
+        return False
+    try:
+        json.loads(cell)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+class _Lookalike(NamedTuple):
+    """Text that a person would read as another type."""
+
+    matches: Callable[[str], object]
+    what: str
+    advice: str = ""
+
+
+_LOOKALIKES = (
+    _Lookalike(lambda cell: _ODD_DATE.fullmatch(cell[:64]), "dates that are not ISO 8601"),
+    _Lookalike(lambda cell: _WITH_UNIT.fullmatch(cell[:64]), "numbers with a unit"),
+    _Lookalike(
+        SPACED_NUMBER.fullmatch,
+        "numbers with gaps between their thousands",
+        ". To read them as numbers, give its type in a --schema",
+    ),
+    _Lookalike(
+        _is_nested_json,
+        "JSON",
+        '. To parse it, give its type in a --schema, such as {"list": "float64"} or "json"',
+    ),
+)
 
 
 class _Lines:
@@ -143,14 +183,28 @@ def _infer_text(name: str, sample: Sequence[str], values: pa.Array) -> InferredT
         non_number = pc.min(values.filter(pc.invert(numbers))).as_py()
     else:
         non_number = min((cell for cell in sample if not is_number(cell)), default=None)
-    lookalike = None
-    for what, pattern in _LOOKALIKES.items() if sample else ():
-        if 2 * sum(bool(re.fullmatch(pattern, cell[:64])) for cell in sample) > len(sample):
-            example = next(cell for cell in sample if re.fullmatch(pattern, cell[:64]))
-            lookalike = f"{what}, such as {example!r}"
+    lookalike = _describe_lookalike([cell for cell in sample if not is_number(cell)])
     return InferredType(
         name, "text", non_number=non_number, has_numbers=has_numbers, lookalike=lookalike
     )
+
+
+def _describe_lookalike(cells: Sequence[str]) -> str | None:
+    for lookalike in _LOOKALIKES:
+        examples = list(filter(lookalike.matches, cells))
+        if 2 * len(examples) > len(cells):
+            return f"{lookalike.what}, such as {examples[0][:64]!r}{lookalike.advice}"
+    return None
+
+
+def may_be_serial_dates(name: str, cells: pa.Array) -> bool:
+    """Returns whether a column that is named like a date holds a spreadsheet's counts of days."""
+    words = [word.lower() for word in WORD.findall(name)]
+    if not words or not (words[0] == "date" or words[-1] in _DATE_WORDS):
+        return False
+    trimmed = pc.utf8_trim_whitespace(cells)
+    values = trimmed.filter(pc.invert(null_cells(trimmed)))
+    return len(values) > 0 and _Lines(values).all_match(_SERIAL_DAYS)
 
 
 def _infer_number(name: str, lines: _Lines, given: str | None) -> InferredType | None:

@@ -192,19 +192,23 @@ def _check_numbers(conversion: Conversion, has_schema: bool, notes: list[str]) -
             )
         if known.mark == "," and field.kind == "double" and not (has_schema or conversion.decimal):
             notes.append(f"Read the commas in the column {field.name!r} as decimal marks.")
-        if known.kind == "text" and known.has_numbers and not has_schema:
-            why = (
-                f"holds {known.non_number!r}"
-                if known.non_number
-                else "has numbers that no one type holds"
-            )
-            if not (known.non_number or conversion.decimal):
-                why += "; if a mark separates thousands, pass --decimal"
+        why = _why_text(known, conversion.decimal)
+        if why and field.kind == "text" and not has_schema:
             notes.append(f"The column {field.name!r} is text, since it {why}.")
-        elif known.lookalike and field.kind == "text" and not has_schema:
-            notes.append(f"The column {field.name!r} is text, since it holds {known.lookalike}.")
         if known.has_several_zones and field.kind == "timestamp":
             notes.append(f"The times in {field.name!r} have several offsets, and come back in UTC.")
+
+
+def _why_text(known: InferredType, decimal: str | None) -> str | None:
+    """Returns None unless a person would expect the column to have another type."""
+    if known.lookalike:
+        return f"holds {known.lookalike}"
+    if not known.has_numbers:
+        return None
+    if known.non_number:
+        return f"holds {known.non_number!r}. To read it as numbers, give its type in a --schema"
+    advice = "" if decimal else "; if a mark separates thousands, pass --decimal"
+    return f"has numbers that no one type holds{advice}"
 
 
 def as_label(column: Field, values: Iterable[Any], notes: list[str]) -> Field:

@@ -8,7 +8,12 @@ from shardwright.errors import BadInputError, BuildError
 from shardwright.formats.table import BLOCK_SIZE, MAX_ROW, FileScan, RowBlock
 from shardwright.schema.inference import InferredType, widen
 from shardwright.sources.table import cell_types, csv_fit, csv_parsing, text_file
-from shardwright.sources.table.csv_header import Dialect, Header, notes_on_header, read_header
+from shardwright.sources.table.csv_header import (
+    Dialect,
+    Header,
+    read_header,
+    reject_doubtful_header,
+)
 from shardwright.sources.table.csv_parsing import Parsed
 from shardwright.sources.table.reader import Batches, Reader, ScanRequest
 from shardwright.sources.table.row_batch import RowBatch
@@ -66,8 +71,10 @@ class CsvReader(Reader):
                 found.bad_rows += parsed.problems
                 blanks += parsed.blanks
             if parsed and block.rows:
+                if not (found.blocks or options.schema):
+                    found.notes += _notes_on_serial_dates(header, parsed.batch)
                 if options.header is None and not found.blocks:
-                    found.notes += notes_on_header(header, parsed.batch.columns)
+                    reject_doubtful_header(header, parsed.batch.columns, options.decimal)
                 _widen(columns, types, parsed.batch)
                 if not text.is_at_end:
                     row_pattern = csv_fit.row_pattern(header, list(columns.values()))
@@ -137,6 +144,15 @@ def _reject_merged_rows(parsed: Parsed, block: _Block) -> None:
                 f"lines {number} to {number + breaks} are one row if quotes enclose cells, and "
                 "several if they are plain text. Pass --quote none, or --quote '\"'"
             )
+
+
+def _notes_on_serial_dates(header: Header, batch: RowBatch) -> list[str]:
+    return [
+        f"the column {name!r} stays numbers; if they are a spreadsheet's dates, give them the "
+        "format YYYY-MM-DD there and save it again"
+        for name in header.names
+        if cell_types.may_be_serial_dates(name, batch.column(name))
+    ]
 
 
 def _note_oddities(found: FileScan, header: Header, blanks: int) -> None:

@@ -19,6 +19,8 @@ from shardwright.sources.table.text_file import TextFile
 
 _DELIMITERS = ",;\t|"
 _NOT_CSV = re.compile(rf"\.(te?xt|data?|log|md){COMPRESSED}$", re.IGNORECASE)
+_FILE_NAME = r"\.[A-Za-z][A-Za-z0-9]{1,4}$"
+_YEAR = "^(18|19|20)[0-9][0-9]$"
 _SAMPLE_SIZE, _SAMPLE_ROWS, _MAX_TITLE_ROWS = 64 << 10, 100, 20
 
 
@@ -101,24 +103,56 @@ def read_header(text: TextFile, name: str, options: TableOptions) -> Header:
     return Header(dialect, _names(first.cells, line), first.cells)
 
 
-def notes_on_header(header: Header, columns: pa.RecordBatch) -> list[str]:
-    """Returns notes on column names that may be data, given the batch of `columns` after them."""
-    written = header.written or []
-    recurring = [
-        name
-        for name, column in zip(written, columns.columns, strict=False)
-        if name.strip() and _is_frequent(name, column)
-    ]
-    if len(recurring) > 1:  # One may be a column such as `spam`, which holds `spam` and `ham`.
+def reject_doubtful_header(header: Header, columns: pa.RecordBatch, decimal: str | None) -> None:
+    """Raises BuildError if the first row could be data as well as the columns' names.
+
+    Args:
+      header: what `read_header` returned.
+      columns: the cells of the first block of rows after it.
+      decimal: the decimal mark, if the user gave it.
+    """
+    names = [name.strip() for name in header.written or ()]
+    below = [pc.utf8_trim_whitespace(column) for column in columns.columns]
+    pairs = [(name, cells) for name, cells in zip(names, below, strict=True) if name]
+    recurring = [name for name, cells in pairs if _is_frequent(name, cells)]
+    numbered = [(name, cells) for name, cells in pairs if name.isdecimal()]
+    if len(recurring) > 1:
+        doubt = f"{recurring[0]!r} and {recurring[1]!r}, which are also values of their columns"
+    elif recurring:
+        doubt = f"{recurring[0]!r}, which is also a value of its column"
+    elif numbered and not _are_numbered_columns(numbered, decimal):
+        doubt = f"the number {numbered[0][0]}, which may be a value"
+    else:
+        return
+    # In `id,spam` above `1,spam` and `2,ham`, the first name settles it.
+    if len(recurring) > 1 or not any(_cannot_be_a_value(*pair, decimal) for pair in pairs):
         raise BuildError(
-            f"its first row has {recurring[0]!r} and {recurring[1]!r}, which are also values of "
-            "their columns. Pass --header no if it is data, or --header yes"
+            f"its first row has {doubt}. Pass --header no if it is data, or --header yes"
         )
-    suspects = recurring or [name for name in written if name.strip().isdecimal()]
-    return [
-        f"read {name!r} as a column's name; if the first row is data, pass --header no"
-        for name in suspects[:1]
-    ]
+
+
+def _cannot_be_a_value(name: str, cells: pa.Array, decimal: str | None) -> bool:
+    """Returns whether it is a word above numbers, times, truth values or the names of files."""
+    if name in cell_types.NULLS or cell_types.is_number(name) or name[0].isdecimal():
+        return False
+    if "." not in name and not pc.match_substring_regex(cells, _FILE_NAME).false_count:
+        return True
+    kind = cell_types.infer_column(name, cells, decimal).kind
+    return kind not in ("text", "null") and name.lower() not in ("true", "false")
+
+
+def _are_numbered_columns(numbered: Sequence[tuple[str, pa.Array]], decimal: str | None) -> bool:
+    """Returns whether the names are years in order, or count columns that hold no integers."""
+    if len(numbered) < 2 or any(len(name) > 4 for name, _ in numbered):
+        return False
+    numbers = [int(name) for name, _ in numbered]
+    if all(re.fullmatch(_YEAR, name) for name, _ in numbered):
+        is_year = pc.match_substring_regex(numbered[0][1], _YEAR)
+        is_ordered = numbers in (sorted(numbers), sorted(numbers, reverse=True))
+        return is_ordered and is_year.true_count <= is_year.false_count
+    is_counting = numbers[0] in (0, 1) and numbers == list(range(numbers[0], numbers[-1] + 1))
+    kinds = (cell_types.infer_column(*pair, decimal).kind for pair in numbered)
+    return is_counting and "int" not in kinds
 
 
 def _is_frequent(value: str, column: pa.Array) -> bool:

@@ -94,7 +94,9 @@ def _batch(elements: Sequence[_Element], first: int, problems: list[str]) -> Row
 def _why_invalid(content: str, text: TextFile) -> str:
     try:
         _decode_leniently(content, _skip_space(content, 0))
-    except (ValueError, RecursionError) as error:
+    except RecursionError as error:
+        return json_values.invalid(error)
+    except ValueError as error:
         line = text.line_number + getattr(error, "lineno", 1) - 1
         too_large = "" if text.is_at_end else f", or over {MAX_ROW >> 20} MB"
         return f"{json_values.invalid(error)} at line {line}{too_large}"

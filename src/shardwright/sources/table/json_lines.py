@@ -148,6 +148,8 @@ def _parse_with_arrow(data: bytes, known: Columns, width: int) -> pa.RecordBatch
     if len(table) != lines or table.schema != schema:
         return None
     columns = table.combine_chunks().to_batches()[0]
+    if any(map(_has_null_member, columns.columns)):  # Arrow reads a missing key as one too.
+        return None
     reals = np.abs(np.concatenate([[], *itertools.chain(*map(_reals, columns.columns))]))
     is_finite = np.isfinite(reals)
     if (reals[is_finite] >= EXACT_IN_A_DOUBLE).any():
@@ -174,6 +176,13 @@ def _arrow_type(known: Any) -> pa.DataType:
     if known.kind == "list":
         return pa.list_(_arrow_type(known.element))
     return pa.null() if known.kind == "null" else batches.stored_type(known)
+
+
+def _has_null_member(values: pa.Array) -> bool:
+    if isinstance(values.type, pa.ListType):
+        return _has_null_member(values.flatten())
+    members = values.flatten() if isinstance(values.type, pa.StructType) else []
+    return any(each.null_count > values.null_count or _has_null_member(each) for each in members)
 
 
 def _reals(values: pa.Array) -> Iterator[np.ndarray]:

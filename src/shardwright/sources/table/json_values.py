@@ -12,9 +12,11 @@ from typing import Any
 from shardwright.errors import BadInputError
 from shardwright.formats.table import FileScan, RowBlock, format_by_name
 from shardwright.schema.field import MAX_DEPTH
-from shardwright.schema.inference import EXACT_IN_A_DOUBLE, MAX_KEYS, InferredType, merge_columns
+from shardwright.schema.inference import EXACT_IN_A_DOUBLE, InferredType, merge_columns
 
 _MAX_COLUMNS = 10_000
+# An object with more keys than this is treated as data, and not as a record.
+_MAX_KEYS = 256
 PANDAS = (
     "it is a whole table in one JSON object, as pandas writes by default. Save it with "
     "to_json(orient='records')"
@@ -41,6 +43,8 @@ decode, decode_at = _DECODER.decode, _DECODER.raw_decode
 
 
 def invalid(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return "its JSON is nested too deeply to read"
     return f"not valid JSON ({getattr(error, 'msg', error)})"
 
 
@@ -125,6 +129,12 @@ def _infer_fields(objects: Sequence[dict[str, Any]], depth: int) -> dict[str, In
     return {name: _infer(name, [each.get(name) for each in objects], depth) for name in names}
 
 
+def _are_records(objects: Sequence[dict[str, Any]]) -> bool:
+    """A record cannot tell a missing key from a null, so its objects must have the same keys."""
+    keys = objects[0].keys()
+    return len(keys) <= _MAX_KEYS and all(each.keys() == keys for each in objects)
+
+
 def _infer(name: str, given: Sequence[Any], depth: int) -> InferredType:
     values = [value for value in given if value is not None]
     types, nullable = set(map(type, values)), len(values) < len(given)
@@ -141,6 +151,6 @@ def _infer(name: str, given: Sequence[Any], depth: int) -> InferredType:
     elif types == {list} and depth < MAX_DEPTH - 1:
         elements = list(itertools.chain.from_iterable(values))
         kind, details = "list", {"children": (_infer(name, elements, depth + 1),)}
-    elif types == {dict} and depth < MAX_DEPTH - 1 and len(set().union(*values)) <= MAX_KEYS:
+    elif types == {dict} and depth < MAX_DEPTH - 1 and _are_records(values):
         kind, details = "record", {"children": tuple(_infer_fields(values, depth + 1).values())}
     return InferredType(name, kind, nullable=nullable, **details)

@@ -1,5 +1,6 @@
 """Reads Parquet files. A block is a row group, with the file's footer."""
 
+import base64
 import functools
 import itertools
 from collections.abc import Mapping, Sequence
@@ -8,7 +9,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from shardwright.errors import BadInputError
 from shardwright.formats.table import FileScan, RowBlock
+from shardwright.formats.tfrecord.wire import varint
+from shardwright.schema.arrow import LIST_TYPES
 from shardwright.schema.inference import InferredType
 from shardwright.sources.table import parquet_sizes
 from shardwright.sources.table.arrow_columns import Columns, Layout, as_bad_input
@@ -23,6 +27,8 @@ MAGIC = b"PAR1"
 _BUFFER = 1 << 20
 _MAX_HELD = 8 << 20  # A larger row group is streamed.
 _MAX_FOOTERS = 8
+# pyarrow says this of a valid file in which a fixed-size list is null.
+_NULL_IN_FIXED_LIST = "Expected all lists to be of size"
 
 
 class ParquetReader(Reader):
@@ -32,19 +38,34 @@ class ParquetReader(Reader):
 
     @staticmethod
     def scan(root: str, where: FileRange, request: ScanRequest) -> FileScan:
+        try:
+            return ParquetReader._scan(root, where, request, frees_lists=False)
+        except BadInputError as error:
+            if _NULL_IN_FIXED_LIST not in str(error):
+                raise
+        return ParquetReader._scan(root, where, request, frees_lists=True)
+
+    @staticmethod
+    def _scan(root: str, where: FileRange, request: ScanRequest, frees_lists: bool) -> FileScan:
+        """`frees_lists` reads each fixed-size list as a plain one, which is a little slower."""
         file = InputFile(root, where)
         whole = _Held(file) if file.size <= _BUFFER else file.random_access()
         reject_placeholder_file(whole.read(0, 256), "Parquet")
         file.verify()
         with as_bad_input("Parquet"):
             opened = _open(whole)
-            metadata, layout = opened.metadata, Layout(opened.schema_arrow)
-            indexes = layout.range_indexes(lambda: metadata.num_rows)
+            metadata, stated = opened.metadata, Layout(opened.schema_arrow)
+            indexes = stated.range_indexes(lambda: metadata.num_rows)
             counts = [metadata.row_group(n).num_rows for n in range(opened.num_row_groups)]
         size = metadata.serialized_size + 8
         footer = where.part(where.size - size, size)
         # With the checksums in the plan, no shard reads a range again in order to fingerprint it.
-        footer = footer._replace(crc32c=checksums.crc32c(whole.read(where.size - size, size)))
+        footer_data = whole.read(where.size - size, size)
+        footer = footer._replace(crc32c=checksums.crc32c(footer_data))
+        layout = stated
+        if frees_lists:
+            with as_bad_input("Parquet"):
+                metadata, layout = _parse_footer(footer_data, frees_lists)
 
         def scan_group(placed: tuple[int, int]) -> tuple[RowBlock, Columns]:
             number, first = placed
@@ -68,6 +89,8 @@ class ParquetReader(Reader):
             rows, size = counts[number], limits.size
             batch_rows = min(limits.batch_rows, parquet_sizes.rows_per_batch(rows, size))
             meta = [number, start, first, batch_rows, indexes]
+            if frees_lists:
+                meta.append(True)
             return RowBlock((part._replace(crc32c=crc), footer), meta, rows, size, summary), types
 
         firsts = itertools.accumulate(counts, initial=1)
@@ -81,7 +104,7 @@ class ParquetReader(Reader):
         old = [column.path for column in opened.schema if column.physical_type == "INT96"]
         if old:
             found.notes.append(f"the INT96 timestamps of {old[0]} are read to the microsecond")
-        layout.finish_scan(found, [types for _, types in scans], indexes)
+        stated.finish_scan(found, [types for _, types in scans], indexes)
         return found
 
     def prefetch(self, files: Sequence[InputFile], is_first_range: bool) -> None:
@@ -90,20 +113,19 @@ class ParquetReader(Reader):
             files[0].prefetch()
 
     def read(self, files: Sequence[InputFile], meta: Any) -> Batches:
-        number, start, first, batch_rows, indexes = meta
+        number, start, first, batch_rows, indexes, *frees_lists = meta
         with as_bad_input("Parquet"):
-            metadata, layout = self._footer(files[1])
+            metadata, layout = self._footer(files[1], bool(frees_lists))
             opened = _open(_at_its_offsets(files[0], start), metadata)
             batches = opened.iter_batches(batch_rows, [number], use_threads=False)
             yield from layout.rows(map(layout.expand, batches), first, indexes)
 
-    def _footer(self, file: InputFile) -> tuple[Any, Layout]:
+    def _footer(self, file: InputFile, frees_lists: bool) -> tuple[Any, Layout]:
         """A footer describes every row group, so parsing it for each would take quadratic time."""
         key = file.path, file.name
         found = self._footers.get(key)
         if not found:
-            metadata = pq.read_metadata(pa.BufferReader(MAGIC + file.read()))
-            found = metadata, Layout(_open(_Held(file), metadata).schema_arrow)
+            found = _parse_footer(file.read(), frees_lists)
             self._footers = dict([*list(self._footers.items())[-_MAX_FOOTERS:], (key, found)])
         return found
 
@@ -119,6 +141,32 @@ class _Held:
 
     def read(self, offset: int, size: int) -> bytes:
         return self._data[offset : offset + size]
+
+
+def _parse_footer(footer: bytes, frees_lists: bool) -> tuple[Any, Layout]:
+    """Returns the metadata and the layout, given the bytes from the footer to the file's end."""
+    opened = pq.ParquetFile(pa.BufferReader(MAGIC + footer), coerce_int96_timestamp_unit="us")
+    if not frees_lists:
+        return opened.metadata, Layout(opened.schema_arrow)
+    # Only the Arrow schema in the footer fixes a list's size, and pyarrow cannot be told to
+    # ignore it. So it is replaced. Thrift writes it as a length and the bytes.
+    fields = [field.with_type(_with_free_lists(field.type)) for field in opened.schema_arrow]
+    old = opened.metadata.metadata[b"ARROW:schema"]
+    new = base64.b64encode(pa.schema(fields).serialize())
+    thrift = footer[:-8].replace(varint(len(old)) + old, varint(len(new)) + new)
+    return _parse_footer(thrift + len(thrift).to_bytes(4, "little") + MAGIC, frees_lists=False)
+
+
+def _with_free_lists(of: pa.DataType) -> pa.DataType:
+    if isinstance(of, pa.BaseExtensionType) and of.storage_type.num_fields:
+        return _with_free_lists(of.storage_type)
+    if isinstance(of, pa.MapType):
+        return pa.map_(of.key_field, of.item_field.with_type(_with_free_lists(of.item_type)))
+    if isinstance(of, LIST_TYPES):
+        return pa.large_list(of.value_field.with_type(_with_free_lists(of.value_type)))
+    if isinstance(of, pa.StructType):
+        return pa.struct([child.with_type(_with_free_lists(child.type)) for child in of])
+    return of
 
 
 def _at_its_offsets(group: InputFile, start: int) -> OpenFile:

@@ -11,6 +11,7 @@ import numpy as np
 from shardwright.errors import UsageError
 from shardwright.schema.inference import InferredType
 from shardwright.schema.splits import DEFAULT_SPLIT, Fractions
+from shardwright.schema.stable_repr import as_on_python_3_11
 from shardwright.sources.table import cell_parsing, cell_types
 from shardwright.sources.table.options import TableOptions
 from shardwright.sources.table.row_batch import RowBatch, can_hash
@@ -91,7 +92,10 @@ class BlockSummary:
         if not self.fractions or DEFAULT_SPLIT not in splits:
             return splits
         key = self.options.split_key
-        hashed = self._hash_keys(batch, key) if key else self._hash(_row_texts(batch))
+        if key:
+            hashed = self._hash_keys(batch, key)
+        else:
+            hashed = self._hash(as_on_python_3_11(_row_texts(batch)))
         return [
             new if old == DEFAULT_SPLIT else old for old, new in zip(splits, hashed, strict=True)
         ]
@@ -102,9 +106,7 @@ class BlockSummary:
             decimal, cells = self.options.decimal, batch.column(name)
             self.key_type = self.key_type or cell_types.infer_column(name, cells, decimal)
             values = map(cell_parsing.as_found(self.key_type, decimal), values)
-        # 7.0 goes to the same split as 7.
-        texts = (str(int(v) if isinstance(v, float) and v.is_integer() else v) for v in values)
-        return self._hash(texts, repeats=True)
+        return self._hash(map(_key_text, values), repeats=True)
 
     def _hash(self, texts: Iterable[str], repeats: bool = False) -> Iterator[str]:
         assert self.fractions
@@ -141,6 +143,16 @@ def _row_texts(batch: RowBatch) -> Iterable[str]:
     names = sorted(batch.columns.schema.names)
     pairs = (f"({name!r}, ".replace("%", "%%") + "%r)" for name in names)
     return map(f"[{', '.join(pairs)}]".__mod__, zip(*map(batch.values, names), strict=True))
+
+
+def _key_text(value: object) -> str:
+    """Returns what is hashed for a split key."""
+    if type(value) in (str, int):
+        return str(value)
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))  # 7.0 goes to the same split as 7.
+    [text] = as_on_python_3_11([str(value)])  # A list or a dict shows the `repr` of its text.
+    return text
 
 
 def _reading(found: Any) -> tuple[str, str | None]:

@@ -23,6 +23,8 @@ else:
     native = extensions.load("shardwright.sources.table._text_blocks")
 
 _READ_SIZE = 1 << 20
+# A NUL alone may be a database's padding. Binary data has other control codes too, or no text.
+_BINARY = re.compile(rb"[\x01-\x08\x0e-\x1a\x7f]|\A\x00|\x00{256}")
 _LINE_END = re.compile(rb"\r\n?|\n")
 
 
@@ -197,11 +199,11 @@ def _encoding(head: bytes, given: str | None) -> tuple[str, int]:
         return name, 0
     # Without a mark, json judges by the first character alone, which need not be ASCII here.
     even, odd = head[0::2].count(0), head[1::2].count(0)
-    if given or (max(even, odd) > len(head) / 8 and min(even, odd) <= len(head) / 64):
+    if given or (max(even, odd) > max(1, len(head) / 8) and min(even, odd) <= len(head) / 64):
         return f"{name if given else 'utf-16'}-{'be' if even > odd else 'le'}", 0
     if head.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
         raise BadInputError("it is a spreadsheet or a zip file, not text; save it as CSV")
-    if b"\0" in head:
+    if b"\0" in head and _BINARY.search(head):
         raise BadInputError(
             f"it is not text: it starts with {head[:8]!r}, and byte {head.index(0)} is NUL"
         )

@@ -34,6 +34,7 @@ typedef struct Column {
 
 typedef struct {
     At end;
+    const Column *row;
     int64_t max_missing;  // How many more nulls may stand in for keys that are not in the text.
 } Block;
 
@@ -190,6 +191,7 @@ static At read_object(At at, Block *block, Column *record) {
         at = read_value(at + 1, block, child);
     } while (at && *at == ',');
     if (!at || *at != '}' || required) return NULL;
+    if (found < record->count && record != block->row) return NULL;  // Only a row may lack a key.
     if (found < record->count) EACH_CHILD(record) if (child->last_object != object) add_null(block, child);
     return at + 1;
 }

@@ -68,7 +68,7 @@ static bool add_buffers(Column *column, PyObject *allocate, PyObject *list) {
 
 static bool read_block(PyObject *data, Column *row, int64_t max_missing) {
     At start = (At)PyBytes_AsString(data);
-    Block block = {start + PyBytes_Size(data), max_missing};
+    Block block = {start + PyBytes_Size(data), row, max_missing};
     bool fits;
     Py_BEGIN_ALLOW_THREADS
     fits = read_lines(start, &block, row);
