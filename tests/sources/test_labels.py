@@ -43,7 +43,7 @@ def json_lines(*rows):
 
 
 @pytest.mark.parametrize(
-    "header", ["file_name ,label ,Note ", " File_Name,LABEL,Note", "FILE_NAME,\u00a0Label, Note"]
+    "header", ["file_name ,label ,Note ", " File Name,LABEL,Note", "FILE_NAME,\u00a0Label, Note"]
 )
 @pytest.mark.parametrize("name", ["metadata.csv", "metadata.jsonl"])
 def test_spaces_and_letter_case_in_a_header_change_nothing(header, name, tmp_path):
@@ -60,6 +60,26 @@ def test_an_option_finds_its_column_in_any_letter_case(tmp_path):
     source = tree(tmp_path, ["a.jpg"], {"t.csv": "ID ,Breed ,Set\na,pug,test\n"})
     options = {"file_column": "id", "label_column": "breed", "split_column": "set"}
     assert places(listed(source, label_table=["t.csv"], **options)) == {"a.jpg": "test:pug"}
+
+
+def test_an_empty_metadata_file_is_refused(tmp_path):
+    with pytest.raises(BuildError, match=r"metadata\.csv: .*empty"):
+        listed(tree(tmp_path, ["a.jpg"], {"metadata.csv": ""}))
+
+
+def test_a_column_of_numbers_that_stays_text_gets_a_note(tmp_path):
+    text = "file_name,label,price\na.jpg,x,1 200\nb.jpg,y,5\n"
+    [note] = listed(tree(tmp_path, ["a.jpg", "b.jpg"], {"metadata.csv": text})).notes
+    assert note.endswith("gaps between their thousands, such as '1 200'.")
+
+
+def test_the_files_of_a_test_table_do_not_stay_in_train(tmp_path):
+    texts = {"train.csv": "a.jpg,cat\n", "test.csv": "b.jpg,cat\n"}
+    source = tree(tmp_path, ["a.jpg", "b.jpg"], texts)
+    with pytest.raises(UsageError, match=r"--split-list SPLIT=test\.csv"):
+        listed(source, label_table=list(texts))
+    listing = listed(source, label_table=list(texts), split_list=["test=test.csv"])
+    assert places(listing) == {"a.jpg": "train:cat", "b.jpg": "test:cat"}
 
 
 def test_two_spellings_of_the_label_column_are_refused(tmp_path):

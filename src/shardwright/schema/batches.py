@@ -90,6 +90,8 @@ def conform(values: pa.Array, field: Field, parent_nulls: int = 0) -> pa.Array:
         return pa.LargeListArray.from_arrays(from_numpy(bounds), elements, mask=_mask(values))
     if field.held_as in ("int", "float", "double"):
         return _number(values, field)
+    if field.kind == "json" and values.type == pa.large_binary():
+        return values.cast(stored_type(field))
     allowed = {"text": _TEXT, "bytes": (*_TEXT, pa.binary(), pa.large_binary())}
     if field.children or values.type not in allowed.get(field.held_as, (stored_type(field),)):
         raise UnfitError

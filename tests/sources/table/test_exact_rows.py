@@ -35,6 +35,18 @@ def test_objects_keep_their_own_keys(config, build):
     assert [dataset[n] for n in range(len(CHAT))] == CHAT
 
 
+@pytest.mark.parametrize("options", [{}, {"split_key": "id"}, {"split_key": "extra"}])
+def test_the_extension_changes_no_byte_of_them(options, build, monkeypatch):
+    text = lines({**CHAT[n % 3], "id": n, "extra": {str(n % 2): n}} for n in range(400))
+    options = {"split_fractions": "train=0.5,test=0.5", **options}
+    results = [build(text, "t.jsonl", **options)]
+    monkeypatch.setattr(text_file, "native", None)
+    results.append(build(text, "t.jsonl", **options))
+    fast, slow = (samples.shard_paths(each.path) for each in results)
+    assert fast
+    assert [path.read_bytes() for path in fast] == [path.read_bytes() for path in slow]
+
+
 def as_read(stored, field):
     if stored is None or field.kind == "json":
         return stored and json.loads(stored)

@@ -81,6 +81,27 @@ def test_json_lines():
     assert ROUNDS / 6 < fitting < ROUNDS / 2
 
 
+def test_values_of_any_type_become_the_text_that_python_stores():
+    rng, fitting = random.Random(0), 0
+    known = json_values.infer_columns([{"j": 1}, {"j": ""}])
+    scalars = [None, True, False, 0, -12, 10**17, 1.5, -0.0, 10.0, 0.0001, 0.123456789, 'é\n😀"\\/']
+
+    def value(depth):
+        shape = rng.choice([list, dict] + [None] * depth)
+        members = {key: value(depth + 1) for key in rng.sample("abi", rng.randrange(3)) if shape}
+        return {list: list(members.values()), dict: members, None: rng.choice(scalars)}[shape]
+
+    for _ in range(2 * ROUNDS):
+        separators = rng.choice([(",", ":"), (" , ", " : ")])
+        text = json.dumps({"j": value(0)}, ensure_ascii=rng.random() < 0.5, separators=separators)
+        data = edited(rng, text, [*JSON_EDITS, "\\/", "\\u0022", "\\u001b", "000"]).encode()
+        if columns := json_fit.split(data, known):
+            fitting += 1
+            [row] = json_lines._parse_strictly(data, 1, []).rows
+            assert columns["j"][0].as_py() == json.dumps(row["j"], ensure_ascii=False).encode()
+    assert fitting > ROUNDS / 3
+
+
 def test_json_rows_with_a_few_of_many_keys_do_not_become_columns():
     known = json_values.infer_columns([{}, dict.fromkeys(map(str, range(100)), 1)])
     assert json_fit.split(b"{}\n" * 1000, known) is None

@@ -64,7 +64,8 @@ def special_names(table: LabelTable, options: FolderOptions, is_metadata: bool) 
 
 
 def _folded(name: str) -> str:
-    return name.strip().lower()
+    folded = name.strip().lower()
+    return FILE_NAME if folded == "file name" else folded
 
 
 def file_column(table: LabelTable, find: Finder, wanted: str | None) -> str:

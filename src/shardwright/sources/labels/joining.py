@@ -13,7 +13,7 @@ from typing import Any
 
 from shardwright.errors import BadInputError, BuildError, UsageError
 from shardwright.schema.field import Example, Field, free_name, list_of
-from shardwright.schema.splits import split_word
+from shardwright.schema.splits import DEFAULT_SPLIT, split_word
 from shardwright.sources.base import Item
 from shardwright.sources.folder_options import FolderOptions
 from shardwright.sources.labels import columns
@@ -95,7 +95,7 @@ class Joined:
         key = columns.file_column(table, find, key)
         self.read.add(file.name)
         self.rejected += table.rejected
-        self._notes += table.notes
+        self._notes += [note for note in table.notes if repr(key) not in note]
         self._all_columns.update(fields)
         label = self._label_column(table, key, is_metadata)
         split = options.split_column if options.split_column in fields else None
@@ -168,6 +168,7 @@ class Joined:
         if not self.read:
             return items
         tables = {i.split: self._table_of[i.key] for i in items if i.key in self._table_of}
+        self._reject_held_out_in_train(items)
         kept = []
         for item in items:
             problem = self._problems.get(item.key)
@@ -209,6 +210,17 @@ class Joined:
         if "split" in self._all_columns and not self.splits:
             notes.append("To use the column split as the split, pass --split-column split.")
         return notes
+
+    def _reject_held_out_in_train(self, items: Sequence[Item]) -> None:
+        """A table such as test.csv may be all that says which files are held out."""
+        tables = {self._table_of.get(i.key, "") for i in items if i.split == DEFAULT_SPLIT}
+        for table in () if self.splits else sorted(tables):
+            word = split_word(posixpath.basename(table))
+            if word and not DEFAULT_SPLIT.startswith(word.start):
+                raise UsageError(
+                    f"The name of {table} says that its files are held out, but they are in the "
+                    f"split {DEFAULT_SPLIT}. Give their split with --split-list SPLIT={table}"
+                )
 
     def _label_column(self, table: LabelTable, key: str, is_metadata: bool) -> str | None:
         fields, wanted = {field.name: field for field in table.fields}, self._options.label_column
@@ -336,7 +348,9 @@ def _has_file_names(tree: FileTree, file: FileRange) -> bool:
     if file.name in tree.problems or file.name.endswith(".parquet"):
         return file.name in tree.problems or _FILE_NAME.encode() in _tail(tree, file).lower()
     head = InputFile(tree.root, file).head(1 << 20)
-    return _FILE_NAME in head.decode(json.detect_encoding(head), "replace").lower()
+    text = head.decode(json.detect_encoding(head), "replace").lower()
+    # An empty one is what a failed export leaves, and reading it says so.
+    return _FILE_NAME in text or "file name" in text.partition("\n")[0] or not text.strip()
 
 
 def _tail(tree: FileTree, file: FileRange) -> bytes:

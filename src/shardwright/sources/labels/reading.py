@@ -22,6 +22,7 @@ from shardwright.storage.listing import FileTree
 
 _TEXT_OPTIONS = ("encoding", "delimiter", "quote", "escape", "decimal", "skip_rows", "header")
 _TEXT_FLAG = re.compile(rf"--({'|'.join(_TEXT_OPTIONS).replace('_', '-')})\b")
+_SCHEMA_ADVICE = re.compile(r" To [a-z ]+, give its type in a --schema.*")
 _IS_PLAIN_TEXT = re.compile(r"\.(csv|tsv|txt|lst|list)$", re.IGNORECASE)
 _MEDIA_EXTENSIONS = (has_image_extension, has_audio_extension, has_video_extension)
 
@@ -86,6 +87,8 @@ def read_table(tree: FileTree, file: FileRange, find: Finder, given: Sequence[st
         for field in listing.fields
         if field not in fields
     ]
+    # They say how cells were read. A table of labels takes no schema.
+    notes += [_SCHEMA_ADVICE.sub("", note) for note in listing.notes]
     parse = map_leaves(fields, lambda field: json.loads if field.kind == "json" else None)
     if parse:
         rows = list(map(parse, rows))

@@ -72,6 +72,9 @@ class BatchConverter:
             return labels.take(distinct.indices)
         if conversion.is_csv:
             column = cell_parsing.cast(column, field, found, conversion.decimal)
+        elif any(part.kind == "json" for part in walk([found])):
+            if field != default_field(found, is_csv=False):
+                raise batches.UnfitError  # The reader has given these values as JSON text.
         elif any(part.kind in ("json", "decimal", "uuid") for part in walk([field])):
             raise batches.UnfitError  # Their stored text is not the value that the file holds.
         elif field.kind == "label":

@@ -13,7 +13,7 @@ from shardwright.schema.inference import InferredType
 from shardwright.sources.table import text_file
 
 # The numbers of json_lines.h. For any other kind, only a null fits.
-_KINDS = {"bool": 1, "int": 2, "double": 3, "text": 4, "list": 5, "record": 6}
+_KINDS = {"bool": 1, "int": 2, "double": 3, "text": 4, "list": 5, "record": 6, "json": 7}
 # Rows that each have a few of many keys would take far more memory as columns.
 MAX_VALUES_PER_BYTE = 4
 
@@ -33,7 +33,10 @@ def count_rows(data: bytes, known: Mapping[str, InferredType]) -> int:
 
 
 def split(data: bytes, known: Mapping[str, InferredType]) -> pa.RecordBatch | None:
-    """Returns the columns, or None unless the block fits. Arrow must be able to hold the types."""
+    """Returns the columns, or None unless the block fits. Arrow must be able to hold the types.
+
+    A value of the kind `json` is its stored text, as binary, which no other value of JSON is.
+    """
     native, row, limit = text_file.native, _row(known), MAX_VALUES_PER_BYTE * len(data)
     parts = native and native.split_objects(data, _column(row), limit, pa.allocate_buffer)
     return pa.RecordBatch.from_struct_array(_array(row, iter(parts))) if parts else None
@@ -59,5 +62,7 @@ def _array(known: Any, parts: Iterator[Any]) -> pa.Array:
     if known.kind == "list":
         of = pa.large_list(children[0].type)
         return pa.Array.from_buffers(of, length, [valid, offsets], children=children)
+    if known.kind == "json":
+        return pa.Array.from_buffers(pa.large_binary(), length, [valid, offsets, data])
     texts = pa.Array.from_buffers(pa.large_string(), length, [valid, offsets, data])
     return texts if known.kind == "text" else texts.cast(batches.stored_type(known))

@@ -91,7 +91,13 @@ class JsonLinesReader(Reader):
 def _infer_columns(batch: RowBatch) -> Columns:
     if batch.columns is None:
         return json_values.infer_columns(batch.rows)
-    return {name: infer_type(name, batch.columns[name]) for name in batch.columns.schema.names}
+    names = batch.columns.schema.names
+    return {name: _bytes_as_json(infer_type(name, batch.columns[name])) for name in names}
+
+
+def _bytes_as_json(known: Any) -> InferredType:
+    kind = "json" if known.kind == "bytes" else known.kind
+    return known.replace(kind=kind, children=tuple(map(_bytes_as_json, known.children)))
 
 
 def _parse(data: bytes, first: int, known: Columns, problems: list[str]) -> RowBatch:
@@ -123,11 +129,13 @@ def _parse_strictly(data: bytes, first: int, problems: list[str]) -> RowBatch:
 def _read_columns(data: bytes, known: Columns) -> pa.RecordBatch | None:
     """Returns None unless the block has the `known` types, and Arrow can hold those."""
     parts = list(walk(known.values()))
-    is_typed = all(p.kind != "json" and (p.children or p.kind != "record") for p in parts)
+    is_typed = all(part.children or part.kind != "record" for part in parts)
     if not (parts and is_typed and all(is_utf8(part.name) for part in parts)):
         return None
     columns = json_fit.split(data, known)
-    return _parse_with_arrow(data, known, len(parts)) if columns is None else columns
+    if columns is not None or any(part.kind == "json" for part in parts):
+        return columns
+    return _parse_with_arrow(data, known, len(parts))
 
 
 def _parse_with_arrow(data: bytes, known: Columns, width: int) -> pa.RecordBatch | None:

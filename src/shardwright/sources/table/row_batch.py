@@ -88,8 +88,12 @@ class RowBatch:
 
 
 def has_exact_values(column: pa.Array) -> bool:
-    """Arrow reads JSON's 1 as 1.0 in a column of floats, and a missing key as a null."""
-    return not (pa.types.is_floating(column.type) or pa.types.is_nested(column.type))
+    """Arrow reads JSON's 1 as 1.0 in a column of floats, and a missing key as a null.
+
+    A binary column holds the text of JSON values.
+    """
+    of = column.type
+    return not (pa.types.is_floating(of) or pa.types.is_nested(of) or of == pa.large_binary())
 
 
 def can_hash(column: pa.Array) -> bool:

@@ -15,12 +15,13 @@
 // position after what it has accepted, or NULL.
 typedef const uint8_t *At;
 typedef uint8_t Chunk __attribute__((vector_size(16)));
-enum { NOTHING, BOOL, INT, DOUBLE, TEXT, LIST, RECORD };
+enum { NOTHING, BOOL, INT, DOUBLE, TEXT, LIST, RECORD, JSON };
 enum { VALID, OFFSETS, DATA, BUFFERS };
 // An integer with this many digits is exact in a double, or fits in 64 bits.
 enum { EXACT_DIGITS = 15, INT64_DIGITS = 18 };
 // With these limits, a number can neither overflow nor underflow.
 enum { FRACTION_DIGITS = 100, EXPONENT_DIGITS = 2 };
+enum { JSON_DEPTH = 32, JSON_KEYS = 64 };
 
 typedef struct Column {
     const char *name;
@@ -133,6 +134,7 @@ static At read_code_point(At at, Column *column) {
         code = 0x10000 + ((code & 0x3FF) << 10 | (low & 0x3FF));
     } else if (code < 0 || code >> 10 == 0xDC00 >> 10)
         return NULL;
+    if (column->kind == JSON && (code < ' ' || code == '"' || code == '\\')) return NULL;
     int size = 1 + (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
     uint8_t utf8[4];
     for (int n = size - 1; n; n--, code >>= 6) utf8[n] = 0x80 | (code & 0x3F);
@@ -151,10 +153,66 @@ static At read_string(At at, Block *block, Column *column) {
         at = out ? skip_plain(at, block->end, out + column->size) : skip_plain(at, block->end, NULL);
         column->size += at - start;
         if (*at != '\\') return *at == '"' ? at + 1 : NULL;
-        if (escaped[at[1]]) add_bytes(column, escaped + at[1], 1), at += 2;
+        if (escaped[at[1]] && column->kind == JSON && at[1] != '/') add_bytes(column, at, 2), at += 2;
+        else if (escaped[at[1]]) add_bytes(column, escaped + at[1], 1), at += 2;
         else at = read_code_point(at, column);
     }
     return NULL;
+}
+
+// Accepts only a number that Python would write in the same way.
+static At skip_shortest_number(At start) {
+    At digits = start + (*start == '-'), point = skip_integer(start, INT64_DIGITS);
+    if (!point || *point != '.') return digits > start && *digits == '0' ? NULL : point;
+    At at = skip_digits(point + 1, EXACT_DIGITS);
+    if (!at || at - digits - 1 > EXACT_DIGITS || skip_word(digits, "0.0000")) return NULL;
+    return at[-1] == '0' && at - point > 2 ? NULL : at;
+}
+
+static At copy_json(At at, Block *block, Column *column, int depth);
+
+// Copies an array or an object. A key may have no escape, so that equal keys have equal bytes.
+static At copy_members(At at, Block *block, Column *column, int depth) {
+    At keys[JSON_KEYS];
+    int count = 0;
+    uint8_t closer = *at == '{' ? '}' : ']';
+    add_bytes(column, at, 1);
+    at = skip_spaces(at + 1);
+    while (*at != closer || count) {
+        if (closer == '}') {
+            At end = *at == '"' ? skip_plain(at + 1, block->end, NULL) : NULL;
+            if (!end || *end++ != '"' || count == JSON_KEYS) return NULL;
+            for (int n = 0; n < count; n++)
+                if (!memcmp(keys[n], at, end - at)) return NULL;
+            keys[count] = at;
+            add_bytes(column, at, end - at), add_bytes(column, ": ", 2);
+            if (*(at = skip_spaces(end)) != ':') return NULL;
+            at = skip_spaces(at + 1);
+        }
+        if (!(at = copy_json(at, block, column, depth + 1))) return NULL;
+        if (*(at = skip_spaces(at)) != ',') break;
+        add_bytes(column, ", ", 2);
+        at = skip_spaces(at + 1), count++;
+    }
+    return *at == closer ? add_bytes(column, at, 1), at + 1 : NULL;
+}
+
+// Copies any value, as `json.dumps` writes it without `ensure_ascii`.
+static At copy_json(At start, Block *block, Column *column, int depth) {
+    At at;
+    switch (*start) {
+    case '{': case '[': return depth < JSON_DEPTH ? copy_members(start, block, column, depth) : NULL;
+    case '"':
+        add_bytes(column, start, 1);
+        at = read_string(start, block, column);
+        return add_bytes(column, start, 1), at;
+    case 'n': at = skip_word(start, "null"); break;
+    case 't': at = skip_word(start, "true"); break;
+    case 'f': at = skip_word(start, "false"); break;
+    default: at = skip_shortest_number(start);
+    }
+    if (at) add_bytes(column, start, at - start);
+    return at;
 }
 
 static At read_list(At at, Block *block, Column *element) {
@@ -211,6 +269,7 @@ static At read_value(At at, Block *block, Column *column) {
     case TEXT: at = read_string(start, block, column); break;
     case LIST: at = read_list(start, block, column->children); break;
     case RECORD: at = read_object(start, block, column); break;
+    case JSON: at = copy_json(start, block, column, 0); break;
     default: return NULL;
     }
     if (!at) return NULL;
