@@ -115,3 +115,8 @@ def test_blocks_end_where_the_ledgers_of_stored_datasets_have_them(tmp_path, enc
     (tmp_path / "a.txt").write_bytes((("é" * 99 + "\n") * 25_000).encode(encoding))
     listing = Text(data_dir=tmp_path, encoding=encoding).source(str(tmp_path)).list()
     assert [item.count for item in listing.items] == [10_486, 10_486, 4_028]
+
+
+@pytest.mark.parametrize(("header", "recorded"), [("yes", "yes"), ("no", None)])
+def test_a_table_built_without_the_option_had_a_header(header, recorded):
+    assert source_settings(TABLE, TABLE | {"header": header})["header"] == recorded
