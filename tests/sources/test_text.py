@@ -2,7 +2,6 @@
 
 import bz2
 import gzip
-import io
 import lzma
 import random
 import re
@@ -31,7 +30,12 @@ def texts(path, **options):
 
 
 def random_text(rng):
-    return "".join(rng.choices(["a", "é", "😀", " ", "\n", "\n", "\r\n", "\r", "\u2028"], k=80))
+    ends = rng.choice([["\n", "\n", "\r\n", "\r"]] * 3 + [["\r"]])
+    return "".join(rng.choices(["a", "é", "😀", " ", "\u2028", *ends], k=80))
+
+
+def with_line_feeds(text):
+    return text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
 
 
 @pytest.mark.parametrize("unit", UNITS)
@@ -61,10 +65,10 @@ def test_a_block_ends_between_units(seed, tmp_path, monkeypatch):
     monkeypatch.setattr("shardwright.sources.table.text_file._READ_SIZE", rng.randint(1, 9))
     text = "x" + random_text(rng)
     (path := tmp_path / "t.txt").write_bytes(text.encode(rng.choice(["utf-8", "utf-16"])))
-    clean = io.StringIO(text, newline=None).read()
+    clean = with_line_feeds(text)
     assert texts(path) == clean.removesuffix("\n").split("\n")
     assert texts(path, unit="file") == [clean]
-    assert texts(path, unit="paragraph") == re.split(r"\n(?: *\n)+", clean + "\n\n")[:-1]
+    assert texts(path, unit="paragraph") == re.split(r"\n(?:[ \r]*\n)+", clean + "\n\n")[:-1]
 
 
 def test_equal_texts_share_a_split_and_another_unit_is_another_dataset(tmp_path):
@@ -102,9 +106,74 @@ def test_each_line_is_in_exactly_one_range(seed, tmp_path, monkeypatch):
     (path := tmp_path / "t").write_bytes(rng.choice([data, gzip.compress(data)]))
     given = rng.choice([path, *shardwright.find_files(tmp_path)])
     parts = shardwright.split_at_lines(given, rng.randint(1, 30))
-    assert len(parts) > 2
+    assert len(parts) > 1 or "\n" not in text
     found = [line for part in parts for line in InputFile("", part).lines()]
-    assert found == [line.removesuffix("\n") for line in io.StringIO(text, newline=None)]
+    assert found == with_line_feeds(text).removesuffix("\n").split("\n")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize(
+    ("text", "lines"),
+    [
+        ("un.\r encore\ndeux\r\ntrois\rquatre", ["un.\r encore", "deux", "trois\rquatre"]),
+        ("a\rb\rc\rd\re\n", ["a\rb\rc\rd\re"]),
+        ("上\rb\rc\r", ["上", "b", "c"]),
+    ],
+)
+def test_a_return_ends_lines_only_where_no_line_feed_does(
+    text, lines, encoding, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(text_units, "BLOCK_SIZE", 2)
+    (path := tmp_path / "t.txt").write_bytes(text.encode(encoding))
+    assert texts(path) == lines
+    parts = shardwright.split_at_lines(path, 2)
+    assert [line for part in parts for line in InputFile("", part).lines(encoding)] == lines
+
+
+def test_a_return_does_not_shift_the_line_of_an_error(tmp_path, monkeypatch):
+    monkeypatch.setattr(text_units, "BLOCK_SIZE", 2)
+    (path := tmp_path / "t.txt").write_bytes(b"a\rb\nc\nd\r\xff\n")
+    with pytest.raises(BuildError, match="line 3 is not utf-8"):
+        texts(path)
+
+
+def test_keys_and_credentials_are_skipped_and_named(tmp_path):
+    key = "-----BEGIN OPENSSH " + "PRIVATE KEY-----\nAAAA\n"
+    secret = {
+        "id_rsa": b"AAAA",
+        "credentials": b"me hunter2",
+        "prod.env": b"A=1",
+        "deploy": key.encode(),
+        "key.txt": f"For the server:\r\n{key}".encode("utf-16"),
+        "aws.txt": b"[default]\naws_access_key_id = AB\naws_secret_access_key = CD\n",
+        "config.yaml": b"db:\n  user: me\n  password: hunter2\n",
+        "account": b'{\n "type": "user",\n "refresh_token": "1//x"\n}\n',
+        "hub.txt": b"hf_" + b"a" * 30,
+        "remotes": b"https://me:hunter2@example.com\n",
+    }
+    kept = {
+        "secrets.txt": b"She kept her private key under the mat.\n",
+        "play.txt": b"Who goes there?\nPassword: swordfish\nYou may pass.\n",
+        "answers.key": b"1: a\n2: b\n",
+    }
+    source = text_source(str(samples.write_files(tmp_path, secret | kept)), TextOptions(), None)
+    listing = source.list()
+    assert {row["filename"] for row in load_all(source, listing)} == set(kept)
+    assert list(listing.notes) == [
+        f"Skipped private keys and files of credentials: {', '.join(sorted(secret))}."
+    ]
+
+
+def test_a_long_zstandard_window_is_read(tmp_path):
+    def frame(window_log):
+        """The header states only the window, and the one block is stored as it is."""
+        return b"\x28\xb5\x2f\xfd\0" + bytes([(window_log - 10) << 3]) + b"\x21\0\0a\nb\n"
+
+    (path := tmp_path / "t.txt.zst").write_bytes(frame(31))
+    assert texts(path) == ["a", "b"]
+    path.write_bytes(frame(32))
+    [(_, reason)] = text_source(str(path), TextOptions(), None).list().rejected
+    assert "window of over 2 GB" in reason
 
 
 def test_utf16_is_not_cut(tmp_path):

@@ -260,6 +260,14 @@ def test_a_sidecar_that_is_unreadable_or_shared_is_named(tmp_path):
     assert "each is a separate example: 1.jpg, 1.mask.jpg" in result.notes[0]
 
 
+@pytest.mark.parametrize("name", ["a.tar", "a.tar.gz"])
+def test_a_huge_name_is_called_too_long(name, tmp_path):
+    packed = archive(tmp_path / name, {"1.jpg": jpeg(), "x" * 5_000_000: b""})
+    [(_, reason)] = shardwright.list_files(packed).broken
+    assert "has a name or attributes of 5,000," in reason
+    assert reason.endswith("the limit is 4 MB")
+
+
 def test_a_zip_file_that_cannot_be_downloaded_is_not_taken_for_a_damaged_one(gcs, tmp_path):
     gcs.put("in/a.zip", archive(tmp_path / "a.zip", {"1.jpg": jpeg()}).read_bytes())
     gcs.faults.append(Fault("^GET /download", 403, after=1))

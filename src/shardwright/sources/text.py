@@ -9,6 +9,7 @@ from shardwright.errors import BuildError
 from shardwright.formats.file_sets import list_files
 from shardwright.formats.table import COMPRESSED, TableScan, format_by_name
 from shardwright.schema.splits import Fractions
+from shardwright.sources import credentials
 from shardwright.sources.base import Listing, Processing
 from shardwright.sources.settings import settings_of
 from shardwright.sources.table import discovery, text_units
@@ -25,6 +26,7 @@ _NOT_DATA = re.compile(
     rf"(^|/)((README|LICEN[CS]E|NOTICE)(\.[^/]*)?|_SUCCESS)$|\.json{COMPRESSED}$", re.IGNORECASE
 )
 _SNIFF_SIZE = 1024
+_MAX_NAMED_SECRETS = 20
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -82,9 +84,14 @@ def _choose(tree: FileTree) -> Sequence[FileRange]:
     candidates = dataclasses.replace(tree, files=data)
     files = candidates.choose(lambda name: bool(_TEXT_NAME.search(name)), _is_text, _SNIFF_SIZE)[0]
     others = {file.name for file in tree.files} - {file.name for file in files}
+    secret = credentials.find(tree, files)
+    files = [file for file in files if file.name not in secret]
     if not files and not tree.broken:
-        only = f", only {sample_names(others)}" if others else ""
+        only = f", only {sample_names(others | secret)}" if others or secret else ""
         raise BuildError(f"{tree.root} holds no plain text file{only}")
+    if secret:
+        names = sample_names(secret, _MAX_NAMED_SECRETS)
+        tree.notes.append(f"Skipped private keys and files of credentials: {names}.")
     if others:
         tree.notes.append(f"Skipped files that are not plain text: {sample_names(others)}.")
     return files

@@ -41,8 +41,8 @@ class _BoundedTarInfo(tarfile.TarInfo):
     def _proc_member(self, archive: tarfile.TarFile) -> tarfile.TarInfo:  # tarfile's own hook.
         if self.type in b"LKxXg" and self.size > _MAX_TAR_HEADER:
             raise BadInputError(
-                f"it is a damaged archive: the header at byte {self.offset} states a name or "
-                f"attributes of {self.size:,} bytes"
+                f"the member at byte {self.offset} has a name or attributes of {self.size:,} "
+                f"bytes, and the limit is {_MAX_TAR_HEADER >> 20} MB"
             )
         return super()._proc_member(archive)  # type: ignore[misc]
 

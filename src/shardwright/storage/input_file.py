@@ -1,5 +1,6 @@
 """`FileRange` refers to some input bytes, and `InputFile` reads them."""
 
+import codecs
 import contextlib
 import dataclasses
 import functools
@@ -19,6 +20,7 @@ from shardwright.util.terminal import one_line
 # A tf.train.Example, like any protobuf message, must stay under 2 GB.
 MAX_READ = (1 << 31) - (1 << 20)
 _STREAM_BUFFER = 4 << 20
+_SEARCH_SIZE = 16 << 10
 _MAX_GAP = 4096  # Between neighbours in a tar file lie padding and up to three headers.
 _UNREADABLE = -1  # It replaces the checksum of a damaged archive member.
 _MIN_ON_DISK, _MAX_ON_DISK = 1 << 20, 16 << 30
@@ -210,15 +212,21 @@ class InputFile:
     def lines(self, encoding: str = "utf-8-sig") -> Iterator[str]:
         """Yields the lines of its text, without line endings.
 
+        A line ends at LF or CRLF. A lone CR ends one only in a file that has no LF.
+
         Args:
           encoding: that of the text. The default is UTF-8, with or without a byte-order mark.
 
         Raises:
           BadInputError: if the text is not in that encoding.
         """
-        with io.TextIOWrapper(self.open(), encoding) as text:
+        stream = self.open()
+        newline = "\n" if has_line_feed(stream, encoding) else "\r"
+        stream.seek(0)
+        with io.TextIOWrapper(stream, encoding, newline=newline) as text:
             try:
-                yield from (line.removesuffix("\n") for line in text)
+                for line in text:
+                    yield line[:-2] if line.endswith("\r\n") else line.removesuffix(newline)
             except UnicodeDecodeError as error:
                 raise BadInputError(f"it is not {error.encoding} text: {error.reason}") from error
 
@@ -306,6 +314,12 @@ class InputFile:
 
     def _changed(self) -> BuildError:
         return BuildError(f"{one_line(self.path)} changed during the build; run the build again")
+
+
+def has_line_feed(stream: BinaryIO, encoding: str) -> bool:
+    """Returns whether the rest of a text has an LF. It reads no further than it must."""
+    chunks = iter(lambda: stream.read(_SEARCH_SIZE), b"")
+    return any("\n" in text for text in codecs.iterdecode(chunks, encoding, "replace"))
 
 
 @dataclasses.dataclass

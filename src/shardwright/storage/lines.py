@@ -48,4 +48,17 @@ def split_at_lines(
     requests = 1 if file.packing else storage.get_filesystem(file.path).parallel_requests
     ends = concurrency.prefetched(line_end, range(size - 1, file.size, size), requests)
     bounds = sorted({0, *ends, file.size})
+    if len(bounds) > 2 and _has_only_returns(opened, bounds[-2]):
+        del bounds[-2]  # Alone, this last line would be read as a file whose lines end in CR.
     return [file.part(start, stop - start) for start, stop in itertools.pairwise(bounds)]
+
+
+def _has_only_returns(file: storage.OpenFile, start: int) -> bool:
+    """Returns whether there is a CR, and no LF, from `start` to the end."""
+    has_return = False
+    for at in range(start, file.size, _READ_SIZE):
+        data = file.read(at, _READ_SIZE)
+        if b"\n" in data:
+            return False
+        has_return = has_return or b"\r" in data
+    return has_return

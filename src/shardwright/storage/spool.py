@@ -28,10 +28,14 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
+# `zstd --long=31` needs a window of 2 GB, which takes memory only as the content fills it.
+_ZSTD_WINDOW_LOG = 31
 _OPENERS: dict[str, Callable[[Any], Any]] = {
     "bzip2": bz2.open,
     "xz": lzma.open,
-    "zstd": zstd.open,
+    "zstd": functools.partial(
+        zstd.open, options={zstd.DecompressionParameter.window_log_max: _ZSTD_WINDOW_LOG}
+    ),
     "gzip": lambda inflated: inflated,  # The caller passes an InflatedFile.
 }
 _CHUNK_SIZE = 1 << 20
@@ -145,4 +149,8 @@ def _decompress(compressed: OpenFile, codec: str) -> Iterator[bytes]:
         # Damaged bzip2 raises a bare OSError, which a failure to read the file never is.
         if isinstance(error, OSError) and str(error) != "Invalid data stream":
             raise
+        if "requires too much memory" in str(error):
+            raise BadInputError(
+                "it states a Zstandard window of over 2 GB, which is not supported"
+            ) from error
         raise BadInputError(f"its compressed data is damaged ({error})") from error
