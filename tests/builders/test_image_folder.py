@@ -1,4 +1,5 @@
 import os
+import re
 
 import pytest
 
@@ -22,33 +23,26 @@ LAYOUTS = {
     "splits": {"Train/cat/1.jpg": "train:cat", "val/dog/1.jpg": "val:dog"},
     "one split": {"valid/cat/1.jpg": "valid:cat"},
     "splits without classes": {"train/a.jpg": "train:", "test/b.jpg": "test:"},
-    "an unlabelled split": {
-        "train/a/1.jpg": "train:a",
-        "train/b/1.jpg": "train:b",
-        "new/b.jpg": "new:",
-    },
     "a split of another name": {
         "train/a/1.jpg": "train:a",
         "train/b/1.jpg": "train:b",
+        "test/a/1.jpg": "test:a",
         "holdout/b/1.jpg": "holdout:b",
     },
     "classes with one subfolder": {
-        "train/images/1.jpg": "train:train",
+        "car/images/1.jpg": "train:car",
         "bus/images/1.jpg": "train:bus",
     },
-    "classes with subfolders": {
-        "train/steam/1.jpg": "train:train",
-        "train/diesel/1.jpg": "train:train",
-        "bus/city/1.jpg": "train:bus",
+    "classes with a subfolder each": {"car/red/1.jpg": "train:car", "bus/city/1.jpg": "train:bus"},
+    "many classes, with train": {
+        f"{name}/1.jpg": f"train:{name}" for name in ["train", *"abcdefghi"]
     },
+    "a mask as a class": {"mask/1.jpg": "train:mask", "no_mask/1.jpg": "train:no_mask"},
+    "chapters": {"7/1/a.jpg": "train:7", "7/2/a.jpg": "train:7", "8/3/a.jpg": "train:8"},
+    "subsets": {"train-clean/7/a.jpg": "train-clean:7", "dev-other/8/a.jpg": "dev-other:8"},
+    "speakers": {"train/1/a.jpg": "train:1", "train/2/a.jpg": "train:2", "dev/3/a.jpg": "dev:3"},
     "similar split names": {"train/a.jpg": "train:", "train_extra/a.jpg": "train_extra:"},
     "compound split names": {"seg_train/a/1.jpg": "seg_train:a", "seg_test/a/1.jpg": "seg_test:a"},
-    "a class called train": {"train/1.jpg": "train:train", "bus/1.jpg": "train:bus"},
-    "a nested class called train": {"train/old/1.jpg": "train:train", "bus/1.jpg": "train:bus"},
-    "a class that starts with train": {
-        "train/1.jpg": "train:train",
-        "trainer/1.jpg": "train:trainer",
-    },
     "nested classes": {"cat/1.jpg": "train:cat", "cat/more/2.jpg": "train:cat"},
     "nested under splits": {"train/cat/2020/may/1.jpg": "train:cat"},
     "doubled splits": {
@@ -76,21 +70,7 @@ LAYOUTS = {
         "ISIC_Train/1.jpg": "isic_train:",
         "ISIC_Test/1.jpg": "isic_test:",
     },
-    "two splits and another folder": {
-        "train/1.jpg": "train:",
-        "test/1.jpg": "test:",
-        "extra/1.jpg": "extra:",
-    },
-    "split words with other endings": {
-        "train_audio/a/1.jpg": "train_audio:a",
-        "v2.test_soundscapes/1.jpg": "v2_test_soundscapes:",
-    },
     "a folder that repeats its split": {"train/a/1.jpg": "train:a", "val/x_val/1.jpg": "val:"},
-    "classes with split words": {
-        "train_station/1.jpg": "train:train_station",
-        "test_tube/1.jpg": "train:test_tube",
-    },
-    "kinds of train": {"toy_train/1.jpg": "train:toy_train", "old_train/1.jpg": "train:old_train"},
     "a folder that names the content": {
         "train/a/images/1.jpg": "train:a",
         "train/b/images/1.jpg": "train:b",
@@ -108,12 +88,6 @@ LAYOUTS = {
     "wrapped classes": {"Pets/cat/1.jpg": "train:cat", "Pets/dog/1.jpg": "train:dog"},
     "wrapped files": {"images/1.jpg": "train:"},
     "one class": {"cat/images/1.jpg": "train:cat"},
-    "splits inside classes": {
-        "cat/train/1.jpg": "train:cat",
-        "cat/test/1.jpg": "test:cat",
-        "dog/train/1.jpg": "train:dog",
-    },
-    "numbered classes": {"00000/1.ppm": "train:00000", "00001/1.ppm": "train:00001"},
     "no folders": {"train.png": "train:", "b.jpg": "train:"},
 }
 
@@ -144,21 +118,66 @@ def test_the_levels_can_be_stated(layout, place, tmp_path):
         listed(tmp_path, layout=f"{layout}/split/split")
 
 
-@pytest.mark.parametrize(
-    ("folders", "warning"),
-    [
-        (["train/a", "train/b", "test/a"], "only one class: test (a)"),
-        (["train_station", "test_tube"], "look like split names"),
-        (["00000", "00001"], "look like shard numbers"),
-        (["fold1", "fold2"], "look like shard numbers"),
-        (["train/images", "train/masks"], "look like kinds of file"),
-        (["a/train", "b/test"], "their subfolders as splits"),
-        (["Pets/a", "Pets/b"], "Ignored Pets/"),
-    ],
-)
-def test_a_doubtful_layout_gets_a_warning_that_names_the_option(folders, warning, tmp_path):
-    notes = listed(write_files(tmp_path, [f"{folder}/1.jpg" for folder in folders])).notes
-    assert any(warning in note and "--layout" in note for note in notes), notes
+# The folders, and for each layout that the error offers, the place of the first one's file.
+TWO_READINGS = {
+    "ford/red audi/red": {"splits": "ford:red", "classes": "train:ford"},
+    "old/a old/b new/a loose": {"splits": "old:a", "classes": "train:old"},
+    "test train holdout extra unlabeled": {"splits": "test:", "classes": "train:test"},
+    "test/a train/a holdout/a extra/a unlabeled": {"splits": "test:a", "classes": "train:test"},
+    "bus train": {"splits": "bus:", "classes": "train:bus"},
+    "new train/a train/b": {"splits": "new:", "classes": "train:new"},
+    "x/new/new/a x/train/train/a": {"_/splits": "new:a", "_/class": "train:new"},
+    "train_images extra_images more_images": {
+        "splits": "train_images:",
+        "classes": "train:train_images",
+    },
+    "test_tube train_station": {"splits": "test_tube:", "classes": "train:test_tube"},
+    "cat/test cat/train dog/train": {"class/split": "test:cat", "_/splits": "test:"},
+    "pets/cat pets/dog cars/ford": {
+        "splits": "pets:cat",
+        "classes": "train:pets",
+        "_/class": "train:cat",
+    },
+    "00000 00001": {"flat": "train:", "classes": "train:00000"},
+    "fold1 fold2": {"flat": "train:", "classes": "train:fold1"},
+    "train/images train/masks": {"split": "train:", "splits": "train:images"},
+    "unlabeled cat dog": {"classes": "train:unlabeled"},
+    "test/cats test/dogs train/cat train/dog": {"splits": "test:cats"},
+}
+
+
+@pytest.mark.parametrize("folders", TWO_READINGS)
+def test_a_tree_with_two_readings_stops_and_names_the_layout_of_each(folders, tmp_path):
+    files = [f"{folder}/1.jpg" for folder in folders.split()]
+    with pytest.raises(BuildError, match="two ways") as caught:
+        listed(write_files(tmp_path, files))
+    offered = re.findall(r"--layout ([\w/]+)", str(caught.value))
+    found = {layout: places(listed(tmp_path, layout=layout))[files[0]] for layout in offered}
+    assert found == TWO_READINGS[folders]
+
+
+def test_classes_from_elsewhere_settle_a_doubt_about_classes_but_not_about_splits(tmp_path):
+    folds = write_files(tmp_path / "folds", ["fold1/cat.jpg", "fold2/dog.jpg"])
+    assert listed(folds, label_pattern=r"(\w+)\.").class_names == ["cat", "dog"]
+    cars = write_files(tmp_path / "cars", ["ford/red/a.jpg", "audi/red/b.jpg"])
+    with pytest.raises(BuildError, match="--layout splits"):
+        listed(cars, label_pattern=r"(\w+)\.")
+
+
+def test_an_update_can_state_the_layout_of_a_tree_that_has_gained_a_reading(tmp_path):
+    source = write_files(tmp_path / "in", ["bus/1.jpg", "car/1.jpg"])
+    samples.build(source, tmp_path)
+    write_files(source, ["train/1.jpg"])
+    result = samples.build(source, tmp_path, update=True, layout="classes")
+    assert sorted(each["label"] for each in samples.examples(result)) == [0, 1, 2]
+
+
+def test_classes_that_differ_in_letter_case_must_be_declared(tmp_path):
+    source = write_files(tmp_path / "in", ["train/CAT/1.jpg", "test/cat/1.jpg"])
+    with pytest.raises(BuildError, match=r"'CAT' and 'cat' differ only.*--labels-file"):
+        listed(source)
+    (tmp_path / "names").write_text("cat\nCAT\n")
+    assert listed(source, labels_file=tmp_path / "names").class_names == ["cat", "CAT"]
 
 
 def test_a_build_prints_what_it_inferred(tmp_path, capsys):
@@ -172,18 +191,14 @@ def test_a_build_prints_what_it_inferred(tmp_path, capsys):
     assert result.notes[0] == "No classes in test: the label there is -1."
 
 
-def test_a_tree_that_reads_both_ways_gets_a_note_and_an_option(tmp_path):
-    write_files(tmp_path, ["foo/a/1.jpg", "foo/b/1.jpg", "foo_bar/a/1.jpg"])
-    assert set(places(listed(tmp_path)).values()) == {"foo:a", "foo:b", "foo_bar:a"}
-    assert "--layout classes" in listed(tmp_path).notes[0]
-    assert listed(tmp_path, layout="classes").class_names == ["foo", "foo_bar"]
-
-
 def test_classes_are_numbered_in_name_order_over_all_splits(tmp_path):
-    write_files(tmp_path, ["train/b/1.jpg", "train/10/1.jpg", "test/B/1.jpg", "test/9/1.jpg"])
+    write_files(
+        tmp_path,
+        ["train/b/1.jpg", "train/10/1.jpg", "test/C/1.jpg", "test/9/1.jpg", "test/b/1.jpg"],
+    )
     (tmp_path / "train/a").mkdir()
     listing = listed(tmp_path)
-    assert listing.class_names == ["10", "9", "B", "a", "b"]
+    assert listing.class_names == ["10", "9", "C", "a", "b"]
     assert "Classes with no images: a." in listing.notes
 
 
@@ -268,10 +283,10 @@ def test_what_may_give_wrong_labels_gets_a_note(tmp_path):
     write_files(tmp_path, ["train/a/1.jpg", "train/.22/1.jpg", "val/c/1.jpg"])
     (tmp_path / "train/b").symlink_to("a")
     (tmp_path / "train/a/up").symlink_to(tmp_path.parent)
-    listing = listed(tmp_path)
+    listing = listed(tmp_path, layout="splits")
     assert sorted(places(listing)) == ["train/a/1.jpg", "train/b/1.jpg", "val/c/1.jpg"]
     assert listing.notes[:2] == [
         "Skipped hidden files and folders: .22.",
         "Links within the source list files twice: train/b/ is train/a/.",
     ]
-    assert "No class of val is in train. Check these: c." in listing.notes[2]
+    assert "No class of val is in train." in listing.notes

@@ -288,8 +288,12 @@ def test_a_source_is_needed_only_by_a_builder_that_reads_one(tmp_path, monkeypat
     assert status(ImageFolder, str(source)) == 0
 
 
-def test_bare_files_from_a_test_folder_do_not_join_train_unnoticed(tmp_path):
+def test_bare_files_from_a_test_folder_do_not_join_train(tmp_path):
     builder = builder_of({"x": F.Text()}, {"x": "a"})
     builder.items = lambda self, root: shardwright.find_files(root)
     source = samples.write_files(tmp_path / "in", ["train/a.jpg", "Test/b.jpg"])
-    assert "under test are in the split train" in samples.build(source, tmp_path, builder).notes[0]
+    with pytest.raises(shardwright.BuildError, match=r"bare files under Test.*Item\(split"):
+        samples.build(source, tmp_path, builder)
+    outside = samples.write_files(tmp_path / "test", ["training/a.jpg", "b.jpg"])
+    builder.items = lambda self, root: outside.rglob("*.jpg")
+    assert list(samples.build(source, tmp_path, builder).splits) == ["train"]

@@ -9,6 +9,7 @@ import shardwright
 from shardwright import BuildError, UsageError
 from shardwright.builders.audio_folder import AudioFolder
 from shardwright.builders.image_folder import ImageFolderSource
+from shardwright.builders.table import Table
 from shardwright.builders.video_sequences import VideoSequences
 from shardwright.sources import labels
 from shardwright.sources.folder_options import FolderOptions
@@ -247,6 +248,22 @@ def test_a_table_that_cannot_be_joined_says_why(text, options, message, tmp_path
     tree(tmp_path, ["1.jpg", "2.jpg"], {"t.csv": text})
     with pytest.raises((BuildError, UsageError), match=message):
         listed(tmp_path, **{"label_table": "t.csv", **options})
+
+
+def test_labels_that_differ_in_letter_case_stop_a_folder_and_a_table(tmp_path):
+    source = tree(
+        tmp_path / "in",
+        ["a.jpg", "b.jpg"],
+        {"metadata.csv": "file_name,label\na.jpg,CAT\nb.jpg,cat\n"},
+    )
+    with pytest.raises(BuildError, match=r"letter case.*--labels-file"):
+        listed(source)
+    table = source / "metadata.csv"
+    with pytest.raises(BuildError, match=r"letter case.*--schema"):
+        samples.build(table, tmp_path, Table, label_column="label")
+    (schema := tmp_path / "schema.json").write_text('{"label": {"label": ["cat", "CAT"]}}')
+    result = samples.build(table, tmp_path, Table, label_column="label", schema=str(schema))
+    assert [each["label"] for each in samples.examples(result)] == [1, 0]
 
 
 def test_a_table_in_another_encoding_is_read_with_an_option(tmp_path):

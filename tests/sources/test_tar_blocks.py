@@ -88,6 +88,60 @@ def test_an_archive_for_each_class_and_one_archive_alone(tmp_path):
     assert_alike(tmp_path / "in/cat.tar", tmp_path / "alone", max_examples_per_split=100)
 
 
+def test_dotted_names_keep_their_sidecars(tmp_path):
+    sidecars = {
+        "a.v1.txt": "One",
+        "a.v2.txt": "Two",
+        "a.v3.txt": "Its picture is missing",
+        "k.caption.txt": "Three",
+        "k.image.txt": "Four",
+        "k.info.json": '{"n": 5}',
+        "m.txt": "Six",
+        "m.caption.txt": "Seven",
+        "n.jpg.txt": "Eight",
+    }
+    pictures = dict(
+        zip(["a.v1.jpg", "a.v2.jpg", "k.jpg", "m.left.jpg", "n.jpg"], PHOTOS, strict=False)
+    )
+    files = pictures | {name: text.encode() for name, text in sidecars.items()}
+    write_tar(tmp_path / "in/0.tar", sorted(files.items()))
+    result = assert_alike(tmp_path / "in", tmp_path)
+    usual = ("image", "label", "filename")
+    assert [
+        {name: value for name, value in each.items() if value and name not in usual}
+        for each in samples.examples(result)
+    ] == [
+        {"text": "One"},
+        {"text": "Two"},
+        {"caption": "Three", "image_": "Four", "info": {"n": 5}},
+        {"text": "Six", "caption": "Seven"},
+        {"text": "Eight"},
+    ]
+    assert any("a.v3.txt" in note for note in result.notes)
+
+
+@pytest.mark.parametrize("tar_order", [False, True])
+@pytest.mark.parametrize(
+    ("folders", "layout", "splits", "classes"),
+    [
+        ("0 1", "auto", ["train"], []),
+        ("00/00 00/01 01/00", "auto", ["train"], []),
+        ("train/part-1 train/part-2 val/part-1", "auto", ["train", "val"], []),
+        ("cat/0 cat/1 dog/0", "auto", ["train"], ["cat", "dog"]),
+        ("747 bus", "auto", ["train"], ["747", "bus"]),
+        ("0 1", "classes", ["train"], ["0", "1"]),
+    ],
+)
+def test_numbered_folders_of_shards_are_not_classes(
+    folders, layout, splits, classes, tar_order, tmp_path
+):
+    for number, folder in enumerate(folders.split()):
+        write_tar(tmp_path / folder / "shard-000.tar", shard([number]))
+    listing = ImageFolder(layout=layout, tar_order=tar_order).source(str(tmp_path)).list()
+    assert sorted({item.split for item in listing.items}) == splits
+    assert (list(listing.class_names), list(listing.rejected)) == (classes, [])
+
+
 def test_folders_need_a_layout(tmp_path):
     entries = [*shard(range(5), "test/a/"), *shard(range(5, 9), "train/a/")]
     write_tar(tmp_path / "in/all.tar", [*entries, *shard(range(9, 14), "train/b/")])

@@ -255,9 +255,11 @@ def test_a_part_of_a_member_stops_at_its_end(tmp_path):
 def test_a_sidecar_that_is_unreadable_or_shared_is_named(tmp_path):
     files = dict.fromkeys(["0.jpg", "1.jpg", "1.mask.jpg"], jpeg()) | {"1.txt": b"One"}
     packed = archive(tmp_path / "a.tar", files | {"0.txt": b"Nought", "./0.txt": b"Zero"})
-    result = samples.build(packed, tmp_path, on_error="skip")
+    with pytest.raises(BuildError, match=r"1\.jpg and 1\.mask\.jpg share 1\.txt.*--sidecars yes"):
+        samples.build(packed, tmp_path, on_error="skip")
+    result = samples.build(packed, tmp_path, on_error="skip", sidecars="yes")
     assert result.skipped == (("0.jpg", "0.txt: the archive has two files of this name"),)
-    assert "each is a separate example: 1.jpg, 1.mask.jpg" in result.notes[0]
+    assert [each["text"] for each in samples.examples(result)] == ["One", "One"]
 
 
 @pytest.mark.parametrize("name", ["a.tar", "a.tar.gz"])

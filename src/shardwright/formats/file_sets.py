@@ -4,7 +4,7 @@ import itertools
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from shardwright.errors import BadInputError
@@ -102,6 +102,13 @@ def logical_paths(members: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
             folder = posixpath.join(folder, own_stem)  # There is one archive for each class.
         found[archive] = [posixpath.join(folder, name) for name in names]
     return found
+
+
+def shards_among(paths: Collection[str]) -> list[str]:
+    """Returns the archives whose names are numbered like those of shards."""
+    stems = {path: archives.stem(path) for path in paths}
+    shards = _shard_stems(list(stems.values()))
+    return [path for path, stem in stems.items() if stem in shards]
 
 
 def _without_top_folder(names: Sequence[str]) -> list[str]:

@@ -58,6 +58,23 @@ def make_renumberer(
     return map_leaves(before, renumberer)
 
 
+def check_letter_case(class_names: Iterable[str], how_to_keep: str) -> None:
+    """Stops at classes that differ only in letter case, which is usually a slip.
+
+    Args:
+      class_names: classes that were found in the data, and that nobody has declared.
+      how_to_keep: how the user declares them.
+    """
+    seen: dict[str, str] = {}
+    for name in class_names:
+        other = seen.setdefault(name.lower(), name)
+        if other != name:
+            raise BuildError(
+                f"The classes {other!r} and {name!r} differ only in letter case. If they are one "
+                f"class, spell it one way. To keep both, {how_to_keep}"
+            )
+
+
 def check_storable(class_names: Iterable[str]) -> None:
     seen: dict[str, str] = {}
     for name in class_names:

@@ -11,7 +11,7 @@ from shardwright.schema.splits import is_split_name
 from shardwright.sources import labels
 from shardwright.sources.base import Item, Listing
 from shardwright.sources.folder_options import FolderOptions
-from shardwright.sources.layout import Layout, class_warnings, find_layout
+from shardwright.sources.layout import Layout, class_notes, find_layout, require_one_reading
 from shardwright.storage.input_file import FileRange
 from shardwright.storage.listing import FileTree
 from shardwright.util import spilling
@@ -46,7 +46,7 @@ def classify(
         files = [file for file in files if file.name not in joined.attached]
         layout = folders = None
     folders = folders or set(map(tree.folder, files))
-    layout = layout or find_layout(folders, options.layout)
+    layout = layout or find_layout(folders, options.layout, archives=tree.archives_of(files))
     items, rejected = place(tree, files, layout, options.label_pattern, stated, joined, folders)
     by_split = collections.defaultdict(set)
     for item in items:
@@ -54,7 +54,11 @@ def classify(
     named = {split: names - {""} for split, names in by_split.items()}
     found = set().union(*named.values())
     are_folders = not (stated or joined.classes or options.label_pattern)
-    notes = [*layout.warnings, *class_warnings(named, are_folders), *joined.notes(items)]
+    if options.layout == "auto":
+        are_splits_stated = bool(joined.splits) and all(item.key in joined.splits for item in items)
+        unstated = named if are_folders and not options.labels_file else {}
+        require_one_reading(tree.root, layout, unstated, are_splits_stated)
+    notes = [*layout.notes, *class_notes(named), *joined.notes(items)]
     skipped = [file.name for file in others if file.name not in joined.read]
     if skipped:
         notes.append(f"Skipped files that are not {plural}: {sample_names(skipped)}.")
@@ -169,6 +173,7 @@ def number_classes(
     else:
         # An empty class keeps its number, as in Keras.
         names = (numbered and classes.numbered(found)) or sorted(found | empty)
+        classes.check_letter_case(names, "list every class in a file, and pass --labels-file")
     return items, names
 
 

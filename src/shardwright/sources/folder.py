@@ -60,7 +60,7 @@ def read_image(file: InputFile) -> bytes:
 def list_folder(root: str, media: MediaType, options: FolderOptions) -> Listing:
     walk, is_media = Walk(root), media.has_extension
     if options.tar_order or tar_blocks.seems_too_large(walk, is_media, options):
-        blocks = tar_blocks.list_blocks(walk, is_media, media.plural, options)
+        blocks = tar_blocks.list_blocks(walk, is_media, media.plural, media.features, options)
         if options.tar_order or sum(item.count for item in blocks.items) > tar_blocks.MAX_LISTED:
             return blocks
         walk = Walk(root)
@@ -74,21 +74,27 @@ def list_tree(tree: FileTree, media: MediaType, options: FolderOptions) -> Listi
     beside = {} if options.sidecars == "no" else sidecars.take(tree, media.has_extension)
     files, others = choose_media(tree, media)
     folders, are_common = set(map(tree.folder, files)), 2 * len(beside) > len(files)
-    layout = find_layout(folders, options.layout, are_common)
+    layout = find_layout(folders, options.layout, are_common, tree.archives_of(files))
     # Class folders are a complete dataset, whatever else lies in them.
     has_classes = any(not (layout.place(folder)[1] or "0").isdecimal() for folder in folders)
     if options.sidecars == "auto" and (has_classes or not are_common):
         others += sidecars.drop_loose(tree, beside)
     sidecars.check(tree, beside)
     stated = sidecars.read_classes(tree, beside)
-    taken = [*media.features, *(field.name for field in sidecars.fields(beside, len(files)))]
+    fields = sidecars.fields(sidecars.count(beside.values()), len(files), media.features)
+    taken = [*media.features, *(field.name for field in fields)]
     listing = classify(tree, files, others, media.plural, options, stated, layout, taken, folders)
     if not beside:
         return listing
-    items = sidecars.attach(listing.items, beside)
-    notes = [*listing.notes, *sidecars.notes(beside, [item.key for item in items])]
-    fields = [*sidecars.fields(beside, len(files)), *listing.fields]
-    return dataclasses.replace(listing, items=items, notes=notes, fields=fields)
+    keys = [item.key for item in listing.items]
+    if options.sidecars == "auto":
+        sidecars.require_unshared(tree.root, beside, keys)
+    return dataclasses.replace(
+        listing,
+        items=sidecars.attach(listing.items, beside, media.features),
+        notes=[*listing.notes, *sidecars.notes(beside, keys, media.features)],
+        fields=[*fields, *listing.fields],
+    )
 
 
 def load_labels(item: Item, files: Sequence[InputFile]) -> Example:
@@ -96,7 +102,7 @@ def load_labels(item: Item, files: Sequence[InputFile]) -> Example:
     row = labels.values(item)
     names = labels.media_features(item)
     joined = {name: file.read() for name, file in zip(names, files[1:], strict=False)}
-    return {**row, **joined, **sidecars.load(files[1 + len(names) :])}
+    return {**row, **joined, **sidecars.load(item, files[1 + len(names) :])}
 
 
 def choose_media(tree: FileTree, media: MediaType) -> tuple[Sequence[FileRange], list[FileRange]]:

@@ -5,7 +5,7 @@ import fnmatch
 import inspect
 import os
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,9 @@ import numpy as np
 from shardwright import storage
 from shardwright.errors import BuildError, UsageError, blaming
 from shardwright.formats.file_sets import list_files
-from shardwright.schema.splits import DEFAULT_SPLIT, is_split_name
+from shardwright.schema.splits import DEFAULT_SPLIT, are_splits
 from shardwright.sources.base import Item, Listing, Loaded, Loader, without_blocks
+from shardwright.sources.layout import shared_start
 from shardwright.storage.input_file import FileRange, InputFile, locate
 from shardwright.util import concurrency, spilling
 from shardwright.util.terminal import sample_names
@@ -91,25 +92,22 @@ class FunctionSource:
         return {name: value for name, value in vars(self).items() if name != "_items"}
 
     def list(self) -> Listing:
-        items, notes = [], []
-        other_splits: set[str] = set()
         found = self._items(self.root)
         if isinstance(found, Listing):
             checked = spilling.derive(found.items, map(self._as_item, found.items))
             return dataclasses.replace(found, items=checked)
+        items, bare_folders = [], set()
         for given in found:
-            items.append(item := self._as_item(given))
+            item = self._as_item(given)
+            items.append(item)
             if not isinstance(given, Item):
-                other_splits.update(filter(is_split_name, item.key.lower().split("/")[:-1]))
-        if other_splits := other_splits - {DEFAULT_SPLIT}:
-            notes.append(
-                f"The files under {sample_names(other_splits)} are in the split train. To separate "
-                "them, yield Item(split, key, files) from `items`."
-            )
-        if bare := [item.key for item in items if not item.files]:
-            notes.append(
-                f"A rerun cannot detect changes in items with no files: {sample_names(bare)}."
-            )
+                bare_folders.add(item.key.rpartition("/")[0])
+        _require_only_train(bare_folders)
+        notes = []
+        empty = [item.key for item in items if not item.files]
+        if empty:
+            names = sample_names(empty)
+            notes.append(f"A rerun cannot detect changes in items with no files: {names}.")
         return Listing(items, sorted({item.group for item in items} - {""}), notes=notes)
 
     def _as_item(self, given: Any) -> Item:
@@ -133,6 +131,21 @@ class FunctionSource:
         if given.path == self.root:
             return given._replace(path="", alias=given.alias or os.path.basename(self.root))
         return given._replace(path=given.path.removeprefix(f"{self.root}/"))
+
+
+def _require_only_train(folders: Collection[str]) -> None:
+    """Stops if bare files, which go in `train`, lie under a folder named for another split."""
+    # What lies above all files that are outside the source, such as `/dev/shm`, says nothing.
+    outside = [folder.split("/") for folder in folders if storage.is_absolute(folder)]
+    above = len(shared_start(outside))
+    inside = [folder.split("/") for folder in folders if not storage.is_absolute(folder)]
+    names = {name for path in [*inside, *(each[above:] for each in outside)] for name in path}
+    held_out = [n for n in names if are_splits([n]) and DEFAULT_SPLIT not in n.lower()]
+    if held_out:
+        raise BuildError(
+            f"`items` yields bare files under {sample_names(held_out)}, and a bare file goes in "
+            "the split train. Say which split each is in: yield Item(split, key, [file])"
+        )
 
 
 def setup_of(loader: Loader) -> ExamplesWithSetup | None:

@@ -4,23 +4,25 @@ These are the rules, in order. docs/folders.md has them as a table.
 
 1. An archive counts as extracted in place. Its name can give a split or a class.
    `formats.file_sets` applies this rule, since files of records follow it too.
-2. A folder that wraps everything else is ignored.
-3. The top folders are splits if their names say so, or if they share subfolders. If their
-   subfolders are named for splits, they are classes. Otherwise they are the classes of `train`.
-4. In a split, a lone folder that only names the content or repeats the split is ignored. The next
+2. Numbered folders of numbered archives are shards, and are ignored.
+3. A folder that wraps everything else is ignored.
+4. The top folders are splits if their names say so. Otherwise they are the classes of `train`.
+5. In a split, a lone folder that only names the content or repeats the split is ignored. The next
    folders are the classes.
-5. Numbered folders of files that have sidecars are shards, and are ignored.
+6. Numbered folders of files that have sidecars are shards, and are ignored.
 
-A rule that has to guess adds a warning, which names the `--layout` that states the other reading.
+No rule guesses. A tree with two readings gets a doubt, which names the `--layout` of each, and
+which stops the build unless something else, such as a table of labels, settles it.
 """
 
 import collections
 import dataclasses
 import itertools
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from shardwright.errors import BuildError, UsageError
+from shardwright.formats.file_sets import shards_among
 from shardwright.schema.splits import (
     CONTENT_WORD,
     DEFAULT_SPLIT,
@@ -40,7 +42,11 @@ _SHARD_NAME = re.compile(
     rf"0\d\d+|(shard|part|chunk|batch|fold|{CONTENT_WORD})[-_ ]?\d+", re.IGNORECASE
 )
 _ANNOTATION_NAME = re.compile(r"(mask|label|annotation|segmentation|depth)s?|gt", re.IGNORECASE)
+_UNLABELLED = re.compile(r"unlabell?ed", re.IGNORECASE)
+_NEGATION = re.compile(r"(non?|not|without)[-_ ]?(.+)", re.IGNORECASE)
 _LEVELS = ("split", "class", "_")
+_SPLITS = re.compile(r"(_/)*splits")
+_MANY_CLASSES = 10  # No tree has this many splits, with only `train` named as one.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,17 +58,24 @@ class Layout:
       split_level: None if everything is in `train`.
       class_level: None if there are no classes.
       class_levels: the level of the classes in each split that has a level of its own.
+      shard_folders: the folders that count as no level, since they only hold shards.
+      notes: which folders are ignored.
+      split_doubt: if the splits could be others, the message that says so.
+      class_doubt: if the classes could be at another level, the message that says so.
     """
 
     wrapper: Parts = ()
     split_level: int | None = None
     class_level: int | None = None
     class_levels: Mapping[str, int] = dataclasses.field(default_factory=dict)
-    warnings: tuple[str, ...] = ()
+    shard_folders: frozenset[Parts] = frozenset()
+    notes: tuple[str, ...] = ()
+    split_doubt: str | None = None
+    class_doubt: str | None = None
 
     def place(self, folder: str) -> tuple[str | None, str | None]:
         """Returns the split and the class of an example in `folder`. Either can be None."""
-        parts = _parts(folder)
+        parts = _levels(folder, self.shard_folders)
         if parts[: len(self.wrapper)] != self.wrapper:
             return None, None
         split: str | None = DEFAULT_SPLIT
@@ -74,14 +87,14 @@ class Layout:
         """Returns the start of the path, up to the folder at the level of the splits."""
         if self.split_level is None or not self.place(folder)[0]:
             return None
-        return "/".join(_parts(folder)[: self.split_level + 1])
+        return "/".join(_levels(folder, self.shard_folders)[: self.split_level + 1])
 
 
 def check_layout(text: str) -> None:
     levels = text.split("/")
     is_repeated = levels.count("split") > 1 or levels.count("class") > 1
     is_pattern = set(levels) <= set(_LEVELS) and not is_repeated
-    if not is_pattern and text not in ("auto", "classes", "splits", "flat"):
+    if not (is_pattern or _SPLITS.fullmatch(text) or text in ("auto", "classes", "flat")):
         raise UsageError(
             "layout must be one of auto, classes, splits, flat, or the levels of the folders, as "
             f"in split/_/class; got {text!r}"
@@ -89,79 +102,164 @@ def check_layout(text: str) -> None:
 
 
 def find_layout(
-    folders: Collection[str], wanted: str = "auto", has_sidecars: bool = False
+    folders: Collection[str],
+    wanted: str = "auto",
+    has_sidecars: bool = False,
+    archives: Collection[str] = (),
 ) -> Layout:
-    """Returns the layout of `folders`, which are the ones that directly hold examples."""
-    paths = set(map(_parts, folders))
+    """Returns the layout of a tree. `require_one_reading` must accept it before it is used.
+
+    Args:
+      folders: those that directly hold examples.
+      wanted: the value of `--layout`.
+      has_sidecars: whether most examples have one.
+      archives: the paths of the archives that hold examples.
+    """
+    shard_folders = _shard_folders(folders, archives) if wanted == "auto" else frozenset()
+    paths = {_levels(folder, shard_folders) for folder in folders}
     if wanted == "auto":
-        layout = _infer(paths)
+        layout = dataclasses.replace(_infer(paths), shard_folders=shard_folders)
         layout = _without_shards(layout, folders) if has_sidecars else layout
-    elif wanted == "splits":
-        layout = _with_splits(paths, ())
+    elif _SPLITS.fullmatch(wanted):
+        layout = dataclasses.replace(_with_splits(paths, wanted.count("_")), notes=())
     else:
         levels = {name: n for n, name in enumerate(wanted.replace("classes", "class").split("/"))}
         layout = Layout((), levels.get("split"), levels.get("class"))
+    if shard_folders:
+        first = min(map(len, shard_folders)) - 1
+        split_level = layout.split_level
+        if split_level is not None and split_level >= first:
+            split_level += 1
+        names = {folder[-1] for folder in shard_folders}
+        layout = _noting(layout, _shard_note(names, _stated(split_level, first)))
     if layout.split_level is not None:
         _require_distinct({_at(path, layout.split_level) or "" for path in paths})
     return layout
 
 
-def class_warnings(classes: Mapping[str, Collection[str]], are_folders: bool) -> list[str]:
-    """Returns warnings about the classes of each split, where they may be something else."""
-    classes = {split: names for split, names in classes.items() if names}
-    every = {name for names in classes.values() for name in names}
-    found = []
+def require_one_reading(
+    root: str,
+    layout: Layout,
+    folder_classes: Mapping[str, Collection[str]],
+    are_splits_stated: bool = False,
+) -> None:
+    """Raises BuildError if an inferred layout is one of several that the tree could have.
+
+    Args:
+      root: the source, for the message.
+      layout: what was inferred.
+      folder_classes: the classes of each split, if nothing but their folders says what they are.
+      are_splits_stated: whether a table or a list gives every example its split.
+    """
+    classes = {split: names for split, names in folder_classes.items() if names}
+    doubt = layout.split_doubt if classes or not are_splits_stated else None
+    if classes:
+        doubt = doubt or layout.class_doubt or _doubt_about_classes(layout, classes)
+    if doubt:
+        raise BuildError(f"The folders of {root} can be read in two ways. {doubt}")
+
+
+def class_notes(classes: Mapping[str, Collection[str]]) -> list[str]:
+    """Returns what is unusual about the classes of each split."""
+    notes = []
     single = [f"{split} ({min(names)})" for split, names in classes.items() if len(names) == 1]
     if single:
-        found.append(f"These splits have only one class: {sample_names(single)}.")
-    trained = {n for split, names in classes.items() if split.startswith("tra") for n in names}
-    apart = [split for split, names in classes.items() if trained.isdisjoint(names)]
-    if trained and apart:
-        names = sample_names({name for split in apart for name in classes[split]})
-        found.append(f"No class of {sample_names(apart)} is in train. Check these: {names}.")
-    if not are_folders:
-        return found
+        notes.append(f"These splits have only one class: {sample_names(single)}.")
+    apart = _apart_from_train(classes)
+    if apart:
+        notes.append(f"No class of {sample_names(apart)} is in train.")
+    return notes
+
+
+def _trained(classes: Mapping[str, Collection[str]]) -> set[str]:
+    of_train = (split for split in classes if _start_of_split_word(split) == "tra")
+    return {name for split in of_train for name in classes[split]}
+
+
+def _apart_from_train(classes: Mapping[str, Collection[str]]) -> list[str]:
+    trained = _trained(classes)
+    return [
+        split for split, names in classes.items() if trained and names and trained.isdisjoint(names)
+    ]
+
+
+def _doubt_about_classes(layout: Layout, classes: Mapping[str, Collection[str]]) -> str | None:
+    """Says why the folders that would be classes may be something else."""
+    every = {name for names in classes.values() for name in names}
+    has_splits = layout.split_level is not None
+    as_classes, as_nothing = _with_classes(layout), _stated(layout.split_level, None)
+    # In `mask/` and `no_mask/`, a mask is what the pictures show.
+    negated = {match[2].lower() for match in map(_NEGATION.fullmatch, every) if match}
     kinds = {
-        "split names": [name for name in every if split_word(name)],
-        "shard numbers": list(filter(_SHARD_NAME.fullmatch, every)),
-        "kinds of file": [n for n in every if is_content(n) or _ANNOTATION_NAME.fullmatch(n)],
+        # Within a split, `train` is a vehicle.
+        "splits": [n for n in every if split_word(n) and not (has_splits and n.lower() == "train")],
+        "shards": list(filter(_SHARD_NAME.fullmatch, every)),
+        "kinds of file": [
+            name
+            for name in every
+            if (is_content(name) or _ANNOTATION_NAME.fullmatch(name))
+            and name.lower() not in negated
+        ],
     }
     for kind, alike in kinds.items():
-        if alike and 2 * len(alike) >= len(every):
-            found.append(f"These classes look like {kind}: {sample_names(alike)}.")
-    advice = (
-        "If these folders are not classes, pass --layout flat, or state the levels, as in "
-        "--layout split/_/class."
-    )
-    return [" ".join([*found, advice])] if found else []
+        if 2 * len(alike) >= len(every):
+            is_top = kind == "splits" and not has_splits
+            other = _as_splits(len(layout.wrapper)) if is_top else as_nothing
+            return (
+                f"{sample_names(alike)} may be {kind}. If so, pass --layout {other}. If they are "
+                f"classes, pass --layout {as_classes}"
+            )
+    unlabelled = list(filter(_UNLABELLED.fullmatch, every))
+    if unlabelled:
+        return (
+            f"{sample_names(unlabelled)} may hold examples with no class. If so, move it away, or "
+            f"make it a split. If it is a class, pass --layout {as_classes}"
+        )
+    # Numbers stand for speakers or people, whom splits seldom share.
+    apart = [] if all(map(str.isdecimal, every)) else _apart_from_train(classes)
+    if apart and len(_trained(classes)) > 1:
+        names = sample_names({name for split in apart for name in classes[split]})
+        return (
+            f"No folder of {sample_names(apart)} is a class of train: {names}. If they are new "
+            f"classes, pass --layout {as_classes}. If not, rename them, or move their files up"
+        )
+    return None
 
 
 def _infer(paths: set[Parts]) -> Layout:
     wrapper = _wrapper(paths - {()})
     below = _subfolders(path[len(wrapper) :] for path in paths)
-    depth, skip = len(wrapper), "_/" * len(wrapper)
+    depth, tops = len(wrapper), sample_names(below)
+    if _are_surely_splits(below):
+        return dataclasses.replace(_with_splits(paths, depth), wrapper=wrapper)
+    layout = Layout(wrapper, None, depth)
     seconds = set().union(*below.values())
+    as_classes = _stated(None, depth)
     if len(below) > 1 and not any(map(split_word, below)) and are_splits(seconds, at_least=2):
-        warning = (
-            f"Treated {sample_names(below)} as classes, and their subfolders as splits. If they "
-            f"are separate datasets, build each on its own, or pass --layout {skip}_/split/class."
+        doubt = (
+            f"If {tops} are classes with splits inside, pass --layout {_stated(depth + 1, depth)}. "
+            "If they are separate datasets, build each on its own, or join them with --layout "
+            f"{_as_splits(depth + 1)}"
         )
-        return Layout(wrapper, depth + 1, depth, warnings=(warning,))
-    has_splits, is_certain = _top_folders_are_splits(below)
-    layout = _with_splits(paths, wrapper) if has_splits else Layout(wrapper, None, depth)
-    if not is_certain:
-        taken, other = ("splits", "classes") if has_splits else ("classes", "splits")
-        stated = f"{skip}{'class' if has_splits else 'split/class'}" if wrapper else other
-        warning = f"Treated the top folders ({sample_names(below)}) as {taken}. "
-        return _warn(layout, f"{warning}If they are {other}, pass --layout {stated}.")
-    if not has_splits and not all(map(is_content, wrapper)):
-        warning = f"Ignored {'/'.join(wrapper)}/, which holds everything. "
-        return _warn(layout, f"{warning}If it is a split, pass --layout splits.")
+        return dataclasses.replace(layout, split_doubt=doubt)
+    doubt = (
+        f"If {tops} are splits, pass --layout {_as_splits(depth)}. If they are classes, pass "
+        f"--layout {as_classes}"
+    )
+    if _may_be_splits(below):
+        return dataclasses.replace(layout, split_doubt=doubt)
+    # Numbered subfolders are chapters or years. Named ones, as in `pets/cat`, may be classes.
+    are_named = "" not in seconds and not all(map(_is_numbered, seconds))
+    if are_named and any(len(names) > 1 for names in below.values()):
+        doubt += f". If their subfolders are the classes, pass --layout {_stated(None, depth + 1)}"
+        return dataclasses.replace(layout, class_doubt=doubt)
+    if not all(map(is_content, wrapper)):
+        return _noting(layout, f"Ignored {'/'.join(wrapper)}/, which holds everything.")
     return layout
 
 
 def _wrapper(paths: set[Parts]) -> Parts:
-    shared = _shared_start(paths)
+    shared = shared_start(paths)
     tops = _subfolders(path[len(shared) :] for path in paths)
     for level, name in enumerate(shared):
         if _names_a_split(name) and not are_splits(tops, at_least=2):
@@ -169,38 +267,44 @@ def _wrapper(paths: set[Parts]) -> Parts:
     return tuple(itertools.takewhile(is_content, shared)) if shared in paths else shared
 
 
-def _top_folders_are_splits(below: Mapping[str, set[str]]) -> tuple[bool, bool]:
-    """Returns the answer, and whether it is certain."""
+def _are_surely_splits(below: Mapping[str, set[str]]) -> bool:
+    """`below` maps each top folder to its subfolders."""
     if not below or are_splits(below):
-        return bool(below), True
-    named = [top for top in below if is_split_name(top)]
+        return bool(below)
+    nested = {top for top, names in below.items() if "" not in names}
+    if all(map(_HAS_SPLIT_WORD.fullmatch, below)):
+        are_varied = len(below) == 1 or len(set(map(_start_of_split_word, below))) > 1
+        if any(map(is_split_name, below)) or (are_varied and len(nested) == len(below)):
+            return True
+    # As in seg_train, seg_test and seg_pred, where the first two have subfolders.
+    alike = named_alike(below)
+    return 2 * len(alike) > len(below) and nested.issuperset(alike)
+
+
+def _may_be_splits(below: Mapping[str, set[str]]) -> bool:
+    """Whether the names of the top folders, or the subfolders that they share, suggest splits."""
     nested = [top for top, names in below.items() if "" not in names]
-    if (named or len(nested) == len(below)) and all(map(_HAS_SPLIT_WORD.fullmatch, below)):
-        return True, bool(named) or len(below) == 1
-    # One name such as train_audio vouches for another such as test_soundscapes.
-    worded = {top: found.start for top in below if (found := split_word(top))}
-    is_vouched = len(set(worded.values())) > 1 and any(
-        are_splits([t]) for t in worded.keys() - named
-    )
-    if 2 * len(worded if is_vouched else named_alike(below)) >= len(below):
-        return True, False
-    if not named and len(nested) < len(below):
-        return False, True
-    # A class can be called "train" too. But splits share their classes, and the subfolders of
-    # classes seldom share names.
-    uses = collections.Counter(name for names in below.values() for name in names if name)
-    is_shared = max(uses.values(), default=0) > 1 or len(below) == 1
-    return len(uses) > 1 and bool(nested) and (is_shared or set(nested) <= set(named)), False
+    named = [top for top in below if are_splits([top])]
+    is_vehicle = [top.lower() for top in named] == ["train"] and named[0] not in nested
+    if named and not (is_vehicle and len(below) >= _MANY_CLASSES):
+        return True
+    if below and 2 * len(named_alike(below)) >= len(below):
+        return True
+    uses = collections.Counter(name for top in nested for name in below[top])
+    is_shared = max(uses.values(), default=0) > 1
+    # Classes can each keep their files in a folder such as `images`.
+    names_only_content = len(uses) == 1 and is_content(min(uses))
+    return is_shared and not names_only_content and 2 * len(nested) >= len(below)
 
 
-def _with_splits(paths: set[Parts], wrapper: Parts) -> Layout:
-    depth = len(wrapper)
+def _with_splits(paths: set[Parts], depth: int) -> Layout:
+    """Returns the layout whose splits are at the level `depth`."""
     inside = collections.defaultdict(set)
     for path in (path for path in paths if len(path) > depth):
         inside[path[depth]].add(path[depth + 1 :])
-    lone = {top: _shared_start(its) for top, its in inside.items()}
+    lone = {top: shared_start(its) for top, its in inside.items()}
     forks = {top: _subfolders(p[len(lone[top]) :] for p in its) for top, its in inside.items()}
-    levels, warnings = {}, []
+    levels, passed = {}, []
     for top, names in lone.items():
         elsewhere = {name for other, its in forks.items() if other != top for name in its}
         ignored = 0
@@ -209,28 +313,77 @@ def _with_splits(paths: set[Parts], wrapper: Parts) -> Layout:
             if not (is_content(name) or _repeats_split(name, top)):
                 if elsewhere.isdisjoint(forks[top]):
                     break
-                warnings.append(f"{top}/{name}/")
+                passed.append(f"{top}/{name}/")
             ignored += 1
         levels[_split_name(top)] = depth + 1 + ignored
-    layout = Layout(wrapper, depth, depth + 1, levels)
-    if warnings:
-        warning = f"Ignored {sample_names(warnings)}, whose subfolders are classes elsewhere. "
-        layout = _warn(layout, f"{warning}To keep them, pass --layout {'_/' * depth}split/class.")
+    layout = Layout((), depth, depth + 1, levels)
+    if passed:
+        note = f"Ignored {sample_names(passed)}, whose subfolders are classes elsewhere."
+        layout = _noting(layout, note)
     return layout
+
+
+def _shard_folders(folders: Iterable[str], archives: Collection[str]) -> frozenset[Parts]:
+    """Returns the numbered folders above numbered archives, unless they have named siblings."""
+    above = {_parts(archive)[:-1] for archive in shards_among(archives)}
+    if not any(above):
+        return frozenset()
+    named = {
+        path[:level]
+        for path in map(_parts, folders)
+        for level, name in enumerate(path)
+        if not _is_numbered(name)
+    }
+    return frozenset(
+        path[: level + 1]
+        for path in above
+        for level in range(len(path))
+        if path[:level] not in named
+    )
+
+
+def _is_numbered(name: str) -> bool:
+    return name.isdecimal() or _SHARD_NAME.fullmatch(name) is not None
 
 
 def _without_shards(layout: Layout, folders: Iterable[str]) -> Layout:
     names = {layout.place(folder)[1] or "" for folder in folders} - {""}
     if not names or not all(map(_SHARD_NAME.fullmatch, names)) or layout.class_level is None:
         return layout
-    has_splits = layout.split_level is not None
-    stated = "_/" * len(layout.wrapper) + ("split/class" if has_splits else "class")
     deeper = {split: level + 1 for split, level in layout.class_levels.items()}
-    return _warn(
-        dataclasses.replace(layout, class_level=layout.class_level + 1, class_levels=deeper),
-        f"Treated the numbered folders ({sample_names(names)}) as shards. If they are classes, "
-        f"pass --layout {stated}.",
+    moved = dataclasses.replace(layout, class_level=layout.class_level + 1, class_levels=deeper)
+    return _noting(moved, _shard_note(names, _with_classes(layout)))
+
+
+def _shard_note(names: Iterable[str], stated: str) -> str:
+    return (
+        f"The numbered folders ({sample_names(names)}) hold shards. To make them classes, pass "
+        f"--layout {stated}."
     )
+
+
+def _with_classes(layout: Layout) -> str:
+    """Returns the `--layout` that states this one."""
+    if layout.split_level is None:
+        return _stated(None, layout.class_level)
+    return _as_splits(layout.split_level)
+
+
+def _as_splits(level: int) -> str:
+    return "_/" * level + "splits"
+
+
+def _stated(split_level: int | None, class_level: int | None) -> str:
+    """Returns the `--layout` that has the splits and the classes at these levels."""
+    names = {split_level: "split", class_level: "class"}
+    last = max((level for level in names if level is not None), default=-1)
+    stated = "/".join(names.get(level, "_") for level in range(last + 1))
+    return {"": "flat", "class": "classes"}.get(stated, stated)
+
+
+def _start_of_split_word(name: str) -> str | None:
+    found = split_word(name)
+    return found.start if found else None
 
 
 def _repeats_split(name: str, split: str) -> bool:
@@ -251,13 +404,21 @@ def _subfolders(paths: Iterable[Parts]) -> dict[str, set[str]]:
     return dict(below)
 
 
-def _shared_start(paths: Iterable[Parts]) -> Parts:
+def shared_start(paths: Iterable[Sequence[str]]) -> Parts:
+    """Returns the folders that all of the paths start with."""
     levels = map(set, zip(*paths, strict=False))
     return tuple(min(names) for names in itertools.takewhile(lambda each: len(each) == 1, levels))
 
 
 def _parts(folder: str) -> Parts:
     return tuple(filter(None, folder.split("/")))
+
+
+def _levels(folder: str, shard_folders: Collection[Parts]) -> Parts:
+    parts = _parts(folder)
+    if not shard_folders:
+        return parts
+    return tuple(name for n, name in enumerate(parts) if parts[: n + 1] not in shard_folders)
 
 
 def _at(parts: Parts, level: int | None) -> str | None:
@@ -268,8 +429,8 @@ def _split_name(folder: str) -> str:
     return re.sub(r"[ .()]", "_", folder.lower())
 
 
-def _warn(layout: Layout, warning: str) -> Layout:
-    return dataclasses.replace(layout, warnings=(*layout.warnings, warning))
+def _noting(layout: Layout, note: str) -> Layout:
+    return dataclasses.replace(layout, notes=(*layout.notes, note))
 
 
 def _require_distinct(folders: Iterable[str]) -> None:

@@ -8,7 +8,7 @@ _DEFAULTS = {"frame_rate": None, "tar_order": False}
 
 
 def source_settings(recorded: Mapping[str, Any], current: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns `recorded` in the form of `Listing.settings`. A complete record stays as it is.
+    """Returns `recorded` in the form of `Listing.settings`. A stated layout may replace "auto".
 
     Args:
       recorded: the settings of the source in a dataset's ledger.
@@ -28,4 +28,9 @@ def source_settings(recorded: Mapping[str, Any], current: Mapping[str, Any]) -> 
         # features, which are compared as well.
         assumed = {name: _DEFAULTS.get(name, value) for name, value in current.items()}
         settings = assumed | settings
+        # A tree that has two readings needs these options, whose effects show in the items.
+        if settings["layout"] == "auto":
+            settings["layout"] = current["layout"]
+        if settings.get("sidecars") == "auto" and current.get("sidecars") == "yes":
+            settings["sidecars"] = "yes"
     return settings

@@ -1,17 +1,19 @@
 """Reads sidecars: the files that share a media file's key. `.cls` holds the class, `.txt` a
 caption and `.json` anything else.
 
-In an archive the key is the name up to its first dot, as in WebDataset. Elsewhere it is the name
-without its extension.
+The key is the media file's name without its extension. A name between the key and the extension, as
+in `<key>.caption.txt`, names a feature of its own. In an archive, the name up to its first dot is a
+key too, as in WebDataset.
 """
 
 import collections
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from shardwright.errors import BadInputError
-from shardwright.schema.field import Example, Field
+from shardwright.errors import BadInputError, BuildError
+from shardwright.schema.field import Example, Field, free_name
 from shardwright.sources.base import Item
 from shardwright.storage.input_file import FileRange, InputFile
 from shardwright.storage.listing import FileTree
@@ -20,32 +22,75 @@ from shardwright.util.terminal import sample_names
 
 _FIELDS = {"txt": Field("text", "text"), "json": Field("metadata", "json")}
 _EXTENSIONS = (".cls", ".txt", ".json")
+# The start of `caption.txt` or `en.title.txt`. A number, as in `photo.2.txt`, is part of a key.
+_NAMED = re.compile(r"([A-Za-z][\w-]*\.)+\w+", re.ASCII)
+_MAX_FEATURES = 100
 
 # What a listing needs of them. See `list_files`.
 HEADS = {r"\.cls$": 1024, r"\.(txt|json)$": 0}
 
-Sidecars = dict[str, FileRange]  # By extension.
+Sidecars = dict[str, FileRange]  # By what follows the key, such as "txt" or "caption.txt".
 
 
 def take(tree: FileTree, is_media: Callable[[str], bool]) -> dict[str, Sidecars]:
     """Moves the sidecars out of the tree. Returns them by the name of their media file."""
-    by_key: dict[str, Sidecars] = collections.defaultdict(dict)
-
-    def split(file: FileRange) -> tuple[str, str]:
-        return _key_and_extension(file.name, file.name in tree.places)
-
+    candidates = collections.defaultdict(list)
+    beside = (file for file in tree.files if has_extension(file.name))
     # The order of a folder's files must not reach the plan, and that of an archive's is fixed.
-    candidates = (file for file in tree.files if file.name.lower().endswith(_EXTENSIONS))
-    for file in sorted(candidates, key=lambda f: "" if f.name in tree.places else f.name[-3:]):
-        key, extension = split(file)
-        if f".{extension}" in _EXTENSIONS:
-            by_key[key][extension] = file
-    media = (file for file in tree.files if is_media(file.name)) if by_key else ()
-    found = {file.name: by_key[key] for file in media if (key := split(file)[0]) in by_key}
+    for file in sorted(
+        beside, key=lambda f: () if f.name in tree.places else (f.name[-3:], f.name)
+    ):
+        candidates[short_key(file.name)].append(file)
+    media = collections.defaultdict(list)
+    for file in tree.files if candidates else ():
+        if is_media(file.name) and short_key(file.name) in candidates:
+            media[short_key(file.name)].append(file.name)
+    found: dict[str, Sidecars] = {}
+    for key, names in media.items():
+        found |= _match(key, names, candidates[key], names[0] in tree.places)
     taken = {file.name for each in found.values() for file in each.values()}
     if taken:
         tree.files = spilling.derive(tree.files, (f for f in tree.files if f.name not in taken))
     return found
+
+
+def has_extension(name: str) -> bool:
+    return name.lower().endswith(_EXTENSIONS)
+
+
+def short_key(name: str) -> str:
+    """Returns a file's path up to the first dot of its own name."""
+    dot = name.find(".", name.rfind("/") + 1)
+    return name if dot < 0 else name[:dot]
+
+
+def _match(
+    short: str, media: Sequence[str], candidates: Sequence[FileRange], is_in_archive: bool
+) -> dict[str, Sidecars]:
+    """Gives each sidecar to the media files whose key is the longest start of its name.
+
+    Args:
+      short: the `short_key` of all of these files.
+    """
+    keys = {name: name.rpartition(".")[0] for name in media}
+    known = {*keys.values(), *media}  # Some tools write `a.jpg.json`.
+    by_key: dict[str, Sidecars] = collections.defaultdict(dict)
+    for file in candidates:
+        key, _, extension = file.name.rpartition(".")
+        while key != short and key not in known:
+            key = key.rpartition(".")[0]
+        ending = file.name[len(key) + 1 : -len(extension)] + extension.lower()
+        if "." not in ending or _NAMED.fullmatch(ending):
+            by_key[key][ending] = file
+    shared = by_key.get(short, {}) if is_in_archive else {}
+    if short not in known and len(by_key) > 1:
+        # Here the dots are part of the keys, so `a.v2.txt` is the caption of a missing picture.
+        shared = {ending: file for ending, file in shared.items() if "." not in ending}
+    found = {}
+    for name, key in keys.items():
+        own = by_key.get(name, {}) | by_key.get(key, {})
+        found[name] = own if own and short in known else shared | own
+    return {name: its for name, its in found.items() if its}
 
 
 def drop_loose(tree: FileTree, sidecars: dict[str, Sidecars]) -> list[FileRange]:
@@ -54,15 +99,22 @@ def drop_loose(tree: FileTree, sidecars: dict[str, Sidecars]) -> list[FileRange]
     return list({file for name in loose for file in sidecars.pop(name).values()})
 
 
+def require_unshared(root: str, sidecars: Mapping[str, Sidecars], examples: Iterable[str]) -> None:
+    """Stops at media files that share a sidecar, since they may be parts of one example."""
+    owners: dict[str, str] = {}
+    for name in examples:
+        for file in sidecars.get(name, {}).values():
+            other = owners.setdefault(file.name, name)
+            if other != name:
+                raise BuildError(
+                    f"In {root}, {other} and {name} share {file.name}, so they may be one "
+                    "example, such as an image and its mask. To pair them, name both in a "
+                    "metadata.csv. To make each an example, pass --sidecars yes"
+                )
+
+
 def check(tree: FileTree, sidecars: Mapping[str, Sidecars]) -> None:
-    """Notes the media files that share sidecars, and records those that have an unreadable one."""
-    first = {name: next(iter(its.values())).name for name, its in sidecars.items()}
-    owners = collections.Counter(first.values())
-    twins = [name for name, sidecar in first.items() if owners[sidecar] > 1]
-    if twins:
-        tree.notes.append(
-            f"These share their sidecars, but each is a separate example: {sample_names(twins)}."
-        )
+    """Records the media files that have an unreadable sidecar in `tree.problems`."""
     for name, its in sidecars.items():
         for file in its.values():
             if file.name in tree.problems:
@@ -88,46 +140,85 @@ def read_classes(tree: FileTree, sidecars: Mapping[str, Sidecars]) -> dict[str, 
     return dict(zip(names, map(class_in, names, files, tree.read(files)), strict=True))
 
 
-def attach(items: Sequence[Item], sidecars: Mapping[str, Sidecars]) -> Sequence[Item]:
-    """Returns the items, each with its sidecars after its other files."""
-    with_files = (i._replace(files=(*i.files, *sidecars.get(i.key, {}).values())) for i in items)
-    return spilling.derive(items, with_files)
+def attach(
+    items: Sequence[Item], sidecars: Mapping[str, Sidecars], taken: Collection[str]
+) -> Sequence[Item]:
+    """Returns the items, each with its sidecars after its other files.
+
+    If one of them names its feature, the item's hint lists the feature of each.
+    """
+
+    def with_sidecars(item: Item) -> Item:
+        its = sidecars.get(item.key, {})
+        hint = item.hint
+        if any("." in ending for ending in its):
+            hint = [field and field.name for field in (_field(ending, taken) for ending in its)]
+        return item._replace(files=(*item.files, *its.values()), hint=hint)
+
+    return spilling.derive(items, map(with_sidecars, items))
 
 
-def count(sidecars: Iterable[Iterable[FileRange]]) -> collections.Counter[str]:
-    """Counts the sidecars of some examples by their extensions."""
-    return collections.Counter(f.name.rpartition(".")[2].lower() for its in sidecars for f in its)
+def count(sidecars: Iterable[Sidecars]) -> collections.Counter[str]:
+    """Counts the sidecars of some examples by their endings."""
+    return collections.Counter(ending for its in sidecars for ending in its)
 
 
-def fields(sidecars: Mapping[str, Sidecars], media_count: int) -> list[Field]:
-    return fields_of(count(each.values() for each in sidecars.values()), media_count)
+def fields(
+    counts: collections.Counter[str], media_count: int, taken: Collection[str]
+) -> list[Field]:
+    """Returns the features of the sidecars that `count` found. None has a name that is `taken`."""
+    found: dict[str, Field] = {}
+    endings: dict[str, str] = {}
+    for ending in [*_FIELDS, *sorted(counts.keys() - {*_FIELDS, "cls"})]:
+        field = _field(ending, taken)
+        if field and counts[ending]:
+            other = endings.setdefault(field.name, ending)
+            if other != ending:
+                raise BuildError(
+                    f"The sidecars that end in .{other} and .{ending} would both be the feature "
+                    f"{field.name}. Rename one kind, or pass --sidecars no"
+                )
+            found[field.name] = field.replace(nullable=counts[ending] < media_count)
+    if len(found) > _MAX_FEATURES:
+        raise BuildError(
+            f"The sidecars would be {len(found):,} features, one for each of the endings "
+            f"{sample_names(endings.values())}. Rename them, or pass --sidecars no"
+        )
+    return list(found.values())
 
 
-def fields_of(counts: collections.Counter[str], media_count: int) -> list[Field]:
-    return [
-        field.replace(nullable=counts[extension] < media_count)
-        for extension, field in _FIELDS.items()
-        if counts[extension]
-    ]
+def _field(ending: str, taken: Collection[str]) -> Field | None:
+    """Returns the feature of a sidecar, or None for the one that holds the class."""
+    name, _, extension = ending.rpartition(".")
+    if not name:
+        return _FIELDS.get(extension)
+    reserved = {*taken, "label", *(field.name for field in _FIELDS.values())}
+    kind = _FIELDS.get(extension, _FIELDS["txt"])
+    return kind.replace(name=free_name(re.sub(r"\W", "_", name), reserved))
 
 
-def notes(sidecars: Mapping[str, Sidecars], media: Sequence[str]) -> list[str]:
-    return [
-        f"These have no .{extension} file, so their {field.name} is null: {sample_names(lacking)}."
-        for extension, field in _FIELDS.items()
-        for lacking in [[name for name in media if extension not in sidecars.get(name, ())]]
-        if 0 < len(lacking) < len(media)
-    ]
+def notes(
+    sidecars: Mapping[str, Sidecars], media: Sequence[str], taken: Collection[str]
+) -> list[str]:
+    found = []
+    counts = count(sidecars.get(name, {}) for name in media)
+    for ending in sorted(counts, reverse=True):
+        field = _field(ending, taken)
+        if field and counts[ending] < len(media):
+            lacking = sample_names(name for name in media if ending not in sidecars.get(name, ()))
+            found.append(f"These have no .{ending} file, so their {field.name} is null: {lacking}.")
+    return found
 
 
-def load(files: Sequence[InputFile]) -> Example:
+def load(item: Item, files: Sequence[InputFile]) -> Example:
+    """Returns the features of the sidecars that `attach` gave an item, which are `files`."""
     example = {}
-    for file in files:
+    for number, file in enumerate(files):
         extension = file.name.rpartition(".")[2].lower()
-        if extension == "txt":
-            example["text"] = _text(file)
-        elif extension == "json":
-            example["metadata"] = read_json(file)
+        usual = _FIELDS[extension].name if extension in _FIELDS else None
+        name = item.hint[number] if item.hint else usual
+        if name:
+            example[name] = read_json(file) if extension == "json" else _text(file)
     return example
 
 
@@ -147,9 +238,3 @@ def _decoded(data: bytes, name: str) -> str:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise BadInputError(f"{name} is not UTF-8 text") from error
-
-
-def _key_and_extension(name: str, is_member: bool) -> tuple[str, str]:
-    folder, _, base = name.rpartition("/")
-    key, _, extension = base.partition(".") if is_member else base.rpartition(".")
-    return f"{folder}/{key}", extension.lower()

@@ -21,7 +21,7 @@ from shardwright.schema import classes
 from shardwright.sources import classification, labels, sidecars
 from shardwright.sources.base import Item, Listing, Processing
 from shardwright.sources.folder_options import FolderOptions
-from shardwright.sources.layout import Layout, class_warnings, find_layout
+from shardwright.sources.layout import Layout, class_notes, find_layout, require_one_reading
 from shardwright.sources.settings import settings_of
 from shardwright.storage import archives, listing, scanning
 from shardwright.storage.input_file import FileRange, InputFile, describe
@@ -69,6 +69,7 @@ class _Examples(NamedTuple):
     rejected: list[tuple[str, str]]
     stated: dict[str, str]  # The class of each file that has a `.cls` sidecar.
     others: list[FileRange]  # The files that are not examples.
+    beside: dict[str, sidecars.Sidecars]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,6 +77,7 @@ class _Rules:
     """Finds the examples among some members of an archive, alike in a scan and on a worker."""
 
     is_media: Callable[[str], bool]
+    features: tuple[str, ...]  # The builder's own.
     options: FolderOptions
     layout: Layout
 
@@ -94,7 +96,10 @@ class _Rules:
         placed, rejected = classification.place(
             tree, files, self.layout, self.options.label_pattern, stated, joined
         )
-        return _Examples(list(sidecars.attach(placed, beside)), rejected, stated, others)
+        if self.options.sidecars == "auto":
+            sidecars.require_unshared(tree.root, beside, (item.key for item in placed))
+        items = list(sidecars.attach(placed, beside, self.features))
+        return _Examples(items, rejected, stated, others, beside)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -145,14 +150,19 @@ def seems_too_large(walk: Walk, is_media: Callable[[str], bool], options: Folder
 
 
 def list_blocks(
-    walk: Walk, is_media: Callable[[str], bool], plural: str, options: FolderOptions
+    walk: Walk,
+    is_media: Callable[[str], bool],
+    plural: str,
+    features: tuple[str, ...],
+    options: FolderOptions,
 ) -> Listing:
     obstacle = _obstacle(walk, is_media, options)
     if obstacle:
         raise UsageError(f"tar_order cannot build {walk.tree.root}, since {obstacle}")
     tree, folders = walk.tree, _logical_folders([each.name for each in walk.archives])
-    layout = find_layout({each[0] for each in folders.values()}, options.layout, True)
-    rules, totals = _Rules(is_media, options, layout), _Totals(tree, layout)
+    tops = {each[0] for each in folders.values()}
+    layout = find_layout(tops, options.layout, has_sidecars=True, archives=folders)
+    rules, totals = _Rules(is_media, features, options, layout), _Totals(tree, layout)
     ordered = sorted(walk.archives, key=lambda each: listing.natural_order(each.name))
     scans = [scanning.Scan(_scan, (each, rules, folders[each.name]), (each,)) for each in ordered]
     items = spilling.collect(
@@ -166,8 +176,9 @@ def list_blocks(
     if not (items or totals.rejected):
         raise BuildError(f"{tree.root} holds no {plural}")
     walk.note_hidden()
+    totals.require_one_reading(options)
     names, renamed = totals.numbered_classes(options.labels_file)
-    notes = [*tree.notes, _NOTE, *layout.warnings, *totals.notes(plural, options)]
+    notes = [*tree.notes, _NOTE, *layout.notes, *totals.notes(plural)]
     settings = settings_of(dataclasses.replace(options, tar_order=True))  # Its size may imply it.
     return Listing(
         items,
@@ -175,7 +186,7 @@ def list_blocks(
         totals.rejected,
         notes,
         {**settings, "labels_file_names_numbers": bool(renamed)},
-        fields=sidecars.fields_of(totals.sidecars, totals.counts.total()),
+        fields=sidecars.fields(totals.sidecars, totals.counts.total(), features),
         ordered=True,
         expand=_Expander(rules, renamed),
         processing=Processing(filename_feature="filename"),
@@ -244,9 +255,17 @@ class _Totals:
         classes.check_storable(names)
         return names, {item.key: item.group for item in named if item.key != item.group}
 
-    def notes(self, plural: str, options: FolderOptions) -> list[str]:
-        named = {split: names - {""} for split, names in self._classes.items()}
-        notes = class_warnings(named, not (self._stated or options.label_pattern))
+    def _named(self) -> dict[str, set[str]]:
+        return {split: names - {""} for split, names in self._classes.items()}
+
+    def require_one_reading(self, options: FolderOptions) -> None:
+        if options.layout == "auto":
+            are_stated = self._stated or options.label_pattern or options.labels_file
+            require_one_reading(self._tree.root, self._layout, {} if are_stated else self._named())
+
+    def notes(self, plural: str) -> list[str]:
+        named = self._named()
+        notes = class_notes(named)
         blank = [split for split, names in self._classes.items() if "" in names]
         if blank and any(named.values()):
             notes.append(
@@ -279,7 +298,7 @@ def _scan(root: str, archive: FileRange, rules: _Rules, folders: Sequence[str]) 
         )
     tree = _tree_of(root, archive.name, members, rules, folders)
     every = list(tree.files)
-    items, rejected, stated, others = rules.examples(tree)
+    items, rejected, stated, others, beside = rules.examples(tree)
     rejected += [*tree.broken, *((archive.name, str(m.problem)) for m in listed if not m.name)]
     groups, from_files = collections.defaultdict(set), collections.defaultdict(set)
     for item in items:
@@ -294,7 +313,7 @@ def _scan(root: str, archive: FileRange, rules: _Rules, folders: Sequence[str]) 
         list(_cut(describe(root, archive.name), items, every, unused, rules.is_media)),
         dict(groups),
         dict(from_files),
-        sidecars.count(item.files[1:] for item in items),
+        sidecars.count(beside.get(item.key, {}) for item in items),
         rejected,
         [file.name for file in others[:_MAX_NAMED]],
     )
@@ -313,7 +332,13 @@ def _cut(
     extents.sort(key=lambda each: each[0])
     # A name that is twice in the archive, or that of a link, has no place, and may be in any block.
     anywhere = [file.name for file in unused if file.offset is None]
-    placed = [file for file in unused if file.offset is not None and is_media(file.name)]
+    keys = {sidecars.short_key(item.key) for item in items}
+
+    def could_be_used(name: str) -> bool:
+        """A worker sees only one block, where it might take a stray file for a sidecar."""
+        return is_media(name) or (sidecars.has_extension(name) and sidecars.short_key(name) in keys)
+
+    placed = [file for file in unused if file.offset is not None and could_be_used(file.name)]
     start = stop = 0
     counts: collections.Counter[str] = collections.Counter()
     for number, (first, last, item) in enumerate(extents):

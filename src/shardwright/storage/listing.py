@@ -63,6 +63,10 @@ class FileTree:
     def folder(self, file: FileRange) -> str:
         return self.place(file).rpartition("/")[0]
 
+    def archives_of(self, files: Iterable[FileRange]) -> set[str]:
+        """Returns the paths of the archives that these files are in."""
+        return {file.path for file in files if file.name in self.places} if self.places else set()
+
     def scan(self, scans: Sequence[Scan], threads: int, head: int | None = None) -> Iterator[Any]:
         """Runs scans that read their files whole, or about `head` bytes of each."""
         size = scanning.bytes_to_read((file for scan in scans for file in scan.files), head)

@@ -159,6 +159,8 @@ def _with_classes(
         if fields[name].kind != "label":
             column, values = to_field(conversion.found[name]), totals.labels[name]
             fields[name] = as_label(column, map(conversion.reader(name), values), notes)
+            declare = f'pass --schema with {{"{name}": {{"label": [...]}}}}, listing every class'
+            classes.check_letter_case(fields[name].class_names, declare)
     for field in fields.values():
         classes.check_storable(field.class_names)
     return dataclasses.replace(conversion, fields=tuple(fields.values()))
