@@ -142,6 +142,13 @@ def test_numbered_folders_of_shards_are_not_classes(
     assert (list(listing.class_names), list(listing.rejected)) == (classes, [])
 
 
+def test_one_numbered_archive_does_not_undo_numbered_classes(tmp_path):
+    write_tar(tmp_path / "1/more-2.tar", shard([2]))
+    samples.write_files(tmp_path, ["0/a.jpg", "1/b.jpg"])
+    listing = ImageFolder().source(str(tmp_path)).list()
+    assert sorted(item.group for item in listing.items) == ["0", "1", "1"]
+
+
 def test_folders_need_a_layout(tmp_path):
     entries = [*shard(range(5), "test/a/"), *shard(range(5, 9), "train/a/")]
     write_tar(tmp_path / "in/all.tar", [*entries, *shard(range(9, 14), "train/b/")])

@@ -148,13 +148,14 @@ def test_keys_and_credentials_are_skipped_and_named(tmp_path):
         "aws.txt": b"[default]\naws_access_key_id = AB\naws_secret_access_key = CD\n",
         "config.yaml": b"db:\n  user: me\n  password: hunter2\n",
         "account": b'{\n "type": "user",\n "refresh_token": "1//x"\n}\n',
+        "settings": b"DATABASE_URL=postgres://me:hunter2@db/shop\n",
         "hub.txt": b"hf_" + b"a" * 30,
         "remotes": b"https://me:hunter2@example.com\n",
     }
     kept = {
         "secrets.txt": b"She kept her private key under the mat.\n",
         "play.txt": b"Who goes there?\nPassword: swordfish\nYou may pass.\n",
-        "answers.key": b"1: a\n2: b\n",
+        "academic_credentials.txt": b"1: a\n2: b\n",
     }
     source = text_source(str(samples.write_files(tmp_path, secret | kept)), TextOptions(), None)
     listing = source.list()

@@ -15,10 +15,10 @@ _SETTINGS_EXTENSION = r"\.(ya?ml|toml|ini|cfg|conf|properties|xml)"
 _NAME = re.compile(
     rf"""(^|/)(
         id_(rsa|dsa|ecdsa|ed25519)(_sk)?
-        | [^/]*\.(pem|ppk|env|tfvars|tfstate|ovpn)
+        | [^/]*\.(pem|key|ppk|env|tfvars|tfstate|ovpn)
         | _?(netrc|pgpass|htpasswd|kubeconfig|s3cfg|pypirc|npmrc)(\.conf)?
-        | ([^/]*[-_.])?(credentials|api[-_]?keys?)(\.txt|{_SETTINGS_EXTENSION})?
-        | ([^/]*[-_.])?secrets?{_SETTINGS_EXTENSION}
+        | (credentials|api[-_]?keys?|token|password)(\.txt)?
+        | ([^/]*[-_.])?(credentials|secrets?|api[-_]?keys?)({_SETTINGS_EXTENSION})?
     ){COMPRESSED}$""",
     re.IGNORECASE | re.VERBOSE,
 )
@@ -30,9 +30,9 @@ _PRIVATE_KEY = re.compile(
 _SECRET_LINE = re.compile(
     rb"""(export\ )?["']?[\w./:-]{0,80}
         (secret|passw(or)?d|token|(api|access|secret|private|account|client)[-_]?key([-_]data)?)
-        ["']?\s*[=:]\s*\S+
+        ["']?\s*[=:]\s*(\S+|".*",?|'.*')
     | machine\ \S+\ login\ \S+\ password\ \S+
-    | \w+://[^\s:/@]+:[^\s/@]+@\S+
+    | ((export\ )?\w+\s*[=:]\s*["']?)?[\w+]+://[^\s:/@]+:[^\s/@]+@\S+
     | (gh[pousr]_|github_pat_|glpat-|hf_|sk-|xox[abp]-|AKIA|AIza)[\w-]{16,}""",
     re.IGNORECASE | re.VERBOSE,
 )

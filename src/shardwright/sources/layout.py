@@ -324,22 +324,22 @@ def _with_splits(paths: set[Parts], depth: int) -> Layout:
 
 
 def _shard_folders(folders: Iterable[str], archives: Collection[str]) -> frozenset[Parts]:
-    """Returns the numbered folders above numbered archives, unless they have named siblings."""
-    above = {_parts(archive)[:-1] for archive in shards_among(archives)}
-    if not any(above):
+    """Returns the numbered folders above numbered archives, if their siblings are such too."""
+    numbered = {
+        path[: level + 1]
+        for path in {_parts(archive)[:-1] for archive in shards_among(archives)}
+        for level, name in enumerate(path)
+        if _is_numbered(name)
+    }
+    if not numbered:
         return frozenset()
-    named = {
+    with_others = {
         path[:level]
         for path in map(_parts, folders)
-        for level, name in enumerate(path)
-        if not _is_numbered(name)
-    }
-    return frozenset(
-        path[: level + 1]
-        for path in above
         for level in range(len(path))
-        if path[:level] not in named
-    )
+        if path[: level + 1] not in numbered
+    }
+    return frozenset(path for path in numbered if path[:-1] not in with_others)
 
 
 def _is_numbered(name: str) -> bool:

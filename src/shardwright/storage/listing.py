@@ -65,7 +65,8 @@ class FileTree:
 
     def archives_of(self, files: Iterable[FileRange]) -> set[str]:
         """Returns the paths of the archives that these files are in."""
-        return {file.path for file in files if file.name in self.places} if self.places else set()
+        members = files if self.places else ()
+        return {file.path for file in members if file.name.startswith(f"{file.path}/")}
 
     def scan(self, scans: Sequence[Scan], threads: int, head: int | None = None) -> Iterator[Any]:
         """Runs scans that read their files whole, or about `head` bytes of each."""
