@@ -19,12 +19,16 @@ from shardwright.formats.manifest import Manifest
 from shardwright.readers import integrity
 from shardwright.runners import preflight
 from shardwright.storage import checksums
+from shardwright.util.terminal import tell
 from shardwright.writer import differences, repair, stamps
 from shardwright.writer.result import BuildResult
 from shardwright.writer.source_job import DIGEST_VERSION
 from shardwright.writer.updating import changes, versions
 from shardwright.writer.updating.versions import Parent
 from shardwright.writer.workspace import Workspace
+
+# One more plan settles the splits, unless the pins change which inputs a sample takes.
+_MAX_PLANS = 5
 
 
 def build(request: SourceRequest, options: BuildOptions) -> BuildResult:
@@ -41,15 +45,29 @@ def build(request: SourceRequest, options: BuildOptions) -> BuildResult:
         timeout=request.settings.item_timeout,
         show_progress=options.progress,
     )
-    stored = lifecycle.find(description.folder, source.root, runner.dry_run)
+    target = description.folder
+    stored = lifecycle.find(target, source.root, runner.dry_run)
     if options.update:
         compare = _update
     elif options.repair:
         compare = _repair
     else:
         compare = _overwrite if options.overwrite else _build
-    with planning.planned(request, launch, options.processes) as planned:
-        return lifecycle.run(stored, functools.partial(compare, planned), runner, launch.name)
+    parent = options.update and request.settings.split_fractions and versions.find_parent(target)
+    earlier = parent.folder if parent else target
+    plans_left = _MAX_PLANS
+    while True:
+        with planning.planned(request, launch, options.processes, earlier) as planned:
+            try:
+                decide = functools.partial(compare, planned)
+                return lifecycle.run(stored, decide, runner, launch.name)
+            except BuildError:
+                plans_left -= 1
+                division = planned.division
+                if not (plans_left and division and division.can_plan_again(target)):
+                    raise
+        if options.progress:
+            tell("Writing again, so that equal files share a split and stored ones keep theirs.")
 
 
 def _build(planned: Planned, stored: Stored) -> Decision:

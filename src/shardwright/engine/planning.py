@@ -22,6 +22,7 @@ from shardwright.storage.input_file import locate
 from shardwright.util import forking
 from shardwright.util.terminal import tell
 from shardwright.writer import process_loading
+from shardwright.writer.held_out.division import Division
 from shardwright.writer.plan import PlannedShard, assign_splits, make_plan
 from shardwright.writer.process_loading import Chunk, LoadedChunk
 from shardwright.writer.recipe import Features, Recipe, accept_rejected, infer_schema, list_inputs
@@ -54,6 +55,7 @@ class Planned:
 
     Attributes:
       processes: those that run the user's code, if it is declared to be stateless.
+      division: how fractions divide the source, if they do.
     """
 
     plan: BuildPlan
@@ -61,6 +63,7 @@ class Planned:
     launch: Launch
     notes: Sequence[str]
     processes: forking.ForkPool | None
+    division: Division | None = None
 
     @property
     def target(self) -> str:
@@ -68,8 +71,13 @@ class Planned:
 
 
 @contextlib.contextmanager
-def planned(request: SourceRequest, launch: Launch, is_stateless: bool) -> Iterator[Planned]:
-    """The plan holds temporary files and processes, which last until the block ends."""
+def planned(
+    request: SourceRequest, launch: Launch, is_stateless: bool, earlier: str
+) -> Iterator[Planned]:
+    """The plan holds temporary files and processes, which last until the block ends.
+
+    The inputs of the dataset in the folder `earlier` keep their splits.
+    """
     source, settings, runner = request.source, request.settings, launch.runner
     target = request.description.folder
     with contextlib.ExitStack() as stack:
@@ -85,12 +93,15 @@ def planned(request: SourceRequest, launch: Launch, is_stateless: bool) -> Itera
         items = listing.items
         if settings.split_fractions and not listing.dealt:
             items = assign_splits(items, Fractions.parse(settings.split_fractions))
+        loader = loader_of(source, listing)
+        division = Division.of(listing, fields, settings, target, earlier)
+        if division:
+            items = division.apply(items, loader)
         shards, notes = make_plan(description.name, items, settings, listing.ordered)
         if runner.runs_in_containers:
             _reject_local_files(shards)
 
         code = stack.enter_context(fingerprint.of_source(source, request.code))
-        loader = loader_of(source, listing)
         state = UserState(loader, request.code, source.root, is_shared=not runner.in_process)
         watch = state if code.is_users and not is_stateless else None
         recipe = Recipe(source.root, loader, listing.processing, fields, settings, watch=watch)
@@ -103,6 +114,8 @@ def planned(request: SourceRequest, launch: Launch, is_stateless: bool) -> Itera
             hashes.append(_hash_of_setup(state, processes, launch, target))
 
         origin = recipe.origin(listing, hashes)
+        if division and division.pins:
+            origin = dataclasses.replace(origin, pins=division.pins)
         plan = BuildPlan(
             recipe=recipe,
             recipe_digest=recipe.digest(origin),
@@ -118,6 +131,7 @@ def planned(request: SourceRequest, launch: Launch, is_stateless: bool) -> Itera
             launch=launch,
             notes=[*listing.notes, *notes],
             processes=processes,
+            division=division,
         )
 
 

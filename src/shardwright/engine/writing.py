@@ -71,6 +71,7 @@ def committer_of(planned: Planned, plan_digest: str) -> DatasetCommitter:
         plan_digest=plan_digest,
         rejected=plan.rejected,
         incidental=plan.recipe.processing.incidental,
+        division=planned.division,
     )
 
 

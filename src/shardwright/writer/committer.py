@@ -22,6 +22,7 @@ from shardwright.storage import checksums
 from shardwright.util import concurrency
 from shardwright.util.terminal import one_line
 from shardwright.writer import commit, differences, ledger
+from shardwright.writer.held_out.division import Division
 from shardwright.writer.job import Proof, Receipt, read_receipts
 from shardwright.writer.workspace import Workspace
 
@@ -79,6 +80,7 @@ class DatasetCommitter:
       without_shard: what an update keeps of the ledger besides shards.
       if_different: if it is set, a dataset in the target is never replaced. An equal one is kept,
         and any other is an error that ends with this advice.
+      division: checks the splits that fractions gave.
     """
 
     description: BaseDescription
@@ -90,6 +92,7 @@ class DatasetCommitter:
     loaded: Mapping[str, str] = dataclasses.field(default_factory=dict)
     without_shard: ledger.Part | None = None
     if_different: str | None = None
+    division: Division | None = None
 
     @property
     def proof(self) -> Proof:
@@ -125,6 +128,8 @@ class DatasetCommitter:
         check_skipped_share(dataset, self.settings, workspace)
         metadata = {**self.description.metadata(dataset), **dataset.to_files()}
         self._write_ledger(workspace.output, dataset, origin, contents, workspace)
+        if self.division:
+            self.division.check(dataset, workspace)
         storage.write(workspace.path("run", _PUBLISHING), b"")
         commit.commit(dataset.shards, workspace, metadata, manifest.MARKERS, [ledger.FILE_NAME])
 
@@ -159,7 +164,7 @@ class DatasetCommitter:
         workspace: Workspace,
     ) -> None:
         tasks = list(self.loaded) or [each.name for each in contents.shards]
-        has_fingerprints = not self.loaded and dataset.statistics["duplicates"] is not None
+        has_fingerprints = dataset.statistics["duplicates"] is not None
         parts = ledger.read_staged(workspace, tasks, has_fingerprints)
         last = [(self.without_shard.to_bytes(), b"")] if self.without_shard else []
         ledger.write(folder, dataset, origin, itertools.chain(parts, last))

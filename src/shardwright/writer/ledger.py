@@ -59,6 +59,7 @@ class Origin:
       keeps_state: for a source, whether its code may carry something from one item to the next.
       source_files: for a TFDS builder, the fingerprint of the files in its SOURCE.
       not_utf8: for keyed examples, the keys of the text features that hold other bytes.
+      pins: for a source, the split of each input that is not where its hash would put it.
     """
 
     code: Sequence[str] | None = None
@@ -68,6 +69,7 @@ class Origin:
     keeps_state: bool | None = None
     source_files: str | None = None
     not_utf8: Sequence[str] | None = None
+    pins: Mapping[str, str] | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value is not None}

@@ -34,8 +34,8 @@ def photos(tmp_path):
 
 def any_photo(chance):
     name = f"{chance.choice('mbzac')}/{chance.randrange(12)}.jpg"
-    bitmap = samples.encoded(samples.picture(chance.randrange(9), (8, 8)), "TIFF")
-    return name, chance.choice([photo(chance.randrange(20))] * 6 + [b"not a photo", bitmap])
+    bitmap = samples.encoded(samples.picture(chance.randrange(10**6), (8, 8)), "TIFF")
+    return name, chance.choice([photo(chance.randrange(10**6))] * 6 + [b"not a photo", bitmap])
 
 
 def any_table(chance):
@@ -53,10 +53,11 @@ def any_text(chance):
 
 
 SPLITS = {"split_fractions": "train=0.6,test=0.4"}
+BY_KEY = {**SPLITS, "split_key": "n"}
 TRIALS = {
     "photos": ("image_folder", any_photo, {"on_error": "skip", "shard_size": 2500, **SPLITS}),
     "sample": ("image_folder", any_photo, {"on_error": "skip", "max_examples_per_split": 9}),
-    "rows": ("table", any_table, {"label_column": ["kind"], "num_shards": 4, **SPLITS}),
+    "rows": ("table", any_table, {"label_column": ["kind"], "num_shards": 4, **BY_KEY}),
     "shuffled": ("table", any_table, {"label_column": ["kind"], "shuffle": True}),
     "lines": ("text", any_text, {"num_shards": 3, **SPLITS}),
 }

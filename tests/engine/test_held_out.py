@@ -1,0 +1,135 @@
+"""Under split fractions, equal files share a split, and stored examples keep theirs."""
+
+import pathlib
+
+import pytest
+
+from shardwright import BuildError
+from shardwright.schema.splits import Fractions
+from shardwright.sources import tar_blocks
+from tests.support import samples
+from tests.support.source_updates import build, photo
+
+FRACTIONS = "train=0.6,test=0.4"
+PHOTOS = {f"{'cat' if n % 2 else 'dog'}/{n}.jpg": photo(n) for n in range(24)}
+
+
+def divided(builder, source, tmp_path, **options):
+    return build(builder, source, tmp_path / "out", split_fractions=FRACTIONS, **options)
+
+
+def splits_by(result, feature):
+    """The splits that hold each value of a feature."""
+    found = {}
+    for split in ("train", "test"):
+        for example in samples.examples(result, split):
+            found.setdefault(example[feature], set()).add(split)
+    return found
+
+
+def test_copies_join_their_originals_which_keep_their_hashed_splits(tmp_path):
+    source = samples.write_files(tmp_path / "in", PHOTOS)
+    alone = divided("image_folder", source, tmp_path / "alone")
+    copies = {name.replace(".", " copy."): data for name, data in PHOTOS.items()}
+    split_of = Fractions.parse(FRACTIONS).split_of
+    assert any(split_of(name) != split_of(copy) for name, copy in zip(PHOTOS, copies, strict=True))
+    samples.write_files(source, copies)
+    result = divided("image_folder", source, tmp_path)
+    assert splits_by(result, "image") == splits_by(alone, "image")
+    assert len(splits_by(result, "filename")) == 2 * len(PHOTOS)
+    for again in ({}, {"update": True}, {"overwrite": True}):
+        assert divided("image_folder", source, tmp_path, **again).shards_written == 0
+
+
+@pytest.mark.parametrize(
+    ("how", "has_ledger"),
+    [
+        ({"update": True}, True),
+        ({"update": True, "version": "1.1.0"}, False),
+        ({"overwrite": True}, True),
+    ],
+)
+def test_renamed_corrected_and_copied_files_keep_their_splits(how, has_ledger, tmp_path):
+    source = samples.write_files(tmp_path / "in", PHOTOS)
+    first = divided("image_folder", source, tmp_path)
+    before = splits_by(first, "image")
+    if not has_ledger:
+        pathlib.Path(first.path, ".ledger").unlink()
+    (source / "cat").rename(source / "kitten")
+    for n in (0, 2, 4, 6):
+        (source / f"dog/{n}.jpg").rename(source / f"kitten/fixed-{n}.jpg")
+        (source / f"dog/again-{n}.jpg").write_bytes(photo(n + 8))
+    assert splits_by(divided("image_folder", source, tmp_path, **how), "image") == before
+    assert divided("image_folder", source, tmp_path, **how).shards_written == 0
+
+
+def test_a_renamed_class_keeps_its_splits_although_its_images_are_converted(tmp_path):
+    def by_name(result):
+        found = splits_by(result, "filename")
+        return {name.rpartition("/")[2]: splits for name, splits in found.items()}
+
+    source = samples.write_files(tmp_path / "in", PHOTOS)
+    before = by_name(divided("image_folder", source, tmp_path))
+    (source / "cat").rename(source / "kitten")
+    assert by_name(divided("image_folder", source, tmp_path, overwrite=True, quality=50)) == before
+
+
+def test_rows_that_name_images_keep_their_splits_when_labels_are_corrected(tmp_path):
+    def table(label):
+        lines = [f"{name},{label},question {n}\n" for name in PHOTOS for n in range(2)]
+        return {"all.csv": ("image,label,question\n" + "".join(lines)).encode()}
+
+    source = samples.write_files(tmp_path / "in", PHOTOS | table("yes"))
+    options = {"image_column": ["image"]}
+    before = splits_by(divided("table", source / "all.csv", tmp_path, **options), "image")
+    assert set(map(len, before.values())) == {1}
+    samples.write_files(source, table("maybe"))
+    result = divided("table", source / "all.csv", tmp_path, update=True, **options)
+    assert splits_by(result, "image") == before
+
+
+def write_rows(path, numbers, label=lambda n: n % 3):
+    lines = (f"{n},text {n},{label(n)},{label(n) * 2}\n" for n in numbers)
+    path.write_text("id,text,label,double\n" + "".join(lines))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("how", "options"), [("update", {}), ("overwrite", {}), ("update", {"shuffle": True})]
+)
+def test_corrected_rows_stop_a_build_until_a_key_is_declared(how, options, tmp_path):
+    source = write_rows(tmp_path / "rows.csv", range(60))
+    path = divided("table", source, tmp_path, **options).path
+    stored = samples.contents(path)
+    write_rows(source, range(60), lambda n: (n + (n < 20)) % 3)
+    with pytest.raises(BuildError, match=r"(?s)would move to .*--split-key"):
+        divided("table", source, tmp_path, **options, **{how: True})
+    assert samples.contents(path) == stored
+    keyed = {**options, "split_key": "id"}
+    before = splits_by(divided("table", source, tmp_path, overwrite=True, **keyed), "id")
+    write_rows(source, range(60))
+    assert splits_by(divided("table", source, tmp_path, update=True, **keyed), "id") == before
+
+
+def test_repeated_removed_and_added_rows_need_no_key(tmp_path):
+    source = write_rows(tmp_path / "rows.csv", [*range(60), *range(30)])
+    before = splits_by(divided("table", source, tmp_path), "id")
+    write_rows(source, range(20, 90))
+    after = splits_by(divided("table", source, tmp_path, update=True), "id")
+    assert sorted(after) == list(range(20, 90))
+    assert all(after[n] == before[n] for n in range(20, 60))
+
+
+def test_tar_blocks_stop_at_a_move_or_a_copy_and_listed_members_go_on(tmp_path, monkeypatch):
+    monkeypatch.setattr(tar_blocks, "BLOCK_SIZE", 3000)
+    photos = {f"{n:03}.jpg": photo(n) for n in range(40)}
+    source = samples.archive(tmp_path / "in/photos.tar", photos).parent
+    before = splits_by(divided("image_folder", source, tmp_path, tar_order=True), "image")
+    samples.archive(source / "photos.tar", dict(list(photos.items())[1:]))
+    with pytest.raises(BuildError, match=r"(?s)would move to .*--split-key.*without --tar-order"):
+        divided("image_folder", source, tmp_path, tar_order=True, update=True)
+    del before[photo(0)]
+    assert splits_by(divided("image_folder", source, tmp_path, overwrite=True), "image") == before
+    samples.archive(source / "copies.tar", {f"copy{name}": data for name, data in photos.items()})
+    with pytest.raises(BuildError, match=r"different splits:\n.*jpg \(test\) = .*jpg \(train\)"):
+        divided("image_folder", source, tmp_path / "other", tar_order=True)
