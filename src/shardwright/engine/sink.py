@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from shardwright import storage
 from shardwright.engine.options import BuildOptions
-from shardwright.errors import UsageError
+from shardwright.errors import BuildError, UsageError
 from shardwright.formats import manifest
 from shardwright.formats.settings import Settings
 from shardwright.formats.tfds.description import CopiedDescription, files_of
 from shardwright.storage import checksums
 from shardwright.util.options import check_dataset_name
+from shardwright.util.terminal import sample_names
 from shardwright.writer.committer import DatasetCommitter
 from shardwright.writer.keyed.planning import Planner, ShardPlanner, Split
 from shardwright.writer.keyed.updating import NEEDS_KEYS, UpdatePlanner
@@ -54,8 +55,6 @@ class Sink:
     def of(
         cls, data_dir: str | os.PathLike[str], name: str, features: Any, given: Mapping[str, Any]
     ) -> Sink:
-        from shardwright.formats.tfds.serialized import serialized_fields  # Late: it imports TFDS.
-
         unknown = given.keys() - set(_OPTIONS)
         if unknown:
             raise UsageError(
@@ -75,14 +74,20 @@ class Sink:
             info = _info(home, name, options.version or "1.0.0", features, given)
         except (ValueError, TypeError) as error:
             raise UsageError(f"WriteDataset: {error}") from error
-        fields = serialized_fields(info.features, _stored_fields(info.data_dir, options))
+        fields = _fields(info, features, _stored_fields(info.data_dir, options))
         return cls(info, fields, settings, options, bool(given.get("ignore_duplicates")))
 
     def encoding(self, split: str) -> Encoding:
         from shardwright.writer.keyed.encoding import Encoding  # Late: it imports TFDS.
 
         is_shuffled = not self.info.disable_shuffling
-        return Encoding(self.info.features, split, "hash" if is_shuffled else "key", is_shuffled)
+        return Encoding(
+            self.info.features,
+            split,
+            order="hash" if is_shuffled else "key",
+            takes_bare_examples=is_shuffled,
+            is_exact=True,
+        )
 
     def parts(self, splits: Sequence[str]) -> tuple[Planner, DatasetCommitter]:
         info, settings, options = self.info, self.settings, self.options
@@ -109,6 +114,25 @@ class Sink:
         return planner, committer
 
 
+def _fields(info: DatasetInfo, declared: Any, stored: Sequence[Field]) -> tuple[Field, ...]:
+    """Raises if the stored dataset holds a float64 of the `declared` features in 32 bits."""
+    from tensorflow_datasets.core.features import features_dict  # Late: they import TFDS.
+
+    from shardwright.formats.tfds.exact import with_doubles
+    from shardwright.formats.tfds.serialized import serialized_fields
+
+    fields = with_doubles(serialized_fields(info.features, stored), stored)
+    rounding = with_doubles(serialized_fields(features_dict.to_feature(declared), stored), stored)
+    rounded = [field.name for field in rounding if field in stored and field not in fields]
+    if rounded:
+        raise BuildError(
+            f"The stored dataset {info.name} holds {sample_names(rounded)} rounded to float32, and "
+            "a float64 is now stored exactly. Pass overwrite=True, without update, to write it "
+            "again, or choose another version."
+        )
+    return fields
+
+
 def _stored_fields(target: str, options: BuildOptions) -> Sequence[Field]:
     """Returns those of the dataset that the examples will be compared with or added to."""
     if options.update:
@@ -128,6 +152,8 @@ def _info(
     from tensorflow_datasets.core import dataset_info, utils
     from tensorflow_datasets.core.features import features_dict
 
+    from shardwright.formats.tfds.exact import exact_features
+
     described = _only(given, _DESCRIPTIVE)
     if type(described.get("metadata")) is dict:
         described["metadata"] = dataset_info.MetadataDict(described["metadata"])
@@ -139,5 +165,5 @@ def _info(
         config_name=home.rpartition("/")[2],
         release_notes=given.get("release_notes"),
     )
-    features = features_dict.to_feature(features)
+    features = exact_features(features_dict.to_feature(features))
     return dataset_info.DatasetInfo(builder=identity, features=features, **described)

@@ -30,7 +30,7 @@ Capture = Callable[[Any], list[Any]]
 Submit = Callable[[int, Callable[..., Any], tuple[Any, ...]], Any]
 
 _INT64 = range(-(2**63), 2**63)
-_VALUE_BYTES = 16  # About what a small value adds to a record.
+VALUE_BYTES = 16  # About what a small value adds to a record.
 
 
 class Postponed(NamedTuple):
@@ -93,7 +93,7 @@ class Capturer:
         if isinstance(value, bytes | str):
             self.size += len(value)
             return value
-        self.size += getattr(value, "nbytes", _VALUE_BYTES)
+        self.size += getattr(value, "nbytes", VALUE_BYTES)
         return copy.deepcopy(value)
 
     def _record(self, feature: Any, general: Capture) -> Capture:
@@ -211,7 +211,7 @@ class Capturer:
 
         def capture(value: Any) -> list[Any]:
             if type(value) is exact and (exact is not int or value in _INT64):
-                self.size += _VALUE_BYTES
+                self.size += VALUE_BYTES
                 return [value]
             if (
                 type(value) is np.ndarray

@@ -6,7 +6,7 @@ from the same values. The records parse to what TFDS's `ExampleSerializer` would
 
 import collections
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
@@ -31,8 +31,13 @@ class Serialized(NamedTuple):
 
 
 class BatchSerializer:
-    def __init__(self, capturer: Capturer, fields: Sequence[Field]) -> None:
+    """If it `checks_images`, one whose header is broken is an error. TFDS would store it."""
+
+    def __init__(
+        self, capturer: Capturer, fields: Sequence[Field], checks_images: bool = False
+    ) -> None:
         self._capturer = capturer
+        self._size_of = stored_size if checks_images else _size_if_valid
         self._columns = {column.key: column for column in Columns(fields).all}
         self._writers = {key: _KeyWriter(key, info) for key, info in capturer.infos.items()}
 
@@ -44,14 +49,15 @@ class BatchSerializer:
         ):
             try:
                 written, flat = writer.write(self._resolved(values))
+                column = self._columns.get(key)
+                if column:
+                    _observe(column, flat, writer.is_scalar, self._size_of, found)
             except Exception as error:
                 error.add_note(f"In the feature {key!r}.")
                 raise
             entries.append(written)
-            if column := self._columns.get(key):
-                _observe(column, flat, writer.is_scalar, found)
-                if column.field.kind == "image":
-                    media = list(map(bytes.__add__, media, map(_digests, flat)))
+            if column and column.field.kind == "image":
+                media = list(map(bytes.__add__, media, map(_digests, flat)))
         found.records.extend(wire.messages(list(map(b"".join, zip(*entries, strict=True)))))
         contents = (
             its_media or record for its_media, record in zip(media, found.records, strict=True)
@@ -163,7 +169,13 @@ def _digests(images: bytes | Sequence[bytes] | None) -> bytes:
     )
 
 
-def _observe(column: Column, flat: Sequence[Any], is_scalar: bool, found: Serialized) -> None:
+def _observe(
+    column: Column,
+    flat: Sequence[Any],
+    is_scalar: bool,
+    size_of: Callable[[bytes], tuple[int, int] | None],
+    found: Serialized,
+) -> None:
     """Gathers what `StatisticsCollector` would from the parsed records."""
     name, kind, statistics = column.key, column.field.kind, found.statistics
 
@@ -188,7 +200,7 @@ def _observe(column: Column, flat: Sequence[Any], is_scalar: bool, found: Serial
     else:
         count("bytes", map(len, values))
     if kind == "image":
-        sizes = list(filter(None, map(_size_if_valid, values)))
+        sizes = list(filter(None, map(size_of, values)))
         count("width", (width for width, _ in sizes))
         count("height", (height for _, height in sizes))
         if len(column.lists) == 1 and column.lists[0].element.kind == "image":

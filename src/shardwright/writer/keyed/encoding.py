@@ -13,6 +13,7 @@ import numpy as np
 from shardwright.errors import BuildError, blame
 from shardwright.formats.tfds.capture import Capturer
 from shardwright.formats.tfds.encoder import BatchSerializer
+from shardwright.formats.tfds.exact import ExactCapturer
 from shardwright.formats.tfds.serialized import serialized_fields
 from shardwright.util import concurrency, forking
 from shardwright.writer.keyed.key_ranges import KEY_BITS
@@ -39,6 +40,7 @@ class Encoding:
     order: Order = "hash"
     takes_bare_examples: bool = False  # Whether an element may be an example with no key.
     is_stateless: bool = False  # Whether the user has declared their own features to be.
+    is_exact: bool = False  # Whether a value that TFDS would change is an error.
 
 
 _Batch = tuple[KeyedRecords, SplitSummary]
@@ -60,8 +62,10 @@ class KeyedEncoder:
         self._encoding, self._workers, self._may_fork = encoding, workers, may_fork
         self._threads = concurrency.Pool(workers)
         self._processes: forking.ForkPool | None = None
-        self._capturer = Capturer(encoding.features, self._submit, encoding.is_stateless)
-        self._serializer = BatchSerializer(self._capturer, serialized_fields(encoding.features))
+        capturer = ExactCapturer if encoding.is_exact else Capturer
+        self._capturer = capturer(encoding.features, self._submit, encoding.is_stateless)
+        fields = serialized_fields(encoding.features)
+        self._serializer = BatchSerializer(self._capturer, fields, encoding.is_exact)
         self._batch = _Captured([], [])
         self._pending: collections.deque[Callable[[], _Batch]] = collections.deque()
         self._jobs: collections.deque[tuple[Future[Any], int]] = collections.deque()
