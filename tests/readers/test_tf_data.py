@@ -187,3 +187,25 @@ def test_an_error_names_the_shard_and_the_record(tmp_path):
     shard.unlink()
     with pytest.raises(tf.errors.OpError, match=f"{shard.name}, record 0"):
         list(whole)
+
+
+@pytest.mark.parametrize("is_joined", [False, True])
+def test_a_pass_never_mixes_a_dataset_with_its_replacement(is_joined, tmp_path):
+    """The shards of both have the same names and sizes."""
+    fields = [shardwright.Field("text", "text")]
+
+    def store(name, letter):
+        (tmp_path / name).mkdir()
+        rows.store(tmp_path / name, fields, [{"text": letter * 100_000}] * 200)
+        return tmp_path / name
+
+    path, new = store("rows", "a"), store("new", "b")
+    dataset = shardwright.open([store("first", "a"), path] if is_joined else path).to_tf()
+    examples = iter(dataset)
+    letters = {next(examples)["text"].numpy()[:1]}
+    path.rename(tmp_path / "old")
+    new.rename(path)
+    for each_pass in (examples, dataset):
+        with pytest.raises(tf.errors.InvalidArgumentError, match="rows was replaced"):
+            letters.update(example["text"].numpy()[:1] for example in each_pass)
+    assert letters == {b"a"}

@@ -147,8 +147,11 @@ class JoinedSelection(Selection):
     def __reduce__(self) -> tuple[Any, ...]:
         return JoinedSelection, (self._parts,)
 
+    def owner(self, shard: Shard) -> Selection:
+        return self._owners[id(shard)]
+
     def reader(self, shard: Shard) -> ShardReader:
-        return self._owners[id(shard)].reader(shard)
+        return self.owner(shard).reader(shard)
 
     def column_decoder(self) -> ColumnDecoder | None:
         return super().column_decoder() if self._is_uniform else None

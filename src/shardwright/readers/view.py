@@ -140,6 +140,17 @@ class Selection:
             _make_room_for(reader)
         return reader
 
+    def owner(self, shard: Shard) -> "Selection":
+        """Returns the selection of the one dataset that holds a shard."""
+        return self
+
+    def manifest_bytes(self) -> bytes:
+        """Returns the manifest's file, or raises if it is no longer the one that was opened."""
+        self._watch.check_unchanged()
+        data = storage.read(storage.join(self.folder, FILE_NAME))
+        self._watch.check_unchanged()
+        return data
+
     def content_digest(self) -> str:
         """Returns the fingerprint of the content. For external files, it reads them."""
         shards = [span.shard for span in self._spans if isinstance(span.shard, ExternalShard)]
