@@ -169,7 +169,19 @@ def _with_identifiers(
     groups = [[member(*each) for each in group] for group in found["groups"]]
     # An older manifest has only the counts for each pair of splits.
     leaked = found.get("leaked", sum(each["examples"] for each in found["across"]))
-    return {**found, "leaked": leaked, "groups": groups}
+    return {
+        **found,
+        "compared": _compared(dataset.manifest.fields),
+        "leaked": leaked,
+        "groups": groups,
+    }
+
+
+def _compared(fields: Sequence[Field]) -> str:
+    """Names what duplicates have in common. Examples that have media are compared by that alone."""
+    plurals = {"image": "images", "audio": "sounds", "video": "videos"}
+    kinds = {field.kind for field, _ in named(fields)}
+    return " and ".join(plural for kind, plural in plurals.items() if kind in kinds) or "examples"
 
 
 def _broken_headers(

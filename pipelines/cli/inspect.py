@@ -158,14 +158,17 @@ def _duplicates(found: Mapping[str, Any] | None) -> Iterator[str]:
         yield "Exact duplicates: not searched for, since there are too many examples"
         return
     yield "Exact duplicates:" if found["groups"] else "Exact duplicates: none"
+    compared = found["compared"]
+    if found["groups"] and compared != "examples":
+        yield f"  Only the {compared} are compared, so the other features may differ."
     for each in found["across"]:
         first, second = each["splits"]
-        yield f"  LEAK: examples of {second} that are in {first} too: {each['examples']:,}"
+        yield f"  LEAK: {compared} of {second} that are in {first} too: {each['examples']:,}"
     for split, count in found["within"].items():
         if count:
-            yield f"  examples that repeat another within {split}: {count:,}"
+            yield f"  {compared} that repeat another within {split}: {count:,}"
     if found["groups"]:
-        yield "  Some sets of equal examples, leaks first:"
+        yield f"  Some sets of equal {compared}, leaks first:"
     for group in found["groups"][:_MAX_SHOWN]:
         names = (f"{m['split']}[{m['position']}] {m['name'] or ''}".rstrip() for m in group)
         yield "    " + " = ".join(names)

@@ -40,7 +40,7 @@ def test_the_statistics_of_images_come_from_the_manifest(name, tmp_path):
         ["train/cat/0.jpg", "train/dog/twin.jpg"],
     ]
     assert (
-        "LEAK: examples of test that are in train too: 1"
+        "LEAK: images of test that are in train too: 1"
         in samples.run("shardwright", "inspect", path).stdout
     )
 

@@ -11,6 +11,7 @@ import shardwright
 from shardwright import UsageError, dali
 from shardwright.builders.image_folder import ImageFolder
 from shardwright.builders.video_sequences import VideoSequences
+from shardwright.pipelines.find_builder import find_builder
 from tests.support import records, samples
 from tests.support.records import example, video
 
@@ -153,3 +154,11 @@ def test_what_dali_cannot_read_is_refused(pets, tmp_path):
         dali.tfrecord_arguments(samples.build(pets, tmp_path, config="avro").path)
     with pytest.raises(UsageError, match="whole shards"):
         dali.tfrecord_arguments(samples.build(pets, tmp_path).path, "train[:5]")
+
+
+def test_a_list_of_float64_is_refused_for_its_type(tmp_path):
+    source = samples.write_files(tmp_path / "in", {"rows.jsonl": b'{"x": [0.1, 0.2]}\n'})
+    path = samples.build(source, tmp_path, find_builder("table")).path
+    program = "shardwright.dali.tfrecord_arguments(sys.argv[1], features=['x'])"
+    refusal = f"try:\n    {program}\nexcept ValueError as error:\n    print(json.dumps(str(error)))"
+    assert "'x', a list of float64" in run(refusal, path)

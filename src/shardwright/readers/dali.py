@@ -13,7 +13,7 @@ from shardwright.formats.tfrecord.columns import FLAT_VALUES, ROW_LENGTHS, Colum
 from shardwright.formats.tfrecord.values import has_free_shape, value_codec
 from shardwright.readers.opening import Path, open_view
 from shardwright.readers.view import DatasetView, OpenDataset, view_of
-from shardwright.schema.field import Example, Field
+from shardwright.schema.field import MEDIA, Example, Field
 from shardwright.util.options import check_choice, check_int
 
 if TYPE_CHECKING:
@@ -57,10 +57,7 @@ def tfrecord_arguments(
         if parts:
             specs.update(parts)
         elif features or column.in_steps:
-            raise UsageError(
-                f"DALI cannot read {column.key!r}, a feature list or a list of strings. Build "
-                "with --clip-length, or use shardwright.dali.SequenceSource"
-            )
+            raise UsageError(f"DALI cannot read {column.key!r}, {_why_unreadable(column)}")
     if not specs:
         raise UsageError(f"DALI cannot read any feature of {dataset.path}")
     return {
@@ -68,6 +65,25 @@ def tfrecord_arguments(
         "index_path": [_index_path(dataset, span.shard, index_dir) for span in spans],
         "features": specs,
     }
+
+
+def _why_unreadable(column: Column) -> str:
+    field = column.field
+    if column.in_steps:
+        return "a feature list. Build with --clip-length, or use shardwright.dali.SequenceSource"
+    if field.kind in MEDIA:
+        return (
+            f"a list of {field.kind} files. For frames, build with --clip-length, or use "
+            "shardwright.dali.SequenceSource"
+        )
+    if field.numpy_dtype == "float64":
+        return (
+            "a list of float64, since TFRecord holds each as a string, and DALI reads no list of "
+            "those. Build it as float32, with --schema for a table"
+        )
+    if field.kind == "tensor":
+        return "a list of tensors that are stored as bytes. Build it with no `encoding`"
+    return "a list of strings. Use shardwright.dali.SequenceSource"
 
 
 def _index_path(dataset: DatasetView, shard: Shard, index_dir: Path | None) -> str:

@@ -108,7 +108,7 @@ def test_no_page_refers_to_the_network_or_this_machine(pages, root):
 def test_leaks_come_first_and_names_stay_text(pages, browser):
     browser.open(pages["images"])
     assert browser.evaluate("all('section')[0].id") == "duplicates"
-    assert browser.texts(".alert") == ["Leak. Examples of test that are in train too: 1 of 2"]
+    assert browser.texts(".alert") == ["Leak. Images of test that are in train too: 1 of 2"]
     cards = browser.evaluate("all('.twins .card').map((card) => card.className)")
     assert (cards, len(browser.texts(".twins img"))) == (["card leak", "card"], 2)
     assert browser.texts("#classes .name") == ["cat", MARKUP]
