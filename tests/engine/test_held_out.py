@@ -7,6 +7,7 @@ import pytest
 from shardwright import BuildError
 from shardwright.schema.splits import Fractions
 from shardwright.sources import tar_blocks
+from shardwright.writer.held_out.division import Division
 from tests.support import samples
 from tests.support.source_updates import build, photo
 
@@ -25,6 +26,11 @@ def splits_by(result, feature):
         for example in samples.examples(result, split):
             found.setdefault(example[feature], set()).add(split)
     return found
+
+
+def by_name(result):
+    found = splits_by(result, "filename")
+    return {name.rpartition("/")[2]: splits for name, splits in found.items()}
 
 
 def test_copies_join_their_originals_which_keep_their_hashed_splits(tmp_path):
@@ -64,14 +70,20 @@ def test_renamed_corrected_and_copied_files_keep_their_splits(how, has_ledger, t
 
 
 def test_a_renamed_class_keeps_its_splits_although_its_images_are_converted(tmp_path):
-    def by_name(result):
-        found = splits_by(result, "filename")
-        return {name.rpartition("/")[2]: splits for name, splits in found.items()}
-
     source = samples.write_files(tmp_path / "in", PHOTOS)
     before = by_name(divided("image_folder", source, tmp_path))
     (source / "cat").rename(source / "kitten")
     assert by_name(divided("image_folder", source, tmp_path, overwrite=True, quality=50)) == before
+
+
+def test_equal_files_that_an_earlier_release_parted_each_keep_their_split(tmp_path):
+    copies = {name.replace(".", " copy."): data for name, data in PHOTOS.items()}
+    source = samples.write_files(tmp_path / "in", PHOTOS | copies)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Division, "check", lambda *_: None)
+        before = by_name(divided("image_folder", source, tmp_path))
+    (source / "cat").rename(source / "kitten")
+    assert by_name(divided("image_folder", source, tmp_path, update=True)) == before
 
 
 def test_rows_that_name_images_keep_their_splits_when_labels_are_corrected(tmp_path):

@@ -21,7 +21,7 @@ from shardwright.util import spilling
 from shardwright.util.terminal import sample_names
 from shardwright.writer.held_out import rows
 from shardwright.writer.held_out.rows import Move
-from shardwright.writer.held_out.written import NOTHING, Written
+from shardwright.writer.held_out.written import NOTHING, Member, Placed, Written
 from shardwright.writer.ledger import Ledger
 from shardwright.writer.workspace import Workspace
 
@@ -178,24 +178,20 @@ class Division:
         is_astray = is_stored & ~inputs.has_equal_in_same_split(held)
         is_parted = ~is_stored & inputs.has_equal_in_other_split(inputs)
         doubtful = inputs.where(is_astray | is_parted)
-        keys = staged.keys_at(doubtful.positions.tolist())
-        groups: dict[int, list[tuple[str, str]]] = collections.defaultdict(list)
-        for position, fingerprint, split in zip(*(part.tolist() for part in doubtful), strict=True):
-            groups[fingerprint].append((keys[position], names[split]))
+        groups = staged.groups(doubtful)
+        pins = _pins_within_leaks(stored, held, staged, inputs) if stored else {}
         held = held.where(np.isin(held.fingerprints, doubtful.fingerprints))
         homes: dict[int, str] = {}
         for fingerprint, split in zip(held.fingerprints.tolist(), held.splits, strict=True):
             if homes.get(fingerprint, DEFAULT_SPLIT) == DEFAULT_SPLIT:
                 homes[fingerprint] = names[split]
 
-        def precedence(member: tuple[str, str]) -> tuple[bool, int, str]:
-            key, _ = member
-            return key not in self.pins, len(key), key  # A copy has the longer name.
+        def precedence(member: Member) -> tuple[bool, int, str]:
+            """A copy has the longer name."""
+            return member.key not in self.pins, len(member.key), member.key
 
-        pins = {}
         for fingerprint, members in groups.items():
-            _, first_split = min(members, key=precedence)
-            home = homes.get(fingerprint, first_split)
+            home = homes.get(fingerprint, min(members, key=precedence).split)
             pins.update({key: home for key, split in members if split != home})
         return pins
 
@@ -281,6 +277,28 @@ class Request:
     fractions: str
     pins: dict[str, str] = dataclasses.field(default_factory=dict)
     keeps_state: bool = False
+
+
+def _pins_within_leaks(
+    stored: Written, held: Placed, staged: Written, inputs: Placed
+) -> dict[str, str]:
+    """Where equal files are already stored in two splits, a renamed one takes its old place."""
+    leaked = held.where(held.has_equal_in_other_split(held))
+    before = stored.groups(leaked)
+    after = staged.groups(inputs.where(np.isin(inputs.fingerprints, leaked.fingerprints)))
+
+    def only_in(members: Sequence[Member], others: Sequence[Member]) -> list[Member]:
+        keys = {member.key for member in others}
+        lone = (member for member in members if member.key not in keys)
+        return sorted(lone, key=lambda member: (posixpath.basename(member.key), member.key))
+
+    pins = {}
+    for fingerprint, old in before.items():
+        new = after.get(fingerprint, [])
+        for gone, come in zip(only_in(old, new), only_in(new, old), strict=False):
+            if come.split != gone.split:
+                pins[come.key] = gone.split
+    return pins
 
 
 def _are_comparable(stored: Written, staged: Written) -> bool:

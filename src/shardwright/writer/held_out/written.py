@@ -1,6 +1,7 @@
 """What a dataset's ledger says of the splits that its inputs and examples are in."""
 
 import array
+import collections
 import functools
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
@@ -41,6 +42,13 @@ class Placed(NamedTuple):
             theirs = others.fingerprints[others.splits != split]
             found[mine] = np.isin(self.fingerprints[mine], theirs)
         return found
+
+
+class Member(NamedTuple):
+    """An input in a group of equal ones."""
+
+    key: str
+    split: str
 
 
 NOTHING = Placed(np.empty(0, np.int64), np.empty(0, np.uint64), np.empty(0, np.int16))
@@ -123,6 +131,14 @@ class Written:
         sums = np.add.reduceat(self._fingerprints, positions)
         every = Placed(positions, sums, self.splits[positions])
         return every.where(every.splits >= 0)
+
+    def groups(self, inputs: Placed) -> dict[int, list[Member]]:
+        """Returns the inputs by their fingerprints. Without a ledger they have no keys."""
+        keys, groups = self.keys_at(inputs.positions.tolist()), collections.defaultdict(list)
+        for position, fingerprint, split in zip(*(part.tolist() for part in inputs), strict=True):
+            if position in keys:
+                groups[fingerprint].append(Member(keys[position], self.names[split]))
+        return groups
 
     def keys_at(self, positions: Collection[int]) -> dict[int, str]:
         """Returns the key of the input that holds the example at each position."""
