@@ -1,9 +1,11 @@
 """What each release stored still opens, and can be rerun, updated and repaired."""
 
 import dataclasses
+import itertools
 import json
 import pathlib
 import shutil
+import tarfile
 
 import pytest
 
@@ -16,6 +18,7 @@ from tests.support import samples
 FIRST, SECOND = "c384840", "0917ea5"
 RECORDED = {release: cases.recorded_values(release) for release in (FIRST, SECOND)}
 TOKEN = b"made-up-token-5678"
+REPEAT_IMAGES = ("hashed-images", "hashed-webdataset", "updated", "updated-version")
 
 
 @dataclasses.dataclass
@@ -85,6 +88,22 @@ def copy_of(unpacked, tmp_path):
     return copy
 
 
+def with_distinct_images(inputs, folder):
+    """Returns a copy of the inputs in which no two images of a hashed case are equal.
+
+    The recorded ones repeat, and a new build would put those in one split, whatever their hashes.
+    """
+    shutil.copytree(inputs, folder)
+    for path in [*folder.glob("many_images/*/*"), *folder.glob("grown_images/*/*")]:
+        path.write_bytes(path.read_bytes() + str(path.relative_to(folder)).encode())
+    for path in folder.glob("shards/**/*.tar"):
+        with tarfile.open(path) as archive:
+            files = {each.name: archive.extractfile(each).read() for each in archive}
+        images = (name for name in files if name.endswith(".jpg"))
+        samples.archive(path, files | {name: files[name] + name.encode() for name in images})
+    return folder
+
+
 def key_of(name, example):
     return tuple(example[feature] for feature in cases.COMMANDS[name].key)
 
@@ -106,7 +125,10 @@ def test_a_stored_dataset_opens_with_the_same_values(release, name, copy_of):
 
 @pytest.mark.parametrize("name", [name for name, it in cases.COMMANDS.items() if not it.before])
 def test_a_new_build_has_the_recorded_splits_and_order(name, unpacked, tmp_path):
-    built = cases.read(cases.COMMANDS[name].run(unpacked / "stored_inputs", tmp_path)["path"])
+    inputs = unpacked / "stored_inputs"
+    if name in REPEAT_IMAGES:
+        inputs = with_distinct_images(inputs, tmp_path / "inputs")
+    built = cases.read(cases.COMMANDS[name].run(inputs, tmp_path / "out")["path"])
     for recorded in [values[name] for values in RECORDED.values() if name in values]:
         assert order_of(name, built) == order_of(name, recorded)
         assert built["classes"] == recorded["classes"]
@@ -229,7 +251,14 @@ def test_an_update_follows_the_source_and_keeps_classes_and_splits(
         assert in_any_order(others) == in_any_order(kept)
         added |= {key_of(name, each) for each in examples} & change.added
     assert added == change.added
-    fresh = cases.read(stored.run(data_dir=tmp_path / "fresh")["path"])
+    inputs = stored.inputs
+    if name in REPEAT_IMAGES:
+        inputs = with_distinct_images(inputs, tmp_path / "distinct")
+    anew = dataclasses.replace(stored, inputs=inputs)
+    fresh = cases.read(anew.run(data_dir=tmp_path / "fresh")["path"])
+    for values in (updated, fresh) if name in REPEAT_IMAGES else ():
+        for example in itertools.chain(*values["splits"].values()):
+            del example["image"]
     assert with_class_names(updated, change.label) == with_class_names(fresh, change.label)
 
     stamps = stored.stamps()

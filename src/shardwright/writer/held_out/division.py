@@ -115,7 +115,12 @@ class Division:
             return item._replace(split=self.pins.get(as_input(item).key, item.split))
 
         moved = spilling.derive(items, map(pinned, items))
-        Fractions.parse(self.fractions).require_filled({item.split for item in moved})
+        empty = set(names) - {item.split for item in moved}
+        if empty:
+            raise BuildError(
+                f"Split {min(empty)} is empty: there are too few different inputs for its "
+                f"fraction, since equal ones share a split, as {sample_names(self.pins)} now do"
+            )
         return moved
 
     def requested(self, target: str) -> "Request":
