@@ -7,6 +7,7 @@ never changes, can stand in for its content.
 
 import dataclasses
 import functools
+import logging
 
 from shardwright.engine import jobs, lifecycle, planning, writing
 from shardwright.engine.jobs import Launch
@@ -21,6 +22,7 @@ from shardwright.runners import preflight
 from shardwright.storage import checksums
 from shardwright.util.terminal import tell
 from shardwright.writer import differences, repair, stamps
+from shardwright.writer.held_out.division import MisplacedError
 from shardwright.writer.result import BuildResult
 from shardwright.writer.source_job import DIGEST_VERSION
 from shardwright.writer.updating import changes, versions
@@ -56,6 +58,7 @@ def build(request: SourceRequest, options: BuildOptions) -> BuildResult:
     parent = options.update and request.settings.split_fractions and versions.find_parent(target)
     earlier = parent.folder if parent else target
     plans_left = _MAX_PLANS
+    logging.getLogger("apache_beam.runners.common").addFilter(_is_failure)
     while True:
         with planning.planned(request, launch, options.processes, earlier) as planned:
             try:
@@ -68,6 +71,11 @@ def build(request: SourceRequest, options: BuildOptions) -> BuildResult:
                     raise
         if options.progress:
             tell("Writing again, so that equal files share a split and stored ones keep theirs.")
+
+
+def _is_failure(record: logging.LogRecord) -> bool:
+    """Beam logs a traceback for a commit that asks for another plan, although the build goes on."""
+    return not (record.exc_info and isinstance(record.exc_info[1], MisplacedError))
 
 
 def _build(planned: Planned, stored: Stored) -> Decision:

@@ -47,6 +47,10 @@ _WAY_ON_FOR_TARS = (
 )
 
 
+class MisplacedError(BuildError):
+    """A commit has stopped, and has left the pins with which the next plan will pass."""
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Division:
     """How a build divides its source by fractions. It travels to the commit.
@@ -159,7 +163,7 @@ class Division:
         if request.pins == self.pins:
             raise self._refusal(f"{sample_names(wanted)} would change split")
         storage.write(workspace.path(*_PINS), json.dumps(vars(request)).encode())
-        raise BuildError(
+        raise MisplacedError(
             f"The hash gives these inputs another split than the stored or equal ones have: "
             f"{sample_names(wanted)}. Run the same command again, which puts them in that split."
         )
