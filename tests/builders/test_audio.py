@@ -309,7 +309,7 @@ def test_a_damaged_or_missing_page_of_an_ogg_file_is_noticed():
 
 def test_a_wav_that_goes_on_past_its_stated_length_is_named():
     wav = sound(kind="WAV")
-    with pytest.raises(BadInputError, match="states 1,000 samples, but 14,000 more bytes"):
+    with pytest.raises(BadInputError, match="states 2,000 bytes of samples, but 14,000 more bytes"):
         codec.check(wav[:40] + (2000).to_bytes(4, "little") + wav[44:], full=False)
     for harmless in (b"note\0\x10\0\0" + b"x" * 4096, bytes(4096), b"TAG".ljust(128)):
         codec.check(wav + harmless, full=True)

@@ -11,7 +11,8 @@ from shardwright.formats.tfrecord import shard
 from shardwright.pipelines import throughput
 from tests.support import literal, movies, samples
 
-COUNTS = {f"{'ab'[n % 2]}/{n}.{kind}": 3 + 6 * n for n, kind in enumerate(movies.KINDS)}
+KINDS = ("mp4", "mov", "mkv", "webm", "avi")
+COUNTS = {f"{'ab'[n % 2]}/{n}.{kind}": 3 + 6 * n for n, kind in enumerate(KINDS)}
 
 
 @pytest.fixture(scope="module")

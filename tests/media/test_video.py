@@ -85,7 +85,7 @@ def test_rotation_and_mirroring_are_honored(turns, mirrored):
 @pytest.mark.parametrize(
     ("kind", "muxing"),
     [
-        *((kind, {}) for kind in movies.KINDS),
+        *((kind, {}) for kind in movies.KINDS if kind != "m2v"),
         ("mp4", {"movflags": "frag_keyframe+empty_moov"}),
         ("webm", {"live": "1"}),
     ],
@@ -94,8 +94,11 @@ def test_a_truncated_file_is_refused(kind, muxing):
     data = movies.movie(20, kind, **muxing)
     assert decode.count_frames(data) == decode.count_frames(data + bytes(40)) == 20
     for fraction in (0.1, 0.3, 0.5, 0.7, 0.9, 0.98):
+        size = int(len(data) * fraction)
+        if kind in ("mpg", "ts", "m2ts", "flv"):
+            size -= 9  # Nothing shows that one of these was cut exactly between two packets.
         with pytest.raises(BadInputError, match="truncated"):
-            decode.count_frames(data[: int(len(data) * fraction)])
+            decode.count_frames(data[:size])
 
 
 @pytest.mark.parametrize("kind", movies.KINDS)
@@ -114,6 +117,37 @@ def test_random_damage_raises_no_other_error(kind):
     assert refused
 
 
+def test_mpeg_video_that_ends_inside_a_frame_is_refused():
+    data = movies.movie(20, "m2v")
+    last_picture = data.rindex(b"\0\0\1\0")
+    last_row = data.index(b"\0\0\1\3", last_picture)
+    with pytest.raises(BadInputError, match="truncated or corrupt"):
+        decode.count_frames(data[:last_row])
+
+
+@pytest.mark.parametrize("kind", ["ts", "m2ts"])
+def test_a_broadcast_may_begin_anywhere(kind):
+    data = movies.movie(20, kind)
+    late = data[1000:]
+    assert list(map(movies.number_of, CODEC.decode(late))) == list(range(8, 20))
+
+
+def test_a_transport_stream_that_lost_a_frame_is_refused():
+    data = movies.movie(20, "ts")
+    with av.open(io.BytesIO(data)) as file:
+        lost = list(file.demux())[11].pos
+    with pytest.raises(BadInputError, match="has errors"):
+        decode.count_frames(data[:lost] + data[lost + 188 :])
+
+
+def test_joined_transport_streams_play_in_turn_whatever_their_clocks_say():
+    late, early = (movies.movie(4, "ts", times=range(t, t + 4)) for t in (900, 0))
+    for data in (late + early, early + late):
+        with decode.open_stream(io.BytesIO(data)) as stream:
+            assert [each.times for each in decode.at_rate(stream, 10)] == [1] * 8
+        assert clips.read_frames(data, lambda _: [3, 4], movies.number_of)[1] == [3, 0]
+
+
 def only_sound():
     out = io.BytesIO()
     with av.open(io.BytesIO(samples.sound())) as flac, av.open(out, "w", "matroska") as file:
@@ -128,8 +162,8 @@ def only_sound():
     [
         (b"", "empty file"),
         (b"<html>", "a web page"),
-        (b"#EXTM3U\n#EXTINF:1,\nother.mp4\n", "not MP4, MOV, MKV, WebM or AVI"),
-        (only_sound(), "no video stream"),
+        (b"#EXTM3U\n#EXTINF:1,\nother.mp4\n", "not video of a known kind"),
+        (only_sound(), "no video stream; audio_folder reads its sound"),
         (movies.movie(2, "avi").replace(b"H264", b"ZZZZ"), "codec that PyAV cannot decode"),
     ],
     ids=range(5),

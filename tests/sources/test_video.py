@@ -271,16 +271,19 @@ def test_the_names_of_frames_give_one_series_in_order(tmp_path):
     videos = {
         "timed": ["0.0", "0.25", "0.5", "10.125"],
         "counted": ["1.9", "1.10", "1.11"],
-        "stray": ["1", "2", "cover"],
+        "worded": ["1_walk", "2_walk", "3_run"],
     }
     expected = {name: [f"{name}/{n}.jpg" for n in its] for name, its in videos.items()}
     two = [f"two/{series}_{n}.jpg" for series in ("flow", "img") for n in (1, 2)]
-    source = samples.write_files(tmp_path / "in", [*itertools.chain(*expected.values()), *two])
+    stray = [f"stray/{name}.jpg" for name in ("1", "2", "cover")]
+    names = [*itertools.chain(*expected.values()), *two, *stray]
+    source = samples.write_files(tmp_path / "in", names)
     result = build(source, tmp_path, on_error="skip")
     assert frames_of(result) == expected
-    assert result.skipped[0][0] == "two"
-    assert "as in flow_1.jpg and img_1.jpg" in result.skipped[0][1]
-    assert result.notes[0].endswith("in: stray.")
+    skipped = dict(result.skipped)
+    assert "as in flow_1.jpg and img_1.jpg" in skipped["two"]
+    assert "cover.jpg is not numbered like its other frames" in skipped["stray"]
+    assert result.notes[0].endswith("in: worded.")
 
 
 DEPTH = np.arange(12, dtype=np.uint16).reshape(3, 4) * 5001

@@ -70,6 +70,16 @@ def test_the_rate_the_size_and_the_rotation_apply_and_stock_tfds_reads_them(tmp_
         build(tmp_path, {}, frame_rate=5, short_side=24, quality=95, restart_markers=True)
 
 
+def test_every_container_is_read_and_typescript_is_not(tmp_path):
+    videos = {f"a.{kind}": movies.movie(3, kind) for kind in movies.KINDS}
+    result = build(tmp_path, {**videos, "player.ts": b"export const rate = 10;\n"})
+    found = {e["sequence_id"]: numbers(e["image/encoded"]) for e in samples.examples(result)}
+    assert found == {name: [0, 1, 2] for name in videos}
+    assert "player.ts" in " ".join(result.notes)
+    with pytest.raises(BuildError, match=r"b\.ts: a web page"):
+        build(tmp_path / "other", {**ONE, "b.ts": b"<html>"})
+
+
 def test_the_layout_file_keeps_the_bytes(tmp_path):
     result = build(tmp_path, VIDEOS, video_layout="file")
     stored = {each["sequence_id"]: each["video"] for each in samples.examples(result, "all")}

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from shardwright.errors import BadInputError
+from shardwright.errors import BadInputError, UnsupportedInputError
 from shardwright.loaders.epochs import Batch, EpochOptions
 from shardwright.loaders.image import is_image
 from shardwright.loaders.media import (
@@ -99,7 +99,7 @@ class VideoLoader(MediaLoader):
         even_ranks: EvenRanks | None = None,
     ) -> None:
         view = view_of(dataset)
-        needs = "VideoLoader needs exactly one feature of video files, or of lists of 8-bit frames"
+        needs = "VideoLoader needs exactly one feature of 8-bit videos, or of lists of 8-bit frames"
         field = choose_field(view, feature, is_video, needs)
         options = EpochOptions(
             seed=seed, shuffle=shuffle, rank=rank, world_size=world_size, even_ranks=even_ranks
@@ -175,6 +175,8 @@ class VideoLoader(MediaLoader):
         from shardwright.media.video import clips  # Late: stored frames do not need PyAV.
 
         def cropped(frame: np.ndarray) -> np.ndarray:
+            if frame.dtype != np.uint8:
+                raise UnsupportedInputError("VideoLoader cannot crop depth; use decode=True")
             pixels = np.empty_like(out[0])
             crops.crop_into(pixels, frame, crop)
             return pixels
@@ -185,7 +187,7 @@ class VideoLoader(MediaLoader):
 
 
 def is_video(field: Field) -> bool:
-    """Whether it holds a video file, or a list of 8-bit frames of which none can be null."""
+    """Whether it holds a video file or a list of frames, of 8 bits. No frame may be null."""
     if field.kind == "list":
         return is_image(field.element) and not field.element.nullable
-    return field.kind == "video"
+    return field.kind == "video" and not field.dtype

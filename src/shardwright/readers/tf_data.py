@@ -239,8 +239,9 @@ def _decoded(field: Field, depth: int, stored: Value, decode: bool) -> Value:
     if field.kind == "image":
         return (_decode_images if depth else _decode_image)(field, stored)
     if field.kind == "video":
-        decode_one = _decode_video
-        ragged = tf.RaggedTensorSpec([None, None, None, 3], tf.uint8, ragged_rank=0)
+        shape, dtype = [None, None, None, 1 if field.dtype else 3], field.dtype or "uint8"
+        decode_one: Any = functools.partial(_decode_video, shape, dtype)
+        ragged = tf.RaggedTensorSpec(shape, dtype, ragged_rank=0)
     else:
         decode_one = _decode_audio
         ragged = tf.RaggedTensorSpec([None, None], tf.float32, ragged_rank=0)
@@ -272,14 +273,14 @@ def _decode_image(field: Field, data: tf.Tensor) -> tf.Tensor:
     )
 
 
-def _decode_video(data: tf.Tensor) -> tf.Tensor:
+def _decode_video(shape: list[int | None], dtype: str, data: tf.Tensor) -> tf.Tensor:
     decode = Field("", "video").codec().decode
 
     def frames(video: bytes) -> np.ndarray:
-        return decode(video) if video else np.empty((0, 0, 0, 3), np.uint8)  # A null.
+        return decode(video) if video else np.empty([n or 0 for n in shape], dtype)  # A null.
 
-    pixels = tf.numpy_function(frames, [data], tf.uint8, False)
-    return tf.ensure_shape(pixels, [None, None, None, 3])
+    pixels = tf.numpy_function(frames, [data], tf.as_dtype(dtype), False)
+    return tf.ensure_shape(pixels, shape)
 
 
 def _decode_audio(data: tf.Tensor) -> tf.Tensor:

@@ -8,7 +8,7 @@ from shardwright.formats.file_sets import logical_paths
 from shardwright.media.audio import kinds as audio
 from shardwright.media.image import kinds as images
 from shardwright.schema.field import Example
-from shardwright.sources import labels, sidecars, tar_blocks
+from shardwright.sources import labels, sidecars, sound_only, tar_blocks
 from shardwright.sources.base import Item, Listing
 from shardwright.sources.classification import classify
 from shardwright.sources.folder_options import FolderOptions
@@ -31,6 +31,7 @@ class MediaType:
     sniff_size: int = 0
     features: tuple[str, ...] = ()
     extensions: str = ""  # The regular expression behind `has_extension`, if there is a `sniff`.
+    find_more: Callable[[FileTree], set[str]] | None = None  # For those that no head can tell.
 
 
 IMAGES = MediaType(
@@ -48,6 +49,7 @@ AUDIO = MediaType(
     audio.SNIFF_SIZE,
     ("audio", "filename", "sample_rate", "channels", "num_samples"),
     audio.EXTENSIONS.pattern,
+    sound_only.find,
 )
 
 
@@ -66,6 +68,9 @@ def list_folder(root: str, media: MediaType, options: FolderOptions) -> Listing:
         walk = Walk(root)
     sniffed = {media.extensions: 0, "": media.sniff_size} if media.sniff else {}
     tree = walk.with_members({**sidecars.HEADS, **sniffed}, logical_paths)
+    more = media.find_more(tree) if media.find_more else None
+    if more:
+        media = dataclasses.replace(media, has_extension=lambda n: n in more or is_media(n))
     return dataclasses.replace(list_tree(tree, media, options), settings=settings_of(options))
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import soundfile
 
 from shardwright.errors import BadInputError, UnsupportedInputError
-from shardwright.media.audio import completeness, kinds, mp3
+from shardwright.media.audio import completeness, kinds, mp3, wav
 from shardwright.media.base import Codec, MediaOptions, Prepared
 from shardwright.util import extensions
 
@@ -26,6 +26,7 @@ _MAX_CHANNELS = 8  # An array with more channels than this, and than samples, is
 _BLOCK_SAMPLES = 1 << 18
 _UNKNOWN_LENGTH = 1 << 62  # libsndfile gives about the largest number that it can.
 _OGG_OF_LIBSNDFILE = re.compile(rb"\x01vorbis|OpusHead")
+_G722_IN_AU = (24).to_bytes(4)
 
 
 class AudioInfo(NamedTuple):
@@ -82,7 +83,7 @@ def check(data: bytes, full: bool, sample_rate: int | None = None) -> None:
         if sample_rate not in (None, file.samplerate):
             raise BadInputError(f"its sample rate is {file.samplerate}, not {sample_rate}")
         if not is_verified:
-            completeness.check(data, kind, file.extra_info, length, full)
+            completeness.check(kinds.unwrap(data)[1], kind, file.extra_info, length, full)
         if length * file.channels > MAX_SAMPLES:
             raise BadInputError(f"it claims {length:,} samples, which is over the limit; split it")
         if not length:
@@ -147,15 +148,19 @@ def cut(data: bytes, spans: list[tuple[int, int]]) -> Iterator[bytes]:
 
 def _ffmpeg_for(data: bytes) -> types.ModuleType | None:
     """Returns the module `ffmpeg` for a file that libsndfile cannot decode."""
-    kind, start = kinds.identify(data), kinds.after_id3(data)
+    kind, data = kinds.unwrap(data)
     if kind == "FLAC":
         # An encoder that writes to a pipe states a length of 0.
-        info = int.from_bytes(data[start + 18 : start + 26])
+        info = int.from_bytes(data[18:26])
         is_needed = not info % (1 << 36) or (info >> 36 & 31) + 1 not in (8, 16, 24)
     elif kind == "OGG":
-        is_needed = not _OGG_OF_LIBSNDFILE.search(data, start, start + 512)
+        is_needed = not _OGG_OF_LIBSNDFILE.search(data, 0, 512)
+    elif kind == "WAV":
+        is_needed = wav.codec_of(data) not in (None, *wav.LIBSNDFILE_CODECS)
+    elif kind == "AU":
+        is_needed = data[12:16] == _G722_IN_AU
     else:
-        is_needed = kind in ("M4A", "WEBM", "AAC", "WMA")
+        is_needed = kind in ("M4A", "WEBM", "AAC", "WMA", "FLV", "MPEG", "TS", "MP1", "MP2")
     if not is_needed:
         return None
     from shardwright.media.audio import ffmpeg  # Late: it is slow to load.
@@ -166,8 +171,7 @@ def _ffmpeg_for(data: bytes) -> types.ModuleType | None:
 @contextlib.contextmanager
 def _opened(data: bytes, reads_all: bool = True) -> Iterator[tuple[soundfile.SoundFile, str, int]]:
     """Yields the open file, its kind and its number of samples."""
-    kind = kinds.identify(data)
-    data = data[kinds.after_id3(data) :]  # libsndfile would count a tag as part of a WAV's length.
+    kind, data = kinds.unwrap(data)
     try:
         measured = mp3.measure(data) if kind == "MP3" and not mp3.stated_frames(data) else None
         if measured and soundfile.info(io.BytesIO(data)).frames < measured:
@@ -215,7 +219,7 @@ def _count_samples(file: soundfile.SoundFile) -> int:
     return count
 
 
-def _without_timestamp(wav: bytes) -> bytes:
+def _without_timestamp(data: bytes) -> bytes:
     """libsndfile writes the time into its PEAK chunk, and the output must be deterministic."""
-    at = wav.find(b"PEAK", 0, 128) + 12
-    return wav[:at] + bytes(4) + wav[at + 4 :] if at >= 12 else wav
+    at = data.find(b"PEAK", 0, 128) + 12
+    return data[:at] + bytes(4) + data[at + 4 :] if at >= 12 else data

@@ -11,10 +11,24 @@ import numpy as np
 import xxhash
 
 from shardwright.errors import BadInputError, UnsupportedInputError
-from shardwright.media.audio import completeness, kinds
+from shardwright.media.audio import completeness, kinds, mp3
 from shardwright.media.demuxing import open_container
 
-_DEMUXERS = {"M4A": "mp4", "WEBM": "webm", "AAC": "aac", "WMA": "asf", "FLAC": "flac", "OGG": "ogg"}
+_DEMUXERS = {
+    "M4A": "mp4",
+    "WEBM": "webm",
+    "AAC": "aac",
+    "WMA": "asf",
+    "FLV": "flv",
+    "MPEG": "mpeg",
+    "TS": "mpegts",
+    "FLAC": "flac",
+    "OGG": "ogg",
+    "WAV": "wav",
+    "AU": "au",
+    "MP1": "mp3",
+    "MP2": "mp3",
+}
 _SLACK_SECONDS = 0.25  # A stated duration may include the encoder's delay and padding.
 _MAX_REMEMBERED = 1024
 
@@ -55,9 +69,10 @@ def _as_floats(frame: av.AudioFrame) -> np.ndarray:
 
 
 def _frames(data: bytes) -> Iterator[av.AudioFrame]:
-    kind = kinds.identify(data)
-    data = data[kinds.after_id3(data) :]
+    kind, data = kinds.unwrap(data)
     completeness.check_container(data, kind)
+    if kind in ("MP1", "MP2"):  # FFmpeg would take a tag at the end for a damaged frame.
+        data = data[: mp3.walk(data).end]
     try:
         with open_container(io.BytesIO(data), _DEMUXERS[kind]) as file:
             yield from _decode_stream(file, kind)
@@ -80,7 +95,8 @@ def _decode_stream(file: av.container.InputContainer, kind: str) -> Iterator[av.
     stream.codec_context.thread_count = 1  # A threaded decoder can lose an error.
     forms, length = set(), 0
     for packet in file.demux(stream):
-        if packet.is_corrupt:
+        # A WAV of unknown length ends in a short packet. One of known length has been checked.
+        if packet.is_corrupt and kind != "WAV":
             raise BadInputError(f"truncated {kind}")
         for frame in packet.decode():
             forms.add((frame.sample_rate, frame.layout.nb_channels))

@@ -1,21 +1,26 @@
-"""Counts the frames of an MP3 file, whose length a decoder would only estimate."""
+"""Counts the frames of MPEG audio, such as MP3, whose length a decoder would only estimate."""
 
 import re
 from typing import NamedTuple
 
 from shardwright.errors import BadInputError
-from shardwright.media.audio.kinds import after_id3
 
-# The bit rates of MPEG-1 (True), and of later versions (False).
+# The bit rates, by whether the version is MPEG-1 and by the layer.
 _KILOBITS = {
-    True: (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0),
-    False: (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0),
+    (True, 1): (0, 32, 64, 96, 128, 160, 192, 224, 256, 288, 320, 352, 384, 416, 448, 0),
+    (True, 2): (0, 32, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 384, 0),
+    (True, 3): (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0),
+    (False, 1): (0, 32, 48, 56, 64, 80, 96, 112, 128, 144, 160, 176, 192, 224, 256, 0),
+    (False, 2): (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0),
+    (False, 3): (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0),
 }
 _RATES = {3: (44100, 48000, 32000), 2: (22050, 24000, 16000), 0: (11025, 12000, 8000)}
 _ROOMY_BITRATE = 0x90
 _XING = re.compile(rb"(?:Xing|Info)...(.)(....)", re.DOTALL)
 _UNCOUNTED_FRAMES = 3  # The Xing frame itself, and those that an encoder adds as it ends.
 _ID3V1_SIZE = 128
+_MAX_PARTIAL_FRAME = 4096  # A recording of a stream may begin inside a frame.
+_CONVINCING_FRAMES = 4
 
 
 class Frames(NamedTuple):
@@ -24,6 +29,45 @@ class Frames(NamedTuple):
     number: int
     samples: int
     is_uniform: bool  # Whether all frames have the same sample rate and number of channels.
+
+
+def after_id3(data: bytes, start: int = 0) -> int:
+    """Returns the offset after any ID3v2 tags at `start`, and after their padding."""
+    while data.startswith(b"ID3", start):
+        size = data[start + 6 : start + 10]
+        start += 10 + sum((byte & 127) << 7 * (3 - place) for place, byte in enumerate(size))
+        padding = data[start : start + 65536]
+        start += len(padding) - len(padding.lstrip(b"\0"))
+    return start
+
+
+def find_start(data: bytes) -> int | None:
+    """Returns the offset of the first frame after tags, padding and part of a frame, if any."""
+    start = after_id3(data)
+    if _starts_frames(data, start):
+        return start
+    filler = data[start : start + 1]
+    start = after_id3(data, len(data) - len(data[start:].lstrip(filler)))
+    # Where the padding is 0xFF, its last byte belongs to the frame.
+    candidates = range(max(0, start - 1), min(len(data), start + _MAX_PARTIAL_FRAME))
+    return next((at for at in candidates if data[at] == 0xFF and _starts_frames(data, at)), None)
+
+
+def _starts_frames(data: bytes, start: int) -> bool:
+    """Other bytes can look like one header, but not like several that follow each other."""
+    at = start
+    for number in range(_CONVINCING_FRAMES):
+        header = data[at : at + 4]
+        size = _frame_size(header)
+        if not size or _form(header) != _form(data[start : start + 4]):
+            return number > 1 and at == len(data)
+        at += size
+    return True
+
+
+def layer(header: bytes) -> int:
+    """Returns 1, 2 or 3 for the first bytes of a frame."""
+    return 4 - (header[1] >> 1 & 3)
 
 
 def stated_frames(data: bytes) -> int:
@@ -37,12 +81,16 @@ def walk(data: bytes) -> Frames:
     """Scans the frames. Like a decoder, it skips the tags between concatenated files."""
     start = end = at = after_id3(data)
     number, forms = 0, set()
-    while size := _frame_size(header := data[at : at + 4]):
-        forms.add((header[1] & 0x18, header[2] & 0x0C, header[3] >> 6 == 3))
+    while True:
+        header = data[at : at + 4]
+        size = _frame_size(header)
+        if not size:
+            break
+        forms.add(_form(header))
         number += 1
         end = at + size
         at = after_id3(data, end + _ID3V1_SIZE * data.startswith(b"TAG", end))
-    samples = number and number * (1152 if _is_mpeg1(data[start : start + 4]) else 576)
+    samples = number and number * _frame_samples(data[start : start + 4])
     return Frames(start, end, number, samples, len(forms) < 2)
 
 
@@ -85,13 +133,25 @@ def _is_mpeg1(header: bytes) -> bool:
     return header[1] >> 3 & 3 == 3
 
 
+def _form(header: bytes) -> tuple[int, int, bool]:
+    """Returns the bits of the version and the layer, those of the rate, and whether it is mono."""
+    return header[1] & 0x1E, header[2] & 0x0C, header[3] >> 6 == 3
+
+
+def _frame_samples(header: bytes) -> int:
+    if layer(header) == 1:
+        return 384
+    return 1152 if layer(header) == 2 or _is_mpeg1(header) else 576
+
+
 def _frame_size(header: bytes) -> int:
-    """Returns the size of the layer III frame that `header` starts, or 0 if it starts none."""
-    if len(header) < 4 or header[0] != 0xFF or header[1] & 0xE6 != 0xE2:
+    """Returns the size of the frame that `header` starts, or 0 if it starts none."""
+    if len(header) < 4 or header[0] != 0xFF or header[1] < 0xE0 or layer(header) > 3:
         return 0
     version, rate = header[1] >> 3 & 3, header[2] >> 2 & 3
-    kilobits = _KILOBITS[_is_mpeg1(header)][header[2] >> 4]
+    kilobits = _KILOBITS[_is_mpeg1(header), layer(header)][header[2] >> 4]
     if not kilobits or rate == 3 or version not in _RATES:
         return 0
-    per_kilobit = 144_000 if _is_mpeg1(header) else 72_000
-    return per_kilobit * kilobits // _RATES[version][rate] + (header[2] >> 1 & 1)
+    slot = 4 if layer(header) == 1 else 1  # A frame is a whole number of slots of this many bytes.
+    slots = 125 * kilobits * _frame_samples(header) // (slot * _RATES[version][rate])
+    return slot * (slots + (header[2] >> 1 & 1))

@@ -7,11 +7,13 @@ from typing import Any, TypeVar
 import av
 import numpy as np
 
-from shardwright.media.video import decode
+from shardwright.media.video import decode, pixels
 
 Result = TypeVar("Result")
 # It takes the number of frames in the video, and returns the numbers of those to decode.
 Chooser = Callable[[int], Sequence[int]]
+# In other containers a packet may hold half a frame, or have a time that FFmpeg has only guessed.
+_TIMED_CONTAINERS = ("mov", "matroska", "avi", "flv")
 
 
 def read_frames(
@@ -19,14 +21,15 @@ def read_frames(
 ) -> tuple[Sequence[int], list[Result]]:
     """Returns the chosen numbers, and what `convert` makes of each of those frames' pixels."""
     with decode.open_stream(io.BytesIO(data), probe=False) as stream:
-        packets = [each for each in decode.packets(stream) if each.size]
-        if found := _from_keyframe(stream, packets, choose, convert):
+        packets = list(decode.packets(stream))
+        found = _from_keyframe(stream, packets, choose, convert)
+        if found:
             return found
     # A packet is almost always a frame, so counting the frames rarely takes a pass of its own.
     for count in (lambda: len(packets), lambda: decode.count_frames(data)):
         numbers = choose(count())
         with decode.open_stream(io.BytesIO(data)) as stream:
-            converted = _convert(enumerate(decode.frames(stream)), set(numbers), convert)
+            converted = _convert(stream, enumerate(decode.frames(stream)), set(numbers), convert)
         if len(converted) == len(set(numbers)):
             break
     return numbers, [converted[number] for number in numbers]
@@ -39,6 +42,8 @@ def _from_keyframe(
     convert: Callable[[np.ndarray], Result],
 ) -> tuple[Sequence[int], list[Result]] | None:
     """Numbers the frames by their packets' times. Returns None where those cannot be trusted."""
+    if stream.container.format.name.split(",")[0] not in _TIMED_CONTAINERS:
+        return None
     if not (packets and packets[0].is_keyframe and decode.has_display_times(stream)):
         return None
     if len({packet.pts for packet in packets} - {None}) < len(packets):
@@ -51,7 +56,8 @@ def _from_keyframe(
     wanted, first = {times[number] for number in numbers}, times[min(numbers)]
     start = max(n for n, packet in enumerate(packets) if packet.is_keyframe and packet.pts <= first)
     stop = max(n for n, packet in enumerate(packets) if packet.pts in wanted) + 1
-    converted = _convert(_decode_wanted(stream, packets[start:stop], wanted), wanted, convert)
+    frames = _decode_wanted(stream, packets[start:stop], wanted)
+    converted = _convert(stream, frames, wanted, convert)
     if len(converted) < len(wanted):
         return None
     return numbers, [converted[times[number]] for number in numbers]
@@ -72,15 +78,16 @@ def _decode_wanted(
 
 
 def _convert(
+    stream: av.VideoStream,
     frames: Iterable[tuple[int | None, av.VideoFrame]],
     wanted: set[int],
     convert: Callable[[np.ndarray], Result],
 ) -> dict[int | None, Result]:
-    upright = decode.Upright()
+    converter = pixels.Converter(stream)
     converted: dict[int | None, Result] = {}
     for key, frame in frames:
         if key in wanted:
-            converted[key] = convert(upright.pixels(frame))
+            converted[key] = convert(converter.pixels(frame))
             if len(converted) == len(wanted):
                 break
     return converted

@@ -1,26 +1,30 @@
-"""Decodes a video file from start to end, one frame at a time, into upright RGB pixels."""
+"""Decodes a video file from start to end, one frame at a time."""
 
 import contextlib
 import io
+import itertools
 import math
 from collections.abc import Iterator
 from fractions import Fraction
 from typing import BinaryIO, NamedTuple, cast
 
 import av
-import numpy as np
 from av.container import InputContainer
-from av.video.reformatter import VideoReformatter
 
 from shardwright.errors import BadInputError, UnsupportedInputError
 from shardwright.media.demuxing import open_container
 from shardwright.media.image.kinds import check_size
 from shardwright.media.video import kinds
 
-_DEMUXERS = {"MP4": "mov", "Matroska": "matroska", "AVI": "avi"}
 _NO_PROBE = {"probesize": "32", "skip_frame": "all"}
 _DEFAULT_RATE = Fraction(25)
 _TIME_TOLERANCE = Fraction(1, 1000)  # Matroska rounds times to milliseconds.
+# A recording of one of these may begin at any byte, and its clock may jump.
+_BROADCASTS = ("mpeg", "mpegts")
+_CLOCK_JUMP_SECONDS = 10
+# Where two transport streams were joined, FFmpeg marks a packet as damaged, up to this many before
+# the keyframe that starts the second.
+_JOINT_PACKETS = 2
 
 
 class Shown(NamedTuple):
@@ -37,31 +41,55 @@ def open_stream(file: BinaryIO, probe: bool = True) -> Iterator[av.VideoStream]:
     """
     kind = kinds.identify(file)
     kinds.check_complete(file, kind)
+    with _open(file, kind, _NO_PROBE if kind == "MP4" and not probe else {}) as container:
+        stream = _main_stream(container)
+        if not stream:
+            hint = "; audio_folder reads its sound" if container.streams.audio else ""
+            raise BadInputError(f"the {kind} file has no video stream{hint}")
+        if not stream.codec_context:
+            raise UnsupportedInputError(
+                f"the {kind} file has a video codec that PyAV cannot decode"
+            )
+        coded = stream.codec_context
+        if coded.width or coded.height:
+            check_size(coded.width, coded.height)
+        stream.codec_context.thread_count = 1  # The callers run a video on each thread.
+        yield stream
+
+
+def has_only_sound(file: BinaryIO) -> bool:
+    """Whether a container that could hold video has audio and no video."""
+    with _open(file, kinds.identify(file), {}) as container:
+        has_video = _main_stream(container) is not None
+        if not (has_video or container.streams.audio):
+            raise BadInputError("it has neither sound nor video")
+        return not has_video
+
+
+@contextlib.contextmanager
+def _open(file: BinaryIO, kind: str, options: dict[str, str]) -> Iterator[InputContainer]:
     file.seek(0)
-    options = _NO_PROBE if kind == "MP4" and not probe else {}
     try:
-        with open_container(file, _DEMUXERS[kind], options) as container:
-            stream = container.streams.best("video")
-            is_cover = stream and stream.disposition & av.stream.Disposition.attached_pic
-            if not isinstance(stream, av.VideoStream) or is_cover:
-                raise BadInputError(f"the {kind} file has no video stream")
-            if not stream.codec_context:
-                raise UnsupportedInputError(
-                    f"the {kind} file has a video codec that PyAV cannot decode"
-                )
-            if stream.width or stream.height:
-                check_size(stream.width, stream.height)
-            stream.codec_context.thread_count = 1  # The callers run a video on each thread.
-            yield stream
+        with open_container(file, kinds.DEMUXERS[kind], options) as container:
+            yield container
     except MemoryError:  # PyAV's is also an FFmpegError, but the file may be valid.
         raise
     except av.FFmpegError as error:
         raise BadInputError(f"truncated or corrupt {kind}: {error.strerror}") from error
 
 
+def _main_stream(container: InputContainer) -> av.VideoStream | None:
+    stream = container.streams.best("video")
+    is_cover = stream and stream.disposition & av.stream.Disposition.attached_pic
+    return stream if isinstance(stream, av.VideoStream) and not is_cover else None
+
+
 def packets(stream: av.VideoStream) -> Iterator[av.Packet]:
-    """The last packet is empty, and flushes the decoder."""
-    return _container(stream).demux(stream)
+    """Yields the packets that hold a frame. Theora has empty ones, which prolong the last frame."""
+    found = (packet for packet in _container(stream).demux(stream) if packet.size)
+    if stream.container.format.name in _BROADCASTS:
+        return itertools.dropwhile(lambda packet: not packet.is_keyframe, found)
+    return found
 
 
 def seconds(stream: av.VideoStream) -> float:
@@ -75,10 +103,17 @@ def _container(stream: av.VideoStream) -> InputContainer:
 
 def frames(stream: av.VideoStream) -> Iterator[av.VideoFrame]:
     """Yields every frame in display order. Damage that the decoder would conceal is an error."""
-    count = 0
-    for packet in packets(stream):
-        decoded = packet.decode()
-        if packet.is_corrupt or any(frame.is_corrupt for frame in decoded):
+    patience = _JOINT_PACKETS if stream.container.format.name == "mpegts" else 0
+    count, marked = 0, math.inf
+    # The final None flushes the decoder.
+    for number, packet in enumerate(itertools.chain(packets(stream), [None])):
+        if packet and packet.is_keyframe:
+            marked = math.inf
+        if packet and packet.is_corrupt:
+            marked = min(marked, number)
+        is_damaged = number - marked >= (patience if packet else 0)
+        decoded = stream.decode(packet)
+        if is_damaged or any(frame.is_corrupt for frame in decoded):
             raise BadInputError(f"truncated or corrupt video: it has errors near frame {count}")
         count += len(decoded)
         yield from decoded
@@ -118,50 +153,12 @@ def _with_end_times(stream: av.VideoStream) -> Iterator[tuple[av.VideoFrame, Fra
     """Yields each frame with the seconds from the video's start until the next one replaces it."""
     period = 1 / frame_rate(stream)
     unit = stream.time_base if has_display_times(stream) else None
+    longest = _CLOCK_JUMP_SECONDS if stream.container.format.name in _BROADCASTS else math.inf
     decoded = frames(stream)
     last, now = next(decoded), Fraction(0)
     for frame in decoded:
         ticks = 0 if frame.pts is None or last.pts is None else frame.pts - last.pts
-        now += ticks * unit if unit and ticks > 0 else period
+        now += ticks * unit if unit and 0 < ticks * unit <= longest else period
         yield last, now
         last = frame
     yield last, now + (last.duration * unit if unit and last.duration > 0 else period)
-
-
-class Upright:
-    """Converts one video's frames to RGB, as a player shows them.
-
-    The first frame decides the size and the rotation, even if the stream changes its size later.
-    """
-
-    def __init__(self, short_side: int | None = None) -> None:
-        self._short_side = short_side
-        self._reformatter = VideoReformatter()
-        self._size: tuple[int, int] | None = None
-        self._transposes, self._steps = False, (1, 1)
-
-    def pixels(self, frame: av.VideoFrame) -> np.ndarray:
-        """Returns uint8 of [height, width, 3], which need not be contiguous."""
-        width, height = self._size or self._inspect(frame)
-        rgb = self._reformatter.reformat(
-            frame, width, height, "rgb24", interpolation="BICUBIC", threads=1
-        ).to_ndarray()
-        down, across = self._steps
-        return (rgb.swapaxes(0, 1) if self._transposes else rgb)[::down, ::across]
-
-    def _inspect(self, frame: av.VideoFrame) -> tuple[int, int]:
-        if matrix := frame.side_data.get("DISPLAYMATRIX"):
-            # The matrix shows the pixel (x, y) at (a x + c y, b x + d y).
-            a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
-            self._transposes = abs(b) + abs(c) > abs(a) + abs(d)
-            down, across = (b, c) if self._transposes else (d, a)
-            self._steps = -1 if down < 0 else 1, -1 if across < 0 else 1
-        self._size = shrunk(frame.width, frame.height, self._short_side)
-        return self._size
-
-
-def shrunk(width: int, height: int, short_side: int | None) -> tuple[int, int]:
-    if short_side is None or min(width, height) <= short_side:
-        return width, height
-    scale = short_side / min(width, height)
-    return round(width * scale), round(height * scale)

@@ -13,14 +13,14 @@ import simplejpeg
 
 from shardwright.errors import BadInputError, UnsupportedInputError, UsageError
 from shardwright.media import MediaOptions
-from shardwright.media.image import jpeg
-from shardwright.media.video import decode
-from shardwright.media.video.kinds import has_video_extension
+from shardwright.media.image import jpeg, png_encoder
+from shardwright.media.video import decode, pixels
 from shardwright.schema.encoding import make_encoder
 from shardwright.schema.field import NO_LABEL, Example, Field, list_of
 from shardwright.sources import labels
 from shardwright.sources.base import Item, Listing, Processing, StillWorking
 from shardwright.sources.folder import MediaType, list_tree, load_labels
+from shardwright.sources.video.frames import DEEP_NOTE, GRAY16_FRAME, starts_deep
 from shardwright.sources.video.layouts import VideoOptions
 from shardwright.storage.input_file import MAX_READ, FileRange, InputFile
 from shardwright.storage.listing import FileTree
@@ -33,11 +33,7 @@ _SPOOL_MEMORY = 16 << 20
 _HEADER_SIZE = 256 << 10  # Opening a video reads about this much.
 _SAMPLED_FILES = 8
 _JPEG_BYTES_PER_PIXEL = 0.2  # A guess for photographic video, which only sizes the shards.
-
-_FRAMES = (
-    list_of("image/encoded", "image", packing="steps"),
-    list_of("image/filename", "text", packing="steps"),
-)
+_PNG_BYTES_PER_PIXEL = 0.8  # Likewise, for depth.
 
 
 def list_videos(
@@ -56,16 +52,14 @@ def list_videos(
             "The layout file keeps each file's bytes, so it cannot take short_side, quality or "
             "restart_markers"
         )
-    own = (
-        Field("sequence_id", "text"),
-        Field("count", "int"),
-        *([Field("video", "video")] if is_kept else _FRAMES),
-    )
-    kind = MediaType("video files", has_video_extension, features=tuple(f.name for f in own))
+    deep = starts_deep(tree, sorted(videos, key=lambda file: file.name), _is_deep, _HEADER_SIZE)
+    own = _own_fields(is_kept, deep)
+    names = {video.name for video in videos}
+    kind = MediaType("video files", names.__contains__, features=tuple(f.name for f in own))
     listing = list_tree(dataclasses.replace(tree, files=[*videos, *others]), kind, options)
     label = Field("label", "label", class_names=tuple(listing.class_names))
     fields = (*own, *([label] if listing.class_names else []), *listing.fields)
-    loader = _FileLoader(fields, options, media)
+    loader = _FileLoader(fields, options, media, deep)
     items = listing.items
     if not is_kept:
         sample = [item.files[0] for item in _sample(items)]
@@ -73,9 +67,26 @@ def list_videos(
         items = [item._replace(size=round(growth * item.files[0].size)) for item in items]
     is_final = not any(map(labels.media_features, items))
     processing = Processing(media="copy" if is_final else "convert")
+    notes = [*listing.notes, *([DEEP_NOTE] if deep and not is_kept else [])]
     return dataclasses.replace(
-        listing, items=items, fields=fields, loader=loader, processing=processing
+        listing, items=items, notes=notes, fields=fields, loader=loader, processing=processing
     )
+
+
+def _own_fields(is_kept: bool, deep: bool) -> list[Field]:
+    context = [Field("sequence_id", "text"), Field("count", "int")]
+    if is_kept:
+        return [*context, Field("video", "video", dtype="uint16" if deep else None)]
+    return [
+        *context,
+        list_of("image/encoded", GRAY16_FRAME if deep else "image", packing="steps"),
+        list_of("image/filename", "text", packing="steps"),
+    ]
+
+
+def _is_deep(root: str, video: FileRange) -> bool:
+    with InputFile(root, video).open(1 << 16) as opened, decode.open_stream(opened) as stream:
+        return pixels.is_deep(next(decode.frames(stream)))
 
 
 def are_the_examples(videos: Sequence[FileRange], images: Sequence[FileRange]) -> bool:
@@ -93,6 +104,7 @@ class _FileLoader:
     fields: Sequence[Field]
     options: VideoOptions
     media: MediaOptions
+    deep: bool  # Whether the videos are gray of over 8 bits.
 
     def load(self, item: Item, files: Sequence[InputFile]) -> Iterator[Example]:
         video = {"sequence_id": item.key, **load_labels(item, files)}
@@ -102,7 +114,8 @@ class _FileLoader:
         if self.options.video_layout == "file":
             data, count = files[0].read(), 0
             with decode.open_stream(io.BytesIO(data)) as stream:
-                for _ in decode.frames(stream):
+                for frame in decode.frames(stream):
+                    pixels.check(frame, self.deep)
                     count += 1
                     yield StillWorking()
             yield encode({**video, "count": count, "video": data})
@@ -119,7 +132,8 @@ class _FileLoader:
                         "its frames come to over 2 GB; pass --clip-length, --short-side, "
                         "--frame-rate or --video-layout file"
                     )
-            names = [f"{item.key}/{number:06}.jpg" for number in frames.numbers]
+            extension = "png" if self.deep else "jpg"
+            names = [f"{item.key}/{number:06}.{extension}" for number in frames.numbers]
             lists = {"count": len(frames), "image/encoded": [], "image/filename": names}
             encoded = frames if is_lazy else [frames[n] for n in range(len(frames))]
             yield {**encode({**video, **lists}), "image/encoded": encoded}
@@ -140,20 +154,28 @@ class _FileLoader:
             with file.open(1 << 16) as opened, decode.open_stream(opened) as stream:
                 rate = self.options.frame_rate or decode.frame_rate(stream)
                 count = decode.seconds(stream) * rate
-                width, height = decode.shrunk(stream.width, stream.height, self.media.short_side)
+                short_side = None if self.deep else self.media.short_side
+                coded = stream.codec_context
+                width, height = pixels.shown_size(stream, coded.width, coded.height, short_side)
         except BadInputError:
             return None  # The worker will report it.
-        return (file.size, count * width * height * _JPEG_BYTES_PER_PIXEL) if count > 0 else None
+        per_pixel = _PNG_BYTES_PER_PIXEL if self.deep else _JPEG_BYTES_PER_PIXEL
+        return (file.size, count * width * height * per_pixel) if count > 0 else None
 
     def _encoded_frames(self, file: InputFile) -> Iterator[tuple[int, bytes, int]]:
-        upright = decode.Upright(self.media.short_side)
         with file.open() as opened, decode.open_stream(opened) as stream:
+            converter = pixels.Converter(stream, self.media.short_side)
             for number, frame, times in decode.at_rate(stream, self.options.frame_rate):
-                pixels = np.ascontiguousarray(upright.pixels(frame))
-                data = simplejpeg.encode_jpeg(pixels, self.media.quality or _QUALITY, "RGB", "420")
-                if self.media.restart_markers:
-                    data = jpeg.with_restart_markers(data) or data
-                yield number, data, times
+                pixels.check(frame, self.deep)
+                yield number, self._encoded(np.ascontiguousarray(converter.pixels(frame))), times
+
+    def _encoded(self, frame: np.ndarray) -> bytes:
+        if self.deep:
+            return png_encoder.encode_png(frame)
+        data = simplejpeg.encode_jpeg(frame, self.media.quality or _QUALITY, "RGB", "420")
+        if self.media.restart_markers:
+            return jpeg.with_restart_markers(data) or data
+        return data
 
 
 class _Frames:

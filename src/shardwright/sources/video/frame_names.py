@@ -53,6 +53,16 @@ def twins(frames: Sequence[FileRange]) -> tuple[str, str] | None:
     return None
 
 
+def stray(frames: Sequence[FileRange]) -> str | None:
+    """Finds a name with no place in the numbered series that most are in, such as cover.jpg."""
+    prefixes = [_prefix(frame) for frame in frames]
+    usual, count = collections.Counter(prefixes).most_common(1)[0]
+    if usual is None or 2 * count <= len(frames):
+        return None
+    others = (frame for frame, prefix in zip(frames, prefixes, strict=True) if prefix != usual)
+    return next(map(_name, others), None)
+
+
 def are_alike(frames: Sequence[FileRange]) -> bool:
     """Whether their names differ only in numbers."""
     return len({_NUMBER.sub("0", _stem(frame)) for frame in frames}) == 1
@@ -74,6 +84,12 @@ def _in_order(frames: Sequence[FileRange]) -> list[FileRange]:
     if len(times) == len(frames) and are_alike(frames):
         return sorted(frames, key=lambda frame: (decimal.Decimal(times[frame.name]), frame.name))
     return sorted(frames, key=lambda frame: natural_order(_name(frame)))
+
+
+def _prefix(frame: FileRange) -> str | None:
+    """Returns what comes before the first number in its name, if there is a number."""
+    number = _NUMBER.search(_stem(frame))
+    return number.string[: number.start()] if number else None
 
 
 def _numbers(name: str) -> tuple[int, ...]:

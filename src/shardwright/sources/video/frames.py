@@ -3,14 +3,13 @@
 import contextlib
 import dataclasses
 import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 from PIL import Image
 
 from shardwright.errors import BadInputError, BuildError, UsageError
 from shardwright.media.image import kinds, pillow
-from shardwright.media.video.kinds import has_video_extension
 from shardwright.schema.encoding import make_encoder
 from shardwright.schema.field import NO_LABEL, Example, Field, list_of
 from shardwright.sources import labels
@@ -24,20 +23,22 @@ from shardwright.storage.listing import FileTree
 from shardwright.storage.scanning import Scan
 from shardwright.util.terminal import sample_names
 
-_GRAY16_FRAME = Field("", "image", shape=(None, None, 1), dtype="uint16")
+GRAY16_FRAME = Field("", "image", shape=(None, None, 1), dtype="uint16")
+DEEP_NOTE = "The frames are 16-bit gray. They keep their values and size, as PNG."
 _FEATURES = ("sequence_id", "count", "image/encoded", "image/filename")
 
 
 def list_frames(
-    tree: FileTree, frames: Sequence[FileRange], others: Sequence[FileRange], options: VideoOptions
+    tree: FileTree,
+    frames: Sequence[FileRange],
+    movies: Sequence[FileRange],
+    others: Sequence[FileRange],
+    options: VideoOptions,
 ) -> Listing:
     if options.schema:
         raise UsageError("schema is for SequenceExample records, not for folders of frames")
-    movies = {file.name for file in others if has_video_extension(file.name)}
-    if movies:
-        others = [file for file in others if file.name not in movies]
-        reason = "a video file among folders of frames; build the two kinds apart"
-        tree.broken += [(name, reason) for name in sorted(movies)]
+    reason = "a video file among folders of frames; build the two kinds apart"
+    tree.broken += sorted((file.name, reason) for file in movies)
     if not frames and not tree.broken:
         only = f", only {sample_names(file.name for file in others)}" if others else ""
         raise BuildError(
@@ -56,14 +57,14 @@ def list_frames(
     fields = (
         Field("sequence_id", "text"),
         Field("count", "int"),
-        list_of("image/encoded", _GRAY16_FRAME if deep else "image", packing="steps"),
+        list_of("image/encoded", GRAY16_FRAME if deep else "image", packing="steps"),
         list_of("image/filename", "text", packing="steps"),
         *([label] if listing.class_names else []),
         *listing.fields,
     )
     notes = [*listing.notes]
     if deep:
-        notes.append("The frames are 16-bit gray. They keep their values and size, as PNG.")
+        notes.append(DEEP_NOTE)
     if tree.empty_folders:
         notes.append(f"Folders with no frames: {sample_names(tree.empty_folders)}.")
     joined = [item.key for item in items if frame_names.span_folders(item.files)]
@@ -72,8 +73,8 @@ def list_frames(
     mixed = [item.key for item in items if not frame_names.are_alike(item.files)]
     if mixed:
         notes.append(
-            "The frames' names differ in more than numbers; check that they are all frames, "
-            f"and sort in order, in: {sample_names(mixed)}."
+            "The frames' names differ in more than numbers, and are taken in natural order, in: "
+            f"{sample_names(mixed)}."
         )
     gaps = [item.key for item in items if frame_names.have_a_gap(item.files)]
     if gaps:
@@ -133,14 +134,29 @@ def _problem(tree: FileTree, frames: Sequence[FileRange]) -> str | None:
     twins = frame_names.twins(frames)
     if twins:
         return f"it holds two series of frames, as in {' and '.join(twins)}; give each its folder"
+    stray = frame_names.stray(frames)
+    if stray:
+        return f"{stray} is not numbered like its other frames; move it out, or rename it"
     return None
 
 
-def starts_deep(tree: FileTree, frames: Iterable[FileRange]) -> bool:
-    """Whether the first of them that can be opened is 16-bit gray."""
-    for frame in frames:
+def starts_deep(
+    tree: FileTree,
+    files: Iterable[FileRange],
+    is_deep: Callable[[str, FileRange], bool] | None = None,
+    head: int | None = None,
+) -> bool:
+    """Whether the first of some files that can be opened is 16-bit gray.
+
+    Args:
+      tree: the source.
+      files: images, unless `is_deep` is given.
+      is_deep: it tests one file, given the source's root.
+      head: about how many bytes of a file the test reads. By default it is all of them.
+    """
+    for file in files:
         with contextlib.suppress(BadInputError):  # The worker will report it.
-            return bool(tree.scan_one(Scan(_is_deep, (frame,), (frame,))))
+            return bool(tree.scan_one(Scan(is_deep or _is_deep, (file,), (file,)), head))
     return False
 
 

@@ -2,11 +2,11 @@
 
 import dataclasses
 
-from shardwright.errors import UsageError
+from shardwright.errors import BadInputError, UsageError
 from shardwright.formats.file_sets import list_files
 from shardwright.formats.tfrecord import discovery
 from shardwright.media import MediaOptions
-from shardwright.media.video.kinds import has_video_extension
+from shardwright.media.video import kinds
 from shardwright.sources.base import Listing
 from shardwright.sources.folder import IMAGES
 from shardwright.sources.folder_options import FolderOptions
@@ -14,6 +14,11 @@ from shardwright.sources.settings import settings_of
 from shardwright.sources.video.frames import list_frames
 from shardwright.sources.video.layouts import VideoLayout, VideoOptions
 from shardwright.sources.video.records import list_records
+from shardwright.storage.input_file import FileRange
+from shardwright.storage.listing import FileTree
+from shardwright.storage.placeholders import reject_placeholder_file
+
+_TYPESCRIPT_EXTENSIONS = (".ts", ".mts")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +53,7 @@ class VideoSource:
             raise UsageError("tar_order is for images and audio")
         tree = list_files(self.root)
         frames = [file for file in tree.files if IMAGES.has_extension(file.name)]
-        videos = [file for file in tree.files if has_video_extension(file.name)]
+        videos = _video_files(tree)
         named = {file.name for file in (*frames, *videos)}
         unsure = [file for file in tree.files if file.name not in named]
         shards, others = discovery.choose(dataclasses.replace(tree, files=unsure))
@@ -59,14 +64,33 @@ class VideoSource:
                 return files.list_videos(tree, videos, [*others, *frames], self.options, self.media)
         if self.options.frame_rate or self.options.video_layout == "file":
             raise UsageError("frame_rate and the layout file are for a source of video files")
-        others = [*others, *videos]
         if shards or tree.is_one_file:
             for name, default in vars(FolderOptions()).items():
                 if getattr(self.options, name) != default:
                     raise UsageError(f"{name} is for folders of frames, not for records")
-            skipped = [*others, *frames] if shards else []
+            skipped = [*others, *videos, *frames] if shards else []
             return list_records(tree, shards or tree.files, skipped, self.options.schema)
         more, others = dataclasses.replace(tree, files=others).choose(
             IMAGES.has_extension, IMAGES.sniff, IMAGES.sniff_size
         )
-        return list_frames(tree, [*frames, *more], others, self.options)
+        return list_frames(tree, [*frames, *more], videos, others, self.options)
+
+
+def _video_files(tree: FileTree) -> list[FileRange]:
+    """TypeScript has the extensions of transport streams, so for those the content decides."""
+    named = [file for file in tree.files if kinds.has_video_extension(file.name)]
+    unsure = [file for file in named if file.name.endswith(_TYPESCRIPT_EXTENSIONS)]
+    heads = tree.read(unsure, kinds.HEAD_SIZE)
+    scripts = {file.name for file, head in zip(unsure, heads, strict=True) if _is_script(head)}
+    return [file for file in named if file.name not in scripts]
+
+
+def _is_script(head: bytes | BadInputError) -> bool:
+    """What a failed download leaves counts as a video, so that it is reported."""
+    if isinstance(head, BadInputError) or b"\0" in head or kinds.sniff(head):
+        return False
+    try:
+        reject_placeholder_file(head, "a video")
+    except BadInputError:
+        return False
+    return True

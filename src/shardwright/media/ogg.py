@@ -1,7 +1,8 @@
-"""Checks the pages of an Ogg file, since libsndfile silently skips a damaged one."""
+"""Checks the pages of an Ogg file, since decoders silently skip a damaged one."""
 
 import struct
 import zlib
+from typing import BinaryIO
 
 from shardwright.errors import BadInputError
 
@@ -11,20 +12,23 @@ _FIRST_PAGE, _LAST_PAGE = 2, 4
 _MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
 
-def check(data: bytes, full: bool) -> None:
+def check(file: BinaryIO, full: bool) -> None:
     """Checks that no page is missing and, if `full` is set, verifies their checksums."""
-    start, flags = 0, _FIRST_PAGE
+    start, flags = file.seek(0), _FIRST_PAGE
     expected: dict[int, int] = {}  # The number of each stream's next page.
-    while data.startswith(b"OggS", start):
-        if start + _HEADER.size > len(data):
+    while True:
+        header = file.read(_HEADER.size)
+        if not header.startswith(b"OggS"):
+            break
+        if len(header) < _HEADER.size:
             raise BadInputError("truncated OGG")
         is_at_the_start = flags & _FIRST_PAGE
-        flags, stream, number, checksum, segments = _HEADER.unpack_from(data, start)
-        table = start + _HEADER.size
-        end = table + segments + sum(data[table : table + segments])
-        if end > len(data):
+        flags, stream, number, checksum, segments = _HEADER.unpack(header)
+        table = file.read(segments)
+        page = header + table + file.read(sum(table))
+        if len(page) < _HEADER.size + segments + sum(table):
             raise BadInputError("truncated OGG")
-        if full and _checksum(data[start:end]) != checksum:
+        if full and _checksum(page) != checksum:
             raise BadInputError(f"corrupt OGG: the page at byte {start} fails its checksum")
         if flags & _FIRST_PAGE and not is_at_the_start:
             raise BadInputError(
@@ -33,7 +37,7 @@ def check(data: bytes, full: bool) -> None:
             )
         if expected.get(stream, number) != number:
             raise BadInputError(f"corrupt OGG: a page is missing at byte {start}")
-        start, expected[stream] = end, number + 1
+        start, expected[stream] = start + len(page), number + 1
     if not flags & _LAST_PAGE:
         raise BadInputError("truncated OGG")
 
