@@ -4,7 +4,8 @@ import pathlib
 
 import pytest
 
-from shardwright import BuildError
+from shardwright import BuildError, storage
+from shardwright.formats import manifest
 from shardwright.schema.splits import Fractions
 from shardwright.sources import tar_blocks
 from shardwright.writer.held_out.division import Division
@@ -67,6 +68,17 @@ def test_renamed_corrected_and_copied_files_keep_their_splits(how, has_ledger, t
         (source / f"dog/again-{n}.jpg").write_bytes(photo(n + 8))
     assert splits_by(divided("image_folder", source, tmp_path, **how), "image") == before
     assert divided("image_folder", source, tmp_path, **how).shards_written == 0
+
+
+def test_in_a_bucket_the_second_plan_leaves_no_shard_of_the_first(gcs, tmp_path):
+    copies = {name.replace(".", " copy."): data for name, data in PHOTOS.items()}
+    source = samples.write_files(tmp_path / "in", PHOTOS | copies)
+    options = {"split_fractions": FRACTIONS, "shard_size": 2500}
+    result = build("image_folder", source, "gs://bucket/out", **options)
+    assert set(map(len, splits_by(result, "image").values())) == {1}
+    names = storage.get_filesystem(result.path).names(result.path)
+    shards = manifest.load(result.path).shards
+    assert {name for name in names if "-of-" in name} == {shard.name for shard in shards}
 
 
 def test_a_renamed_class_keeps_its_splits_although_its_images_are_converted(tmp_path):

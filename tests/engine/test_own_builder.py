@@ -138,12 +138,13 @@ def test_new_writes_a_short_builder_whose_test_passes_and_that_tfds_builds(tmp_p
         "1 passed" in samples.run("python", "-m", "pytest", "test_my_poems.py", cwd=tmp_path).stdout
     )
     assert "exists" in samples.run("shardwright", "new", "my_poems", cwd=tmp_path, status=2).stderr
-    samples.archive(tmp_path / "in.tgz", {f"{n}.txt": b"one\r\ntwo" for n in range(20)})
+    samples.archive(tmp_path / "in.tgz", {f"{n}.txt": b"one\r\n%d" % n for n in range(20)})
     config = json.dumps({"name": "avro", "split_fractions": "train=0.5,test=0.5"})
     flags = ["--manual_dir", "in.tgz", "--data_dir", "out", "--config", config]
     samples.run("tfds", "build", "my_poems.py", *flags, cwd=tmp_path)
     dataset = shardwright.open(tmp_path / "out/my_poems/avro/1.0.0", "train+test")
-    assert list(dataset) == [{"text": "one", "line": 1}, {"text": "two", "line": 2}] * 20
+    assert list(dataset[::2]) == [{"text": "one", "line": 1}] * 20
+    assert sorted((int(e["text"]), e["line"]) for e in dataset[1::2]) == [(n, 2) for n in range(20)]
 
 
 def test_the_test_helper_notices_chance(tmp_path):

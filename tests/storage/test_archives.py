@@ -207,9 +207,9 @@ def test_any_range_of_a_gzip_file_can_be_read(tmp_path_factory, random, offsets)
 def test_hashed_fractions_divide_train_and_stay_as_it_grows(tmp_path):
     def tested(count):
         names = [f"train/{name}/{n}.jpg" for name in "ab" for n in range(count)]
-        source = samples.write_files(
-            tmp_path / "in", dict.fromkeys([*names, "test/a/0.jpg"], jpeg())
-        )
+        image = jpeg()
+        files = {name: image + name.encode() for name in [*names, "test/a/0.jpg"]}
+        source = samples.write_files(tmp_path / "in", files)
         result = samples.build(source, tmp_path / str(count), split_fractions="train=0.75,val=0.25")
         assert sum(split["examples"] for split in result.splits.values()) == 2 * count + 1
         return {each["filename"] for each in samples.examples(result, "val")}
