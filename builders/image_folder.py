@@ -11,10 +11,11 @@ import shardwright
 from shardwright import InputFile, Item, Listing
 from shardwright.media.image import kinds
 from shardwright.media.image.decode import stored_size
-from shardwright.schema.field import NO_LABEL, Example
+from shardwright.schema.field import NO_LABEL, Example, Field
 from shardwright.sources.base import Processing
 from shardwright.sources.folder import IMAGES, list_folder, load_labels, read_image
 from shardwright.sources.folder_options import FolderOptions
+from shardwright.sources.masks import with_mask_types
 from shardwright.util.options import check_choice, option
 
 _IMAGE_AND_LABEL = {"tfds": ("image", "label"), "imagenet": ("image/encoded", "image/class/label")}
@@ -37,9 +38,14 @@ class ImageFolderOptions(FolderOptions):
 class ImageFolderSource:
     root: str
     options: FolderOptions = dataclasses.field(default_factory=FolderOptions)
+    has_16_bits: bool = False
 
     def list(self) -> Listing:
-        listing = list_folder(self.root, IMAGES, self.options)
+        listing = with_mask_types(self, list_folder(self.root, IMAGES, self.options))
+        if self.has_16_bits:
+            listing = dataclasses.replace(listing, fields=[*map(_with_16_bits, listing.fields)])
+        processing = dataclasses.replace(listing.processing, not_coordinates=("filename",))
+        listing = dataclasses.replace(listing, processing=processing)
         if listing.items and not listing.class_names:
             note = (
                 "No class folders: the label is -1. --label-pattern takes classes from names, and "
@@ -63,7 +69,11 @@ class ImageNetKeysSource(ImageFolderSource):
     def list(self) -> Listing:
         listing = super().list()
         name = listing.processing.filename_feature and "image/filename"
-        processing = Processing(finalize=_describe_stored_image, filename_feature=name)
+        processing = Processing(
+            finalize=_describe_stored_image,
+            filename_feature=name,
+            not_coordinates=("image/class/text", "image/filename", "image/height", "image/width"),
+        )
         return dataclasses.replace(listing, processing=processing)
 
     def load(self, item: Item, files: Sequence[InputFile]) -> Iterator[Example]:
@@ -77,6 +87,12 @@ class ImageNetKeysSource(ImageFolderSource):
             "image/width": 0,
             **load_labels(item, files),
         }
+
+
+def _with_16_bits(field: Field) -> Field:
+    return (
+        field.replace(dtype="uint16") if field.is_mask and field.shape == (None, None, 1) else field
+    )
 
 
 def _describe_stored_image(example: Example) -> None:
@@ -100,7 +116,8 @@ class ImageFolder(shardwright.Builder):
         if self.options.bit_depth == 16 and (self.settings.short_side or self.settings.quality):
             raise shardwright.UsageError("short_side and quality make JPEGs, which have 8 bits")
         is_classic = self.options.keys == "imagenet"
-        return (ImageNetKeysSource if is_classic else ImageFolderSource)(root, self.options)
+        source = ImageNetKeysSource if is_classic else ImageFolderSource
+        return source(root, self.options, has_16_bits=self.options.bit_depth == 16)
 
     def features(self, listing: Listing) -> dict[str, Any]:
         image, label = _IMAGE_AND_LABEL[self.options.keys]

@@ -30,6 +30,13 @@ class UnsupportedInputError(BadInputError):
     """One input may well be valid, but it is of a kind that Shardwright cannot store."""
 
 
+class AmbiguousInputError(ShardwrightError):
+    """A valid input needs the user's decision, so `--on-error skip` does not skip it.
+
+    The message gives the reason and the flags. The build adds the input's name.
+    """
+
+
 class BuildError(ShardwrightError):
     """A build failed or was refused. No new dataset is visible."""
 

@@ -120,10 +120,10 @@ def test_a_changed_table_is_a_changed_input(tmp_path):
 
 
 def test_a_column_of_file_names_adds_those_files(tmp_path):
-    table = {"metadata.csv": "mask_file_name,file_name\nmasks/0.jpg,images/0.jpg\n"}
+    table = {"metadata.csv": "twin_file_name,file_name\nmasks/0.jpg,images/0.jpg\n"}
     result = samples.build(tree(tmp_path / "in", ["images/0.jpg", "masks/0.jpg"], table), tmp_path)
     assert samples.examples(result) == [
-        {"image": jpeg(0), "label": -1, "filename": "images/0.jpg", "mask": jpeg(1)}
+        {"image": jpeg(0), "label": -1, "filename": "images/0.jpg", "twin": jpeg(1)}
     ]
 
 

@@ -54,6 +54,7 @@ class Update:
 
     def __init__(self, planned: Planned, parent: Parent) -> None:
         parent.require_same(planned.plan.recipe.settings)
+        parent, self._outdated_masks = schema.with_masks(parent, planned.plan.recipe.fields)
         self._parent, self.planned = parent, _with_stored_classes(planned, parent)
         self._plan = plan = self.planned.plan
         self._stamps = stamps.take(plan)
@@ -118,6 +119,8 @@ class Update:
         plan, recipe, stored = self._plan, self._plan.recipe, self._origin
         if stored.source is None:
             return "it has no record of its inputs"
+        if self._outdated_masks:
+            return f"its masks are now stored differently: {sample_names(self._outdated_masks)}"
         if not plan.is_traceable:
             return differences.UNKNOWN_SETUP
         if stored.code != plan.origin.code:

@@ -16,6 +16,8 @@ ERROR_POLICIES = ("fail", "skip")
 # At this size, opening a shard costs little, and a retry repeats little work.
 DEFAULT_SHARD_SIZE = 128 << 20
 
+_NOT_RECORDED = ("turn_upright", "allow_loss", "max_skipped", "item_timeout")
+
 # The headings under which `--help` lists the flags.
 OUTPUT, INPUTS, IMAGES = "output", "inputs", "images"
 _CODECS = "; ".join(f"{name}: {', '.join(formats.codecs(name))}" for name in formats.NAMES)
@@ -65,11 +67,22 @@ class Settings:
     quality: int | None = option(
         None, "re-encode every image as a JPEG of quality 1 to 100", metavar="Q", group=IMAGES
     )
-    keep_orientation: bool = option(False, "do not rotate images by their EXIF tag", group=IMAGES)
+    keep_orientation: bool = option(
+        False, "do not rotate images by their EXIF tag", group=IMAGES, exclusive="orientation"
+    )
     restart_markers: bool = option(
         False, "store JPEGs so that a crop decodes only its own blocks", group=IMAGES
     )
-    # These two decide only whether a build succeeds, and not which bytes it stores.
+    # The rest decide only whether a build succeeds, and not which bytes it stores.
+    turn_upright: bool = option(
+        False,
+        "rotate images by their EXIF tag, whatever other features they have",
+        group=IMAGES,
+        exclusive="orientation",
+    )
+    allow_loss: bool = option(
+        False, "convert an image even if it loses pages, bands or most of its range", group=IMAGES
+    )
     max_skipped: float | None = option(
         None,
         "fail if more than this fraction is skipped, such as 1%",
@@ -103,6 +116,8 @@ class Settings:
                 check_int(name, getattr(self, name))
         if self.quality is not None:
             check_int("quality", self.quality, most=100)
+        if self.turn_upright and self.keep_orientation:
+            raise UsageError("turn_upright is the opposite of keep_orientation; give only one")
         if self.max_skipped is not None:
             object.__setattr__(self, "max_skipped", _parse_fraction(self.max_skipped))
             if self.on_error != "skip":
@@ -116,7 +131,7 @@ class Settings:
 
     def recorded(self) -> dict[str, Any]:
         """Returns the settings that the manifest records."""
-        return {k: v for k, v in vars(self).items() if k not in ("max_skipped", "item_timeout")}
+        return {k: v for k, v in vars(self).items() if k not in _NOT_RECORDED}
 
 
 def _parse_fraction(given: str | float) -> float:

@@ -11,18 +11,15 @@ Prepared = tuple[bytes, str | None]
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MediaOptions:
-    """The build settings that have the same names, and one fact about the example.
-
-    Attributes:
-      has_geometry: whether the example has boxes, keypoints or masks, which pin its pixels.
-    """
+    """The build settings that have the same names."""
 
     check: str = "full"
     short_side: int | None = None
     quality: int | None = None
     keep_orientation: bool = False
     restart_markers: bool = False
-    has_geometry: bool = False
+    turn_upright: bool = False
+    allow_loss: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +34,7 @@ class Codec(abc.ABC):
     dtype: str | None = None
     sample_rate: int | None = None
     array_format: str | None = None
+    is_mask: bool = False
 
     def encode(self, value: Any) -> bytes:
         """Returns the encoded file for a user's value. A subclass also accepts arrays."""

@@ -53,6 +53,7 @@ class Field:
       packing: how TFRecord stores it. A tensor is "bytes" or "zlib". A list is "steps", which is a
         feature list of a SequenceExample, or "keyed", which has one key for each element.
       sample_rate: the rate that audio must have.
+      is_mask: whether an image's pixels are classes, which must never be blended or recolored.
       array_format: "jpeg" if a build encodes an image's pixels so, and not as PNG. Readers do not
         need it, so it is not stored.
     """
@@ -70,6 +71,7 @@ class Field:
     zone: str | None = None
     packing: str | None = None
     sample_rate: int | None = None
+    is_mask: bool = False
     array_format: str | None = dataclasses.field(default=None, compare=False)
 
     @property
@@ -107,7 +109,7 @@ class Field:
         return self.nullable and is_simple and not any(part.nullable for part in inner)
 
     def codec(self) -> media.Codec:
-        details = self.shape, self.dtype, self.sample_rate, self.array_format
+        details = self.shape, self.dtype, self.sample_rate, self.array_format, self.is_mask
         return media.create_codec(self.kind, self.name, *details)
 
     def replace(self, **changes: Any) -> typing.Self:
@@ -153,7 +155,8 @@ class Field:
         is_tensor, is_keyed = self.kind == "tensor", self.packing == "keyed"
         return (
             all(isinstance(text, str) for text in texts)
-            and {type(self.nullable), type(self.omits_null)} == {bool}
+            and {type(self.nullable), type(self.omits_null), type(self.is_mask)} == {bool}
+            and (self.kind == "image" or not self.is_mask)
             and (self.dtype in _DTYPES or (self.dtype is None and not is_tensor))
             and self.packing in (None, *_PACKINGS.get(self.kind, ()))
             and all(size is None or (type(size) is int and size > 0) for size in self.shape or ())
@@ -165,6 +168,11 @@ def list_of(name: str, element: Field | Kind, **details: Any) -> Field:
     """Returns a list field. Its element takes the same name, for use in messages."""
     element = Field(name, element) if isinstance(element, str) else element.replace(name=name)
     return Field(name, "list", children=(element,), **details)
+
+
+def mask_field(name: str, **details: Any) -> Field:
+    """Returns the field of a mask of one channel and any size."""
+    return Field(name, "image", shape=(None, None, 1), is_mask=True, **details)
 
 
 def walk(fields: Iterable[Field]) -> Iterator[Field]:

@@ -8,12 +8,15 @@ from typing import Any
 from shardwright import storage
 from shardwright.errors import UsageError
 from shardwright.schema.decoding import time_zone
-from shardwright.schema.field import INTEGERS, MAX_DEPTH, MEDIA, Field
+from shardwright.schema.field import INTEGERS, MAX_DEPTH, MEDIA, Field, mask_field
 
 _SIMPLE = {
     **{kind: Field("", kind) for kind in ("text", "bytes", "bool", *MEDIA)},
     **{kind: Field("", kind) for kind in ("date", "decimal", "uuid", "json")},
     **{name: Field("", "int", dtype=None if name == "int64" else name) for name in INTEGERS},
+    "image[uint16]": Field("", "image", shape=(None, None, 3), dtype="uint16"),
+    "mask": mask_field(""),
+    "mask[uint16]": mask_field("", dtype="uint16"),
     "float16": Field("", "float", dtype="float16"),
     "float32": Field("", "float"),
     "float64": Field("", "double"),
@@ -37,6 +40,9 @@ def written(field: Field) -> Any:
         return {f"label{mark}": list(field.class_names)}
     if field.kind == "tensor":
         return f"{field.dtype}{list(field.shape or ())}{mark}"
+    if field.kind == "image":
+        word = "mask" if field.is_mask else "image"
+        return f"{word}[{field.dtype}]{mark}" if field.dtype else f"{word}{mark}"
     if field.unit:
         return f"{field.kind}[{', '.join(filter(None, (field.unit, field.zone)))}]{mark}"
     return f"{field.numpy_dtype if field.kind in ('int', 'float', 'double') else field.kind}{mark}"

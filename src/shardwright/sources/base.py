@@ -106,12 +106,14 @@ class Processing:
       finalize: completes an example in place, once its media has its stored form.
       filename_feature: the feature that names the file of the example's media, for errors.
       incidental: the features that the search for duplicates ignores.
+      not_coordinates: the features that are known not to refer to places in an image.
     """
 
     media: Literal["convert", "keep_orientation", "copy"] = "convert"
     finalize: Callable[[Example], None] | None = None
     filename_feature: str | None = None
     incidental: Sequence[str] = ()
+    not_coordinates: Sequence[str] = ()
 
 
 @dataclasses.dataclass(frozen=True)

@@ -31,6 +31,9 @@ class FolderOptions:
         None, "the column of that table that names the files (default: detected)", metavar="NAME"
     )
     label_column: str | None = option(None, "a column of class names", metavar="NAME")
+    mask_column: Sequence[str] = option(
+        (), "a column of paths to masks, whose values are classes", metavar="NAME"
+    )
     split_column: str | None = option(
         None, "the column that names each row's split", metavar="NAME"
     )
@@ -52,7 +55,7 @@ class FolderOptions:
     def __post_init__(self) -> None:
         check_layout(self.layout)
         check_choice("sidecars", self.sidecars, ("auto", "yes", "no"))
-        for name in ("label_table", "table_option", "split_list"):
+        for name in ("label_table", "mask_column", "table_option", "split_list"):
             given = getattr(self, name)
             given = [given] if isinstance(given, str | os.PathLike) else given
             object.__setattr__(self, name, tuple(map(os.fspath, given)))

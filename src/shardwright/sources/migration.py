@@ -16,6 +16,8 @@ def source_settings(recorded: Mapping[str, Any], current: Mapping[str, Any]) -> 
     """
     # An option that holds a path was recorded as None.
     settings = {k: v for k, v in recorded.items() if k in current or v is not None}
+    if "mask_column" in current:  # It shows in the features, so an update may declare masks.
+        settings.setdefault("mask_column", current["mask_column"])
     is_table_or_text = {"encoding", "shuffle", "seed"} <= current.keys()
     if is_table_or_text and "shuffle" not in settings:
         seed = settings.pop("shuffle_seed", None)

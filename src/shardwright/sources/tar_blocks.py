@@ -382,7 +382,7 @@ def _is_visible(name: str) -> bool:
 
 def _obstacle(walk: Walk, is_media: Callable[[str], bool], options: FolderOptions) -> str | None:
     """Says why a source cannot be listed by blocks."""
-    if options.label_table or options.split_list:
+    if options.label_table or options.mask_column or options.split_list:
         return "a table of labels or a list of a split needs each file to be listed"
     if not walk.archives:
         return "it holds no tar file"

@@ -9,16 +9,21 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from shardwright import formats, storage
-from shardwright.errors import BadInputError, BuildError, ShardwrightError, UsageError, blame
+from shardwright.errors import (
+    AmbiguousInputError,
+    BadInputError,
+    BuildError,
+    ShardwrightError,
+    UsageError,
+    blame,
+)
 from shardwright.formats.base import Record, group_by_size
 from shardwright.formats.manifest import Shard, Skipped
-from shardwright.formats.settings import Settings
 from shardwright.formats.statistics.collector import StatisticsCollector
-from shardwright.media import Codec, MediaOptions
-from shardwright.schema import classes, geometry
+from shardwright.schema import classes
 from shardwright.schema.encoding import make_encoder
-from shardwright.schema.field import MEDIA, Example, Field, StoredExample, walk
-from shardwright.schema.traversal import BadElementError, check_size, make_sizer, map_leaves
+from shardwright.schema.field import MEDIA, Example, StoredExample, walk
+from shardwright.schema.traversal import BadElementError, check_size, make_sizer
 from shardwright.sources.base import BatchLoader, Item, StillWorking, input_files
 from shardwright.storage import checksums
 from shardwright.storage.input_file import InputFile, describe
@@ -188,12 +193,8 @@ class ShardLoader:
 
     def _load_chunk(self, chunk: Sequence[_Input]) -> Iterable[_Event]:
         changes: list[str] = []
-        recipe = self._recipe
-        fields, settings, processing = recipe.fields, recipe.settings, recipe.processing
-        if processing.media == "keep_orientation":
-            settings = dataclasses.replace(settings, keep_orientation=True)
-        is_copied = processing.media == "copy"
-        prepare = None if is_copied else media_preparer(fields, settings, changes.append)
+        processing = self._recipe.processing
+        prepare = media_preparer(self._recipe, changes.append)
 
         def stored(given: Any) -> Iterable[_Event]:
             if isinstance(given, BadInputError):
@@ -205,6 +206,11 @@ class ShardLoader:
             changes.clear()
             try:
                 prepare(example)
+            except AmbiguousInputError as error:
+                name = example.get(processing.filename_feature or "")
+                if not isinstance(name, str):
+                    raise
+                raise AmbiguousInputError(f"{name}: {error}") from error
             except BadInputError as error:
                 name = example.get(processing.filename_feature or "")
                 name = name[error.index] if name and isinstance(error, BadElementError) else name
@@ -383,26 +389,15 @@ def _chunks(inputs: Iterable[_Input]) -> Iterator[list[_Input]]:
 
 
 def media_preparer(
-    fields: Sequence[Field], settings: Settings, on_change: Callable[[str], None]
-) -> Callable[[Example], Example] | None:
-    """Works in place, and tells `on_change` of each conversion. None if there is no media."""
+    recipe: Recipe, on_change: Callable[[str], None]
+) -> Callable[[Example], None] | None:
+    """Works in place, and tells `on_change` of each conversion. None if there is nothing to do."""
+    fields, processing = recipe.loaded_fields, recipe.processing
+    if processing.media == "copy" or not any(field.kind in MEDIA for field in walk(fields)):
+        return None
+    from shardwright.schema.preparation import MediaPreparer  # Late: only media needs it.
 
-    options = settings.media_options()
-
-    def prepare(codec: Codec, options: MediaOptions, data: bytes) -> bytes:
-        stored, change = codec.prepare(data, options)
-        if change:
-            on_change(change)
-        return stored
-
-    def preparer(has_geometry: bool) -> Callable[[Example], Example] | None:
-        its = dataclasses.replace(options, has_geometry=has_geometry)
-        return map_leaves(
-            fields,
-            lambda f: functools.partial(prepare, f.codec(), its) if f.kind in MEDIA else None,
-        )
-
-    by_schema = preparer(geometry.has_geometry(fields))
-    if not (by_schema and any(f.kind == "json" for f in fields) and (pinned := preparer(True))):
-        return by_schema
-    return lambda each: (pinned if geometry.holds_geometry(each, fields) else by_schema)(each)
+    options = recipe.settings.media_options()
+    if processing.media == "keep_orientation":
+        options = dataclasses.replace(options, keep_orientation=True)
+    return MediaPreparer(fields, options, on_change, processing.not_coordinates)

@@ -7,16 +7,14 @@ import cv2
 import numpy as np
 import pillow_heif
 import pytest
-import tensorflow_datasets as tfds
 from PIL import Image
 
 import shardwright
-from shardwright import BadInputError, UnsupportedInputError
+from shardwright import BadInputError, BuildError, UnsupportedInputError
+from shardwright.builders.table import Table
 from shardwright.media import MediaOptions
 from shardwright.media.image.codec import ImageCodec
 from shardwright.media.image.prepare import prepare_image
-from shardwright.schema.field import Field, list_of
-from shardwright.schema.geometry import has_geometry
 from tests.support import samples
 from tests.support.samples import encoded
 
@@ -34,71 +32,16 @@ def deep(ending, pixels):
     return cv2.imencode(ending, np.ascontiguousarray(pixels[..., ::-1]))[1].tobytes()
 
 
-@pytest.mark.parametrize(
-    ("label", "is_geometry"),
-    [
-        (Field("where", "tensor", dtype="float32", shape=(4,)), True),
-        (Field("hand", "tensor", dtype="float32", shape=(21, 2)), True),
-        (Field("classes", "image", shape=(None, None, 1)), True),
-        (Field("annotation", "image"), True),
-        (Field("objects", "record", children=(list_of("bbox", "double"),)), True),
-        (list_of("faceKeypoints", "int"), True),
-        (Field("x_min", "int"), True),
-        (Field("label", "label"), False),
-        (Field("embedding", "tensor", dtype="float32", shape=(512,)), False),
-        (list_of("attention_mask", "int"), False),
-        (Field("other_view", "image"), False),
-    ],
-)
-def test_features_that_refer_to_places_are_recognized(label, is_geometry):
-    assert has_geometry([Field("image", "image"), label]) == is_geometry
-
-
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP"])
-def test_an_image_with_geometry_is_not_turned(kind):
-    turned = prepare_image(on_its_side(kind), MediaOptions())[0]
-    stored, change = prepare_image(on_its_side(kind), MediaOptions(has_geometry=True))
-    assert samples.distance(samples.pixels(turned), np.rot90(PICTURE, -1)) < 6
-    assert samples.distance(samples.pixels(stored), PICTURE) < 6
-    assert "not turned" in change
-
-
-class Boxes(shardwright.Builder, skip_registration=True):
-    FEATURES = {"image": tfds.features.Image(), "face": tfds.features.BBoxFeature()}
-
-    def items(self, root):
-        return shardwright.find_files(root)
-
-    @staticmethod
-    def examples(item, files):
-        yield {"image": files[0], "face": tfds.features.BBox(0, 0, 0.5, 1)}
-
-
-def test_a_build_keeps_pixels_under_their_boxes(tmp_path):
-    source = samples.write_files(tmp_path / "in", {"a.jpg": on_its_side("JPEG")})
-    result = samples.build(source, tmp_path, Boxes)
-    assert samples.examples(result)[0]["image"] == on_its_side("JPEG")
-    assert "were not turned" in result.notes[-1]
-    assert (
-        "--short-side shrank"
-        in samples.build(source, tmp_path / "2", Boxes, short_side=8).notes[-1]
-    )
-    files = {"a.json": b'{"bbox": [1, 2, 3, 4]}', "b.jpg": on_its_side("JPEG"), "b.json": b"{}"}
-    result = samples.build(samples.write_files(source, files), tmp_path)
-    shapes = {e["filename"]: e["image"].shape for e in samples.examples(result, decode=True)}
-    assert shapes == {"a.jpg": (32, 48, 3), "b.jpg": (48, 32, 3)}
-
-
-def test_few_bits_in_sixteen_get_a_warning_and_an_option(tmp_path):
+def test_few_bits_in_sixteen_need_an_option(tmp_path):
     gray = TWELVE_BITS[..., :1]
     wanted = {"rgb.png": TWELVE_BITS, "rgb.tif": TWELVE_BITS, "gray.png": gray, "gray.tif": gray}
     files = {name: deep(name[-4:], pixels) for name, pixels in wanted.items()}
     files |= {"full.png": deep(".png", gray * 16), "plain.bmp": encoded(PICTURE, "BMP")}
     wanted |= {"full.png": gray * 16, "plain.bmp": np.asarray(PICTURE) * np.uint16(257)}
     source = samples.write_files(tmp_path / "in", files | {"plain.jpg": samples.jpeg()})
-    warning = samples.build(source, tmp_path).notes[-1]
-    assert "--bit-depth 16" in warning
-    assert warning.endswith("(4 in all).")
+    with pytest.raises(BuildError, match=r"(gray|rgb)\.\w+: .*--bit-depth 16.*--allow-loss"):
+        samples.build(source, tmp_path, on_error="skip")
+    assert samples.build(source, tmp_path, allow_loss=True).notes[-1].endswith("(4 in all).")
     result = samples.build(source, tmp_path / "deep", bit_depth=16)
     ours = samples.examples(result, decode=True)
     for found, by_tfds in zip(ours, samples.through_tfds(result), strict=True):
@@ -111,7 +54,7 @@ def test_sixteen_bits_follow_the_same_rules_of_orientation(kind):
     codec, gray = ImageCodec("image", (None, None, 3), "uint16"), TWELVE_BITS[..., 0]
     data = on_its_side(kind, Image.fromarray(gray))
     for is_pinned, wanted in ((True, gray), (False, np.rot90(gray, -1))):
-        stored = codec.prepare(data, MediaOptions(has_geometry=is_pinned))[0]
+        stored = codec.prepare(data, MediaOptions(keep_orientation=is_pinned))[0]
         assert np.array_equal(codec.decode(stored)[..., 0], wanted)
 
 
@@ -126,11 +69,38 @@ def test_heic_is_converted_and_upright():
         prepare_image(out.getvalue()[:-200], MediaOptions())
 
 
-def test_a_tiff_of_several_pages_gets_a_note(tmp_path):
+def test_a_tiff_of_several_pages_needs_an_option(tmp_path):
     data = encoded(PICTURE, "TIFF", save_all=True, append_images=[PICTURE.rotate(9)])
-    result = samples.build(samples.write_files(tmp_path / "in", {"a.tif": data}), tmp_path)
+    source = samples.write_files(tmp_path / "in", {"a.tif": data})
+    for bit_depth in (8, 16):
+        with pytest.raises(BuildError, match=r"a\.tif: .*several pages.*--allow-loss"):
+            samples.build(source, tmp_path / str(bit_depth), bit_depth=bit_depth)
+    result = samples.build(source, tmp_path, allow_loss=True)
     assert np.array_equal(samples.examples(result, decode=True)[0]["image"], PICTURE)
     assert "only the first is stored (1 in all)" in result.notes[-1]
+
+
+def test_an_animation_and_a_tiff_with_a_thumbnail_need_no_option(tmp_path):
+    thumbnail = PICTURE.resize((6, 4))
+    thumbnail.encoderinfo = {"tiffinfo": {254: 1}}
+    files = {
+        "a.tif": encoded(PICTURE, "TIFF", save_all=True, append_images=[thumbnail]),
+        "b.gif": encoded(PICTURE, "GIF", save_all=True, append_images=[PICTURE.rotate(9)]),
+    }
+    result = samples.build(samples.write_files(tmp_path / "in", files), tmp_path)
+    assert [e["image"].shape for e in samples.examples(result, decode=True)] == [(32, 48, 3)] * 2
+    assert "only the first frame is stored (1 in all)" in result.notes[-1]
+
+
+def test_a_schema_keeps_sixteen_bits_in_a_table(tmp_path):
+    files = {"t.csv": b"n,scan\n1,a.png\n", "a.png": deep(".png", TWELVE_BITS)}
+    source = samples.write_files(tmp_path / "in", files)
+    with pytest.raises(BuildError, match=r"image\[uint16\]"):
+        samples.build(source, tmp_path, Table, image_column="scan")
+    (tmp_path / "schema.json").write_text('{"scan": "image[uint16]"}')
+    schema = str(tmp_path / "schema.json")
+    result = samples.build(source, tmp_path, Table, image_column="scan", schema=schema)
+    assert np.array_equal(samples.examples(result, decode=True)[0]["scan"], TWELVE_BITS)
 
 
 @pytest.mark.parametrize(

@@ -105,7 +105,9 @@ def _to_feature(column: Column) -> FeatureConnector:
     feature: FeatureConnector
     if field.kind == "image":
         feature = tfds_features.Image(
-            shape=field.shape, dtype=np.dtype(field.dtype or "uint8").type
+            shape=field.shape,
+            dtype=np.dtype(field.dtype or "uint8").type,
+            use_colormap=field.is_mask and (field.shape or ())[-1:] == (1,),
         )
     elif field.kind == "label":
         feature = tfds_features.ClassLabel(num_classes=len(field.class_names))
@@ -182,6 +184,7 @@ def _image(name: str, feature: FeatureConnector) -> Field | None:
         "image",
         shape=None if is_usual else shape,
         dtype=None if dtype == "uint8" else dtype,
+        is_mask=bool(feature.use_colormap),
         array_format="jpeg" if feature.encoding_format == "jpeg" else None,
     )
 

@@ -86,7 +86,8 @@ def _without_details(field: Field) -> Field:
     if field.kind == "audio" or is_deep_rgb:
         return Field(field.name, "bytes", nullable=field.nullable, omits_null=field.omits_null)
     shape = None if field.kind == "list" else field.shape
-    return field.replace(shape=shape, children=tuple(map(_without_details, field.children)))
+    children = tuple(map(_without_details, field.children))
+    return field.replace(shape=shape, children=children, is_mask=False)
 
 
 def _field(name: str, feature: FeatureConnector, depth: int) -> Field:
@@ -181,6 +182,7 @@ def _meaning_of_bytes(field: Field, feature: FeatureConnector) -> Field:
                 kind="image",
                 shape=None if is_usual else shape,
                 dtype=None if dtype == "uint8" else dtype,
+                is_mask=bool(feature.use_colormap),
             )
     return field
 

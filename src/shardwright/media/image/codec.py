@@ -49,8 +49,9 @@ class ImageCodec(Codec):
             value.save(out := io.BytesIO(), "PNG" if fits_png else "TIFF")
             value = out.getvalue()
         data = super().encode(value)
-        is_png_mask = self.shape and self.shape[-1] == 1 and kinds.sniff(data) == "PNG"
-        return self._without_palette(data) if is_png_mask and png.has_palette(data) else data
+        is_gray = self.shape and self.shape[-1] == 1 and not self.is_mask
+        has_palette = is_gray and kinds.sniff(data) == "PNG" and png.has_palette(data)
+        return self._without_palette(data) if has_palette else data
 
     def prepare(self, data: bytes, options: MediaOptions) -> Prepared:
         """Converts only RGB images. The values of any other image are kept or rejected."""
@@ -110,7 +111,7 @@ class ImageCodec(Codec):
         return (_ValidPng if fits and is_small else bytes)(png_encoder.encode_png(pixels))
 
     def _without_palette(self, data: bytes) -> bytes:
-        """Stores a mask's indexes as gray. TensorFlow would return the brightness of its colors."""
+        """Stores the indexes as gray. TensorFlow would return the brightness of the colors."""
         png.check_checksums(data)
         image = pillow.open_image(data, "PNG")
         pillow.load(image)
@@ -121,6 +122,6 @@ class ImageCodec(Codec):
         if (palette == palette[:, :1]).all() and (colors[..., 0] != indexes).any():
             raise BadInputError(
                 f"its {self.name} has a palette of grays, so its values may be the indexes or the "
-                "grays; give an array of the ones that you mean"
+                "grays; give an array of the ones that you mean, or declare it a LabeledImage"
             )
         return self.encode(Image.fromarray(indexes))

@@ -19,9 +19,7 @@ def prepare(data: bytes, options: MediaOptions) -> Prepared:
     image = None if kind == "JPEG" else pillow.open_image(data, kind)
     if not (image and pillow.has_over_eight_bits(data, image)):
         # Only the orientation applies, since the other options would make a JPEG.
-        upright = MediaOptions(
-            keep_orientation=options.keep_orientation, has_geometry=options.has_geometry
-        )
+        upright = MediaOptions(keep_orientation=options.keep_orientation)
         stored, change = prepare_image(data, upright)
         if kinds.identify(stored) == "JPEG":
             return png_encoder.encode_png(decode_image(stored)), change or "converted to PNG"
@@ -29,18 +27,16 @@ def prepare(data: bytes, options: MediaOptions) -> Prepared:
     if kind == "PNG":
         png.check_checksums(data)
     orientation = pillow.orientation(png.exif(data)) if kind == "PNG" else pillow.tag_of(image)
-    pixels, changes = _pixels(data, image), [f"converted from {kind} to 16-bit PNG"]
-    is_kept = options.keep_orientation or options.has_geometry
+    changes = [f"converted from {kind} to 16-bit PNG", *losses.left_out(image)]
+    pixels, is_kept = _pixels(data, image), options.keep_orientation
     # The decoders turn a TIFF upright by themselves.
     turns = (
         (pillow.BACK if is_kept else {}) if kind == "TIFF" else {} if is_kept else pillow.UPRIGHT
     )
     if orientation in turns:
-        planes = (Image.fromarray(plane) for plane in pixels.transpose(2, 0, 1))
-        pixels = np.dstack([np.asarray(plane.transpose(turns[orientation])) for plane in planes])
+        pixels = pillow.transposed(pixels, turns[orientation])
     elif kind == "PNG" and not image.has_transparency_data:
         return data, None
-    changes += [losses.FIRST_PAGE] * getattr(image, "is_animated", False)
     return png_encoder.encode_png(pixels), " and ".join(changes)
 
 

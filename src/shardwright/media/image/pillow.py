@@ -86,6 +86,12 @@ def tag_of(image: Image.Image) -> int:
         return image.getexif().get(ORIENTATION_TAG, 1)
 
 
+def transposed(pixels: np.ndarray, method: Image.Transpose) -> np.ndarray:
+    """Turns [height, width, channels] a channel at a time, since Pillow has no 16-bit color."""
+    planes = (Image.fromarray(plane) for plane in pixels.transpose(2, 0, 1))
+    return np.dstack([np.asarray(plane.transpose(method)) for plane in planes])
+
+
 def _reader(kind: str) -> Callable[[io.BytesIO, str], ImageFile.ImageFile]:
     """Image.open is not used, since it warns at half of our pixel limit."""
     if kind == "HEIF":

@@ -29,6 +29,11 @@ def is_eight_bit_without_alpha(data: bytes) -> bool:
     return data[24:26] in (b"\x08\x00", b"\x08\x02")
 
 
+def holds_plainly(data: bytes, channels: int | None, bits: int) -> bool:
+    """Whether it is gray or RGB, with exactly these channels and bits."""
+    return (data[24], data[25]) == (bits, {1: 0, 3: 2}.get(channels or 0))
+
+
 def has_palette(data: bytes) -> bool:
     return data[25:26] == b"\3"
 

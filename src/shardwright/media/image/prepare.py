@@ -3,13 +3,13 @@
 import contextlib
 import io
 import threading
-from collections.abc import Iterator
+from typing import NamedTuple
 
 from PIL import Image, TiffImagePlugin
 
 from shardwright.errors import BadInputError
 from shardwright.media.base import MediaOptions, Prepared
-from shardwright.media.image import jpeg, kinds, losses, pillow, png, tiff
+from shardwright.media.image import jpeg, kinds, losses, pillow, png
 
 _SHRUNK_QUALITY = 90
 # This is for a JPEG that must be converted. It is visually lossless, and far smaller than a PNG.
@@ -17,10 +17,34 @@ _CONVERTED_QUALITY = 95
 _MAX_JPEG_SIDE = 65500
 _MAX_PNG_SIDE = 1_000_000  # libpng's default limit, which TensorFlow keeps.
 _PLAIN_PNG_MODES = ("RGB", "L", "P", "1")
-_MARKED = "given restart markers"
+_QUARTER_TURNS = (5, 6, 7, 8)
 
 _HUGE_PIXELS = 32_000_000
 _ONE_HUGE_IMAGE = threading.Lock()
+
+
+class Header(NamedTuple):
+    """The width and height of an image's pixels as its file stores them, and its EXIF tag."""
+
+    size: tuple[int, int]
+    orientation: int
+
+    @property
+    def upright_size(self) -> tuple[int, int]:
+        width, height = self.size
+        return (height, width) if self.orientation in _QUARTER_TURNS else self.size
+
+
+def read_header(data: bytes) -> Header:
+    kind = kinds.identify(data)
+    if kind == "JPEG":
+        header = jpeg.check_header(data)
+        return Header((header.width, header.height), _orientation_of_jpeg(data, header))
+    image = pillow.open_image(data, kind)
+    size = image.size
+    if isinstance(image, TiffImagePlugin.TiffImageFile):  # Pillow gives its upright size.
+        size = image.tag_v2[TiffImagePlugin.IMAGEWIDTH], image.tag_v2[TiffImagePlugin.IMAGELENGTH]
+    return Header(size, _orientation_of_other(data, image))
 
 
 def prepare_image(data: bytes, options: MediaOptions) -> Prepared:
@@ -37,7 +61,7 @@ def prepare_image(data: bytes, options: MediaOptions) -> Prepared:
         with _memory_guard(image.width * image.height):
             stored, change = _prepare_other(data, kind, image, options)
     if options.restart_markers and (marked := jpeg.with_restart_markers(stored)):
-        return marked, _joined(change, _MARKED)
+        return marked, _joined(change, losses.MARKED)
     return stored, change
 
 
@@ -53,12 +77,12 @@ def _memory_guard(pixels: int) -> contextlib.AbstractContextManager[object]:
 def _prepare_jpeg(data: bytes, header: jpeg.JpegHeader, options: MediaOptions) -> Prepared:
     size = header.width, header.height
     plain = header.is_common and header.components in (1, 3)
-    orientation = pillow.orientation(data[header.exif]) if header.exif else 1
+    orientation = _orientation_of_jpeg(data, header)
     change = _needed_change(size, orientation, options)
     if plain and not change:
         if options.check == "full":
             jpeg.check_pixels(data, header)
-        return data, _not_turned(orientation, options)
+        return data, None
     if plain:
         # It decodes at twice the target size, so that the better filter does the last step.
         shrink = jpeg.largest_shrink(*size, 2 * (options.short_side or max(size)))
@@ -68,18 +92,16 @@ def _prepare_jpeg(data: bytes, header: jpeg.JpegHeader, options: MediaOptions) -
             jpeg.check_pixels(data, header)
         picture = pillow.to_rgb(pillow.open_image(jpeg.normalize_header(data), "JPEG"))
     stored = _encode(picture, size, orientation, options, lossless=False)
-    return stored, _joined(
-        change or "converted from CMYK or a rare JPEG coding", _not_turned(orientation, options)
-    )
+    return stored, change or "converted from CMYK or a rare JPEG coding"
 
 
 def _prepare_other(data: bytes, kind: str, image: Image.Image, options: MediaOptions) -> Prepared:
     if kind == "PNG":
         _check_png(data, image, options)
-    orientation = pillow.orientation(png.exif(data)) if kind == "PNG" else pillow.tag_of(image)
-    lost = _joined(_not_turned(orientation, options), *_left_out(image))
+    orientation = _orientation_of_other(data, image)
+    lost = _joined(*losses.left_out(image))
     is_turned = kind == "TIFF" and orientation in pillow.UPRIGHT  # Pillow does that as it loads.
-    if is_turned and not _keeps_orientation(options):
+    if is_turned and not options.keep_orientation:
         orientation, is_turned = 1, False
     is_deep = pillow.has_over_eight_bits(data, image)
     change = _needed_change(image.size, orientation, options)
@@ -101,22 +123,12 @@ def _prepare_other(data: bytes, kind: str, image: Image.Image, options: MediaOpt
     return stored, _joined(change or f"converted from {kind} to {new_kind}", lost)
 
 
-def _left_out(image: Image.Image) -> Iterator[str]:
-    with pillow.as_bad_input(image.format):
-        if getattr(image, "is_animated", False):
-            yield losses.FIRST_PAGE
-        tags = image.tag_v2 if isinstance(image, TiffImagePlugin.TiffImageFile) else {}
-        if tiff.bands(tags) > len(image.getbands()):
-            yield losses.FEWER_BANDS
+def _orientation_of_jpeg(data: bytes, header: jpeg.JpegHeader) -> int:
+    return pillow.orientation(data[header.exif]) if header.exif else 1
 
 
-def _keeps_orientation(options: MediaOptions) -> bool:
-    return options.keep_orientation or options.has_geometry
-
-
-def _not_turned(orientation: int, options: MediaOptions) -> str | None:
-    is_pinned = options.has_geometry and not options.keep_orientation
-    return losses.NOT_TURNED if is_pinned and orientation in pillow.UPRIGHT else None
+def _orientation_of_other(data: bytes, image: Image.Image) -> int:
+    return pillow.orientation(png.exif(data)) if image.format == "PNG" else pillow.tag_of(image)
 
 
 def _check_png(data: bytes, image: Image.Image, options: MediaOptions) -> None:
@@ -136,16 +148,17 @@ def _is_plain_png(image: Image.Image) -> bool:
 
 
 def _needed_change(size: tuple[int, int], orientation: int, options: MediaOptions) -> str | None:
-    if _target_size(size, options) != size:
-        return losses.SHRUNK_ALONE if options.has_geometry else "shrunk"
+    if target_size(size, options) != size:
+        return "shrunk"
     if options.quality is not None:
         return "re-encoded"
-    if orientation in pillow.UPRIGHT and not _keeps_orientation(options):
+    if orientation in pillow.UPRIGHT and not options.keep_orientation:
         return "turned upright"
     return None
 
 
-def _target_size(size: tuple[int, int], options: MediaOptions) -> tuple[int, int]:
+def target_size(size: tuple[int, int], options: MediaOptions) -> tuple[int, int]:
+    """Returns the width and the height that `short_side` gives an image."""
     if options.short_side is None or min(size) <= options.short_side:
         return size
     scale = options.short_side / min(size)
@@ -159,11 +172,11 @@ def _encode(
     options: MediaOptions,
     lossless: bool,
 ) -> bytes:
-    size = _target_size(original_size, options)
+    size = target_size(original_size, options)
     if picture.size != size:
         picture = picture.resize(size, Image.Resampling.BICUBIC)
     exif = Image.Exif()
-    if orientation in pillow.UPRIGHT and _keeps_orientation(options):
+    if orientation in pillow.UPRIGHT and options.keep_orientation:
         exif[pillow.ORIENTATION_TAG] = orientation
     elif orientation in pillow.UPRIGHT:
         picture = picture.transpose(pillow.UPRIGHT[orientation])

@@ -10,6 +10,7 @@ from shardwright.errors import UnsupportedInputError
 from shardwright.media.image import kinds
 
 _SUBFILE_TYPE, _DNG_VERSION = 254, 50706
+_REDUCED_RESOLUTION = 1  # A bit of the subfile type.
 _SENSOR_DATA = (32803, 34892)  # The photometric interpretations of a color filter and linear raw.
 _SAMPLE_FORMATS = {1: "integers", 2: "signed integers", 3: "floats"}
 
@@ -47,6 +48,18 @@ def reject_if_complete(tags: Tags, size: int) -> None:
         f"unsupported TIFF: it has {bands(tags)} bands of {bits(tags)}-bit {values}{packed}. "
         "Convert it to gray or RGB, or store it as a tensor"
     )
+
+
+def has_more_pages(image: Tiff.TiffImageFile) -> bool:
+    """Whether a later page is more than a thumbnail or a smaller level of a pyramid."""
+    if not image.is_animated:
+        return False
+    subfile_types = []
+    for page in range(1, image.n_frames):
+        image.seek(page)
+        subfile_types.append(image.tag_v2.get(_SUBFILE_TYPE, 0))
+    image.seek(0)
+    return not all(kind & _REDUCED_RESOLUTION for kind in subfile_types)
 
 
 def bands(tags: Tags) -> int:

@@ -53,7 +53,7 @@ def holds_paths(name: str) -> bool:
 
 def special_names(table: LabelTable, options: FolderOptions, is_metadata: bool) -> list[str]:
     """Returns the names that the options or the conventions give a meaning, for this table."""
-    given = [options.file_column, options.split_column, options.label_column]
+    given = [*options.mask_column, options.file_column, options.split_column, options.label_column]
     if options.label_column == "none":
         given.pop()
     named = {_folded(name): name for name in given if name}

@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from shardwright.errors import BadInputError, BuildError, UsageError
-from shardwright.schema.field import Example, Field, free_name, list_of
+from shardwright.schema.field import Example, Field, free_name, list_of, mask_field
 from shardwright.schema.splits import DEFAULT_SPLIT, split_word
 from shardwright.sources.base import Item
 from shardwright.sources.folder_options import FolderOptions
@@ -26,6 +26,7 @@ from shardwright.util.terminal import sample_names
 # These are the conventions of Hugging Face's folder datasets.
 _METADATA = re.compile(r"(^|/)metadata\.(csv|jsonl|parquet)$")
 _FILE_NAME = columns.FILE_NAME
+_MASK_FILE_NAME = "mask_file_name"
 
 _TABLE_NAME = re.compile(r"\.(csv|tsv|jsonl|parquet)$|(label|annot|caption)[^/]*\.txt$", re.I)
 
@@ -90,14 +91,16 @@ class Joined:
         table = read_table(self._tree, file, find, options.table_option)
         table = columns.with_clean_names(table, columns.special_names(table, options, is_metadata))
         fields = {field.name: field for field in table.fields}
-        paths = list(filter(columns.holds_paths, fields))
+        masks = self._mask_columns(fields)
+        paths = [name for name in fields if columns.holds_paths(name) and name not in masks]
         key = options.file_column or next(iter(sorted(paths, key=_FILE_NAME.__ne__)), None)
-        key = columns.file_column(table, find, key)
+        unmasked = [field for field in table.fields if field.name not in masks]
+        key = columns.file_column(table._replace(fields=unmasked), find, key)
         self.read.add(file.name)
         self.rejected += table.rejected
         self._notes += [note for note in table.notes if repr(key) not in note]
         self._all_columns.update(fields)
-        label = self._label_column(table, key, is_metadata)
+        label = self._label_column(table._replace(fields=unmasked), key, is_metadata)
         split = options.split_column if options.split_column in fields else None
         rows = self._rows_by_file(table, key, find)
         for name, its in rows.items():
@@ -113,8 +116,10 @@ class Joined:
                 self._set(self.splits, name, found, "split")
         self._columns.append({})
         for column in (name for name in fields if name not in (key, label, split)):
-            if column in paths and self._media_kind:
-                self._add_media_column(column, rows, find)
+            if column in masks:
+                self._add_media_column(column, mask_field(""), rows, find)
+            elif column in paths and self._media_kind:
+                self._add_media_column(column, Field("", self._media_kind), rows, find)
             elif any(row[column] is not None for row in table.rows):
                 self._add_column(table.name, fields[column], rows)
 
@@ -139,6 +144,12 @@ class Joined:
             raise BuildError(f"No line of {file.name} names a file of {self._tree.root}")
 
     def check_options(self) -> None:
+        if self._options.mask_column and self._media_kind != "image":
+            raise UsageError("mask_column is for folders of images")
+        for column in self._options.mask_column:
+            if self._all_columns.isdisjoint((column, f"{column}_{_FILE_NAME}")):
+                has = sample_names(self._all_columns, 10) or "none; see --label-table"
+                raise UsageError(f"mask_column is {column}, but the labels' columns are: {has}")
         for name in ("file_column", "label_column", "split_column"):
             column = getattr(self._options, name)
             is_turned_off = name == "label_column" and column == "none"
@@ -222,6 +233,13 @@ class Joined:
                     f"split {DEFAULT_SPLIT}. Give their split with --split-list SPLIT={table}"
                 )
 
+    def _mask_columns(self, names: Collection[str]) -> set[str]:
+        """An option may name a column, or the feature that the column becomes."""
+        if self._media_kind != "image":
+            return set()
+        wanted = (n if n in names else f"{n}_{_FILE_NAME}" for n in self._options.mask_column)
+        return {_MASK_FILE_NAME, *wanted}.intersection(names) - {self._options.file_column}
+
     def _label_column(self, table: LabelTable, key: str, is_metadata: bool) -> str | None:
         fields, wanted = {field.name: field for field in table.fields}, self._options.label_column
         if wanted in fields and not columns.holds_classes(table, fields[wanted or ""]):
@@ -272,9 +290,11 @@ class Joined:
             if self._rows.setdefault(file, {}).setdefault(name, value) not in (value,):
                 self._problems[file] = f"two tables give it a different {column}"
 
-    def _add_media_column(self, column: str, rows: dict[str, list[Example]], find: Finder) -> None:
+    def _add_media_column(
+        self, column: str, media: Field, rows: dict[str, list[Example]], find: Finder
+    ) -> None:
         name = free_name(column.removesuffix(f"_{_FILE_NAME}"), self._taken)
-        self._columns[-1][name] = Field(name, self._media_kind)
+        self._columns[-1][name] = media.replace(name=name)
         for file, its in rows.items():
             if len({row[column] for row in its}) > 1:
                 self._problems[file] = f"its rows differ in {column}"

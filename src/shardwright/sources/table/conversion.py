@@ -8,7 +8,7 @@ from typing import Any
 from shardwright.errors import BuildError, UsageError
 from shardwright.formats.table import TableScan, notes_on_json
 from shardwright.schema import classes, notation
-from shardwright.schema.field import MEDIA, NO_LABEL, TEMPORAL, Field, Kind, walk
+from shardwright.schema.field import MEDIA, NO_LABEL, TEMPORAL, Field, mask_field, walk
 from shardwright.schema.inference import InferredType, to_field
 from shardwright.schema.traversal import Converter
 from shardwright.sources.table import cell_parsing, hugging_face
@@ -40,13 +40,16 @@ class Conversion:
         if media.kind not in MEDIA or (self.is_csv and field.kind == "list"):
             return field
         if self.is_csv or found.kind in ("text", "int", "null"):
-            return with_innermost(field, media.replace(kind="text"), field.name)
+            return with_innermost(
+                field, Field(media.name, "text", nullable=media.nullable), field.name
+            )
         parts = {child.name: child for child in found.children}
         content, path = parts.get("bytes"), parts.get("path")
         if not path or path.kind != "text" or (content and not content.nullable):
             return field
         children = Field("bytes", "bytes", nullable=True), to_field(path)
-        return with_innermost(field, media.replace(kind="record", children=children), field.name)
+        cell = Field(media.name, "record", nullable=media.nullable, children=children)
+        return with_innermost(field, cell, field.name)
 
     def reader(self, name: str) -> Converter:
         """Returns a parser of a column's values as the scan typed them, whatever is stored."""
@@ -94,14 +97,19 @@ def plan_conversion(found: TableScan, options: TableOptions) -> Conversion:
         fields = _from_schema(options.schema, columns, notes)
         for field in () if is_csv else fields.values():
             _check_same_times(field, columns[field.name])
-    marked: dict[Kind, Sequence[str]] = {
-        "image": options.image_column,
-        "audio": options.audio_column,
+    named_masks = [name for name in options.image_column if name == "mask_file_name"]
+    marked = {
+        Field("", "image"): options.image_column,
+        mask_field(""): (*options.mask_column, *named_masks),
+        Field("", "audio"): options.audio_column,
     }
-    for kind, names in marked.items():
+    for media, names in marked.items():
         for name in check_columns(names, fields):
             nullable = innermost(fields[name]).nullable or (is_csv and columns[name].nullable)
-            fields[name] = with_innermost(fields[name], Field(name, kind, nullable=nullable), name)
+            known = innermost(fields[name])  # A schema may have given it 16 bits.
+            is_known = known.kind == media.kind and known.is_mask >= media.is_mask
+            inner = (known if is_known else media).replace(name=name, nullable=nullable)
+            fields[name] = with_innermost(fields[name], inner, name)
     check_columns(options.label_column, fields)
     conversion = Conversion(tuple(fields.values()), columns, is_csv, options.decimal, declared)
     if is_csv:

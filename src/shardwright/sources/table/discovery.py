@@ -158,7 +158,9 @@ def _choose(tree: FileTree, options: TableOptions) -> Sequence[FileRange]:
             "rows. Export it to Parquet first"
         )
     tree.files = [file for file in tree.files if not _NOT_DATA.search(file.name)]
-    has_media = options.image_column or options.audio_column or options.schema
+    has_media = (
+        options.image_column or options.mask_column or options.audio_column or options.schema
+    )
     no_extension = [file for file in tree.files if "." not in file.name.rpartition("/")[2]]
     unnamed = FileTree(tree.root, no_extension, problems=tree.problems)
     files = [file for file in tree.files if table.format_by_name(file.name)]

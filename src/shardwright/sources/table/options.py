@@ -19,6 +19,9 @@ class TableOptions:
         None, "the features, as `shardwright schema` prints them", metavar="FILE"
     )
     image_column: Sequence[str] = option((), "a column of paths to images", metavar="NAME")
+    mask_column: Sequence[str] = option(
+        (), "a column of paths to masks, whose values are classes", metavar="NAME"
+    )
     audio_column: Sequence[str] = option((), "a column of paths to audio files", metavar="NAME")
     label_column: Sequence[str] = option((), "a column of class names", metavar="NAME")
     media_root: str | None = option(
@@ -57,7 +60,7 @@ class TableOptions:
                 raise UsageError("seed chooses the order of shuffle, so it needs that")
         elif self.shuffle:
             object.__setattr__(self, "seed", 0)
-        for name in ("image_column", "audio_column", "label_column"):
+        for name in ("image_column", "mask_column", "audio_column", "label_column"):
             given = getattr(self, name)
             object.__setattr__(self, name, (given,) if isinstance(given, str) else tuple(given))
         if self.delimiter is not None:

@@ -16,6 +16,7 @@ from shardwright.schema.field import walk
 from shardwright.schema.inference import to_field
 from shardwright.schema.splits import Fractions
 from shardwright.sources.base import Item, Listing, Processing
+from shardwright.sources.masks import with_mask_types
 from shardwright.sources.settings import settings_of
 from shardwright.sources.table.conversion import (
     Conversion,
@@ -94,7 +95,7 @@ class TableSource:
         _check_splits(found, {item.split for item in items}, totals, options, fractions)
         if media:
             items = media.with_files(items, found, options.media_root)
-        return Listing(
+        listing = Listing(
             items,
             rejected=found.rejected,
             notes=found.notes,
@@ -106,6 +107,7 @@ class TableSource:
             loader=media or rows,
             processing=Processing(incidental=list(filter(None, [options.split_column]))),
         )
+        return with_mask_types(self, listing)
 
 
 def _complete_summaries(

@@ -20,6 +20,15 @@ from shardwright.storage.placeholders import reject_placeholder_file
 
 _TYPESCRIPT_EXTENSIONS = (".ts", ".mts")
 
+_OWN_FEATURES = (
+    "sequence_id",
+    "count",
+    "image/filename",
+    "frame_index",
+    "clip_start",
+    "clip_frames",
+)
+
 
 @dataclasses.dataclass(frozen=True)
 class VideoSource:
@@ -44,7 +53,9 @@ class VideoSource:
             settings=settings_of(options),
             fields=layout.fields,
             loader=layout,
-            processing=dataclasses.replace(listing.processing, finalize=layout.check_frame_sizes),
+            processing=dataclasses.replace(
+                listing.processing, finalize=layout.check_frame_sizes, not_coordinates=_OWN_FEATURES
+            ),
         )
 
     def _list_videos(self) -> Listing:

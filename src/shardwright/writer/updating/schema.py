@@ -1,5 +1,6 @@
 """Reconciles the fields that a source has now with those of the stored dataset."""
 
+import dataclasses
 import json
 from collections.abc import Iterator, Sequence
 
@@ -32,6 +33,31 @@ def stable_fields(
     for field in walk(merged.values()):
         classes.check_storable(field.class_names)
     return tuple(merged.values())
+
+
+def with_masks(parent: Parent, listed: Sequence[Field]) -> tuple[Parent, list[str]]:
+    """Gives the parent's images the types of the masks that they now are.
+
+    It also returns the masks whose stored values may differ from those that a build now stores.
+    """
+    was_shrunk = bool(parent.dataset.settings.get("short_side"))
+    outdated = []
+
+    def matched(stored: Sequence[Field], now: Sequence[Field]) -> Iterator[Field]:
+        by_name = {field.name: field for field in now}
+        for old in stored:
+            new = by_name.get(old.name, old)
+            if old.kind != "image" or not new.is_mask:
+                yield old.replace(children=tuple(matched(old.children, new.children)))
+                continue
+            if (old.shape, old.dtype) != (new.shape, new.dtype) or (was_shrunk and not old.is_mask):
+                outdated.append(old.name)
+            yield new.replace(nullable=old.nullable)
+
+    dataset = dataclasses.replace(
+        parent.dataset, fields=tuple(matched(parent.dataset.fields, listed))
+    )
+    return Parent(parent.folder, dataset), outdated
 
 
 def newly_nullable(stored: Sequence[Field], fields: Sequence[Field]) -> list[str]:

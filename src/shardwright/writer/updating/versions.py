@@ -12,6 +12,7 @@ from shardwright.errors import BuildError, DatasetError, UsageError
 from shardwright.formats import manifest
 from shardwright.formats.manifest import Manifest, Shard
 from shardwright.formats.settings import Settings
+from shardwright.media.image import losses
 from shardwright.writer import commit, differences, ledger
 from shardwright.writer.job import Receipt, write_receipt
 from shardwright.writer.workspace import Workspace
@@ -58,6 +59,11 @@ class Parent(NamedTuple):
         names = set(settings.recorded())
         if not self.dataset.skipped:  # Either policy would have stored the same.
             names.remove("on_error")
+        converted = self.dataset.converted
+        if settings.keep_orientation and not losses.may_have_turned(converted):
+            names.remove("keep_orientation")
+        if settings.turn_upright and any(losses.NOT_TURNED in how for how in converted):
+            raise self.refusal("it holds images that were not turned upright")
         self.require_no(differences.in_settings(self.dataset, settings, names))
 
     def keep_shard(
