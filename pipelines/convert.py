@@ -91,6 +91,7 @@ def run(
         settings=Settings(format=format, **settings),
         source=source_of(resolved),
         features=lambda listing: {},  # The source knows all of them.
+        is_copy=True,
     )
     return from_source.build(request, options)
 

@@ -219,6 +219,12 @@ def _add_build_flags(
     add("--overwrite", action="store_true", help="replace a finished dataset that differs")
     add("--update", action="store_true", help="apply only the source's changes to the dataset")
     add("--version", metavar="X.Y.Z", help="write this version; with --update, keep the one before")
+    add(
+        "--missing",
+        choices=("keep", "remove"),
+        help="what --update does with stored examples that the source no longer gives",
+    )
+    add("--no-flush", action="store_true", help="do not wait for the disk before the commit")
     add("--repair", action="store_true", help="rebuild only a dataset's damaged shards")
     add("--dry-run", action="store_true", help="check and plan, but submit and write nothing")
     add(

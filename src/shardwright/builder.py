@@ -69,6 +69,8 @@ def build(
     Keyword Args:
       overwrite: replace a finished dataset whose inputs, code or settings differ.
       update: apply the source's changes to the finished dataset, and keep its other shards.
+      missing: "keep" or "remove" the stored examples that an update's source no longer gives. It is
+        needed where a TFDS builder omits stored keys, or a split or most of a dataset would go.
       repair: only rebuild the damaged shards of a finished dataset. A stock builder cannot.
       version: the version to write, in place of the builder's own.
       processes: declares that the builder's `examples`, or a stock builder's own features, are
@@ -77,6 +79,7 @@ def build(
       workers: local parallelism; by default every core.
       beam_options: Beam's PipelineOptions, or its command-line flags.
       beam_runner: a Beam runner, or its name.
+      no_flush: do not wait for the disk before the commit.
       dry_run: check and plan, but submit and write nothing.
       progress: show progress on standard error. It is on by default.
     """
@@ -234,8 +237,8 @@ class Builder(dataset_builder.FileReaderBuilder, skip_registration=True):  # typ
 
         Args:
           source: the folder or file to build from. A builder that only downloads needs none.
-          **options: `overwrite`, `update`, `repair`, `version`, `processes`, `stage`, `workers`,
-            `beam_options`, `beam_runner`, `dry_run` and `progress`, as in `shardwright.build`.
+          **options: the keyword arguments that `shardwright.build` documents, such as `overwrite`,
+            `update` and `workers`.
         """
         how = BuildOptions(**options)
         self._downloading = None, download.DownloadConfig(manual_dir=source)
@@ -530,3 +533,6 @@ def _format_name_of(file_format: Any) -> str:
     if name not in formats.NAMES:
         raise UsageError(f"Cannot write {name}; choose one of {', '.join(formats.NAMES)}")
     return name
+
+
+patches.fix_overwriting(Builder, GeneratorBasedBuilder)

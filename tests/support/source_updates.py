@@ -1,16 +1,15 @@
 """Builds and updates a dataset from a source, and holds it against a fresh build."""
 
 import shardwright
+from shardwright.engine.options import BuildOptions
 from shardwright.formats import manifest
 from shardwright.pipelines import statistics, verify
 from shardwright.pipelines.find_builder import find_builder
 from tests.support import samples
 
-HOW = ("update", "version", "overwrite", "repair", "dry_run", "beam_options", "beam_runner")
-
 
 def build(builder, source, data_dir, **options):
-    how = {name: options.pop(name) for name in HOW if name in options}
+    how = {name: options.pop(name) for name in BuildOptions.names() & options.keys()}
     kind = find_builder(builder) if isinstance(builder, str) else builder
     how["workers"] = None if how.get("beam_options") else 2
     return kind(data_dir=data_dir, **options).build(source, progress=False, **how)

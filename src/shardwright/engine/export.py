@@ -34,7 +34,7 @@ def run(job: ExportJob, source: str, target: str, options: BuildOptions) -> Buil
         return Decision(write=write, describe=_describe)
 
     stored = lifecycle.find(target, source, dry_run=False, marker=export.FILE_NAME)
-    return lifecycle.run(stored, compare, launch.runner, launch.name)
+    return lifecycle.run(stored, compare, options, launch.name)
 
 
 def _difference(job: ExportJob, target: str) -> str | None:

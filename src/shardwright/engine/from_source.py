@@ -8,6 +8,7 @@ never changes, can stand in for its content.
 import dataclasses
 import functools
 import logging
+from collections.abc import Callable
 
 from shardwright.engine import jobs, lifecycle, planning, writing
 from shardwright.engine.jobs import Launch
@@ -19,13 +20,14 @@ from shardwright.errors import BuildError
 from shardwright.formats.manifest import Manifest
 from shardwright.readers import integrity
 from shardwright.runners import preflight
+from shardwright.schema.classes import class_names
 from shardwright.storage import checksums
 from shardwright.util.terminal import tell
-from shardwright.writer import differences, repair, stamps
+from shardwright.writer import differences, ledger, repair, stamps
 from shardwright.writer.held_out.division import MisplacedError
 from shardwright.writer.result import BuildResult
 from shardwright.writer.source_job import DIGEST_VERSION
-from shardwright.writer.updating import changes, versions
+from shardwright.writer.updating import changes, schema, versions
 from shardwright.writer.updating.versions import Parent
 from shardwright.writer.workspace import Workspace
 
@@ -49,8 +51,9 @@ def build(request: SourceRequest, options: BuildOptions) -> BuildResult:
     )
     target = description.folder
     stored = lifecycle.find(target, source.root, runner.dry_run)
+    compare: Callable[[Planned, Stored], Decision]
     if options.update:
-        compare = _update
+        compare = functools.partial(_update, options)
     elif options.repair:
         compare = _repair
     else:
@@ -63,7 +66,7 @@ def build(request: SourceRequest, options: BuildOptions) -> BuildResult:
         with planning.planned(request, launch, options.processes, earlier) as planned:
             try:
                 decide = functools.partial(compare, planned)
-                return lifecycle.run(stored, decide, runner, launch.name)
+                return lifecycle.run(stored, decide, options, launch.name)
             except BuildError:
                 plans_left -= 1
                 division = planned.division
@@ -91,10 +94,12 @@ def _build(planned: Planned, stored: Stored) -> Decision:
 
 
 def _overwrite(planned: Planned, stored: Stored) -> Decision:
+    dataset = stored.dataset
+    if dataset:
+        planned = _with_stored_numbers(planned, dataset)
     # The user's code may have read files of its own, so nothing shows that a shard is current.
     if planned.plan.origin.code:
         return writing.everything(planned, resumes=False)
-    dataset = stored.dataset
     if dataset and not (
         differences.in_settings(dataset, planned.plan.recipe.settings)
         or _difference_in_inputs(planned, dataset)
@@ -104,10 +109,10 @@ def _overwrite(planned: Planned, stored: Stored) -> Decision:
     return writing.everything(planned)
 
 
-def _update(planned: Planned, stored: Stored) -> Decision:
-    parent = versions.find_parent(stored.folder)
+def _update(options: BuildOptions, planned: Planned, stored: Stored) -> Decision:
+    parent = versions.find_parent(stored.folder, is_named=options.version is not None)
     if parent:
-        return Update(planned, parent).decide()
+        return Update(planned, parent).decide(options.missing)
     added = changes.Changes(added=changes.inputs_of(planned.plan))
     return dataclasses.replace(writing.everything(planned), changes=added.counts())
 
@@ -154,8 +159,23 @@ def _require_current(planned: Planned, stored: Stored, dataset: Manifest) -> Pla
     settings = differences.in_settings(dataset, planned.plan.recipe.settings)
     if settings:
         raise stored.refusal(settings)
+    planned = _with_stored_numbers(planned, dataset)
     _refuse_any(stored, _difference_in_inputs(planned, dataset))
     return planned
+
+
+def _with_stored_numbers(planned: Planned, dataset: Manifest) -> Planned:
+    """A model that was trained on a version must still fit it after an overwrite."""
+    listed = planned.plan.recipe.fields
+    if planned.are_classes_fixed or listed == dataset.fields:
+        return planned
+    before = ledger.read_origin(planned.target, dataset).classes or class_names(dataset.fields)
+    fields = schema.with_stored_numbers(dataset.fields, listed, before)
+    if fields == listed:
+        return planned
+    note = "The classes keep their stored numbers. To number them afresh, build another --version."
+    notes = planned.notes if fields == dataset.fields else [*planned.notes, note]
+    return dataclasses.replace(planned.with_fields(fields), notes=notes)
 
 
 def _refuse_any(stored: Stored, difference: str | None) -> None:

@@ -83,7 +83,9 @@ class Run(contextlib.ExitStack):
         presorted: Summaries | None = None,
     ) -> beam.PCollection:
         shipped = self.ship(planner), self.ship(presorted or {}), self.ship(worker)
-        return summaries | "AllSplits" >> beam.Flatten() | WriteSorted(self.workspace, *shipped)
+        every = summaries | "AllSplits" >> beam.Flatten()
+        written, _ = every | WriteSorted(self.workspace, *shipped)
+        return written
 
     def execute(self, pipeline: beam.Pipeline) -> Any:
         """Returns Beam's result."""

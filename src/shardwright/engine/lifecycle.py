@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from shardwright import storage
+from shardwright.engine.options import BuildOptions
 from shardwright.errors import BuildError, DatasetError, UsageError
 from shardwright.formats import manifest
 from shardwright.formats.manifest import Manifest, Skipped
@@ -133,10 +134,11 @@ def remove_source_text(target: str) -> None:
 
 
 def run(
-    stored: Stored, compare: Callable[[Stored], Decision], runner: Runner, name: str
+    stored: Stored, compare: Callable[[Stored], Decision], options: BuildOptions, name: str
 ) -> BuildResult:
     """Takes a job from what `find` returned to its result. `compare` raises to refuse the job."""
-    workspace, decision = Workspace(stored.folder), compare(stored)
+    runner, workspace = options.runner, Workspace(stored.folder, flushes=not options.no_flush)
+    decision = compare(stored)
     written = Written(reused=None)
     if decision.write and runner.dry_run:
         note = "This was a dry run: nothing was submitted or written."

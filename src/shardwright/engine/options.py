@@ -6,9 +6,11 @@ import dataclasses
 import functools
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 from shardwright.errors import UsageError
+from shardwright.util.options import check_choice
+from shardwright.writer.updating.versions import Missing
 
 if TYPE_CHECKING:
     from apache_beam.options.pipeline_options import PipelineOptions
@@ -25,17 +27,23 @@ class BuildOptions:
     update: bool = False
     repair: bool = False
     version: str | None = None
+    missing: Missing | None = None
     processes: bool = False
     stage: Sequence[str | os.PathLike[str]] = ()
     workers: int | None = None
     beam_options: Sequence[str] | PipelineOptions | None = None
     beam_runner: str | PipelineRunner | None = None
+    no_flush: bool = False
     dry_run: bool = False
     progress: bool = True
 
     def __post_init__(self) -> None:
         if sum(map(bool, (self.update, self.overwrite, self.repair))) > 1:
             raise UsageError("Choose only one of update, overwrite and repair")
+        if self.missing is not None:
+            check_choice("missing", self.missing, get_args(Missing))
+            if not self.update:
+                raise UsageError("missing says what an update does, so it needs update")
         if isinstance(self.stage, str | os.PathLike):
             object.__setattr__(self, "stage", [self.stage])
 

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import time
 from collections.abc import Iterator, Sequence
 
 from shardwright.engine import jobs, scans
@@ -14,10 +15,12 @@ from shardwright.formats.tfds.description import BaseDescription
 from shardwright.runners import fingerprint, payload
 from shardwright.runners.fingerprint import State
 from shardwright.runners.user_code import UserCode
+from shardwright.schema.classes import class_names
+from shardwright.schema.field import Field, walk
 from shardwright.schema.splits import Fractions
 from shardwright.sources.base import Listing, Source, loader_of
 from shardwright.sources.functions import setup_of
-from shardwright.storage import spool
+from shardwright.storage import checksums, spool
 from shardwright.storage.input_file import locate
 from shardwright.util import forking
 from shardwright.util.terminal import tell
@@ -40,6 +43,7 @@ class SourceRequest:
     Attributes:
       description: names the dataset and its version folder.
       code: the user's files behind the source.
+      is_copy: whether the source is a dataset, whose values and class numbers must not change.
     """
 
     source: Source
@@ -47,6 +51,7 @@ class SourceRequest:
     description: BaseDescription
     settings: Settings
     code: UserCode = dataclasses.field(default_factory=UserCode)
+    is_copy: bool = False
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -56,6 +61,8 @@ class Planned:
     Attributes:
       processes: those that run the user's code, if it is declared to be stateless.
       division: how fractions divide the source, if they do.
+      are_classes_fixed: whether the builder has chosen the numbers of its classes itself.
+      replaces: as in `DatasetCommitter`.
     """
 
     plan: BuildPlan
@@ -63,11 +70,26 @@ class Planned:
     launch: Launch
     notes: Sequence[str]
     processes: forking.ForkPool | None
+    are_classes_fixed: bool
+    replaces: int = 0
     division: Division | None = None
 
     @property
     def target(self) -> str:
         return self.description.folder
+
+    def with_fields(self, fields: tuple[Field, ...]) -> "Planned":
+        """Returns the plan that stores these fields, which number the same classes differently."""
+        plan, listed = self.plan, self.plan.recipe.fields
+        if fields == listed:
+            return self
+        recipe = dataclasses.replace(plan.recipe, fields=fields, listed_fields=listed)
+        digest = checksums.digest([plan.recipe_digest, class_names(fields)])
+        return dataclasses.replace(
+            self,
+            plan=dataclasses.replace(plan, recipe=recipe, recipe_digest=digest),
+            description=self.description.with_features(fields, {}),
+        )
 
 
 @contextlib.contextmanager
@@ -83,6 +105,7 @@ def planned(
     with contextlib.ExitStack() as stack:
         stack.callback(spool.release)
         stack.enter_context(scans.delegated(launch, source.root, target))
+        listed_at = time.time()
         listing, declared = list_inputs(source, request.features)
         if launch.show_progress and listing.summary:
             tell("\n".join(listing.summary))
@@ -122,6 +145,7 @@ def planned(
             origin=origin,
             shards=shards,
             rejected=rejected,
+            listed_at=listed_at,
             shuffle_seed=listing.shuffle_seed,
             is_traceable=_UNKNOWN_SETUP not in hashes,
         )
@@ -132,7 +156,14 @@ def planned(
             notes=[*listing.notes, *notes],
             processes=processes,
             division=division,
+            are_classes_fixed=request.is_copy or _declares_classes(fields, listing),
         )
+
+
+def _declares_classes(fields: Sequence[Field], listing: Listing) -> bool:
+    """Whether a label of the builder's own has other classes than those that the listing found."""
+    declared = (part for field in fields if field not in listing.fields for part in walk([field]))
+    return any(part.class_names not in ((), tuple(listing.class_names)) for part in declared)
 
 
 def _start_processes(recipe: Recipe, state: UserState, launch: Launch) -> forking.ForkPool:

@@ -29,15 +29,14 @@ if TYPE_CHECKING:
     from shardwright.writer.keyed.encoding import Encoding
 
 _SETTINGS = ("format", "compression", "num_shards", "shard_size")
-_BUILD_OPTIONS = ("version", "overwrite", "update")
+_BUILD_OPTIONS = ("version", "overwrite", "update", "missing", "no_flush")
 _DESCRIPTIVE = (
     *("description", "citation", "homepage", "license"),
     *("supervised_keys", "metadata", "disable_shuffling"),
 )
 _OPTIONS = (*_SETTINGS, *_BUILD_OPTIONS, *_DESCRIPTIVE, "ignore_duplicates", "release_notes")
 _IF_DIFFERENT = (
-    "Pass overwrite=True to replace it, or choose another version. update=True adds the keys that "
-    "are new."
+    "Pass overwrite=True to replace it, or choose another version. update=True applies the changes."
 )
 
 
@@ -106,11 +105,16 @@ class Sink:
             ),
             settings=settings,
             origin=Origin(),
-            plan_digest="" if options.update else planner.plan_digest,
             if_different=None if options.overwrite or options.update else _IF_DIFFERENT,
         )
         if options.update:
-            return UpdatePlanner(planner, files["features.json"]), committer
+            updater = UpdatePlanner(
+                fresh=planner,
+                features_json=files["features.json"],
+                missing=options.missing,
+                is_complete=False,
+            )
+            return updater, committer
         return planner, committer
 
 
@@ -136,7 +140,7 @@ def _fields(info: DatasetInfo, declared: Any, stored: Sequence[Field]) -> tuple[
 def _stored_fields(target: str, options: BuildOptions) -> Sequence[Field]:
     """Returns those of the dataset that the examples will be compared with or added to."""
     if options.update:
-        parent = find_parent(target)
+        parent = find_parent(target, is_named=options.version is not None)
         return parent.dataset.fields if parent else ()
     stored = None if options.overwrite else manifest.find(target)
     return stored.fields if stored else ()

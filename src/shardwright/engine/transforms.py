@@ -33,6 +33,7 @@ from shardwright import storage
 from shardwright.engine import lifecycle
 from shardwright.engine.sink import Sink
 from shardwright.errors import UsageError
+from shardwright.formats import manifest
 from shardwright.readers import parts
 from shardwright.runners import results
 from shardwright.runners.payload import InlinePayload, WorkerPayload
@@ -66,8 +67,8 @@ class WriteDataset(beam.PTransform):
       name: the dataset's name.
       features: the TFDS features of an example, by name.
       **options: `format`, `version`, `compression`, `num_shards`, `shard_size`, `overwrite`,
-        `update`, `ignore_duplicates`, `disable_shuffling`, and TFDS's descriptive fields.
-        docs/beam.md describes them.
+        `update`, `missing`, `no_flush`, `ignore_duplicates`, `disable_shuffling`, and TFDS's
+        descriptive fields. docs/beam.md describes them.
     """
 
     def __init__(
@@ -79,7 +80,7 @@ class WriteDataset(beam.PTransform):
     def expand(self, examples: Any) -> beam.PCollection:
         sink, by_split = self._sink, _by_split(examples)
         pipeline = next(iter(by_split.values())).pipeline
-        workspace = Workspace(sink.info.data_dir).for_a_new_run()
+        workspace = Workspace(sink.info.data_dir, flushes=not sink.options.no_flush).for_a_new_run()
         is_local = shuffles_in_memory(pipeline.runner)
         sorting = Sorting(
             workspace=workspace,
@@ -99,13 +100,9 @@ class WriteDataset(beam.PTransform):
                 for name, its in by_split.items()
             ),
         ]
-        return (
-            summaries
-            | beam.Flatten()
-            | WriteSorted(workspace, *shipped)
-            | CommitDataset(
-                workspace, InlinePayload(committer), committer.proof, has_launcher=False
-            )
+        written, proof = summaries | beam.Flatten() | WriteSorted(workspace, *shipped)
+        return written | CommitDataset(
+            workspace, InlinePayload(committer), beam.pvalue.AsSingleton(proof), has_launcher=False
         )
 
 
@@ -173,6 +170,7 @@ class CommitDataset(beam.PTransform):
     """Waits for every shard, and then commits the result atomically. Gives its path.
 
     Args:
+      proof: what shows that the commit is done. It may be a side input.
       on_cluster: whether the runner retries a failed bundle, and may outlive the launcher.
       has_launcher: whether one holds the lock. Otherwise the commit takes it.
     """
@@ -181,20 +179,19 @@ class CommitDataset(beam.PTransform):
         self,
         workspace: Workspace,
         committer: WorkerPayload[Committer],
-        proof: Proof,
+        proof: Proof | beam.pvalue.AsSingleton,
         on_cluster: bool = True,
         has_launcher: bool = True,
     ) -> None:
         super().__init__()
         commit = functools.partial(_commit if has_launcher else _end, workspace, committer)
-        self._commit = functools.partial(worker.run_commit, commit, proof, workspace, on_cluster)
-        self._target = workspace.target
+        self._arguments = commit, proof, workspace, on_cluster
 
     def expand(self, written: beam.PCollection) -> beam.PCollection:
         return (
             written
             | "WaitForShards" >> beam.CombineGlobally(sum)
-            | "Commit" >> beam.Map(_call_and_give, self._commit, self._target)
+            | "Commit" >> beam.Map(_run_commit, *self._arguments)
         )
 
 
@@ -290,6 +287,8 @@ class SortIntoRuns(beam.PTransform):
 class WriteSorted(beam.PTransform):
     """Merges the `Summaries` of all splits, plans their shards, and writes them.
 
+    It gives two PCollections: the output of `WriteShards`, and the `Proof` of the commit.
+
     Args:
       presorted: the summaries of the splits that the launcher has sorted itself.
     """
@@ -302,11 +301,13 @@ class WriteSorted(beam.PTransform):
         payload: WorkerPayload[worker.Worker],
     ) -> None:
         super().__init__()
-        self._plan = beam.FlatMap(_plan_shards, planner, presorted, workspace)
+        plan = beam.FlatMap(_plan_shards, planner, presorted, workspace)
+        self._plan = plan.with_outputs("proof", main="tasks")
         self._write = WriteShards(workspace, payload)
 
-    def expand(self, summaries: beam.PCollection) -> beam.PCollection:
-        return summaries | beam.CombineGlobally(_merge) | "PlanShards" >> self._plan | self._write
+    def expand(self, summaries: beam.PCollection) -> Any:  # Beam warns of a tuple's type.
+        planned = summaries | beam.CombineGlobally(_merge) | "PlanShards" >> self._plan
+        return planned.tasks | self._write, planned.proof
 
 
 class MapTasks(beam.PTransform):
@@ -400,6 +401,9 @@ class _WriteShardFn(beam.DoFn):
         _count("skipped", len(receipt.skipped))
         yield examples
 
+    def finish_bundle(self) -> None:
+        self._worker.wait_for_disk()
+
     def teardown(self) -> None:
         self.__dict__.pop("_worker", None)
 
@@ -428,9 +432,9 @@ def _end(workspace: Workspace, committer: WorkerPayload[Committer]) -> None:
     lifecycle.end(workspace, committer.open())
 
 
-def _call_and_give(_: int, function: Any, result: str) -> str:
-    function()
-    return result
+def _run_commit(_: int, commit: Any, proof: Any, workspace: Workspace, on_cluster: bool) -> str:
+    worker.run_commit(commit, proof, workspace, on_cluster)
+    return workspace.target
 
 
 def _read_tasks(_: bytes, tasks: WorkerPayload) -> Iterator[tuple[int, Any]]:
@@ -488,9 +492,11 @@ def _plan_shards(
     planner: WorkerPayload,
     presorted: WorkerPayload,
     workspace: Workspace,
-) -> Iterator[tuple[int, Any]]:
+) -> Iterator[Any]:
     Activity(workspace, "The plan").check_permit()
-    return _numbered_chains(planner.open().plan({**presorted.open(), **summaries}, workspace))
+    plan = planner.open().plan({**presorted.open(), **summaries}, workspace)
+    yield beam.pvalue.TaggedOutput("proof", Proof(manifest.FILE_NAME, plan.plan_digest))
+    yield from _numbered_chains(plan.tasks)
 
 
 def _call_task(task: Any, function: WorkerPayload, folder: str) -> None:

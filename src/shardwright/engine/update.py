@@ -15,7 +15,6 @@ from shardwright.engine.user_state import UserState
 from shardwright.errors import DatasetError
 from shardwright.formats.manifest import Manifest, Shard
 from shardwright.readers import integrity
-from shardwright.schema.classes import class_names
 from shardwright.sources.base import InferredLoader
 from shardwright.sources.migration import source_settings
 from shardwright.storage import checksums, get_filesystem
@@ -28,7 +27,7 @@ from shardwright.writer.updating import changes, schema, versions
 from shardwright.writer.updating.changes import Changes, Holding
 from shardwright.writer.updating.plan import UpdatePlan
 from shardwright.writer.updating.rewriting import UpdateJob, skipped_in
-from shardwright.writer.updating.versions import Parent
+from shardwright.writer.updating.versions import Missing, Parent
 from shardwright.writer.workspace import Workspace
 
 
@@ -55,7 +54,8 @@ class Update:
     def __init__(self, planned: Planned, parent: Parent) -> None:
         parent.require_same(planned.plan.recipe.settings)
         parent, self._outdated_masks = schema.with_masks(parent, planned.plan.recipe.fields)
-        self._parent, self.planned = parent, _with_stored_classes(planned, parent)
+        fields = schema.stable_fields(parent, planned.plan.recipe.fields, can_reload=True)
+        self._parent, self.planned = parent, planned.with_fields(fields)
         self._plan = plan = self.planned.plan
         self._stamps = stamps.take(plan)
         stored = Ledger.find(*parent)
@@ -97,8 +97,15 @@ class Update:
             return "differs from its source (in its classes)"
         return None
 
-    def decide(self) -> Decision:
+    def decide(self, missing: Missing | None) -> Decision:
         broken = self._damaged_shards()
+        if missing == "keep":
+            self._keep_missing(broken)
+        elif not missing:
+            self._refuse_large_loss()
+        if missing != "remove":
+            stored = sum(shard.examples for shard in self._parent.dataset.shards)
+            self.planned = dataclasses.replace(self.planned, replaces=stored)
         is_current = not (self.difference() or broken)
         if is_current and self._parent.folder == self.planned.target:
             decision = keep(self.planned, self._parent.dataset, self._stamps)
@@ -113,6 +120,29 @@ class Update:
         if broken or integrity.metadata_problems(folder, dataset):
             return self._write(broken)
         return keep(self.planned, dataset, self._stamps)
+
+    def _refuse_large_loss(self) -> None:
+        """A source that is not mounted, or is half copied, must not empty the dataset."""
+        parent, removed = self._parent, set(self._changes.removed)
+        gone = parent.dataset.splits.keys() - {shard.split for shard in self._plan.shards}
+        if gone:
+            raise parent.loss(f"the source no longer has the split {sample_names(gone)}")
+        entries = (entry for held in self._holdings for entry in held.part.entries)
+        lost = sum(entry.examples for entry in entries if entry.name in removed)
+        stored = sum(shard.examples for shard in parent.dataset.shards)
+        if 2 * lost > stored:
+            raise parent.loss(f"the source no longer gives {lost:,} of its {stored:,} examples")
+
+    def _keep_missing(self, broken: Collection[Shard]) -> None:
+        """From here on, an input that has gone counts as unchanged."""
+        removed, reason = set(self._changes.removed), self._reason_to_write_all()
+        if reason and (removed or not self._holdings):
+            raise self._parent.refusal(
+                f"--missing keep needs the stored shards, but each is written again, since {reason}"
+            )
+        if not removed.isdisjoint(_held_in(self._holdings, broken)):
+            raise self._parent.refusal("a damaged shard holds inputs that the source no longer has")
+        self._changes = dataclasses.replace(self._changes, removed=())
 
     def _doubt(self) -> str | None:
         """Says why an unchanged input might not give the examples that are stored for it."""
@@ -142,6 +172,8 @@ class Update:
         plan, doubt = self._plan, self._doubt()
         if doubt:
             return doubt
+        if self._origin.revision != plan.origin.revision:
+            return "this release converts such inputs differently"
         if plan.shuffle_seed is not None:
             return "with --shuffle each has rows of every file"
         nullable = schema.newly_nullable(self._parent.dataset.fields, plan.recipe.fields)
@@ -206,9 +238,12 @@ class Update:
         return Written(update.kept + resumed, notes)
 
     def _damaged_shards(self) -> list[Shard]:
-        """An update reads only the end and the index of a local shard. A bucket has checksums."""
+        """An update in place reads only the end and the index of a local shard.
+
+        A new version must not inherit damage, and a bucket has checksums.
+        """
         folder, dataset = self._parent
-        if get_filesystem(folder).remote:
+        if folder != self.planned.target or get_filesystem(folder).remote:
             return list(integrity.damaged_files(folder, dataset))
 
         def is_damaged(shard: Shard) -> bool:
@@ -233,21 +268,7 @@ class Update:
             names = sample_names(shard.name for shard in broken)
             notes.append(f"The inputs of these damaged shards are loaded again: {names}.")
         notes += schema.describe_new_classes(self._parent.dataset.fields, self._plan.recipe.fields)
-        return [*notes, *versions.notes_on_later(self.planned.target)]
-
-
-def _with_stored_classes(planned: Planned, parent: Parent) -> Planned:
-    plan, listed = planned.plan, planned.plan.recipe.fields
-    fields = schema.stable_fields(parent, listed, can_reload=True)
-    if fields == listed:
-        return planned
-    recipe = dataclasses.replace(plan.recipe, fields=fields, listed_fields=listed)
-    digest = checksums.digest([plan.recipe_digest, class_names(fields)])
-    return dataclasses.replace(
-        planned,
-        plan=dataclasses.replace(plan, recipe=recipe, recipe_digest=digest),
-        description=planned.description.with_features(fields, {}),
-    )
+        return notes
 
 
 def _held_in(holdings: Sequence[Holding], shards: Collection[Shard]) -> set[InputName]:

@@ -72,6 +72,7 @@ def committer_of(planned: Planned, plan_digest: str) -> DatasetCommitter:
         rejected=plan.rejected,
         incidental=plan.recipe.processing.incidental,
         division=planned.division,
+        replaces=planned.replaces,
     )
 
 

@@ -107,6 +107,8 @@ class Processing:
       filename_feature: the feature that names the file of the example's media, for errors.
       incidental: the features that the search for duplicates ignores.
       not_coordinates: the features that are known not to refer to places in an image.
+      revision: a source raises this when a release changes what it stores for an unchanged input.
+        An update then writes every shard, so that it mixes no two kinds of example.
     """
 
     media: Literal["convert", "keep_orientation", "copy"] = "convert"
@@ -114,6 +116,7 @@ class Processing:
     filename_feature: str | None = None
     incidental: Sequence[str] = ()
     not_coordinates: Sequence[str] = ()
+    revision: int = 0
 
 
 @dataclasses.dataclass(frozen=True)

@@ -74,8 +74,19 @@ class Storage(Protocol):
     def remove_tree(self, folder: str) -> None:
         """Removes a folder and its contents if it exists."""
 
+    def flush(self, path: str) -> None:
+        """Waits until a file, or all that is under a folder, would survive a power failure."""
+
+    def flush_entry(self, path: str) -> None:
+        """Does the same for the name of a new or renamed file or folder, and of those above it."""
+
     def publish(
-        self, staged: str, target: str, markers: Sequence[str], on_replace: Callable[[], None]
+        self,
+        staged: str,
+        target: str,
+        markers: Sequence[str],
+        on_replace: Callable[[], None],
+        stays: Callable[[str], bool] = lambda name: False,
     ) -> None:
         """Replaces `target` with the files of `staged`. A rerun finishes an interrupted call.
 
@@ -83,6 +94,7 @@ class Storage(Protocol):
           markers: the files by which readers know that a folder is complete. They appear last,
             in this order.
           on_replace: is called before the old content goes, unless the swap is one atomic step.
+          stays: says of each name directly in `target` whether it outlives the old content.
         """
 
     def lock(self, path: str) -> AbstractContextManager[Callable[[], bool]]:

@@ -14,11 +14,15 @@ from collections.abc import Callable, Iterator, Sequence
 
 from shardwright.storage import checksums
 from shardwright.storage.base import Entry
+from shardwright.util import concurrency
 
 DRAFT = ".draft-"
 # A buffer this small stays in the CPU cache between the copy and the checksum.
 _BUFFER_SIZE = 1 << 20
 _REMOVAL_TRIES = 100
+_FLUSHES = 8  # A disk can commit several files at once.
+_CANNOT_LINK = (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.EOPNOTSUPP, errno.ENOSYS)
+_CANNOT_FLUSH = (errno.EINVAL, errno.EOPNOTSUPP, errno.ENOSYS)  # As on some network mounts.
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
@@ -157,12 +161,34 @@ class LocalStorage:
         elif os.path.exists(folder):
             _remove_folder(folder)
 
+    def flush(self, path: str) -> None:
+        if not os.path.isdir(path):
+            _fsync(path)
+        for parent, _, names in os.walk(path, topdown=False):
+            paths = (os.path.join(parent, name) for name in names)
+            files = [each for each in paths if os.path.isfile(each) and not os.path.islink(each)]
+            list(concurrency.ordered_map(_fsync, files, _FLUSHES))
+            _fsync(parent)
+
+    def flush_entry(self, path: str) -> None:
+        device = os.stat(path).st_dev
+        for parent in pathlib.Path(path).parents:
+            # A folder that we cannot write in, or on another disk, was not made by this build.
+            if parent.stat().st_dev != device or not os.access(parent, os.R_OK | os.W_OK):
+                break
+            _fsync(str(parent))
+
     def publish(
-        self, staged: str, target: str, markers: Sequence[str], on_replace: Callable[[], None]
+        self,
+        staged: str,
+        target: str,
+        markers: Sequence[str],
+        on_replace: Callable[[], None],
+        stays: Callable[[str], bool] = lambda name: False,
     ) -> None:
         if self.has_files(target):
-            # The new content must be durable before the old content is removed.
-            _flush_to_disk(staged)
+            for name in filter(stays, set(self.names(target)) - set(self.names(staged))):
+                _link_tree(os.path.join(target, name), os.path.join(staged, name))
             if _exchange(staged, target):
                 return
             self.remove_tree(f"{staged}.replaced")
@@ -226,14 +252,35 @@ def _with_filename(path: str) -> Iterator[None]:
         raise
 
 
-def _flush_to_disk(folder: str) -> None:
-    for parent, _, names in os.walk(folder):
-        for name in (*names, "."):
-            descriptor = os.open(os.path.join(parent, name), os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+def link(path: str, new_path: str) -> None:
+    """Gives a file a second name or, where the file system cannot, copies it."""
+    try:
+        os.link(path, new_path, follow_symlinks=False)
+    except OSError as error:
+        if error.errno not in _CANNOT_LINK:
+            raise
+        shutil.copy2(path, new_path, follow_symlinks=False)
+        if not os.path.islink(new_path):
+            _fsync(new_path)
+
+
+def _link_tree(path: str, new_path: str) -> None:
+    if os.path.isdir(path) and not os.path.islink(path):
+        shutil.copytree(path, new_path, symlinks=True, copy_function=link)
+    else:
+        link(path, new_path)
+
+
+def _fsync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        with _with_filename(path):
+            os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _CANNOT_FLUSH:
+            raise
+    finally:
+        os.close(descriptor)
 
 
 def _exchange(first: str, second: str) -> bool:

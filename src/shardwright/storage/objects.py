@@ -150,8 +150,19 @@ class ObjectStorage(abc.ABC):
     def remove_tree(self, folder: str) -> None:
         remove_files(self, folder, [entry.path for entry in self.list_objects(folder)])
 
+    def flush(self, path: str) -> None:  # noqa: B027
+        """An object is durable once its upload has ended."""
+
+    def flush_entry(self, path: str) -> None:  # noqa: B027
+        """So is its name."""
+
     def publish(
-        self, staged: str, target: str, markers: Sequence[str], on_replace: Callable[[], None]
+        self,
+        staged: str,
+        target: str,
+        markers: Sequence[str],
+        on_replace: Callable[[], None],
+        stays: Callable[[str], bool] = lambda name: False,
     ) -> None:
         """An object store cannot rename a folder, so each file is copied on the server.
 
@@ -177,7 +188,8 @@ class ObjectStorage(abc.ABC):
             if name in present and name not in kept:
                 self.remove(f"{target}/{name}", present[name].version)
         list(concurrency.ordered_map(copy, names, self.parallel_requests))
-        remove_files(self, target, present.keys() - names - set(markers))
+        outdated = present.keys() - names - set(markers)
+        remove_files(self, target, (n for n in outdated if not stays(n.partition("/")[0])))
         for name in markers:
             copy(name)
 

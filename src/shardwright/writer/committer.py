@@ -78,6 +78,8 @@ class DatasetCommitter:
       plan_digest: that of the dataset after the commit, if it is known in advance.
       loaded: the digest of each task that read the inputs, by name, if those wrote no shard.
       without_shard: what an update keeps of the ledger besides shards.
+      replaces: the number of examples in the dataset that an update starts from, unless the user
+        has allowed it to remove most of them.
       if_different: if it is set, a dataset in the target is never replaced. An equal one is kept,
         and any other is an error that ends with this advice.
       division: checks the splits that fractions gave.
@@ -91,6 +93,7 @@ class DatasetCommitter:
     incidental: Sequence[str] = ()
     loaded: Mapping[str, str] = dataclasses.field(default_factory=dict)
     without_shard: ledger.Part | None = None
+    replaces: int = 0
     if_different: str | None = None
     division: Division | None = None
 
@@ -126,6 +129,12 @@ class DatasetCommitter:
             return
         dataset = self._assemble(contents, written, loaded, workspace)
         check_skipped_share(dataset, self.settings, workspace)
+        count = sum(shard.examples for shard in dataset.shards)
+        if 2 * count < self.replaces:
+            raise BuildError(
+                f"{workspace.target} was not updated, since {count:,} examples would replace "
+                f"{self.replaces:,}. If the source is complete, pass --missing remove."
+            )
         metadata = {**self.description.metadata(dataset), **dataset.to_files()}
         self._write_ledger(workspace.output, dataset, origin, contents, workspace)
         if self.division:

@@ -56,6 +56,7 @@ class Origin:
       source: for a source, its `Listing.settings`.
       classes: for a source, the class names that it listed, by feature.
       reading: for a source, what its `InferredLoader` inferred.
+      revision: for a source, its `Processing.revision`, unless that is 0.
       keeps_state: for a source, whether its code may carry something from one item to the next.
       source_files: for a TFDS builder, the fingerprint of the files in its SOURCE.
       not_utf8: for keyed examples, the keys of the text features that hold other bytes.
@@ -66,6 +67,7 @@ class Origin:
     source: Mapping[str, Any] | None = None
     classes: dict[str, list[list[str]]] | None = None
     reading: Any = None
+    revision: int | None = None
     keeps_state: bool | None = None
     source_files: str | None = None
     not_utf8: Sequence[str] | None = None

@@ -60,6 +60,7 @@ class Recipe:
             source=dict(listing.settings),
             classes=class_names(self.fields),
             reading=reading,
+            revision=self.processing.revision or None,
         )
         return Origin.from_dict(json.loads(json.dumps(origin.to_dict())))  # As it will be read.
 

@@ -55,6 +55,7 @@ class BuildPlan:
     """The shards that a build will write. It stays on the launcher.
 
     Attributes:
+      listed_at: the time at which the listing began.
       shuffle_seed: if it is set, the shards are only what workers load at once.
       is_traceable: whether `recipe_digest` covers all that the builder's `setup` gave. If not,
         nothing shows that earlier work is still valid.
@@ -65,6 +66,7 @@ class BuildPlan:
     origin: Origin
     shards: Sequence[PlannedShard]
     rejected: Sequence[Skipped]
+    listed_at: float
     shuffle_seed: int | None = None
     is_traceable: bool = True
 

@@ -15,12 +15,16 @@ from shardwright import storage
 from shardwright.formats.manifest import Manifest
 from shardwright.sources.base import Item
 from shardwright.storage import checksums
+from shardwright.storage.input_file import locate
 from shardwright.writer import ledger
 from shardwright.writer.source_job import BuildPlan
 
 _LOG = logging.getLogger(__name__)
 # Local files that are smaller than this, in all or on average, are read about as fast as stamped.
 MIN_TOTAL_SIZE, _MIN_FILE_SIZE = 64 << 20, 4 << 10
+# A write through a memory map changes a file's time only if its page is clean. Linux writes a page
+# back within about half a minute, so a file that was written more recently gets no stamp.
+SETTLING_SECONDS = 120
 
 
 def take(plan: BuildPlan) -> np.ndarray | None:
@@ -31,25 +35,31 @@ def take(plan: BuildPlan) -> np.ndarray | None:
     if not _are_worthwhile(plan):
         return None
     root = plan.recipe.root
-    prefix, is_remote = f"{root}/", storage.get_filesystem(root).remote
+    is_remote = storage.get_filesystem(root).remote
 
-    # Files of one size that were written in the same tick of the clock have the same version, and
-    # swapping two folders or links changes neither.
-    def inode(path: str) -> int:
+    def inode(path: str) -> int | None:
+        """Returns None for a file whose time stamps prove nothing.
+
+        Files of one size that were written in the same tick of the clock have the same version, and
+        swapping two folders or links changes neither. So a stamp also holds the inode.
+        """
         if "://" in path or (is_remote and path[:1] != "/"):
             return 0
         try:
-            return os.stat(path if path[:1] == "/" else prefix + path if path else root).st_ino
+            status = os.stat(locate(root, path))
         except OSError:  # Whoever reads the file reports it.
-            return -1
+            return None
+        is_settled = status.st_mtime < plan.listed_at - SETTLING_SECONDS
+        return status.st_ino if is_settled else None
 
     def stamp_of(item: Item) -> int:
         described = f"{root}\0{item.split}\0{item.key}\0{item.group}\0{item.meta, item.hint}"
         for file in item.files:
-            if file.version is None:
+            number = inode(file.path)
+            if file.version is None or number is None:
                 return 0
             place = file.path, file.offset, file.size, file.alias, file.packing
-            described += f"\0{place, file.crc32c, file.version, inode(file.path)}"
+            described += f"\0{place, file.crc32c, file.version, number}"
         return xxhash.xxh3_64_intdigest(described.encode(errors="surrogatepass"))
 
     return np.fromiter(map(stamp_of, plan.inputs()), np.uint64)

@@ -5,10 +5,12 @@ import functools
 import logging
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from typing import Any
 
 from shardwright import storage
 from shardwright.errors import BuildError
+from shardwright.util import concurrency
 from shardwright.writer.job import Job, Proof, Receipt, Task, find_receipt, write_receipt
 from shardwright.writer.monitor import Activity, StoppedError
 from shardwright.writer.workspace import Workspace
@@ -33,6 +35,7 @@ class Worker:
         self._running = 0
         self._running_changed = threading.Condition()
         self._stopped = threading.Event()
+        self._flushes: list[Future[None]] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Worker, (self._job, self._workspace, self._threads, self._timeout, self._on_cluster)
@@ -50,6 +53,16 @@ class Worker:
             write = functools.partial(self._write, task, activity)
             return activity.supervise(write, self._timeout, self._on_cluster)
 
+    def wait_for_disk(self) -> None:
+        """Each finished shard is flushed while the next task runs. This waits for those so far."""
+        with reporting(Activity(self._workspace, "Flushing"), self._on_cluster):
+            for flush in list(self._flushes):
+                try:
+                    flush.result()
+                finally:
+                    with contextlib.suppress(ValueError):  # Another thread has waited for it too.
+                        self._flushes.remove(flush)
+
     def stop(self, seconds: float) -> None:
         """Stops the workers of every process, and waits for those of this one."""
         self._stopped.set()  # This works in an outage too.
@@ -63,7 +76,19 @@ class Worker:
     def _write(self, task: Task[Any], activity: Activity) -> Receipt:
         receipt = self._job.write(task, self._workspace, activity)
         write_receipt(self._workspace, task.name, receipt)
+        if self._workspace.flushes and not self._workspace.files.remote:
+            flush = functools.partial(self._flush, task.name, receipt)
+            self._flushes.append(concurrency.in_background(flush))
         return receipt
+
+    def _flush(self, name: str, receipt: Receipt) -> None:
+        workspace = self._workspace
+        try:
+            for file in (file for shard in receipt.shards for file in shard.files):
+                workspace.files.flush(storage.join(workspace.output, file.name))
+        except OSError:  # The kernel reports it only once, so no later attempt may trust the shard.
+            workspace.files.remove(workspace.path("receipts", name))
+            raise
 
     @contextlib.contextmanager
     def _counted(self) -> Iterator[None]:

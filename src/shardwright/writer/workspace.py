@@ -35,6 +35,7 @@ class Workspace:
     target: str  # The version folder.
     in_place: bool = False
     run: str = ""  # Identifies the run, so that an earlier run's workers can be stopped.
+    flushes: bool = True  # Whether the commit waits until the result would survive a power failure.
 
     @property
     def folder(self) -> str:

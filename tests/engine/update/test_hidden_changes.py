@@ -1,17 +1,20 @@
 """Changes that an input's own size, time stamp or bytes do not show."""
 
+import dataclasses
 import json
 import os
 import pathlib
 import shutil
 
+import numpy as np
 import pytest
 
 import shardwright
 from shardwright import DatasetError, UsageError
+from shardwright.formats import manifest
 from shardwright.storage import local
-from shardwright.writer import stamps
-from tests.support import samples
+from shardwright.writer import ledger, stamps
+from tests.support import movies, samples
 from tests.support.source_updates import assert_like_fresh, build, counts, photo
 
 
@@ -107,6 +110,7 @@ def test_only_the_changed_members_of_an_archive_count(name, tmp_path):
 
 def test_swapped_folders_show_although_their_files_have_one_size_and_time(tmp_path, monkeypatch):
     monkeypatch.setattr(stamps, "MIN_TOTAL_SIZE", 1)
+    monkeypatch.setattr(stamps, "SETTLING_SECONDS", 0)
     monkeypatch.setattr(local, "_version", lambda status: 1)
     bitmaps = [samples.encoded(samples.picture(seed), "BMP") for seed in range(2)]
     source = samples.write_files(tmp_path / "in", {"a/0.bmp": bitmaps[0], "b/0.bmp": bitmaps[1]})
@@ -116,6 +120,27 @@ def test_swapped_folders_show_although_their_files_have_one_size_and_time(tmp_pa
     assert build("image_folder", source, tmp_path / "out", update=True).changes == counts(changed=2)
 
 
+def test_a_second_write_through_a_memory_map_is_noticed(tmp_path, monkeypatch):
+    monkeypatch.setattr(stamps, "MIN_TOTAL_SIZE", 1)
+    source = samples.write_files(tmp_path / "in", {"a.txt": b"a" * 8000 + b"\n"})
+    mapped = np.memmap(source / "a.txt", np.uint8, "r+")
+    mapped[0] = ord("b")
+    build("text", source, tmp_path / "out")
+    mapped[0] = ord("c")  # The page is still dirty, so the file's times stay as they are.
+    result = build("text", source, tmp_path / "out", update=True)
+    assert samples.examples(result)[0]["text"][0] == "c"
+
+
+def test_frames_that_an_earlier_release_converted_are_not_mixed_with_new_ones(tmp_path):
+    source = samples.write_files(tmp_path / "in", {"a.mp4": movies.movie()})
+    path = build("video_sequences", source, tmp_path / "out").path
+    recorded = ledger.read_origin(path, manifest.load(path))
+    ledger.rewrite_origin(path, dataclasses.replace(recorded, revision=None))
+    samples.write_files(source, {"b.mp4": movies.movie()})
+    result = build("video_sequences", source, tmp_path / "out", update=True)
+    assert (result.changes, result.shards_reused) == (counts(added=1), 0)
+
+
 def test_an_update_never_passes_over_a_later_version_in_silence(tmp_path):
     def run(**how):
         return build("text", source, tmp_path / "out", update=True, **how)
@@ -123,7 +148,12 @@ def test_an_update_never_passes_over_a_later_version_in_silence(tmp_path):
     source = samples.write_files(tmp_path / "in", {"a.txt": b"a\n"})
     first = run().path
     run(version="1.1.0")
-    assert any("leaves out the latest version, 1.1.0" in note for note in run().notes)
+    stored = samples.contents(first)
+    (source / "b.txt").write_text("b")
+    with pytest.raises(UsageError, match=r"later version.*--version 1\.0\.0 to update the earlier"):
+        run()
+    assert samples.contents(first) == stored
+    assert run(version="1.0.0").changes == counts(added=1)
     shutil.rmtree(first)
     with pytest.raises(UsageError, match=r"Pass --version 1\.1\.0"):
         run()
@@ -137,6 +167,6 @@ def test_an_open_reader_survives_a_new_version_and_notices_an_update_in_place(tm
     (source / "1.txt").write_text("x\n")
     build("text", source, tmp_path / "out", num_shards=3, update=True, version="1.1.0")
     assert [example["text"] for example in early] == ["0", "1", "2"]
-    build("text", source, tmp_path / "out", num_shards=3, update=True)
+    build("text", source, tmp_path / "out", num_shards=3, update=True, version="1.0.0")
     with pytest.raises(DatasetError, match="was replaced or removed; open it again"):
         list(late)

@@ -1,7 +1,9 @@
-"""Updates that add the keys that are new: of TFDS builders, and of `WriteDataset`."""
+"""Updates by key: of TFDS builders, and of `WriteDataset`."""
 
 import pathlib
+import random
 
+import apache_beam as beam
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
@@ -9,6 +11,7 @@ import tensorflow_datasets as tfds
 import shardwright
 from shardwright import BuildError, UsageError
 from shardwright.pipelines import statistics, verify
+from shardwright.writer import worker
 from tests.support import samples
 from tests.support.keyed_updates import build, features, numbers_in, rows, write
 from tests.support.tfds_builders import F, builder_class, make
@@ -43,7 +46,10 @@ def test_a_tfds_builder_gains_its_new_keys(on_beam, name, tmp_path):
     assert run(later, update=True, version="1.1.0").changes["added"] == 0
     assert run(later, version="1.1.0").shards_written == 0
     assert samples.contents(result.path) == stored
-    result = run({"train": range(24, 27)}, update=True, version="1.1.0")
+    with pytest.raises(BuildError, match=r"no longer yields 29 of its keys.*--missing keep"):
+        run({"train": range(24, 27)}, update=True, version="1.1.0")
+    assert samples.contents(result.path) == stored
+    result = run({"train": range(24, 27)}, update=True, version="1.1.0", missing="keep")
     assert sorted(numbers_in(result.path)) == list(range(27))
     assert sorted(numbers_in(result.path, "test")) == [50, 51, 52]
     if name == "tfrecord":
@@ -51,7 +57,7 @@ def test_a_tfds_builder_gains_its_new_keys(on_beam, name, tmp_path):
         assert [e["number"] for e in samples.through_tfds(result)] == numbers_in(result.path)
 
 
-def test_a_failed_update_resumes(tmp_path, monkeypatch):
+def test_a_failed_update_leaves_the_old_dataset(tmp_path, monkeypatch):
     path = build(tmp_path, {"train": range(5)}).path
     with monkeypatch.context() as patch:
         patch.setattr("shardwright.writer.commit.commit", lambda *_: 1 / 0)
@@ -114,3 +120,105 @@ def test_bare_examples_are_added_as_often_as_they_are_missing(tmp_path):
     for options in ({"overwrite": True}, {"disable_shuffling": True}):
         with pytest.raises(UsageError):
             write(tmp_path, [], update=True, **options)
+
+
+def example(value):
+    return {"number": value, "text": "x" * (value % 7), "label": value % 2}
+
+
+def stored(path):
+    splits = statistics.run(path).splits
+    return {split: sorted(numbers_in(path, split)) for split in splits}
+
+
+def by_builder(folder, values, **options):
+    """`values` has each split's numbers by their keys."""
+    splits = {name: [(key, example(n)) for key, n in its.items()] for name, its in values.items()}
+    kind = builder_class(features, lambda self, dl_manager: splits, name="growing")
+    return shardwright.build(make(kind, folder), progress=False, **options)
+
+
+def by_pipeline(folder, values, **options):
+    with beam.Pipeline("FnApiRunner") as pipeline:
+        splits = {
+            name: pipeline | name >> beam.Create([(key, example(n)) for key, n in its.items()])
+            for name, its in values.items()
+        }
+        splits | shardwright.WriteDataset(folder, "d", features(), **options)
+    return f"{folder}/d/tfrecord/1.0.0"
+
+
+@pytest.mark.parametrize("seed", range(len(samples.LAYOUTS)))
+def test_random_changes_give_the_examples_of_a_fresh_build(seed, tmp_path):
+    chance, (name, compression) = random.Random(seed), samples.LAYOUTS[seed]
+    options = {"format": name, "compression": compression, "num_shards": 4}
+    numbers = iter(chance.sample(range(10**6), 500))
+    values = {
+        split: {f"{split}{n}": next(numbers) for n in range(20)} for split in ("train", "test")
+    }
+    by_builder(tmp_path, values, **options)
+    for step in range(1, 4):
+        split, other = chance.sample(["train", "test"], 2)
+        keys = iter(chance.sample(sorted(values[split]), 6))
+        added, removed, changed, moved = (chance.randrange(3) for _ in range(4))
+        values[split] |= {f"new{step}-{n}": next(numbers) for n in range(added)}
+        values[split] |= {next(keys): next(numbers) for _ in range(changed)}
+        for key in [next(keys) for _ in range(moved)]:
+            values[other][key] = values[split].pop(key)
+        for _ in range(removed):
+            del values[split][next(keys)]
+        how = {"missing": "remove" if removed else None, "version": f"1.{step}.0"}
+        result = by_builder(tmp_path, values, update=True, **how, **options)
+        fresh = by_builder(tmp_path / "fresh", values, overwrite=True, **options)
+        assert stored(result.path) == stored(fresh.path)
+        assert summary(result.path) == summary(fresh.path)
+        assert result.changes == {
+            "added": added + moved,
+            "removed": removed + moved,
+            "changed": changed,
+        }
+        assert result.shards_written <= removed + moved + changed + 4
+        assert verify.run(result.path).ok
+
+
+def test_only_the_shard_of_a_changed_value_is_rewritten(tmp_path):
+    values = {"train": {n: n for n in range(40)}}
+    by_builder(tmp_path, values, num_shards=4)
+    values["train"][7] = 700
+    result = by_builder(tmp_path, values, num_shards=4, update=True)
+    assert (result.shards_reused, result.shards_written) == (3, 2)
+    assert stored(result.path) == {"train": sorted(values["train"].values())}
+
+
+def test_a_pipeline_changes_values_and_moves_keys_and_keeps_the_rest(tmp_path):
+    by_pipeline(tmp_path, {"train": {"a": 1, "b": 2, "c": 3}, "test": {"d": 4}})
+    path = by_pipeline(tmp_path, {"train": {"a": 10}, "test": {"b": 2}}, update=True)
+    assert stored(path) == {"train": [3, 10], "test": [2, 4]}
+    with pytest.raises(Exception, match="the key 'c' is stored in train, and is now given in test"):
+        by_pipeline(tmp_path, {"test": {"c": 30}}, update=True)
+    by_pipeline(tmp_path, {"test": {"c": 30}}, update=True, missing="keep")
+    assert stored(path) == {"train": [3, 10], "test": [2, 4, 30]}
+    by_pipeline(tmp_path, {"train": {"a": 10}}, update=True, missing="remove")
+    assert stored(path) == {"train": [10]}
+
+
+def test_a_stored_key_that_is_given_twice_is_named(tmp_path):
+    path = build(tmp_path, {"train": [1, 2]}).path
+    with pytest.raises(BuildError, match="have the key 'key2'"):
+        build(tmp_path, {"train": [1, 2, 2]}, update=True)
+    assert sorted(numbers_in(path)) == [1, 2]
+
+
+def test_a_pipeline_does_not_take_anothers_commit_for_its_own(tmp_path, monkeypatch):
+    write(tmp_path, rows([0]))
+    run_commit = worker.run_commit
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(worker, "run_commit", run_commit)
+        write(tmp_path, rows([2]), update=True)
+        run_commit(*arguments)
+
+    monkeypatch.setattr(worker, "run_commit", overtaken)
+    with pytest.raises(Exception, match="a later one has begun"):
+        write(tmp_path, rows([1]), update=True)
+    assert sorted(numbers_in(f"{tmp_path}/d/tfrecord/1.0.0")) == [0, 2]

@@ -319,6 +319,7 @@ def test_stamps_spare_unchanged_files_but_not_one_with_a_restored_time(
     photos, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(stamps, "MIN_TOTAL_SIZE", 1)
+    monkeypatch.setattr(stamps, "SETTLING_SECONDS", 0)
     for seed in range(3):
         bitmap = samples.encoded(samples.picture(seed, (200, 200)), "BMP")
         samples.write_files(photos, {f"cat/{seed}.bmp": bitmap})

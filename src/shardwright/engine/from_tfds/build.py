@@ -30,7 +30,7 @@ from shardwright.writer.updating import versions
 from shardwright.writer.updating.versions import Parent
 from shardwright.writer.workspace import Workspace
 
-_ADVICE = "--update adds the keys that are new."
+_ADVICE = "--update applies the changes, and keeps what it can."
 
 
 def build(request: TfdsRequest, options: BuildOptions) -> BuildResult:
@@ -62,7 +62,7 @@ def build(request: TfdsRequest, options: BuildOptions) -> BuildResult:
         _with_declared_info(builder) as generated,
     ):
         job = _Job(request, options, launch, hashes, source_files)
-        result = lifecycle.run(stored, job.compare, runner, launch.name)
+        result = lifecycle.run(stored, job.compare, options, launch.name)
     if result.committed and request.folder == storage.absolute(builder.data_dir):
         vars(builder.info).update(generated)
         read_info(builder)
@@ -79,7 +79,8 @@ class _Job:
     source_files: SourceFiles
 
     def compare(self, stored: Stored) -> Decision:
-        parent = versions.find_parent(stored.folder) if self.options.update else None
+        is_named = self.options.version is not None
+        parent = versions.find_parent(stored.folder, is_named) if self.options.update else None
         if parent:
             return self._update(parent)
         if self.options.overwrite or not (stored.dataset or stored.obstacle):
@@ -115,22 +116,18 @@ class _Job:
         return dataclasses.replace(decision, notes=[*decision.notes, note])
 
     def _update(self, parent: Parent) -> Decision:
-        """Runs the whole builder, and stores the examples whose keys `parent` lacks."""
+        """Runs the whole builder, and stores the examples that differ from those of `parent`."""
         parent.require_no(self._in_settings(parent.dataset))
         if parent.dataset.settings["max_examples_per_split"]:
             raise parent.refusal("it is a sample, built with max_examples_per_split")
         request = self.request.like(parent.dataset)
         open_ledger(parent, request.fields())
-        decision = self._generate(request, parent)
-        note = (
-            "An update of a TFDS builder only adds keys. A stored example stays, even if it has "
-            "changed or gone. Pass --overwrite to build it again."
-        )
-        return dataclasses.replace(
-            decision,
-            notes=[*decision.notes, note, *versions.notes_on_later(self.request.folder)],
-            conclude=lambda dataset: versions.advice(self.request.folder, dataset, removed=0),
-        )
+
+        def conclude(dataset: Manifest) -> list[str]:
+            removed = _changes(request.folder, dataset, parent)["removed"]
+            return versions.advice(request.folder, dataset, removed)
+
+        return dataclasses.replace(self._generate(request, parent), conclude=conclude)
 
     def _generate(
         self, request: TfdsRequest, parent: Parent | None = None, if_different: str | None = None
@@ -144,11 +141,10 @@ class _Job:
             notes = generation.run(origin, parent is not None, if_different)
             if not self.options.update:
                 return Written(None if if_different else 0, notes)
-            return Written(
-                len(list(parent.dataset.shards)) if parent else 0,
-                notes,
-                _changes(request.folder, parent),
-            )
+            dataset = manifest.load(request.folder)
+            before = {(s.size, s.crc32c) for s in parent.dataset.shards} if parent else set()
+            kept = sum((shard.size, shard.crc32c) in before for shard in dataset.shards)
+            return Written(kept, notes, _changes(request.folder, dataset, parent))
 
         notes = ["The builder's code was not run, so its examples are unknown."]
         return Decision(write=write, notes=notes if self.launch.runner.dry_run else ())
@@ -159,9 +155,8 @@ class _Job:
         return differences.in_settings(dataset, self.request.settings, names)
 
 
-def _changes(target: str, parent: Parent | None) -> dict[str, int]:
+def _changes(target: str, dataset: Manifest, parent: Parent | None) -> dict[str, int]:
     """Returns what an update has just done."""
-    dataset = manifest.load(target)
     counts = {"added": 0, "removed": 0, "changed": 0}
     if not parent:
         return {**counts, "added": sum(shard.examples for shard in dataset.shards)}

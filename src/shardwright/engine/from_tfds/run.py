@@ -102,7 +102,12 @@ class Generation:
             fresh = self._planner(splits)
             planner: Planner = fresh
             if is_update:
-                planner = UpdatePlanner(fresh, described_files(builder.info)["features.json"])
+                planner = UpdatePlanner(
+                    fresh=fresh,
+                    features_json=described_files(builder.info)["features.json"],
+                    missing=self._options.missing,
+                    is_complete=True,
+                )
             worker = run.worker(MergeJob(fresh.fields, fresh.settings), threads=1)
 
             def committer() -> DatasetCommitter:
@@ -126,9 +131,10 @@ class Generation:
                     "result of its pipeline. Launch it directly."
                 )
             if not on_beam:
-                tasks = planner.plan(presorted, self._workspace)
+                tasks = planner.plan(presorted, self._workspace).tasks
                 with run.watched():
                     list(concurrency.ordered_map(worker.run, tasks, self._runner.workers))
+                    worker.wait_for_disk()
             if self._pipeline:
                 self._announce_pipeline()
                 result = run.execute(self._pipeline)

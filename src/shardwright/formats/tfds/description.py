@@ -50,12 +50,14 @@ class BaseDescription(abc.ABC):
 
     def refresh(self, dataset: Manifest) -> list[str]:
         """Rewrites the outdated TFDS files of a finished dataset, and returns their names."""
-        present = storage.get_filesystem(self.folder).names(self.folder)
+        files = storage.get_filesystem(self.folder)
+        present = files.names(self.folder)
         changed = []
         for name, data in self.files_for(dataset).items():
             path = storage.join(self.folder, name)
             if name.partition("/")[0] not in present or storage.read(path) != data:
                 storage.write(path, data)
+                files.flush(path)
                 changed.append(name)
         return changed
 
@@ -68,6 +70,7 @@ class BaseDescription(abc.ABC):
             # It uses no temporary file, which a kill would leave outside the workspace forever.
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(data)
+            storage.get_filesystem(path).flush(str(file.parent))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -49,6 +50,23 @@ def _rmdir(folder: gpath.PosixGPath) -> None:
         _STOCK_RMDIR(folder)
 
 
+def fix_overwriting(*bases: type) -> None:
+    """Keeps `tfds build --overwrite` from deleting the dataset of these classes before the build.
+
+    The command also asks `download_and_prepare` to overwrite, which replaces it only on success.
+    """
+    command: Any = sys.modules.get("tensorflow_datasets.scripts.cli.build")
+    if not command:
+        return
+    make_builder = command._make_builder  # noqa: SLF001
+
+    def without_deleting(builder_cls: type, overwrite: bool, **arguments: Any) -> Any:
+        deletes = overwrite and not issubclass(builder_cls, bases)
+        return make_builder(builder_cls, overwrite=deletes, **arguments)
+
+    command._make_builder = without_deleting  # noqa: SLF001
+
+
 def fix_publishing() -> None:
     """Lets `tfds build --publish_dir` copy our datasets. TFDS's copy fails on a subfolder."""
     file_utils.publish_data = _publish
@@ -70,5 +88,7 @@ def _publish(from_data_dir: Any, to_data_dir: Any, overwrite: bool = False) -> N
         with target_files.create(storage.join(staged, name)) as write:
             for offset in range(0, file.size, files.read_size):
                 write(file.read(offset, files.read_size))
+    target_files.flush(staged)
     target_files.publish(staged, target, manifest.MARKERS, lambda: None)
+    target_files.flush_entry(target)
     target_files.remove_tree(staged)

@@ -66,7 +66,7 @@ def list_videos(
         growth = tree.scan_one(Scan(loader.growth, (sample,), sample), _HEADER_SIZE)
         items = [item._replace(size=round(growth * item.files[0].size)) for item in items]
     is_final = not any(map(labels.media_features, items))
-    processing = Processing(media="copy" if is_final else "convert")
+    processing = Processing(media="copy" if is_final else "convert", revision=0 if is_kept else 1)
     notes = [*listing.notes, *([DEEP_NOTE] if deep and not is_kept else [])]
     return dataclasses.replace(
         listing, items=items, notes=notes, fields=fields, loader=loader, processing=processing

@@ -6,6 +6,6 @@ They come from a TFDS builder's generator, or from a PCollection. The steps are:
    with `--shuffle`, `shuffling` does that.
 2. `runs` sorts the records into temporary files.
 3. `planning` cuts each split into shards, by a histogram of its keys (`key_ranges`). For an update,
-   `updating` first leaves out the keys that are stored.
-4. `merging` writes each shard from its part of the runs.
+   `updating` does that for the records that differ from the stored ones (`comparing`).
+4. `merging` writes each shard from its part of the runs, and `kept_shards` from a stored one.
 """

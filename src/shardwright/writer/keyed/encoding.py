@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import hashlib
 import reprlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
@@ -16,6 +15,7 @@ from shardwright.formats.tfds.encoder import BatchSerializer
 from shardwright.formats.tfds.exact import ExactCapturer
 from shardwright.formats.tfds.serialized import serialized_fields
 from shardwright.util import concurrency, forking
+from shardwright.writer.keyed import key_names
 from shardwright.writer.keyed.key_ranges import KEY_BITS
 from shardwright.writer.keyed.runs import KeyedRecords, SplitSummary
 
@@ -175,31 +175,22 @@ class KeyedEncoder:
                 except Exception as error:
                     raise self._error_at(key, error) from error
             raise
-        keys = self._sort_keys(batch.keys, done.records)
-        names = [b"" if key is _NO_KEY else repr(key).encode() for key in batch.keys]
+        if self._encoding.order == "hash":
+            names = list(map(self._name_of, batch.keys))
+            pairs = zip(names, done.records, strict=True)
+            spellings = (name[1:] if name else record for name, record in pairs)
+            keys = key_names.sort_keys(self._encoding.split, spellings)
+        else:
+            keys = list(map(self._as_number, batch.keys))
+            names = list(map(key_names.name_of, batch.keys))
         records = KeyedRecords(keys, names, done.records, done.fingerprints)
         return records, SplitSummary((), records.histogram(), done.statistics, done.not_utf8)
 
-    def _sort_keys(self, keys: Sequence[Any], records: Sequence[bytes]) -> list[bytes]:
-        if self._encoding.order != "hash":
-            return list(map(self._as_number, keys))
-        salt = self._as_bytes(self._encoding.split)
-        return [
-            hashlib.md5(
-                salt + (record if key is _NO_KEY else self._as_bytes(key)), usedforsecurity=False
-            ).digest()
-            for key, record in zip(keys, records, strict=True)
-        ]
-
-    def _as_bytes(self, key: Any) -> bytes:
-        """Spells a key as TFDS does, since published slices depend on the order of the hashes."""
-        if isinstance(key, str):
-            return key.replace("\\", "/").encode(errors="surrogateescape")
-        if isinstance(key, np.ndarray | np.integer) and key.size == 1:
-            return self._as_bytes(key.item())
-        if isinstance(key, int | bytes):
-            return key if isinstance(key, bytes) else str(key).encode()
-        raise self._error_at(key, TypeError("a key must be a str, bytes or an int"))
+    def _name_of(self, key: object) -> bytes:
+        try:
+            return b"" if key is _NO_KEY else key_names.name_of(key)
+        except TypeError as error:
+            raise self._error_at(key, error.with_traceback(None)) from error
 
     def _as_number(self, key: Any) -> bytes:
         half = 1 << KEY_BITS - 1

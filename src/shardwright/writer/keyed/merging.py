@@ -16,6 +16,8 @@ from shardwright.formats.tfrecord.example import ExampleCodec
 from shardwright.schema.field import Field
 from shardwright.writer import ledger
 from shardwright.writer.job import Receipt, Task
+from shardwright.writer.keyed import kept_shards, key_names
+from shardwright.writer.keyed.kept_shards import IN_LEDGER, KeptShard
 from shardwright.writer.keyed.key_ranges import KeyRange
 from shardwright.writer.keyed.runs import Merge, Run
 from shardwright.writer.monitor import Activity
@@ -61,8 +63,12 @@ class MergeJob:
     settings: Settings
     holds_examples: bool = True  # Else the records are already in the shards' format.
 
-    def write(self, task: Task[MergeRange], workspace: Workspace, activity: Activity) -> Receipt:
+    def write(
+        self, task: Task[MergeRange | KeptShard], workspace: Workspace, activity: Activity
+    ) -> Receipt:
         inputs, settings = task.inputs, self.settings
+        if isinstance(inputs, KeptShard):
+            return kept_shards.write(task.name, task.digest, inputs, workspace, activity)
         merge, fields = inputs.open(), with_bytes(self.fields, inputs.not_utf8)
         collector, collects = StatisticsCollector(fields), inputs.statistics is None
         codec, is_avro = ExampleCodec(fields), settings.format == "avro" and self.holds_examples
@@ -85,8 +91,8 @@ class MergeJob:
             Destination(workspace.output, task.name),
             formats.create(settings.format, settings.compression, fields),
         )
-        keys = merge.entries["key"].tobytes() if self.holds_examples else b""
-        ledger.stage(workspace, task.name, keys, merge.entries["fingerprint"].tobytes())
+        part = merge.entries[["key", "content"]].astype(IN_LEDGER) if self.holds_examples else b""
+        ledger.stage(workspace, task.name, bytes(part), merge.entries["fingerprint"].tobytes())
         return Receipt(
             digest=task.digest,
             shards=[shard],
@@ -111,7 +117,7 @@ def with_bytes(
 
 
 def _duplicate_error(merge: Merge, positions: Sequence[int], split: str) -> BuildError:
-    first, second = merge.name(positions[0] - 1), merge.name(positions[0])
+    first, second = (key_names.shown(merge.name(positions[0] + step)) for step in (-1, 0))
     keys = f"the key {first}"
     if first != second:
         keys = f"the keys {first} and {second}, which TFDS takes for one"

@@ -5,7 +5,7 @@ import collections
 import dataclasses
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from shardwright.errors import BuildError, UsageError
 from shardwright.formats import manifest
@@ -16,6 +16,7 @@ from shardwright.schema.splits import NAME_RULE, can_name_split
 from shardwright.storage import checksums
 from shardwright.writer.committer import Contents, ExpectedShard
 from shardwright.writer.job import Task
+from shardwright.writer.keyed.kept_shards import KeptShard
 from shardwright.writer.keyed.key_ranges import KeyRange
 from shardwright.writer.keyed.merging import Duplicates, MergeRange, with_bytes
 from shardwright.writer.keyed.runs import Run, SplitSummary
@@ -37,8 +38,13 @@ class Split:
             raise UsageError(f"{self.name!r} cannot name a split: {NAME_RULE}")
 
 
+class SortedPlan(NamedTuple):
+    tasks: Sequence[Task[MergeRange | KeptShard]]
+    plan_digest: str  # That of the dataset after the commit.
+
+
 class Planner(Protocol):
-    def plan(self, summaries: Summaries, workspace: Workspace) -> list[Task[MergeRange]]:
+    def plan(self, summaries: Summaries, workspace: Workspace) -> SortedPlan:
         """Stages the dataset's `Contents`, and returns a task for each shard to write."""
 
 
@@ -47,6 +53,8 @@ class ShardPlanner:
     """Plans a dataset that holds every record.
 
     Attributes:
+      plan_digest: the manifest's or, if the records are keyed examples, the start of it. Those
+        have no plan, so their hashes complete it.
       holds_examples: as in `MergeJob`.
     """
 
@@ -58,7 +66,7 @@ class ShardPlanner:
     history: Sequence[dict[str, Any]] = ()
     holds_examples: bool = True
 
-    def plan(self, summaries: Summaries, workspace: Workspace) -> list[Task[MergeRange]]:
+    def plan(self, summaries: Summaries, workspace: Workspace) -> SortedPlan:
         not_utf8 = sorted({key for summary in summaries.values() for key in summary.not_utf8})
         tasks = []
         for split in self.splits:
@@ -67,12 +75,20 @@ class ShardPlanner:
         contents = Contents(
             shards=[ExpectedShard(task.inputs.split, task.name, task.digest) for task in tasks],
             fields=with_bytes(self.fields, not_utf8),
-            plan_digest=self.plan_digest,
+            plan_digest=self.digest_of(summaries) if self.holds_examples else self.plan_digest,
             history=self.history,
             not_utf8=not_utf8 if self.holds_examples else None,
         )
         contents.stage(workspace)
-        return tasks
+        return SortedPlan(tasks, contents.plan_digest)
+
+    def digest_of(self, summaries: Summaries, *more: object) -> str:
+        contents = {
+            split: sum(run.content for run in summary.runs) % 2**64
+            for split, summary in summaries.items()
+            if summary.runs
+        }
+        return f"{self.plan_digest}:{checksums.digest([contents, *more])}"
 
     def cut(self, split: Split, summary: SplitSummary) -> list[KeyRange]:
         require_examples(split.name, summary)
@@ -87,8 +103,14 @@ class ShardPlanner:
         ranges: Sequence[KeyRange],
         not_utf8: Collection[str],
         after: int = 0,
+        is_whole: bool = True,
     ) -> list[Task[MergeRange]]:
-        """Returns a task for each range. `after` stored shards come before them in the split."""
+        """Returns a task for each range.
+
+        Args:
+          after: how many stored shards come before them in the split.
+          is_whole: whether the summary's statistics are those of the records in its runs.
+        """
         if summary.not_utf8 and self.settings.format == "avro":
             raise BuildError(
                 f"In the split {split.name}, the text feature {min(summary.not_utf8)!r} holds "
@@ -96,7 +118,7 @@ class ShardPlanner:
                 "np.bytes_"
             )
         # The statistics from the encoders would count the examples that are dropped.
-        drops = bool(after) or split.duplicates != "error"
+        drops = not is_whole or split.duplicates != "error"
         tasks, count = [], after + len(ranges)
         for number, runs in enumerate(_overlapping(ranges, summary.runs)):
             # The first shard's receipt carries the statistics of the whole split.

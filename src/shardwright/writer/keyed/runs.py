@@ -42,7 +42,7 @@ class KeyedRecords(NamedTuple):
     """A batch of records. Each field has an element for each of them."""
 
     keys: list[bytes]  # The sort keys.
-    names: list[bytes]  # The keys as the user gave them, for errors.
+    names: list[bytes]  # The user's keys, as `key_names` writes them. A bare example has none.
     records: list[bytes]
     fingerprints: list[int]
 
@@ -58,6 +58,7 @@ class Run(NamedTuple):
     path: str  # Of the index. Block N is at `<path>.N`.
     first: int  # Its smallest key.
     last: int
+    content: int = 0  # The sum of its records' hashes, which does not depend on their order.
     subset: str = ""  # Another index of the same blocks, which has only some of their records.
 
 
@@ -134,7 +135,7 @@ class RunWriter:
         entries = entries[sort_order(entries["key"])]
         storage.write(self._path, entries.tobytes())
         first, last = map(as_number, entries["key"][[0, -1]].tolist())
-        self._runs.append(Run(self._path, first, last))
+        self._runs.append(Run(self._path, first, last, int(entries["content"].sum())))
 
 
 class Merge:
@@ -157,31 +158,52 @@ class Merge:
     def keep(self, positions: np.ndarray) -> None:
         self.entries, self._run_numbers = self.entries[positions], self._run_numbers[positions]
 
+    def subset(self, positions: np.ndarray) -> list[Run]:
+        """Writes indexes of only these records, and returns their runs. No record is moved."""
+        runs = []
+        for number, run in enumerate(self._runs):
+            entries = self.entries[positions[self._run_numbers[positions] == number]]
+            if len(entries):
+                first, last = map(as_number, entries["key"][[0, -1]].tolist())
+                content = int(entries["content"].sum())
+                runs.append(Run(run.path, first, last, content, f"{run.path}.new"))
+                storage.write(runs[-1].subset, entries.tobytes())
+        return runs
+
     def repeats(self) -> np.ndarray:
         """Returns, for each record, whether the one before it has the same key."""
         keys = self.entries["key"]
         return np.r_[False, keys[1:] == keys[:-1]][: len(keys)]
 
-    def name(self, position: int) -> str:
+    def name(self, position: int) -> bytes:
         entry = self.entries[position]
-        data = self._read(
-            self._run_numbers[position], entry["block"], entry["offset"], entry["name_size"]
-        )
-        return data.decode()
+        run = self._run_numbers[position]
+        return self._read(run, entry["block"], entry["offset"], entry["name_size"])
+
+    def names(self) -> list[bytes]:
+        """Returns the name of each record. It reads as much as `batches` does."""
+        return [name for batch in self._windows(of_names=True) for name in batch]
 
     def batches(self) -> Iterator[list[bytes]]:
         """Yields the records, about 32 MB at a time."""
+        return self._windows(of_names=False)
+
+    def _windows(self, of_names: bool) -> Iterator[list[bytes]]:
         windows = np.cumsum(self.entries["size"] + np.int64(_RECORD_OVERHEAD), dtype=np.int64)
         windows //= _READ_SIZE
         bounds = np.flatnonzero(np.diff(windows, prepend=-1, append=-1)).tolist()
         for start, stop in itertools.pairwise(bounds):
-            yield self._read_window(self.entries[start:stop], self._run_numbers[start:stop])
+            entries = self.entries[start:stop]
+            offsets = entries["offset"].astype(np.int64)
+            middles = offsets + entries["name_size"]
+            spans = (offsets, middles) if of_names else (middles, middles + entries["size"])
+            yield self._read_window(entries, self._run_numbers[start:stop], *spans)
 
-    def _read_window(self, entries: np.ndarray, run_numbers: np.ndarray) -> list[bytes]:
+    def _read_window(
+        self, entries: np.ndarray, run_numbers: np.ndarray, starts: np.ndarray, stops: np.ndarray
+    ) -> list[bytes]:
         blocks = run_numbers << 32 | entries["block"]
         by_block = np.argsort(blocks, kind="stable")
-        starts = entries["offset"].astype(np.int64) + entries["name_size"]
-        stops = starts + entries["size"]
 
         def read(positions: np.ndarray) -> list[bytes]:
             first, last = starts[positions].min(), stops[positions].max()

@@ -96,7 +96,7 @@ class UpdatePlan:
         for planned in _plan_new_shards(name, fresh, held):
             new[planned.split].append(planned)
         self.splits: dict[str, list[_Survivor | PlannedShard]] = {}
-        for split in sorted({shard.split for shard in fresh.shards}):
+        for split in sorted({*old, *(shard.split for shard in fresh.shards)}):
             shards: list[_Survivor | PlannedShard] = [*old[split], *new[split]]
             if not shards:
                 raise BuildError(f"Split {split} is empty: none of its inputs gave an example")

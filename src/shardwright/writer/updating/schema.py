@@ -2,7 +2,8 @@
 
 import dataclasses
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from shardwright.schema import classes, notation
 from shardwright.schema.field import Field, walk
@@ -58,6 +59,36 @@ def with_masks(parent: Parent, listed: Sequence[Field]) -> tuple[Parent, list[st
         parent.dataset, fields=tuple(matched(parent.dataset.fields, listed))
     )
     return Parent(parent.folder, dataset), outdated
+
+
+def with_stored_numbers(
+    stored: Sequence[Field], listed: Sequence[Field], listed_before: Mapping[str, Any]
+) -> tuple[Field, ...]:
+    """Returns `listed`, but no class of a stored label has changed its number.
+
+    A source that now lists its classes in another order than before means to renumber them.
+    """
+    by_name = {field.name: field for field in stored}
+
+    def stable(old: Field, new: Field, before: Iterator[list[str]]) -> Field:
+        if old.kind != new.kind or len(old.children) != len(new.children):
+            return new
+        if new.kind != "label":
+            pairs = zip(old.children, new.children, strict=True)
+            return new.replace(children=tuple(stable(*pair, before) for pair in pairs))
+        numbers = {name: number for number, name in enumerate(new.class_names)}
+        order = [numbers[name] for name in next(before, ()) if name in numbers]
+        is_stable = all(numbers.get(name, n) == n for n, name in enumerate(old.class_names))
+        if is_stable or order != sorted(order):
+            return new
+        return new.replace(class_names=tuple(dict.fromkeys((*old.class_names, *new.class_names))))
+
+    return tuple(
+        stable(by_name[field.name], field, iter(listed_before.get(field.name, ())))
+        if field.name in by_name
+        else field
+        for field in listed
+    )
 
 
 def newly_nullable(stored: Sequence[Field], fields: Sequence[Field]) -> list[str]:

@@ -1,11 +1,10 @@
 """Finds the dataset that an update starts from, shares its shards, and records its descent."""
 
 import dataclasses
-import errno
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from shardwright import storage
 from shardwright.errors import BuildError, DatasetError, UsageError
@@ -13,15 +12,18 @@ from shardwright.formats import manifest
 from shardwright.formats.manifest import Manifest, Shard
 from shardwright.formats.settings import Settings
 from shardwright.media.image import losses
+from shardwright.storage import local
 from shardwright.writer import commit, differences, ledger
 from shardwright.writer.job import Receipt, write_receipt
 from shardwright.writer.workspace import Workspace
+
+# What an update does with stored examples that its source no longer gives.
+Missing = Literal["keep", "remove"]
 
 WAY_OUT = "Pass --overwrite, without --update, to build it again."
 
 _VERSION = re.compile(r"(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)")
 _MAX_HISTORY = 20  # Every reader parses the manifest.
-_CANNOT_LINK = (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.EOPNOTSUPP, errno.ENOSYS)
 _MAX_SMALL_SHARDS, _MAX_UNMIXED_SHARE = 10, 0.2
 
 
@@ -51,6 +53,13 @@ class Parent(NamedTuple):
     def refusal(self, why: str) -> BuildError:
         return BuildError(f"{self.folder} cannot be updated: {why}. {WAY_OUT}")
 
+    def loss(self, what: str) -> BuildError:
+        """Returns the error for examples that would go, although the user has not said so."""
+        return BuildError(
+            f"{self.folder} was not updated, since {what}. If the source is complete, pass "
+            "--missing remove. To keep the stored examples that it lacks, pass --missing keep."
+        )
+
     def require_no(self, difference: str | None) -> None:
         if difference:
             raise self.refusal(f"it {difference}")
@@ -74,11 +83,11 @@ class Parent(NamedTuple):
         `part` and `fingerprints` are its entries in the ledger. The call is idempotent.
         """
         workspace.files.remove(workspace.path("receipts", name))
-        shared = self._share(receipt.shards[0], workspace, name)
+        shared = self.share(receipt.shards[0], workspace, name)
         ledger.stage(workspace, name, part, fingerprints)
         write_receipt(workspace, name, dataclasses.replace(receipt, shards=[shared]))
 
-    def _share(self, shard: Shard, workspace: Workspace, name: str) -> Shard:
+    def share(self, shard: Shard, workspace: Workspace, name: str) -> Shard:
         """Gives a shard a second name in the workspace's output."""
         index_name = self.dataset.shard_format().index_name(name) or ""
         index = shard.index and dataclasses.replace(shard.index, name=index_name)
@@ -100,8 +109,18 @@ def version_folder(folder: str, version: str | None) -> str:
     return f"{folder.rpartition('/')[0]}/{version}"
 
 
-def find_parent(target: str) -> Parent | None:
-    """Returns the dataset in `target` or else the latest finished version before it, if any."""
+def find_parent(target: str, is_named: bool = True) -> Parent | None:
+    """Returns the dataset in `target` or else the latest finished version before it, if any.
+
+    Unless the user has named the target's version, it must be the latest.
+    """
+    later = _later_versions(target)
+    if later and not is_named:
+        own = target.rpartition("/")[2]
+        raise UsageError(
+            f"There is a later version than {target}. Pass --version {later[-1]} to update that "
+            f"one, a higher version to keep both, or --version {own} to update the earlier one"
+        )
     earlier = [folder for folder in _versions(target) if _number(folder) < _number(target)]
     for folder in (target, *reversed(earlier)):
         if folder != target and commit.is_interrupted(folder):
@@ -116,7 +135,6 @@ def find_parent(target: str) -> Parent | None:
             raise BuildError(
                 f"{folder} is not a Shardwright dataset, so it cannot be updated. {WAY_OUT}"
             )
-    later = _later_versions(target)
     if later:
         raise UsageError(
             f"{target} does not exist, and an update cannot start from the later version "
@@ -138,13 +156,6 @@ def remove_source_text(target: str) -> list[str]:
         "dataset still hold it, so replace any secret that was in those files."
         for folder in cleaned
     ]
-
-
-def notes_on_later(target: str) -> list[str]:
-    later = _later_versions(target)
-    if not later:
-        return []
-    return [f"This leaves out the latest version, {later[-1]}. To update that, pass --version."]
 
 
 def advice(target: str, dataset: Manifest, removed: int) -> list[str]:
@@ -193,14 +204,9 @@ def _number(folder: str) -> tuple[int, ...]:
 def _link(path: str, new_path: str) -> None:
     """A stored file is never written in place, so a hard link is as safe as a copy."""
     files = storage.get_filesystem(path)
-    if not files.remote:
-        os.makedirs(os.path.dirname(new_path), exist_ok=True)
-        files.remove(new_path)
-        try:
-            os.link(os.path.realpath(path), new_path)
-        except OSError as error:
-            if error.errno not in _CANNOT_LINK:
-                raise
-        else:
-            return
-    files.copy(path, new_path)
+    if files.remote:
+        files.copy(path, new_path)
+        return
+    os.makedirs(os.path.dirname(new_path), exist_ok=True)
+    files.remove(new_path)
+    local.link(os.path.realpath(path), new_path)
