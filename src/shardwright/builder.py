@@ -280,10 +280,11 @@ class Builder(dataset_builder.FileReaderBuilder, skip_registration=True):  # typ
         self._downloading = download_dir, config
         options = _with_download_config(BuildOptions(), config)
         if config.manual_dir is None and not options.overwrite and manifest.find(self.data_dir):
-            # With no source, only the code can be compared. `tfds.load` gives no config at all.
-            if download_config:
+            if not download_config:  # `tfds.load` gives none, and only wants to read.
+                return
+            if not self._has_items_without_source(download_dir):
                 self._require_same_code()
-            return
+                return
         settings = dataclasses.replace(self.settings, **settings_of_download_config(config))
         root = config.manual_dir or self._default_source(download_dir)
         _log(self._build(root, settings, options))
@@ -301,6 +302,17 @@ class Builder(dataset_builder.FileReaderBuilder, skip_registration=True):  # typ
                 "download_config=tfds.download.DownloadConfig(manual_dir=...)"
             )
         return root
+
+    def _has_items_without_source(self, download_dir: Any) -> bool:
+        """A builder that downloads its inputs has, and so can be compared in full."""
+        try:
+            root = storage.absolute(self._default_source(download_dir))
+            return bool(self.source(root).list().items)
+        except (ShardwrightError, FileNotFoundError) as error:
+            logging.info(
+                "Only the code of %s is compared, for lack of a source: %s", self.name, error
+            )
+            return False
 
     def _require_same_code(self) -> None:
         folder = storage.absolute(self.data_dir)

@@ -6,6 +6,7 @@ import types
 
 import numpy as np
 import pytest
+import tensorflow_datasets as tfds
 
 import shardwright
 from shardwright import BuildError
@@ -45,6 +46,7 @@ STATEFUL = {
     "a class": ("class Held: seen = []", "Held.seen.append(word) or len(Held.seen)"),
     "a default": ("def count(seen=[]):\n seen.append(1)\n return len(seen)", "count()"),
     "an attribute": ("def count():\n count.n += 1\n return count.n\ncount.n = 0", "count()"),
+    "an imported generator": ("from random import randrange", "randrange(2**40)"),
     "a cache": ("@functools.cache\ndef ids(): return {}", "ids().setdefault(word, len(ids()))"),
     "setup's result": ("def setup(): return {}", "held.setdefault(word, len(held))"),
     "NumPy's generator": ("np.random.seed(0)", "np.random.randint(2**40)"),
@@ -107,13 +109,94 @@ def test_a_declared_cache_keeps_its_shards(new_process, tmp_path, monkeypatch):
     assert new_process(*cache)(processes=True).shards_reused == 3
 
 
-def test_state_stops_a_build_in_several_processes(words, tmp_path):
-    definitions, value = STATEFUL["setup's result"]
-    (tmp_path / "words.py").write_text(PROGRAM.format(definitions=definitions, value=value))
-    command = "build", "words.py", words, "--data-dir=out", "--direct_running_mode=multi_processing"
-    done = samples.run("shardwright", *command, cwd=tmp_path, status=1)
+@pytest.fixture
+def command(words, tmp_path):
+    """Returns a function that saves the program, and builds with it in a new process."""
+
+    def run(definitions, value, *flags, status=0):
+        (tmp_path / "words.py").write_text(PROGRAM.format(definitions=definitions, value=value))
+        arguments = "build", "words.py", words, "--data-dir=out", "--workers=2", *flags
+        return samples.run("shardwright", *arguments, cwd=tmp_path, status=status)
+
+    return run
+
+
+IN_PROCESSES = "--direct_running_mode=multi_processing"
+UNSAFE_IN_PROCESSES = {
+    "setup's result": STATEFUL["setup's result"],
+    "a module that a function imports": (
+        "def ids():\n import helper\n return helper.IDS",
+        "ids().setdefault(word, len(ids()))",
+    ),
+    "a setup that differs": ("import os\ndef setup(): return os.getpid()", "held"),
+}
+
+
+@pytest.mark.parametrize("way", UNSAFE_IN_PROCESSES)
+def test_state_stops_a_build_in_several_processes(way, command, tmp_path):
+    (tmp_path / "helper.py").write_text("IDS = {}")
+    done = command(*UNSAFE_IN_PROCESSES[way], IN_PROCESSES, status=1)
     assert "pass --processes" in done.stderr
     assert not (tmp_path / "out/words/tfrecord/1.0.0").exists()
+
+
+@pytest.mark.slow
+def test_a_setup_has_one_fingerprint_however_its_code_is_loaded(command, tmp_path):
+    definitions = """
+import logging
+from random import shuffle
+from urllib.parse import urlsplit
+import tensorflow_datasets as tfds
+LOG, LABEL = logging.getLogger(__name__), tfds.features.ClassLabel(names=["a", "b"])
+PATH = pathlib.Path(__file__).parent / "first.txt"
+def setup(): return int(PATH.read_text())
+def number(word): return LOG.debug(urlsplit(word)) or shuffle([]) or LABEL.str2int("b")
+"""
+    (tmp_path / "first.txt").write_text("7")
+    program = definitions, "held + number(word)", "--stage=first.txt"
+    command(*program)
+    for flags in ([IN_PROCESSES], ["--processes"]):
+        assert "Shards written: 0" in command(*program, *flags).stdout
+
+
+def test_new_interpreters_iterate_over_a_set_alike(new_process, monkeypatch):
+    monkeypatch.setattr("shardwright.util.forking.can_fork", lambda **_: False)
+    definitions = "import time\ndef setup(): return next(iter(set(map(str, range(10_000)))))"
+    build = new_process(definitions, "time.sleep(0.2) or int(held)")
+    monkeypatch.delitem(sys.modules, "notebook")  # So that it is pickled by value.
+    assert len(set(ids(build(processes=True, workers=2)))) == 1
+
+
+def test_a_retry_does_not_start_from_the_state_of_a_failed_build(new_process, words):
+    build = new_process("RETRIED = []", "RETRIED.append(word) or int(word)")
+    (words / "9").write_text("oops")
+    with pytest.raises(BuildError, match="ValueError"):
+        build()
+    (words / "9").write_text("9")
+    with pytest.raises(BuildError, match="Reset it, or restart Python"):
+        build()
+    assert sorted(ids(build(processes=True))) == list(range(12))
+
+
+def test_tfds_compares_the_setup_of_a_builder_that_needs_no_source(words, tmp_path):
+    class Downloading(shardwright.Builder, skip_registration=True):
+        FEATURES = {"id": np.int64}
+
+        def items(self, root):
+            return shardwright.find_files(words)
+
+        setup = staticmethod(lambda: int((tmp_path / "first").read_text()))
+        examples = staticmethod(lambda item, files, first: [{"id": first}])
+
+    def prepare(first):
+        (tmp_path / "first").write_text(first)
+        config = tfds.download.DownloadConfig()
+        Downloading(data_dir=tmp_path / "out").download_and_prepare(download_config=config)
+
+    prepare("1")
+    prepare("1")
+    with pytest.raises(BuildError, match="other values that it uses"):
+        prepare("2")
 
 
 VOCABULARIES = {

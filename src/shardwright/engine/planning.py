@@ -124,8 +124,9 @@ def planned(
         if runner.runs_in_containers:
             _reject_local_files(shards)
 
-        code = stack.enter_context(fingerprint.of_source(source, request.code))
         state = UserState(loader, request.code, source.root, is_shared=not runner.in_process)
+        has_changed = None if is_stateless else state.has_changed
+        code = stack.enter_context(fingerprint.of_source(source, request.code, has_changed))
         watch = state if code.is_users and not is_stateless else None
         recipe = Recipe(source.root, loader, listing.processing, fields, settings, watch=watch)
         processes = None
@@ -177,6 +178,7 @@ def _start_processes(recipe: Recipe, state: UserState, launch: Launch) -> forkin
 
 
 def _serve(recipe: Recipe, state: UserState, chunk: Chunk | None) -> LoadedChunk | State:
+    """Loads a chunk in a process of the pool. Without one, it reports what `setup` gave."""
     return process_loading.load_chunk(recipe, chunk) if chunk else state.after_setup()
 
 
@@ -195,6 +197,7 @@ def _hash_of_setup(
         probe = dataclasses.replace(launch, name=f"setup-{launch.name}")
         dataset_home = target.rsplit("/", 2)[0]
         [found] = jobs.map_on_workers(UserState.after_setup, [state], dataset_home, probe)
+        state.planned_digest = found.digest
     return _SETUP_PREFIX + found.digest if found.is_complete else _UNKNOWN_SETUP
 
 

@@ -48,6 +48,7 @@ from shardwright.writer.keyed.planning import Planner, Summaries, merge_summarie
 from shardwright.writer.keyed.runs import BLOCK_SIZE, KeyedRecords, RunWriter, SplitSummary
 from shardwright.writer.keyed.shuffling import ItemsToShuffle, Shuffler
 from shardwright.writer.monitor import Activity
+from shardwright.writer.recipe import StateWatch
 from shardwright.writer.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -216,19 +217,24 @@ class Sorting:
 
 
 class SortExamples(beam.PTransform):
-    """Encodes the (key, example) pairs of one split, and sorts them. Gives `Summaries`."""
+    """Encodes the (key, example) pairs of one split, and sorts them. Gives `Summaries`.
 
-    def __init__(self, sorting: Sorting, encoding: Encoding) -> None:
+    Args:
+      watch: what checks the encoding's features after each bundle.
+    """
+
+    def __init__(
+        self, sorting: Sorting, encoding: Encoding, watch: StateWatch | None = None
+    ) -> None:
         super().__init__()
-        self._sorting, self._encoding = sorting, encoding
+        self._sorting, self._encoding, self._watch = sorting, encoding, watch
 
     def expand(self, examples: beam.PCollection) -> beam.PCollection:
         sorting, encoding = self._sorting, self._encoding
         if not examples.windowing.is_default():
             examples |= beam.WindowInto(GlobalWindows())
-        encode = _EncodeFn(
-            encoding, sorting.threads, sorting.workspace if sorting.has_permit else None
-        )
+        permits = sorting.workspace if sorting.has_permit else None
+        encode = _EncodeFn(encoding, sorting.threads, permits, self._watch)
         encoded = examples | "Encode" >> beam.ParDo(encode).with_outputs(
             "summaries", main="records"
         )
@@ -322,8 +328,11 @@ class MapTasks(beam.PTransform):
 
 
 class _EncodeFn(beam.DoFn):
-    def __init__(self, encoding: Encoding, threads: int, permits: Workspace | None) -> None:
+    def __init__(
+        self, encoding: Encoding, threads: int, permits: Workspace | None, watch: StateWatch | None
+    ) -> None:
         self._encoding, self._threads, self._permits = encoding, threads, permits
+        self._watch = watch
         self._encoder: KeyedEncoder | None = None
         self._checked_at = 0.0
 
@@ -332,6 +341,8 @@ class _EncodeFn(beam.DoFn):
             from shardwright.writer.keyed.encoding import KeyedEncoder  # Late: it imports TFDS.
 
             self._encoder = KeyedEncoder(self._encoding, self._threads)
+            if self._watch:
+                self._watch.start()
         for records in self._encoder.add(element):
             yield self._checked(records)
 
@@ -339,6 +350,8 @@ class _EncodeFn(beam.DoFn):
         if self._encoder:
             for records in self._encoder.flush():
                 yield GlobalWindows.windowed_value(self._checked(records))
+            if self._watch:
+                self._watch.keeps_state()
             summary = GlobalWindows.windowed_value(self._encoder.take_summary())
             yield beam.pvalue.TaggedOutput("summaries", summary)
 

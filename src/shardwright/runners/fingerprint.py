@@ -14,9 +14,11 @@ import enum
 import fractions
 import functools
 import hashlib
+import importlib
 import inspect
 import json
 import logging
+import os
 import pathlib
 import pickle
 import random
@@ -30,6 +32,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
+from shardwright.errors import BuildError
 from shardwright.runners import versions
 from shardwright.runners.user_code import UserCode, is_user_module
 from shardwright.storage import checksums
@@ -58,9 +61,14 @@ _LOCKS = (type(threading.Lock()), type(threading.RLock()))
 # TFDS's constructor sets these on each builder.
 _SET_BY_TFDS = {"_original_state", "_version", "_data_dir", "_data_dir_root", "_builder_config"}
 _MIN_BULK_LENGTH = 1000
+# The generators behind functions such as `random.shuffle`. Each process seeds them differently.
+_PYTHON_GENERATOR = random.random.__self__  # type: ignore[attr-defined]
+_NUMPY_GENERATOR = np.random.rand.__self__  # type: ignore[attr-defined]
 
 # Maps the digest of the values after each build of this process to the one before it.
 _before: dict[str, str] = {}
+# The digests of values that a build of this process changed before it failed.
+_half_used: set[str] = set()
 
 
 class Fingerprint(NamedTuple):
@@ -92,8 +100,14 @@ class State(NamedTuple):
 
 
 @contextlib.contextmanager
-def of_source(source: Any, code: UserCode) -> Iterator[Fingerprint]:
-    """Yields the fingerprint of a source, for the length of a build. A built-in one has no hash."""
+def of_source(
+    source: Any, code: UserCode, has_changed: Callable[[], bool] | None = None
+) -> Iterator[Fingerprint]:
+    """Yields the fingerprint of a source, for the length of a build. A built-in one has no hash.
+
+    `has_changed` says whether making examples has changed the code's state. It is None for code
+    that is declared to be stateless.
+    """
     attributes = _attributes(source)
     load = attributes.get("load")
     has_own_load = load is not None and not _module_of(load).startswith("shardwright.builders.")
@@ -102,13 +116,22 @@ def of_source(source: Any, code: UserCode) -> Iterator[Fingerprint]:
     elif not (has_own_load or is_user_module(type(source).__module__, code)):
         yield Fingerprint(hashes_of_files(code), is_users=False)
     else:
-        with _unaffected(lambda: _Walk(code, source.root).of_owner(source, [load])) as values:
+
+        def digest() -> str:
+            return _Walk(code, source.root).of_owner(source, [load])
+
+        with _unaffected(digest, has_changed) as values:
             yield Fingerprint(_with_values(code, values), is_users=True)
 
 
 @contextlib.contextmanager
-def of_builder(builder: Any, code: UserCode) -> Iterator[Fingerprint]:
-    """Yields the fingerprint of a stock TFDS builder, for the length of a build."""
+def of_builder(
+    builder: Any, code: UserCode, declared: Callable[[], object], is_stateless: bool
+) -> Iterator[Fingerprint]:
+    """Yields the fingerprint of a stock TFDS builder, for the length of a build.
+
+    `declared` describes its features, which may come from a file, as the names of classes do.
+    """
     walks: list[_DeepWalk] = []
 
     def digest() -> str:
@@ -118,17 +141,23 @@ def of_builder(builder: Any, code: UserCode) -> Iterator[Fingerprint]:
             if name not in _SET_BY_TFDS and not _is_cached_property(type(builder), name)
         }
         walks.append(_DeepWalk(code))
-        return walks[-1].of_owner(builder, [builder.builder_config, *sorted(own.items())], {})
+        values = [builder.builder_config, declared(), *sorted(own.items())]
+        return walks[-1].of_owner(builder, values, {})
 
-    with _unaffected(digest) as values:
+    with _unaffected(digest, None if is_stateless else lambda: True) as values:
         yield Fingerprint(_with_values(code, values), True, not walks[0].has_unread_value)
 
 
 def state_of(values: Sequence[object], code: UserCode, root: str) -> State:
     """Reads all that these functions and objects can reach. `root` is the source's folder."""
-    walk = _DeepWalk(code, root)
+    walk = _DeepWalk(code, root, may_import=True)
     digest = walk.of_values(values)
     return State(digest, not (walk.has_unread_value or walk.has_cache), walk.may_hide_changes)
+
+
+def of_object(value: object) -> str:
+    """Hashes the user's methods of an object, and the attributes and globals that they name."""
+    return _DeepWalk(UserCode()).of_owner(value, [])
 
 
 def hashes_of_files(code: UserCode) -> list[str]:
@@ -142,14 +171,25 @@ def _with_values(code: UserCode, values: str) -> list[str]:
 
 
 @contextlib.contextmanager
-def _unaffected(digest: Callable[[], str]) -> Iterator[str]:
+def _unaffected(digest: Callable[[], str], has_changed: Callable[[], bool] | None) -> Iterator[str]:
     """Yields the digest as it was before any build of this process, say, filled a cache."""
-    found = digest()
-    found = _before.get(found, found)
+    start = digest()
+    if has_changed and start in _half_used:
+        raise BuildError(
+            "An earlier build in this process failed after the builder's code had changed a global "
+            "or an attribute. A build from that state could lose examples, as with a set of those "
+            "already seen. Reset it, or restart Python. If it is only a cache, pass processes=True "
+            "or set PROCESSES = True."
+        )
+    original, has_failed = _before.get(start, start), True
     try:
-        yield found
+        yield original
+        has_failed = False
     finally:
-        _before[digest()] = found
+        end = digest()
+        _before[end] = original
+        if has_failed and end != start and has_changed and has_changed():
+            _half_used.add(end)
 
 
 def _is_copy_of_built_in(code: UserCode) -> bool:
@@ -173,7 +213,8 @@ class _Walk:
         # Only attributes that the code names count: `args` also holds --overwrite and the like.
         self._unvisited: list[dict[str, Any]] = []
         # Moving a source or a project is not a change.
-        folders = sorted({str(root), *code.folders} - {"/", ""}, key=len, reverse=True)
+        known = {str(root), *code.folders, *_folders_here(code)}
+        folders = sorted(known - {"/", ""}, key=len, reverse=True)
         self._folders = [json.dumps(folder)[:-1] for folder in folders]
 
     def of_owner(
@@ -303,14 +344,22 @@ class _Walk:
 class _DeepWalk(_Walk):
     """Also hashes the content of other libraries' objects, and notes what it cannot read."""
 
-    def __init__(self, code: UserCode, root: str = "") -> None:
+    def __init__(self, code: UserCode, root: str = "", may_import: bool = False) -> None:
         super().__init__(code, root)
+        self._may_import = may_import
         self._hash = xxhash.xxh3_128()  # A model may have gigabytes.
         self.has_unread_value = self.has_cache = self.may_hide_changes = False
 
     def _children(self, value: Any, kind: type) -> list[Any]:
-        self.may_hide_changes |= value is random
-        self.has_cache |= kind is _CACHE
+        self.may_hide_changes |= value is random or value is _PYTHON_GENERATOR
+        self.has_cache |= kind is _CACHE and is_user_module(_module_of(value), self._code)
+        # A logger has the name of its module, which depends on how the builder was imported.
+        if value is _PYTHON_GENERATOR or value is _NUMPY_GENERATOR or kind is logging.Logger:
+            return []
+        if kind is np.ndarray and not value.dtype.hasobject:  # A table may hold a million.
+            self._hash.update(f"{value.dtype.str}{value.shape}".encode())
+            self._hash.update(value.ravel().view(np.uint8))
+            return []
         if kind.__name__ == "LazyModule":  # TFDS's builders import TensorFlow this way.
             return [vars(value).get("module_name")]
         if issubclass(kind, set | frozenset) and {str, int}.issuperset(map(type, value)):
@@ -325,13 +374,23 @@ class _DeepWalk(_Walk):
         parts = super()._function(function)
         if not is_user_module(function.__globals__.get("__name__"), self._code):
             return parts
-        # A module that is imported inside a function is no global, so its values are out of reach.
-        own = {part for name in self._code.modules for part in (name, name.rpartition(".")[2])}
-        for each in _nested(function.__code__):
-            steps = dis.get_instructions(each)
-            imported = {step.argval for step in steps if step.opname.startswith("IMPORT_")}
-            self.may_hide_changes |= not imported.isdisjoint({*own, "random"})
-        return [*parts, _without_dunders(vars(function))]
+        imported = _imported_by(function.__code__)
+        self.may_hide_changes |= "random" in imported
+        # A module that is imported inside a function is no global, but it can hold state too.
+        own = [
+            name
+            for name in sorted(self._code.modules)
+            if self._may_import and not imported.isdisjoint({name, name.rpartition(".")[2]})
+        ]
+        return [*parts, _without_dunders(vars(function)), *map(self._module, own)]
+
+    def _module(self, name: str) -> types.ModuleType | None:
+        try:
+            return importlib.import_module(name)
+        except Exception as error:  # The code reports it, if it reaches that import.
+            _LOG.info("The values of the module %s cannot be read: %r", name, error)
+            self.may_hide_changes = True
+            return None
 
     def _library_object(self, value: object) -> list[Any]:
         pickler = _ContentPickler(self._hash.update, self._code)
@@ -358,6 +417,8 @@ class _ContentPickler(pickle.Pickler):
     def persistent_id(self, value: Any) -> object:
         """Returns what stands for a value that pickle would write differently each time."""
         kind = type(value)
+        if kind is str:  # Pickle would write which equal strings are one object.
+            return value.encode(errors="surrogatepass")
         if kind in (set, frozenset):
             return sorted(value, key=repr)
         if kind in _LOCKS:
@@ -395,6 +456,17 @@ def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             yield from _nested(constant)
+
+
+def _imported_by(code: types.CodeType) -> set[str]:
+    steps = (step for each in _nested(code) for step in dis.get_instructions(each))
+    return {step.argval for step in steps if step.opname.startswith("IMPORT_")}
+
+
+def _folders_here(code: UserCode) -> set[str]:
+    """A worker imports its copy of the user's modules from a temporary folder."""
+    files = (getattr(sys.modules.get(name), "__file__", None) for name in code.modules)
+    return {os.path.dirname(file) for file in files if file}
 
 
 def _is_generated(name: str, member: Any) -> bool:

@@ -110,8 +110,12 @@ class InterpreterPool(ForkPool):
     ) -> BaseProcess | subprocess.Popen[bytes]:
         descriptor = connection.fileno()
         command = [sys.executable, "-c", _START, str(descriptor)]
+        # Like forked processes, all must iterate over a set of strings in the same order.
+        environment = {"PYTHONHASHSEED": "0", **os.environ}
         # What the code prints goes to standard error, as it does in the launcher.
-        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=2, pass_fds=[descriptor])
+        return subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=2, pass_fds=[descriptor], env=environment
+        )
 
 
 def serve(

@@ -93,6 +93,68 @@ def test_our_base_class_compares_for_a_build_but_not_for_a_load(tmp_path):
         prepare(download_config=config)
 
 
+def test_the_default_folder_of_manual_downloads_is_compared(tmp_path):
+    write_source(tmp_path / "downloads/manual", "1", "2")
+    build(reading_builder(), tmp_path)
+    assert build(reading_builder(), tmp_path).shards_written == 0
+    write_source(tmp_path / "downloads/manual", "1 3", "2")
+    with pytest.raises(BuildError, match="built from other files"):
+        build(reading_builder(), tmp_path)
+
+
+def test_a_sample_is_compared_by_its_examples(tmp_path):
+    def sample(train):
+        source = write_source(tmp_path / "in", train, "9")
+        return build(reading_builder(), tmp_path, source, max_examples_per_split=1)
+
+    assert [numbers(sample("1 2")), numbers(sample("1 3"))] == [[1], [1]]
+    with pytest.raises(BuildError, match="other examples"):
+        sample("2 3")
+
+
+def test_classes_from_a_file_are_compared(tmp_path):
+    names = tmp_path / "labels.txt"
+    kind = builder_class(
+        lambda: {"number": F.ClassLabel(names_file=names)},
+        lambda self, dl_manager: {"train": numbered("ab")},
+    )
+    names.write_text("cat\ndog\n")
+    build(kind, tmp_path)
+    assert build(kind, tmp_path).shards_written == 0
+    names.write_text("dog\ncat\n")
+    with pytest.raises(BuildError, match="other builder code, or other values"):
+        build(kind, tmp_path)
+
+
+def test_a_retry_in_one_process_does_not_drop_what_the_failed_build_saw(tmp_path):
+    kind, source = reading_builder(), write_source(tmp_path / "in", "1 2", "3 oops")
+    with pytest.raises(BuildError, match="ValueError"):
+        build(kind, tmp_path, source)
+    write_source(source, "1 2 5", "3 4")
+    with pytest.raises(BuildError, match="Reset it, or restart Python"):
+        build(kind, tmp_path, source)
+    kind.seen.clear()
+    assert numbers(build(kind, tmp_path, source)) == [1, 2, 5]
+
+
+def test_a_feature_that_keeps_state_stops_a_beam_split(tmp_path):
+    class Ids(F.Tensor):
+        def __init__(self):
+            super().__init__(shape=(), dtype=np.int64)
+            self.ids = {}
+
+        def encode_example(self, word):
+            return self.ids.setdefault(word, len(self.ids))
+
+    pairs = [(n, {"words": [f"w{n}"]}) for n in range(40)]
+    kind = builder_class(
+        lambda: {"words": F.Sequence(Ids())}, lambda self, dl_manager: {"train": beam.Create(pairs)}
+    )
+    with pytest.raises(BuildError, match="The feature Ids changes its state"):
+        build(kind, tmp_path, workers=2)
+    assert build(kind, tmp_path, workers=2, processes=True).splits["train"]["examples"] == 40
+
+
 def test_a_changed_value_is_changed_code(tmp_path):
     names = ["a", "b"]
 

@@ -132,11 +132,11 @@ def test_a_second_write_through_a_memory_map_is_noticed(tmp_path, monkeypatch):
 
 
 def test_frames_that_an_earlier_release_converted_are_not_mixed_with_new_ones(tmp_path):
-    source = samples.write_files(tmp_path / "in", {"a.mp4": movies.movie()})
+    source = samples.write_files(tmp_path / "in", {"a.mp4": movies.movie(3)})
     path = build("video_sequences", source, tmp_path / "out").path
     recorded = ledger.read_origin(path, manifest.load(path))
     ledger.rewrite_origin(path, dataclasses.replace(recorded, revision=None))
-    samples.write_files(source, {"b.mp4": movies.movie()})
+    samples.write_files(source, {"b.mp4": movies.movie(3)})
     result = build("video_sequences", source, tmp_path / "out", update=True)
     assert (result.changes, result.shards_reused) == (counts(added=1), 0)
 

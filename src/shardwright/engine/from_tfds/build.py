@@ -5,6 +5,7 @@ Its examples have no address, so nothing of an interrupted build can be used: it
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Iterator
 
 from tensorflow_datasets.core import dataset_builder
@@ -21,8 +22,10 @@ from shardwright.engine.options import BuildOptions
 from shardwright.errors import UsageError
 from shardwright.formats import manifest
 from shardwright.formats.manifest import Manifest
+from shardwright.formats.tfds.serialized import serialized_fields
 from shardwright.runners import fingerprint, preflight, user_code
 from shardwright.runners.fingerprint import Fingerprint
+from shardwright.storage import checksums
 from shardwright.writer import differences, ledger
 from shardwright.writer.keyed.updating import NEEDS_KEYS, open_ledger
 from shardwright.writer.result import BuildResult
@@ -56,8 +59,9 @@ def build(request: TfdsRequest, options: BuildOptions) -> BuildResult:
         show_progress=options.progress,
     )
     stored = lifecycle.find(request.folder, request.source, runner.dry_run)
+    declared = functools.partial(_declared_fields, builder)
     with (
-        fingerprint.of_builder(builder, code) as hashes,
+        fingerprint.of_builder(builder, code, declared, options.processes) as hashes,
         contextlib.closing(SourceFiles(request)) as source_files,
         _with_declared_info(builder) as generated,
     ):
@@ -95,7 +99,7 @@ class _Job:
         difference = self._in_settings(dataset) or differences.damage(stored.folder, dataset)
         if difference:
             raise stored.refusal(difference)
-        origin, source = ledger.read_origin(stored.folder, dataset), self.request.source
+        origin, source = ledger.read_origin(stored.folder, dataset), self.request.manual_dir
         if origin.code is not None and origin.code != self.code.hashes:
             difference = "was built by other builder code, or other values that it uses"
             raise stored.refusal(difference, _ADVICE)
@@ -163,6 +167,13 @@ def _changes(target: str, dataset: Manifest, parent: Parent | None) -> dict[str,
     if (target, dataset.plan_digest) == (parent.folder, parent.dataset.plan_digest):
         return counts
     return {kind: dataset.history[-1][kind] for kind in counts}
+
+
+def _declared_fields(builder: dataset_builder.DatasetBuilder) -> str:
+    """Describes the builder's own features. Those of its `info` may be an earlier build's."""
+    features = builder._info().features
+    fields = () if features is None else serialized_fields(features)
+    return checksums.digest([field.to_dict() for field in fields])
 
 
 @contextlib.contextmanager

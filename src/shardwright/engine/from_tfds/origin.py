@@ -20,7 +20,9 @@ class SourceFiles:
     """Lists SOURCE at once, and reads it on other threads while the builder runs."""
 
     def __init__(self, request: TfdsRequest) -> None:
-        self._root, self._is_closed = request.source, False
+        # A sample is quicker to generate again, and compare, than its SOURCE is to read.
+        is_sample = bool(request.settings.max_examples_per_split)
+        self._root, self._is_closed = None if is_sample else request.manual_dir, False
         self._entries = _list(request) if self._root else None
         self._digest = concurrency.in_background(self._read)
 
@@ -56,7 +58,7 @@ class SourceFiles:
 
 def _list(request: TfdsRequest) -> list[Entry] | None:
     """Leaves out what builds write, since the datasets may lie inside SOURCE."""
-    root, data_dir = request.source or "", request.data_dir
+    root, data_dir = request.manual_dir or "", request.data_dir
     files = storage.get_filesystem(root)
     homes = (request.builder.name, "downloads", *formats.NAMES)
     outputs = [data_dir, *(storage.join(data_dir, name) for name in homes)]
@@ -66,7 +68,7 @@ def _list(request: TfdsRequest) -> list[Entry] | None:
     try:
         if os.path.isfile(root):
             return [Entry("", os.path.getsize(root), version=files.version(root))]
-        entries = files.walk(root, hidden=lambda name: name == "__pycache__")
+        entries = files.walk(root, hidden=lambda name: name in ("__pycache__", ".git"))
         return sorted(e for e in entries if not e.path.startswith(inside) and e.path[-1] != "/")
     except OSError as error:  # The builder reports it, if it needs that folder.
         _LOG.info("Cannot list %s: %s", root, error)

@@ -62,6 +62,14 @@ class TfdsRequest:
         manual_dir = self.download_config.manual_dir
         return storage.absolute(manual_dir) if manual_dir else None
 
+    @property
+    def manual_dir(self) -> str | None:
+        """SOURCE, or else TFDS's default folder if the builder may read manual downloads."""
+        if self.source or not self.builder.MANUAL_DOWNLOAD_INSTRUCTIONS:
+            return self.source
+        downloads = self.download_dir or self.builder.data_dir_root / "downloads"
+        return storage.join(storage.absolute(downloads), "manual")
+
     @classmethod
     def of(
         cls,

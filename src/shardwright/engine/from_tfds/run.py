@@ -28,6 +28,7 @@ from shardwright.engine.from_tfds.splits import (
 )
 from shardwright.engine.options import BuildOptions
 from shardwright.engine.transforms import SortExamples, Sorting
+from shardwright.engine.user_state import FeatureState
 from shardwright.errors import ShardwrightError, UsageError, blame, blaming
 from shardwright.formats.tfds import patches
 from shardwright.formats.tfds.description import CopiedDescription, files_of, read_files
@@ -194,7 +195,9 @@ class Generation:
             with blaming(f"Split {name}"):
                 if isinstance(examples, beam.PTransform):
                     examples = self._get_pipeline() | name >> examples
-                sort = SortExamples(sorting, self._encoding(name, "key"))
+                encoding = self._encoding(name, "key")
+                watch = None if encoding.is_stateless else FeatureState(encoding.features)
+                sort = SortExamples(sorting, encoding, watch)
                 on_beam.append(examples | f"{name}_sort" >> sort)
         return presorted, on_beam
 
