@@ -153,7 +153,7 @@ def setup(): return int(PATH.read_text())
 def number(word): return LOG.debug(urlsplit(word)) or shuffle([]) or LABEL.str2int("b")
 """
     (tmp_path / "first.txt").write_text("7")
-    program = definitions, "held + number(word)", "--stage=first.txt"
+    program = definitions, "held + number(word) + len(Words.FEATURES)", "--stage=first.txt"
     command(*program)
     for flags in ([IN_PROCESSES], ["--processes"]):
         assert "Shards written: 0" in command(*program, *flags).stdout

@@ -384,6 +384,10 @@ class _DeepWalk(_Walk):
         ]
         return [*parts, _without_dunders(vars(function)), *map(self._module, own)]
 
+    def _class(self, kind: type) -> list[Any]:
+        """Sorts the methods, since a class that was pickled by value has them in another order."""
+        return sorted(super()._class(kind), key=lambda part: part[0] if type(part) is tuple else "")
+
     def _module(self, name: str) -> types.ModuleType | None:
         try:
             return importlib.import_module(name)
