@@ -23,7 +23,7 @@ def main() -> None:
     out = options.work / "out"
 
     def ours(folder: pathlib.Path, *flags: str) -> list[object]:
-        return [*measure.BUILD, folder, "--data-dir", out, *flags, "--no-throughput"]
+        return [*measure.BUILD, folder, "--data-dir", out, *flags, *measure.ONLY_WRITE]
 
     def writer(name: str) -> list[object]:
         return [options.peer_python, PEERS / "shard_writers.py", name, source, out]

@@ -103,7 +103,7 @@ def main() -> None:
     out = options.work / "out"
 
     def ours(builder: str, source: pathlib.Path, *flags: str) -> list[object]:
-        return [*measure.BUILD[:2], builder, source, "--data-dir", out, "--no-throughput", *flags]
+        return [*measure.BUILD[:2], builder, source, "--data-dir", out, *measure.ONLY_WRITE, *flags]
 
     for workload, builder, name, write, other in [
         ("table", "table", "table.csv", write_table, "--format=avro"),

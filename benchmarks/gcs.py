@@ -19,7 +19,7 @@ def main() -> None:
     options = parser.parse_args()
     source = workloads.image_folder(options.photos, options.work, COUNT)
     out = options.work / "out"
-    build = [*measure.BUILD, "gs://bucket/in", "--data-dir", out, "--no-throughput"]
+    build = [*measure.BUILD, "gs://bucket/in", "--data-dir", out, *measure.ONLY_WRITE]
     variants = {
         "default": build,
         "one request at a time": ["env", "SHARDWRIGHT_GCS_REQUESTS=1", *build, "--workers=1"],

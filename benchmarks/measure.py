@@ -16,6 +16,8 @@ from typing import NamedTuple
 import psutil
 
 BUILD = (pathlib.Path(sys.executable).with_name("shardwright"), "build", "image_folder")
+# No peer reads its output back, or waits for the disk.
+ONLY_WRITE = ("--no-throughput", "--no-flush")
 
 _SAMPLE_SECONDS = 0.1
 _IDLE_SECONDS = 8

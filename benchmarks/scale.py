@@ -46,7 +46,7 @@ def main() -> None:
         for files in (count // 10, count):
             source = linked(work / "in", originals, files)
             measure.wait_until_idle()
-            command = [*measure.BUILD, source, "--data-dir", work / "out", "--no-throughput"]
+            command = [*measure.BUILD, source, "--data-dir", work / "out", *measure.ONLY_WRITE]
             runs.append(measure.run(command))
             shutil.rmtree(work / "out")
             print(f"| {files:,} | {runs[-1].seconds:.1f} | {runs[-1].peak_mb:,.0f} |", flush=True)

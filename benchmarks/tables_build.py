@@ -111,7 +111,7 @@ def make_input(name: str, options: argparse.Namespace) -> pathlib.Path:
 
 def compare(source: pathlib.Path, options: argparse.Namespace) -> None:
     out = source.with_name("out")
-    build = [*measure.BUILD[:2], "table", source, "--data-dir", out, "--no-throughput"]
+    build = [*measure.BUILD[:2], "table", source, "--data-dir", out, *measure.ONLY_WRITE]
     commands = {name: [*build, "--format", name] for name in FORMATS}
     commands |= {peer: [sys.executable, PEERS, peer, source, out] for peer in ("polars", "tfx-bsl")}
     runs: dict[str, list[measure.Run]] = {name: [] for name in commands}

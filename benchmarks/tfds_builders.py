@@ -103,7 +103,7 @@ class Benchmark:
         return folder
 
     def _ours(self, builder: pathlib.Path, source: pathlib.Path) -> list[object]:
-        return [*measure.BUILD[:2], builder, source, "--data-dir", self._out, "--no-throughput"]
+        return [*measure.BUILD[:2], builder, source, "--data-dir", self._out, *measure.ONLY_WRITE]
 
     def _both(self, name: str, source: pathlib.Path) -> Commands:
         stock = [

@@ -51,7 +51,7 @@ def sizes_by_inode(folder: pathlib.Path) -> dict[int, int]:
 def unchanged_downloads(work: pathlib.Path, photos: list[pathlib.Path]) -> int:
     """Returns how many unchanged inputs an update downloads from GCS, with no cache to help it."""
     source = make_source(work / "in", photos, PHOTOS_ON_GCS)
-    command = [*measure.BUILD, "gs://bucket/in", "--data-dir=gs://bucket/out", "--no-throughput"]
+    command = [*measure.BUILD, "gs://bucket/in", "--data-dir=gs://bucket/out", *measure.ONLY_WRITE]
     with in_background(Gcs()) as gcs:
         gcs.block_on_close = False
         os.environ.update(STORAGE_EMULATOR_HOST=gcs.url, NO_GCE_CHECK="true")
@@ -86,7 +86,7 @@ def main() -> None:
     for _ in range(options.rounds):
         shutil.rmtree(work, ignore_errors=True)
         source, out = make_source(work / "in", photos, count), work / "out"
-        command = [*measure.BUILD, source, "--data-dir", out, "--no-throughput"]
+        command = [*measure.BUILD, source, "--data-dir", out, *measure.ONLY_WRITE]
         measure.wait_until_idle()
         full, before = measure.run(command), sizes_by_inode(out)
         change(source, photos, count)
