@@ -1,8 +1,12 @@
 """Under split fractions, equal files share a split, and stored examples keep theirs."""
 
 import pathlib
+import random
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
 from shardwright import BuildError, storage
 from shardwright.formats import manifest
@@ -157,3 +161,92 @@ def test_tar_blocks_stop_at_a_move_or_a_copy_and_listed_members_go_on(tmp_path, 
     samples.archive(source / "copies.tar", {f"copy{name}": data for name, data in photos.items()})
     with pytest.raises(BuildError, match=r"different splits:\n.*jpg \(test\) = .*jpg \(train\)"):
         divided("image_folder", source, tmp_path / "other", tar_order=True)
+
+
+def write_table(path, header, rows):
+    path.write_text("\n".join([header, *(",".join(map(str, row)) for row in rows)]))
+    return path
+
+
+CORRECTIONS = {
+    "repeated texts": lambda n, fixed: (f"t{n // 2}", f"label{n % 2}{'!' * fixed}", 0, 0),
+    "one repeated text": lambda n, fixed: (f"t{max(n, 1)}", n % 2 + 2 * fixed, int(fixed), 0),
+    "a key of two columns": lambda n, fixed: (
+        n // 20,
+        n % 20,
+        *[n % 2 + 2 * (fixed and n < 99)] * 2,
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", CORRECTIONS)
+def test_corrections_are_found_where_no_column_identifies_a_row(kind, tmp_path):
+    def table(fixed):
+        rows = (CORRECTIONS[kind](n, fixed) for n in range(400))
+        return write_table(tmp_path / "rows.csv", "a,b,c,d", rows)
+
+    divided("table", table(False), tmp_path)
+    with pytest.raises(BuildError, match=r"(?s)would move to .*--split-key"):
+        divided("table", table(True), tmp_path, update=True)
+
+
+@pytest.mark.parametrize("step", [10, 30, 120])
+def test_unrelated_rows_that_agree_by_chance_are_no_correction(step, tmp_path):
+    draw = random.Random(step)
+    rows = [(n, draw.randrange(18, 80), draw.choice("ab")) for n in range(300 + step)]
+    path = tmp_path / "rows.csv"
+    divided("table", write_table(path, "id,age,label", rows[:300]), tmp_path)
+    result = divided("table", write_table(path, "id,age,label", rows[step:]), tmp_path, update=True)
+    assert sorted(splits_by(result, "id")) == list(range(step, 300 + step))
+
+
+def test_equal_images_inside_a_table_stop_the_build_until_a_key_is_declared(tmp_path):
+    rows = [{"image": photo(n % 12), "scene": n % 12, "question": n} for n in range(48)]
+    pq.write_table(pa.Table.from_pylist(rows), tmp_path / "rows.parquet")
+    arguments, options = ("table", tmp_path / "rows.parquet", tmp_path), {"image_column": ["image"]}
+    with pytest.raises(BuildError, match=r"(?s)different splits:.*--split-key"):
+        divided(*arguments, **options)
+    result = divided(*arguments, **options, split_key="scene")
+    assert set(map(len, splits_by(result, "image").values())) == {1}
+
+
+def test_an_image_keeps_its_split_when_its_mask_is_corrected(tmp_path):
+    source = samples.write_files(tmp_path / "in", PHOTOS)
+    size = Image.open(source / "dog/0.jpg").size
+
+    def table(value):
+        Image.new("L", size, value).save(source / f"mask{value}.png")
+        rows = [(name, f"mask{value}.png") for name in PHOTOS]
+        return write_table(source / "all.csv", "image,mask", rows)
+
+    options = {"image_column": ["image"], "mask_column": ["mask"]}
+    before = splits_by(divided("table", table(1), tmp_path, **options), "image")
+    result = divided("table", table(2), tmp_path, update=True, **options)
+    assert splits_by(result, "image") == before
+
+
+@pytest.mark.parametrize("how", [{"update": True}, {"overwrite": True, "version": "1.1.0"}])
+def test_an_edited_file_in_a_renamed_class_keeps_its_split(how, tmp_path):
+    source = samples.write_files(tmp_path / "in", PHOTOS)
+    before = by_name(divided("image_folder", source, tmp_path))
+    for path in (source / "cat").rename(source / "kitten").iterdir():
+        path.write_bytes(photo(100 + int(path.stem)))
+    assert by_name(divided("image_folder", source, tmp_path, **how)) == before
+
+
+def test_renamed_files_stay_held_out_when_the_fractions_of_other_splits_change(tmp_path):
+    source = samples.write_files(tmp_path / "in", PHOTOS)
+    before = by_name(divided("image_folder", source, tmp_path))
+    (source / "cat").rename(source / "kitten")
+    divided("image_folder", source, tmp_path, update=True)
+    options = {"split_fractions": "train=0.3,validation=0.3,test=0.4", "overwrite": True}
+    after = by_name(build("image_folder", source, tmp_path / "out", **options))
+    assert all(after[name] == {"test"} for name in before if before[name] == {"test"})
+
+
+def test_files_that_are_renamed_and_converted_at_once_stop_the_build(tmp_path):
+    source = samples.write_files(tmp_path / "in", PHOTOS)
+    divided("image_folder", source, tmp_path)
+    (source / "dog/0.jpg").rename(source / "dog/zero.jpg")
+    with pytest.raises(BuildError, match="--update with the stored options first"):
+        divided("image_folder", source, tmp_path, overwrite=True, quality=50)

@@ -58,8 +58,9 @@ def build(request: SourceRequest, options: BuildOptions) -> BuildResult:
         compare = _repair
     else:
         compare = _overwrite if options.overwrite else _build
-    parent = options.update and request.settings.split_fractions and versions.find_parent(target)
-    earlier = parent.folder if parent else target
+    earlier = target
+    if request.settings.split_fractions and (options.update or options.overwrite):
+        earlier = versions.latest_up_to(target)
     plans_left = _MAX_PLANS
     logging.getLogger("apache_beam.runners.common").addFilter(_is_failure)
     while True:

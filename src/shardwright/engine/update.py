@@ -4,6 +4,7 @@ A rerun comes here too if no single plan gave the dataset. docs/updates.md descr
 """
 
 import dataclasses
+import posixpath
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -128,7 +129,13 @@ class Update:
         if gone:
             raise parent.loss(f"the source no longer has the split {sample_names(gone)}")
         entries = (entry for held in self._holdings for entry in held.part.entries)
-        lost = sum(entry.examples for entry in entries if entry.name in removed)
+        # A file that comes back under another folder or split has only moved.
+        moved = {posixpath.basename(name.key) for name in self._changes.added}
+        lost = sum(
+            entry.examples
+            for entry in entries
+            if entry.name in removed and posixpath.basename(entry.key) not in moved
+        )
         stored = sum(shard.examples for shard in parent.dataset.shards)
         if 2 * lost > stored:
             raise parent.loss(f"the source no longer gives {lost:,} of its {stored:,} examples")

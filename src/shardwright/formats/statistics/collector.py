@@ -11,7 +11,7 @@ import xxhash
 from shardwright.errors import BadInputError
 from shardwright.formats.statistics.fingerprints import Fingerprinter
 from shardwright.formats.statistics.summary import FeatureStatistics, LogHistogram
-from shardwright.schema.field import MEDIA, Example, Field
+from shardwright.schema.field import MEDIA, Example, Field, walk
 
 _FLUSH_EVERY, _FLUSH_LENGTHS = 1024, 1 << 16
 _UNITS = {"text": "characters", "bytes": "bytes"}
@@ -22,7 +22,7 @@ class StatisticsCollector:
     """Gathers statistics, and an 8-byte fingerprint of each example to find duplicates by.
 
     If an example has media, the fingerprint covers only that, so a photo is a duplicate whatever
-    its name or label. Otherwise it covers every feature except the `incidental` ones.
+    its name, label or mask. Otherwise it covers every feature except the `incidental` ones.
     """
 
     def __init__(self, fields: Sequence[Field], incidental: Collection[str] = ()) -> None:
@@ -30,6 +30,7 @@ class StatisticsCollector:
         self._statistics, self._included = FeatureStatistics(), FeatureStatistics()
         self._values: dict[str, list[int]] = {}  # These are not yet in a histogram.
         self._media: list[bytes] = []
+        self._has_other_media = any(f.kind in MEDIA and not f.is_mask for f in walk(fields))
         self._observers = [
             (f.name, observe) for f in fields if (observe := self._observer(f, f.name))
         ]
@@ -147,7 +148,8 @@ class StatisticsCollector:
             encodings = self._statistics.sounds.setdefault(name, encodings)
 
         def observe(data: bytes) -> None:
-            self._media.append(xxhash.xxh3_64_digest(data))
+            if not (field.is_mask and self._has_other_media):
+                self._media.append(xxhash.xxh3_64_digest(data))
             count_size(len(data))
             # The media of external files is unchecked. `inspect` reports how many had no measures.
             with contextlib.suppress(BadInputError):

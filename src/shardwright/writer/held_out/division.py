@@ -20,7 +20,6 @@ from shardwright.sources.base import InferredLoader, Item, Listing, Loader
 from shardwright.util import spilling
 from shardwright.util.terminal import sample_names
 from shardwright.writer.held_out import rows
-from shardwright.writer.held_out.rows import Move
 from shardwright.writer.held_out.written import NOTHING, Member, Placed, Written
 from shardwright.writer.ledger import Ledger
 from shardwright.writer.workspace import Workspace
@@ -98,8 +97,11 @@ class Division:
             is_table=is_table,
             is_tar=listing.expand is not None,
         )
-        stored = division._stored()
-        pins = dict(stored.origin.pins or {}) if stored else {}
+        # A pin still holds under other fractions, since the hash of the file's present name differs
+        # from the one that first placed it.
+        stored = division._stored(has_any_fractions=True)
+        found = (stored and stored.origin.pins) or {}
+        pins = {key: split for key, split in found.items() if split in division.names}
         return dataclasses.replace(division, pins=pins | division.requested(target).pins)
 
     @property
@@ -154,7 +156,7 @@ class Division:
             self._check_blocks(stored, staged)
             return
         wanted = self._pins_by_content(stored, staged) if self.has_media or self.has_files else {}
-        if stored and not (self.has_media and _are_comparable(stored, staged)):
+        if stored:
             wanted = self._pins_by_name(stored, staged) | wanted
         if not wanted:
             return
@@ -168,13 +170,14 @@ class Division:
             f"{sample_names(wanted)}. Run the same command again, which puts them in that split."
         )
 
-    def _stored(self) -> Written | None:
+    def _stored(self, has_any_fractions: bool = False) -> Written | None:
         """Returns the earlier dataset, unless the user has asked for another division."""
         try:
             dataset = manifest.find(self.earlier)
         except DatasetError:  # Only an overwrite goes on, and it replaces the damage.
             return None
-        if not dataset or dataset.settings.get("split_fractions") != self.fractions:
+        fractions = dataset and dataset.settings.get("split_fractions")
+        if not dataset or not fractions or not (has_any_fractions or fractions == self.fractions):
             return None
         stored = Written(self.earlier, dataset, Ledger.find(self.earlier, dataset), self.names)
         return None if (stored.origin.source or {}).get("split_key") else stored
@@ -207,12 +210,27 @@ class Division:
     def _pins_by_name(self, stored: Written, staged: Written) -> dict[str, str]:
         """Follows a file to another folder by its name, where its fingerprint cannot."""
         before, after = _splits_by_key(stored), _splits_by_key(staged)
+        lost, new = before.keys() - after.keys(), after.keys() - before.keys()
+        knows_content = self.has_media and _are_comparable(stored, staged)
+        if knows_content and lost and new:
+            lost &= _keys_of_other_content(stored, staged)
+            new &= _keys_of_other_content(staged, stored)
         gone = collections.defaultdict(set)
-        for key in before.keys() - after.keys():
+        for key in lost:
             gone[posixpath.basename(key)].add(before[key])
+        names = set(map(posixpath.basename, new))
+        are_renamed = names - gone.keys() and gone.keys() - names
+        if are_renamed and self.has_media and not _is_converted_alike(stored, staged):
+            raise self._refusal(
+                "files have come and gone, and with other media options a renamed one cannot be "
+                "recognised",
+                "Run --update with the stored options first. ",
+            )
         pins = {}
-        for key in sorted(after.keys() - before.keys()):
+        for key in sorted(new):
             homes = gone.get(posixpath.basename(key), {after[key]})
+            if len(homes) > 1 and knows_content:
+                continue  # A name that many folders use says nothing of a file with new content.
             if len(homes) > 1:
                 raise self._refusal(
                     f"{key} may be any of several stored inputs of that name, which are in "
@@ -228,7 +246,7 @@ class Division:
             before, after = _digests(stored), _digests(staged)
             if (before - after or not stored.ledger) and after - before:
                 self._require_no_move(stored, staged)
-        if self.is_tar:
+        if self.is_tar or self.has_media:
             self._require_no_new_leak(stored, staged)
 
     def _require_no_move(self, stored: Written, staged: Written) -> None:
@@ -240,7 +258,7 @@ class Division:
             except DatasetError as error:
                 raise self._refusal(f"its rows cannot be compared ({error})") from error
         else:
-            move = _find_move(stored, staged)
+            move = rows.first_move(stored.examples(), staged.examples())
         if move:
             key = stored.keys_at([move.stored]).get(move.stored)
             origin = f", from {key}," if key and not stored.is_shuffled else ""
@@ -263,7 +281,12 @@ class Division:
             _, firsts = np.unique(equal.splits, return_index=True)
             positions = equal.positions[firsts].tolist()
             lines.append("  " + " = ".join(_file_at(staged, each) for each in positions))
-        raise BuildError("\n".join([*lines, f"Remove the copies. {_WAY_ON_FOR_TARS}"]))
+        lines.append("Remove the copies.")
+        if self.is_table:
+            lines.append("Or pass --split-key with a column in which they agree.")
+        elif self.is_tar:
+            lines.append(_WAY_ON_FOR_TARS)
+        raise BuildError("\n".join(lines))
 
     def _refusal(self, why: str, way_on: str = "") -> BuildError:
         if self.is_table:
@@ -312,11 +335,22 @@ def _pins_within_leaks(
 
 def _are_comparable(stored: Written, staged: Written) -> bool:
     """Whether an unchanged media file has the same fingerprint in both."""
+    has_fingerprints = stored.has_fingerprints and staged.has_fingerprints
+    return has_fingerprints and _is_converted_alike(stored, staged)
+
+
+def _is_converted_alike(stored: Written, staged: Written) -> bool:
     defaults = Settings().recorded()
     before, after = defaults | stored.dataset.settings, defaults | staged.dataset.settings
     names = {field.name for field in dataclasses.fields(MediaOptions)} - {"check"}
-    is_converted_alike = all(before.get(name) == after.get(name) for name in names)
-    return is_converted_alike and stored.has_fingerprints and staged.has_fingerprints
+    return all(before.get(name) == after.get(name) for name in names)
+
+
+def _keys_of_other_content(written: Written, other: Written) -> set[str]:
+    """Returns the keys of the inputs that have no equal in the other dataset."""
+    inputs = written.inputs()
+    alone = inputs.where(~np.isin(inputs.fingerprints, other.inputs().fingerprints))
+    return set(written.keys_at(alone.positions.tolist()).values())
 
 
 def _splits_by_key(written: Written) -> dict[str, str]:
@@ -325,15 +359,6 @@ def _splits_by_key(written: Written) -> dict[str, str]:
 
 def _digests(written: Written) -> set[tuple[str, str]]:
     return {(entry.key, entry.digest) for _, entry in written.entries()}
-
-
-def _find_move(stored: Written, staged: Written) -> Move | None:
-    """Finds a fingerprint that has left one split and entered another."""
-    before, after = stored.examples(), staged.examples()
-    gone = before.where(~before.has_equal_in_same_split(after))
-    come = after.where(~after.has_equal_in_same_split(before))
-    _, old, new = np.intersect1d(gone.fingerprints, come.fingerprints, return_indices=True)
-    return Move(int(gone.positions[old[0]]), int(come.positions[new[0]])) if len(old) else None
 
 
 def _place(written: Written, position: int) -> str:

@@ -1,7 +1,8 @@
 """Finds a row of a table that was corrected, and so was hashed to another split.
 
-A row has no name, so a stored row that is gone is taken for a new one if the two agree in all
-columns but one, or in a column that tells the rows apart.
+A row has no name, so the rows that are gone are compared with the new ones in several sets of
+columns. Unrelated rows agree too, as in an age or a label. The rows that stay show how often, and
+only agreement beyond that counts as a correction.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,9 @@ import numpy as np
 
 from shardwright.formats.statistics.fingerprints import Fingerprinter
 from shardwright.writer.held_out.written import Placed, Written
+
+_MIN_CONTROL_ROWS, _CONTROL_ROWS_PER_CHANGE = 10_000, 4
+_DEVIATIONS = 4  # How many standard deviations above chance the agreement must be.
 
 
 class Move(NamedTuple):
@@ -27,14 +31,18 @@ class _Rows(NamedTuple):
     def where(self, chosen: np.ndarray) -> "_Rows":
         return _Rows(self.placed.where(chosen), self.cells[chosen])
 
+    def known_by(self, columns: np.ndarray) -> Placed:
+        return self.placed._replace(fingerprints=self.cells[:, columns].sum(axis=1))
+
     def distinct(self) -> "_Rows":
         return self.where(np.unique(self.placed.fingerprints, return_index=True)[1])
 
 
 def find_move(stored: Written, staged: Written) -> Move | None:
-    """It reads only the rows that differ, if the ledgers can say which those are."""
+    """If the ledgers can say which rows differ, it reads only those and a sample of the others."""
     old_positions = np.flatnonzero(stored.splits >= 0)
     new_positions = np.flatnonzero(staged.splits >= 0)
+    control_positions = old_positions[:0]
     if stored.has_fingerprints and staged.has_fingerprints:
         before, after = stored.examples(), staged.examples()
         is_kept = before.has_equal_in_same_split(after)
@@ -43,42 +51,58 @@ def find_move(stored: Written, staged: Written) -> Move | None:
             return None
         if not (stored.is_shuffled or staged.is_shuffled):
             old_positions, new_positions = before.positions[~is_kept], after.positions[~is_known]
+            wanted = max(_MIN_CONTROL_ROWS, _CONTROL_ROWS_PER_CHANGE * len(old_positions))
+            kept = before.positions[is_kept]
+            control_positions = kept[:: max(1, len(kept) // wanted)]
     names = {field.name for field in stored.dataset.fields}
     columns = [field.name for field in staged.dataset.fields if field.name in names]
     if not columns:
         return None
     old, new = _read(stored, old_positions, columns), _read(staged, new_positions, columns)
-    gone = old.where(~old.placed.has_equal_in_same_split(new.placed)).distinct()
+    stays = old.placed.has_equal_in_same_split(new.placed)
+    control = (
+        _read(stored, control_positions, columns) if len(control_positions) else old.where(stays)
+    ).distinct()
+    gone = old.where(~stays).distinct()
     come = new.where(~new.placed.has_equal_in_same_split(old.placed)).distinct()
-    for old_keys, new_keys in _identities(gone, come):
-        olds, news = _unique(old_keys), _unique(new_keys)
-        _, in_olds, in_news = np.intersect1d(old_keys[olds], new_keys[news], return_indices=True)
-        was, would_be = gone.placed.where(olds[in_olds]), come.placed.where(news[in_news])
-        for pair in np.flatnonzero(was.splits != would_be.splits)[:1]:
-            return Move(int(was.positions[pair]), int(would_be.positions[pair]))
+    for identity in _identities(gone, come):
+        was, would_be = gone.known_by(identity), come.known_by(identity)
+        if _agree_beyond_chance(was, would_be, control.known_by(identity)):
+            move = first_move(was, would_be)
+            if move:
+                return move
     return None
 
 
-def _identities(gone: _Rows, come: _Rows) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yields each way to recognise a row, as a key for each row of both."""
-    old_rows, new_rows = gone.placed.fingerprints, come.placed.fingerprints
-    yield old_rows, new_rows
-    if gone.cells.shape[1] == 1:
-        return
-    for old, new in zip(gone.cells.T, come.cells.T, strict=True):
-        yield old_rows - old, new_rows - new
-        if len(np.unique(old)) == len(old) and len(np.unique(new)) == len(new):
-            yield old, new
+def first_move(before: Placed, after: Placed) -> Move | None:
+    """Finds a fingerprint that has left one split and entered another."""
+    gone = before.where(~before.has_equal_in_same_split(after))
+    come = after.where(~after.has_equal_in_same_split(before))
+    _, old, new = np.intersect1d(gone.fingerprints, come.fingerprints, return_indices=True)
+    return Move(int(gone.positions[old[0]]), int(come.positions[new[0]])) if len(old) else None
 
 
-def _unique(keys: np.ndarray) -> np.ndarray:
-    """Returns the places of the keys that occur once."""
-    _, places, counts = np.unique(keys, return_index=True, return_counts=True)
-    return places[counts == 1]
+def _identities(gone: _Rows, come: _Rows) -> Iterator[np.ndarray]:
+    """Yields each set of columns that a correction may have left alone, as a mask."""
+    count = gone.cells.shape[1]
+    singles = np.eye(count, dtype=bool)
+    pairs = zip(gone.cells.T, come.cells.T, strict=True)
+    with_no_lost_value = np.array([np.isin(old, new).all() for old, new in pairs])
+    candidates = [np.ones(count, bool), with_no_lost_value, *singles, *~singles]
+    yield from (columns for columns in candidates if columns.any())
+
+
+def _agree_beyond_chance(gone: Placed, come: Placed, control: Placed) -> bool:
+    """Whether more new rows equal one that is gone than would equal as many rows that stay."""
+    known = np.sort(control.fingerprints)
+    equals = known.searchsorted(come.fingerprints, "right") - known.searchsorted(come.fingerprints)
+    chances = 1 - (1 - equals / max(1, len(known))) ** len(gone.fingerprints)
+    by_chance = chances.sum() + _DEVIATIONS * np.sqrt((chances * (1 - chances)).sum())
+    return bool(np.isin(come.fingerprints, gone.fingerprints).sum() > by_chance)
 
 
 def _read(written: Written, positions: np.ndarray, columns: Sequence[str]) -> _Rows:
-    """A row's fingerprint is here the sum of its cells', so that one can be taken out."""
+    """A row's fingerprint is here the sum of its cells', so that any can be left out."""
     fields = {field.name: field for field in written.dataset.fields}
     hashers = [Fingerprinter([fields[name]]).of_example for name in columns]
     hashes = bytearray()

@@ -143,6 +143,13 @@ def find_parent(target: str, is_named: bool = True) -> Parent | None:
     return None
 
 
+def latest_up_to(target: str) -> str:
+    """Returns the folder of the latest finished version that is not after `target`, or `target`."""
+    known = (folder for folder in _versions(target) if _number(folder) <= _number(target))
+    finished = [f for f in known if manifest.FILE_NAME in storage.get_filesystem(f).names(f)]
+    return finished[-1] if finished else target
+
+
 def remove_source_text(target: str) -> list[str]:
     """Removes a builder's text from the ledger of each version of a dataset. Returns notes."""
     cleaned = []
