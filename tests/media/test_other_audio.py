@@ -66,6 +66,7 @@ LOSSY = {
     "sound.mp4": lambda: recording("mp4", "aac"),
     "sound.3gp": lambda: recording("3gp", "aac"),
     "sound.asf": lambda: recording("asf", "wmav2"),
+    "sound.avi": lambda: recording("avi", "pcm_s16le"),
     "sound.flv": lambda: recording("flv", "aac"),
     "sound.ts": lambda: recording("mpegts", "aac"),
     "sound.mpg": lambda: recording("mpeg", "mp2"),

@@ -119,6 +119,7 @@ def test_the_short_side_is_that_of_the_stretched_frame(tmp_path):
     ("size", "weights", "tags"),
     [
         ((720, 576), BT601, {}),
+        ((480, 640), BT601, {}),
         ((1280, 534), BT709, {}),
         ((720, 1280), BT709, {}),
         ((1280, 720), BT601, {"colorspace": 6}),
@@ -170,3 +171,8 @@ def test_hdr_gives_back_the_colors_of_an_ordinary_screen(tmp_path):
         ds = shardwright.open(build(tmp_path / layout, {"a.mp4": data}, video_layout=layout).path)
         (batch,) = shardwright.VideoLoader(ds, frames=1, size=8, crop="none")
         assert abs(batch["video"] - 255 * wanted).max() < 5
+
+
+def test_a_file_named_ogg_is_a_video_if_it_has_pictures(tmp_path):
+    files = {"a.ogg": movies.movie(3, "ogv"), "b.mp4": movies.movie(3), "c.ogg": b"OggS"}
+    assert len(samples.examples(build(tmp_path, files))) == 2

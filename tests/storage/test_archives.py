@@ -252,6 +252,24 @@ def test_a_part_of_a_member_stops_at_its_end(tmp_path):
     assert [InputFile("", file.part(at, 3)).read() for at in (0, 3, 6)] == [b"abc", b"de", b""]
 
 
+@pytest.mark.parametrize("tar_order", [False, True])
+def test_the_parts_of_a_key_are_not_taken_for_examples(tar_order, tmp_path):
+    def count(name, members, **options):
+        packed = archive(tmp_path / f"{name}.tar", dict.fromkeys(members, jpeg()))
+        result = samples.build(packed, tmp_path / name, tar_order=tar_order, **options)
+        return len(samples.examples(result))
+
+    parts = ["k.jpg", "l.jpg", "k.mask.png", "l.mask.png"]
+    with pytest.raises(BuildError, match=r"k\.jpg and k\.mask\.png share a key.*--sidecars yes"):
+        count("parts", parts)
+    with pytest.raises(BuildError, match="share a key"):
+        count("wrapped", [f"data/{name}" for name in parts], layout="class")
+    assert count("parts", parts, sidecars="yes") == 4
+    assert count("numbers", ["cat.1.jpg", "cat.2.jpg"]) == 2
+    assert count("rare", ["a.jpg", "photo.jpg", "photo.v2.jpg"]) == 3
+    assert count("classes", ["cat/photo.jpg", "cat/photo.v2.jpg"], layout="class") == 2
+
+
 def test_a_sidecar_that_is_unreadable_or_shared_is_named(tmp_path):
     files = dict.fromkeys(["0.jpg", "1.jpg", "1.mask.jpg"], jpeg()) | {"1.txt": b"One"}
     packed = archive(tmp_path / "a.tar", files | {"0.txt": b"Nought", "./0.txt": b"Zero"})

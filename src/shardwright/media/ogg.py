@@ -48,3 +48,8 @@ def _checksum(page: bytes) -> int:
     mirrored[_CHECKSUM] = bytes(4)
     crc = zlib.crc32(mirrored, 0xFFFF_FFFF) ^ 0xFFFF_FFFF
     return int.from_bytes(crc.to_bytes(4, "little").translate(_MIRRORED))
+
+
+def has_video(head: bytes) -> bool:
+    """Whether a file starts a stream of Theora or VP8. All streams start in its first pages."""
+    return any(codec in head[:1024] for codec in (b"\x80theora", b"OVP80"))

@@ -14,6 +14,11 @@ from shardwright.schema import geometry
 from shardwright.schema.field import Example, Field
 from shardwright.util.terminal import sample_names
 
+_MAX_MASK_COLORS = 256
+_DECLARE_MASK = (
+    "Declare it with --mask-column or as a LabeledImage, or pass --allow-loss if it is a picture"
+)
+
 
 class GivenImage(NamedTuple):
     """An image that is no mask, as its source gave it."""
@@ -28,6 +33,18 @@ class GivenImage(NamedTuple):
     @property
     def can_shrink(self) -> bool:
         return self.can_turn and not self.field.dtype
+
+
+def check_palettes(images: Sequence[GivenImage]) -> None:
+    """Raises if one of an example's images may be a mask, whose indexes would become colors."""
+    if len({image.field.name for image in images}) < 2:
+        return
+    for image in images:
+        if image.can_turn and _has_palette(image.data) and _covers_another(image, images):
+            raise AmbiguousInputError(
+                f"its {image.field.name} has a palette and may be a mask, whose classes would be "
+                f"read as colors. {_DECLARE_MASK}"
+            )
 
 
 def check_changes(
@@ -54,18 +71,17 @@ def check_changes(
         checked.add((image.field, header))
         peers = [each for each in images if each.field.name != image.field.name]
         if asks_to_turn and image.can_turn and header.orientation in pillow.UPRIGHT:
-            names = geometry.possible_coordinates(example, others, header.size)
+            names = geometry.possible_coordinates(example, others)
             names += [peer.field.name for peer in peers if _is_left_behind(peer, header)]
             if names:
                 raise _unknown_orientation(image, header, names)
         if not (asks_to_shrink and image.can_shrink):
             continue
         is_shrunk = target_size(header.size, options) != header.size
-        if has_several and (is_shrunk or options.quality) and _could_be_mask(image.data):
+        if has_several and (is_shrunk or options.quality) and _could_be_mask(image, peers):
             raise AmbiguousInputError(
-                f"its {image.field.name} has one channel and may be a mask, whose classes a JPEG "
-                "would change. Declare it with --mask-column or as a LabeledImage, or pass "
-                "--allow-loss if it is a picture"
+                f"its {image.field.name} has one channel or few colors and may be a mask, whose "
+                f"classes a JPEG would change. {_DECLARE_MASK}"
             )
         if is_shrunk:
             names = geometry.possible_pixels(example, others, header.size)
@@ -121,9 +137,33 @@ def _is_left_behind(peer: GivenImage, turned: Header) -> bool:
     return not is_alike and _have_same_proportions(header.size, turned.size)
 
 
-def _could_be_mask(data: bytes) -> bool:
+def _covers_another(image: GivenImage, images: Sequence[GivenImage]) -> bool:
+    """Whether it has the proportions of another feature's image, as stored or upright."""
+    size = read_header(image.data).size
+    headers = (read_header(each.data) for each in images if each.field.name != image.field.name)
+    return any(
+        _have_same_proportions(size, other)
+        for header in headers
+        for other in (header.size, header.upright_size)
+    )
+
+
+def _has_palette(data: bytes) -> bool:
     kind = kinds.identify(data)
-    return kind != "JPEG" and len(pillow.open_image(data, kind).getbands()) == 1
+    return kind != "JPEG" and pillow.open_image(data, kind).mode in ("P", "PA")
+
+
+def _could_be_mask(image: GivenImage, peers: Sequence[GivenImage]) -> bool:
+    kind = kinds.identify(image.data)
+    if kind == "JPEG":
+        return False
+    opened = pillow.open_image(image.data, kind)
+    if len(opened.getbands()) == 1:
+        return True
+    if not _covers_another(image, peers):
+        return False
+    pillow.load(opened)
+    return opened.getcolors(_MAX_MASK_COLORS) is not None
 
 
 def _unknown_orientation(

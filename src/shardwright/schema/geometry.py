@@ -1,9 +1,13 @@
-"""Finds the values of an example that could be coordinates, by their form and never by a name."""
+"""Finds the values of an example that could be coordinates.
 
+Their form decides. A name only tells that a number is a size, which by itself is no place.
+"""
+
+import collections
 import json
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,17 +17,28 @@ from shardwright.schema.field import Example, Field
 _NUMBER = r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?"
 _GAP = r"[\s,;|x+()\[\]{}]"
 _KEY = re.compile(r"""["']?\b[a-z_]\w{0,40}["']? ?[=:]""", re.IGNORECASE)
-# Prose rarely has four numbers in a row. Fewer count only if the text has nothing else.
+# Prose rarely has four numbers in a row. Fewer count in brackets, or if the text has nothing else.
 _SERIES = re.compile(
     rf"(?<![\d.]){_NUMBER}(?:{_GAP}+{_NUMBER}){{3,}}"
+    rf"|(?<=[(\[]){_NUMBER}(?:[ ,]+(?!0\d){_NUMBER}){{1,2}}(?=[)\]])"
     rf"|\A{_GAP}*{_NUMBER}(?:{_GAP}+{_NUMBER})+{_GAP}*\Z"
     r"|\A\d+(?:[-_:/]\d+){3}\Z"
 )
+_XML_NUMBER = re.compile(rf"""\b(\w+)(?:>\s*|=["'])({_NUMBER})\s*[<"']""")
+_SIZE_NAME = re.compile(
+    r"(width|height|size|resolution|dimensions|(\b|_)[wh])(_?(px|pixels))?$", re.IGNORECASE
+)
+_MAX_SIDES = 3  # With more numbers, such a name is like `position_and_size`.
+_POSITION_NAME = re.compile(r"(\b|_)(c?[xy](\d|min|max)?|left|top)(\b|_)", re.IGNORECASE)
+_RUN_LENGTH_KEYS = {"size", "counts"}  # COCO compresses the counts of a mask to a text.
 
 
-def possible_coordinates(
-    example: Example, fields: Sequence[Field], sides: Collection[int]
-) -> list[str]:
+class _Number(NamedTuple):
+    name: str  # That of the innermost feature, key or tag.
+    value: float
+
+
+def possible_coordinates(example: Example, fields: Sequence[Field]) -> list[str]:
     """Returns the features whose numbers could together be a place in an image.
 
     A place takes at least two numbers, and integers that are all 0 or 1 are flags.
@@ -31,70 +46,94 @@ def possible_coordinates(
     Args:
       example: an example in its stored form.
       fields: the features to look at.
-      sides: the image's width and height. A feature that only repeats them is no place.
     """
     found = _numbers_by_feature(example, fields)
-    found = {name: its for name, its in found.items() if not all(n in sides for n in its)}
     numbers = [number for its in found.values() for number in its]
     are_flags = all(isinstance(number, int) and number in (0, 1) for number in numbers)
-    return [] if len(numbers) < 2 or are_flags else list(found)
+    return [] if len(numbers) < 2 or are_flags else [name for name, its in found.items() if its]
 
 
 def possible_pixels(example: Example, fields: Sequence[Field], sides: Collection[int]) -> list[str]:
     """Returns the features whose numbers could be a place in pixels, and not in fractions."""
     longest = max(sides)
     counts = {
-        name: sum(1 < number < longest and number not in sides for number in its)
+        name: sum(1 < number <= longest for number in its)
         for name, its in _numbers_by_feature(example, fields).items()
     }
     return [name for name, count in counts.items() if count] if sum(counts.values()) > 1 else []
 
 
 def _numbers_by_feature(example: Example, fields: Sequence[Field]) -> dict[str, list[float]]:
-    return {field.name: list(_numbers(field, example[field.name])) for field in fields}
+    """Leaves out sizes, unless a position in pixels could make them those of a box."""
+    found = {field.name: list(_numbers(field, example[field.name], field.name)) for field in fields}
+    names = collections.Counter(
+        number.name for its in found.values() for number in its if not 0 < number.value < 1
+    )
+    has_position = sum(bool(_POSITION_NAME.search(name)) for name in names) > 1
+    sizes = {name for name in names if _SIZE_NAME.search(name) and names[name] <= _MAX_SIDES}
+    return {
+        feature: [number.value for number in its if has_position or number.name not in sizes]
+        for feature, its in found.items()
+    }
 
 
-def _numbers(field: Field, value: Any) -> Iterator[float]:
+def _numbers(field: Field, value: Any, name: str) -> Iterator[_Number]:
     if value is None:
         return
     if field.kind == "record":
         for child in field.children:
-            yield from _numbers(child, value[child.name])
+            yield from _numbers(child, value[child.name], _name_in(value, child.name))
     elif field.kind == "map":
-        for each in value.values():
-            yield from _numbers(field.element, each)
+        for key, each in value.items():
+            yield from _numbers(field.element, each, _name_in(value, key))
     elif field.kind == "list":
-        numbers = (number for each in value for number in _numbers(field.element, each))
-        # A grid of 0 and 1 may be a mask, so its values must not pass for flags.
-        yield from map(float, numbers) if field.element.kind == "list" else numbers
+        numbers = (number for each in value for number in _numbers(field.element, each, name))
+        yield from _as_grid(numbers) if field.element.kind == "list" else numbers
     elif field.kind == "tensor":
-        yield from (value.astype(np.float64) if value.ndim > 1 else value).ravel().tolist()
+        values = (value.astype(np.float64) if value.ndim > 1 else value).ravel().tolist()
+        yield from (_Number(name, each) for each in values)
     elif field.kind in ("int", "float", "double"):
-        yield value
+        yield _Number(name, value)
     elif field.kind == "decimal":
-        yield float(value)
+        yield _Number(name, float(value))
     elif field.kind == "json":
-        yield from _numbers_in_json(json.loads(value))
+        yield from _numbers_in_json(json.loads(value), name)
     elif field.kind == "text":
-        yield from _numbers_in_text(value)
+        yield from _numbers_in_text(value, name)
     elif field.kind == "bytes" and value.isascii():  # This is how TFDS's strings are held.
-        yield from _numbers_in_text(value.decode())
+        yield from _numbers_in_text(value.decode(), name)
 
 
-def _numbers_in_json(value: Any) -> Iterator[float]:
-    if isinstance(value, Mapping | list):
-        for each in value.values() if isinstance(value, Mapping) else value:
-            is_row = isinstance(value, list) and isinstance(each, list)
-            yield from map(float, _numbers_in_json(each)) if is_row else _numbers_in_json(each)
+def _name_in(record: Mapping[str, Any], key: object) -> str:
+    """The size of a run-length mask stands for its pixels, so it gets no name."""
+    return "" if record.keys() >= _RUN_LENGTH_KEYS else str(key)
+
+
+def _as_grid(numbers: Iterator[_Number]) -> Iterator[_Number]:
+    """A grid of 0 and 1 may be a mask, so its values must not pass for flags."""
+    return (_Number(name, float(value)) for name, value in numbers)
+
+
+def _numbers_in_json(value: Any, name: str) -> Iterator[_Number]:
+    if isinstance(value, Mapping):
+        for key, each in value.items():
+            if key != "exif":  # img2dataset copies the camera's tags, which are no labels.
+                yield from _numbers_in_json(each, _name_in(value, key))
+    elif isinstance(value, list):
+        for each in value:
+            numbers = _numbers_in_json(each, name)
+            yield from _as_grid(numbers) if isinstance(each, list) else numbers
     elif isinstance(value, str):
-        yield from _numbers_in_text(value)
+        yield from _numbers_in_text(value, name)
     elif type(value) in (int, float):
-        yield value
+        yield _Number(name, value)
 
 
-def _numbers_in_text(text: str) -> Iterator[float]:
+def _numbers_in_text(text: str, name: str) -> Iterator[_Number]:
     """Yields those of a text such as "[10, 20, 30, 40]" or "x=10 y=20", and none of a caption."""
     if has_image_extension(text):
         return
+    if text.lstrip().startswith("<"):
+        yield from (_Number(tag, abs(float(number))) for tag, number in _XML_NUMBER.findall(text))
     for series in _SERIES.findall(_KEY.sub(" ", text)):
-        yield from (abs(float(number)) for number in re.findall(_NUMBER, series))
+        yield from (_Number(name, abs(float(number))) for number in re.findall(_NUMBER, series))

@@ -47,6 +47,8 @@ class MediaPreparer:
         self._images, self._has_changed, self._mask_count = [], False, 0
         if self._prepare_media:
             self._prepare_media(example)
+        if len(self._images) > 1 and not self._options.allow_loss:
+            alignment.check_palettes(self._images)
         if self._has_changed:
             alignment.check_changes(example, self._others, self._images, self._options)
         if self._prepare_masks:

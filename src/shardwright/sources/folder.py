@@ -90,10 +90,13 @@ def list_tree(tree: FileTree, media: MediaType, options: FolderOptions) -> Listi
     taken = [*media.features, *(field.name for field in fields)]
     listing = classify(tree, files, others, media.plural, options, stated, layout, taken, folders)
     if not beside:
+        if options.sidecars == "auto":
+            sidecars.require_whole_examples(tree, listing.items)
         return listing
     keys = [item.key for item in listing.items]
     if options.sidecars == "auto":
         sidecars.require_unshared(tree.root, beside, keys)
+        sidecars.require_whole_examples(tree, listing.items)
     return dataclasses.replace(
         listing,
         items=sidecars.attach(listing.items, beside, media.features),

@@ -24,7 +24,11 @@ _FIELDS = {"txt": Field("text", "text"), "json": Field("metadata", "json")}
 _EXTENSIONS = (".cls", ".txt", ".json")
 # The start of `caption.txt` or `en.title.txt`. A number, as in `photo.2.txt`, is part of a key.
 _NAMED = re.compile(r"([A-Za-z][\w-]*\.)+\w+", re.ASCII)
+_PART = re.compile(r"\.[A-Za-z][\w-]*\.\w+", re.ASCII)  # As in `<key>.mask.png`.
 _MAX_FEATURES = 100
+_PAIR_OR_PART = (
+    "To pair them, name both in a metadata.csv. To make each an example, pass --sidecars yes"
+)
 
 # What a listing needs of them. See `list_files`.
 HEADS = {r"\.cls$": 1024, r"\.(txt|json)$": 0}
@@ -108,9 +112,31 @@ def require_unshared(root: str, sidecars: Mapping[str, Sidecars], examples: Iter
             if other != name:
                 raise BuildError(
                     f"In {root}, {other} and {name} share {file.name}, so they may be one "
-                    "example, such as an image and its mask. To pair them, name both in a "
-                    "metadata.csv. To make each an example, pass --sidecars yes"
+                    f"example, such as an image and its mask. {_PAIR_OR_PART}"
                 )
+
+
+def require_whole_examples(tree: FileTree, items: Sequence[Item]) -> None:
+    """Stops if most keys in archives have several media files, as WebDataset's examples may.
+
+    Files that are sorted into classes are examples, whatever their names are.
+    """
+    if not tree.places:
+        return
+    names = (item.key for item in items if _PART.fullmatch(item.key, len(short_key(item.key))))
+    parts = {short_key(name): name for name in names if name in tree.places}
+    if not parts:
+        return
+    others = [i.key for i in items if parts.get(short_key(i.key), i.key) != i.key]
+    keys, classes = set(map(short_key, others)), {item.group for item in items}
+    # One folder around all the files looks like a class, so there the pattern must repeat.
+    has_classes = len(classes) > 1 or (any(classes) and len(keys) == 1)
+    if not has_classes and 2 * len(keys) > len(items) - len(others):
+        first = min(others)
+        raise BuildError(
+            f"In {tree.root}, {first} and {parts[short_key(first)]} share a key, so they may be "
+            f"one example, such as an image and its mask. {_PAIR_OR_PART}"
+        )
 
 
 def check(tree: FileTree, sidecars: Mapping[str, Sidecars]) -> None:

@@ -299,6 +299,8 @@ def _scan(root: str, archive: FileRange, rules: _Rules, folders: Sequence[str]) 
     tree = _tree_of(root, archive.name, members, rules, folders)
     every = list(tree.files)
     items, rejected, stated, others, beside = rules.examples(tree)
+    if rules.options.sidecars == "auto":
+        sidecars.require_whole_examples(tree, items)
     rejected += [*tree.broken, *((archive.name, str(m.problem)) for m in listed if not m.name)]
     groups, from_files = collections.defaultdict(set), collections.defaultdict(set)
     for item in items:

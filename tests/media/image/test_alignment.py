@@ -95,7 +95,7 @@ def test_stock_tfds_reads_masks_and_the_manifest_declares_them(tmp_path):
 def test_mask_column_declares_a_mask_in_a_folder_or_a_table(tmp_path):
     mask = encoded(with_palette(CLASSES), "PNG")
     source = folder(tmp_path, mask, "file_name,seg_file_name\na.jpg,m.png\n")
-    with pytest.raises(BuildError, match=r"seg has one channel.*--mask-column"):
+    with pytest.raises(BuildError, match=r"seg has a palette.*--mask-column"):
         samples.build(source, tmp_path / "0", quality=50)
     with pytest.raises(UsageError, match="mask_column is other"):
         samples.build(source, tmp_path / "0", mask_column="other")
@@ -174,7 +174,31 @@ def integers(*values):
     return [(Field(f"a{number}", "int"), value) for number, value in enumerate(values)]
 
 
+def named(**values):
+    return [(Field(name, "int"), value) for name, value in values.items()]
+
+
+def metadata(**values):
+    return [(Field("a", "json"), json.dumps(values))]
+
+
+RUN_LENGTHS = {"size": [32, 48], "counts": "PQ12a0:F8H"}
+IMG2DATASET = metadata(
+    key="000000001",
+    width=48,
+    height=32,
+    original_width=40,
+    original_height=30,
+    exif=json.dumps({"Image BitsPerSample": "[8, 8, 8]"}),
+)
 PLACES = [
+    *map(text, ["POINT (10 20)", "<box><xmin>3</xmin><ymin>4</ymin></box>", '<p x="3" y="4"/>']),
+    text(json.dumps(RUN_LENGTHS)),
+    metadata(segmentation=RUN_LENGTHS),
+    integers(0, 0, 32, 32),
+    named(x=32, y=10),
+    metadata(position_and_size=[3, 4, 20, 9]),
+    named(x=0, y=0, width=48, height=32),
     *map(text, ["[3, 4, 20, 9]", "3 4", "cat 0.5 0.5 0.2 0.2", "x=3 y=4", "20x9+3+4", "3-4-20-9"]),
     text('{"left": 3, "top": 4}'),
     integers(0, 20),
@@ -189,7 +213,9 @@ NO_PLACES = [
     *map(text, ["2 dogs and 3 cats on July 4, 2020", "a 1 2 3 4.jpg", "2020-01-03 12:00:00", "no"]),
     integers(1, 0, 1),
     integers(34),
-    integers(48, 32),
+    named(width=48, height=32, id=7),
+    IMG2DATASET,
+    text("A crowd (2,000) in 1999"),
     [(Field("wears_mask", "bool"), True), (Field("bbox", "label"), 5)],
     [(list_of("bbox", "int", nullable=True), None)],
     [(Field("a", "json"), json.dumps({"caption": "A dog", "wears_mask": True}))],
@@ -248,6 +274,41 @@ def test_short_side_stops_at_coordinates_in_pixels():
     with pytest.raises(AmbiguousInputError, match=r"its roi.*--allow-loss"):
         shrink([3.0, 4.0, 20.0, 9.0])
     assert shrink([0.1, 0.2, 0.5, 1.0]) == shrink([3.0, 4.0], allow_loss=True) == (8, 12, 3)
+
+
+@pytest.mark.parametrize(
+    ("features", "stops"),
+    [
+        (text("[0, 10, 48, 32]"), True),
+        (named(x=0, y=0, w=48, h=20), True),
+        (IMG2DATASET, False),
+        (metadata(x=0.5, y=0.25, width=48, height=32), False),
+    ],
+)
+def test_short_side_tells_a_box_at_the_edge_from_a_size(features, stops):
+    fields = [IMAGE, *(field for field, _ in features)]
+    example = {"image": encoded(PICTURE), **{field.name: value for field, value in features}}
+    if stops:
+        with pytest.raises(AmbiguousInputError, match="--short-side would shrink"):
+            prepared(fields, example, short_side=8)
+    else:
+        assert decode_image(prepared(fields, example, short_side=8)["image"]).shape == (8, 12, 3)
+
+
+def test_an_undeclared_mask_of_colors_stops_the_build():
+    def beside_photo(picture, **options):
+        example = {"image": encoded(PICTURE), "seg": encoded(picture, "PNG")}
+        return decode_image(prepared([IMAGE, Field("seg", "image")], example, **options)["seg"])
+
+    mask = with_palette(CLASSES)
+    colors = mask.convert("RGB")
+    for picture, options in ((mask, {}), (colors, {"short_side": 8})):
+        with pytest.raises(AmbiguousInputError, match=r"its seg .*--mask-column.*--allow-loss"):
+            beside_photo(picture, **options)
+    assert np.array_equal(beside_photo(mask, allow_loss=True), colors)
+    assert np.array_equal(beside_photo(colors), colors)
+    assert beside_photo(mask.crop((0, 0, 9, 9))).shape == (9, 9, 3)
+    assert beside_photo(PICTURE, short_side=8).shape == (8, 12, 3)
 
 
 def test_an_update_rewrites_only_masks_that_were_stored_in_another_way(tmp_path):

@@ -13,6 +13,7 @@ import shardwright
 from shardwright import BadInputError, BuildError, UnsupportedInputError
 from shardwright.builders.table import Table
 from shardwright.media import MediaOptions
+from shardwright.media.image import losses
 from shardwright.media.image.codec import ImageCodec
 from shardwright.media.image.prepare import prepare_image
 from tests.support import samples
@@ -30,6 +31,27 @@ def on_its_side(kind, picture=PICTURE):
 
 def deep(ending, pixels):
     return cv2.imencode(ending, np.ascontiguousarray(pixels[..., ::-1]))[1].tobytes()
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize(
+    ("values", "marker", "stops"),
+    [
+        (range(500, 3000), 65535, True),
+        (range(500, 3000), 32767, True),
+        (range(30000, 31000), 0, True),
+        (range(3), 0, True),
+        (range(1), 0, False),
+        (range(1), 65535, False),
+        (range(1), 30000, False),
+        (range(65536), 65535, False),
+    ],
+)
+def test_pixels_with_no_data_do_not_hide_a_loss(values, marker, stops, channels):
+    pixels = np.random.default_rng(0).choice(values, (20, 20, channels)).astype(np.uint16)
+    pixels[:2] = marker
+    _, change = prepare_image(deep(".png", pixels), MediaOptions())
+    assert (losses.DARKENED in (change or "")) == stops
 
 
 def test_few_bits_in_sixteen_need_an_option(tmp_path):

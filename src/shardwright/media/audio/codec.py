@@ -160,7 +160,7 @@ def _ffmpeg_for(data: bytes) -> types.ModuleType | None:
     elif kind == "AU":
         is_needed = data[12:16] == _G722_IN_AU
     else:
-        is_needed = kind in ("M4A", "WEBM", "AAC", "WMA", "FLV", "MPEG", "TS", "MP1", "MP2")
+        is_needed = kind in ("M4A", "WEBM", "AAC", "WMA", "AVI", "FLV", "MPEG", "TS", "MP1", "MP2")
     if not is_needed:
         return None
     from shardwright.media.audio import ffmpeg  # Late: it is slow to load.

@@ -22,6 +22,7 @@ _CONTAINERS = {
     "M4A": "MP4",
     "WEBM": "Matroska",
     "WMA": "WMV",
+    "AVI": "AVI",
     "FLV": "FLV",
     "TS": "TS",
     "MPEG": "MPEG",

@@ -19,6 +19,7 @@ _DEMUXERS = {
     "WEBM": "webm",
     "AAC": "aac",
     "WMA": "asf",
+    "AVI": "avi",
     "FLV": "flv",
     "MPEG": "mpeg",
     "TS": "mpegts",

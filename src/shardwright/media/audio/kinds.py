@@ -3,7 +3,7 @@
 import re
 
 from shardwright.errors import BadInputError
-from shardwright.media import containers
+from shardwright.media import containers, ogg
 from shardwright.media.audio import mp3, wav
 from shardwright.storage.placeholders import reject_placeholder_file
 
@@ -20,6 +20,7 @@ _SIGNATURES = re.compile(
     rb"|(?P<M4A>....ftyp)"
     rb"|(?P<WEBM>\x1a\x45\xdf\xa3)"
     rb"|(?P<WMA>\x30\x26\xb2\x75\x8e\x66\xcf\x11)"
+    rb"|(?P<AVI>RIFF....AVI )"
     rb"|(?P<FLV>FLV\x01)"
     rb"|(?P<MPEG>\0\0\x01\xba)"
     rb"|(?P<AAC>\xff[\xf0\xf1\xf8\xf9])"
@@ -32,7 +33,6 @@ EXTENSIONS = re.compile(
     re.IGNORECASE,
 )
 _WEBM_TRACK = re.compile(rb"\x86[\x81-\xa0]([AV])_[A-Z]{2}")
-_OGG_VIDEO = re.compile(rb"\x80theora|OVP80")
 
 
 def has_audio_extension(path: str) -> bool:
@@ -44,9 +44,9 @@ def sniff(data: bytes) -> str | None:
     kind = _container(data)
     if kind == "WEBM":
         return kind if set(_WEBM_TRACK.findall(data[:SNIFF_SIZE])) == {b"A"} else None
-    if kind == "OGG" and _OGG_VIDEO.search(data, 0, 1024):
+    if kind == "OGG" and ogg.has_video(data):
         return None
-    is_unsure = kind in ("WMA", "AAC", "FLV", "MPEG") or (
+    is_unsure = kind in ("WMA", "AAC", "AVI", "FLV", "MPEG") or (
         kind == "M4A" and data[8:11] not in (b"M4A", b"M4B")
     )
     return None if is_unsure else kind

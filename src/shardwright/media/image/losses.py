@@ -66,8 +66,43 @@ def left_out(image: Image.Image) -> Iterator[str]:
             yield FIRST_FRAME
 
 
-def has_few_levels(picture: Image.Image) -> bool:
-    """Judges an 8-bit picture without its extremes, which may be a sensor's bad pixels."""
-    counts = np.reshape(picture.histogram(), (-1, 256)).sum(axis=0).cumsum()
-    low, high = np.searchsorted(counts, [0.01 * counts[-1], 0.99 * counts[-1]])
-    return bool(high <= _DARK or 0 < high - low < _FLAT)
+def is_darkened(data: bytes, image: Image.Image, picture: Image.Image) -> bool:
+    """Whether an image of over 8 bits is nearly black or flat at 8 bits, and loses values there.
+
+    Args:
+      data: the encoded image.
+      image: the same, as Pillow loaded it.
+      picture: its RGB of 8 bits.
+    """
+    counts = np.reshape(picture.histogram(), (-1, 256)).sum(axis=0)
+    # Black, white and any one bright level may mark pixels that have no data.
+    counts[255] = 0
+    low, high = _usual_levels(counts[1:])
+    is_flat = 0 < high - low < _FLAT
+    counts[_DARK + 1 + counts[_DARK + 1 :].argmax()] = 0
+    if not is_flat and _usual_levels(counts)[1] > _DARK:
+        return False
+    levels = _exact_levels(data, image)
+    if levels is None:
+        return True
+    is_rounded = abs(levels - np.rint(levels)) > 0.001
+    return bool((is_rounded if is_flat else is_rounded & (levels <= _DARK)).any())
+
+
+def _usual_levels(counts: np.ndarray) -> np.ndarray:
+    """Returns a histogram's range without its extremes, which may be a sensor's bad pixels."""
+    return np.searchsorted(counts.cumsum(), np.array([0.01, 0.99]) * counts.sum())
+
+
+def _exact_levels(data: bytes, image: Image.Image) -> np.ndarray | None:
+    """Returns the values on a scale of 0 to 255, or None if they cannot be read."""
+    values: np.ndarray | None
+    if len(image.getbands()) == 1:
+        values = np.asarray(image)
+    else:
+        import cv2  # Late: it is slow to load. Pillow drops the low bits of colors.
+
+        values = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+    if values is None:
+        return None
+    return values * np.float32(255 if values.dtype.kind == "f" else 1 / 257)

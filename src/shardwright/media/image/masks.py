@@ -94,7 +94,8 @@ def _fitted(image: Image.Image, channels: int | None, dtype: np.dtype) -> np.nda
     if values.shape[2] > (channels or 1):
         raise BadInputError(
             f"it has {values.shape[2]} channels that differ, where its feature has {channels}; "
-            "convert its colors to the numbers of their classes"
+            "convert its colors to the numbers of their classes. To keep colors, give a folder or "
+            "a table a mask in color among its first 32, or declare a feature of those channels"
         )
     with np.errstate(invalid="ignore"):
         fitted = values.astype(dtype)

@@ -111,7 +111,7 @@ def _prepare_other(data: bytes, kind: str, image: Image.Image, options: MediaOpt
             pillow.load(image)
         return data, lost
     picture = pillow.to_rgb(image)
-    if is_deep and losses.has_few_levels(picture):
+    if is_deep and losses.is_darkened(data, image, picture):
         lost = _joined(lost, losses.DARKENED)
     if is_kept:
         return data, lost

@@ -38,7 +38,7 @@ _OTHER_MATRICES = {
     17: "YCgCo-Ro",
 }
 _HDR_CURVES = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
-_HD_WIDTH, _SD_HEIGHT = 1280, 576
+_HD_LONG_SIDE, _SD_SHORT_SIDE = 1280, 576
 
 _BT2020_LUMINANCE = np.array([0.2627, 0.6780, 0.0593], np.float32)
 # These turn linear RGB of other primaries into that of BT.709.
@@ -97,7 +97,8 @@ def _usual_matrix(frame: av.VideoFrame) -> _Matrix:
     """Players take a video with no tag to follow the standard for its size."""
     if frame.color_trc in _HDR_CURVES and frame.color_primaries != ColorPrimaries.BT709:
         return _Matrix.BT2020
-    is_hd = frame.width >= _HD_WIDTH or frame.height > _SD_HEIGHT
+    short_side, long_side = sorted((frame.width, frame.height))
+    is_hd = long_side >= _HD_LONG_SIDE or short_side > _SD_SHORT_SIDE
     return _Matrix.BT709 if is_hd else _Matrix.BT601
 
 

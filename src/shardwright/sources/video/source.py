@@ -5,7 +5,7 @@ import dataclasses
 from shardwright.errors import BadInputError, UsageError
 from shardwright.formats.file_sets import list_files
 from shardwright.formats.tfrecord import discovery
-from shardwright.media import MediaOptions
+from shardwright.media import MediaOptions, ogg
 from shardwright.media.video import kinds
 from shardwright.sources.base import Listing
 from shardwright.sources.folder import IMAGES
@@ -93,7 +93,14 @@ def _video_files(tree: FileTree) -> list[FileRange]:
     unsure = [file for file in named if file.name.endswith(_TYPESCRIPT_EXTENSIONS)]
     heads = tree.read(unsure, kinds.HEAD_SIZE)
     scripts = {file.name for file, head in zip(unsure, heads, strict=True) if _is_script(head)}
-    return [file for file in named if file.name not in scripts]
+    return [*(file for file in named if file.name not in scripts), *_ogg_videos(tree)]
+
+
+def _ogg_videos(tree: FileTree) -> list[FileRange]:
+    """A file named .ogg usually holds only sound."""
+    files = [file for file in tree.files if file.name.lower().endswith(".ogg")]
+    heads = zip(files, tree.read(files, kinds.HEAD_SIZE), strict=True)
+    return [file for file, head in heads if isinstance(head, bytes) and ogg.has_video(head)]
 
 
 def _is_script(head: bytes | BadInputError) -> bool:
