@@ -137,7 +137,8 @@ def test_a_return_does_not_shift_the_line_of_an_error(tmp_path, monkeypatch):
         texts(path)
 
 
-def test_keys_and_credentials_are_skipped_and_named(tmp_path):
+def test_keys_and_credentials_are_skipped_and_named(tmp_path, monkeypatch):
+    monkeypatch.setattr("shardwright.sources.text._MAX_NAMED_SECRETS", 99)
     key = "-----BEGIN OPENSSH " + "PRIVATE KEY-----\nAAAA\n"
     secret = {
         "id_rsa": b"AAAA",
@@ -151,8 +152,29 @@ def test_keys_and_credentials_are_skipped_and_named(tmp_path):
         "settings": b"DATABASE_URL=postgres://me:hunter2@db/shop\n",
         "hub.txt": b"hf_" + b"a" * 30,
         "remotes": b"https://me:hunter2@example.com\n",
+        "backup.gz": gzip.compress(key.encode()),
+        "env.local": b"A=1\nOPENAI=sk-" + b"FAKE" * 6,
+        "tok.txt": b"HF=hf_" + b"FAKE" * 6,
+        "c.yaml": b"db:\n  password: fake  # prod\n",
+        "settings.ini": b"[db]\npassword = fake pass phrase\n",
+        "netrc.txt": b"machine h\n login u\n password fake\n",
+        "client.json.bak": b'{"installed": {"client_id": "x", "client_secret": "FAKE"}}',
+        "kaggle.json.bak": b'{"username":"u","key":"FAKE0123"}',
+        "azure.txt": b"DefaultEndpointsProtocol=https;AccountName=x;AccountKey=FAKE==\n",
+        "env.production": b"DB_PASS=fake\nDB_USER=me\n",
+        "wandb.txt": b"WANDB_KEY=FAKE\n",
+        "rclone.conf": b"[r]\ntype = sftp\npass = FAKE\n",
+        "old/secrets.txt": b"db fake\n",
+        "server.key": b"FAKE",
     }
     kept = {
+        "token.txt": b"A token is a unit of text.\n" * 50,
+        "trade-secret": b"An essay on trade secrets.\n" * 50,
+        "news.env": b"climate text\n",
+        "answers.key": b"1 a\n",
+        "tags.txt": b"token: The\ntag: DT\n",
+        "ssh.md": b'A key starts with\n"-----BEGIN RSA ' + b'PRIVATE KEY-----" and goes on.\n',
+        "vocab.txt": b"the\nsk-learn-pipelines-guide\n",
         "secrets.txt": b"She kept her private key under the mat.\n",
         "play.txt": b"Who goes there?\nPassword: swordfish\nYou may pass.\n",
         "academic_credentials.txt": b"1: a\n2: b\n",
@@ -180,3 +202,8 @@ def test_a_long_zstandard_window_is_read(tmp_path):
 def test_utf16_is_not_cut(tmp_path):
     (path := tmp_path / "t").write_bytes("上\n".encode("utf-16") * 9)
     assert len(shardwright.split_at_lines(path, 4)) == 1
+
+
+def test_a_nul_affects_only_its_line(tmp_path):
+    files = {"train.en": b"a\0b\nc\n", "train.fr": b"x\ny\n", "blob": b"ab\0\1\2"}
+    assert texts(samples.write_files(tmp_path, files)) == ["a\0b", "c", "x", "y"]

@@ -25,6 +25,7 @@ _TEXT_NAME = re.compile(rf"\.te?xt{COMPRESSED}$", re.IGNORECASE)
 _NOT_DATA = re.compile(
     rf"(^|/)((README|LICEN[CS]E|NOTICE)(\.[^/]*)?|_SUCCESS)$|\.json{COMPRESSED}$", re.IGNORECASE
 )
+_CONTROL_CODE = re.compile(rb"[\x01-\x08\x0e-\x1a\x7f]")
 _SNIFF_SIZE = 1024
 _MAX_NAMED_SECRETS = 20
 
@@ -99,4 +100,10 @@ def _choose(tree: FileTree) -> Sequence[FileRange]:
 
 def _is_text(head: bytes) -> bool:
     has_mark = head.startswith((b"\xff\xfe", b"\xfe\xff"))
-    return bool(compression.sniff(head)) or has_mark or (b"\0" not in head and head[:4] != b"%PDF")
+    if compression.sniff(head) or has_mark:
+        return True
+    if b"\0" not in head:
+        return not head.startswith(b"%PDF")
+    # Text can have a stray NUL. Binary data has many, or other control codes too.
+    has_few = head.count(0) <= max(1, len(head) // 16)
+    return has_few and not _CONTROL_CODE.search(head)
