@@ -276,6 +276,11 @@ def test_a_first_row_whose_words_recur_below_it_needs_the_option(build):
         "good,NA\nbad,1\ngood,2\n",
         "1,Ann\n2,Bo\n3,Cy\n",
         "Ann,1,2\nBo,3,4\n",
+        "?,Private,Male\n1,Private,Female\n2,State,Female\n",
+        "clip_a.wav,hello world\nclip_b.wav,good bye\n",
+        "a.pdf,one\nb.pdf,two\n",
+        "http://a.example/x,one\nhttps://b.example/y,two\n",
+        "True,hello\nFalse,bye\n",
         "Ann,1990,2015\nBo,1985,2001\n",
     ],
 )
@@ -294,6 +299,9 @@ def test_a_first_row_that_may_be_data_needs_the_option(content, listed_rows):
         "country,2019,2020\nFR,5,6\nDE,7,8\n",
         "0,1,kind\n0.5,1.5,a\n2.5,3,b\n",
         "age,7\n30,1\n40,2\n",
+        "file.name,text\na.wav,one\nb.wav,two\n",
+        "true,guess\nFalse,True\nFalse,False\n",
+        pytest.param("text,category\n" + "t,a\nu,b\n" * 250 + "v,category\n", id="one stray"),
     ],
 )
 def test_a_first_row_that_cannot_be_data_is_the_header(content, listing):
@@ -359,3 +367,14 @@ def test_json_in_a_cell_is_read_as_strictly_as_a_line_of_it(build, tmp_path):
     content = f'a\n"{{""k"": 1, ""k"": 2}}"\n1e999\n{"[" * 5000}\n[1]\n'
     result = build(content, schema=str(tmp_path / "schema"), on_error="skip", delimiter=",")
     assert samples.examples(result) == [{"a": [1]}]
+
+
+@pytest.mark.parametrize("block_size", [1, 1000])
+def test_a_lone_return_never_adds_a_row_to_one_column(block_size, listed_rows, monkeypatch):
+    monkeypatch.setattr(csv_file, "BLOCK_SIZE", block_size)
+    monkeypatch.setattr("shardwright.sources.table.csv_header._SAMPLE_SIZE", 1)
+    with pytest.raises(BuildError, match="line 2 ends in a lone CR"):
+        listed_rows("text\nhello\rthere\nx\n")
+    for end in ("\n", "\r", "\r\n", "\r\r\n"):
+        found = listed_rows(end.join(["text", '"a\rb\nc"', "x", ""]))
+        assert found == [{"text": "a\rb\nc"}, {"text": "x"}]

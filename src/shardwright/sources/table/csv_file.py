@@ -21,6 +21,8 @@ from shardwright.sources.table.text_file import TextFile, count_lines, lines_of
 from shardwright.storage.input_file import FileRange, InputFile
 from shardwright.storage.placeholders import reject_placeholder_file
 
+_LONE_RETURN = re.compile(rb"\r[^\r\n]")  # Python's csv module on Windows can write CR CR LF.
+
 
 class _Block(NamedTuple):
     part: FileRange
@@ -38,7 +40,11 @@ class CsvReader(Reader):
         if not re.match(rb"<(?!!doctype|html|\?xml)", head, re.IGNORECASE):  # As in <TICKER>.
             reject_placeholder_file(head, "a table")
         text = TextFile(root, file, options.encoding)
+        has_line_feed = text.peek(1).endswith(b"\n")
         header = read_header(text, file.name, options)
+        blocks = _blocks(text, header)
+        if len(header.names) == 1:
+            blocks = _without_lone_returns(blocks, header.dialect, has_line_feed)
         delimiter = header.dialect.delimiter
         beside: Any = {"beside_commas": delimiter == ",", "beside_semicolons": delimiter == ";"}
         columns = {name: InferredType(name, "null", **beside) for name in header.names}
@@ -66,7 +72,7 @@ class CsvReader(Reader):
             return parsed, placed._replace(rows=batch.size), types
 
         found, blanks = FileScan("csv", "text", columns), 0
-        for parsed, block, types in request.map(scan_block, _blocks(text, header)):
+        for parsed, block, types in request.map(scan_block, blocks):
             if parsed:
                 found.bad_rows += parsed.problems
                 blanks += parsed.blanks
@@ -131,6 +137,35 @@ def _blocks(text: TextFile, header: Header) -> Iterator[_Block]:
             is_escaped = dialect.escape and data[-3:].rstrip(b"\r\n").endswith(b"\\")
             size, open_until = 2 * size, 0 if is_escaped else len(data)
             del data
+
+
+def _without_lone_returns(
+    blocks: Iterator[_Block], dialect: Dialect, has_line_feed: bool
+) -> Iterator[_Block]:
+    """With one column, no count of cells shows that a CR has cut a row in two.
+
+    `has_line_feed` says whether the file's first line ends in one.
+    """
+    quote = re.escape(dialect.quote.encode())
+    escaped = rb"\\." if dialect.escape else quote * 2
+    inside = b"(?:%b|[^%b])*+" % (escaped, quote)
+    quoted_cell = re.compile(rb"(?<![^\r\n])" + quote + inside + quote, re.DOTALL)
+    before, line = b"", None
+    for block in blocks:
+        data = before + block.data
+        if dialect.quote != "none" and (_LONE_RETURN.search(data) or not has_line_feed):
+            data = quoted_cell.sub(lambda cell: b" " * len(cell[0]), data)
+        has_line_feed = has_line_feed or b"\n" in data
+        lone = _LONE_RETURN.search(data)
+        if lone and not line:
+            line = block.first - 1 + count_lines(block.data[: lone.start() + 1 - len(before)])
+        if line and has_line_feed:
+            raise BuildError(
+                f"line {line} ends in a lone CR, and others in LF. If the CR is part of the cell, "
+                "put the cell in quotes. If it ends a row, replace it with LF"
+            )
+        before = block.data[-1:]
+        yield block
 
 
 def _reject_merged_rows(parsed: Parsed, block: _Block) -> None:

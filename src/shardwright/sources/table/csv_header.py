@@ -12,6 +12,8 @@ import pyarrow.compute as pc
 
 from shardwright.errors import BadInputError, BuildError
 from shardwright.formats.table import COMPRESSED, MAX_ROW
+from shardwright.media.audio.kinds import has_audio_extension
+from shardwright.media.image.kinds import has_image_extension
 from shardwright.schema.field import free_name
 from shardwright.sources.table import cell_types
 from shardwright.sources.table.options import TableOptions
@@ -20,6 +22,8 @@ from shardwright.sources.table.text_file import TextFile
 _DELIMITERS = ",;\t|"
 _NOT_CSV = re.compile(rf"\.(te?xt|data?|log|md){COMPRESSED}$", re.IGNORECASE)
 _FILE_NAME = r"\.[A-Za-z][A-Za-z0-9]{1,4}$"
+_URL = "^[a-z0-9]+://"
+_TRUTH = "^(true|false)$"
 _YEAR = "^(18|19|20)[0-9][0-9]$"
 _SAMPLE_SIZE, _SAMPLE_ROWS, _MAX_TITLE_ROWS = 64 << 10, 100, 20
 
@@ -116,10 +120,13 @@ def reject_doubtful_header(header: Header, columns: pa.RecordBatch, decimal: str
     pairs = [(name, cells) for name, cells in zip(names, below, strict=True) if name]
     recurring = [name for name, cells in pairs if _is_frequent(name, cells)]
     numbered = [(name, cells) for name, cells in pairs if name.isdecimal()]
+    alike = [name for name, cells in pairs if _is_like_its_column(name, cells)]
     if len(recurring) > 1:
         doubt = f"{recurring[0]!r} and {recurring[1]!r}, which are also values of their columns"
     elif recurring:
         doubt = f"{recurring[0]!r}, which is also a value of its column"
+    elif alike:
+        doubt = f"{alike[0]!r}, which is like the values below it"
     elif numbered and not _are_numbered_columns(numbered, decimal):
         doubt = f"the number {numbered[0][0]}, which may be a value"
     else:
@@ -135,10 +142,30 @@ def _cannot_be_a_value(name: str, cells: pa.Array, decimal: str | None) -> bool:
     """Returns whether it is a word above numbers, times, truth values or the names of files."""
     if name in cell_types.NULLS or cell_types.is_number(name) or name[0].isdecimal():
         return False
+    if not any(map(str.isalpha, name)):  # Such as `?` or `-`, which mark a missing value.
+        return False
     if "." not in name and not pc.match_substring_regex(cells, _FILE_NAME).false_count:
         return True
     kind = cell_types.infer_column(name, cells, decimal).kind
     return kind not in ("text", "null") and name.lower() not in ("true", "false")
+
+
+def _is_like_its_column(name: str, cells: pa.Array) -> bool:
+    """Returns whether it is a URL, a truth value or a file's name, above others of its kind."""
+    extension = re.search(_FILE_NAME, name)
+    if extension and (has_image_extension(name) or has_audio_extension(name)):
+        pattern = _FILE_NAME
+    elif re.match(_URL, name):
+        pattern = _URL
+    elif extension:  # A name such as `file.path` has an ending that no value has.
+        pattern = f"{re.escape(extension[0])}$"
+        return pc.match_substring_regex(cells, pattern, ignore_case=True).true_count > 0
+    elif re.match(_TRUTH, name, re.IGNORECASE):
+        pattern = _TRUTH
+    else:
+        return False
+    matches = pc.match_substring_regex(cells, pattern, ignore_case=True)
+    return matches.true_count >= matches.false_count
 
 
 def _are_numbered_columns(numbered: Sequence[tuple[str, pa.Array]], decimal: str | None) -> bool:
@@ -156,9 +183,13 @@ def _are_numbered_columns(numbered: Sequence[tuple[str, pa.Array]], decimal: str
 
 
 def _is_frequent(value: str, column: pa.Array) -> bool:
-    """A long list of different words may hold `word` by chance."""
+    """A long list of words may hold `word` by chance, and a column of classes one stray name."""
     count = pc.equal(column, value).true_count
-    return bool(count) and (100 * count >= len(column) or 2 * len(column.unique()) <= len(column))
+    if not count:
+        return False
+    usual_count = len(column) / len(column.unique())
+    is_stray = count == 1 and usual_count > 50
+    return 100 * count >= len(column) or (usual_count >= 2 and not is_stray)
 
 
 def _rows(dialect: Dialect, lines: Sequence[str]) -> Iterator[_Row]:
