@@ -300,3 +300,16 @@ def test_sidecars_in_class_folders_are_read_on_request(tmp_path):
     assert listed(tmp_path).notes[-1].endswith("pass --sidecars yes.")
     assert not listed(tmp_path).fields
     assert [field.name for field in listed(tmp_path, sidecars="yes").fields] == ["text"]
+
+
+@pytest.mark.parametrize("name", ["Metadata.csv", "METADATA.CSV"])
+def test_metadata_is_read_in_any_letter_case(name, tmp_path):
+    root = tree(tmp_path, ["a.jpg"], {name: "file_name,label\na.jpg,cat\n"})
+    assert places(listed(root)) == {"a.jpg": "train:cat"}
+
+
+def test_a_file_that_only_another_column_names_gets_the_option(tmp_path):
+    root = tree(tmp_path, ["a.jpg", "am.png"], {"metadata.csv": "file_name,mask\na.jpg,am.png\n"})
+    [(name, reason)] = listed(root).rejected
+    assert name == "am.png"
+    assert "--mask-column mask" in reason

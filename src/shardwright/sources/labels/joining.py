@@ -24,7 +24,7 @@ from shardwright.storage.listing import FileTree
 from shardwright.util.terminal import sample_names
 
 # These are the conventions of Hugging Face's folder datasets.
-_METADATA = re.compile(r"(^|/)metadata\.(csv|jsonl|parquet)$")
+_METADATA = re.compile(r"(^|/)metadata\.(csv|jsonl|parquet)$", re.IGNORECASE)
 _FILE_NAME = columns.FILE_NAME
 _MASK_FILE_NAME = "mask_file_name"
 
@@ -80,6 +80,7 @@ class Joined:
         self._table_of: dict[str, str] = {}
         self._columns: list[dict[str, Field]] = []
         self._all_columns: set[str] = set()
+        self._text_columns: list[tuple[LabelTable, str]] = []
         self._problems: dict[str, str] = {}
         self._lists: dict[str, str] = {}  # By split.
         self._notes: list[str] = []
@@ -122,6 +123,8 @@ class Joined:
                 self._add_media_column(column, Field("", self._media_kind), rows, find)
             elif any(row[column] is not None for row in table.rows):
                 self._add_column(table.name, fields[column], rows)
+                if fields[column].kind == "text" and self._media_kind == "image":
+                    self._text_columns.append((table, column))
 
     def add_list(self, file: FileRange, split: str) -> None:
         """A line may have more after the name, and a CSV file may have a header."""
@@ -185,6 +188,12 @@ class Joined:
             problem = self._problems.get(item.key)
             if item.split in tables and item.key not in self._table_of:
                 problem = f"it has no row in {tables[item.split]}"
+                column = self._naming_columns.get(item.key)
+                if column:
+                    problem += (
+                        f", but the column {column} names it. If it is a mask, pass --mask-column "
+                        f"{column}. If it is another image, call the column {column}_{_FILE_NAME}"
+                    )
             elif item.split in self._lists and item.key not in self.splits:
                 problem = f"it is not in {self._lists[item.split]}, nor in another split list"
             if problem:
@@ -260,6 +269,15 @@ class Joined:
     def _folder_names(self) -> set[str]:
         folders = set(map(self._tree.folder, self._files))
         return {name for folder in folders for name in folder.split("/") if not split_word(name)}
+
+    @functools.cached_property
+    def _naming_columns(self) -> dict[str, str]:
+        """Maps each file that a column of plain text names to that column."""
+        named = {}
+        for table, column in self._text_columns:
+            find = self._names.finder(table.name)
+            named.update({name: column for row in table.rows for name in find(row[column])})
+        return named
 
     @functools.cached_property
     def _by_name(self) -> dict[str, FileRange]:
@@ -365,7 +383,7 @@ def hints(skipped: Sequence[str], media: Iterable[str], options: FolderOptions) 
 
 def _has_file_names(tree: FileTree, file: FileRange) -> bool:
     """Other tools write files of the same name. They are skipped with a note, as any table is."""
-    if file.name in tree.problems or file.name.endswith(".parquet"):
+    if file.name in tree.problems or file.name.lower().endswith(".parquet"):
         return file.name in tree.problems or _FILE_NAME.encode() in _tail(tree, file).lower()
     head = InputFile(tree.root, file).head(1 << 20)
     text = head.decode(json.detect_encoding(head), "replace").lower()

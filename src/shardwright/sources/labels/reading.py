@@ -99,7 +99,7 @@ def read_table(tree: FileTree, file: FileRange, find: Finder, given: Sequence[st
 
 def _dialect(name: str, data: bytes, find: Finder) -> dict[str, Any]:
     """The files tell what a table alone cannot: a first line that names one is not a header."""
-    if not _IS_PLAIN_TEXT.search(name) or os.path.basename(name) == "metadata.csv":
+    if not _IS_PLAIN_TEXT.search(name) or os.path.basename(name).lower() == "metadata.csv":
         return {}
     first = data[:4096].decode(json.detect_encoding(data), "replace").strip().split("\n")[0].strip()
     has_spaces = " " in first and not re.search(r"[\t,;|]", first)
