@@ -38,6 +38,13 @@ LAYOUTS = {
         f"{name}/1.jpg": f"train:{name}" for name in ["train", *"abcdefghi"]
     },
     "a mask as a class": {"mask/1.jpg": "train:mask", "no_mask/1.jpg": "train:no_mask"},
+    "a mask beside a face": {"mask/1.jpg": "train:mask", "face/1.jpg": "train:face"},
+    "photos as a class": {"photo/1.jpg": "train:photo", "sketch/1.jpg": "train:sketch"},
+    "padded classes": {
+        f"{split}/{name}/1.jpg": f"{split}:{name}"
+        for split in ("train", "test")
+        for name in ("00000", "00001")
+    },
     "chapters": {"7/1/a.jpg": "train:7", "7/2/a.jpg": "train:7", "8/3/a.jpg": "train:8"},
     "subsets": {"train-clean/7/a.jpg": "train-clean:7", "dev-other/8/a.jpg": "dev-other:8"},
     "speakers": {"train/1/a.jpg": "train:1", "train/2/a.jpg": "train:2", "dev/3/a.jpg": "dev:3"},
@@ -143,6 +150,8 @@ TWO_READINGS = {
     "train/images train/masks": {"split": "train:", "splits": "train:images"},
     "unlabeled cat dog": {"classes": "train:unlabeled"},
     "test/cats test/dogs train/cat train/dog": {"splits": "test:cats"},
+    "test/dogs test/cat train/cat train/dog": {"splits": "test:dogs"},
+    "test/000 train/000 train/001": {"split": "test:", "splits": "test:000"},
 }
 
 
@@ -290,3 +299,15 @@ def test_what_may_give_wrong_labels_gets_a_note(tmp_path):
         "Links within the source list files twice: train/b/ is train/a/.",
     ]
     assert "No class of val is in train." in listing.notes
+
+
+@pytest.mark.parametrize(
+    ("folders", "note"),
+    [
+        ("train/cat train/dog test/cat test/fox", "These classes are not in train: fox."),
+        ("ford/red audi/blue", "(audi, ford) are the classes, and their subfolders are ignored."),
+    ],
+)
+def test_unusual_classes_get_a_note(folders, note, tmp_path):
+    listing = listed(write_files(tmp_path, [f"{folder}/1.jpg" for folder in folders.split()]))
+    assert note in " ".join(listing.notes)

@@ -168,6 +168,10 @@ def class_notes(classes: Mapping[str, Collection[str]]) -> list[str]:
     apart = _apart_from_train(classes)
     if apart:
         notes.append(f"No class of {sample_names(apart)} is in train.")
+    trained = _trained(classes)
+    new = {name for split in classes if split not in apart for name in classes[split]} - trained
+    if trained and new:
+        notes.append(f"These classes are not in train: {sample_names(new)}.")
     return notes
 
 
@@ -190,10 +194,13 @@ def _doubt_about_classes(layout: Layout, classes: Mapping[str, Collection[str]])
     as_classes, as_nothing = _with_classes(layout), _stated(layout.split_level, None)
     # In `mask/` and `no_mask/`, a mask is what the pictures show.
     negated = {match[2].lower() for match in map(_NEGATION.fullmatch, every) if match}
+    # Splits differ in size, so they would not have the same numbers of shards.
+    are_shared = len(classes) > 1 and all(set(names) == every for names in classes.values())
+    shards = [n for n in every if _SHARD_NAME.fullmatch(n) and not (are_shared and n.isdecimal())]
     kinds = {
         # Within a split, `train` is a vehicle.
         "splits": [n for n in every if split_word(n) and not (has_splits and n.lower() == "train")],
-        "shards": list(filter(_SHARD_NAME.fullmatch, every)),
+        "shards": shards,
         "kinds of file": [
             name
             for name in every
@@ -202,7 +209,9 @@ def _doubt_about_classes(layout: Layout, classes: Mapping[str, Collection[str]])
         ],
     }
     for kind, alike in kinds.items():
-        if 2 * len(alike) >= len(every):
+        # Beside `sketch`, `photo` is a class. Kinds of file come in pairs, as images and masks do.
+        is_lone_word = kind == "kinds of file" and len(alike) == 1 and len(every) > 1
+        if 2 * len(alike) >= len(every) and not is_lone_word:
             is_top = kind == "splits" and not has_splits
             other = _as_splits(len(layout.wrapper)) if is_top else as_nothing
             return (
@@ -223,6 +232,25 @@ def _doubt_about_classes(layout: Layout, classes: Mapping[str, Collection[str]])
             f"No folder of {sample_names(apart)} is a class of train: {names}. If they are new "
             f"classes, pass --layout {as_classes}. If not, rename them, or move their files up"
         )
+    return _doubt_about_spelling(classes, as_classes)
+
+
+def _doubt_about_spelling(classes: Mapping[str, Collection[str]], as_classes: str) -> str | None:
+    """Finds a split that has `dogs` in place of the `dog` of train."""
+
+    def stem(name: str) -> str:
+        return re.sub(r"[-_ ]|s$", "", name.lower())
+
+    trained = _trained(classes)
+    for split, names in sorted(classes.items()):
+        missing = {stem(name): name for name in sorted(trained.difference(names))}
+        for name in sorted(set(names) - trained):
+            twin = missing.get(stem(name))
+            if twin and twin.lower() != name.lower():  # Letter case has a check of its own.
+                return (
+                    f"{split} has {name} where train has {twin}. If they are one class, rename "
+                    f"one. If they are two, pass --layout {as_classes}"
+                )
     return None
 
 
@@ -253,6 +281,9 @@ def _infer(paths: set[Parts]) -> Layout:
     if are_named and any(len(names) > 1 for names in below.values()):
         doubt += f". If their subfolders are the classes, pass --layout {_stated(None, depth + 1)}"
         return dataclasses.replace(layout, class_doubt=doubt)
+    if are_named and not all(map(is_content, seconds)):
+        note = f"The top folders ({tops}) are the classes, and their subfolders are ignored."
+        layout = _noting(layout, note)
     if not all(map(is_content, wrapper)):
         return _noting(layout, f"Ignored {'/'.join(wrapper)}/, which holds everything.")
     return layout
