@@ -16,7 +16,7 @@ from shardwright.writer.job import Proof
 from shardwright.writer.worker import run_commit
 from shardwright.writer.workspace import Workspace
 
-METADATA = {name: f"new {name}".encode() for name in manifest.MARKERS}
+METADATA = {name: f'{{"name": "d", "new": "{name}"}}'.encode() for name in manifest.MARKERS}
 SHARD = StoredFile("shard", 3, checksums.as_hex(checksums.crc32c(b"new")))
 REQUESTS = ("list_objects", "metadata", "upload", "copy", "remove")
 
@@ -50,7 +50,7 @@ def test_a_committed_dataset_stays_committed(replaces, gcs, monkeypatch):
         monkeypatch.setattr(GcsStorage, name, overtaken(getattr(GcsStorage, name)))
     for turn in itertools.count(1):
         race.countdown, race.is_won = -1, False
-        for name in (*METADATA, "shard", "old-00000-of-00001") if replaces else ():
+        for name in (*METADATA, "shard", "d-old.avro-00000-of-00001") if replaces else ():
             gcs.put(f"{turn}/{name}", b"old")
         race.workspace = workspace = Workspace(f"gs://bucket/{turn}").for_a_new_run().for_writing()
         workspace.begin_run()

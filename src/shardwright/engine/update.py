@@ -13,13 +13,11 @@ from shardwright.engine import jobs, writing
 from shardwright.engine.lifecycle import Decision, Written
 from shardwright.engine.planning import Planned
 from shardwright.engine.user_state import UserState
-from shardwright.errors import DatasetError
 from shardwright.formats.manifest import Manifest, Shard
 from shardwright.readers import integrity
 from shardwright.sources.base import InferredLoader
 from shardwright.sources.migration import source_settings
-from shardwright.storage import checksums, get_filesystem
-from shardwright.util import concurrency
+from shardwright.storage import checksums
 from shardwright.util.terminal import sample_names
 from shardwright.writer import differences, stamps
 from shardwright.writer.committer import check_skipped_share
@@ -99,7 +97,8 @@ class Update:
         return None
 
     def decide(self, missing: Missing | None) -> Decision:
-        broken = self._damaged_shards()
+        in_place = self._parent.folder == self.planned.target
+        broken = list(differences.damaged_shards(*self._parent, in_place))
         if missing == "keep":
             self._keep_missing(broken)
         elif not missing:
@@ -108,7 +107,7 @@ class Update:
             stored = sum(shard.examples for shard in self._parent.dataset.shards)
             self.planned = dataclasses.replace(self.planned, replaces=stored)
         is_current = not (self.difference() or broken)
-        if is_current and self._parent.folder == self.planned.target:
+        if is_current and in_place:
             decision = keep(self.planned, self._parent.dataset, self._stamps)
         else:
             decision = self._write(broken)
@@ -243,27 +242,6 @@ class Update:
             job = UpdateJob(source, self._parent)
             jobs.write_and_commit(job, tasks, committer, workspace, planned.launch)
         return Written(update.kept + resumed, notes)
-
-    def _damaged_shards(self) -> list[Shard]:
-        """An update in place reads only the end and the index of a local shard.
-
-        A new version must not inherit damage, and a bucket has checksums.
-        """
-        folder, dataset = self._parent
-        if folder != self.planned.target or get_filesystem(folder).remote:
-            return list(integrity.damaged_files(folder, dataset))
-
-        def is_damaged(shard: Shard) -> bool:
-            try:
-                shard.open(folder)
-                shard.read_index(folder)
-            except DatasetError:
-                return True
-            return False
-
-        shards = list(dataset.shards)
-        verdicts = concurrency.ordered_map(is_damaged, shards, self.planned.launch.runner.workers)
-        return [shard for shard, verdict in zip(shards, verdicts, strict=True) if verdict]
 
     def _describe(self, broken: Sequence[Shard]) -> list[str]:
         notes = [

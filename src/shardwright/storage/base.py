@@ -94,7 +94,8 @@ class Storage(Protocol):
           markers: the files by which readers know that a folder is complete. They appear last,
             in this order.
           on_replace: is called before the old content goes, unless the swap is one atomic step.
-          stays: says of each name directly in `target` whether it outlives the old content.
+          stays: says of each path within `target` whether it outlives the old content. If a folder
+            stays, so must all that it holds.
         """
 
     def lock(self, path: str) -> AbstractContextManager[Callable[[], bool]]:

@@ -187,8 +187,7 @@ class LocalStorage:
         stays: Callable[[str], bool] = lambda name: False,
     ) -> None:
         if self.has_files(target):
-            for name in filter(stays, set(self.names(target)) - set(self.names(staged))):
-                _link_tree(os.path.join(target, name), os.path.join(staged, name))
+            _link_staying(target, staged, stays)
             if _exchange(staged, target):
                 return
             self.remove_tree(f"{staged}.replaced")
@@ -262,6 +261,18 @@ def link(path: str, new_path: str) -> None:
         shutil.copy2(path, new_path, follow_symlinks=False)
         if not os.path.islink(new_path):
             _fsync(new_path)
+
+
+def _link_staying(target: str, staged: str, stays: Callable[[str], bool], folder: str = "") -> None:
+    """Gives `staged` what stays of a folder within `target`, unless it has its own of that name."""
+    for name in os.listdir(os.path.join(target, folder)):
+        path = os.path.join(folder, name)
+        old, new = os.path.join(target, path), os.path.join(staged, path)
+        if stays(path) and not os.path.lexists(new):
+            os.makedirs(os.path.dirname(new), exist_ok=True)
+            _link_tree(old, new)
+        elif os.path.isdir(old) and not os.path.islink(old) and not os.path.isfile(new):
+            _link_staying(target, staged, stays, path)
 
 
 def _link_tree(path: str, new_path: str) -> None:

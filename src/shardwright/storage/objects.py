@@ -189,7 +189,7 @@ class ObjectStorage(abc.ABC):
                 self.remove(f"{target}/{name}", present[name].version)
         list(concurrency.ordered_map(copy, names, self.parallel_requests))
         outdated = present.keys() - names - set(markers)
-        remove_files(self, target, (n for n in outdated if not stays(n.partition("/")[0])))
+        remove_files(self, target, (name for name in outdated if not stays(name)))
         for name in markers:
             copy(name)
 

@@ -1,22 +1,25 @@
 """Makes written shards visible atomically. It knows nothing of sources, plans or Beam."""
 
+import contextlib
+import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from shardwright import storage
+from shardwright import formats, storage
 from shardwright.errors import BuildError
 from shardwright.formats import manifest
 from shardwright.formats.manifest import Shard
-from shardwright.formats.tfds.description import DESCRIBING
+from shardwright.formats.tfds.description import feature_files
 from shardwright.storage.base import list_all, remove_files
 from shardwright.storage.local import DRAFT
+from shardwright.writer import ledger
 from shardwright.writer.workspace import REPLACING, Workspace
 
-# A build writes these in a version folder. Any other name there is the user's.
-_OURS = re.compile(
-    rf"[^/]+-\d{{5,}}-of-\d{{5,}}|index|\.ledger|(manifest|skipped)\.json|{re.escape(DRAFT)}\w+"
-    rf"|{DESCRIBING}"
-)
+# The workspace's state lists the old dataset's files, since what names them is the first to go.
+_OUTDATED = "outdated.json"
+_FIXED_NAMES = (*manifest.MARKERS, manifest.SKIPPED_FILE, ledger.FILE_NAME)
+_INDEX_FOLDER = "index"
+_FORMATS = "|".join((*formats.NAMES, "riegeli", "parquet"))  # Stock TFDS also writes these two.
 
 
 def commit(
@@ -66,12 +69,10 @@ def commit(
             files.copy(storage.join(output, name), storage.join(target, name))
         drafts = [name for name in list_all(files, target) if f"/{DRAFT}" in f"/{name}"]
         remove_files(files, target, drafts)  # A patch that was killed leaves these.
+    elif not workspace.in_place and manifest.FILE_NAME in markers:
+        _replace_dataset(workspace, metadata[manifest.FILE_NAME])
     elif not workspace.in_place:
-        # Files that are not a dataset go only if the user has asked to overwrite them.
-        is_dataset = manifest.FILE_NAME in markers and manifest.FILE_NAME in files.names(target)
-        is_resumed = REPLACING in workspace.names("state") and manifest.FILE_NAME in markers
-        stays = _is_the_users if is_dataset or is_resumed else lambda name: False
-        files.publish(output, target, markers, lambda: workspace.mark(REPLACING), stays)
+        files.publish(output, target, markers, lambda: workspace.mark(REPLACING))
     flush_published(workspace)
 
 
@@ -82,9 +83,51 @@ def flush_published(workspace: Workspace) -> None:
         workspace.files.flush_entry(workspace.target)
 
 
-def _is_the_users(name: str) -> bool:
-    """TFDS writes a LICENSE only if the builder declares one, which then replaces the user's."""
-    return name == "LICENSE" or not _OURS.fullmatch(name)
+def _replace_dataset(workspace: Workspace, new_manifest: bytes) -> None:
+    """Any file of the target that the old dataset did not write is the user's, and stays."""
+    name = json.loads(new_manifest)["name"]
+    outdated = _files_of_dataset(workspace.target, name) | _outdated(workspace)
+
+    def on_replace() -> None:
+        storage.write(workspace.path("state", _OUTDATED), json.dumps(sorted(outdated)).encode())
+        workspace.mark(REPLACING)
+
+    workspace.files.publish(
+        workspace.output,
+        workspace.target,
+        manifest.MARKERS,
+        on_replace,
+        stays=lambda path: path not in outdated,
+    )
+
+
+def _outdated(workspace: Workspace) -> set[str]:
+    """Returns what an interrupted commit had begun to remove."""
+    try:
+        return set(json.loads(storage.read(workspace.path("state", _OUTDATED))))
+    except FileNotFoundError:
+        return set()
+
+
+def _files_of_dataset(folder: str, name: str) -> set[str]:
+    """Returns the paths that a build of the dataset `name` wrote, even a damaged or a stock one.
+
+    Nothing records whether it wrote a LICENSE or a metadata.json, so those count as the user's.
+    """
+    files = storage.get_filesystem(folder)
+    paths = files.names(folder)
+    if _INDEX_FOLDER in paths:
+        with contextlib.suppress(NotADirectoryError):
+            indexes = files.names(storage.join(folder, _INDEX_FOLDER))
+            paths += [f"{_INDEX_FOLDER}/{index}" for index in indexes]
+    shard = rf"{re.escape(name)}-[^/]+\.({_FORMATS})-\d{{5,}}-of-\d{{5,}}"
+    written = re.compile(
+        rf"{shard}(_index\.json)?|{_INDEX_FOLDER}/{shard}\.(idx|blocks)"
+        rf"|({_INDEX_FOLDER}/)?{re.escape(DRAFT)}\w+"
+    )
+    named = {*_FIXED_NAMES, *feature_files(folder)}
+    found = {path for path in paths if path in named or written.fullmatch(path)}
+    return found | {path.partition("/")[0] for path in found}
 
 
 def is_interrupted(target: str) -> bool:
@@ -96,7 +139,6 @@ def finish_interrupted(workspace: Workspace) -> bool:
     """Completes such a commit, and returns whether there was one. The caller holds the lock."""
     if not is_interrupted(workspace.target):
         return False
-    output, target = workspace.output, workspace.target
-    workspace.files.publish(output, target, manifest.MARKERS, lambda: None, _is_the_users)
+    _replace_dataset(workspace, storage.read(storage.join(workspace.output, manifest.FILE_NAME)))
     flush_published(workspace)
     return True

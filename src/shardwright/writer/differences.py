@@ -6,9 +6,12 @@ Each result continues a sentence that starts with the dataset's folder. None mea
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from shardwright.formats.manifest import Manifest
+from shardwright.errors import DatasetError
+from shardwright.formats.manifest import Manifest, Shard
 from shardwright.formats.settings import Settings
 from shardwright.readers import integrity
+from shardwright.storage import get_filesystem
+from shardwright.util import concurrency
 
 UNKNOWN_SETUP = "what the builder's `setup` gives cannot be read, to compare it"
 
@@ -31,8 +34,29 @@ def in_settings(
     return in_options({n: stored[n] for n in compared}, {n: wanted[n] for n in compared})
 
 
-def damage(folder: str, dataset: Manifest) -> str | None:
-    """Reads each file, unless a bucket has its checksum."""
+def damage(folder: str, dataset: Manifest, in_place: bool = False) -> str | None:
+    """Checks TFDS's files, and the shards as `damaged_shards` does."""
     problems = integrity.metadata_problems(folder, dataset)
-    problems += [found[0] for found in integrity.damaged_files(folder, dataset).values()]
+    problems += damaged_shards(folder, dataset, in_place).values()
     return f"is damaged ({problems[0]})" if problems else None
+
+
+def damaged_shards(folder: str, dataset: Manifest, in_place: bool) -> dict[Shard, str]:
+    """Returns a problem of each shard that has any.
+
+    It reads each file, unless a bucket has its checksum. For an update `in_place`, which spreads
+    no damage to another version, it reads only the end and the index of a local shard.
+    """
+    if not in_place or get_filesystem(folder).remote:
+        return {shard: its[0] for shard, its in integrity.damaged_files(folder, dataset).items()}
+
+    def problem(shard: Shard) -> str | None:
+        try:
+            shard.open(folder)
+            shard.read_index(folder)
+        except DatasetError as error:
+            return str(error)
+        return None
+
+    problems = concurrency.ordered_map(problem, dataset.shards, concurrency.core_count())
+    return {shard: found for shard, found in zip(dataset.shards, problems, strict=True) if found}

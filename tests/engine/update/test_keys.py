@@ -9,8 +9,9 @@ import pytest
 import tensorflow_datasets as tfds
 
 import shardwright
-from shardwright import BuildError, UsageError
+from shardwright import BuildError, UsageError, storage
 from shardwright.pipelines import statistics, verify
+from shardwright.storage.base import list_all
 from shardwright.writer import worker
 from tests.support import samples
 from tests.support.keyed_updates import build, features, numbers_in, rows, write
@@ -200,6 +201,85 @@ def test_a_pipeline_changes_values_and_moves_keys_and_keeps_the_rest(tmp_path):
     assert stored(path) == {"train": [3, 10], "test": [2, 4, 30]}
     by_pipeline(tmp_path, {"train": {"a": 10}}, update=True, missing="remove")
     assert stored(path) == {"train": [10]}
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"test": {0: 0}},
+        {"test": {0: 0, 1: 11}},
+        {"train": {3: 3}, "test": {0: 0}},
+        {"train": {2: 2}, "test": {0: 0, 1: 11}},
+        {"train": {2: 2}, "test": {0: 0, 2: 12}},
+    ],
+)
+def test_splits_with_keys_of_their_own_lose_nothing(given, tmp_path):
+    train = {0: 0, 1: 1, 2: 2}
+    by_builder(tmp_path, {"train": train})
+    with pytest.raises(BuildError, match="--missing keep"):
+        by_builder(tmp_path, given, update=True)
+    path = by_builder(tmp_path, given, update=True, missing="keep").path
+    train |= given.get("train", {})
+    assert stored(path) == {"train": [*train.values()], "test": [*given["test"].values()]}
+
+
+def test_a_pipeline_does_not_take_an_equal_value_for_a_move(tmp_path):
+    by_pipeline(tmp_path, {"train": {0: 0, 1: 1}})
+    with pytest.raises(Exception, match="the key 0 is stored in train, and is now given in test"):
+        by_pipeline(tmp_path, {"test": {0: 0}}, update=True)
+    path = by_pipeline(tmp_path, {"train": {1: 1}, "test": {0: 0}}, update=True, missing="keep")
+    assert stored(path) == {"train": [0, 1], "test": [0]}
+
+
+@pytest.mark.parametrize("count", [6, 7])
+@pytest.mark.parametrize("harm", [pathlib.Path.unlink, lambda path: path.write_bytes(b"short")])
+def test_an_update_in_place_stops_at_a_damaged_shard(harm, count, tmp_path):
+    path = build(tmp_path, {"train": range(6)}).path
+    harm(next(pathlib.Path(path).glob("*-of-*")))
+    with pytest.raises(BuildError, match=r"it is damaged \(.*00000-of-00001.*--overwrite"):
+        build(tmp_path, {"train": range(count)}, update=True)
+
+
+def test_an_overwrite_renumbers_only_classes_that_the_builder_declares(tmp_path):
+    def run(names, declared=None, **options):
+        def splits(self, dl_manager):
+            self.info.features["label"].names = list(names)
+            return {"train": [(name, {"label": name}) for name in names]}
+
+        kind = builder_class(lambda: {"label": F.ClassLabel(names=declared)}, splits, name="pets")
+        result = shardwright.build(make(kind, tmp_path), progress=False, overwrite=True, **options)
+        return result.path
+
+    path = run("cd")
+    with pytest.raises(BuildError, match=r"classes of label other numbers.*--version"):
+        run("acd")
+    assert shardwright.open(path).class_names == list("cd")
+    assert shardwright.open(run("acd", version="1.1.0")).class_names == list("acd")
+    assert shardwright.open(run("cde")).class_names == list("cde")
+    assert shardwright.open(run("dc", declared=list("dc"))).class_names == list("dc")
+
+
+@pytest.mark.parametrize("place", ["local", "gcs"])
+@pytest.mark.parametrize("has_manifest", [True, False])
+def test_only_the_files_of_the_old_dataset_are_removed(place, has_manifest, gcs, tmp_path):
+    def run(label, **options):
+        declared = {"a/b": F.Sequence({label: F.ClassLabel(names=["x"])})}
+        examples = [(n, {"a/b": [{label: "x"}]}) for n in range(4)]
+        kind = builder_class(declared, lambda *_: {"train": examples}, name="pets")
+        return shardwright.build(make(kind, home), progress=False, **options).path
+
+    home = "gs://bucket/out" if place == "gcs" else tmp_path
+    path = run("old", num_shards=2)
+    files = storage.get_filesystem(path)
+    own = {"LICENSE", "metadata.json", "imagenet.labels.txt", "index/faiss.bin", "notes/a.md"}
+    own |= {"embeddings-00000-of-00001", "other-train.tfrecord-00000-of-00001"}
+    for name in own:
+        storage.write(f"{path}/{name}", b"{}")
+    if not has_manifest:
+        files.remove(f"{path}/manifest.json")
+    run("new", num_shards=1, overwrite=True)
+    fresh = run("new", num_shards=1, version="2.0.0")
+    assert set(list_all(files, path)) == own | set(list_all(files, fresh))
 
 
 def test_a_stored_key_that_is_given_twice_is_named(tmp_path):

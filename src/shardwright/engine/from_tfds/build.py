@@ -6,7 +6,7 @@ Its examples have no address, so nothing of an interrupted build can be used: it
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from tensorflow_datasets.core import dataset_builder
 
@@ -19,17 +19,20 @@ from shardwright.engine.from_tfds.splits import is_sharded
 from shardwright.engine.jobs import Launch
 from shardwright.engine.lifecycle import Decision, Stored, Written
 from shardwright.engine.options import BuildOptions
-from shardwright.errors import UsageError
+from shardwright.errors import BuildError, UsageError
 from shardwright.formats import manifest
 from shardwright.formats.manifest import Manifest
 from shardwright.formats.tfds.serialized import serialized_fields
 from shardwright.runners import fingerprint, preflight, user_code
 from shardwright.runners.fingerprint import Fingerprint
+from shardwright.schema.classes import class_names
+from shardwright.schema.field import Field
 from shardwright.storage import checksums
+from shardwright.util.terminal import sample_names
 from shardwright.writer import differences, ledger
 from shardwright.writer.keyed.updating import NEEDS_KEYS, open_ledger
 from shardwright.writer.result import BuildResult
-from shardwright.writer.updating import versions
+from shardwright.writer.updating import schema, versions
 from shardwright.writer.updating.versions import Parent
 from shardwright.writer.workspace import Workspace
 
@@ -59,7 +62,7 @@ def build(request: TfdsRequest, options: BuildOptions) -> BuildResult:
         show_progress=options.progress,
     )
     stored = lifecycle.find(request.folder, request.source, runner.dry_run)
-    declared = functools.partial(_declared_fields, builder)
+    declared = functools.partial(_declared_digest, builder)
     with (
         fingerprint.of_builder(builder, code, declared, options.processes) as hashes,
         contextlib.closing(SourceFiles(request)) as source_files,
@@ -87,6 +90,8 @@ class _Job:
         parent = versions.find_parent(stored.folder, is_named) if self.options.update else None
         if parent:
             return self._update(parent)
+        if self.options.overwrite and stored.dataset:
+            return self._generate(self.request, check=self._numbering_check(stored.dataset))
         if self.options.overwrite or not (stored.dataset or stored.obstacle):
             return self._generate(self.request)
         if stored.dataset:
@@ -133,8 +138,32 @@ class _Job:
 
         return dataclasses.replace(self._generate(request, parent), conclude=conclude)
 
+    def _numbering_check(self, stored: Manifest) -> Callable[[Sequence[Field]], None]:
+        """A model that was trained on a version must still fit it after an overwrite.
+
+        As in any builder, classes that the code declares have the numbers that its author chose.
+        """
+        declared = class_names(_declared_fields(self.request.builder))
+
+        def check(fields: Sequence[Field]) -> None:
+            now = class_names(fields)
+            stable = class_names(schema.with_stored_numbers(stored.fields, fields, {}))
+            shifted = [name for name in now if now[name] not in (stable[name], declared.get(name))]
+            if shifted:
+                raise BuildError(
+                    f"{self.request.folder} was not replaced, since the builder now gives the "
+                    f"stored classes of {sample_names(shifted)} other numbers. Build another "
+                    "--version, or delete that folder first."
+                )
+
+        return check
+
     def _generate(
-        self, request: TfdsRequest, parent: Parent | None = None, if_different: str | None = None
+        self,
+        request: TfdsRequest,
+        parent: Parent | None = None,
+        if_different: str | None = None,
+        check: Callable[[Sequence[Field]], None] | None = None,
     ) -> Decision:
         def origin() -> ledger.Origin:
             return ledger.Origin(code=self.code.hashes, source_files=self.source_files.digest())
@@ -142,7 +171,7 @@ class _Job:
         def write(workspace: Workspace) -> Written:
             workspace.remove("receipts", "files")
             generation = Generation(request, self.options, self.launch, workspace.for_writing())
-            notes = generation.run(origin, parent is not None, if_different)
+            notes = generation.run(origin, parent is not None, if_different, check)
             if not self.options.update:
                 return Written(None if if_different else 0, notes)
             dataset = manifest.load(request.folder)
@@ -169,11 +198,14 @@ def _changes(target: str, dataset: Manifest, parent: Parent | None) -> dict[str,
     return {kind: dataset.history[-1][kind] for kind in counts}
 
 
-def _declared_fields(builder: dataset_builder.DatasetBuilder) -> str:
+def _declared_fields(builder: dataset_builder.DatasetBuilder) -> Sequence[Field]:
     """Describes the builder's own features. Those of its `info` may be an earlier build's."""
     features = builder._info().features
-    fields = () if features is None else serialized_fields(features)
-    return checksums.digest([field.to_dict() for field in fields])
+    return () if features is None else serialized_fields(features)
+
+
+def _declared_digest(builder: dataset_builder.DatasetBuilder) -> str:
+    return checksums.digest([field.to_dict() for field in _declared_fields(builder)])
 
 
 @contextlib.contextmanager

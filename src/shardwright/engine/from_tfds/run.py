@@ -10,7 +10,7 @@ import functools
 import itertools
 import os
 import sys
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import apache_beam as beam
@@ -35,6 +35,7 @@ from shardwright.formats.tfds.description import CopiedDescription, files_of, re
 from shardwright.runners import payload, preflight
 from shardwright.runners.runner import Runner
 from shardwright.runners.user_code import UserCode
+from shardwright.schema.field import Field
 from shardwright.storage import checksums
 from shardwright.util import concurrency
 from shardwright.util.terminal import sample_names, tell
@@ -81,13 +82,18 @@ class Generation:
         self._notes: list[str] = []
 
     def run(
-        self, origin: Callable[[], Origin], is_update: bool, if_different: str | None
+        self,
+        origin: Callable[[], Origin],
+        is_update: bool,
+        if_different: str | None,
+        check: Callable[[Sequence[Field]], None] | None,
     ) -> list[str]:
         """Writes and commits the dataset, and returns notes for the user.
 
         Args:
           origin: returns what the ledger records. It may have to wait, so it is called late.
           if_different: as in `DatasetCommitter`.
+          check: gets the final fields before any shard is written, and raises to refuse them.
         """
         builder, run = self._builder, self._run
         with run:
@@ -101,6 +107,8 @@ class Generation:
             presorted, on_beam = self._sort(splits)
             builder.info.download_size = manager.downloaded_size
             fresh = self._planner(splits)
+            if check:
+                check(fresh.fields)
             planner: Planner = fresh
             if is_update:
                 planner = UpdatePlanner(

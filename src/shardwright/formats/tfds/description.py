@@ -6,7 +6,7 @@ import json
 import pathlib
 import re
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from shardwright import storage
@@ -23,6 +23,12 @@ BLOCKED = (
 DESCRIBING = (
     r"(dataset_info|features|metadata)\.json|LICENSE|[^/]+\.(labels\.txt|text\.\w+|metadata\.json)"
 )
+# The endings of the files in which TFDS keeps more of a feature, by its key in features.json.
+_FEATURE_FILES = {
+    "classLabel": ("labels.txt",),
+    "audio": ("metadata.json",),
+    "text": ("text.bytes", "text.subwords", "text.tokens"),
+}
 _FILE_NAMES = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 
 
@@ -110,6 +116,26 @@ def read_files(folder: str, pattern: str = ".*") -> dict[str, bytes]:
     names = list_all(files, folder) if files.has_files(folder) else {}
     wanted = (name for name in names if not name.endswith("/") and re.fullmatch(pattern, name))
     return markers_last({name: storage.read(storage.join(folder, name)) for name in wanted})
+
+
+def feature_files(folder: str) -> set[str]:
+    """Returns the names of the files that the features of a stored dataset may have."""
+
+    def walk(node: object, path: tuple[str, ...]) -> Iterator[str]:
+        if not isinstance(node, dict):
+            return
+        for key, value in node.items():
+            if key == "features" and isinstance(value, dict):
+                for name, feature in value.items():
+                    yield from walk(feature, (*path, name.replace("/", ".")))
+            else:
+                yield from (f"{'-'.join(path)}.{end}" for end in _FEATURE_FILES.get(key, ()))
+                yield from walk(value, path)
+
+    try:
+        return set(walk(json.loads(storage.read(storage.join(folder, "features.json"))), ()))
+    except (FileNotFoundError, ValueError, RecursionError):  # An overwrite replaces such damage.
+        return set()
 
 
 def files_of(info: Any) -> dict[str, bytes]:

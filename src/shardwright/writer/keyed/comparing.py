@@ -2,7 +2,9 @@
 
 import copy
 import dataclasses
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -59,31 +61,57 @@ class SplitChanges:
         return np.union1d(self.added, self.changed)
 
 
-def drop_moved(splits: Mapping[str, SplitChanges]) -> tuple[str, str, str] | None:
-    """Drops each example whose key is now given, with the same value, only in another split.
+class Move(NamedTuple):
+    """Keys that are stored in `old_split`, are not given there, and are new to `new_split`.
 
-    Splits may also number their keys independently, so a key that has another value there may be
-    another example. This returns one such key, if there is any, with its old and its new split.
+    Attributes:
+      key: one of them, for a message.
+      places: their positions among the stored examples of `old_split`.
+      is_clear: whether they are the same examples. Splits may also number their keys independently.
     """
-    doubtful = None
-    for new_split, new in splits.items():
-        others = {n: old for n, old in splits.items() if n != new_split and old.is_missing.any()}
-        keyed = new.added[new.given.entries["name_size"][new.added] > 0]
-        if not (others and len(keyed)):
+
+    key: str
+    old_split: str
+    new_split: str
+    places: np.ndarray
+    is_clear: bool
+
+
+def find_moves(splits: Mapping[str, SplitChanges]) -> Iterator[Move]:
+    """Yields the keys that may have moved, for each pair of splits.
+
+    An equal value alone proves nothing, since values repeat. A move is clear only if other stored
+    keys of the old split are given again, and if the two splits share no key but those that move.
+    """
+    for (old_split, old), (new_split, new) in itertools.permutations(splits.items(), 2):
+        if not old.is_missing.any():
             continue
-        arrivals = copy.copy(new.given)
-        arrivals.keep(keyed)
-        names = arrivals.names()
-        for old_split, old in others.items():
-            keys = np.array(key_names.sort_keys(old_split, (name[1:] for name in names)), KEY)
-            places = _find(old.stored["key"], keys, 0)
-            has_left = (places >= 0) & old.is_missing[places]
-            is_same = old.stored["content"][places] == arrivals.entries["content"]
-            old.goes[places[has_left & is_same]] = True
-            old.is_missing[places[has_left & is_same]] = False
-            for position in np.flatnonzero(has_left & ~is_same)[:1]:
-                doubtful = key_names.shown(names[position]), old_split, new_split
-    return doubtful
+        is_keyed = new.given.entries["name_size"] > 0
+        arrivals = new.added[is_keyed[new.added]]
+        names, places = _look_up(new.given, arrivals, old_split, old.stored)
+        has_left = (places >= 0) & old.is_missing[places]
+        if not has_left.any():
+            continue
+        left = places[has_left]
+        values = new.given.entries["content"][arrivals[has_left]]
+        is_clear = not old.is_missing.all() and np.array_equal(old.stored["content"][left], values)
+        if is_clear:
+            _, shared = _look_up(new.given, np.flatnonzero(is_keyed), old_split, old.stored)
+            is_clear = np.array_equal(np.unique(shared[shared >= 0]), np.unique(left))
+        yield Move(key_names.shown(names[has_left.argmax()]), old_split, new_split, left, is_clear)
+
+
+def _look_up(
+    given: Merge, positions: np.ndarray, split: str, stored: np.ndarray
+) -> tuple[Sequence[bytes], np.ndarray]:
+    """Returns the keys of some given records, and where another split has stored each, or -1."""
+    if not len(positions):
+        return [], np.empty(0, int)
+    chosen = copy.copy(given)
+    chosen.keep(positions)
+    names = chosen.names()
+    keys = np.array(key_names.sort_keys(split, (name[1:] for name in names)), KEY)
+    return names, _find(stored["key"], keys, 0)
 
 
 def _find(stored: np.ndarray, keys: np.ndarray, rank: np.ndarray | int) -> np.ndarray:

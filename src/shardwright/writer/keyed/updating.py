@@ -26,7 +26,7 @@ from shardwright.writer import differences, ledger
 from shardwright.writer.committer import Contents, ExpectedShard
 from shardwright.writer.job import Receipt, Task
 from shardwright.writer.keyed import kept_shards
-from shardwright.writer.keyed.comparing import SplitChanges, drop_moved
+from shardwright.writer.keyed.comparing import SplitChanges, find_moves
 from shardwright.writer.keyed.kept_shards import IN_LEDGER, KeptShard
 from shardwright.writer.keyed.key_ranges import Histogram
 from shardwright.writer.keyed.merging import MergeRange, with_bytes
@@ -88,9 +88,8 @@ class UpdatePlanner:
         found = (key for summary in summaries.values() for key in summary.not_utf8)
         not_utf8 = sorted({*found, *(stored_ledger.origin.not_utf8 or ())})
         fields = with_bytes(self.fresh.fields, not_utf8)
+        parent.require_no(differences.damage(*parent, in_place=parent.folder == workspace.target))
         self._require_same_meaning(parent, fields)
-        if parent.folder != workspace.target:  # A new version must not inherit damage.
-            parent.require_no(differences.damage(*parent))
 
         stored = _read_stored(parent, stored_ledger)
         given = {split.name: split for split in self.fresh.splits}
@@ -127,7 +126,14 @@ class UpdatePlanner:
         return SortedPlan(tasks, digest)
 
     def _settle_missing(self, parent: Parent, changes: Mapping[str, SplitChanges]) -> None:
-        doubtful = drop_moved(changes)
+        # A pipeline may give any part of a dataset, so its "keep" holds for every stored example.
+        may_move = self.is_complete or self.missing != "keep"
+        moves = list(find_moves(changes)) if may_move else []
+        doubtful = [move for move in moves if not move.is_clear]
+        for move in moves:
+            if move.is_clear:
+                changes[move.old_split].goes[move.places] = True
+                changes[move.old_split].is_missing[move.places] = False
         count = sum(int(its.is_missing.sum()) for its in changes.values())
         if self.missing == "remove":
             for its in changes.values():
@@ -136,11 +142,11 @@ class UpdatePlanner:
             where = sample_names(name for name, its in changes.items() if its.is_missing.any())
             raise parent.loss(f"the builder no longer yields {count:,} of its keys, in {where}")
         elif not self.missing and doubtful:
-            key, old_split, new_split = doubtful
+            move = doubtful[0]
             raise BuildError(
-                f"{parent.folder} was not updated, since the key {key} is stored in {old_split}, "
-                f"and is now given in {new_split} with another value. If each split has keys of "
-                'its own, pass missing="keep". If it has moved, give every example, and pass '
+                f"{parent.folder} was not updated, since the key {move.key} is stored in "
+                f"{move.old_split}, and is now given in {move.new_split}. If each split has keys "
+                'of its own, pass missing="keep". If it has moved, give every example, and pass '
                 'missing="remove".'
             )
 
