@@ -6,9 +6,11 @@ PHOTOS ?= ../shared/data/imagenet
 SPEECH ?= ../shared/data/librispeech
 FUZZ_SECONDS ?= 60
 VERSIONS ?= locked
+RUNNERS := .runners
 PYTHON_313 := .venv-python3.13/bin/python
 
 .PHONY: demo install install-dev peers lint benchmark lock
+.PHONY: install-prism install-runners test-runners
 .PHONY: install-versions test-versions python-3.13 test-3.13
 .PHONY: test test-slow test-catalog test-peers test-container test-install test-manual soak fuzz compare-tfio
 
@@ -70,6 +72,14 @@ test-catalog: install-dev
 # The tests that need the libraries which `throughput --loaders` compares.
 test-peers: install-dev peers
 	SHARDWRIGHT_PEER_PYTHON=$(abspath $(PEERS))/bin/python $(BIN)/python -m pytest tests/integration/peers
+
+# Needs Go, Java 17, Maven and micromamba. The cluster's tests also need root.
+test-runners: install-dev install-runners
+	$(BIN)/python -m pytest -m 'runners or prism'
+
+install-prism: $(RUNNERS)/prism
+
+install-runners: $(addprefix $(RUNNERS)/,prism boot flink/job-server.jar spark/job-server.jar flink/deps seaweedfs)
 
 # Needs root, buildah, debootstrap, and the package registries.
 test-container: install-dev
@@ -159,3 +169,24 @@ $(PEERS)/.installed: benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv .venv-tfio
 	.venv-tfio/bin/python -m pip install -q -r $<
 	touch $@
+
+BEAM_VERSION = $(shell sed -n 's/^apache-beam==//p' requirements.txt)
+GO_INSTALL = GOBIN=$(abspath $(RUNNERS)) go install
+
+$(RUNNERS)/prism:
+	$(GO_INSTALL) github.com/apache/beam/sdks/v2/go/cmd/prism@v$(BEAM_VERSION)
+
+# Without cgo it is static, and so runs in any image.
+$(RUNNERS)/boot:
+	CGO_ENABLED=0 $(GO_INSTALL) github.com/apache/beam/sdks/v2/python/container@v$(BEAM_VERSION)
+	mv $(RUNNERS)/container $@
+
+$(RUNNERS)/%/job-server.jar: tests/integration/runners/pom.xml
+	mvn -q -B -f $< -P $* -Dout=$(abspath $(@D)) package
+
+# Flink itself, in the minor version of its job server.
+$(RUNNERS)/flink/deps: | $(BIN)/python
+	$(BIN)/python -m pip install -q --no-deps --target $@ apache-flink-libraries==2.1.3
+
+$(RUNNERS)/seaweedfs:
+	micromamba create -q -y -p $(abspath $@) --override-channels -c conda-forge seaweedfs=4.18

@@ -1,0 +1,24 @@
+"""Finds the programs that `make install-runners` puts in `.runners`."""
+
+import pathlib
+
+import pytest
+
+FOLDER = pathlib.Path(__file__).parents[3] / ".runners"
+_PATHS = {
+    "prism": "prism",
+    "boot": "boot",
+    "flink-job-server": "flink/job-server.jar",
+    "spark-job-server": "spark/job-server.jar",
+    "flink": "flink/deps/pyflink",
+    "weed": "seaweedfs/bin/weed",
+}
+
+
+def path(name):
+    """Skips the test if the program is not installed."""
+    found = FOLDER / _PATHS[name]
+    if not found.exists():
+        target = "install-prism" if name == "prism" else "install-runners"
+        pytest.skip(f"{name} is not installed: run `make {target}`")
+    return found
