@@ -15,6 +15,7 @@ from shardwright.engine.planning import Planned
 from shardwright.engine.user_state import UserState
 from shardwright.formats.manifest import Manifest, Shard
 from shardwright.readers import integrity
+from shardwright.sources import tar_blocks
 from shardwright.sources.base import InferredLoader
 from shardwright.sources.migration import source_settings
 from shardwright.storage import checksums
@@ -129,11 +130,11 @@ class Update:
             raise parent.loss(f"the source no longer has the split {sample_names(gone)}")
         entries = (entry for held in self._holdings for entry in held.part.entries)
         # A file that comes back under another folder or split has only moved.
-        moved = {posixpath.basename(name.key) for name in self._changes.added}
+        moved = {_file_name(name.key) for name in self._changes.added}
         lost = sum(
             entry.examples
             for entry in entries
-            if entry.name in removed and posixpath.basename(entry.key) not in moved
+            if entry.name in removed and _file_name(entry.key) not in moved
         )
         stored = sum(shard.examples for shard in parent.dataset.shards)
         if 2 * lost > stored:
@@ -254,6 +255,11 @@ class Update:
             notes.append(f"The inputs of these damaged shards are loaded again: {names}.")
         notes += schema.describe_new_classes(self._parent.dataset.fields, self._plan.recipe.fields)
         return notes
+
+
+def _file_name(key: str) -> str:
+    """Returns the part of an input's key that stays when the input joins another class."""
+    return posixpath.basename(tar_blocks.key_without_class(key))
 
 
 def _held_in(holdings: Sequence[Holding], shards: Collection[Shard]) -> set[InputName]:

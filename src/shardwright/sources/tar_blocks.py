@@ -11,6 +11,7 @@ import dataclasses
 import io
 import itertools
 import posixpath
+import re
 import tarfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -406,3 +407,8 @@ def _first_names(head: bytes) -> list[str]:
         for info in tar:
             names.append(posixpath.normpath(info.name))
     return names
+
+
+def key_without_class(key: str) -> str:
+    """A block's key ends with the class that its archive's name gives. Other keys are unchanged."""
+    return re.sub(r"(, from byte \d+) \(.*\)$", r"\1", key)
