@@ -75,7 +75,7 @@ test-peers: install-dev peers
 
 # Needs Go, Java 17, Maven and micromamba. The cluster's tests also need root.
 test-runners: install-dev install-runners
-	$(BIN)/python -m pytest -m 'runners or prism'
+	.ci/offline $(BIN)/python -m pytest -m 'runners or prism'
 
 install-prism: $(RUNNERS)/prism
 

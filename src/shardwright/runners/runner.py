@@ -41,13 +41,8 @@ class Runner:
         self._options = options.checked(beam_options)
         self._given = self._options.get_all_options(drop_default=True)
         chosen = beam_runner or self.option("runner") or "direct"
-        name = chosen if isinstance(chosen, str) else type(chosen).__name__
-        self.engine = engine = name.rpartition(".")[2].lower().removesuffix("runner")
-        if engine == "dask":
-            raise UsageError(
-                "DaskRunner is not supported: it can silently give wrong results. Use the "
-                "DirectRunner, DataflowRunner, or PortableRunner for Flink and Spark."
-            )
+        refuse_unsupported(chosen)
+        self.engine = engine = engine_of(chosen)
         self.is_local = engine in _LOCAL_ENGINES
         self.is_dataflow = engine in ("dataflow", "testdataflow")
         self.makes_template = bool(self.option("template_location"))
@@ -215,10 +210,23 @@ class Runner:
         return result
 
 
+def engine_of(beam_runner: Any | str) -> str:
+    """Returns a word such as "flink", given a runner or any name that Beam has for it."""
+    name = beam_runner if isinstance(beam_runner, str) else type(beam_runner).__name__
+    return name.rpartition(".")[2].lower().removesuffix("runner")
+
+
+def refuse_unsupported(beam_runner: Any | str) -> None:
+    if engine_of(beam_runner) == "dask":
+        raise UsageError(
+            "DaskRunner is not supported: it can silently give wrong results. Use the "
+            "DirectRunner, DataflowRunner, FlinkRunner, SparkRunner or PrismRunner."
+        )
+
+
 def shuffles_in_memory(beam_runner: Any) -> bool:
     """Whether a runner stays on this machine, and holds all that it shuffles in memory."""
-    engine = type(beam_runner).__name__.lower().removesuffix("runner")
-    return engine in (*_LOCAL_ENGINES, "bundlebaseddirect", "prism", "interactive")
+    return engine_of(beam_runner) in (*_LOCAL_ENGINES, "bundlebaseddirect", "prism", "interactive")
 
 
 def _hide_parallelism_warning(record: logging.LogRecord) -> bool:

@@ -1,7 +1,9 @@
 """Finds the programs that `make install-runners` puts in `.runners`."""
 
+import functools
 import pathlib
 
+import psutil
 import pytest
 
 FOLDER = pathlib.Path(__file__).parents[3] / ".runners"
@@ -22,3 +24,14 @@ def path(name):
         target = "install-prism" if name == "prism" else "install-runners"
         pytest.skip(f"{name} is not installed: run `make {target}`")
     return found
+
+
+def require_private_network():
+    """Prism, Spark and Beam's job servers listen on every interface, and ask for no password."""
+    if not _began_with_only_loopback():
+        pytest.skip("the runner would listen on this machine's network: run `make test-runners`")
+
+
+@functools.cache
+def _began_with_only_loopback():
+    return [name for name, its in psutil.net_if_stats().items() if its.isup] == ["lo"]
