@@ -1,7 +1,7 @@
 """The steps of every job that writes: find, compare, lock, check again, run, commit and report.
 
 A job supplies the comparison, whose result is a `Decision`. `WriteDataset` has no launcher that
-could hold the lock throughout, so its graph calls the two halves, `begin` and `end`.
+could hold the lock throughout, so its graph takes it to `begin`, to `plan` and to `end`.
 """
 
 from __future__ import annotations
@@ -20,12 +20,15 @@ from shardwright.errors import BuildError, DatasetError, UsageError
 from shardwright.formats import manifest
 from shardwright.formats.manifest import Manifest, Skipped
 from shardwright.schema.field import is_utf8
+from shardwright.storage import checksums
 from shardwright.util.terminal import sample_names, tell
-from shardwright.writer import commit, crash_log
-from shardwright.writer.job import Committer
+from shardwright.writer import commit, crash_log, worker
+from shardwright.writer.job import Committer, Proof
+from shardwright.writer.keyed.planning import Planner, SortedPlan, Summaries, plan_once
+from shardwright.writer.monitor import Activity
 from shardwright.writer.result import BuildResult, SizedShard, sizes_of
 from shardwright.writer.updating import versions
-from shardwright.writer.workspace import Workspace
+from shardwright.writer.workspace import COMMITTED, PUBLISHING, Workspace
 
 if TYPE_CHECKING:
     from shardwright.runners.runner import Runner
@@ -163,28 +166,61 @@ def run(
 
 
 def begin(workspace: Workspace, overwrite: bool) -> None:
-    """Is the first half for a job with no launcher. Its permit then stands in for the lock."""
-    with workspace.locked():
-        if workspace.has_permit():  # This is a retry.
+    """Starts a job that has no launcher, unless it has started. Its permit stands in for the lock.
+
+    It stops any earlier pipeline, since nothing shows whether that one is still running.
+    """
+    with workspace.in_turn(is_needless=workspace.has_permit):
+        if workspace.has_permit():
             return
+        # If a runner's retry could take the permit back, two pipelines would stop each other.
+        if _overtaken(workspace) in workspace.names("state"):
+            raise BuildError(f"A later pipeline has begun to write {workspace.target}")
         commit.finish_interrupted(workspace)
         stored = Stored.read(workspace.target)
         if stored.obstacle and not overwrite:
             raise BuildError(
                 f"{stored.folder} {stored.obstacle}. Pass overwrite=True to replace it."
             )
+        for earlier in workspace.earlier_runs():
+            if not earlier.has_reached(PUBLISHING):  # Else the stored dataset may be its own.
+                workspace.mark(_overtaken(earlier))
+            earlier.revoke_permit()
         workspace.remove("plans", "receipts", "dataset")
         workspace.begin_run()
 
 
-def end(workspace: Workspace, committer: Committer) -> None:
-    """Is the second half. It can be retried."""
-    with workspace.locked():
-        if not workspace.has_permit():
-            raise BuildError(f"A later pipeline has begun to write {workspace.target}")
-        committer.commit(workspace)
+def plan(workspace: Workspace, planner: Planner, summaries: Summaries) -> SortedPlan:
+    """Plans the shards of such a job. The lock keeps its plan from replacing a later job's."""
+    given = checksums.digest(sorted((split, each.encoded) for split, each in summaries.items()))
+    with workspace.in_turn(is_needless=lambda: not workspace.has_permit()):
+        Activity(workspace, "The plan").check_permit()
+        # Each job of a template has the same run, so this may be another job and not a retry.
+        if not workspace.has_reached(given):
+            if workspace.has_reached(PUBLISHING) or workspace.has_reached(COMMITTED):
+                workspace.revoke_permit()
+                raise BuildError(
+                    f"An earlier attempt at this pipeline began to commit other examples to "
+                    f"{workspace.target}. Run it again."
+                )
+            workspace.reach(given)
+        return plan_once(planner, summaries, workspace)
+
+
+def end(workspace: Workspace, committer: Committer, proof: Proof) -> None:
+    """Commits such a job. A second attempt waits for the first, and finds the commit done."""
+    with workspace.in_turn():
+        # If a later pipeline has begun, this one has succeeded only if its result is stored.
+        if workspace.has_permit() or not worker.is_proven(workspace, proof):
+            commit_it = functools.partial(committer.commit, workspace)
+            worker.commit_once(commit_it, proof, workspace, is_retried=True)
         workspace.remove_runs(is_local=True)
-        workspace.clear()
+        if workspace.earlier_runs() in ([], [workspace]):
+            workspace.clear()
+
+
+def _overtaken(workspace: Workspace) -> str:
+    return f"overtaken-{workspace.run}"
 
 
 def _check_target(target: str, source: str | None) -> None:

@@ -22,6 +22,7 @@ import dataclasses
 import functools
 import os
 import time
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -37,14 +38,14 @@ from shardwright.formats import manifest
 from shardwright.readers import parts
 from shardwright.runners import results
 from shardwright.runners.payload import InlinePayload, WorkerPayload
-from shardwright.runners.runner import shuffles_in_memory
+from shardwright.runners.runner import refuse_unsupported, shuffles_in_memory
 from shardwright.schema.splits import DEFAULT_SPLIT
 from shardwright.util import concurrency
 from shardwright.writer import worker
 from shardwright.writer.job import Committer, Proof, Task
 from shardwright.writer.keyed.key_ranges import Groups
 from shardwright.writer.keyed.merging import MergeJob
-from shardwright.writer.keyed.planning import Planner, Summaries, merge_summaries
+from shardwright.writer.keyed.planning import Planner, Summaries, merge_summaries, plan_once
 from shardwright.writer.keyed.runs import BLOCK_SIZE, KeyedRecords, RunWriter, SplitSummary
 from shardwright.writer.keyed.shuffling import ItemsToShuffle, Shuffler
 from shardwright.writer.monitor import Activity
@@ -55,6 +56,7 @@ if TYPE_CHECKING:
     from shardwright.writer.keyed.encoding import Encoding, KeyedEncoder
 
 _PERMIT_SECONDS = 1
+_THIS_PROCESS = uuid.uuid4().hex
 
 
 class WriteDataset(beam.PTransform):
@@ -81,27 +83,30 @@ class WriteDataset(beam.PTransform):
     def expand(self, examples: Any) -> beam.PCollection:
         sink, by_split = self._sink, _by_split(examples)
         pipeline = next(iter(by_split.values())).pipeline
+        refuse_unsupported(pipeline.runner)
         workspace = Workspace(sink.info.data_dir, flushes=not sink.options.no_flush).for_a_new_run()
+        begin = functools.partial(lifecycle.begin, workspace, sink.options.overwrite)
+        # This is only a guess, since any runner can be given the pipeline. It decides the speed.
         is_local = shuffles_in_memory(pipeline.runner)
         sorting = Sorting(
             workspace=workspace,
             is_local=is_local,
             threads=concurrency.core_count() if is_local else 1,
-            has_permit=False,
+            begin=begin,
         )
         planner, committer = sink.parts(list(by_split))
         job, timeout = MergeJob(sink.fields, sink.settings), sink.settings.item_timeout
         shipped = map(InlinePayload, (planner, {}, worker.Worker(job, workspace, 1, timeout, True)))
 
-        begin = beam.Map(_begin, workspace, sink.options.overwrite)
         summaries = [
-            pipeline | beam.Impulse() | "Begin" >> begin,
+            pipeline | beam.Impulse() | "Begin" >> beam.Map(_begin, begin),
             *(
                 its | name >> SortExamples(sorting, sink.encoding(name))
                 for name, its in by_split.items()
             ),
         ]
-        written, proof = summaries | beam.Flatten() | WriteSorted(workspace, *shipped)
+        write = WriteSorted(workspace, *shipped, has_launcher=False)
+        written, proof = summaries | beam.Flatten() | write
         return written | CommitDataset(
             workspace, InlinePayload(committer), beam.pvalue.AsSingleton(proof), has_launcher=False
         )
@@ -129,6 +134,7 @@ class ReadDataset(beam.PTransform):
         self._reader = parts.PartReader(storage.absolute(path), split, decode, features)
 
     def expand(self, root: beam.pvalue.PBegin) -> beam.PCollection:
+        refuse_unsupported(root.pipeline.runner)
         return (
             root
             | beam.Impulse()
@@ -185,15 +191,13 @@ class CommitDataset(beam.PTransform):
         has_launcher: bool = True,
     ) -> None:
         super().__init__()
-        commit = functools.partial(_commit if has_launcher else _end, workspace, committer)
-        self._arguments = commit, proof, workspace, on_cluster
+        if has_launcher:
+            self._commit = beam.Map(_commit, committer, proof, workspace, on_cluster)
+        else:
+            self._commit = beam.Map(_end, committer, proof, workspace)
 
     def expand(self, written: beam.PCollection) -> beam.PCollection:
-        return (
-            written
-            | "WaitForShards" >> beam.CombineGlobally(sum)
-            | "Commit" >> beam.Map(_run_commit, *self._arguments)
-        )
+        return written | "WaitForShards" >> beam.CombineGlobally(sum) | "Commit" >> self._commit
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -203,17 +207,19 @@ class Sorting:
     Attributes:
       is_local: whether the runner stays on this machine, and holds what it shuffles in memory.
       threads: how many may encode the images, audio and video of one bundle.
-      has_permit: whether the run's permit exists from the start.
+      begin: issues the run's permit, if no launcher has. It is called before any run is written.
     """
 
     workspace: Workspace
     is_local: bool
     threads: int
-    has_permit: bool = True
+    begin: Callable[[], None] | None = None
+    made_in: str = dataclasses.field(default_factory=lambda: _THIS_PROCESS)
 
     @property
     def folder(self) -> str:
-        return self.workspace.runs_folder(self.is_local)
+        """Only workers in the process that made the graph are sure to share one machine's disk."""
+        return self.workspace.runs_folder(self.is_local and self.made_in == _THIS_PROCESS)
 
 
 class SortExamples(beam.PTransform):
@@ -233,8 +239,7 @@ class SortExamples(beam.PTransform):
         sorting, encoding = self._sorting, self._encoding
         if not examples.windowing.is_default():
             examples |= beam.WindowInto(GlobalWindows())
-        permits = sorting.workspace if sorting.has_permit else None
-        encode = _EncodeFn(encoding, sorting.threads, permits, self._watch)
+        encode = _EncodeFn(encoding, sorting, self._watch)
         encoded = examples | "Encode" >> beam.ParDo(encode).with_outputs(
             "summaries", main="records"
         )
@@ -276,16 +281,16 @@ class SortIntoRuns(beam.PTransform):
         self._sorting, self._split, self._summaries = sorting, split, summaries
 
     def expand(self, records: beam.PCollection) -> beam.PCollection:
-        folder, summaries = self._sorting.folder, self._summaries
-        if self._sorting.is_local:
-            runs = records | "SortBundle" >> beam.ParDo(_SortBundleFn(folder))
+        sorting, summaries = self._sorting, self._summaries
+        if sorting.is_local:
+            runs = records | "SortBundle" >> beam.ParDo(_SortBundleFn(sorting))
         else:
             groups = summaries | beam.CombineGlobally(SplitSummary.merge) | beam.Map(_groups)
             runs = (
                 records
                 | "AssignGroups" >> beam.FlatMap(_by_group, beam.pvalue.AsSingleton(groups))
                 | beam.GroupByKey()
-                | "SortGroup" >> beam.Map(_sort_group, folder)
+                | "SortGroup" >> beam.Map(_sort_group, sorting)
             )
         return (summaries, runs) | beam.Flatten() | "NameSplit" >> beam.Map(_of_split, self._split)
 
@@ -297,6 +302,7 @@ class WriteSorted(beam.PTransform):
 
     Args:
       presorted: the summaries of the splits that the launcher has sorted itself.
+      has_launcher: whether one holds the lock. Otherwise the plan takes it.
     """
 
     def __init__(
@@ -305,9 +311,11 @@ class WriteSorted(beam.PTransform):
         planner: WorkerPayload[Planner],
         presorted: WorkerPayload[Summaries],
         payload: WorkerPayload[worker.Worker],
+        *,
+        has_launcher: bool = True,
     ) -> None:
         super().__init__()
-        plan = beam.FlatMap(_plan_shards, planner, presorted, workspace)
+        plan = beam.FlatMap(_plan_shards, planner, presorted, workspace, has_launcher)
         self._plan = plan.with_outputs("proof", main="tasks")
         self._write = WriteShards(workspace, payload)
 
@@ -328,19 +336,19 @@ class MapTasks(beam.PTransform):
 
 
 class _EncodeFn(beam.DoFn):
-    def __init__(
-        self, encoding: Encoding, threads: int, permits: Workspace | None, watch: StateWatch | None
-    ) -> None:
-        self._encoding, self._threads, self._permits = encoding, threads, permits
-        self._watch = watch
+    def __init__(self, encoding: Encoding, sorting: Sorting, watch: StateWatch | None) -> None:
+        self._encoding, self._sorting, self._watch = encoding, sorting, watch
         self._encoder: KeyedEncoder | None = None
         self._checked_at = 0.0
+
+    def start_bundle(self) -> None:
+        self._begin = self._sorting.begin  # The runner may not have run the step `Begin` yet.
 
     def process(self, element: Any) -> Iterator[Any]:
         if not self._encoder:
             from shardwright.writer.keyed.encoding import KeyedEncoder  # Late: it imports TFDS.
 
-            self._encoder = KeyedEncoder(self._encoding, self._threads)
+            self._encoder = KeyedEncoder(self._encoding, self._sorting.threads)
             if self._watch:
                 self._watch.start()
         for records in self._encoder.add(element):
@@ -361,9 +369,12 @@ class _EncodeFn(beam.DoFn):
 
     def _checked(self, records: KeyedRecords) -> tuple[Any, ...]:
         """Stops a bundle whose run has failed elsewhere. Beam's own coder takes a plain tuple."""
-        if self._permits and time.monotonic() > self._checked_at + _PERMIT_SECONDS:
-            Activity(self._permits, "Encoding").check_permit()
-            self._checked_at = time.monotonic()
+        if time.monotonic() > self._checked_at + _PERMIT_SECONDS:
+            if self._begin:
+                self._begin()
+            else:
+                Activity(self._sorting.workspace, "Encoding").check_permit()
+            self._begin, self._checked_at = None, time.monotonic()
         _count("encoded", len(records.keys))
         return tuple(records)
 
@@ -382,11 +393,11 @@ class _LoadShuffledFn(beam.DoFn):
 
 
 class _SortBundleFn(beam.DoFn):
-    def __init__(self, folder: str) -> None:
-        self._folder = folder
+    def __init__(self, sorting: Sorting) -> None:
+        self._sorting = sorting
 
     def start_bundle(self) -> None:
-        self._runs = RunWriter(self._folder)
+        self._runs = RunWriter(self._sorting.folder)
 
     def process(self, records: Any) -> Iterable[Any]:
         self._runs.add(KeyedRecords(*records))
@@ -431,22 +442,21 @@ def _by_split(examples: Any) -> dict[str, beam.PCollection]:
     return {str(name): its for name, its in given.items()}
 
 
-def _begin(_: bytes, workspace: Workspace, overwrite: bool) -> Any:
+def _begin(_: bytes, begin: Any) -> Any:
     """Its empty result joins the splits' summaries, so that no shard is planned before it."""
-    lifecycle.begin(workspace, overwrite)
+    begin()
     return {}
 
 
-def _commit(workspace: Workspace, committer: WorkerPayload[Committer]) -> None:
-    committer.open().commit(workspace)
+def _commit(
+    _: int, committer: WorkerPayload, proof: Any, workspace: Workspace, on_cluster: bool
+) -> str:
+    worker.run_commit(lambda: committer.open().commit(workspace), proof, workspace, on_cluster)
+    return workspace.target
 
 
-def _end(workspace: Workspace, committer: WorkerPayload[Committer]) -> None:
-    lifecycle.end(workspace, committer.open())
-
-
-def _run_commit(_: int, commit: Any, proof: Any, workspace: Workspace, on_cluster: bool) -> str:
-    worker.run_commit(commit, proof, workspace, on_cluster)
+def _end(_: int, committer: WorkerPayload, proof: Any, workspace: Workspace) -> str:
+    lifecycle.end(workspace, committer.open(), proof)
     return workspace.target
 
 
@@ -479,14 +489,13 @@ def _groups(summary: Any) -> Any:
 
 
 def _by_group(records: Any, groups: Groups) -> Iterator[tuple[Any, Any]]:
-    batch = KeyedRecords(*records)
-    for group, positions in groups.assign(batch.keys).items():
-        yield group, tuple(batch.take(positions))
+    for group, batch in KeyedRecords(*records).by_group(groups).items():
+        yield group, tuple(batch)
 
 
-def _sort_group(group: Any, folder: str) -> Any:
+def _sort_group(group: Any, sorting: Sorting) -> Any:
     _, batches = group
-    runs = RunWriter(folder)
+    runs = RunWriter(sorting.folder)
     for records in batches:
         runs.add(KeyedRecords(*records))
     return SplitSummary(runs.finish())
@@ -505,9 +514,15 @@ def _plan_shards(
     planner: WorkerPayload,
     presorted: WorkerPayload,
     workspace: Workspace,
+    has_launcher: bool,
 ) -> Iterator[Any]:
-    Activity(workspace, "The plan").check_permit()
-    plan = planner.open().plan({**presorted.open(), **summaries}, workspace)
+    if has_launcher:
+        activity = Activity(workspace, "The plan")
+        with worker.reporting(activity, is_retried=True, as_is=True):
+            activity.check_permit()
+            plan = plan_once(planner.open(), {**presorted.open(), **summaries}, workspace)
+    else:
+        plan = lifecycle.plan(workspace, planner.open(), summaries)
     yield beam.pvalue.TaggedOutput("proof", Proof(manifest.FILE_NAME, plan.plan_digest))
     yield from _numbered_chains(plan.tasks)
 

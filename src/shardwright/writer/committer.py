@@ -24,10 +24,9 @@ from shardwright.util.terminal import one_line
 from shardwright.writer import commit, differences, ledger
 from shardwright.writer.held_out.division import Division
 from shardwright.writer.job import Proof, Receipt, read_receipts
-from shardwright.writer.workspace import Workspace
+from shardwright.writer.workspace import PUBLISHING, Workspace
 
 _CONTENTS = "plans", "contents.json"
-_PUBLISHING = "publishing"  # It is in the run's folder once an attempt has begun to publish.
 
 
 class ExpectedShard(NamedTuple):
@@ -44,6 +43,7 @@ class Contents:
       shards: they are empty if an update has found nothing to write.
       history: the updates that led to the dataset, with this one last.
       not_utf8: for keyed examples, the keys of the text features that hold other bytes.
+      records: for a sorted write, how many records the shards of each split must account for.
     """
 
     shards: Sequence[ExpectedShard]
@@ -51,6 +51,7 @@ class Contents:
     plan_digest: str
     history: Sequence[dict[str, Any]] = ()
     not_utf8: Sequence[str] | None = None
+    records: Mapping[str, int] = dataclasses.field(default_factory=dict)
 
     def stage(self, workspace: Workspace) -> None:
         staged = {**vars(self), "fields": [field.to_dict() for field in self.fields]}
@@ -106,26 +107,29 @@ class DatasetCommitter:
         contents = Contents.read(workspace)
         origin = dataclasses.replace(self.origin, not_utf8=contents.not_utf8)
         if not contents.shards:
-            self._keep(manifest.load(workspace.target), origin, workspace)
+            self._keep(manifest.load(workspace.target), origin, contents, workspace)
             return
         written = read_receipts(workspace, {each.name: each.digest for each in contents.shards})
+        _check_counts(contents, written, workspace)
         loaded = read_receipts(workspace, self.loaded) or written
         if origin.source is not None:
             origin = dataclasses.replace(origin, keeps_state=any(r.keeps_state for r in loaded))
-        if _PUBLISHING in workspace.names("run"):
+        if workspace.has_reached(PUBLISHING):
             commit.finish_interrupted(workspace)
             if self._is_stored(contents, loaded, workspace):
-                return
+                # It may still be the dataset that an overwrite is to repair, or to describe anew.
+                stored = manifest.load(workspace.target)
+                if not differences.damage(workspace.target, stored):
+                    self._keep(stored, origin, contents, workspace)
+                    commit.flush_published(workspace)
+                    return
         elif self.if_different and manifest.find(workspace.target):
             if not self._is_stored(contents, loaded, workspace):
                 raise BuildError(
                     f"{workspace.target} holds a dataset with other examples or settings. "
                     f"{self.if_different}"
                 )
-            stored = manifest.load(workspace.target)
-            if not ledger.Ledger.find(workspace.target, stored):
-                self._write_ledger(workspace.target, stored, origin, contents, workspace)
-            self._keep(stored, origin, workspace)
+            self._keep(manifest.load(workspace.target), origin, contents, workspace)
             return
         dataset = self._assemble(contents, written, loaded, workspace)
         check_skipped_share(dataset, self.settings, workspace)
@@ -139,12 +143,17 @@ class DatasetCommitter:
         self._write_ledger(workspace.output, dataset, origin, contents, workspace)
         if self.division:
             self.division.check(dataset, workspace)
-        storage.write(workspace.path("run", _PUBLISHING), b"")
+        workspace.reach(PUBLISHING)
         commit.commit(dataset.shards, workspace, metadata, manifest.MARKERS, [ledger.FILE_NAME])
 
-    def _keep(self, stored: Manifest, origin: ledger.Origin, workspace: Workspace) -> None:
+    def _keep(
+        self, stored: Manifest, origin: ledger.Origin, contents: Contents, workspace: Workspace
+    ) -> None:
         """The same examples may now come from other code or other files."""
-        if ledger.read_origin(workspace.target, stored).to_dict() != origin.to_dict():
+        found = ledger.Ledger.find(workspace.target, stored)
+        if not found:
+            self._write_ledger(workspace.target, stored, origin, contents, workspace)
+        elif found.origin.to_dict() != origin.to_dict():
             ledger.rewrite_origin(workspace.target, origin)
         self.description.refresh(stored)
 
@@ -270,6 +279,18 @@ def _move_shard(workspace: Workspace, old: Shard, new: Shard) -> None:
     problems = integrity.file_problems(output, new)
     if problems:
         raise BuildError(f"In {output}, {problems[0]}; run the build again")
+
+
+def _check_counts(contents: Contents, written: Sequence[Receipt], workspace: Workspace) -> None:
+    found: collections.Counter[str] = collections.Counter()
+    for expected, receipt in zip(contents.shards, written, strict=True):
+        found[expected.split] += receipt.repeats + sum(shard.examples for shard in receipt.shards)
+    for split, count in contents.records.items():
+        if found[split] != count:
+            raise BuildError(
+                f"{workspace.target} was not committed, since the shards of the split {split} "
+                f"hold {found[split]:,} examples, and not {count:,}. Run the job again."
+            )
 
 
 def check_skipped_share(dataset: Manifest, settings: Settings, workspace: Workspace | None) -> None:

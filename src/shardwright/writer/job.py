@@ -49,6 +49,7 @@ class Receipt:
       digest: that of the task.
       content_digest: the fingerprint of what the input files held.
       keeps_state: whether the user's code may carry something from one item to the next.
+      repeats: how many records it has dropped, since an earlier one had their key.
     """
 
     digest: str
@@ -58,6 +59,7 @@ class Receipt:
     converted: dict[str, int] = dataclasses.field(default_factory=dict)
     statistics: dict[str, Any] = dataclasses.field(default_factory=dict)
     keeps_state: bool = False
+    repeats: int = 0
 
 
 class Proof(NamedTuple):

@@ -85,7 +85,10 @@ class Activity:
 
     def check_permit(self, fail_fast: bool = False) -> None:
         if self._stopped.is_set() or not self._workspace.has_permit(fail_fast):
-            raise StoppedError(f"{self._name}: its run has ended, or a later one has begun")
+            raise StoppedError(
+                f"{self._name}: this run has ended, or a later one has begun to write "
+                f"{self._workspace.target}"
+            )
 
     def guarded(self, records: Iterable[Result]) -> Iterator[Result]:
         """Yields `records`, and then checks the permit, to protect a later run's shard."""

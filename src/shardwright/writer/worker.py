@@ -13,7 +13,7 @@ from shardwright.errors import BuildError
 from shardwright.util import concurrency
 from shardwright.writer.job import Job, Proof, Receipt, Task, find_receipt, write_receipt
 from shardwright.writer.monitor import Activity, StoppedError
-from shardwright.writer.workspace import Workspace
+from shardwright.writer.workspace import COMMITTED, Workspace
 
 _LOG = logging.getLogger(__name__)
 
@@ -47,11 +47,17 @@ class Worker:
             workspace, task.name, self._stopped, self._threads, lambda: self._running
         )
         with self._counted(), reporting(activity, self._on_cluster):
-            activity.check_permit()
-            if receipt := find_receipt(workspace, task.name, task.digest):
-                return receipt
-            write = functools.partial(self._write, task, activity)
-            return activity.supervise(write, self._timeout, self._on_cluster)
+            try:
+                activity.check_permit()
+                if receipt := find_receipt(workspace, task.name, task.digest):
+                    return receipt
+                write = functools.partial(self._write, task, activity)
+                return activity.supervise(write, self._timeout, self._on_cluster)
+            except FileNotFoundError:
+                if workspace.has_reached(COMMITTED):  # The runner has repeated a finished task.
+                    return Receipt(digest=task.digest, shards=[])
+                activity.check_permit()  # A later run removes this one's files.
+                raise
 
     def wait_for_disk(self) -> None:
         """Each finished shard is flushed while the next task runs. This waits for those so far."""
@@ -105,27 +111,46 @@ class Worker:
 def run_commit(
     commit: Callable[[], None], proof: Proof, workspace: Workspace, on_cluster: bool
 ) -> None:
-    """Calls `commit` unless another attempt has. A cluster may outlive its launcher."""
-    if not is_committed(workspace, proof):
-        activity = Activity(workspace, "The commit")
-        with reporting(activity, on_cluster, as_is=True):
-            try:
-                activity.check_permit()
-                commit()
-            except (OSError, BuildError, StoppedError):
-                # A faster attempt may have committed, and removed what this one needs.
-                if not (on_cluster and is_committed(workspace, proof)):
-                    raise
-    if on_cluster:
+    """Ends a launcher's graph. A cluster may outlive its launcher, and then clears up itself."""
+    with contextlib.ExitStack() as stack:
+        if on_cluster and not workspace.files.remote:  # Two swaps would restore the old dataset.
+            is_done = functools.partial(is_committed, workspace, proof)
+            stack.enter_context(workspace.in_turn(is_done, "run/commit-lock"))
+        commit_once(commit, proof, workspace, on_cluster)
+    if on_cluster and not workspace.has_lock_file():
         workspace.clear()
-    else:
-        workspace.remove("plans")
+    elif on_cluster and workspace.has_reached(COMMITTED):
+        # Until the job has ended, the runner may start it again, and that needs the plans and the
+        # receipts. What is large goes now, in case the launcher was killed.
+        workspace.remove("state", "dataset", "sorted")
+
+
+def commit_once(
+    commit: Callable[[], None], proof: Proof, workspace: Workspace, is_retried: bool
+) -> None:
+    """Calls `commit` unless another attempt has."""
+    if is_committed(workspace, proof):
+        return
+    activity = Activity(workspace, "The commit")
+    with reporting(activity, is_retried, as_is=True):
+        try:
+            activity.check_permit()
+            commit()
+            workspace.reach(COMMITTED)
+        except (OSError, BuildError, StoppedError):
+            # A faster attempt may have committed, and removed what this one needs.
+            if not (is_retried and is_committed(workspace, proof)):
+                raise
 
 
 def is_committed(workspace: Workspace, proof: Proof) -> bool:
     """The proof may be that of an earlier build, until a commit has removed this run's plans."""
-    if workspace.names("plans"):
-        return False
+    if workspace.has_reached(COMMITTED):
+        return True
+    return not workspace.names("plans") and is_proven(workspace, proof)
+
+
+def is_proven(workspace: Workspace, proof: Proof) -> bool:
     try:
         return proof.text.encode() in storage.read(storage.join(workspace.target, proof.name))
     except FileNotFoundError:

@@ -8,7 +8,7 @@
       fingerprints/  the hashes of each finished shard's examples, for finding duplicates
       ledger/        each finished task's part of the ledger
       state/         marks that outlast a run
-      run/           the permit and the status files, which last for one run
+      run/           the permit, the stages reached and the status files, which last for one run
 
 A run is one launch of a build. Its workers write only while its permit, an empty file, exists.
 
@@ -18,7 +18,9 @@ copies it, the shards of a new dataset go straight to the version folder.
 
 import contextlib
 import dataclasses
+import logging
 import tempfile
+import time
 import uuid
 from collections.abc import Callable, Iterator
 
@@ -28,6 +30,14 @@ from shardwright.formats import manifest
 
 IN_PLACE = "in-place"  # The files in the version folder belong to this build.
 REPLACING = "replacing"  # The old dataset is gone, and the staged one is being copied over it.
+
+# The stages of a run, by which a repeated step knows what is left to do.
+PUBLISHING = "publishing"  # Every shard is written, and the commit may have changed the target.
+COMMITTED = "committed"
+
+_LOG = logging.getLogger(__name__)
+_LOCK = "lock"
+_POLL_SECONDS, _TELL_SECONDS, _WAIT_SECONDS = 0.1, 20, 3600
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,6 +96,12 @@ class Workspace:
     def mark(self, state: str) -> None:
         storage.write(self.path("state", state), b"")
 
+    def reach(self, stage: str) -> None:
+        storage.write(self.path("run", "stages", f"{self.run}.{stage}"), b"")
+
+    def has_reached(self, stage: str) -> bool:
+        return f"{self.run}.{stage}" in self.names("run", "stages")
+
     def owns_target(self) -> bool:
         """Whether a version folder with no manifest is this build's unfinished work."""
         return not {IN_PLACE, REPLACING}.isdisjoint(self.names("state"))
@@ -137,20 +153,53 @@ class Workspace:
 
     def clear(self) -> None:
         """Removes everything except the lock. Releasing the lock removes the empty folder."""
-        # A mark must not outlast the files that it vouches for.
-        order = {"plans": 0, "state": 1}
-        for name in sorted(self.files.names(self.folder), key=lambda name: order.get(name, 2)):
-            if name != "lock":
-                self.files.remove_tree(self.path(name))
+        # A mark must not outlast the files that it vouches for. A job that starts again while its
+        # permit exists must find the stages that it has reached.
+        first = ("plans", "state")
+        others = sorted(set(self.files.names(self.folder)) - {*first, "run", _LOCK})
+        self.remove(*first, *others, "run/permits", "run")
+
+    def has_lock_file(self) -> bool:
+        """Whether a build holds the lock, or was killed while it did."""
+        return _LOCK in self.names()
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[Callable[[], bool]]:
         """Keeps a second build out. Yields a function that says whether the lock still holds."""
         with contextlib.ExitStack() as stack:
             try:
-                still_held = stack.enter_context(self.files.lock(self.path("lock")))
+                still_held = stack.enter_context(self.files.lock(self.path(_LOCK)))
             except BlockingIOError as error:
-                raise BuildError(
-                    f"Another build is writing {self.target}; wait for it to end"
-                ) from error
+                raise self._busy() from error
             yield still_held
+
+    @contextlib.contextmanager
+    def in_turn(
+        self, is_needless: Callable[[], bool] = lambda: False, lock: str = _LOCK
+    ) -> Iterator[bool]:
+        """Waits for a lock, since a runner fails a job whose step fails a few times.
+
+        Yields whether it holds the lock. It gives up as soon as that `is_needless`.
+        """
+        started, has_told = time.monotonic(), False
+        with contextlib.ExitStack() as stack:
+            while not is_needless():
+                try:
+                    stack.enter_context(self.files.lock(self.path(lock)))
+                except BlockingIOError as error:
+                    if time.monotonic() > started + _WAIT_SECONDS:
+                        raise self._busy() from error
+                except FileNotFoundError:  # On a disk, its last holder has just removed the folder.
+                    if self.files.remote or time.monotonic() > started + _TELL_SECONDS:
+                        raise
+                else:
+                    yield True
+                    return
+                if not has_told and time.monotonic() > started + _TELL_SECONDS:
+                    _LOG.warning("Waiting for another build that is writing %s", self.target)
+                    has_told = True
+                time.sleep(_POLL_SECONDS)
+            yield False
+
+    def _busy(self) -> BuildError:
+        return BuildError(f"Another build is writing {self.target}; wait for it to end")

@@ -10,9 +10,9 @@ import tensorflow_datasets as tfds
 
 import shardwright
 from shardwright import BuildError, UsageError, storage
+from shardwright.engine import lifecycle
 from shardwright.pipelines import statistics, verify
 from shardwright.storage.base import list_all
-from shardwright.writer import worker
 from tests.support import samples
 from tests.support.keyed_updates import build, features, numbers_in, rows, write
 from tests.support.tfds_builders import F, builder_class, make
@@ -291,14 +291,14 @@ def test_a_stored_key_that_is_given_twice_is_named(tmp_path):
 
 def test_a_pipeline_does_not_take_anothers_commit_for_its_own(tmp_path, monkeypatch):
     write(tmp_path, rows([0]))
-    run_commit = worker.run_commit
+    end = lifecycle.end
 
     def overtaken(*arguments):
-        monkeypatch.setattr(worker, "run_commit", run_commit)
+        monkeypatch.setattr(lifecycle, "end", end)
         write(tmp_path, rows([2]), update=True)
-        run_commit(*arguments)
+        end(*arguments)
 
-    monkeypatch.setattr(worker, "run_commit", overtaken)
+    monkeypatch.setattr(lifecycle, "end", overtaken)
     with pytest.raises(Exception, match="a later one has begun"):
         write(tmp_path, rows([1]), update=True)
     assert sorted(numbers_in(f"{tmp_path}/d/tfrecord/1.0.0")) == [0, 2]

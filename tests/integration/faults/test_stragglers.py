@@ -89,7 +89,7 @@ def test_the_mark_of_an_abandoned_replacement_never_shows_a_later_builds_part(
 ):
     samples.build(source, OUT)
     with monkeypatch.context() as patch:
-        patch.setattr(gcs_storage.GcsStorage, "publish", lambda *given: given[4]() or 1 / 0)
+        patch.setattr(gcs_storage.GcsStorage, "publish", lambda *given, **_: given[4]() or 1 / 0)
         with pytest.raises(BuildError, match="ZeroDivisionError"):
             samples.build(source, OUT, quality=10, overwrite=True)
         patch.setattr("shardwright.writer.commit.commit", lambda *_: 1 / 0)

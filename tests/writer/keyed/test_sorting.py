@@ -50,8 +50,18 @@ def test_the_shards_join_to_the_sorted_records(tmp_path_factory, pairs, batch_si
 def test_each_record_gets_one_group_of_its_own_range(pairs):
     records = batch(pairs)
     groups = Histogram.merge([records.histogram()]).groups(200)
-    assigned = groups.assign(records.keys)
+    assigned = groups.assign(np.array(records.keys, key_ranges.KEY), records.hashes())
     assert sorted(itertools.chain(*assigned.values())) == list(range(len(pairs)))
     bounds = [*map(key_ranges.as_number, groups.starts.tolist()), 2**128]
     for (number, _), positions in assigned.items():
         assert all(bounds[number] <= pairs[at][0] < bounds[number + 1] for at in positions)
+
+
+def test_a_records_group_depends_on_nothing_but_the_record():
+    pairs = [(7, b"%060d" % number) for number in range(200)]
+    groups = Histogram.merge([batch(pairs).histogram()]).groups(2000)
+    together = batch(pairs).by_group(groups)
+    assert len(together) > 4
+    for group, records in together.items():
+        for record in records.records:
+            assert list(batch([(7, record)]).by_group(groups)) == [group]

@@ -60,6 +60,13 @@ class SplitChanges:
         """The positions in `given` of the records that go in new shards."""
         return np.union1d(self.added, self.changed)
 
+    @property
+    def records(self) -> int:
+        """How many records the split's shards are made from. A new split takes all given ones."""
+        if not len(self.stored):
+            return len(self.given.entries)
+        return int((~self.goes).sum()) + len(self.written)
+
 
 class Move(NamedTuple):
     """Keys that are stored in `old_split`, are not given there, and are new to `new_split`.

@@ -17,7 +17,7 @@ from shardwright.formats.tfds.serialized import serialized_fields
 from shardwright.util import concurrency, forking
 from shardwright.writer.keyed import key_names
 from shardwright.writer.keyed.key_ranges import KEY_BITS
-from shardwright.writer.keyed.runs import KeyedRecords, SplitSummary
+from shardwright.writer.keyed.runs import KeyedRecords, SplitSummary, Tally
 
 _BATCH_EXAMPLES, _BATCH_BYTES = 4096, 4 << 20
 _MAX_PENDING_BYTES = 64 << 20  # Of the arrays and files that wait for a thread.
@@ -184,7 +184,8 @@ class KeyedEncoder:
             keys = list(map(self._as_number, batch.keys))
             names = list(map(key_names.name_of, batch.keys))
         records = KeyedRecords(keys, names, done.records, done.fingerprints)
-        return records, SplitSummary((), records.histogram(), done.statistics, done.not_utf8)
+        tally = Tally.of(records.hashes())
+        return records, SplitSummary((), records.histogram(), done.statistics, done.not_utf8, tally)
 
     def _name_of(self, key: object) -> bytes:
         try:

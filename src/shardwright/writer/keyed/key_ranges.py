@@ -101,7 +101,7 @@ class Histogram:
     def groups(self, size: int) -> "Groups":
         """Divides the records into groups of about `size` bytes, for a cluster's shuffle."""
         firsts = np.flatnonzero(np.diff(_before(self.sizes)[:-1] // size, prepend=-1))
-        sizes = np.add.reduceat(self.sizes, firsts) if len(firsts) else self.sizes
+        sizes = np.add.reduceat(self.sizes, firsts) if len(firsts) else np.zeros(1)
         return Groups(self.starts[firsts], np.maximum(1, np.round(sizes / size)).astype(np.int64))
 
 
@@ -112,15 +112,31 @@ class Groups:
     starts: np.ndarray
     parts: np.ndarray
 
-    def assign(self, keys: Sequence[bytes]) -> dict[tuple[int, int], list[int]]:
-        """Returns the positions in `keys` that each (range, part) gets."""
-        ranges = np.searchsorted(self.starts, np.array(keys, KEY), side="right") - 1
-        # Any part will do, since a shard sorts all of the records that it reads.
-        parts = np.random.default_rng().integers(self.parts[ranges])
+    def assign(self, keys: np.ndarray, hashes: np.ndarray) -> dict[tuple[int, int], list[int]]:
+        """Returns the positions of the records that each (range, part) gets.
+
+        A runner may compute a shuffle again for only some of the groups, so a record's group
+        depends on nothing but its own key and hash.
+        """
+        ranges = np.searchsorted(self.starts[1:], keys, side="right")
+        parts = hashes % self.parts[ranges].astype(np.uint64)
         found = collections.defaultdict(list)
         for position, group in enumerate(zip(ranges.tolist(), parts.tolist(), strict=True)):
             found[group].append(position)
         return found
+
+
+def record_hashes(keys: np.ndarray, contents: np.ndarray) -> np.ndarray:
+    """Returns a hash of each record that covers its key, and the hash of its content."""
+    high, low = _masked(keys, 0).T
+    return scrambled(scrambled(contents ^ high) ^ low)
+
+
+def scrambled(numbers: np.ndarray) -> np.ndarray:
+    """Applies the last step of SplitMix64, which gives distinct numbers for distinct ones."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        numbers = (numbers ^ (numbers >> np.uint64(shift))) * np.uint64(factor)
+    return numbers
 
 
 def _before(amounts: np.ndarray) -> np.ndarray:

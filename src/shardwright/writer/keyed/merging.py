@@ -45,8 +45,8 @@ class MergeRange:
     not_utf8: Sequence[str]
     statistics: dict[str, Any] | None
 
-    def open(self) -> Merge:
-        """Returns the records, after it has dealt with repeated keys."""
+    def open(self) -> tuple[Merge, int]:
+        """Returns the records, and how many it has dropped since they repeat a key."""
         keys = self.keys
         merge = Merge(self.runs, keys.start, keys.stop, by_content=self.duplicates == "any")
         repeats = merge.repeats() & (merge.entries["name_size"] > 0)  # Bare examples may repeat.
@@ -54,7 +54,7 @@ class MergeRange:
             raise _duplicate_error(merge, np.flatnonzero(repeats).tolist(), self.split)
         positions = np.arange(len(repeats))[keys.first : keys.last]
         merge.keep(positions[~repeats[positions]])
-        return merge
+        return merge, len(positions) - len(merge.entries)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,7 +69,8 @@ class MergeJob:
         inputs, settings = task.inputs, self.settings
         if isinstance(inputs, KeptShard):
             return kept_shards.write(task.name, task.digest, inputs, workspace, activity)
-        merge, fields = inputs.open(), with_bytes(self.fields, inputs.not_utf8)
+        merge, repeats = inputs.open()
+        fields = with_bytes(self.fields, inputs.not_utf8)
         collector, collects = StatisticsCollector(fields), inputs.statistics is None
         codec, is_avro = ExampleCodec(fields), settings.format == "avro" and self.holds_examples
 
@@ -98,6 +99,7 @@ class MergeJob:
             shards=[shard],
             content_digest=xxhash.xxh3_128_hexdigest(merge.entries["content"].tobytes()),
             statistics=inputs.statistics or collector.statistics().to_dict(),
+            repeats=repeats,
         )
 
 

@@ -20,7 +20,7 @@ from shardwright.writer.keyed.kept_shards import KeptShard
 from shardwright.writer.keyed.key_ranges import KeyRange
 from shardwright.writer.keyed.merging import Duplicates, MergeRange, with_bytes
 from shardwright.writer.keyed.runs import Run, SplitSummary
-from shardwright.writer.workspace import Workspace
+from shardwright.writer.workspace import COMMITTED, PUBLISHING, Workspace
 
 Summaries = Mapping[str, SplitSummary]  # By split. One that has no record may be missing.
 
@@ -78,6 +78,7 @@ class ShardPlanner:
             plan_digest=self.digest_of(summaries) if self.holds_examples else self.plan_digest,
             history=self.history,
             not_utf8=not_utf8 if self.holds_examples else None,
+            records={split: summary.encoded.examples for split, summary in summaries.items()},
         )
         contents.stage(workspace)
         return SortedPlan(tasks, contents.plan_digest)
@@ -120,6 +121,8 @@ class ShardPlanner:
         # The statistics from the encoders would count the examples that are dropped.
         drops = not is_whole or split.duplicates != "error"
         tasks, count = [], after + len(ranges)
+        # It leaves out the names of the runs, so that a receipt outlasts a second sort.
+        shared = [self.plan_digest, summary.in_runs, split.duplicates, sorted(not_utf8), drops]
         for number, runs in enumerate(_overlapping(ranges, summary.runs)):
             # The first shard's receipt carries the statistics of the whole split.
             statistics = FeatureStatistics() if number else summary.statistics
@@ -132,12 +135,34 @@ class ShardPlanner:
                 statistics=None if drops else statistics.to_dict(),
             )
             name = self.shard_name(split.name, after + number, count)
-            digest = checksums.digest([self.plan_digest, vars(inputs)])
+            digest = checksums.digest([shared, inputs.keys])
             tasks.append(Task(name, digest, inputs.keys.examples, inputs))
         return tasks
 
     def shard_name(self, split: str, number: int, count: int) -> str:
         return manifest.shard_name(self.name, split, self.settings.format, number, count)
+
+
+def plan_once(planner: Planner, summaries: Summaries, workspace: Workspace) -> SortedPlan:
+    """Plans a graph's shards. A runner that repeats it after the commit has begun gets no task."""
+    if workspace.has_reached(COMMITTED):
+        return SortedPlan([], manifest.load(workspace.target).plan_digest)
+    if workspace.has_reached(PUBLISHING):
+        return SortedPlan([], Contents.read(workspace).plan_digest)
+    for split, summary in summaries.items():
+        _require_all_sorted(split, summary)
+    return planner.plan(summaries, workspace)
+
+
+def _require_all_sorted(split: str, summary: SplitSummary) -> None:
+    encoded, in_runs = summary.encoded, summary.in_runs
+    if encoded != in_runs:
+        found = "others" if encoded.examples == in_runs.examples else f"{in_runs.examples:,}"
+        raise BuildError(
+            f"Split {split} gave {encoded.examples:,} examples, but {found} were sorted. The "
+            "runner has repeated a step, which then gave other examples. Run the job again, and "
+            "make its transforms deterministic."
+        )
 
 
 def merge_summaries(parts: Iterable[Summaries]) -> dict[str, SplitSummary]:

@@ -19,7 +19,15 @@ from shardwright import storage
 from shardwright.formats.statistics.summary import FeatureStatistics
 from shardwright.formats.tfrecord.framing import FRAMING_SIZE
 from shardwright.util import concurrency
-from shardwright.writer.keyed.key_ranges import KEY, KEY_BITS, Histogram, as_number, sort_order
+from shardwright.writer.keyed.key_ranges import (
+    KEY,
+    KEY_BITS,
+    Groups,
+    Histogram,
+    as_number,
+    record_hashes,
+    sort_order,
+)
 
 BLOCK_SIZE = 32 << 20
 _MAX_ENTRIES = 1 << 19
@@ -38,6 +46,21 @@ ENTRY = np.dtype(
 )
 
 
+class Tally(NamedTuple):
+    """Identifies some records, in whatever order and batches they come."""
+
+    examples: int = 0
+    checksum: int = 0
+
+    @classmethod
+    def of(cls, hashes: np.ndarray) -> "Tally":
+        return cls(len(hashes), int(hashes.sum()))
+
+    @classmethod
+    def merge(cls, parts: Sequence["Tally"]) -> "Tally":
+        return cls(sum(p.examples for p in parts), sum(p.checksum for p in parts) % 2**64)
+
+
 class KeyedRecords(NamedTuple):
     """A batch of records. Each field has an element for each of them."""
 
@@ -50,6 +73,16 @@ class KeyedRecords(NamedTuple):
         sizes = np.fromiter(map(len, self.records), np.int64) + FRAMING_SIZE
         return Histogram.of(np.array(self.keys, KEY), sizes)
 
+    def contents(self) -> np.ndarray:
+        return np.fromiter(map(xxhash.xxh3_64_intdigest, self.records), np.uint64)
+
+    def hashes(self) -> np.ndarray:
+        return record_hashes(np.array(self.keys, KEY), self.contents())
+
+    def by_group(self, groups: Groups) -> dict[tuple[int, int], "KeyedRecords"]:
+        assigned = groups.assign(np.array(self.keys, KEY), self.hashes())
+        return {group: self.take(positions) for group, positions in assigned.items()}
+
     def take(self, positions: Sequence[int]) -> "KeyedRecords":
         return KeyedRecords._make([column[each] for each in positions] for column in self)
 
@@ -58,18 +91,34 @@ class Run(NamedTuple):
     path: str  # Of the index. Block N is at `<path>.N`.
     first: int  # Its smallest key.
     last: int
-    content: int = 0  # The sum of its records' hashes, which does not depend on their order.
+    content: int  # The sum of its records' hashes, which does not depend on their order.
+    tally: Tally
     subset: str = ""  # Another index of the same blocks, which has only some of their records.
+
+    @classmethod
+    def of(cls, path: str, entries: np.ndarray, subset: str = "") -> "Run":
+        first, last = map(as_number, entries["key"][[0, -1]].tolist())
+        tally = Tally.of(record_hashes(entries["key"], entries["content"]))
+        return cls(path, first, last, int(entries["content"].sum()), tally, subset)
 
 
 @dataclasses.dataclass(frozen=True)
 class SplitSummary:
-    """What is known of some records of a split. Summaries merge in any order."""
+    """What is known of some records of a split. Summaries merge in any order.
+
+    Attributes:
+      encoded: the records that the rest describes. The runs must hold exactly those.
+    """
 
     runs: Sequence[Run] = ()
     histogram: Histogram = dataclasses.field(default_factory=Histogram)
     statistics: FeatureStatistics = dataclasses.field(default_factory=FeatureStatistics)
     not_utf8: Collection[str] = ()  # The keys of the text features that hold other bytes.
+    encoded: Tally = dataclasses.field(default_factory=Tally)
+
+    @property
+    def in_runs(self) -> Tally:
+        return Tally.merge([run.tally for run in self.runs])
 
     @staticmethod
     def merge(summaries: Iterable["SplitSummary"]) -> "SplitSummary":
@@ -79,6 +128,7 @@ class SplitSummary:
             Histogram.merge([part.histogram for part in parts]),
             FeatureStatistics.merge(part.statistics for part in parts),
             {key for part in parts for key in part.not_utf8},
+            Tally.merge([part.encoded for part in parts]),
         )
 
 
@@ -114,11 +164,12 @@ class RunWriter:
 
     def _write_block(self) -> None:
         keys, names, records, fingerprints = self._buffer
+        contents = self._buffer.contents()
         self._buffer, self._buffered = KeyedRecords([], [], [], []), 0
         entries = np.zeros(len(keys), ENTRY)
         entries["key"], entries["block"] = keys, len(self._blocks)
         entries["fingerprint"] = np.array(fingerprints, np.uint64)
-        entries["content"] = np.fromiter(map(xxhash.xxh3_64_intdigest, records), np.uint64)
+        entries["content"] = contents
         entries["name_size"], entries["size"] = list(map(len, names)), list(map(len, records))
         order = sort_order(entries["key"])
         entries = entries[order]
@@ -134,8 +185,7 @@ class RunWriter:
         entries, self._blocks = np.concatenate(self._blocks), []
         entries = entries[sort_order(entries["key"])]
         storage.write(self._path, entries.tobytes())
-        first, last = map(as_number, entries["key"][[0, -1]].tolist())
-        self._runs.append(Run(self._path, first, last, int(entries["content"].sum())))
+        self._runs.append(Run.of(self._path, entries))
 
 
 class Merge:
@@ -164,9 +214,7 @@ class Merge:
         for number, run in enumerate(self._runs):
             entries = self.entries[positions[self._run_numbers[positions] == number]]
             if len(entries):
-                first, last = map(as_number, entries["key"][[0, -1]].tolist())
-                content = int(entries["content"].sum())
-                runs.append(Run(run.path, first, last, content, f"{run.path}.new"))
+                runs.append(Run.of(run.path, entries, f"{run.path}.new"))
                 storage.write(runs[-1].subset, entries.tobytes())
         return runs
 

@@ -14,8 +14,8 @@ import xxhash
 
 from shardwright.formats.statistics.duplicates import FINGERPRINT_SIZE
 from shardwright.writer.job import Task, write_receipt
-from shardwright.writer.keyed.key_ranges import Histogram
-from shardwright.writer.keyed.runs import KeyedRecords, SplitSummary
+from shardwright.writer.keyed.key_ranges import Histogram, scrambled
+from shardwright.writer.keyed.runs import KeyedRecords, SplitSummary, Tally
 from shardwright.writer.loading import ShardLoader
 from shardwright.writer.monitor import Activity
 from shardwright.writer.recipe import Recipe
@@ -57,7 +57,7 @@ class Shuffler:
         """Yields batches of records in the shards' format, and last their summary."""
         activity = Activity(workspace, task.name, max_threads=self.threads)
         loader = ShardLoader(self.recipe, activity)
-        done, histograms = 0, [Histogram()]
+        done, histograms, tally = 0, [Histogram()], Tally()
         with contextlib.closing(loader.load_serialized(task.inputs.items.read())) as serialized:
             for records in serialized:
                 start, stop = FINGERPRINT_SIZE * done, FINGERPRINT_SIZE * (done + len(records))
@@ -69,6 +69,7 @@ class Shuffler:
                     fingerprints=fingerprints.tolist(),
                 )
                 done += len(records)
+                tally = Tally.merge([tally, Tally.of(batch.hashes())])
                 histograms.append(batch.histogram())
                 if len(histograms) > _MAX_HISTOGRAMS:
                     activity.check_permit()
@@ -77,7 +78,9 @@ class Shuffler:
         activity.check_permit()
         pa.default_memory_pool().release_unused()  # The merge that follows cannot reuse it.
         write_receipt(workspace, task.name, loader.finish(task, [], workspace))
-        yield SplitSummary((), Histogram.merge(histograms), loader.collector.statistics())
+        yield SplitSummary(
+            (), Histogram.merge(histograms), loader.collector.statistics(), (), tally
+        )
 
 
 def random_keys(seed: int, first: int, count: int) -> list[bytes]:
@@ -86,7 +89,5 @@ def random_keys(seed: int, first: int, count: int) -> list[bytes]:
     They come from SplitMix64, which gives distinct numbers, and the same ones on every machine.
     """
     steps = np.arange(first + 1, first + count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    keys = steps + np.uint64(xxhash.xxh3_64_intdigest(b"%d" % seed))
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-        keys = (keys ^ (keys >> np.uint64(shift))) * np.uint64(factor)
+    keys = scrambled(steps + np.uint64(xxhash.xxh3_64_intdigest(b"%d" % seed)))
     return keys.repeat(2).astype(">u8").view("V16").tolist()

@@ -121,7 +121,12 @@ class UpdatePlanner:
         digest = self.fresh.digest_of(summaries, ledger.identity(parent.dataset), counts)
         history = parent.history(workspace.target, counts, counts["added"] + counts["changed"])
         Contents(
-            shards=shards, fields=fields, plan_digest=digest, history=history, not_utf8=not_utf8
+            shards=shards,
+            fields=fields,
+            plan_digest=digest,
+            history=history,
+            not_utf8=not_utf8,
+            records={name: its.records for name, its in changes.items()},
         ).stage(workspace)
         return SortedPlan(tasks, digest)
 
