@@ -12,6 +12,7 @@ from shardwright.formats.manifest import Shard
 from shardwright.formats.tfds.description import feature_files
 from shardwright.storage.base import list_all, remove_files
 from shardwright.storage.local import DRAFT
+from shardwright.util import concurrency
 from shardwright.writer import ledger
 from shardwright.writer.workspace import REPLACING, Workspace
 
@@ -65,8 +66,13 @@ def commit(
     if workspace.flushes and not patch:
         files.flush(output)
     if patch:
-        for name in (*stored, *written):
+
+        def copy(name: str) -> None:
             files.copy(storage.join(output, name), storage.join(target, name))
+
+        list(concurrency.prefetched(copy, stored, files.parallel_requests))
+        for name in written:
+            copy(name)
         drafts = [name for name in list_all(files, target) if f"/{DRAFT}" in f"/{name}"]
         remove_files(files, target, drafts)  # A patch that was killed leaves these.
     elif not workspace.in_place and manifest.FILE_NAME in markers:
@@ -74,6 +80,23 @@ def commit(
     elif not workspace.in_place:
         files.publish(output, target, markers, lambda: workspace.mark(REPLACING))
     flush_published(workspace)
+
+
+def rename_shards(workspace: Workspace, old: Sequence[Shard], new: Sequence[Shard]) -> None:
+    """Gives shards and their indexes other names in the output folder. It can be retried.
+
+    No new name may be an old one. In a bucket it copies, and `commit` removes the old objects.
+    """
+    files, output = workspace.files, workspace.output
+
+    def rename(pair: tuple[Shard, Shard]) -> None:
+        for before, after in zip(pair[0].files, pair[1].files, strict=True):
+            # An earlier attempt has renamed it. If it is lost instead, `commit` notices.
+            with contextlib.suppress(FileNotFoundError):
+                paths = storage.join(output, before.name), storage.join(output, after.name)
+                (files.copy if files.remote else files.move)(*paths)
+
+    list(concurrency.prefetched(rename, zip(old, new, strict=True), files.parallel_requests))
 
 
 def flush_published(workspace: Workspace) -> None:

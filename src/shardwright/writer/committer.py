@@ -1,7 +1,6 @@
 """Commits a dataset, however its shards were planned: it assembles the manifest from receipts."""
 
 import collections
-import contextlib
 import dataclasses
 import itertools
 import json
@@ -16,7 +15,6 @@ from shardwright.formats.settings import Settings
 from shardwright.formats.statistics import duplicates
 from shardwright.formats.statistics.summary import FeatureStatistics
 from shardwright.formats.tfds.description import BaseDescription
-from shardwright.readers import integrity
 from shardwright.schema.field import Field
 from shardwright.storage import checksums
 from shardwright.util import concurrency
@@ -182,8 +180,9 @@ class DatasetCommitter:
         workspace: Workspace,
     ) -> None:
         tasks = list(self.loaded) or [each.name for each in contents.shards]
+        share = sum(shard.examples for shard in dataset.shards) // len(tasks)
         has_fingerprints = dataset.statistics["duplicates"] is not None
-        parts = ledger.read_staged(workspace, tasks, has_fingerprints)
+        parts = ledger.read_staged(workspace, tasks, share, has_fingerprints)
         last = [(self.without_shard.to_bytes(), b"")] if self.without_shard else []
         ledger.write(folder, dataset, origin, itertools.chain(parts, last))
 
@@ -264,21 +263,8 @@ class DatasetCommitter:
             index_name = shard_format.index_name(name) or ""
             index = old.index and StoredFile(index_name, old.index.size, old.index.crc32c)
             renamed.append(dataclasses.replace(old, name=name, index=index))
-            _move_shard(workspace, old, renamed[-1])
+        commit.rename_shards(workspace, kept, renamed)
         return tuple(renamed)
-
-
-def _move_shard(workspace: Workspace, old: Shard, new: Shard) -> None:
-    """Renames a shard and its index in the workspace's output folder. The call is idempotent."""
-    output = workspace.output
-    for before, after in zip(old.files, new.files, strict=True):
-        with contextlib.suppress(FileNotFoundError):  # An earlier attempt has moved it.
-            workspace.files.move(
-                storage.join(output, before.name), storage.join(output, after.name)
-            )
-    problems = integrity.file_problems(output, new)
-    if problems:
-        raise BuildError(f"In {output}, {problems[0]}; run the build again")
 
 
 def _check_counts(contents: Contents, written: Sequence[Receipt], workspace: Workspace) -> None:

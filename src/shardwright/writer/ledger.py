@@ -32,7 +32,7 @@ FILE_NAME = ".ledger"
 
 _LOG = logging.getLogger(__name__)
 _VERSION = 2
-_READS_AHEAD = 8
+_BYTES_PER_EXAMPLE = 64  # A generous guess, which bounds the memory of parts that are read ahead.
 _BATCH_ENTRIES = 1024
 _HEADER = "header.json"
 # In a header, this starts a list of code that holds hexadecimal text, and not hashes.
@@ -179,15 +179,16 @@ def stage(workspace: Workspace, task: str, part: bytes, fingerprints: bytes) -> 
 
 
 def read_staged(
-    workspace: Workspace, tasks: Iterable[str], has_fingerprints: bool
+    workspace: Workspace, tasks: Iterable[str], examples: int, has_fingerprints: bool
 ) -> Iterator[tuple[bytes, bytes]]:
-    """Yields the arguments that `stage` got for each task."""
+    """Yields the arguments that `stage` got for each task, which has about this many `examples`."""
 
     def read(task: str) -> tuple[bytes, bytes]:
         part = storage.read(workspace.path("ledger", task))
         return part, storage.read(workspace.path("fingerprints", task)) if has_fingerprints else b""
 
-    return concurrency.prefetched(read, tasks, min(workspace.files.parallel_requests, _READS_AHEAD))
+    requests = workspace.files.parallel_requests
+    return concurrency.prefetched(read, tasks, requests, lambda _: examples * _BYTES_PER_EXAMPLE)
 
 
 def write(

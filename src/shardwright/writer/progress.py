@@ -74,7 +74,7 @@ def progress_bar(workspace: Workspace, sizes: Mapping[str, int]) -> Iterator[Non
         while not ended.wait(pause):
             started = time.monotonic()
             try:
-                bar.update(max(0, _count_done(workspace, sizes) - bar.n))
+                bar.update(max(0, count_done(workspace, sizes) - bar.n))
             except OSError as error:  # This is no reason to fail the build.
                 _LOG.warning("Cannot read the build's progress: %s", error)
             # Polling a large build in a bucket takes many requests, so it is done less often.
@@ -123,7 +123,7 @@ def _error_class(name: str) -> type[Exception]:
     return cast(type[Exception], found) if is_known else BuildError
 
 
-def _count_done(workspace: Workspace, sizes: Mapping[str, int]) -> int:
+def count_done(workspace: Workspace, sizes: Mapping[str, int]) -> int:
     finished = set(workspace.names("receipts"))
     done = {name: sizes.get(name, 0) for name in finished}
     for name, status in _read_statuses(workspace, finished):

@@ -7,6 +7,7 @@ from shardwright import storage
 from shardwright.errors import BuildError
 from shardwright.formats import manifest
 from shardwright.formats.manifest import Manifest, Shard
+from shardwright.util import concurrency
 from shardwright.writer.commit import commit
 from shardwright.writer.job import Proof, read_receipts
 from shardwright.writer.plan import PlannedShard
@@ -45,9 +46,12 @@ class RepairCommitter:
                     f"{shard.name} cannot be repaired: its sources, or a codec, now give other "
                     "bytes. Pass --overwrite to build the dataset again."
                 )
-        for shard in self.broken:
+
+        def restore_name(shard: Shard) -> None:
             for new, old in zip(rebuilt[shard.size, shard.crc32c].files, shard.files, strict=True):
                 if new.name != old.name:
                     paths = (storage.join(workspace.output, file.name) for file in (new, old))
                     workspace.files.copy(*paths)
+
+        list(concurrency.prefetched(restore_name, self.broken, workspace.files.parallel_requests))
         commit(self.broken, workspace, self.metadata, patch=True)

@@ -134,7 +134,8 @@ class BuildPlan:
                 return None
             return None if integrity.file_problems(workspace.output, receipt.shards[0]) else receipt
 
-        found = zip(candidates, concurrency.ordered_map(check, candidates, _THREADS), strict=True)
+        threads = max(_THREADS, workspace.files.parallel_requests)
+        found = zip(candidates, concurrency.ordered_map(check, candidates, threads), strict=True)
         whole = [(shard, receipt) for shard, receipt in found if receipt]
         contents = self.content_digests([shard for shard, _ in whole])
         valid = {

@@ -123,7 +123,10 @@ class UpdatePlan:
         )
         rewrites = [task for task in staged if task]
         done = set(self.added.resume(workspace))
-        done.update(task.name for task in rewrites if is_written(workspace, task))
+        checks = concurrency.prefetched(
+            lambda task: is_written(workspace, task), rewrites, workspace.files.parallel_requests
+        )
+        done.update(task.name for task in itertools.compress(rewrites, checks))
         left = [shard for shard in self.added.shards if shard.name not in done]
         rewrites = [task for task in rewrites if task.name not in done]
         return [*rewrites, *self.added.stage(workspace, left)], len(done)
