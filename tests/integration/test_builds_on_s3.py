@@ -19,10 +19,10 @@ SOURCE, OUT = "s3://bucket/in", "s3://bucket/out"
 
 
 @pytest.fixture
-def photos(s3, tmp_path):
+def photos(any_s3, tmp_path):
     folder = samples.image_folder(tmp_path / "photos", train=3, test=1)
     for name, data in contents(folder).items():
-        s3.put(f"in/{name}", data)
+        any_s3.put(f"in/{name}", data)
     return folder
 
 
@@ -67,15 +67,15 @@ def test_the_readers_of_tfds_and_dali_say_that_they_cannot_read_s3(photos):
         dali.tfrecord_arguments(path)
 
 
-def test_a_failed_build_resumes_and_an_overwrite_that_was_cut_short_is_finished(s3, clean):
-    s3.faults.append(Fault("^PUT .*manifest.json", 403))
+def test_a_failed_build_resumes_and_an_overwrite_that_was_cut_short_is_finished(any_s3, clean):
+    any_s3.faults.append(Fault("^PUT .*manifest.json", 403))
     with pytest.raises(PermissionError):
         build(SOURCE, OUT)
     with pytest.raises(shardwright.DatasetError, match="no finished dataset"):
         shardwright.open(f"{OUT}/image_folder/tfrecord/1.0.0")
     resumed = build(SOURCE, OUT)
     assert resumed.shards_written == 0
-    s3.faults.append(Fault(r"^PUT .*1\.0\.0/image_folder-train", 403))
+    any_s3.faults.append(Fault(r"^PUT .*1\.0\.0/image_folder-train", 403))
     with pytest.raises(PermissionError):
         build(SOURCE, OUT, num_shards=3, overwrite=True)
     assert len(shardwright.open(resumed.path)) == 9
@@ -83,7 +83,7 @@ def test_a_failed_build_resumes_and_an_overwrite_that_was_cut_short_is_finished(
     assert stored() == clean(num_shards=3)
 
 
-def test_a_stock_builder_writes_to_s3_but_cannot_read_it(s3, tmp_path):
+def test_a_stock_builder_writes_to_s3_but_cannot_read_it(any_s3, tmp_path):
     def splits(self, dl_manager):
         return {"train": tfds_builders.numbered("abc")}
 
@@ -100,18 +100,18 @@ def test_a_stock_builder_writes_to_s3_but_cannot_read_it(s3, tmp_path):
         kind(data_dir=OUT)
 
 
-def test_a_rerun_downloads_no_source_and_notices_a_change(photos, s3, tmp_path, monkeypatch):
+def test_a_rerun_downloads_no_source_and_notices_a_change(photos, any_s3, tmp_path, monkeypatch):
     def downloads_of_a_rerun():
-        s3.log.clear()
+        any_s3.log.clear()
         assert build(SOURCE, OUT).shards_written == 0
-        return sum(line.startswith("GET /bucket/in/") for line in s3.log)
+        return sum(line.startswith("GET /bucket/in/") for line in any_s3.log)
 
     build(SOURCE, OUT)
     assert downloads_of_a_rerun() == 0
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "another machine"))
     assert (downloads_of_a_rerun(), downloads_of_a_rerun()) == (12, 0)
     name, data = next(iter(contents(photos).items()))
-    s3.put(f"in/{name}", data[::-1])
+    any_s3.put(f"in/{name}", data[::-1])
     with pytest.raises(BuildError, match="content has since changed"):
         build(SOURCE, OUT)
 

@@ -41,9 +41,3 @@ def test_a_long_listing_is_parallel_and_adds_few_requests(pattern, monkeypatch):
     assert listed(names, 40) == names
     assert statistics.median(waiting) >= 6
     assert len(waiting) / 2 < 1.5 * len(names) / 40
-
-
-def test_a_slow_listing_shows_its_progress(monkeypatch, capsys):
-    monkeypatch.setattr(objects, "_REPORT_SECONDS", -1)
-    listed(list("abc"), 2)
-    assert "Listed 2 files so far." in capsys.readouterr().err

@@ -13,6 +13,8 @@ from shardwright import storage
 from shardwright.storage import checksums, lease
 from shardwright.storage import gcs as gcs_storage
 from shardwright.storage.input_file import describe
+from shardwright.util import concurrency
+from tests.support.cloud.fixtures import S3_SERVERS
 from tests.support.cloud.gcs import Fault
 
 LARGE = random.Random(0).randbytes(900_000)
@@ -21,16 +23,23 @@ LARGE = random.Random(0).randbytes(900_000)
 @pytest.fixture(autouse=True)
 def small_steps(monkeypatch):
     monkeypatch.setattr(gcs_storage, "_UPLOAD_CHUNK", 256 << 10)
-    monkeypatch.setattr("shardwright.storage.s3._UPLOAD_PART", 256 << 10)
     monkeypatch.setattr(lease, "_RENEW_SECONDS", 0.05)
 
 
-@pytest.fixture(params=["local", "gcs", "s3"])
+@pytest.fixture
+def scale(request, monkeypatch):
+    """How many times larger a file must be to have as many parts, since a real one is 5 MB."""
+    times = 20 if "seaweed" in request.node.callspec.params.values() else 1
+    monkeypatch.setattr("shardwright.storage.s3._UPLOAD_PART", times * (256 << 10))
+    return times
+
+
+@pytest.fixture(params=["local", "gcs", *S3_SERVERS])
 def root(request, tmp_path):
     if request.param == "local":
         return str(tmp_path)
     request.getfixturevalue(request.param)
-    return {"gcs": "gs", "s3": "s3"}[request.param] + "://bucket/some [folder] é"
+    return ("gs" if request.param == "gcs" else "s3") + "://bucket/some [folder] é"
 
 
 def stream(path, data):
@@ -40,8 +49,9 @@ def stream(path, data):
 
 
 @pytest.mark.parametrize("size", [0, 10, 512 << 10, len(LARGE)])
-def test_a_file_comes_back_whole_and_in_ranges(root, size):
-    files, path, data = storage.get_filesystem(root), f"{root}/a/b #1?.bin", LARGE[:size]
+def test_a_file_comes_back_whole_and_in_ranges(root, size, scale):
+    files, path, data = storage.get_filesystem(root), f"{root}/a/b #1?.bin", LARGE[:size] * scale
+    size = len(data)
     stream(path, data)
     assert files.read(path) == data
     assert files.size_and_crc32c(path) == (size, checksums.crc32c(data))
@@ -54,10 +64,10 @@ def test_a_file_comes_back_whole_and_in_ranges(root, size):
 
 
 @pytest.mark.parametrize("size", [10, len(LARGE)])
-def test_a_write_that_fails_leaves_the_old_file(root, size):
+def test_a_write_that_fails_leaves_the_old_file(root, size, scale):
     def fail():
         with storage.get_filesystem(root).create(f"{root}/a") as write:
-            write(LARGE[:size])
+            write(LARGE[:size] * scale)
             raise KeyboardInterrupt
 
     storage.write(f"{root}/a", b"old")
@@ -82,6 +92,21 @@ def test_folders_are_listed_over_many_pages_and_kept_apart(root, monkeypatch):
             missing(f"{root}/in/0/0")
 
 
+def test_names_of_every_kind_are_listed_once_and_can_be_copied(root, monkeypatch):
+    monkeypatch.setattr("shardwright.storage.objects._LISTING_BATCH", 2)
+    # The first ones are in another order in a tree of folders than they are as text.
+    names = ["0", "1", "a/1", "a/b/c", "a!/x", "a-b/1", "a.b", "a0"]
+    names += ["x+y", "x y", "x%20y", "é", "x\ty", "x*?&=;", " x "]
+    files = storage.get_filesystem(root)
+    for name in names:
+        storage.write(f"{root}/in/{name}", name.encode())
+        files.copy(f"{root}/in/{name}", f"{root}/out/{name}")
+    found = [entry.path for entry in files.walk(f"{root}/out", lambda name: False)]
+    assert sorted(found) == sorted(names)
+    assert [files.read(f"{root}/out/{name}").decode() for name in found] == found
+    assert set(files.names(f"{root}/out")) == {name.split("/")[0] for name in names}
+
+
 def test_a_lock_keeps_others_out_until_it_is_freed(root):
     files, path = storage.get_filesystem(root), f"{root}/work/lock"
     with files.lock(path) as still_held:
@@ -93,11 +118,11 @@ def test_a_lock_keeps_others_out_until_it_is_freed(root):
     assert not files.has_files(root)
 
 
-def test_a_copy_is_whole_and_a_replaced_file_has_a_new_version(root):
-    files = storage.get_filesystem(root)
-    stream(f"{root}/a", LARGE)
+def test_a_copy_is_whole_and_a_replaced_file_has_a_new_version(root, scale):
+    files, data = storage.get_filesystem(root), LARGE * scale
+    stream(f"{root}/a", data)
     files.move(f"{root}/a", f"{root}/b")
-    assert files.size_and_crc32c(f"{root}/b") == (len(LARGE), checksums.crc32c(LARGE))
+    assert files.size_and_crc32c(f"{root}/b") == (len(data), checksums.crc32c(data))
     (listed,) = files.walk(root, lambda name: False)
     assert listed.version == files.version(f"{root}/b") == files.open(f"{root}/b").version
     storage.write(f"{root}/b", LARGE[::-1])
@@ -139,6 +164,39 @@ def test_a_dead_holders_lock_is_taken_over_and_a_lost_one_is_noticed(bucket, mon
     assert storage.read(f"{bucket.root}/lock") == b"the next build"
 
 
+def test_a_folder_is_not_an_object_and_goes_with_its_last_one(bucket):
+    files = storage.get_filesystem(bucket.root)
+    bucket.put("in/a/b/1", b"")
+    for missing in (files.read, files.open):
+        with pytest.raises(FileNotFoundError):
+            missing(f"{bucket.root}/in/a")
+    files.remove(f"{bucket.root}/in/a/b/1")
+    assert (files.names(f"{bucket.root}/in"), files.has_files(f"{bucket.root}/in")) == ([], False)
+
+
+def test_one_of_many_uploads_with_the_same_precondition_wins(bucket):
+    files, path = storage.get_filesystem(bucket.root), f"{bucket.root}/a"
+
+    def wins(version, number):
+        try:
+            files.upload(path, f"{version} {number}".encode(), if_version=version)
+        except FileExistsError:
+            return False
+        return True
+
+    assert sum(concurrency.ordered_map(functools.partial(wins, 0), range(6), 6)) == 1
+    again = functools.partial(wins, files.version(path))
+    assert sum(concurrency.ordered_map(again, range(6), 6)) == 1
+
+
+def test_a_slow_listing_shows_its_progress(bucket, monkeypatch, capsys):
+    monkeypatch.setattr("shardwright.storage.objects._REPORT_SECONDS", -1)
+    for name in "ab":
+        bucket.put(name, b"")
+    list(storage.get_filesystem(bucket.root).walk(bucket.root, lambda name: False))
+    assert "Listed 2 files so far." in capsys.readouterr().err
+
+
 def test_folder_markers_are_not_files(bucket):
     for name in ("in/", "in/a/", "in/a/1", "in/empty/"):
         bucket.put(name, b"")
@@ -146,22 +204,15 @@ def test_folder_markers_are_not_files(bucket):
     assert sorted(entry.path for entry in found) == ["a/1", "empty/"]
 
 
-def test_s3_survives_faults_and_leaves_no_unfinished_upload(s3):
-    s3.faults += [Fault("^PUT .*partNumber=2", 503), Fault("^GET /bucket/a", None)]
-    stream("s3://bucket/a", LARGE)
-    assert storage.read("s3://bucket/a") == LARGE
-    assert [fault.times for fault in s3.faults] == [0, 0]
-    s3.faults.append(Fault("^PUT .*partNumber=2", 403))
+def test_s3_survives_faults_and_leaves_no_unfinished_upload(any_s3, scale):
+    any_s3.faults += [Fault("^PUT .*partNumber=2", 503), Fault("^GET /bucket/a", None)]
+    stream("s3://bucket/a", LARGE * scale)
+    assert storage.read("s3://bucket/a") == LARGE * scale
+    assert [fault.times for fault in any_s3.faults] == [0, 0]
+    any_s3.faults.append(Fault("^PUT .*partNumber=2", 403))
     with pytest.raises(PermissionError, match="s3://bucket/b"):
-        stream("s3://bucket/b", LARGE)
-    assert "Uploads" not in s3.client.list_multipart_uploads(Bucket="bucket")
-
-
-def test_missing_aws_credentials_are_named(s3, monkeypatch):
-    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
-    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
-    with pytest.raises(PermissionError, match="s3://bucket/a: there are no AWS credentials"):
-        storage.read("s3://bucket/a")
+        stream("s3://bucket/b", LARGE * scale)
+    assert "Uploads" not in any_s3.client.list_multipart_uploads(Bucket="bucket")
 
 
 @pytest.mark.parametrize("status", [429, 503, None])

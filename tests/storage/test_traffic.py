@@ -111,6 +111,7 @@ def test_the_threads_of_a_process_open_each_shard_once(has_checksums, gcs, pets,
     assert len(requests(gcs)) == 60 + (3 * 2 if has_checksums else 3 * 4 + 1)
 
 
+@pytest.mark.parametrize("bucket", ["gcs", "s3"], indirect=True)  # SeaweedFS drops one slash.
 def test_an_object_with_a_doubled_slash_is_read_from_the_bucket(bucket):
     bucket.put("dir//c1/3.jpg", b"three")
     tree = shardwright.list_files(f"{bucket.root}/dir")

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import requests
 import urllib3
@@ -14,6 +14,7 @@ from google.cloud.storage.retry import DEFAULT_RETRY
 from shardwright.errors import BadInputError
 from shardwright.storage import checksums, compression, gcs_connection, read_rate
 from shardwright.storage.base import Entry
+from shardwright.storage.gcs_connection import Connection
 from shardwright.storage.objects import Metadata, ObjectStorage, RemoteFile, split, split_folder
 from shardwright.util import concurrency
 
@@ -32,6 +33,8 @@ _FAILURES = (
     urllib3.exceptions.HTTPError,
 )
 
+_Result = TypeVar("_Result")
+
 
 class GcsStorage(ObjectStorage):
     """An object's version is its generation.
@@ -49,24 +52,32 @@ class GcsStorage(ObjectStorage):
         self, folder: str, recursive: bool = True, page_size: int | None = None, after: str = ""
     ) -> Iterator[Entry]:
         bucket, prefix = split_folder(folder)
-        with _as_os_errors(folder):
-            listing = gcs_connection.shared().client.list_blobs(
-                _bucket(bucket),
+        token = None
+
+        def read_page(connection: Connection) -> tuple[Any, str | None]:
+            listing = connection.client.list_blobs(
+                connection.bucket(bucket),
                 prefix=prefix,
                 start_offset=prefix + after if after else None,
                 delimiter=None if recursive else "/",
                 page_size=page_size,
+                page_token=token,
                 fields="items(name,size,crc32c,generation,contentEncoding),prefixes,nextPageToken",
                 retry=self._retry,
             )
-            for page in listing.pages:
-                for blob in page:
-                    path = blob.name.removeprefix(prefix)
-                    if after and path == after:  # GCS's offset is inclusive.
-                        continue
-                    size, version, crc, is_gzipped = _metadata(blob)
-                    yield Entry(path, size, crc, version=version, is_gzipped=is_gzipped)
-                yield from (Entry(below.removeprefix(prefix)) for below in page.prefixes)
+            return next(listing.pages), listing.next_page_token
+
+        while True:
+            page, token = _send(folder, read_page)
+            for blob in page:
+                path = blob.name.removeprefix(prefix)
+                if after and path == after:  # GCS's offset is inclusive.
+                    continue
+                size, version, crc, is_gzipped = _metadata(blob)
+                yield Entry(path, size, crc, version=version, is_gzipped=is_gzipped)
+            yield from (Entry(below.removeprefix(prefix)) for below in page.prefixes)
+            if not token:
+                return
 
     def walk(self, root: str, hidden: Callable[[str], bool]) -> Iterator[Entry]:
         def measured(entry: Entry) -> Entry:
@@ -87,22 +98,24 @@ class GcsStorage(ObjectStorage):
         yield from concurrency.ordered_map(measured, gzipped, self.parallel_requests)
 
     def metadata(self, path: str) -> Metadata:
-        read_rate.wait_for_turn()
-        with _as_os_errors(path):
-            blob = _blob(path)
+        def request(connection: Connection) -> Metadata:
+            blob = _blob(connection, path)
             blob.reload(retry=self._retry)
-        return _metadata(blob)
+            return _metadata(blob)
+
+        read_rate.wait_for_turn()
+        return _send(path, request)
 
     def download(
         self, path: str, version: int | None = None, span: tuple[int, int] | None = None
     ) -> bytes:
         read_rate.wait_for_turn()
-        with _as_os_errors(path):
-            return self._retry(gcs_connection.shared().download)(*split(path), version, span)
+        return _send(
+            path, lambda connection: self._retry(connection.download)(*split(path), version, span)
+        )
 
     def look_up_bucket(self, path: str) -> None:
-        with _as_os_errors(path):
-            _blob(path).bucket.reload(retry=self._retry)
+        _send(path, lambda connection: _blob(connection, path).bucket.reload(retry=self._retry))
 
     @contextlib.contextmanager
     def create(self, path: str) -> Iterator[Callable[[bytes], object]]:
@@ -113,18 +126,27 @@ class GcsStorage(ObjectStorage):
         start = bytearray()
         stream = None
 
+        def open_stream(connection: Connection) -> Any:
+            options = {"content_type": _BINARY, "checksum": "crc32c", "retry": self._retry}
+            opened = _blob(connection, path).open("wb", _UPLOAD_CHUNK, ignore_flush=True, **options)
+            try:
+                with _as_os_errors(path, ValueError):
+                    opened.write(bytes(start))
+            except BaseException:
+                _abandon(opened)
+                raise
+            return opened
+
         def write(data: bytes) -> None:
             nonlocal stream
-            if stream is None:
-                start.extend(data)
-                if len(start) <= _UPLOAD_CHUNK:
-                    return
-                options = {"content_type": _BINARY, "checksum": "crc32c", "retry": self._retry}
-                stream = _blob(path).open("wb", _UPLOAD_CHUNK, ignore_flush=True, **options)
-                data = bytes(start)
+            if stream is not None:
+                with _as_os_errors(path, ValueError):
+                    stream.write(data)
+                return
+            start.extend(data)
+            if len(start) > _UPLOAD_CHUNK:
+                stream = _send(path, open_stream, writes=True)
                 start.clear()
-            with _as_os_errors(path, ValueError):
-                stream.write(data)
 
         try:
             yield write
@@ -138,8 +160,8 @@ class GcsStorage(ObjectStorage):
                 _abandon(stream)
 
     def upload(self, path: str, data: bytes, if_version: int | None = None) -> None:
-        with _as_os_errors(path):
-            blob = _blob(path)
+        def request(connection: Connection) -> None:
+            blob = _blob(connection, path)
             blob.cache_control = "no-store"  # A public bucket would serve a stale lock or manifest.
             blob.upload_from_string(
                 data,
@@ -149,24 +171,36 @@ class GcsStorage(ObjectStorage):
                 retry=self._retry,
             )
 
+        _send(path, request, writes=True)
+
     def copy(self, path: str, new_path: str) -> None:
-        with _as_os_errors(path):
-            source, copy, token = _blob(path), _blob(new_path), None
+        def request(connection: Connection) -> None:
+            source, copy, token = _blob(connection, path), _blob(connection, new_path), None
             while token := copy.rewrite(source, token, retry=self._retry)[0]:
                 continue
 
+        _send(path, request, writes=True)
+
     def remove(self, path: str, if_version: int | None = None) -> None:
-        with contextlib.suppress(FileNotFoundError, FileExistsError), _as_os_errors(path):
-            _blob(path).delete(if_generation_match=if_version, retry=self._retry)
+        def request(connection: Connection) -> None:
+            _blob(connection, path).delete(if_generation_match=if_version, retry=self._retry)
+
+        with contextlib.suppress(FileNotFoundError, FileExistsError):
+            _send(path, request, writes=True)
 
 
-def _bucket(name: str) -> Any:
-    return gcs_connection.shared().client.bucket(name, gcs_connection.billing_project())
+def _send(path: str, request: Callable[[Connection], _Result], writes: bool = False) -> _Result:
+    def translated(connection: Connection) -> _Result:
+        with _as_os_errors(path):
+            return request(connection)
+
+    with _as_os_errors(path):  # The search for credentials can fail too.
+        return gcs_connection.shared().send(path, translated, writes)
 
 
-def _blob(path: str) -> Any:
+def _blob(connection: Connection, path: str) -> Any:
     bucket, name = split(path)
-    return _bucket(bucket).blob(name)
+    return connection.bucket(bucket).blob(name)
 
 
 def _metadata(blob: Any) -> Metadata:
@@ -187,10 +221,8 @@ def _as_os_errors(path: str, *extra_errors: type[Exception]) -> Iterator[None]:
     failures: tuple[type[Exception], ...] = (*_FAILURES, *extra_errors)
     try:
         yield
-    except auth_errors.DefaultCredentialsError as error:
-        raise PermissionError(
-            f"{path}: there are no Google credentials; run `gcloud auth application-default login`"
-        ) from error
+    except (auth_errors.DefaultCredentialsError, auth_errors.RefreshError) as error:
+        raise PermissionError(f"{path}: the Google credentials cannot be used: {error}") from error
     except failures as error:
         response = getattr(error, "response", None)
         status = getattr(error, "code", None) or getattr(response, "status_code", None)

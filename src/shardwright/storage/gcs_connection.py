@@ -6,22 +6,28 @@ import urllib.parse
 from typing import Any
 
 import certifi
+import google.auth.transport.requests
 import google.auth.transport.urllib3
 import google.cloud.storage
 import requests
 import urllib3
 from google.api_core import exceptions as api_errors
+from google.auth import exceptions as auth_errors
 
 from shardwright.storage import checksums, compression
+from shardwright.storage.credentials import Connector
 
 _POOL_SIZE = 512
 _TIMEOUT_SECONDS = 60
+_NO_CREDENTIALS = "there are no Google credentials; run `gcloud auth application-default login`"
 
 
 class Connection:
     def __init__(self) -> None:
-        self.client: Any = google.cloud.storage.Client(project=None)
+        client = _client_with_credentials()
+        self.client: Any = client or google.cloud.storage.Client.create_anonymous_client()
         session, self._endpoint = self.client._http, self.client.api_endpoint  # noqa: SLF001
+        self.identity = _identity(session.credentials) if client else None
         for scheme in ("http://", "https://"):
             session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=_POOL_SIZE))
         found = session.merge_environment_settings(self._endpoint, {}, None, None, None)
@@ -34,11 +40,17 @@ class Connection:
         }
         proxy = requests.utils.select_proxy(self._endpoint, found["proxies"])
         if proxy:
+            proxy = requests.utils.prepend_scheme_if_needed(proxy, "http")
             headers = requests.adapters.HTTPAdapter().proxy_headers(proxy)
             pool: Any = urllib3.ProxyManager(proxy, proxy_headers=headers, **options)
         else:
             pool = urllib3.PoolManager(**options)
         self._http = google.auth.transport.urllib3.AuthorizedHttp(session.credentials, pool)
+        # The pool has GCS's proxy. A token comes from another host, which may need none.
+        self._http._request = google.auth.transport.requests.Request()  # noqa: SLF001
+
+    def bucket(self, name: str) -> Any:
+        return self.client.bucket(name, billing_project())
 
     def download(
         self, bucket: str, name: str, generation: int | None, span: tuple[int, int] | None
@@ -73,16 +85,32 @@ class Connection:
         return compression.gunzip(data) if is_gzipped else data
 
 
+def _client_with_credentials() -> Any:
+    """Returns None if the user has none. A file of them that cannot be used is an error."""
+    try:
+        return google.cloud.storage.Client(project=None)
+    except auth_errors.DefaultCredentialsError:
+        if os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
+            raise
+        return None
+
+
+def _identity(credentials: Any) -> tuple[object, ...]:
+    """Includes what a new key or a new login changes, and leaves out the short-lived token."""
+    key = getattr(getattr(credentials, "signer", None), "key_id", None)
+    return type(credentials), key, getattr(credentials, "refresh_token", None)
+
+
 def billing_project() -> str | None:
     """Returns the project that pays for requests to a requester-pays bucket."""
     return os.environ.get("SHARDWRIGHT_GCS_BILLING_PROJECT") or None
 
 
-def shared() -> Connection:
+def shared() -> Connector[Connection]:
     # Each process has its own, since connections do not survive a fork.
-    return _connection(os.getpid(), os.environ.get("STORAGE_EMULATOR_HOST"))
+    return _connector(os.getpid(), os.environ.get("STORAGE_EMULATOR_HOST"))
 
 
 @functools.cache
-def _connection(process: int, emulator: str | None) -> Connection:
-    return Connection()
+def _connector(process: int, emulator: str | None) -> Connector[Connection]:
+    return Connector(Connection, _NO_CREDENTIALS)

@@ -59,8 +59,13 @@ class ObjectStorage(abc.ABC):
     ) -> Iterator[Entry]:
         """Yields the objects under `folder` or, unless `recursive`, its objects and subfolders.
 
-        Objects come in the order of their paths, starting with the first one above `after`.
+        If the store `is_flat`, objects come in the order of their paths, starting with the first
+        one above `after`. Otherwise they come in any order, and `after` must not be given.
         """
+
+    def is_flat(self, folder: str) -> bool:
+        """Whether the store promises to be one sorted list of names, with no real folders."""
+        return True
 
     @abc.abstractmethod
     def metadata(self, path: str) -> Metadata: ...
@@ -97,9 +102,7 @@ class ObjectStorage(abc.ABC):
         marked: set[str] = set()
         parents: set[str] = set()
         found = False
-        for entry in list_in_parallel(
-            lambda after: self.list_objects(root, after=after), self.parallel_requests
-        ):
+        for entry in _with_progress(self._list_everything(root)):
             found, path = True, entry.path
             names = path.split("/")
             if not path or any(map(hidden, names)):
@@ -115,8 +118,22 @@ class ObjectStorage(abc.ABC):
         yield from map(Entry, marked - parents)
 
     def names(self, folder: str) -> list[str]:
-        entries = self.list_objects(folder, recursive=False)
-        return sorted({entry.path.split("/")[0] for entry in entries} - {""})
+        def holds_an_object(below: str) -> bool:
+            return any(self.list_objects(f"{folder.rstrip('/')}/{below}", page_size=1))
+
+        paths = {entry.path for entry in self.list_objects(folder, recursive=False)}
+        folders = [path for path in paths if path.endswith("/")]
+        if folders and not self.is_flat(folder):  # A real folder can outlast its objects.
+            found = concurrency.ordered_map(holds_an_object, folders, self.parallel_requests)
+            paths -= {path for path, holds in zip(folders, found, strict=True) if not holds}
+        return sorted({path.split("/")[0] for path in paths} - {""})
+
+    def _list_everything(self, root: str) -> Iterator[Entry]:
+        if not self.is_flat(root):
+            return self.list_objects(root)
+        return list_in_parallel(
+            lambda after: self.list_objects(root, after=after), self.parallel_requests
+        )
 
     def has_files(self, folder: str) -> bool:
         return any(entry.path for entry in self.list_objects(folder, page_size=2))
@@ -212,10 +229,19 @@ def split_folder(folder: str) -> tuple[str, str]:
     return bucket, f"{name.rstrip('/')}/" if name else ""
 
 
+def _with_progress(entries: Iterator[Entry]) -> Iterator[Entry]:
+    reported = time.monotonic()
+    for count, entry in enumerate(entries, 1):
+        if time.monotonic() > reported + _REPORT_SECONDS:
+            terminal.tell(f"Listed {count:,} files so far.")
+            reported = time.monotonic()
+        yield entry
+
+
 def list_in_parallel(list_after: Callable[[str], Iterator[Entry]], threads: int) -> Iterator[Entry]:
     """Lists a large folder by cutting its names into ranges, and yields each entry once.
 
-    A store lists names in order, a page at a time, and can start after any name. Nothing is known
+    The store must list names in order, and be able to start after any name. Nothing is known
     of the names beforehand, so a range is cut only once it has proved to be long.
 
     Args:
@@ -229,7 +255,6 @@ def list_in_parallel(list_after: Callable[[str], Iterator[Entry]], threads: int)
 
     pending: collections.deque[tuple[Future[list[Entry]], str | None]] = collections.deque()
     batch, last = read_batch("", None), None
-    count, reported = 0, time.monotonic()
     with contextlib.closing(concurrency.Pool(threads)) as pool:
         while True:
             if len(batch) == _LISTING_BATCH:
@@ -237,12 +262,8 @@ def list_in_parallel(list_after: Callable[[str], Iterator[Entry]], threads: int)
                 for after, end in zip([batch[-1].path, *cuts], [*cuts, last], strict=True):
                     pending.append((pool.submit(read_batch, after, end), end))
             yield from batch
-            count += len(batch)
             if not pending:
                 return
-            if time.monotonic() > reported + _REPORT_SECONDS:
-                terminal.tell(f"Listed {count:,} files so far.")
-                reported = time.monotonic()
             future, last = pending.popleft()
             batch = future.result()
 

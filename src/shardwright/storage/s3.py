@@ -1,26 +1,23 @@
 """Implements `Storage` for Amazon S3, on boto3. `AWS_ENDPOINT_URL` redirects it."""
 
 import contextlib
-import functools
 import hashlib
-import os
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
-import boto3
 from boto3.s3.transfer import TransferConfig
 from botocore import exceptions
-from botocore.config import Config
 
-from shardwright.storage import checksums, read_rate
+from shardwright.storage import checksums, read_rate, s3_connection
 from shardwright.storage.base import Entry
 from shardwright.storage.objects import Metadata, ObjectStorage, split, split_folder
+from shardwright.storage.s3_connection import Connection
 
 _UPLOAD_PART = 8 << 20
-_PARTS_OF_ONE_SIZE = 1000  # An upload has at most 10,000 parts, so later ones are larger.
-_POOL_SIZE = 512
-# boto3 backs off to 20 seconds, so these last for minutes and for seconds.
-_MANY_ATTEMPTS, _FEW_ATTEMPTS = 25, 3
+# Cloudflare R2 takes only parts of one size. But an upload has at most 10,000 parts, so the last
+# thousand grow, by one `_UPLOAD_PART` in every ten.
+_EQUAL_PARTS, _PARTS_PER_STEP = 9000, 10
+_BODY_RETRIES = 3
 # A copy in one request keeps a checksum of the whole object. S3 allows that up to 5 GB.
 _COPYING = TransferConfig(multipart_threshold=5 << 30, multipart_chunksize=1 << 30)
 _BROKEN_BODY = (
@@ -29,6 +26,10 @@ _BROKEN_BODY = (
     exceptions.ReadTimeoutError,
     exceptions.ResponseStreamingError,
 )
+# These come with the status 400. The answer to a HEAD has no body, so its code is its status.
+_BAD_TOKEN = ("ExpiredToken", "InvalidToken", "TokenRefreshRequired", "400")
+
+_Result = TypeVar("_Result")
 
 
 class S3Storage(ObjectStorage):
@@ -36,27 +37,29 @@ class S3Storage(ObjectStorage):
 
     requests_variable = "SHARDWRIGHT_S3_REQUESTS"
 
-    @property
-    def _client(self) -> Any:
-        return _shared_client(self._fail_fast)
+    def is_flat(self, folder: str) -> bool:
+        return self._send(folder, lambda connection: connection.is_flat(split(folder)[0]))
 
     def list_objects(
         self, folder: str, recursive: bool = True, page_size: int | None = None, after: str = ""
     ) -> Iterator[Entry]:
         bucket, prefix = split_folder(folder)
-        with _as_os_errors(folder):
-            for page in self._client.get_paginator("list_objects_v2").paginate(
-                Bucket=bucket,
-                Prefix=prefix,
-                PaginationConfig={"PageSize": page_size},
-                **({"StartAfter": prefix + after} if after else {}),
-                **({} if recursive else {"Delimiter": "/"}),
-            ):
-                for each in page.get("Contents", ()):
-                    path = each["Key"].removeprefix(prefix)
-                    yield Entry(path, each["Size"], version=_version(each))
-                for below in page.get("CommonPrefixes", ()):
-                    yield Entry(below["Prefix"].removeprefix(prefix))
+        query = {
+            "Bucket": bucket,
+            "Prefix": prefix,
+            **({"MaxKeys": page_size} if page_size else {}),
+            **({"StartAfter": prefix + after} if after else {}),
+            **({} if recursive else {"Delimiter": "/"}),
+        }
+        while True:
+            page = self._send(folder, lambda connection: connection.client.list_objects_v2(**query))
+            for each in page.get("Contents", ()):
+                yield Entry(each["Key"].removeprefix(prefix), each["Size"], version=_version(each))
+            for below in page.get("CommonPrefixes", ()):
+                yield Entry(below["Prefix"].removeprefix(prefix))
+            if not page.get("IsTruncated"):
+                return
+            query["ContinuationToken"] = page["NextContinuationToken"]
 
     def metadata(self, path: str) -> Metadata:
         head = self._head(path)
@@ -71,32 +74,37 @@ class S3Storage(ObjectStorage):
     ) -> bytes:
         part = {"Range": f"bytes={span[0]}-{span[1] - 1}"} if span else {}
 
-        def attempt() -> bytes:
-            response = self._client.get_object(**_address(path), **part)
+        def attempt(connection: Connection) -> bytes:
+            response = connection.client.get_object(**_address(path), **part)
             with contextlib.closing(response["Body"]) as body:
                 if version not in (None, _version(response)):
                     raise FileNotFoundError(f"{path}: the object has been replaced")
                 return body.read()
 
-        read_rate.wait_for_turn()
-        with _as_os_errors(path):
+        def request(connection: Connection) -> bytes:
             # boto3 retries a request, but not the reading of its answer.
-            for _ in range(_FEW_ATTEMPTS):
+            for _ in range(_BODY_RETRIES):
                 with contextlib.suppress(*_BROKEN_BODY):
-                    return attempt()
-            return attempt()
+                    return attempt(connection)
+            return attempt(connection)
+
+        read_rate.wait_for_turn()
+        data = self._send(path, request)
+        if not data:  # SeaweedFS gives a folder as an empty object, but only to a GET.
+            self._head(path)
+        return data
 
     def upload(self, path: str, data: bytes, if_version: int | None = None) -> None:
+        def request(connection: Connection) -> None:
+            verified = connection.checksums_of(split(path)[0], data)
+            named = _algorithm(connection, path)
+            connection.client.put_object(
+                **_address(path), Body=data, **named, **verified, **condition
+            )
+
         try:
             condition = self._condition(path, if_version)
-            with _as_os_errors(path):
-                self._client.put_object(
-                    **_address(path),
-                    Body=data,
-                    ChecksumAlgorithm="CRC32C",
-                    **_crc(data),
-                    **condition,
-                )
+            self._send(path, request, writes=True)
         except FileNotFoundError as error:
             if if_version:
                 raise FileExistsError(f"{path}: the object has been removed") from error
@@ -105,7 +113,7 @@ class S3Storage(ObjectStorage):
     @contextlib.contextmanager
     def create(self, path: str) -> Iterator[Callable[[bytes], object]]:
         """Uploads a small file in one request, and streams a large one in parts."""
-        upload = _Upload(self, self._client, path)
+        upload = _Upload(self, path, self._fail_fast)
         try:
             yield upload.write
             upload.finish()
@@ -117,15 +125,20 @@ class S3Storage(ObjectStorage):
             raise
 
     def copy(self, path: str, new_path: str) -> None:
-        with _as_os_errors(path):
-            checksum = {"ChecksumAlgorithm": "CRC32C"}
-            self._client.copy(_address(path), *split(new_path), checksum, Config=_COPYING)
+        def request(connection: Connection) -> None:
+            named = _algorithm(connection, new_path)
+            connection.client.copy(_address(path), *split(new_path), named, Config=_COPYING)
+
+        self._send(path, request, writes=True)
 
     def remove(self, path: str, if_version: int | None = None) -> None:
         # A conflict is a failure unless the removal is conditional.
         ignored = (FileNotFoundError, FileExistsError) if if_version else (FileNotFoundError,)
-        with contextlib.suppress(*ignored), _as_os_errors(path):
-            self._client.delete_object(**_address(path), **self._condition(path, if_version))
+        with contextlib.suppress(*ignored):
+            which = {**_address(path), **self._condition(path, if_version)}
+            self._send(
+                path, lambda connection: connection.client.delete_object(**which), writes=True
+            )
 
     def _condition(self, path: str, version: int | None) -> dict[str, str]:
         """Returns the arguments that make a request apply only to that version of an object."""
@@ -138,15 +151,20 @@ class S3Storage(ObjectStorage):
 
     def _head(self, path: str) -> dict[str, Any]:
         read_rate.wait_for_turn()
-        with _as_os_errors(path):
-            return self._client.head_object(**_address(path), ChecksumMode="ENABLED")
+        which = {**_address(path), "ChecksumMode": "ENABLED"}
+        return self._send(path, lambda connection: connection.client.head_object(**which))
+
+    def _send(
+        self, path: str, request: Callable[[Connection], _Result], writes: bool = False
+    ) -> _Result:
+        return _send(path, request, writes, self._fail_fast)
 
 
 class _Upload:
     """Becomes a multipart upload once it has more than one part."""
 
-    def __init__(self, files: S3Storage, client: Any, path: str) -> None:
-        self._files, self._client, self._path = files, client, path
+    def __init__(self, files: S3Storage, path: str, fail_fast: bool) -> None:
+        self._files, self._path, self._fail_fast = files, path, fail_fast
         self._pending = bytearray()
         self._crc = 0
         self._parts: list[dict[str, Any]] = []
@@ -154,64 +172,71 @@ class _Upload:
 
     def write(self, data: bytes) -> None:
         self._pending.extend(data)
-        if len(self._pending) > _UPLOAD_PART * (1 + len(self._parts) // _PARTS_OF_ONE_SIZE):
+        while len(self._pending) > self._part_size():
             self._send_part()
 
     def finish(self) -> None:
         if not self._upload:
             self._files.upload(self._path, bytes(self._pending))
             return
-        if self._pending:
-            self._send_part()
-        with _as_os_errors(self._path):
-            self._client.complete_multipart_upload(
-                **self._upload,
-                MultipartUpload={"Parts": self._parts},
-                ChecksumType="FULL_OBJECT",
-                ChecksumCRC32C=checksums.as_base64(self._crc),
-            )
+        self._send_part()
+        _send(self._path, self._complete, writes=True, fail_fast=self._fail_fast)
 
     def abort(self) -> None:
+        def request(connection: Connection) -> None:
+            connection.client.abort_multipart_upload(**self._upload)
+
         if self._upload:
-            with _as_os_errors(self._path):
-                _shared_client(fail_fast=True).abort_multipart_upload(**self._upload)
+            _send(self._path, request, writes=True, fail_fast=True)
+
+    def _part_size(self) -> int:
+        return _UPLOAD_PART * (1 + max(0, len(self._parts) - _EQUAL_PARTS) // _PARTS_PER_STEP)
 
     def _send_part(self) -> None:
-        data, address = bytes(self._pending), _address(self._path)
-        self._pending.clear()
-        part = {"PartNumber": len(self._parts) + 1, **_crc(data)}
-        with _as_os_errors(self._path):
+        size = self._part_size()
+        data = bytes(memoryview(self._pending)[:size])
+        del self._pending[:size]
+
+        def request(connection: Connection) -> dict[str, Any]:
             if not self._upload:
-                started = self._client.create_multipart_upload(
-                    **address, ChecksumAlgorithm="CRC32C", ChecksumType="FULL_OBJECT"
-                )
-                self._upload = {**address, "UploadId": started["UploadId"]}
-            sent = self._client.upload_part(**self._upload, **part, Body=data)
-        self._parts.append({**part, "ETag": sent["ETag"]})
+                self._start(connection)
+            part: dict[str, Any] = connection.checksums_of(self._upload["Bucket"], data)
+            part["PartNumber"] = len(self._parts) + 1
+            sent = connection.client.upload_part(**self._upload, **part, Body=data)
+            part.pop("ContentMD5", None)
+            return {**part, "ETag": sent["ETag"]}
+
+        self._parts.append(_send(self._path, request, writes=True, fail_fast=self._fail_fast))
         self._crc = checksums.extend_crc32c(self._crc, data)
 
+    def _start(self, connection: Connection) -> None:
+        address, named = _address(self._path), _algorithm(connection, self._path)
+        whole = {"ChecksumType": "FULL_OBJECT"} if named else {}
+        started = connection.client.create_multipart_upload(**address, **named, **whole)
+        self._upload = {**address, "UploadId": started["UploadId"]}
 
-def _shared_client(fail_fast: bool) -> Any:
-    # Each process has its own, since connections do not survive a fork.
-    return _connect(os.getpid(), os.environ.get("AWS_ENDPOINT_URL"), fail_fast)
-
-
-@functools.cache
-def _connect(process: int, endpoint: str | None, fail_fast: bool) -> Any:
-    attempts = _FEW_ATTEMPTS if fail_fast else _MANY_ATTEMPTS
-    config = Config(
-        max_pool_connections=_POOL_SIZE,
-        connect_timeout=5 if fail_fast else 60,
-        retries={"mode": "standard", "total_max_attempts": attempts},
-    )
-    client = boto3.Session().client("s3", config=config)
-    client.meta.events.register("before-call.s3", _agree_to_pay)
-    return client
+    def _complete(self, connection: Connection) -> None:
+        whole = {"ChecksumType": "FULL_OBJECT", "ChecksumCRC32C": checksums.as_base64(self._crc)}
+        connection.client.complete_multipart_upload(
+            **self._upload,
+            MultipartUpload={"Parts": self._parts},
+            **(whole if _algorithm(connection, self._path) else {}),
+        )
 
 
-def _agree_to_pay(params: dict[str, Any], **_: Any) -> None:
-    if os.environ.get("SHARDWRIGHT_S3_REQUESTER_PAYS") == "1":
-        params["headers"]["x-amz-request-payer"] = "requester"
+def _send(
+    path: str, request: Callable[[Connection], _Result], writes: bool, fail_fast: bool
+) -> _Result:
+    def translated(connection: Connection) -> _Result:
+        with _as_os_errors(path):
+            return request(connection)
+
+    with _as_os_errors(path):  # The search for credentials can fail too.
+        return s3_connection.shared(fail_fast).send(path, translated, writes)
+
+
+def _algorithm(connection: Connection, path: str) -> dict[str, str]:
+    return {"ChecksumAlgorithm": "CRC32C"} if connection.sends_crc32c(split(path)[0]) else {}
 
 
 def _address(path: str) -> dict[str, str]:
@@ -222,29 +247,28 @@ def _address(path: str) -> dict[str, str]:
 
 
 def _version(described: dict[str, Any]) -> int:
-    return int.from_bytes(hashlib.blake2b(described["ETag"].encode(), digest_size=8).digest())
-
-
-def _crc(data: bytes) -> dict[str, str]:
-    """boto3 would need a further package to compute it."""
-    return {"ChecksumCRC32C": checksums.as_base64(checksums.crc32c(data))}
+    tag = described.get("ETag", "")  # SeaweedFS gives a folder none.
+    return int.from_bytes(hashlib.blake2b(tag.encode(), digest_size=8).digest())
 
 
 @contextlib.contextmanager
 def _as_os_errors(path: str) -> Iterator[None]:
     try:
         yield
-    except exceptions.NoCredentialsError as error:
-        raise PermissionError(
-            f"{path}: there are no AWS credentials; run `aws configure`, or set AWS_PROFILE"
-        ) from error
     except exceptions.ClientError as error:
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-        if error.response.get("Error", {}).get("Code") == "NoSuchBucket":
+        code = error.response.get("Error", {}).get("Code")
+        if code == "NoSuchBucket":
             raise FileNotFoundError(f"s3://{split(path)[0]}: there is no such bucket") from error
         if status in (404, 416):  # A range is past the end only if the object has been replaced.
             raise FileNotFoundError(f"{path}: there is no such object or bucket") from error
-        kinds = {403: PermissionError, 409: FileExistsError, 412: FileExistsError}
-        raise kinds.get(status, OSError)(f"{path}: {error}") from error
+        if status in (401, 403) or code in _BAD_TOKEN:
+            raise PermissionError(f"{path}: {error}") from error
+        if status in (400, 501) and "x-amz-checksum" in str(error).lower():
+            raise OSError(
+                f"{path}: {error}. If this server takes no CRC32C, set "
+                "AWS_REQUEST_CHECKSUM_CALCULATION=when_required"
+            ) from error
+        raise (FileExistsError if status in (409, 412) else OSError)(f"{path}: {error}") from error
     except exceptions.BotoCoreError as error:
         raise OSError(f"{path}: {error}") from error

@@ -26,30 +26,70 @@ def gcs(monkeypatch):
     with in_background(server):
         yield server
     # Each test has another server, so the cached connections would use up the descriptors.
-    gcs_connection._connection.cache_clear()
+    gcs_connection._connector.cache_clear()
 
 
-@pytest.fixture
-def s3(monkeypatch):
-    """An empty s3://bucket whose listings come in small pages, and whose parts may be small."""
-    from shardwright.storage.s3 import _connect
+@contextlib.contextmanager
+def _serving_s3(monkeypatch, real=None):
+    from shardwright.storage import s3_connection
     from tests.support.cloud.s3 import S3  # Lazy: moto is slow to import.
 
-    monkeypatch.setenv("MOTO_S3_DEFAULT_MAX_KEYS", "25")
-    monkeypatch.setattr("moto.s3.models.S3_UPLOAD_PART_MIN_SIZE", 256 << 10)
-    server = S3()
+    server = S3(real)
     monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
     with in_background(server):
         server.client.create_bucket(Bucket="bucket")
         yield server
-    _connect.cache_clear()  # As in `gcs`.
+    s3_connection._connector.cache_clear()  # As in `gcs`.
 
 
-@pytest.fixture(params=["gs", "s3"])
+@pytest.fixture
+def s3(monkeypatch):
+    """An empty s3://bucket on moto, whose listings come in small pages and parts may be small."""
+    monkeypatch.setenv("MOTO_S3_DEFAULT_MAX_KEYS", "25")
+    monkeypatch.setattr("moto.s3.models.S3_UPLOAD_PART_MIN_SIZE", 256 << 10)
+    with _serving_s3(monkeypatch) as server:
+        yield server
+
+
+@pytest.fixture
+def unordered_s3(s3):
+    s3.lists_out_of_order = True
+    return s3
+
+
+@pytest.fixture(scope="session")
+def seaweed_server(tmp_path_factory):
+    from tests.support.cloud import seaweed  # Lazy: boto3 is slow to import.
+
+    with seaweed.serve(tmp_path_factory.mktemp("seaweed")) as server:
+        yield server
+
+
+@pytest.fixture
+def seaweed(seaweed_server, monkeypatch):
+    """An empty s3://bucket on SeaweedFS."""
+    seaweed_server.client.delete_bucket(Bucket="bucket")  # It need not be empty.
+    with _serving_s3(monkeypatch, seaweed_server.url) as server:
+        yield server
+
+
+S3_SERVERS = [
+    "s3",
+    pytest.param("unordered_s3", marks=pytest.mark.slow),
+    pytest.param("seaweed", marks=pytest.mark.runners),
+]
+
+
+@pytest.fixture(params=S3_SERVERS)
+def any_s3(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["gcs", *S3_SERVERS])
 def bucket(request):
     """The server of each object store in turn. Its `root` is the URL of its bucket."""
-    server = request.getfixturevalue({"gs": "gcs", "s3": "s3"}[request.param])
-    server.root = f"{request.param}://bucket"
+    server = request.getfixturevalue(request.param)
+    server.root = "gs://bucket" if request.param == "gcs" else "s3://bucket"
     return server
 
 

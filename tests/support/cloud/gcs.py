@@ -54,6 +54,7 @@ class Gcs(http.server.ThreadingHTTPServer):
         self.faults, self.log, self.uploaded = [], [], []
         self.in_flight = self.most_in_flight = self.downloaded = 0
         self.requester_pays = None  # A pattern of the requests that must name a project.
+        self.refusal = lambda method, headers: None  # It may give a status.
         self.hold = lambda line: None  # Called with each request, before its answer.
 
     def handle_error(self, request, client_address):
@@ -135,6 +136,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     do_GET = do_POST = do_PUT = do_DELETE = do_PATCH = serve
 
     def fault(self, line):
+        status = self.server.refusal(self.command, self.headers)
+        if status:
+            return status, {}, b'{"error": {"message": "refused"}}'
         pattern = self.server.requester_pays
         if pattern and re.search(pattern, line) and "userProject=" not in line:
             message = "Bucket is a requester pays bucket but no user project provided."
