@@ -142,6 +142,7 @@ class Inputs:
             num_shards=len(self.dataset.spans() or ()),
             check="header",
             keep_orientation=True,
+            layout="classes",
         )
         path = builder.build(self._made("folder").path, overwrite=True, progress=False).path
         return _shards(path, "train", "image", "label")

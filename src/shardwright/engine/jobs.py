@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import logging
 import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -36,7 +37,9 @@ Content = TypeVar("Content")
 Argument = TypeVar("Argument")
 Result = TypeVar("Result")
 
+_LOG = logging.getLogger(__name__)
 _STOP_SECONDS = 10
+_WATCH_SECONDS = 2
 _RESULTS_AHEAD = 8
 
 
@@ -89,7 +92,9 @@ class Run(contextlib.ExitStack):
 
     def execute(self, pipeline: beam.Pipeline) -> Any:
         """Returns Beam's result."""
-        check = functools.partial(crash_log.check_workers, self.workspace)
+        check: Callable[[], None] = functools.partial(crash_log.check_workers, self.workspace)
+        if not self._runner.is_local:
+            check = _FailureWatch(self.workspace)
         with self.watched():
             return self._runner.execute(
                 pipeline, self._launch.code, self.workspace.job_record, check
@@ -121,6 +126,29 @@ class Run(contextlib.ExitStack):
                 if not isinstance(error, Exception | SystemExit):
                     raise
                 raise progress.first_cause(self.workspace, error) from error
+
+
+class _FailureWatch:
+    """Raises once a worker has ended the run, which a cluster would otherwise retry in vain."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace, self._since_last = workspace, concurrency.Stopwatch()
+
+    def __call__(self) -> None:
+        if self._since_last.seconds() < _WATCH_SECONDS:
+            return
+        try:
+            # A commit also removes the permit, but only after the plans.
+            has_failed = not self._workspace.has_permit(fail_fast=True) and self._has_plans()
+        except OSError as error:  # The job may outlast the launcher's outage.
+            _LOG.warning("Cannot tell whether the job has failed: %s", error)
+            has_failed = False
+        self._since_last.reset()
+        if has_failed:
+            raise BuildError("A worker has stopped the job")
+
+    def _has_plans(self) -> bool:
+        return self._workspace.fail_fast_files.has_files(self._workspace.path("plans"))
 
 
 def write_and_commit(

@@ -3,7 +3,7 @@
 import argparse
 import copy
 import difflib
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOptions, WorkerOptions
@@ -27,19 +27,37 @@ def beam_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def checked(options: Any | Sequence[str] | None) -> Any:
-    """Returns validated PipelineOptions, given an instance or flags."""
-    is_object = isinstance(options, PipelineOptions)
-    flags = list(getattr(options, "_flags", options) or ())
+def parsed(options: Any | Sequence[str] | None) -> Any:
+    """Returns PipelineOptions, given an instance or flags."""
+    if isinstance(options, PipelineOptions):
+        return options
+    flags = list(options or ())  # PipelineOptions(None) would parse sys.argv.
     if flags:
-        parser = beam_parser()
-        if unknown := parser.parse_known_args(flags)[1]:
-            flag = unknown[0].partition("=")[0]
-            close = difflib.get_close_matches(flag, parser._option_string_actions, 1, 0.8)  # noqa: SLF001
-            hint = f"; did you mean {close[0]}?" if close else ""
-            raise UsageError(f"Neither Shardwright nor Beam knows the option {flag}{hint}")
-    # PipelineOptions(None) would parse sys.argv.
-    return options if is_object else PipelineOptions(flags)
+        beam_parser().parse_known_args(flags)  # Beam's own parser would exit on a bad value.
+    return PipelineOptions(flags)
+
+
+def refuse_unknown(options: Any, ask_runner: Callable[[], Collection[str] | None]) -> None:
+    """`ask_runner` returns the flags that the runner adds to Beam's, or None if any may be one."""
+    given = list(options._flags or ())  # noqa: SLF001
+    if not given:
+        return
+    parser = beam_parser()
+    unknown = parser.parse_known_args(given)[1]
+    known = list(parser._option_string_actions)  # noqa: SLF001
+    # Asking may start a server, and no runner spells a flag as we do, with hyphens.
+    if unknown and "-" not in unknown[0].partition("=")[0][2:]:
+        added = ask_runner()
+        if added is None:
+            return
+        for flag in set(added) - set(known):
+            parser.add_argument(flag, nargs="?")
+        unknown, known = parser.parse_known_args(given)[1], [*known, *added]
+    if unknown:
+        flag = unknown[0].partition("=")[0]
+        close = difflib.get_close_matches(flag, known, 1, 0.8)
+        hint = f"; did you mean {close[0]}?" if close else ""
+        raise UsageError(f"Neither Shardwright nor Beam knows the option {flag}{hint}")
 
 
 def beam_errors(options: Any, is_dataflow: bool) -> list[str]:

@@ -11,11 +11,12 @@ import apache_beam as beam
 import psutil
 from apache_beam.options import pipeline_options as groups
 from apache_beam.runners.portability.fn_api_runner import fn_runner
+from apache_beam.runners.portability.portable_runner import PortableRunner
 from apache_beam.runners.runner import PipelineState
 from apache_beam.transforms import environments
 
 from shardwright.errors import BuildError, UsageError
-from shardwright.runners import dataflow, options, payload, sizing
+from shardwright.runners import dataflow, options, payload, portable, sizing
 from shardwright.runners.user_code import UserCode, unstaged_neighbors
 from shardwright.util import concurrency, terminal
 from shardwright.util.forking import WorkerDiedError
@@ -24,7 +25,7 @@ from shardwright.util.options import worker_count
 Content = TypeVar("Content")
 
 _LOCAL_ENGINES = ("direct", "switchingdirect", "fnapi")
-# Dataflow and Flink start a worker for each core, so a second thread only hides waits.
+# A cluster runs a bundle on each core, so a second thread only hides waits.
 _REMOTE_THREADS = 2
 
 
@@ -38,7 +39,7 @@ class Runner:
         workers: int | None = None,
         dry_run: bool = False,
     ) -> None:
-        self._options = options.checked(beam_options)
+        self._options = options.parsed(beam_options)
         self._given = self._options.get_all_options(drop_default=True)
         chosen = beam_runner or self.option("runner") or "direct"
         refuse_unsupported(chosen)
@@ -55,10 +56,13 @@ class Runner:
         if self.is_local and not isinstance(chosen, fn_runner.FnApiRunner):
             # The DirectRunner would first download Prism. This is the engine it falls back on.
             chosen = fn_runner.FnApiRunner()
+        if engine == "flink" and isinstance(chosen, str):
+            chosen = portable.FlinkRunner()
         try:
             self._runner = beam.runners.create_runner(chosen) if isinstance(chosen, str) else chosen
         except ValueError as error:
             raise UsageError(str(error)) from error
+        options.refuse_unknown(self._options, self._flags_of_runner)
         self.shuffles_in_memory = shuffles_in_memory(self._runner)
         embedded = environments.EmbeddedPythonEnvironment
         self.in_process = (
@@ -71,13 +75,19 @@ class Runner:
         """Returns a Beam option if the user set it, or else None."""
         return self._given.get(name)
 
+    def _flags_of_runner(self) -> list[str] | None:
+        """Most options of Flink and Spark are known only to their job server."""
+        if self.engine in ("flink", "spark") or self.option("job_endpoint"):
+            return portable.flags_of_job_server(self._runner, self._options)
+        return []
+
     def beam_errors(self) -> list[str]:
         return options.beam_errors(self._options, self.is_dataflow)
 
     @property
     def runs_in_containers(self) -> bool:
         """Whether the workers lack the launcher's files and packages."""
-        environment = self.option("environment_type") or "DOCKER"
+        environment = portable.environment_type(self.engine, self._options)
         return self.is_dataflow or (not self.is_local and environment == "DOCKER")
 
     @property
@@ -131,6 +141,12 @@ class Runner:
         notes = staging.notes_on_staging if self.needs_staging else staging.notes_on_image
         return list(notes(imports))
 
+    def notes_on_size(self) -> list[str]:
+        has_cluster = self.engine == "flink" and portable.has_flink_cluster(self._options)
+        if has_cluster and not self.option("parallelism"):
+            return ["Flink's default is one slot for a job. To use more, pass --parallelism."]
+        return []
+
     def wait_for_earlier_job(self, record_path: str) -> None:
         """Waits for a Dataflow job whose launcher was interrupted."""
         dataflow.rejoin(self._options if self.is_dataflow else None, record_path)
@@ -182,11 +198,12 @@ class Runner:
     ) -> Any:
         """Runs a pipeline from `new_pipeline`, waits for it, and returns Beam's result.
 
-        A running Dataflow job's id is kept at `record_path`. While local worker processes run,
-        `check` is polled, and may raise.
+        A running Dataflow job's id is kept at `record_path`. While local worker processes or a
+        job server's job run, `check` is polled, and may raise.
         """
         code = code or UserCode()
-        for note in (*self.notes_on_files(code), *self.notes_on_packages(code.imports)):
+        notes = [*self.notes_on_files(code), *self.notes_on_packages(code.imports)]
+        for note in (*notes, *self.notes_on_size()):
             terminal.tell(f"Note: {note}")
         with tempfile.TemporaryDirectory(prefix="shardwright-staging-") as folder:
             if self.needs_staging:
@@ -201,13 +218,19 @@ class Runner:
             elif self.is_local:
                 result = _run_on_processes(pipeline, check)
             else:
-                with payload.with_variables(sizing.worker_variables(pipeline.options)):
-                    result = pipeline.run()
+                result = self._submit(pipeline)
             if self.is_dataflow:
                 dataflow.follow(result, pipeline.options, record_path)
-            elif (state := result.wait_until_finish()) != PipelineState.DONE:
+            elif (state := portable.wait(result, check)) != PipelineState.DONE:
                 raise BuildError(f"The Beam job ended in the state {state}")
         return result
+
+    def _submit(self, pipeline: beam.Pipeline) -> Any:
+        with payload.with_variables(sizing.worker_variables(pipeline.options)):
+            if not isinstance(self._runner, PortableRunner):
+                return pipeline.run()
+            with portable.submitting(pipeline.options):
+                return pipeline.run()
 
 
 def engine_of(beam_runner: Any | str) -> str:

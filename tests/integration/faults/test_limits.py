@@ -59,7 +59,7 @@ def test_input_past_a_limit_is_refused(tmp_path):
         ("image_folder", "bomb.zip"): "expands to over 200 times its size",
         ("audio_folder", "samples"): "over the limit",
         ("video_sequences", "record.tfrecord"): "truncated",
-        ("table", "deep.jsonl"): "line 1: not valid JSON",
+        ("table", "deep.jsonl"): "line 1: its JSON is nested too deeply",
         ("table", "bomb.csv.gz"): "expands to over 200 times its size",
     }
     done = samples.run(

@@ -49,10 +49,24 @@ def free_port():
 
 
 @contextlib.contextmanager
-def serving(command, port, **options):
-    """Runs a server, with all that it starts, until the block ends."""
-    process = subprocess.Popen(list(map(str, command)), start_new_session=True, **options)
+def running(command, log=None, **options):
+    """Runs a program, with all that it starts, until the block ends. It writes to the file `log`."""
+    with open(log, "ab") if log else contextlib.nullcontext() as output:
+        process = subprocess.Popen(
+            list(map(str, command)), start_new_session=True, stdout=output, stderr=output, **options
+        )
     try:
+        yield process
+    finally:
+        with contextlib.suppress(ProcessLookupError):  # It has ended, or the test has killed it.
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+@contextlib.contextmanager
+def serving(command, port, **options):
+    """Runs a server as `running` does. Yields its address once it listens."""
+    with running(command, **options) as process:
         for _ in range(2400):
             assert process.poll() is None, f"{command} ended"
             with socket.socket() as probe:
@@ -60,9 +74,6 @@ def serving(command, port, **options):
                     break
             time.sleep(0.05)
         yield f"localhost:{port}"
-    finally:
-        os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
 
 
 def pool(python):
