@@ -10,7 +10,7 @@ RUNNERS := .runners
 PYTHON_313 := .venv-python3.13/bin/python
 
 .PHONY: demo install install-dev peers lint benchmark lock
-.PHONY: install-prism install-runners test-runners
+.PHONY: install-prism install-cluster install-runners test-runners
 .PHONY: install-versions test-versions python-3.13 test-3.13
 .PHONY: test test-slow test-catalog test-peers test-container test-install test-manual soak fuzz compare-tfio
 
@@ -79,7 +79,10 @@ test-runners: install-dev install-runners
 
 install-prism: $(RUNNERS)/prism
 
-install-runners: $(addprefix $(RUNNERS)/,prism boot flink/job-server.jar spark/job-server.jar flink/deps seaweedfs)
+# What docs/tutorials/flink.md needs.
+install-cluster: $(addprefix $(RUNNERS)/,flink/job-server.jar flink/deps seaweedfs)
+
+install-runners: install-prism install-cluster $(RUNNERS)/boot $(RUNNERS)/spark/job-server.jar
 
 # Needs root, buildah, debootstrap, and the package registries.
 test-container: install-dev
@@ -184,9 +187,9 @@ $(RUNNERS)/boot:
 $(RUNNERS)/%/job-server.jar: tests/integration/runners/pom.xml
 	mvn -q -B -f $< -P $* -Dout=$(abspath $(@D)) package
 
-# Flink itself, in the minor version of its job server.
+# Flink's scripts and jars, in the minor version of its job server.
 $(RUNNERS)/flink/deps: | $(BIN)/python
-	$(BIN)/python -m pip install -q --no-deps --target $@ apache-flink-libraries==2.1.3
+	$(BIN)/python -m pip install -q --no-deps --target $@ apache-flink==2.1.3 apache-flink-libraries==2.1.3
 
 $(RUNNERS)/seaweedfs:
 	micromamba create -q -y -p $(abspath $@) --override-channels -c conda-forge seaweedfs=4.18

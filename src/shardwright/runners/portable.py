@@ -120,6 +120,6 @@ def _explain(failure: str) -> str:
     if _SILENT_WORKER in failure:
         return (
             "The Beam job failed, since a worker could not load its code. The worker's log has the "
-            "cause. It needs this version of Shardwright, and the packages that the builder imports."
+            "cause. It needs this version of Shardwright, and each package of the builder."
         )
     return f"The Beam job failed: {root_cause(failure.partition('FAILED: ')[2] or failure)}"

@@ -39,6 +39,18 @@
       <properties>
         <main>org.apache.beam.runners.spark.SparkJobServerDriver</main>
       </properties>
+      <dependencyManagement>
+        <dependencies>
+          <!-- Spark refuses a mixture of Jackson's versions. -->
+          <dependency>
+            <groupId>com.fasterxml.jackson</groupId>
+            <artifactId>jackson-bom</artifactId>
+            <version>2.15.2</version>
+            <type>pom</type>
+            <scope>import</scope>
+          </dependency>
+        </dependencies>
+      </dependencyManagement>
       <dependencies>
         <dependency>
           <groupId>org.apache.spark</groupId>

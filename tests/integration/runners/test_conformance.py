@@ -54,7 +54,7 @@ def rows(tmp_path_factory):
 
 @pytest.fixture
 def on_both(runner, tmp_path):
-    """Runs a command locally and on the runner, compares all files, and returns the latter's report."""
+    """Runs a command locally and on the runner, and compares all files. Returns the last report."""
 
     def run(command):
         commands.run(command, tmp_path, tmp_path / "local")

@@ -50,7 +50,7 @@ def free_port():
 
 @contextlib.contextmanager
 def running(command, log=None, **options):
-    """Runs a program, with all that it starts, until the block ends. It writes to the file `log`."""
+    """Runs a program, with all that it starts, until the block ends. Its output goes to `log`."""
     with open(log, "ab") if log else contextlib.nullcontext() as output:
         process = subprocess.Popen(
             list(map(str, command)), start_new_session=True, stdout=output, stderr=output, **options
