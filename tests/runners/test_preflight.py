@@ -1,8 +1,12 @@
 import json
 
+import apache_beam as beam
 import pytest
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.transforms.environments import DockerEnvironment
 
 from shardwright.pipelines.cli import main
+from shardwright.runners.runner import Runner
 from tests.support import samples
 from tests.support.cloud.gcs import Fault
 
@@ -115,3 +119,23 @@ def test_a_launch_refuses_local_files_that_a_table_in_a_bucket_names(
     media = ["--image-column=photo", f"--media-root={pets}"]
     assert main(["build", "table", *SOUND, *media, "--dry-run"]) == 2
     assert f"{pets}/train/cat/0.jpg is on this machine" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("flags", "in_containers"),
+    [
+        ("--runner=PrismRunner", False),
+        ("--runner=FlinkRunner", False),
+        ("--runner=FlinkRunner --flink_master=[local]", False),
+        ("--runner=SparkRunner --spark_master_url=local[*]", False),
+        ("--runner=PrismRunner --environment_type=DOCKER", True),
+        ("--runner=FlinkRunner --flink_master=head:8081", True),
+        ("--runner=SparkRunner --spark_master_url=spark://head:7077", True),
+        ("--runner=PortableRunner --job_endpoint=head:8099", True),
+    ],
+)
+def test_the_workers_are_where_beam_puts_them(flags, in_containers):
+    assert Runner(flags.split()).runs_in_containers == in_containers
+    options = PipelineOptions([*flags.split(), "--sdk_location=container"])
+    beams = beam.runners.create_runner(options.get_all_options()["runner"])
+    assert isinstance(beams.default_environment(options), DockerEnvironment) == in_containers

@@ -16,6 +16,7 @@ from shardwright.util import concurrency
 
 # Flink and Spark say only this if a worker fails before its first element.
 _SILENT_WORKER = "No client connected within timeout"
+_IDLE_WORKER_MILLISECONDS = 10_000
 _flink_job_servers: dict[str, Any] = {}
 
 
@@ -49,6 +50,12 @@ def environment_type(engine: str, options: groups.PipelineOptions) -> str:
 def has_flink_cluster(options: groups.PipelineOptions) -> bool:
     master = options.view_as(groups.FlinkRunnerOptions).flink_master
     return master not in flink_runner.MAGIC_HOST_NAMES
+
+
+def keep_workers_between_stages(options: groups.PipelineOptions) -> None:
+    """Spark would otherwise start Python again for each stage, which takes seconds every time."""
+    portable = options.view_as(groups.PortableOptions)
+    portable.environment_cache_millis = _IDLE_WORKER_MILLISECONDS
 
 
 def flags_of_job_server(beam_runner: Any, options: groups.PipelineOptions) -> list[str] | None:
@@ -122,4 +129,6 @@ def _explain(failure: str) -> str:
             "The Beam job failed, since a worker could not load its code. The worker's log has the "
             "cause. It needs this version of Shardwright, and each package of the builder."
         )
-    return f"The Beam job failed: {root_cause(failure.partition('FAILED: ')[2] or failure)}"
+    cause = root_cause(failure.partition("FAILED: ")[2] or failure)
+    without_java_frames = re.sub(r"\n\t(at |\.\.\. ).*", "", cause)
+    return f"The Beam job failed: {without_java_frames}"

@@ -177,6 +177,8 @@ class Runner:
             logging.getLogger(fn_runner.__name__).addFilter(_hide_parallelism_warning)
         elif not self.option("job_name"):
             beam_options.view_as(groups.GoogleCloudOptions).job_name = dataflow.job_name(name)
+        if self.engine == "spark" and not self.option("environment_cache_millis"):
+            portable.keep_workers_between_stages(beam_options)
         if self.is_dataflow and tasks:
             sizing.set_default_workers(beam_options, tasks)
         # Beam's validation looks for credentials for 20 seconds even under --no_auth, except
