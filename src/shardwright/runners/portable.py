@@ -54,8 +54,8 @@ def has_flink_cluster(options: groups.PipelineOptions) -> bool:
 
 def keep_workers_between_stages(options: groups.PipelineOptions) -> None:
     """Spark would otherwise start Python again for each stage, which takes seconds every time."""
-    portable = options.view_as(groups.PortableOptions)
-    portable.environment_cache_millis = _IDLE_WORKER_MILLISECONDS
+    if environment_type("spark", options) != "LOOPBACK":  # Threads start at once.
+        options.view_as(groups.PortableOptions).environment_cache_millis = _IDLE_WORKER_MILLISECONDS
 
 
 def flags_of_job_server(beam_runner: Any, options: groups.PipelineOptions) -> list[str] | None:
@@ -118,8 +118,9 @@ def wait(result: Any, check: Callable[[], None]) -> Any:
 
 
 def root_cause(text: str) -> str:
-    """A chain of tracebacks starts with its cause, whose message is its first unindented line."""
-    cause = re.search(r"Traceback \(most recent call last\):\n(?:\s.*\n)+(\S.*)", text)
+    """Returns the message of the first traceback that does not merely quote another."""
+    header = r"Traceback \(most recent call last\):\n"
+    cause = re.search(rf"{header}(?:\s.*\n)+(?!.*{header})(\S.*)", text)
     return cause[1] if cause else text
 
 
