@@ -15,6 +15,7 @@ from shardwright.errors import BuildError, UsageError
 from shardwright.runners import payload, versions
 from shardwright.runners.runner import Runner
 from shardwright.runners.user_code import UserCode
+from shardwright.storage import retention
 
 _NEEDED_BY_DATAFLOW = {
     "project": "PROJECT_ID",
@@ -156,7 +157,8 @@ def _try_writing(folder: str) -> None:
     path = storage.join(folder, f".shardwright-preflight-{uuid.uuid4().hex}")
     with files.create(path) as write:
         write(b"")
-    files.remove(path)
+    with retention.Discarding(files):
+        files.remove(path)
 
 
 def _nearest_existing(folder: str) -> pathlib.Path:

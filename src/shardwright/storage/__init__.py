@@ -9,6 +9,7 @@ import os
 import re
 
 from shardwright.errors import UsageError
+from shardwright.storage import checksums, retention
 from shardwright.storage.base import Entry, OpenFile, Storage
 from shardwright.storage.local import LocalStorage
 
@@ -77,6 +78,11 @@ def read(path: str) -> bytes:
 
 
 def write(path: str, data: bytes) -> None:
-    """Writes a file atomically."""
-    with get_filesystem(path).create(path) as write_bytes:
-        write_bytes(data)
+    """Writes a file atomically. A bucket may refuse to replace an equal one."""
+    files = get_filesystem(path)
+    try:
+        with files.create(path) as write_bytes:
+            write_bytes(data)
+    except PermissionError:
+        if not retention.holds(files, path, len(data), checksums.crc32c(data)):
+            raise

@@ -11,6 +11,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
+from shardwright.storage import retention
 from shardwright.storage.base import Storage
 
 _LOG = logging.getLogger(__name__)
@@ -54,6 +55,8 @@ def hold(files: VersionedStorage, fail_fast: Storage, path: str) -> Iterator[Cal
                 current = version()
                 if not (is_mine() and claim(current)):
                     return
+            except PermissionError as error:  # As under a retention policy.
+                _LOG.info("The bucket does not let the lock %s be renewed: %s", path, error)
             except OSError as error:  # If the lock is lost as a result, the commit notices.
                 _LOG.warning("Could not renew the lock %s: %s", path, error)
 
@@ -74,7 +77,8 @@ def hold(files: VersionedStorage, fail_fast: Storage, path: str) -> Iterator[Cal
         released.set()
         renewer.join(_RENEW_SECONDS)  # A renewal that comes later fails its precondition.
         try:
-            if is_mine(fail_fast):
-                fail_fast.remove(path)
+            with retention.Discarding(fail_fast):
+                if is_mine(fail_fast):
+                    fail_fast.remove(path)
         except OSError as error:  # It must not hide how the build ended.
             _LOG.warning("Could not release the lock %s, which will go stale: %s", path, error)
