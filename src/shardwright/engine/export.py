@@ -20,7 +20,7 @@ def run(job: ExportJob, source: str, target: str, options: BuildOptions) -> Buil
         try:
             jobs.write_and_commit(job, job.tasks, job, workspace, launch)
         finally:
-            workspace.remove("dataset", "receipts", "plans", "run")
+            workspace.discard("dataset", "receipts", "plans", "run")
         return Written()
 
     def compare(stored: Stored) -> Decision:

@@ -159,7 +159,8 @@ def run(
                 if runner.makes_template:
                     note = "Wrote the template. Its job, when run, writes and commits the dataset."
                     return _preview(stored.folder, decision, [*written.notes, note])
-            workspace.clear()
+            if not workspace.clear():
+                written = written._replace(notes=[*written.notes, *_notes_on_kept(workspace)])
     if runner.makes_template and not runner.dry_run:  # Whoever asked for one expects to find it.
         runner.run_nothing(name)
     return _report(stored.folder, decision, written, runner.dry_run)
@@ -186,7 +187,7 @@ def begin(workspace: Workspace, overwrite: bool) -> None:
             if not earlier.has_reached(PUBLISHING):  # Else the stored dataset may be its own.
                 workspace.mark(_overtaken(earlier))
             earlier.revoke_permit()
-        workspace.remove("plans", "receipts", "dataset")
+        workspace.discard("plans", "receipts", "dataset")
         workspace.begin_run()
 
 
@@ -215,8 +216,24 @@ def end(workspace: Workspace, committer: Committer, proof: Proof) -> None:
             commit_it = functools.partial(committer.commit, workspace)
             worker.commit_once(commit_it, proof, workspace, is_retried=True)
         workspace.remove_runs(is_local=True)
-        if workspace.earlier_runs() in ([], [workspace]):
-            workspace.clear()
+        if workspace.earlier_runs() in ([], [workspace]) and not workspace.clear():
+            for note in _notes_on_kept(workspace):
+                tell(f"Note: {note}")
+
+
+def _notes_on_kept(workspace: Workspace) -> list[str]:
+    notes = [
+        f"The bucket refuses to delete {workspace.folder}, as a retention policy does. The result "
+        "does not need it, and the same command removes it once the bucket allows that."
+    ]
+    dataset = manifest.find(workspace.target)
+    strays = commit.stray_shards(workspace.target, dataset) if dataset else []
+    if strays:
+        notes.append(
+            f"It also keeps {sample_names(strays)} in {workspace.target}. They are not part of "
+            "the dataset, so do not read its shards by a pattern until you have deleted them."
+        )
+    return notes
 
 
 def _overtaken(workspace: Workspace) -> str:

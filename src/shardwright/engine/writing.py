@@ -41,8 +41,9 @@ def everything(planned: Planned, resumes: bool = True, history: History = ()) ->
 
     def write(workspace: Workspace) -> Written:
         workspace = workspace.for_writing()
-        # A shuffled shard depends on every input.
-        if not resumes or plan.shuffle_seed is not None:
+        if plan.shuffle_seed is not None:  # A shuffled shard depends on every input.
+            workspace.discard("receipts")
+        elif not resumes:
             workspace.remove("receipts")
         write_shards = _write_in_order if plan.shuffle_seed is None else _write_shuffled
         return write_shards(planned, history, workspace)

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from shardwright import formats, storage
 from shardwright.errors import BuildError
 from shardwright.formats import manifest
-from shardwright.formats.manifest import Shard
+from shardwright.formats.manifest import Manifest, Shard
 from shardwright.formats.tfds.description import feature_files
+from shardwright.storage import retention
 from shardwright.storage.base import list_all, remove_files
 from shardwright.storage.local import DRAFT
 from shardwright.util import concurrency
@@ -51,7 +52,9 @@ def commit(
     present = list_all(files, output) if stored else {}
     # A killed worker, or a run with other settings, may have left files behind. The metadata may
     # be that of another attempt at this commit, which has then succeeded.
-    remove_files(files, output, present.keys() - wanted)
+    # All that is staged gets published, but in the target no reader opens an unlisted file.
+    with retention.Discarding(files) if workspace.in_place else contextlib.nullcontext():
+        remove_files(files, output, present.keys() - wanted)
     for name, file in stored.items():
         found = present.get(name)
         if not found or found.size != file.size or found.crc32c not in (None, int(file.crc32c, 16)):
@@ -151,6 +154,12 @@ def _files_of_dataset(folder: str, name: str) -> set[str]:
     named = {*_FIXED_NAMES, *feature_files(folder)}
     found = {path for path in paths if path in named or written.fullmatch(path)}
     return found | {path.partition("/")[0] for path in found}
+
+
+def stray_shards(folder: str, dataset: Manifest) -> list[str]:
+    """Returns the shards of other plans that a commit could not remove."""
+    others = _files_of_dataset(folder, dataset.name) - {shard.name for shard in dataset.shards}
+    return sorted(name for name in others if re.fullmatch(r"[^/]+-of-\d+", name))
 
 
 def is_interrupted(target: str) -> bool:

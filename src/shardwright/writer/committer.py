@@ -24,8 +24,6 @@ from shardwright.writer.held_out.division import Division
 from shardwright.writer.job import Proof, Receipt, read_receipts
 from shardwright.writer.workspace import PUBLISHING, Workspace
 
-_CONTENTS = "plans", "contents.json"
-
 
 class ExpectedShard(NamedTuple):
     split: str
@@ -53,12 +51,12 @@ class Contents:
 
     def stage(self, workspace: Workspace) -> None:
         staged = {**vars(self), "fields": [field.to_dict() for field in self.fields]}
-        storage.write(workspace.path(*_CONTENTS), json.dumps(staged).encode())
+        storage.write(_contents_path(workspace), json.dumps(staged).encode())
 
     @classmethod
     def read(cls, workspace: Workspace) -> "Contents":
         try:
-            staged = json.loads(storage.read(workspace.path(*_CONTENTS)))
+            staged = json.loads(storage.read(_contents_path(workspace)))
         except FileNotFoundError as error:
             raise BuildError(
                 f"The plan of the shards is not in {workspace.folder}. The workers and the "
@@ -265,6 +263,10 @@ class DatasetCommitter:
             renamed.append(dataclasses.replace(old, name=name, index=index))
         commit.rename_shards(workspace, kept, renamed)
         return tuple(renamed)
+
+
+def _contents_path(workspace: Workspace) -> str:
+    return workspace.path("plans", f"{workspace.run}-contents.json")
 
 
 def _check_counts(contents: Contents, written: Sequence[Receipt], workspace: Workspace) -> None:

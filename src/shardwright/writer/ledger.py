@@ -22,7 +22,7 @@ from shardwright import storage
 from shardwright.errors import DatasetError
 from shardwright.formats.manifest import Manifest
 from shardwright.sources.base import Item
-from shardwright.storage import checksums
+from shardwright.storage import checksums, retention
 from shardwright.storage.base import Stream
 from shardwright.util import concurrency
 from shardwright.writer.workspace import Workspace
@@ -195,9 +195,9 @@ def write(
     folder: str, dataset: Manifest, origin: Origin, parts: Iterable[tuple[bytes, bytes]]
 ) -> None:
     """Streams each part, with its examples' fingerprints."""
-    with storage.get_filesystem(folder).create(storage.join(folder, FILE_NAME)) as write_bytes:
+    with retention.create(storage.get_filesystem(folder), storage.join(folder, FILE_NAME)) as out:
         count = 0
-        with zipfile.ZipFile(_Unseekable(write_bytes), "w") as archive:
+        with zipfile.ZipFile(_Unseekable(out.write), "w") as archive:
             for part, fingerprints in parts:
                 archive.writestr(zipfile.ZipInfo(f"{count}"), part)
                 archive.writestr(zipfile.ZipInfo(f"{count}.fingerprints"), fingerprints)

@@ -66,7 +66,7 @@ class Activity:
         self.abandoned = False
         self._workspace, self._name = workspace, name
         self._stopped = stopped or threading.Event()
-        self._path = workspace.path("run", "status", f"{name}.{uuid.uuid4().hex[:8]}")
+        self._path = self._new_path()
         self._log_input: Callable[[str], None] | None = None
         self._in_flight: dict[int, Callable[[], str]] = {}
 
@@ -138,6 +138,7 @@ class Activity:
         self.status = Status(0, str(known), type(known).__name__, trace, is_final, time.time_ns())
         try:
             if self._workspace.has_permit(fail_fast=True):  # Else another failure came first.
+                self._path = self._new_path()  # A bucket may refuse to replace a heartbeat.
                 self._write_status()
                 if is_final:
                     self._workspace.revoke_permit()
@@ -151,8 +152,13 @@ class Activity:
         try:
             self.check_permit(fail_fast=True)
             self._write_status()
+        except PermissionError as error:  # The launcher then counts only the finished shards.
+            _LOG.info("The bucket keeps the first status of %s: %s", self._name, error)
         except OSError as error:  # If the outage lasts, the shard's own writes fail.
             _LOG.warning("Cannot report the progress of %s: %s", self._name, error)
+
+    def _new_path(self) -> str:
+        return f"{self._workspace.status_folder}/{self._name}.{uuid.uuid4().hex[:8]}"
 
     def _write_status(self) -> None:
         with self._workspace.fail_fast_files.create(self._path) as write:

@@ -133,7 +133,7 @@ def count_done(workspace: Workspace, sizes: Mapping[str, int]) -> int:
 
 def _read_statuses(workspace: Workspace, finished: set[str]) -> Iterator[tuple[str, Status]]:
     """Yields the task and the status of each attempt, except those of `finished` tasks."""
-    files, folder = workspace.fail_fast_files, workspace.path("run", "status")
+    files, folder = workspace.fail_fast_files, workspace.status_folder
 
     def read(name: str) -> tuple[str, Status]:
         try:

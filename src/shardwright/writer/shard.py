@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from shardwright import storage
 from shardwright.formats.base import Record, ShardEncoder
 from shardwright.formats.manifest import Shard, StoredFile
-from shardwright.storage import checksums
+from shardwright.storage import checksums, retention
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,8 +33,7 @@ def write_shard(
         examples += 1 if isinstance(record, dict | bytes) else len(record)
         return record
 
-    with storage.get_filesystem(folder).create(storage.join(folder, name)) as write:
-        out = checksums.ChecksumWriter(write)
+    with retention.create(storage.get_filesystem(folder), storage.join(folder, name)) as out:
         index_bytes = shard_format.write(map(counted, records), out.write)
     index = None
     if index_bytes is not None and (index_name := shard_format.index_name(name)):

@@ -11,7 +11,7 @@ from shardwright.formats.base import Record
 from shardwright.formats.manifest import Skipped
 from shardwright.readers import integrity
 from shardwright.sources.base import Item
-from shardwright.storage import checksums, scanning
+from shardwright.storage import checksums, retention, scanning
 from shardwright.storage.base import Stream, Window, remove_files
 from shardwright.storage.input_file import FileRange, InputFile
 from shardwright.storage.scanning import Scan
@@ -104,12 +104,12 @@ class BuildPlan:
         digests = list(map(self.task_digest, shards))
         path = workspace.path("plans", f"{checksums.digest(digests)[:16]}-items.jsonl")
         tasks, offset = [], 0
-        with workspace.files.create(path) as write:
+        with retention.create(workspace.files, path) as out:
             for shard, digest in zip(shards, digests, strict=True):
                 start = offset
                 for items in shard.batches():
                     line = json.dumps(items, separators=(",", ":")).encode() + b"\n"
-                    write(line)
+                    out.write(line)
                     offset += len(line)
                 staged = StagedItems(path, start, offset - start)
                 tasks.append(Task(shard.name, digest, shard.examples, staged))

@@ -122,7 +122,7 @@ def run_commit(
     elif on_cluster and workspace.has_reached(COMMITTED):
         # Until the job has ended, the runner may start it again, and that needs the plans and the
         # receipts. What is large goes now, in case the launcher was killed.
-        workspace.remove("state", "dataset", "sorted")
+        workspace.discard("state", "dataset", "sorted")
 
 
 def commit_once(

@@ -27,6 +27,7 @@ from collections.abc import Callable, Iterator
 from shardwright import storage
 from shardwright.errors import BuildError
 from shardwright.formats import manifest
+from shardwright.storage import retention
 
 IN_PLACE = "in-place"  # The files in the version folder belong to this build.
 REPLACING = "replacing"  # The old dataset is gone, and the staged one is being copied over it.
@@ -36,7 +37,7 @@ PUBLISHING = "publishing"  # Every shard is written, and the commit may have cha
 COMMITTED = "committed"
 
 _LOG = logging.getLogger(__name__)
-_LOCK = "lock"
+_LOCK, _REVOKED = "lock", ".revoked"
 _POLL_SECONDS, _TELL_SECONDS, _WAIT_SECONDS = 0.1, 20, 3600
 
 
@@ -59,6 +60,10 @@ class Workspace:
     def job_record(self) -> str:
         """The file that names a Dataflow job while it runs."""
         return self.path("state", "dataflow-job")
+
+    @property
+    def status_folder(self) -> str:
+        return self.path("run", f"status-{self.run}")
 
     @property
     def files(self) -> storage.Storage:
@@ -87,11 +92,19 @@ class Workspace:
 
     def remove_runs(self, is_local: bool) -> None:
         folder = self.runs_folder(is_local)
-        storage.get_filesystem(folder).remove_tree(folder)
+        files = storage.get_filesystem(folder)
+        with retention.Discarding(files):
+            files.remove_tree(folder)
 
     def remove(self, *folders: str) -> None:
         for folder in folders:
             self.files.remove_tree(self.path(folder))
+
+    def discard(self, *folders: str) -> bool:
+        """Removes folders in order, as far as a bucket allows. Returns whether all are gone."""
+        with retention.Discarding(self.files) as removal:
+            self.remove(*folders)
+        return not removal.was_refused
 
     def mark(self, state: str) -> None:
         storage.write(self.path("state", state), b"")
@@ -136,28 +149,37 @@ class Workspace:
 
         Nothing can continue from their sorted runs, which go too.
         """
-        self.remove("run", *(f"sorted/{run}" for run in self.names("sorted") if run != self.run))
+        for earlier in self.earlier_runs():
+            earlier.revoke_permit()
+        self.discard("run", *(f"sorted/{run}" for run in self.names("sorted") if run != self.run))
         storage.write(self.path("plans", self.run), b"")  # See `worker.is_committed`.
         storage.write(self.path("run", "permits", self.run), b"")
 
     def earlier_runs(self) -> list["Workspace"]:
         """Returns the runs that still have a permit, because their launcher died."""
-        return [dataclasses.replace(self, run=run) for run in self.names("run", "permits")]
+        return [dataclasses.replace(self, run=run) for run in self._permits(self.files)]
 
     def revoke_permit(self) -> None:
-        self.fail_fast_files.remove(self.path("run", "permits", self.run))
+        files, permit = self.fail_fast_files, self.path("run", "permits", self.run)
+        with retention.Discarding(files) as removal:
+            files.remove(permit)
+        if removal.was_refused:
+            storage.write(permit + _REVOKED, b"")
 
     def has_permit(self, fail_fast: bool = False) -> bool:
-        files = storage.get_filesystem(self.target, fail_fast)
-        return self.run in files.names(self.path("run", "permits"))
+        return self.run in self._permits(storage.get_filesystem(self.target, fail_fast))
 
-    def clear(self) -> None:
-        """Removes everything except the lock. Releasing the lock removes the empty folder."""
+    def _permits(self, files: storage.Storage) -> list[str]:
+        names = files.names(self.path("run", "permits"))
+        return sorted(name for name in names if "." not in name and name + _REVOKED not in names)
+
+    def clear(self) -> bool:
+        """Discards everything except the lock. Releasing the lock removes the empty folder."""
         # A mark must not outlast the files that it vouches for. A job that starts again while its
         # permit exists must find the stages that it has reached.
         first = ("plans", "state")
         others = sorted(set(self.files.names(self.folder)) - {*first, "run", _LOCK})
-        self.remove(*first, *others, "run/permits", "run")
+        return self.discard(*first, *others, "run/permits", "run")
 
     def has_lock_file(self) -> bool:
         """Whether a build holds the lock, or was killed while it did."""
@@ -168,7 +190,7 @@ class Workspace:
         """Keeps a second build out. Yields a function that says whether the lock still holds."""
         with contextlib.ExitStack() as stack:
             try:
-                still_held = stack.enter_context(self.files.lock(self.path(_LOCK)))
+                still_held = self._take(_LOCK, stack)
             except BlockingIOError as error:
                 raise self._busy() from error
             yield still_held
@@ -185,7 +207,7 @@ class Workspace:
         with contextlib.ExitStack() as stack:
             while not is_needless():
                 try:
-                    stack.enter_context(self.files.lock(self.path(lock)))
+                    self._take(lock, stack)
                 except BlockingIOError as error:
                     if time.monotonic() > started + _WAIT_SECONDS:
                         raise self._busy() from error
@@ -200,6 +222,17 @@ class Workspace:
                     has_told = True
                 time.sleep(_POLL_SECONDS)
             yield False
+
+    def _take(self, lock: str, stack: contextlib.ExitStack) -> Callable[[], bool]:
+        try:
+            return stack.enter_context(self.files.lock(self.path(lock)))
+        except PermissionError as error:
+            if not (self.files.remote and self.has_lock_file()):
+                raise
+            # The lease is stale, and the bucket lets nobody replace it. Nor can two builds then
+            # replace each other's files, and the later one's permit stops the earlier one.
+            _LOG.info("Going on without the lock: %s", error)
+            return lambda: True
 
     def _busy(self) -> BuildError:
         return BuildError(f"Another build is writing {self.target}; wait for it to end")

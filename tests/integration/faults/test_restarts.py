@@ -101,8 +101,8 @@ def is_killed_and_recovers(write, mode, is_fatal, gcs, monkeypatch, name="out"):
     ("write", "mode", "fatal"),
     [
         (write_dataset, "update", "copy .*00001-of"),
-        (write_dataset, "overwrite", "remove .*/receipts/"),
-        (build_table, "overwrite", "copy .*00001-of"),
+        pytest.param(write_dataset, "overwrite", "remove .*/receipts/", marks=pytest.mark.slow),
+        pytest.param(build_table, "overwrite", "copy .*00001-of", marks=pytest.mark.slow),
         (shuffle_table, None, None),
     ],
 )
