@@ -14,7 +14,7 @@ from shardwright.builder import Builder
 from shardwright.engine.from_tfds.request import TfdsRequest
 from shardwright.engine.options import BuildOptions
 from shardwright.errors import BuildError, UsageError, blame
-from shardwright.formats.tfds import patches
+from shardwright.formats.tfds import gcs_paths, patches
 from shardwright.formats.tfds.serialized import serialized_fields
 from shardwright.runners import user_code
 from shardwright.runners.versions import of_image
@@ -39,6 +39,7 @@ class PreflightResult:
     notes: list[str]
 
 
+@gcs_paths.through_our_client()
 def stock_builder(kind: type[Any], data_dir: str | None, arguments: Mapping[str, Any]) -> Any:
     """Constructs a stock TFDS builder without a request to TFDS's public bucket."""
     config, names = arguments.get("config"), [each.name for each in kind.BUILDER_CONFIGS]
@@ -52,6 +53,7 @@ def stock_builder(kind: type[Any], data_dir: str | None, arguments: Mapping[str,
         raise blame(f"Constructing {kind.name}", error) from error
 
 
+@gcs_paths.through_our_client()
 def infer_schema(builder: Any, root: str) -> SchemaResult:
     """Returns the features that a build from `root` would store."""
     if not isinstance(builder, Builder):
@@ -70,6 +72,7 @@ def infer_schema(builder: Any, root: str) -> SchemaResult:
     return SchemaResult(fields, notes)
 
 
+@gcs_paths.through_our_client()
 def preflight(
     builder: Any,
     root: str | None,

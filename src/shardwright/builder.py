@@ -30,8 +30,8 @@ from shardwright.engine.options import BuildOptions
 from shardwright.errors import BuildError, DatasetError, ShardwrightError, UsageError
 from shardwright.formats import manifest
 from shardwright.formats.settings import Settings
+from shardwright.formats.tfds import gcs_paths, patches
 from shardwright.formats.tfds import info as infos
-from shardwright.formats.tfds import patches
 from shardwright.formats.tfds.description import is_readable_by_tfds
 from shardwright.runners import fingerprint, user_code
 from shardwright.sources.base import Item, Listing, Source
@@ -43,10 +43,11 @@ from shardwright.writer.result import BuildResult
 from shardwright.writer.updating.versions import version_folder
 from shardwright.writer.workspace import Workspace
 
-patches.fix_downloading()
+patches.fix_gcs_client()
 patches.fix_publishing()
 
 
+@gcs_paths.through_our_client()
 def build(
     builder: dataset_builder.DatasetBuilder,
     source: str | os.PathLike[str] | None = None,
@@ -205,7 +206,7 @@ class Builder(dataset_builder.FileReaderBuilder, skip_registration=True):  # typ
         self.settings, self.options = _split_options(self.name, format_name, merged, self.OPTIONS)
         data_dir = storage.absolute(data_dir) if data_dir else None
         self._downloading: tuple[Any, Any] = None, download.DownloadConfig()
-        with patches.without_bucket_lookup():
+        with patches.without_bucket_lookup(), gcs_paths.through_our_client():
             super().__init__(data_dir=data_dir, config=chosen, version=version)
         self._constructed = True
         self._original_state.update(name=name, file_format=file_format, **options)
@@ -232,6 +233,7 @@ class Builder(dataset_builder.FileReaderBuilder, skip_registration=True):  # typ
             return root, folder
         return root, folder_for_format(root, folder, self.settings.format)
 
+    @gcs_paths.through_our_client()
     def build(self, source: str | os.PathLike[str] | None = None, **options: Any) -> BuildResult:
         """Builds the dataset, or finishes a build that was cut off.
 
@@ -255,6 +257,7 @@ class Builder(dataset_builder.FileReaderBuilder, skip_registration=True):  # typ
                 raise
             raise UsageError(f"{needs_one}. Without one: {error}") from error
 
+    @gcs_paths.through_our_client()
     def download_and_prepare(
         self,
         *,
@@ -455,9 +458,10 @@ class GeneratorBasedBuilder(dataset_builder.GeneratorBasedBuilder, skip_registra
                 f"TFDS cannot open {data_dir}. Give it to `shardwright build` as --data-dir, or "
                 "to shardwright.build as output_dir"
             )
-        with patches.without_bucket_lookup():
+        with patches.without_bucket_lookup(), gcs_paths.through_our_client():
             super().__init__(**arguments)
 
+    @gcs_paths.through_our_client()
     def download_and_prepare(
         self,
         *,

@@ -1,7 +1,4 @@
-"""Builders that have no source, since they download it, on the mock of Dataflow.
-
-None extracts its download, since TFDS does that with TensorFlow, which cannot use an emulator.
-"""
+"""Builders that have no source, since they download it, on the mock of Dataflow."""
 
 import functools
 import hashlib
@@ -60,9 +57,7 @@ class Words(tfds.core.GeneratorBasedBuilder):
 
 
 @pytest.fixture
-def write_builder(tmp_path, monkeypatch):
-    monkeypatch.setenv("FSSPEC_GCS", '{"token": "anon"}')
-    monkeypatch.setenv("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")
+def write_builder(tmp_path):
     archive = samples.archive(tmp_path / "www/words.zip", {"a.txt": b"one", "b.txt": b"two"})
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=archive.parent)
     with in_background(http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler)) as server:

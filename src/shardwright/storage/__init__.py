@@ -19,6 +19,7 @@ __all__ = [
     "Storage",
     "absolute",
     "cache_folder",
+    "copy",
     "get_filesystem",
     "is_absolute",
     "join",
@@ -86,3 +87,15 @@ def write(path: str, data: bytes) -> None:
     except PermissionError:
         if not retention.holds(files, path, len(data), checksums.crc32c(data)):
             raise
+
+
+def copy(path: str, new_path: str) -> None:
+    """Copies a file atomically, within one storage or from one to another."""
+    files, new_files = get_filesystem(path), get_filesystem(new_path)
+    if type(files) is type(new_files):
+        files.copy(path, new_path)
+        return
+    file = files.open(path)
+    with new_files.create(new_path) as write_bytes:
+        for offset in range(0, file.size, files.read_size):
+            write_bytes(file.read(offset, files.read_size))

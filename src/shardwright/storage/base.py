@@ -150,6 +150,9 @@ class Stream(io.RawIOBase):
         self._position += len(data)
         return data
 
+    def readall(self) -> bytes:
+        return self.read()  # Python's own would make a request for every 8 KB.
+
     def readinto(self, buffer: Any) -> int:
         data = self._file.read(self._position, len(buffer))
         buffer[: len(data)] = data

@@ -129,9 +129,7 @@ def test_with_our_base_class_tfds_build_gives_the_same_and_publishes_it(build, t
 
 
 @pytest.mark.slow
-def test_a_beam_builder_runs_on_dataflow_with_its_code(build, dataflow, gcs, tmp_path, monkeypatch):
-    monkeypatch.setenv("FSSPEC_GCS", '{"token": "anon"}')
-    monkeypatch.setenv("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")
+def test_a_beam_builder_runs_on_dataflow_with_its_code(build, dataflow, gcs, tmp_path):
     folder = write_builder(tmp_path, "remote")
     local = build(folder, "--data-dir", tmp_path / "local", "--num-shards=3")
     flags = ["--num-shards=3", "--no-throughput", f"--download-dir={tmp_path}", *dataflow.flags]
@@ -148,9 +146,7 @@ def test_a_beam_builder_runs_on_dataflow_with_its_code(build, dataflow, gcs, tmp
 
 
 @pytest.mark.slow
-def test_a_beam_builder_is_updated_on_dataflow(dataflow, tmp_path, monkeypatch):
-    monkeypatch.setenv("FSSPEC_GCS", '{"token": "anon"}')
-    monkeypatch.setenv("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")
+def test_a_beam_builder_is_updated_on_dataflow(dataflow, tmp_path):
     flags = [
         "--data-dir=gs://bucket/out",
         "--no-throughput",

@@ -263,6 +263,24 @@ def test_a_sample_or_a_damaged_dataset_is_not_reused(kind, tmp_path):
         build(kind, tmp_path)
 
 
+@pytest.mark.parametrize("takes_pipeline", [False, True])
+def test_a_sample_of_a_beam_split_stops_before_any_example_is_made(takes_pipeline, tmp_path):
+    def generate():
+        pytest.fail("a generator ran")
+        yield
+
+    def with_transform(self, dl_manager):
+        return {"test": generate(), "train": beam.Create(numbered("abc"))}
+
+    def with_pipeline(self, dl_manager, pipeline):
+        pytest.fail("the downloads began")
+
+    kind = builder_class(NUMBERED, with_pipeline if takes_pipeline else with_transform)
+    with pytest.raises(shardwright.UsageError, match="max_examples_per_split would run the whole"):
+        build(kind, tmp_path, max_examples_per_split=2)
+    assert not any(samples.contents(tmp_path).values())
+
+
 def test_a_limit_of_zero_writes_a_description_that_a_build_replaces(kind, tmp_path):
     path = pathlib.Path(build(kind, tmp_path, max_examples_per_split=0).path)
     assert sorted(each.name for each in path.iterdir()) == ["dataset_info.json", "features.json"]

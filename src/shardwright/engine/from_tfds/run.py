@@ -66,7 +66,7 @@ def described_files(info: dataset_info.DatasetInfo) -> dict[str, bytes]:
 
 def _prepare_local_worker(roots: Collection[str]) -> None:
     sys.path[:0] = roots
-    patches.disable_bucket_lookup()
+    patches.prepare_worker()
 
 
 class Generation:
@@ -162,13 +162,19 @@ class Generation:
         run.enter_context(utils.temporary_assignment(self._builder, "_data_dir", folder))
         if not self._runner.in_process:
             code = self._launch.code
-            prepare: Callable[[], None] = patches.disable_bucket_lookup
+            prepare: Callable[[], None] = patches.prepare_worker
             if self._runner.is_local:  # Its processes can import the modules where they are.
                 prepare, code = functools.partial(_prepare_local_worker, code.roots), UserCode()
             run.enter_context(payload.with_every_pickle(code, prepare, workspace.path("plans")))
 
     def _get_pipeline(self) -> beam.Pipeline:
         if self._pipeline is None:
+            if self._request.settings.max_examples_per_split:
+                raise UsageError(
+                    f"{self._builder.name} runs on Beam, which cannot stop a builder's transforms "
+                    "after some examples, so max_examples_per_split would run the whole job. For "
+                    "a trial, give it a SOURCE or a config with fewer inputs."
+                )
             found = problems(self._runner, self._request.source, self._workspace.target)
             preflight.require_none(found)
             # TFDS turns the checks off, so existing builders may not pass them.
@@ -182,13 +188,13 @@ class Generation:
         runner = self._runner
         generators = [name for name, examples in splits.items() if not is_on_beam(examples)]
         has_transforms = len(generators) < len(splits)
+        if has_transforms:
+            self._get_pipeline()  # What it refuses must be known before a generator runs.
         if generators and not runner.is_local:
             self._tell_once(
                 f"A plain generator cannot be distributed, so {sample_names(generators)} runs on "
                 "this machine. To use the workers, return a Beam transform from _generate_examples."
             )
-        if has_transforms and self._request.settings.max_examples_per_split:
-            self._notes.append("As in TFDS, max_examples_per_split does not limit a Beam split.")
         sorting = self._run.sorting(
             is_local=runner.shuffles_in_memory or not has_transforms,
             threads=runner.workers if runner.in_process else 1,

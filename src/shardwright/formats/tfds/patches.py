@@ -7,16 +7,16 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from etils.epath import gpath
 from tensorflow_datasets.core import dataset_info
 from tensorflow_datasets.core.utils import file_utils
 
 from shardwright import storage
 from shardwright.formats import manifest
+from shardwright.formats.tfds import gcs_paths
 from shardwright.storage.base import list_all
 
 _STOCK_PUBLISH = file_utils.publish_data
-_STOCK_RMDIR = gpath.PosixGPath.rmdir
+_TFDS_BUILD = "tensorflow_datasets.scripts.cli.build"
 
 
 @contextlib.contextmanager
@@ -37,17 +37,15 @@ def disable_bucket_lookup() -> None:
     dataset_info.DatasetInfo.initialize_from_bucket = lambda info: None
 
 
-def fix_downloading() -> None:
-    """Lets TFDS download into a bucket through gcsfs, which it uses if it has no TensorFlow.
-
-    A download ends by removing its empty temporary folder, and gcsfs has no empty folders.
-    """
-    gpath.PosixGPath.rmdir = _rmdir
+def prepare_worker() -> None:
+    disable_bucket_lookup()
+    gcs_paths.always_use_our_client()
 
 
-def _rmdir(folder: gpath.PosixGPath) -> None:
-    if not os.fspath(folder).startswith("gs://") or folder.exists():
-        _STOCK_RMDIR(folder)
+def fix_gcs_client() -> None:
+    """The `tfds build` command also opens paths itself, before and after it calls a builder."""
+    if _TFDS_BUILD in sys.modules:
+        gcs_paths.always_use_our_client()
 
 
 def fix_overwriting(*bases: type) -> None:
@@ -55,7 +53,7 @@ def fix_overwriting(*bases: type) -> None:
 
     The command also asks `download_and_prepare` to overwrite, which replaces it only on success.
     """
-    command: Any = sys.modules.get("tensorflow_datasets.scripts.cli.build")
+    command: Any = sys.modules.get(_TFDS_BUILD)
     if not command:
         return
     make_builder = command._make_builder  # noqa: SLF001
@@ -84,10 +82,7 @@ def _publish(from_data_dir: Any, to_data_dir: Any, overwrite: bool = False) -> N
     staged = f"{target}.unfinished"
     target_files.remove_tree(staged)
     for name in (name for name in list_all(files, source) if not name.endswith("/")):
-        file = files.open(storage.join(source, name))
-        with target_files.create(storage.join(staged, name)) as write:
-            for offset in range(0, file.size, files.read_size):
-                write(file.read(offset, files.read_size))
+        storage.copy(storage.join(source, name), storage.join(staged, name))
     target_files.flush(staged)
     target_files.publish(staged, target, manifest.MARKERS, lambda: None)
     target_files.flush_entry(target)
