@@ -2,6 +2,7 @@
 
 import http.server
 import json
+import types
 import urllib.parse
 import urllib.request
 
@@ -10,6 +11,7 @@ import pytest
 import shardwright
 from shardwright import storage
 from shardwright.pipelines.cli import main
+from shardwright.storage import credentials
 from tests.support import samples
 from tests.support.cloud.fixtures import in_background
 
@@ -170,6 +172,27 @@ def test_credentials_that_appear_or_are_replaced_later_are_picked_up(action, sto
         store.log_in(name)
         store.users = {name}
         assert act()
+
+
+def test_many_refusals_cost_few_searches_for_credentials(monkeypatch):
+    def connect():
+        searches.append(key)
+        return types.SimpleNamespace(identity=key)
+
+    def request(connection):
+        if connection.identity == "old":
+            raise PermissionError("refused")
+        return "done"
+
+    key, searches, connector = "old", [], credentials.Connector(connect, "none")
+    monkeypatch.setattr(credentials, "_PAUSE_SECONDS", 3600)
+    for _ in range(100):
+        with pytest.raises(PermissionError, match="refused"):
+            connector.send("path", request)
+    assert len(searches) < 10
+    key = "new"
+    monkeypatch.setattr(credentials, "_PAUSE_SECONDS", 0)
+    assert connector.send("path", request) == "done"
 
 
 def test_a_file_of_credentials_that_cannot_be_used_is_named(google, tmp_path, monkeypatch):

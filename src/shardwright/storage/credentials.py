@@ -5,6 +5,9 @@ import time
 from collections.abc import Callable, Hashable
 from typing import Generic, Protocol, TypeVar
 
+# A bucket may refuse thousands of requests for another reason, such as a retention policy.
+_EAGER_SEARCHES, _PAUSE_SECONDS = 5, 10
+
 
 class Connection(Protocol):
     @property
@@ -29,6 +32,7 @@ class Connector(Generic[_Connection]):
         self._lock = threading.Lock()
         self._connection: _Connection | None = None
         self._looked_at = 0.0
+        self._vain_searches = 0
 
     def send(
         self, path: str, request: Callable[[_Connection], _Result], writes: bool = False
@@ -47,9 +51,15 @@ class Connector(Generic[_Connection]):
     def _look(self, since: float) -> _Connection:
         """A search can take seconds, so the threads that were refused together share one."""
         with self._lock:
-            if self._connection is None or self._looked_at < since:
-                self._connection = self._connect()
-                self._looked_at = time.monotonic()
+            pause = _PAUSE_SECONDS if self._vain_searches >= _EAGER_SEARCHES else 0
+            if self._connection and since < self._looked_at + pause:
+                return self._connection
+            found = self._connect()
+            self._looked_at = time.monotonic()
+            if self._connection and found.identity == self._connection.identity:
+                self._vain_searches += 1
+            else:
+                self._connection, self._vain_searches = found, 0
             return self._connection
 
     def _attempt(
