@@ -82,12 +82,12 @@ def build(builder, *flags, data_dir=OUT):
 def test_a_builder_that_downloads_and_uses_tensorflow_runs(write_builder, dataflow, tmp_path):
     builder = write_builder(OURS)
     checked = samples.run("shardwright", "preflight", builder, *dataflow.flags, IMAGE)
-    assert "The workers import tensorflow, and" in checked.stdout
+    assert "The builder's files import hypothesis, tensorflow, and" in checked.stdout
     assert build(builder, *dataflow.flags) == ["ONE", "TWO"]
     (wheel,) = (each for each in dataflow.jobs[-1].pool["packages"] if ".whl" in each["name"])
     (staged,) = importlib.metadata.distributions(path=[dataflow.fetch(wheel["location"], tmp_path)])
     names = {text.partition("==")[0] for text in staged.requires}
-    assert names & {"tensorflow", "hypothesis"} == {"tensorflow"}
+    assert names >= {"tensorflow", "hypothesis"}
 
 
 @pytest.mark.parametrize("text", [OURS, STOCK], ids=["ours", "stock"])

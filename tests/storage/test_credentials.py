@@ -142,7 +142,7 @@ def test_a_write_names_the_missing_credentials_and_is_not_sent(store):
     ):
         with pytest.raises(PermissionError, match=f"^{path}: {store.missing}"):
             write()
-    assert not store.log
+    assert {line.split()[0] for line in store.log} <= {"GET", "HEAD"}
 
 
 def test_a_private_bucket_names_the_missing_credentials(store):

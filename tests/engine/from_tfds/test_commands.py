@@ -131,8 +131,10 @@ def test_with_our_base_class_tfds_build_gives_the_same_and_publishes_it(build, t
 @pytest.mark.slow
 def test_a_beam_builder_runs_on_dataflow_with_its_code(build, dataflow, gcs, tmp_path):
     folder = write_builder(tmp_path, "remote")
-    local = build(folder, "--data-dir", tmp_path / "local", "--num-shards=3")
+    staged = f"--stage={folder}/names.txt"
+    local = build(folder, "--data-dir", tmp_path / "local", "--num-shards=3", staged)
     flags = ["--num-shards=3", "--no-throughput", f"--download-dir={tmp_path}", *dataflow.flags]
+    flags.append(staged)
     done = samples.run("shardwright", "build", folder, "--data-dir=gs://bucket/out", *flags)
     assert "A plain generator cannot be distributed, so test runs on this machine" in done.stderr
     assert gcs.contents("gs://bucket/out/remote/small/1.2.0") == samples.contents(local["path"])
@@ -156,7 +158,9 @@ def test_a_beam_builder_is_updated_on_dataflow(dataflow, tmp_path):
     for count, more in [(5, []), (8, ["--update", "--version=1.3.0", *dataflow.flags])]:
         splits = f'{{"train": self._generate_examples({count})}}'
         folder = write_builder(tmp_path, "grows", splits=splits)
-        report = json.loads(samples.run("shardwright", "build", folder, *flags, *more).stdout)
+        staged = f"--stage={folder}/names.txt"
+        done = samples.run("shardwright", "build", folder, staged, *flags, *more)
+        report = json.loads(done.stdout)
     assert (report["changes"]["added"], report["splits"]["train"]["examples"]) == (3, 8)
     assert len(dataflow.jobs) == 1
     assert cli.main(["verify", report["path"]]) == 0
