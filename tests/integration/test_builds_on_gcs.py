@@ -133,8 +133,8 @@ def test_a_rerun_downloads_no_image_and_notices_a_change(gcs, source):
     "step", ["^POST .*features.json", "^POST .*manifest.json", "^DELETE .*receipts"]
 )
 def test_a_commit_that_was_cut_short_is_finished_by_a_rerun(step, gcs, source, clean):
-    gcs.faults.append(Fault(step, 403))
-    with pytest.raises(PermissionError):
+    gcs.faults.append(Fault(step, 400))  # A deletion that gets 403 does not fail a build.
+    with pytest.raises(OSError, match="injected"):
         build(source, OUT, num_shards=3)
     assert build(source, OUT, num_shards=3).shards_written == 0
     assert gcs.contents(OUT) == clean(num_shards=3)

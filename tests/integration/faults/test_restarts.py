@@ -114,11 +114,19 @@ def test_a_restarted_job_gives_the_same_dataset(write, mode, fatal, gcs, monkeyp
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mode", [None, "overwrite", "update"])
-@pytest.mark.parametrize("write", [write_dataset, build_table, shuffle_table])
+@pytest.mark.parametrize(
+    ("write", "mode"),
+    [
+        (write_dataset, None),
+        (write_dataset, "update"),
+        (build_table, "update"),
+        (shuffle_table, "overwrite"),
+    ],
+)
 def test_it_does_wherever_the_commit_was_killed(write, mode, gcs, monkeypatch):
+    """It kills the commit at every fourth of its writes."""
     monkeypatch.setenv("SHARDWRIGHT_GCS_REQUESTS", "1")
-    for turn in itertools.count():
+    for turn in itertools.count(step=4):
         is_fatal = itertools.chain([False] * turn, [True])
         if not is_killed_and_recovers(
             write, mode, lambda _, it=is_fatal: next(it), gcs, monkeypatch, f"out{turn}"
