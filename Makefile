@@ -130,6 +130,7 @@ benchmark: install-dev peers
 	$(BIN)/python -m benchmarks.planning
 	$(BIN)/python -m benchmarks.scale --photos $(PHOTOS)
 	$(BIN)/python -m benchmarks.update --photos $(PHOTOS)
+	$(BIN)/python -m benchmarks.commit
 	$(MAKE) install-runners
 	.ci/offline $(BIN)/python -m benchmarks.runners --photos $(PHOTOS)
 	$(BIN)/python -m pip install -q indexed_gzip==1.10.3 rapidgzip==0.16.2

@@ -84,7 +84,11 @@ class Run(contextlib.ExitStack):
         planner: Planner,
         worker: Worker,
         presorted: Summaries | None = None,
+        loading: Mapping[str, int] | None = None,
     ) -> beam.PCollection:
+        """`loading` gives the size of each task that loads the examples, if they have tasks."""
+        if self._launch.show_progress and not self._runner.makes_template:
+            self.enter_context(progress.sorted_write(self.workspace, loading or {}))
         shipped = self.ship(planner), self.ship(presorted or {}), self.ship(worker)
         every = summaries | "AllSplits" >> beam.Flatten()
         written, _ = every | WriteSorted(self.workspace, *shipped)
@@ -200,7 +204,7 @@ def map_to_files(
     except Exception as error:
         raise BuildError(f"The Beam job {launch.name} failed: {error}") from error
     finally:
-        storage.get_filesystem(payloads).remove_tree(payloads)
+        storage.discard_tree(payloads)
 
 
 def read_results(folder: str, names: Iterable[str]) -> Iterator[Any]:
@@ -219,7 +223,7 @@ def map_on_workers(
         map_to_files(function, by_name, folder, launch)
         return list(read_results(folder, by_name))
     finally:
-        storage.get_filesystem(folder).remove_tree(folder)
+        storage.discard_tree(folder)
 
 
 def scratch_folder(runner: Runner, near: str) -> str:

@@ -60,7 +60,7 @@ def delegated(launch: Launch, root: str, target: str) -> Iterator[None]:
         scans.remove_unused()
     finally:
         if not home:
-            storage.get_filesystem(folder).remove_tree(folder)
+            storage.discard_tree(folder)
 
 
 def _writable_cache() -> str | None:
@@ -102,7 +102,7 @@ class _Scans:
 
     def remove_unused(self) -> None:
         for name in set(self._files.names(self._folder)) - self._reusable:
-            self._files.remove(storage.join(self._folder, name))
+            storage.discard(storage.join(self._folder, name))
 
     def _run_here(self, batches: Iterable[tuple[str, Batch]], size: int) -> None:
         def announced() -> Iterator[tuple[str, Batch]]:

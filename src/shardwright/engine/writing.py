@@ -150,7 +150,9 @@ def _write_shuffled(planned: Planned, history: History, workspace: Workspace) ->
             pipeline | f"Load({split})" >> LoadShuffled(sorting, split, run.ship(its), shuffler)
             for split, its in tasks.items()
         ]
-        run.execute_and_commit(run.write_sorted(summaries, planner, worker), committer)
+        sizes = {task.name: task.size for its in tasks.values() for task in its}
+        written = run.write_sorted(summaries, planner, worker, loading=sizes)
+        run.execute_and_commit(written, committer)
     return Written()
 
 

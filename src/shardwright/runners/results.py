@@ -50,7 +50,7 @@ def read(path: str) -> Any:
     except (pickle.UnpicklingError, zlib.error) as error:
         outcome = BuildError(f"{path} is not the result of a worker ({error}); run the job again")
     if isinstance(outcome, ShardwrightError):
-        storage.get_filesystem(path).remove(path)
+        storage.discard(path)
         raise outcome
     return outcome
 

@@ -89,6 +89,20 @@ def write(path: str, data: bytes) -> None:
             raise
 
 
+def discard(path: str) -> None:
+    """Removes a file that is merely useless, unless its bucket refuses."""
+    files = get_filesystem(path)
+    with retention.Discarding(files):
+        files.remove(path)
+
+
+def discard_tree(folder: str) -> None:
+    """Removes a folder that is merely useless, unless its bucket refuses."""
+    files = get_filesystem(folder)
+    with retention.Discarding(files):
+        files.remove_tree(folder)
+
+
 def copy(path: str, new_path: str) -> None:
     """Copies a file atomically, within one storage or from one to another."""
     files, new_files = get_filesystem(path), get_filesystem(new_path)

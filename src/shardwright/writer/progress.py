@@ -11,7 +11,7 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, cast
 
 import tqdm
@@ -28,6 +28,7 @@ _BEAM_STEP = re.compile(r" \[while running '[^']*'\]")
 _LOG = logging.getLogger(__name__)
 _BAR = "{desc} {percentage:3.0f}%|{bar}| {n:,}/{total:,}, {rate_noinv_fmt}, {remaining} left"
 _COUNTER = "{desc}: {n:,}, {rate_noinv_fmt}"
+_SHARDS = "Shards written: {n:,}"
 _POLL_SECONDS = 0.25
 _LAST_POLL_SECONDS = 1  # In an outage, a poll takes minutes.
 _DEATH_SECONDS = 3  # A dying process closes its connections before it releases its crash log.
@@ -63,10 +64,35 @@ def _bar(**options: Any) -> tqdm.tqdm:
 
 
 @contextlib.contextmanager
-def progress_bar(workspace: Workspace, sizes: Mapping[str, int]) -> Iterator[None]:
+def progress_bar(
+    workspace: Workspace, sizes: Mapping[str, int], title: str = "Writing"
+) -> Iterator[None]:
     """Shows the progress of the tasks, whose sizes are given by name, while the block runs."""
     total = sum(sizes.values())
-    bar = _bar(desc="Writing", total=total, bar_format=_BAR)
+    with _bar(desc=title, total=total, bar_format=_BAR) as bar:
+        with _following(bar, lambda: count_done(workspace, sizes)):
+            yield
+        bar.update(total - bar.n)
+
+
+@contextlib.contextmanager
+def sorted_write(workspace: Workspace, loading: Mapping[str, int]) -> Iterator[None]:
+    """Shows the `loading` tasks, if any, and then counts the shards, whose number is unknown."""
+
+    def count_shards() -> int:
+        return len(set(workspace.names("receipts")) - loading.keys())
+
+    with contextlib.ExitStack() as stack:
+        if loading:
+            stack.enter_context(progress_bar(workspace, loading, "Loading"))
+        # It appears with the first shard, in the place of the finished bar.
+        shards = _bar(bar_format=_SHARDS, delay=_POLL_SECONDS, leave=False, position=0)
+        with shards, _following(shards, count_shards):
+            yield
+
+
+@contextlib.contextmanager
+def _following(bar: tqdm.tqdm, count: Callable[[], int]) -> Iterator[None]:
     ended = threading.Event()
 
     def follow() -> None:
@@ -74,7 +100,7 @@ def progress_bar(workspace: Workspace, sizes: Mapping[str, int]) -> Iterator[Non
         while not ended.wait(pause):
             started = time.monotonic()
             try:
-                bar.update(max(0, count_done(workspace, sizes) - bar.n))
+                bar.update(max(0, count() - bar.n))
             except OSError as error:  # This is no reason to fail the build.
                 _LOG.warning("Cannot read the build's progress: %s", error)
             # Polling a large build in a bucket takes many requests, so it is done less often.
@@ -82,13 +108,11 @@ def progress_bar(workspace: Workspace, sizes: Mapping[str, int]) -> Iterator[Non
 
     follower = threading.Thread(target=follow, name="shardwright-progress", daemon=True)
     follower.start()
-    with bar:
-        try:
-            yield
-        finally:
-            ended.set()
-            follower.join(_LAST_POLL_SECONDS)
-        bar.update(total - bar.n)
+    try:
+        yield
+    finally:
+        ended.set()
+        follower.join(_LAST_POLL_SECONDS)
 
 
 def first_cause(workspace: Workspace, error: BaseException) -> Exception:
@@ -128,7 +152,7 @@ def count_done(workspace: Workspace, sizes: Mapping[str, int]) -> int:
     done = {name: sizes.get(name, 0) for name in finished}
     for name, status in _read_statuses(workspace, finished):
         done[name] = max(done.get(name, 0), status.done)
-    return sum(done.values())
+    return sum(count for name, count in done.items() if name in sizes)
 
 
 def _read_statuses(workspace: Workspace, finished: set[str]) -> Iterator[tuple[str, Status]]:

@@ -8,6 +8,7 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 import shardwright
 from shardwright import BuildError, storage
 from shardwright.pipelines import verify
+from shardwright.runners.runner import Runner
 from shardwright.storage import lease, retention
 from shardwright.writer import monitor, worker
 from shardwright.writer.workspace import Workspace
@@ -108,3 +109,14 @@ def test_only_an_equal_object_may_stand_for_a_refused_upload(bucket):
         stream(b"\1")
     with pytest.raises(PermissionError):
         storage.write(path, b"other")
+
+
+def test_the_jobs_beside_a_build_succeed_too(gcs, tmp_path):
+    photos = {f"{n % 2}/{n}.jpg": samples.jpeg(n, (400, 300)) for n in range(60)}
+    gcs.put("in.tar.gz", samples.archive(tmp_path / "in.tar.gz", photos).read_bytes())
+    Retention(gcs)
+    cluster = Cluster(gcs)
+    options = {"beam_runner": cluster, "beam_options": FLAGS, "layout": "classes"}
+    path = samples.build("gs://bucket/in.tar.gz", "gs://bucket/out", **options).path
+    assert cluster.jobs > 1
+    assert verify.run(path, runner=Runner(FLAGS, cluster)).ok

@@ -94,8 +94,11 @@ def test_both_nodes_write_shards(cluster, tripwire):
 )
 def test_a_build_outlives_a_node(name, build, request_line, after, cluster, tripwire):
     kill_at(cluster, tripwire, request_line, after)
-    succeed(cluster, on_flink(build, name))
+    shown = succeed(cluster, on_flink(build, name)).stderr
     assert not tripwire.is_armed
+    assert ("Writing 100%" if build == PHOTOS else "Loading 100%") in shown
+    if name in ("planned", "merge"):  # The launcher reports while it waits for the new node.
+        assert re.search(r"Writing +[1-9]\d?%|Shards written: [1-7]", shown)
     assert cluster.contents(name) == built_locally(cluster, build, name)
 
 

@@ -125,7 +125,8 @@ def test_a_stock_builder_on_beam(program, runner, tmp_path):
     assert len(shardwright.open(tmp_path / "remote/lines/1.0.0", "all")) == 600
 
 
-def test_write_dataset_and_read_dataset(runner, tmp_path):
+def test_write_dataset_and_read_dataset(engine, runner, tmp_path):
+    keep = 10_000 if engine == "spark" else 0  # This is as docs/runners.md advises.
     features = {"text": tfds.features.Text()}
 
     def write(root, name):
@@ -134,7 +135,7 @@ def test_write_dataset_and_read_dataset(runner, tmp_path):
 
     with beam.Pipeline(FnApiRunner()) as root:
         write(root, "local")
-    with beam.Pipeline(options=PipelineOptions(runner)) as root:
+    with beam.Pipeline(options=PipelineOptions(runner, environment_cache_millis=keep)) as root:
         write(root, "remote")
         texts = root | shardwright.ReadDataset(tmp_path / "local/texts/tfrecord/1.0.0")
         texts | "Copy" >> shardwright.WriteDataset(
