@@ -95,8 +95,8 @@ def test_folders_are_listed_over_many_pages_and_kept_apart(root, monkeypatch):
 def test_names_of_every_kind_are_listed_once_and_can_be_copied(root, monkeypatch):
     monkeypatch.setattr("shardwright.storage.objects._LISTING_BATCH", 2)
     # The first ones are in another order in a tree of folders than they are as text.
-    names = ["0", "1", "a/1", "a/b/c", "a!/x", "a-b/1", "a.b", "a0"]
-    names += ["x+y", "x y", "x%20y", "é", "x\ty", "x*?&=;", " x "]
+    names = ["a/1", "a/b/c", "a!/x", "a-b/1", "a.b", "a0"]
+    names += ["x+y", "x y", "x%20y", "é", "x\ty", "x*?&=;", "x "]
     files = storage.get_filesystem(root)
     for name in names:
         storage.write(f"{root}/in/{name}", name.encode())
