@@ -57,7 +57,7 @@ def test_a_custom_builder_with_no_image_gives_the_local_bytes(
 
     build, _ = dataflow.jobs
     scaling = build.pool["autoscalingSettings"]["algorithm"]
-    assert build.pool["numWorkers"] == 6
+    assert (build.pool["numWorkers"], build.pool["machineType"]) == (1, "e2-standard-8")
     assert scaling in ("AUTOSCALING_ALGORITHM_NONE", 1)
     assert re.fullmatch(r"shardwright-mine-\d{8}-\d{6}", build.request["name"])
     assert any(each["name"].startswith("shardwright-") for each in build.pool["packages"])

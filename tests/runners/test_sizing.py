@@ -10,9 +10,11 @@ from shardwright.storage import read_rate
     ("flags", "tasks", "workers", "algorithm", "shares"),
     [
         ("", 1, 1, "NONE", "1"),
-        ("", 100, 20, "NONE", "20"),
-        ("", 80_000, 100, "NONE", "100"),
-        ("--machine_type=n2-standard-4", 80_000, 25, "NONE", "100"),
+        ("", 100, 3, "NONE", "24"),
+        ("", 80_000, 3, "NONE", "24"),
+        ("--machine_type=n2-standard-4", 80_000, 6, "NONE", "24"),
+        ("--machine_type=n2-standard-16", 80_000, 1, "NONE", "16"),
+        ("--machine_type=n2-standard-64", 80_000, 1, "NONE", "64"),
         ("--machine_type=custom-8-30720", 3, 1, "NONE", "8"),
         ("--max_num_workers=10", 100, 10, None, "10"),
         ("--num_workers=500", 100, 500, None, "500"),
@@ -27,6 +29,30 @@ def test_a_job_is_sized_by_its_plan_unless_the_user_chose(flags, tasks, workers,
     sizing.set_default_workers(options, tasks)
     assert (options.num_workers, options.autoscaling_algorithm) == (workers, algorithm)
     assert sizing.worker_variables(options).get(read_rate.SHARES) == shares
+
+
+@pytest.mark.parametrize(
+    ("flags", "tasks", "machine", "disk"),
+    [
+        ("", 1, None, None),
+        ("", 2, "e2-standard-2", 50),
+        ("", 3, "e2-standard-4", 100),
+        ("--no_use_public_ips", 80_000, "e2-standard-8", 200),
+        ("--disk_size_gb=30", 100, "e2-standard-8", 30),
+        ("--machine_type=n2-standard-4", 100, "n2-standard-4", None),
+        ("--num_workers=5", 100, None, None),
+        ("--max_num_workers=5", 100, None, None),
+        ("--resource_hints=min_ram=64GB", 100, None, None),
+        ("--min_cpu_platform=Skylake", 100, None, None),
+        ("--worker_disk_type=hyperdisk-balanced", 100, None, None),
+        ("--dataflow_service_options=enable_confidential_compute", 100, None, None),
+        ("--experiments=no_use_multiple_sdk_containers", 100, None, None),
+    ],
+)
+def test_the_machines_are_large_unless_the_user_chose(flags, tasks, machine, disk):
+    options = PipelineOptions(flags.split()).view_as(WorkerOptions)
+    sizing.set_default_workers(options, tasks)
+    assert (options.machine_type, options.disk_size_gb) == (machine, disk)
 
 
 @pytest.mark.parametrize(("given", "rates"), [("", [500]), ("20000", [2000]), ("0", [])])

@@ -1,11 +1,13 @@
 """Monitors a Dataflow job: its link, its counters, and the root cause of its failure."""
 
+import contextlib
 import datetime
 import functools
 import logging
 import re
 import time
 import urllib.parse
+from collections.abc import Iterator
 from typing import Any
 
 from apache_beam.options.pipeline_options import GoogleCloudOptions
@@ -23,12 +25,28 @@ _TERMINAL_STATES = ("DONE", "FAILED", "CANCELLED", "DRAINED", "UPDATED", "FORGOT
 _SUMMARY = re.compile(
     r"^[^\n]*work item (was attempted|has failed)[^\n]*$|StoppedError", re.IGNORECASE
 )
+# How Dataflow and Compute Engine say that the project may have no more machines.
+_QUOTA = re.compile(
+    r"insufficient quota|project quota|QUOTA_EXCEEDED|QUOTA_FOR_\w+|Quota '\w+' exceeded"
+)
 
 
 def job_name(dataset: str) -> str:
     """Returns a valid job name that is short enough to be a label's value too."""
     middle = re.sub(r"[^a-z0-9]+", "-", dataset.lower())[:35].strip("-")
     return f"shardwright-{middle}-{datetime.datetime.now(datetime.UTC):%Y%m%d-%H%M%S}"
+
+
+@contextlib.contextmanager
+def explaining_refusals(options: Any) -> Iterator[None]:
+    """Turns the service's refusal of a job that is submitted in the block into a BuildError."""
+    from google.api_core.exceptions import GoogleAPICallError
+
+    try:
+        yield
+    except GoogleAPICallError as error:
+        reason = _with_quota_fix(error.message, options)
+        raise BuildError(f"The job could not be submitted: {reason}") from error
 
 
 def follow(result: Any, options: Any, record_path: str | None) -> None:
@@ -44,7 +62,8 @@ def follow(result: Any, options: Any, record_path: str | None) -> None:
         deadline = time.monotonic() + _LATE_ERROR_SECONDS * (state == "FAILED")
         while not (cause := _first_error(client, result.job_id())) and time.monotonic() < deadline:
             time.sleep(1)
-        raise BuildError(f"The Dataflow job ended as {state}" + (f": {cause}" if cause else ""))
+        reason = f": {_with_quota_fix(cause, options)}" if cause else ""
+        raise BuildError(f"The Dataflow job ended as {state}{reason}")
 
 
 def rejoin(options: Any | None, record_path: str) -> None:
@@ -110,6 +129,7 @@ def _watch(client: Any, job_id: str, options: Any, record_path: str | None, is_n
     query = urllib.parse.urlencode({"project": cloud.project})
     terminal.tell(f"Dataflow job: https://console.cloud.google.com/{path}?{query}")
     pause, shown = _FIRST_POLL_SECONDS, None
+    known_quotas: set[str] = set()
     try:
         while True:
             state = _state(client, job_id, is_new)
@@ -117,6 +137,8 @@ def _watch(client: Any, job_id: str, options: Any, record_path: str | None, is_n
             line = ", ".join([state.capitalize(), *counters])
             if line != shown:
                 terminal.tell(shown := line)
+            for warning in _new_quota_warnings(client, job_id, state, known_quotas):
+                terminal.tell(f"Dataflow warns: {_with_quota_fix(warning, options)}")
             if state in _TERMINAL_STATES:
                 break
             time.sleep(pause)
@@ -150,16 +172,56 @@ def _counters(client: Any, job_id: str) -> list[str]:
     return [f"{name} {count:,}" for name, count in sorted(counts.items())]
 
 
-def _first_error(client: Any, job_id: str) -> str | None:
+def _messages(client: Any, job_id: str, importance: str) -> list[Any]:
+    """Returns the job's messages of that importance or more, with the oldest first."""
     list_messages = _retried(client.list_messages)
-    messages, token = list_messages(job_id, minimum_importance="JOB_MESSAGE_ERROR")
-    errors = list(messages)
-    while token:
-        messages, token = list_messages(
-            job_id, page_token=token, minimum_importance="JOB_MESSAGE_ERROR"
-        )
-        errors += messages
-    texts = [error.message_text.strip() for error in sorted(errors, key=lambda error: error.time)]
+    messages, token = [], None
+    while token != "":
+        page, token = list_messages(job_id, page_token=token, minimum_importance=importance)
+        messages += page
+    return sorted(messages, key=lambda message: message.time)
+
+
+def _new_quota_warnings(client: Any, job_id: str, state: str, known: set[str]) -> list[str]:
+    """Returns a message for each quota that is not yet `known`, and adds it there.
+
+    A job that gets too few machines does not fail. It runs slowly, or waits for an hour.
+    """
+    from google.api_core.exceptions import GoogleAPIError
+
+    if state == "FORGOTTEN":
+        return []
+    try:
+        messages = _messages(client, job_id, "JOB_MESSAGE_WARNING")
+    except GoogleAPIError as error:  # The job does not depend on them.
+        _LOG.warning("Cannot read the job's warnings: %s", error)
+        return []
+    warnings = []
+    for message in messages:
+        if state == "FAILED" and message.message_importance.name == "JOB_MESSAGE_ERROR":
+            continue  # It is reported as the cause.
+        quotas = set(_QUOTA.findall(message.message_text))
+        if quotas - known:
+            known.update(quotas)
+            warnings.append(message.message_text.strip())
+    return warnings
+
+
+def _with_quota_fix(message: str, options: Any) -> str:
+    if not _QUOTA.search(message):
+        return message
+    query = urllib.parse.urlencode({"project": options.view_as(GoogleCloudOptions).project})
+    return (
+        f"{message}\nFor fewer CPUs, lower --num_workers or pass a smaller --machine_type. For no "
+        "addresses, pass --no_use_public_ips and a custom image. For less disk, lower "
+        "--disk_size_gb. Or request more quota: "
+        f"https://console.cloud.google.com/iam-admin/quotas?{query}"
+    )
+
+
+def _first_error(client: Any, job_id: str) -> str | None:
+    errors = _messages(client, job_id, "JOB_MESSAGE_ERROR")
+    texts = [error.message_text.strip() for error in errors]
     first = next((text for text in texts if not _SUMMARY.search(text)), "")
     # A chain of tracebacks starts with its cause, whose message is its first unindented line.
     cause = re.search(r"Traceback \(most recent call last\):\n(?:\s.*\n)+(\S.*)", first)

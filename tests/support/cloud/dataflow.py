@@ -5,9 +5,13 @@ import http.server
 import json
 import pathlib
 import subprocess
+import sys
 import threading
+import urllib.parse
 
 from tests.support.cloud import installed, workers
+
+WARNING, ERROR = "JOB_MESSAGE_WARNING", "JOB_MESSAGE_ERROR"
 
 
 @dataclasses.dataclass
@@ -17,6 +21,7 @@ class Job:
     state: str = "JOB_STATE_RUNNING"
     counters: dict = dataclasses.field(default_factory=dict)
     errors: list = dataclasses.field(default_factory=list)
+    warnings: list = dataclasses.field(default_factory=list)
 
     @property
     def pool(self):
@@ -35,11 +40,14 @@ class Dataflow(http.server.ThreadingHTTPServer):
         self.gcs, self.image, self.folder = gcs, image, folder
         self.jobs = []
         self.refusals = []  # The statuses with which to answer the next requests for a job.
+        self.job_refusal = None  # Set to accept no job, for this reason.
         self.scripted_errors = None  # Set to fail each job with these, without running it.
-        self.late_message_requests = 0  # How many requests for messages find none yet.
+        self.scripted_warnings = []  # Each job starts with these.
+        self.late_message_requests = 0  # How many requests for errors find none yet.
         self.may_start = threading.Event()
         self.may_start.set()
-        self.start_pool = workers.pool
+        self.job_endpoint = None  # Set to run each graph there, not on Beam's in-process engine.
+        self.start_pool = self._python_pool
         self.flags = [
             *("--runner=DataflowRunner", "--project=my-project", "--region=europe-west4"),
             *("--temp_location=gs://bucket/temp", "--no_auth"),
@@ -48,22 +56,24 @@ class Dataflow(http.server.ThreadingHTTPServer):
         ]
 
     def submit(self, body):
-        job = Job(json.loads(body), len(body))
+        job = Job(json.loads(body), len(body), warnings=self.scripted_warnings)
         self.jobs.append(job)
         threading.Thread(target=self.run, args=[job], daemon=True).start()
         return {"id": f"job-{len(self.jobs)}", "currentState": "JOB_STATE_PENDING"}
 
-    def describe(self, job_id, part):
+    def describe(self, job_id, part, only_errors=False):
         job = self.jobs[int(job_id.removeprefix("job-")) - 1]
         metrics = [
             {"name": {"name": name, "context": {"namespace": "shardwright"}}, "scalar": count}
             for name, count in job.counters.items()
         ]
+        texts = [] if only_errors else [(WARNING, text) for text in job.warnings]
+        texts += [(ERROR, text) for text in job.errors]
         messages = [
-            {"messageText": text, "time": f"2026-01-01T00:00:{second:02}Z"}
-            for second, text in enumerate(job.errors)
+            {"messageText": text, "messageImportance": kind, "time": f"2026-01-01T00:00:{n:02}Z"}
+            for n, (kind, text) in enumerate(texts)
         ]
-        if part == "messages" and self.late_message_requests:
+        if only_errors and self.late_message_requests:
             self.late_message_requests -= 1
             messages = []
         answers = {"metrics": {"metrics": metrics}, "messages": {"jobMessages": messages}}
@@ -87,20 +97,25 @@ class Dataflow(http.server.ThreadingHTTPServer):
         self.run(job)
         assert not job.errors, job.errors[0][-3000:]
 
-    def _run(self, job):
-        folder = self.folder / f"job-{id(job)}"
-        folder.mkdir()
-        graph = self.fetch(job.options["pipelineUrl"], folder)
-        staged = [self.fetch(each["location"], folder) for each in job.pool.get("packages", ())]
-        wheels = [path for path in staged if path.suffix == ".whl"]
-        python = self.image
+    def _python_pool(self, folder):
+        """Stands in for a machine whose `boot` has installed the files in `folder`."""
+        python, wheels = self.image, list(folder.glob("*.whl"))
         if wheels:
             packages = installed.on_beams_image(wheels)
             python = workers.environment_with(folder / "env", *wheels, packages=packages)
+        return workers.pool(python)
+
+    def _run(self, job):
+        folder = self.folder / f"job-{id(job)}"
+        folder.mkdir()
+        self.fetch(job.options["pipelineUrl"], folder)
+        for package in job.pool.get("packages", ()):
+            self.fetch(package["location"], folder)
+        (folder / "options.json").write_text(json.dumps(job.options))
         script = pathlib.Path(__file__).with_name("run_graph.py")
-        with self.start_pool(python) as address:
-            command = [python, "-P", script, graph, address]
-            done = subprocess.run(command, capture_output=True, text=True, cwd=folder, timeout=240)
+        with self.start_pool(folder) as address:
+            command = [sys.executable, "-P", script, address, self.job_endpoint or ""]
+            done = subprocess.run(command, capture_output=True, text=True, cwd=folder, timeout=900)
         if done.returncode:
             return [done.stderr]
         job.counters = json.loads(done.stdout.splitlines()[-1])
@@ -112,7 +127,11 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         return
 
     def do_POST(self):
-        self.reply(self.server.submit(self.rfile.read(int(self.headers["Content-Length"]))))
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        if self.server.job_refusal:
+            self.reply({"error": {"code": 429, "message": self.server.job_refusal}}, 429)
+        else:
+            self.reply(self.server.submit(body))
 
     def do_GET(self):
         job_id, _, part = self.path.partition("?")[0].partition("/jobs/")[2].partition("/")
@@ -121,7 +140,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             status = self.server.refusals.pop(0) if self.server.refusals else 404
             self.reply({"error": {"code": status, "message": "refused"}}, status)
         else:
-            self.reply(self.server.describe(job_id, part))
+            query = urllib.parse.parse_qs(self.path.partition("?")[2])
+            only_errors = query.get("minimumImportance") in ([ERROR], ["4"])
+            self.reply(self.server.describe(job_id, part, only_errors))
 
     def reply(self, content, status=200):
         data = json.dumps(content).encode()

@@ -21,12 +21,16 @@ def serve(mock):
     def part(name):
         return lambda request: mock.describe(request.job_id, name)
 
+    def messages(request):
+        only_errors = request.minimum_importance == api.JobMessageImportance.JOB_MESSAGE_ERROR
+        return mock.describe(request.job_id, "messages", only_errors)
+
     server = grpc.server(ThreadPoolExecutor(2), options=[("grpc.so_reuseport", 0)])
     for service, method, answer, kind in [
         ("Jobs", "CreateJob", create, api.Job),
         ("Jobs", "GetJob", part(""), api.Job),
         ("Metrics", "GetJobMetrics", part("metrics"), api.JobMetrics),
-        ("Messages", "ListJobMessages", part("messages"), api.ListJobMessagesResponse),
+        ("Messages", "ListJobMessages", messages, api.ListJobMessagesResponse),
     ]:
         handlers = {method: _handler(getattr(api, f"{method}Request"), answer, kind)}
         name = f"google.dataflow.v1beta3.{service}V1Beta3"
