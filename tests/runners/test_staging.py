@@ -1,3 +1,4 @@
+import hashlib
 import importlib
 import importlib.metadata
 import io
@@ -5,37 +6,52 @@ import pathlib
 import subprocess
 import sys
 import tomllib
-import types
 import zipfile
 
 import pytest
+from apache_beam.options.pipeline_options import SetupOptions
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from tensorflow_datasets.core import registered
 
-from shardwright import UsageError
+from shardwright import BuildError, UsageError
 from shardwright.runners import payload, staging
 from shardwright.runners.runner import Runner
 from shardwright.runners.user_code import find_builder_code, find_user_code, with_staged
+from tests.runners import user_builders
 from tests.support import samples
 from tests.support.cloud import installed, workers
 from tests.support.tfds_builders import make
 
 
-def staged(folder, requirements=None, imports=()):
-    options = types.SimpleNamespace(requirements_file=requirements, extra_packages=["theirs.whl"])
-    staging.stage(options, imports, str(folder))
+@pytest.fixture(autouse=True)
+def no_index(monkeypatch):
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+
+
+def staged(folder, requirements=None, imports=(), flags=()):
+    options = SetupOptions([*flags])
+    options.requirements_file = requirements and str(requirements)
+    (folder / "staged").mkdir()
+    staging.stage(options, imports, str(folder / "staged"))
     return options
 
 
-def test_the_wheel_pins_what_workers_and_the_builder_import(tmp_path):
-    theirs, wheel = staged(
-        tmp_path, imports=["yaml", "tensorflow", "google", "absent"]
-    ).extra_packages
-    assert theirs == "theirs.whl"
+def names(paths):
+    return [pathlib.Path(path).name.split("-")[0] for path in paths]
+
+
+def pins_of(wheel):
     (package,) = importlib.metadata.distributions(path=[wheel])
-    pins = dict(requirement.lower().split("==") for requirement in package.requires)
-    assert {"pillow", "fastavro", "simplejpeg", "pyyaml", "tensorflow"} <= set(pins)
+    return dict(requirement.lower().split("==") for requirement in package.requires)
+
+
+def test_the_wheel_pins_what_workers_and_the_builder_import(tmp_path):
+    imports = ["yaml", "tensorflow", "google", "absent"]
+    wheel, theirs = staged(tmp_path, None, imports, ["--extra_package=theirs.whl"]).extra_packages
+    assert theirs == "theirs.whl"
+    pins = pins_of(wheel)
+    assert {"pillow", "fastavro", "simplejpeg", "pyarrow", "pyyaml", "tensorflow"} <= set(pins)
     assert "absent" not in pins
     assert all(importlib.metadata.version(name) == version for name, version in pins.items())
     assert "shardwright/pipelines/cli/throughput.py" in zipfile.ZipFile(wheel).namelist()
@@ -54,10 +70,48 @@ def test_a_git_requirement_becomes_a_wheel_and_shardwrights_own_is_dropped(tmp_p
         "base.txt": "six==1.17.0\n",
     }
     samples.write_files(tmp_path, {name: text.encode() for name, text in lines.items()})
-    options = staged(tmp_path, str(tmp_path / "all.txt"))
+    options = staged(tmp_path, tmp_path / "all.txt", flags=["--requirements_cache=skip"])
     assert pathlib.Path(options.requirements_file).read_text() == "six==1.17.0\n"
-    names = [pathlib.Path(path).name.split("-")[0] for path in options.extra_packages[1:]]
-    assert names == ["tools", "shardwright"]
+    assert names(options.extra_packages) == ["shardwright", "tools"]
+
+
+def test_each_file_comes_after_what_it_needs_and_is_not_sought_on_pypi(tmp_path):
+    wheels = [
+        user_builders.wheel(tmp_path, "top", "1", requires=["Jinja2>=1", "shardwright"]),
+        user_builders.wheel(tmp_path, "jinja2", "1", requires=["low"]),
+        user_builders.wheel(tmp_path, "low", "1", requires=["jinja2; extra == 'all'"]),
+    ]
+    options = staged(tmp_path, None, ["jinja2"], [f"--extra_package={each}" for each in wheels])
+    assert names(options.extra_packages) == ["shardwright", "low", "jinja2", "top"]
+    assert "jinja2" not in pins_of(options.extra_packages[0])
+
+
+def test_a_requirements_file_may_have_options_constraints_and_hashes(tmp_path):
+    wheels = [user_builders.wheel(tmp_path / "private", "words", version) for version in "12"]
+    hashes = [f"--hash=sha256:{hashlib.sha256(each.read_bytes()).hexdigest()}" for each in wheels]
+    files = {
+        "all.txt": "-f private\n-c limits.txt\nwords==1 \\\n  " + " ".join(hashes),
+        "limits.txt": f"words==1 {hashes[0]}",
+    }
+    samples.write_files(tmp_path, {name: text.encode() for name, text in files.items()})
+    options = staged(tmp_path, tmp_path / "all.txt")
+    assert options.requirements_cache == "skip"
+    limits, wheel = map(pathlib.Path, options.files_to_stage)
+    assert (limits.read_text().strip(), wheel.name) == (files["limits.txt"], wheels[0].name)
+    assert f"-c {limits.name}\n" in pathlib.Path(options.requirements_file).read_text()
+
+
+def test_a_requirement_that_does_not_exist_is_named(tmp_path):
+    (tmp_path / "all.txt").write_text("misspelt")
+    with pytest.raises(BuildError, match=r"(?s)^Cannot download the requirements .* misspelt$"):
+        staged(tmp_path, tmp_path / "all.txt")
+
+
+@pytest.mark.parametrize("line", ["numpy<2", "Jinja2==2.0 --hash=sha256:00", "apache_beam[gcp]<2"])
+def test_a_version_that_the_workers_would_not_get_is_refused(line, tmp_path):
+    (tmp_path / "all.txt").write_text(f"pillow<1; python_version < '3'\ntqdm>1\n{line}")
+    with pytest.raises(UsageError, match=rf"all.txt asks for {line[:5]}.* this machine's"):
+        staged(tmp_path, tmp_path / "all.txt", ["jinja2"])
 
 
 def test_a_build_that_pypi_lacks_is_named(tmp_path, monkeypatch):
@@ -136,7 +190,5 @@ def test_workers_on_beams_image_get_every_dependency_that_is_not_only_the_launch
     launchers = {"gcsfs", "jinja2", "mlcroissant", "tensorflow", "wheel"}
     project = tomllib.loads((workers.REPOSITORY / "pyproject.toml").read_text())["project"]
     wanted = [Requirement(text) for text in project["dependencies"]]
-    names = {canonicalize_name(r.name) for r in wanted if not r.marker or r.marker.evaluate()}
-    options = types.SimpleNamespace(requirements_file=None, extra_packages=None)
-    staging.stage(options, (), str(tmp_path))
-    assert names - installed.on_beams_image(options.extra_packages) <= launchers
+    needed = {canonicalize_name(r.name) for r in wanted if not r.marker or r.marker.evaluate()}
+    assert needed - installed.on_beams_image(staged(tmp_path).extra_packages) <= launchers

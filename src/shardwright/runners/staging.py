@@ -2,6 +2,9 @@
 
 Shardwright is staged as a wheel of its installed files. A requirement that names a URL or a
 repository is built into a wheel here, so the workers need no git.
+
+On a worker, Beam's `boot` first installs the requirements file, and then each extra package in
+turn. pip looks on PyPI for whatever such a package needs and the worker does not have yet.
 """
 
 import functools
@@ -13,10 +16,10 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from packaging.requirements import Requirement
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from wheel.wheelfile import WheelFile
 
@@ -30,29 +33,39 @@ _WORKER_PACKAGES = (
     *[(name,) for name in ("backports.zstd", "cramjam", "fastavro", "google-crc32c", "numpy")],
     *[(name,) for name in ("importlib_resources", "isal", "pillow", "simplejpeg", "tqdm")],
     *[(name,) for name in ("av", "boto3", "pandas", "pillow-heif", "psutil", "soundfile", "soxr")],
-    ("xxhash",),
+    *[(name,) for name in ("pyarrow", "xxhash")],
     ("opencv-python-headless", "opencv-contrib-python-headless", "opencv-python"),
     ("tensorflow-datasets", "tfds-nightly"),
 )
 _NEVER_ADDED = frozenset({"apache-beam", "shardwright"})
 _DIRECT = re.compile(r"^(?:-e\s+|--editable[ =]\s*)?([^-].*://.*|[./].*)")
+_PATH_OPTION = re.compile(r"(-[rcf]|--requirement|--constraint|--find-links)[ =]\s*(\S+)")
+# Beam's image has the C library of Debian 12, which is glibc 2.36.
+_WORKER_PLATFORMS = (
+    *(f"manylinux_2_{n}_x86_64" for n in range(36, 16, -1)),
+    "manylinux2014_x86_64",
+)
 _SHARDWRIGHT = re.compile(r"^shardwright(?![\w.-])|#egg=shardwright(?![\w.-])", re.IGNORECASE)
 
 
 def stage(setup_options: Any, imports: Iterable[str], folder: str) -> None:
-    """Adds to Beam's `extra_packages` and rewrites its `requirements_file`, in `folder`."""
-    pinned, direct = _requirements(_needed_packages(imports)[0])
+    """Points Beam's options for the workers' packages at files that it makes in `folder`."""
+    lines: list[str] = []
+    constraints: list[str] = []
     if setup_options.requirements_file:
-        lines = list(_requirement_lines(pathlib.Path(setup_options.requirements_file)))
-        direct += [match[1] for match in map(_DIRECT.match, lines) if match]
-        plain = [line for line in lines if not _DIRECT.match(line)]
-        rewritten = pathlib.Path(folder, "requirements.txt")
-        rewritten.write_text("".join(f"{line}\n" for line in plain))
-        setup_options.requirements_file = str(rewritten) if plain else None
-    built = {path.name: path for each in direct for path in _build_wheels(each, folder)}
-    wheels = [path for name, path in built.items() if not name.startswith("shardwright-")]
-    wheels.append(_own_wheel(folder, pinned))
-    setup_options.extra_packages = [*(setup_options.extra_packages or ()), *map(str, wheels)]
+        _read_requirements(pathlib.Path(setup_options.requirements_file), lines, constraints)
+    plain = [line for line in lines if not _DIRECT.match(line)]
+    wheels = _build_wheels([match[1] for match in map(_DIRECT.match, lines) if match], folder)
+    given = [*(setup_options.extra_packages or ()), *wheels]
+
+    # A package that the user gives as a file may be on no index.
+    needed = _needed_packages(imports)[0] - set(map(_name_of_file, given))
+    pinned, direct = _requirements(needed)
+    _refuse_other_versions([*plain, *constraints], needed, setup_options.requirements_file)
+    given += _build_wheels(direct, folder)
+    others = [path for path in given if _name_of_file(path) != "shardwright"]
+    setup_options.extra_packages = [str(_own_wheel(folder, pinned)), *_in_order_of_need(others)]
+    _stage_requirements_file(setup_options, plain, constraints, folder)
 
 
 def notes_on_staging(imports: Iterable[str]) -> Iterator[str]:
@@ -135,40 +148,113 @@ def _requirements(packages: Iterable[str]) -> tuple[list[str], list[str]]:
     return pinned, direct
 
 
-def _requirement_lines(path: pathlib.Path) -> Iterator[str]:
-    """Yields the lines of a file and its includes, except any that name Shardwright."""
+def _read_requirements(path: pathlib.Path, lines: list[str], constraints: list[str]) -> None:
+    """Adds the lines of a file and its includes to the lists, except any that name Shardwright."""
     try:
         text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise UsageError(f"Cannot read the requirements file {path}: {error.strerror}") from error
     for line in text.replace("\\\n", " ").splitlines():
         line = re.sub(r"(^|\s)#.*", "", line).strip()
-        if included := re.match(r"(?:-r|--requirement)[ =]\s*(\S+)", line):
-            yield from _requirement_lines(path.parent / included[1])
+        found = _PATH_OPTION.match(line)
+        option, target = (found[1], path.parent / found[2]) if found else (None, path)
+        if option in ("-r", "--requirement"):
+            _read_requirements(target, lines, constraints)
+        elif option in ("-c", "--constraint"):
+            _read_requirements(target, constraints, constraints)
+        elif option and target.exists():  # pip looks beside the file, whose lines are moved.
+            lines.append(f"{option} {target.resolve().as_uri()}")
         elif line and not _SHARDWRIGHT.search(line):
-            yield line
+            lines.append(line)
 
 
-def _build_wheels(requirement: str, folder: str) -> list[pathlib.Path]:
+def _refuse_other_versions(lines: Iterable[str], pinned: set[str], path: str) -> None:
+    """pip would silently replace such a version, since `boot` installs the pins later."""
+    for line in lines:
+        try:
+            requirement = Requirement(line.partition(" --")[0])
+        except InvalidRequirement:  # It is an option, or pip will name the fault.
+            continue
+        name = canonicalize_name(requirement.name)
+        applies = requirement.marker is None or requirement.marker.evaluate()
+        if not applies or name not in {*pinned, "apache-beam"}:
+            continue
+        version = importlib.metadata.version(name)
+        if not requirement.specifier.contains(version, prereleases=True):
+            raise UsageError(
+                f"{path} asks for {requirement}, but the workers get this machine's {name}, which "
+                f"is {version}. Install that requirement here, or change it."
+            )
+
+
+def _stage_requirements_file(
+    setup_options: Any, lines: Sequence[str], constraints: Sequence[str], folder: str
+) -> None:
+    """Stages the lines, and the packages that they name, which may be on a private index."""
+    setup_options.requirements_file = None
+    if not lines:
+        return
+    files = []
+    if constraints:
+        files.append(pathlib.Path(folder, "shardwright-constraints.txt"))
+        files[0].write_text("".join(f"{line}\n" for line in constraints))
+        lines = [f"-c {files[0].name}", *lines]
+    path = pathlib.Path(folder, "requirements.txt")
+    path.write_text("".join(f"{line}\n" for line in lines))
+    setup_options.requirements_file = str(path)
+    if not setup_options.requirements_cache and not setup_options.requirements_cache_only_sources:
+        # Beam would download them, but it takes each line for a name, even an option or a hash.
+        setup_options.requirements_cache = "skip"
+        platforms = [f"--platform={platform}" for platform in _WORKER_PLATFORMS]
+        arguments = ["download", *platforms, "-r", str(path)]
+        files += _files_from_pip("--dest", arguments, "download the requirements", folder)
+    setup_options.files_to_stage = [*(setup_options.files_to_stage or ()), *map(str, files)]
+
+
+def _build_wheels(requirements: Iterable[str], folder: str) -> list[str]:
+    wheels = []
+    for requirement in requirements:
+        bare = re.sub(r"^[\w.-]+\s*@\s*(?=\S+$)", "", requirement)  # Older pips need a bare URL.
+        wheels += _files_from_pip("--wheel-dir", ["wheel", "--", bare], f"build {bare}", folder)
+    return list(map(str, wheels))
+
+
+def _files_from_pip(
+    output_flag: str, arguments: Sequence[str], purpose: str, folder: str
+) -> list[pathlib.Path]:
     out = tempfile.mkdtemp(dir=folder)
-    requirement = re.sub(r"^[\w.-]+\s*@\s*(?=\S+$)", "", requirement)  # Older pips need a bare URL.
-    command = [
-        sys.executable,
-        "-m",
-        "pip",
-        "wheel",
-        "--no-deps",
-        "-q",
-        "-w",
-        out,
-        "--",
-        requirement,
-    ]
+    verb, *rest = arguments
+    command = [sys.executable, "-m", "pip", verb, "--no-deps", "-q", output_flag, out, *rest]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
-        shown = re.sub(r"://[^/@\s]+@", "://", requirement)  # It may hold a token.
-        raise BuildError(f"Cannot build {shown} for the workers:\n{done.stderr.strip()[-600:]}")
-    return list(pathlib.Path(out).glob("*.whl"))
+        message = f"Cannot {purpose} for the workers:\n{done.stderr.strip()[-600:]}"
+        raise BuildError(re.sub(r"://[^/@\s]+@", "://", message))  # A URL may hold a token.
+    return sorted(pathlib.Path(out).iterdir())
+
+
+def _name_of_file(path: str) -> str:
+    """Returns the name of the package in a wheel or a source archive."""
+    return canonicalize_name(re.split(r"-\d", pathlib.PurePath(path).name)[0])
+
+
+def _in_order_of_need(paths: Sequence[str]) -> list[str]:
+    """Puts each wheel after the files that it needs. The others keep their order."""
+    waiting = {pathlib.PurePath(path).name: path for path in paths}
+    ordered: list[str] = []
+
+    def add(file: str) -> None:
+        if file not in waiting:
+            return
+        path = waiting.pop(file)
+        for wheel in importlib.metadata.distributions(path=[path]):  # None, for any other file.
+            needs = {canonicalize_name(Requirement(each).name) for each in wheel.requires or ()}
+            for other in [each for each in waiting if _name_of_file(each) in needs]:
+                add(other)
+        ordered.append(path)
+
+    for file in list(waiting):
+        add(file)
+    return ordered
 
 
 def _own_wheel(folder: str, requirements: Iterable[str]) -> pathlib.Path:
