@@ -1,15 +1,6 @@
-"""Builds the real Dockerfile with buildah, and runs a job on workers inside the image.
+"""Runs jobs on Prism, whose workers Beam's `boot` starts in the image of docker/Dockerfile."""
 
-Beam's and Google's images cannot be pulled in a test, so a bare Debian stands in for the base,
-and scripts for `boot` and the template launcher.
-"""
-
-import json
-import os
 import re
-import shutil
-import subprocess
-import sys
 
 import pytest
 import yaml
@@ -17,17 +8,10 @@ import yaml
 from shardwright.runners import versions
 from tests.runners import user_builders
 from tests.support import samples
-from tests.support.cloud import workers
+from tests.support.cloud import images, prism, workers
+from tests.support.cloud.flags import IMAGE, OUT
 
 DOCKERFILE = (workers.REPOSITORY / "docker/Dockerfile").read_text()
-BOOT = (
-    b'#!/bin/sh\nexec python -m apache_beam.runners.worker.worker_pool_main --service_port "$1"\n'
-)
-PACKAGE = {
-    "setup.py": b"import setuptools; setuptools.setup(name='mine', py_modules=['inside'])",
-    "inside.py": b"import inflection; WORD = inflection.pluralize('box')",
-    "requirements.txt": b"inflection==0.5.1",
-}
 
 
 def test_the_image_and_the_build_file_agree_with_the_pinned_versions():
@@ -43,113 +27,50 @@ def test_the_image_and_the_build_file_agree_with_the_pinned_versions():
     assert versions.of_image(image) == {"Python": "3.11", "Beam": arguments["BEAM_VERSION"]}
 
 
+@pytest.mark.container
+def test_the_image_has_the_launcher_the_extensions_and_the_users_programs():
+    assert images.output("worker", "hello") == "Hello, world!"
+    launcher = images.output("worker", "sh", "-c", "python $FLEX_TEMPLATE_PYTHON_PY_FILE --help")
+    assert "--build_options" in launcher
+    program = "from shardwright.media.image import jpeg; print(jpeg.fast_path is not None)"
+    assert images.output("worker", "python", "-c", program) == "True"
+
+
 @pytest.fixture
-def buildah(tmp_path):
-    if not (shutil.which("buildah") and shutil.which("debootstrap") and os.geteuid() == 0):
-        pytest.fail("This test needs root, and Debian's buildah and debootstrap")
-    places = ["--root", tmp_path / "storage", "--runroot", tmp_path / "run"]
-    command = ["buildah", "--storage-driver=vfs", *map(str, places)]
-    environment = {**os.environ, "BUILDAH_ISOLATION": "chroot"}
-
-    def call(*arguments):
-        words = [*command, *map(str, arguments)]
-        done = subprocess.run(words, env=environment, capture_output=True, text=True)
-        assert done.returncode == 0, (done.stdout + done.stderr)[-5000:]
-        return done.stdout.strip()
-
-    call.command, call.environment = command, environment
-    yield call
-    shutil.rmtree(tmp_path / "storage")
+def cluster(gcs, dataflow, tmp_path_factory, monkeypatch):
+    user_builders.let_tfds_reach_the_emulator(monkeypatch)
+    probe = tmp_path_factory.mktemp("probe")
+    with prism.serve() as endpoint, images.cluster("worker", endpoint, probe) as started:
+        started.run_jobs_of(dataflow)
+        yield started
 
 
-def image_from(buildah, folder, name):
-    container = buildah("from", "scratch")
-    buildah("add", container, folder, "/")
-    buildah("config", "--env", "PATH=/usr/sbin:/usr/bin:/sbin:/bin", container)
-    buildah("commit", "--rm", container, name)
-
-
-def stand_in_images(buildah, folder):
-    packages = "--include=python3,python3-venv,libpython3-dev,ca-certificates"
-    debootstrap = ["debootstrap", "--variant=minbase", packages, "bookworm", folder / "base"]
-    subprocess.run(debootstrap, check=True, capture_output=True)
-    # pip must trust whatever this machine trusts.
-    trusted = "etc/ssl/certs/ca-certificates.crt"
-    shutil.copy(f"/{trusted}", folder / "base/etc/trusted.crt")
-    (folder / "base/etc/pip.conf").write_text("[global]\ncert = /etc/trusted.crt\n")
-    image_from(buildah, folder / "base", "base")
-    programs = ["opt/apache/beam/boot", "opt/google/dataflow/python_template_launcher"]
-    samples.write_files(folder / "tools", dict.fromkeys(programs, BOOT))
-    (folder / "tools" / programs[0]).chmod(0o755)
-    image_from(buildah, folder / "tools", "tools")
+def as_a_pool(cluster):
+    return [
+        *("--runner=PortableRunner", f"--job_endpoint={cluster.job_endpoint}"),
+        *("--environment_type=EXTERNAL", f"--environment_config={cluster.pool}"),
+        "--temp_location=gs://bucket/temp",
+    ]
 
 
 @pytest.mark.container
-@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="Debian 12 has Python 3.11")
-def test_a_job_runs_on_workers_inside_the_image(buildah, dataflow, gcs, pets, tmp_path):
-    stand_in_images(buildah, tmp_path)
-    ignored = shutil.ignore_patterns(".venv*", ".git", "benchmarks")
-    context = shutil.copytree(workers.REPOSITORY, tmp_path / "context", ignore=ignored)
-    samples.write_files(context / "docker/extra/mine", PACKAGE)
-    arguments = {
-        **{"BASE_IMAGE": "base", "BEAM_IMAGE": "tools", "LAUNCHER_IMAGE": "tools"},
-        "USER_PACKAGE": "./docker/extra/mine",
-        "USER_REQUIREMENTS": "docker/extra/mine/requirements.txt",
-        "SYSTEM_PACKAGES": "hello",
-    }
-    flags = [f"--build-arg={name}={value}" for name, value in arguments.items()]
-    buildah(
-        "build",
-        "--pull-never",
-        *flags,
-        "-f",
-        context / "docker/Dockerfile",
-        "-t",
-        "worker",
-        context,
-    )
-    config = json.loads(buildah("inspect", "--type=image", "worker"))["OCIv1"]["config"]
-    assert config["Entrypoint"] == ["/opt/apache/beam/boot"]
-    container = buildah("from", "--pull-never", "worker")
-    assert buildah("run", container, "hello") == "Hello, world!"
-    assert "--build_options" in buildah(
-        "run", container, "sh", "-c", "python $FLEX_TEMPLATE_PYTHON_PY_FILE --help"
-    )
-    program = "from shardwright.media.image import jpeg; print(jpeg.fast_path is not None)"
-    assert buildah("run", container, "python", "-c", program) == "True"
+@pytest.mark.parametrize("route", ["pool", "dataflow"])
+@pytest.mark.parametrize("case", ["images", "table", "own", "stock"])
+def test_workers_in_the_image_give_the_local_bytes(
+    case, route, cluster, dataflow, gcs, pets, tmp_path
+):
+    arguments = user_builders.arguments(case, gcs, pets, tmp_path)
+    flags = as_a_pool(cluster) if route == "pool" else [*dataflow.flags, IMAGE]
+    samples.run("shardwright", *arguments, "--data-dir", tmp_path / "local")
+    samples.run("shardwright", *arguments, "--data-dir", OUT, *flags)
+    assert gcs.contents(OUT) == samples.contents(tmp_path / "local")
+    assert set(cluster.prefixes()) == {"/opt/venv"}
 
-    def pool_in_the_image(_):
-        port = workers.free_port()
-        run = [
-            "run",
-            f"--env=STORAGE_EMULATOR_HOST={gcs.url}",
-            "--env=NO_GCE_CHECK=true",
-            container,
-            *config["Entrypoint"],
-            port,
-        ]
-        return workers.serving([*buildah.command, *run], port, env=buildah.environment)
 
-    dataflow.start_pool = pool_in_the_image
-    source, cloud = (
-        gcs.put_folder(pets, "in"),
-        [*dataflow.flags, "--sdk_container_image=example.test/worker"],
-    )
-    builder = user_builders.write(
-        tmp_path, "package", "__import__('inside').WORD + ' ' + helpers.place()"
-    )
-    samples.run(
-        "shardwright",
-        "build",
-        builder,
-        source,
-        "--data-dir=gs://bucket/own",
-        *cloud,
-        "--no_use_public_ips",
-    )
-    shard = gcs.contents("own")["mine/tfrecord/1.0.0/mine-train.tfrecord-00000-of-00001"]
+@pytest.mark.container
+def test_a_builder_uses_the_images_own_package_and_no_tensorflow(cluster, gcs, pets, tmp_path):
+    place = "__import__('inside').WORD + ' ' + helpers.place()"
+    builder, source = user_builders.write(tmp_path, "package", place), gcs.put_folder(pets, "in")
+    samples.run("shardwright", "build", builder, source, "--data-dir", OUT, *as_a_pool(cluster))
+    shard = gcs.contents(OUT)["mine/tfrecord/1.0.0/mine-train.tfrecord-00000-of-00001"]
     assert shard.count(b"boxes /opt/venv False") == 60
-
-    samples.build(source, "gs://bucket/out", num_shards=4, beam_options=cloud)
-    samples.build(pets, tmp_path / "local", num_shards=4)
-    assert gcs.contents("out") == samples.contents(tmp_path / "local")
