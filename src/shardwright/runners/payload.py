@@ -27,7 +27,7 @@ from typing import Any, Generic, TypeVar
 
 from shardwright import storage
 from shardwright.errors import BuildError
-from shardwright.runners import user_code, versions
+from shardwright.runners import lazy_imports, user_code, versions
 from shardwright.runners.user_code import UserCode
 
 Content = TypeVar("Content", covariant=True)
@@ -36,6 +36,9 @@ _VERSIONS, _PICKLE, _CODE = "versions.json", "content.pickle", "code/"
 _open_lock = threading.Lock()
 _shared: dict[str, Any] = {}
 _called: set[str] = set()
+
+# A worker imports this module before it imports TFDS.
+lazy_imports.confine_to_their_thread()
 
 
 class WorkerPayload(abc.ABC, Generic[Content]):
