@@ -37,8 +37,7 @@ def test_the_image_has_the_launcher_the_extensions_and_the_users_programs():
 
 
 @pytest.fixture
-def cluster(gcs, dataflow, tmp_path_factory, monkeypatch):
-    user_builders.let_tfds_reach_the_emulator(monkeypatch)
+def cluster(gcs, dataflow, tmp_path_factory):
     probe = tmp_path_factory.mktemp("probe")
     with prism.serve() as endpoint, images.cluster("worker", endpoint, probe) as started:
         started.run_jobs_of(dataflow)

@@ -105,11 +105,6 @@ def wheel(folder, name, version, code="", requires=()):
     return path
 
 
-def let_tfds_reach_the_emulator(monkeypatch):
-    monkeypatch.setenv("FSSPEC_GCS", '{"token": "anon"}')
-    monkeypatch.setenv("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")
-
-
 def arguments(case, gcs, pets, folder):
     """Puts the input of one kind of build in the bucket, and returns the command's arguments."""
     if case == "stock":

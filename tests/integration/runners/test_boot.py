@@ -33,7 +33,6 @@ def job_service():
 @pytest.fixture
 def build_both(gcs, dataflow, tmp_path, monkeypatch):
     """Builds here and on Beam's image, and compares the results."""
-    user_builders.let_tfds_reach_the_emulator(monkeypatch)
     monkeypatch.setenv("PIP_NO_INDEX", "1")
 
     def build(arguments, *flags, local_env=None):

@@ -24,9 +24,8 @@ def job_endpoint():
     ],
 )
 def test_the_graph_gives_the_local_bytes(
-    case, counter, count, job_endpoint, dataflow, gcs, pets, tmp_path, monkeypatch
+    case, counter, count, job_endpoint, dataflow, gcs, pets, tmp_path
 ):
-    user_builders.let_tfds_reach_the_emulator(monkeypatch)
     dataflow.job_endpoint = job_endpoint
     arguments = user_builders.arguments(case, gcs, pets, tmp_path)
     samples.run("shardwright", *arguments, "--data-dir", tmp_path / "local")

@@ -48,10 +48,7 @@ if "WORKER_ID" in os.environ:
     with open(os.path.join(os.path.dirname(__file__), "prefixes"), "a") as file:
         print(sys.prefix, file=file)
 """
-_FOR_THE_EMULATOR = (
-    *("STORAGE_EMULATOR_HOST", "NO_GCE_CHECK", "EPATH_USE_TF"),
-    *("FSSPEC_GCS", "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"),
-)
+_FOR_THE_EMULATOR = ("STORAGE_EMULATOR_HOST", "NO_GCE_CHECK", "EPATH_USE_TF")
 
 
 def _run(*command):
