@@ -130,6 +130,12 @@ def _explain(failure: str) -> str:
             "The Beam job failed, since a worker could not load its code. The worker's log has the "
             "cause. It needs this version of Shardwright, and each package of the builder."
         )
-    cause = root_cause(failure.partition("FAILED: ")[2] or failure)
-    without_java_frames = re.sub(r"\n\t(at |\.\.\. ).*", "", cause)
-    return f"The Beam job failed: {without_java_frames}"
+    message = failure.partition("FAILED: ")[2] or failure
+    cause = root_cause(message)
+    if cause != message:
+        return f"The Beam job failed: {cause}"
+    without_java_frames = re.sub(r"\n\t(at |\.\.\. ).*", "", message)
+    return (
+        f"The Beam job failed: {without_java_frames}\n"
+        "Once the runner works, run the command again to continue."
+    )

@@ -88,9 +88,9 @@ def test_both_nodes_write_shards(cluster, tripwire):
         ("merge", ROWS, r"PUT .*/1\.0\.0/[^/]*tfrecord-", 3),
         ("commit", PHOTOS, r"PUT .*/1\.0\.0/manifest\.json", 0),
         ("sorted-commit", ROWS, r"PUT .*/1\.0\.0/manifest\.json", 0),
-        ("clearing", PHOTOS, r"DELETE .*/receipts/|POST .*\?delete", 1),
+        ("after-commit", PHOTOS, r"PUT .*/stages/.*committed", 0),
     ],
-    ids=lambda value: value if re.fullmatch(r"[a-z-]+", str(value)) else "",
+    ids=["planned", "sort", "merge", "commit", "sorted-commit", "after-commit"],
 )
 def test_a_build_outlives_a_node(name, build, request_line, after, cluster, tripwire):
     kill_at(cluster, tripwire, request_line, after)
@@ -118,7 +118,7 @@ def test_without_retries_the_build_fails_and_a_rerun_continues(cluster, tripwire
     assert "Traceback" not in failed.stderr
     assert "again" in failed.stderr
     cluster.wait_for_nodes()
-    assert re.search(r"\b[1-9]\d* .*reused|[Rr]eused [1-9]", succeed(cluster, command).stdout)
+    assert re.search(r"reused: [1-9]", succeed(cluster, command).stdout)
     assert cluster.contents("rerun") == built_locally(cluster, PHOTOS, "rerun")
 
 

@@ -37,7 +37,11 @@ class Lines(tfds.core.GeneratorBasedBuilder):
         return self.dataset_info_from_configs(features=tfds.features.FeaturesDict(features))
 
     def _split_generators(self, dl_manager):
-        return {"train": self._generate_examples(0, 500), "test": self._generate_examples(500, 600)}
+        return {
+            "train": self._generate_examples(0, 400),
+            "validation": map(example, range(400, 500)),  # The launcher itself sorts a generator.
+            "test": self._generate_examples(500, 600),
+        }
 
     def _generate_examples(self, start, stop):
         return beam.Create(range(start, stop)) | beam.Map(example)
