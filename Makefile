@@ -10,7 +10,7 @@ RUNNERS := .runners
 PYTHON_313 := .venv-python3.13/bin/python
 
 .PHONY: demo install install-dev peers lint benchmark lock
-.PHONY: install-prism install-cluster install-runners test-runners
+.PHONY: install-prism install-cluster install-runners images test-runners
 .PHONY: install-versions test-versions python-3.13 test-3.13
 .PHONY: test test-slow test-catalog test-peers test-container test-install test-manual soak fuzz compare-tfio
 
@@ -73,9 +73,9 @@ test-catalog: install-dev
 test-peers: install-dev peers
 	SHARDWRIGHT_PEER_PYTHON=$(abspath $(PEERS))/bin/python $(BIN)/python -m pytest tests/integration/peers
 
-# Needs Go, Java 17, Maven and micromamba. The cluster's tests also need root.
-test-runners: install-dev install-runners
-	.ci/offline $(BIN)/python -m pytest -m 'runners or prism'
+# Needs Go, Java 17, Maven and micromamba, and what `images` needs.
+test-runners: install-dev install-runners images
+	.ci/offline $(BIN)/python -m pytest -m 'runners or prism or container'
 
 install-prism: $(RUNNERS)/prism
 
@@ -84,9 +84,12 @@ install-cluster: $(addprefix $(RUNNERS)/,flink/job-server.jar flink/deps seaweed
 
 install-runners: install-prism install-cluster $(RUNNERS)/boot $(RUNNERS)/spark/job-server.jar
 
-# Needs root, buildah, debootstrap, and the package registries.
-test-container: install-dev
-	$(BIN)/python -m pytest -m container
+test-container: images
+	.ci/offline $(BIN)/python -m pytest -m container
+
+# Builds the images that the tests start. Needs Go, root, buildah, debootstrap and the registries.
+images: install-dev $(RUNNERS)/boot $(RUNNERS)/prism
+	$(BIN)/python -m tests.support.cloud.images
 
 # Needs git and the package registry. SHARDWRIGHT_INSTALL_PYTHON names another interpreter.
 test-install: install-dev

@@ -94,8 +94,6 @@ def test_another_services_quota_gets_no_advice_on_machines(service):
 
 def test_a_refused_job_says_why(service):
     service.job_refusal = NO_CPUS
-    pipeline = Runner([*service.flags, IMAGE]).new_pipeline("refused")
-    pipeline | beam.Impulse()
-    with pytest.raises(BuildError) as raised, dataflow.explaining_refusals(pipeline.options):
-        pipeline.run()
+    with pytest.raises(BuildError) as raised:
+        Runner([*service.flags, IMAGE]).run_nothing("refused")
     assert all(words in str(raised.value) for words in ["could not be submitted", NO_CPUS, *FIXES])

@@ -76,7 +76,12 @@ class Run(contextlib.ExitStack):
         """`is_local` says that this machine writes and reads all of the sorted runs."""
         if is_local:  # A cluster may outlive its launcher, and clears its own workspace.
             self.callback(self.workspace.remove_runs, is_local)
-        return Sorting(workspace=self.workspace, is_local=is_local, threads=threads)
+        return Sorting(
+            workspace=self.workspace,
+            in_bundles=self._runner.shuffles_in_memory,
+            is_local=is_local,
+            threads=threads,
+        )
 
     def write_sorted(
         self,

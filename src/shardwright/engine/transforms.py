@@ -38,7 +38,11 @@ from shardwright.formats import manifest
 from shardwright.readers import parts
 from shardwright.runners import results
 from shardwright.runners.payload import InlinePayload, WorkerPayload
-from shardwright.runners.runner import refuse_unsupported, shuffles_in_memory
+from shardwright.runners.runner import (
+    refuse_unsupported,
+    shuffles_in_memory,
+    stays_on_this_machine,
+)
 from shardwright.schema.splits import DEFAULT_SPLIT
 from shardwright.util import concurrency
 from shardwright.writer import worker
@@ -87,9 +91,10 @@ class WriteDataset(beam.PTransform):
         workspace = Workspace(sink.info.data_dir, flushes=not sink.options.no_flush).for_a_new_run()
         begin = functools.partial(lifecycle.begin, workspace, sink.options.overwrite)
         # This is only a guess, since any runner can be given the pipeline. It decides the speed.
-        is_local = shuffles_in_memory(pipeline.runner)
+        is_local = stays_on_this_machine(pipeline.runner)
         sorting = Sorting(
             workspace=workspace,
+            in_bundles=shuffles_in_memory(pipeline.runner),
             is_local=is_local,
             threads=concurrency.core_count() if is_local else 1,
             begin=begin,
@@ -205,12 +210,14 @@ class Sorting:
     """How the splits of one sorted write become runs.
 
     Attributes:
-      is_local: whether the runner stays on this machine, and holds what it shuffles in memory.
+      in_bundles: whether each bundle writes its own runs, so that no record enters the runner.
+      is_local: whether this machine writes and reads all of the runs.
       threads: how many may encode the images, audio and video of one bundle.
       begin: issues the run's permit, if no launcher has. It is called before any run is written.
     """
 
     workspace: Workspace
+    in_bundles: bool
     is_local: bool
     threads: int
     begin: Callable[[], None] | None = None
@@ -282,7 +289,7 @@ class SortIntoRuns(beam.PTransform):
 
     def expand(self, records: beam.PCollection) -> beam.PCollection:
         sorting, summaries = self._sorting, self._summaries
-        if sorting.is_local:
+        if sorting.in_bundles:
             runs = records | "SortBundle" >> beam.ParDo(_SortBundleFn(sorting))
         else:
             groups = summaries | beam.CombineGlobally(SplitSummary.merge) | beam.Map(_groups)

@@ -14,6 +14,7 @@ from apache_beam.options.pipeline_options import GoogleCloudOptions
 
 from shardwright import storage
 from shardwright.errors import BuildError
+from shardwright.runners import portable
 from shardwright.util import terminal
 
 _LOG = logging.getLogger(__name__)
@@ -152,7 +153,7 @@ def _watch(client: Any, job_id: str, options: Any, record_path: str | None, is_n
         )
         raise
     if record_path:
-        storage.get_filesystem(record_path).remove(record_path)
+        storage.discard(record_path)
     return state
 
 
@@ -223,6 +224,4 @@ def _first_error(client: Any, job_id: str) -> str | None:
     errors = _messages(client, job_id, "JOB_MESSAGE_ERROR")
     texts = [error.message_text.strip() for error in errors]
     first = next((text for text in texts if not _SUMMARY.search(text)), "")
-    # A chain of tracebacks starts with its cause, whose message is its first unindented line.
-    cause = re.search(r"Traceback \(most recent call last\):\n(?:\s.*\n)+(\S.*)", first)
-    return cause[1] if cause else first or None
+    return portable.root_cause(first) or None

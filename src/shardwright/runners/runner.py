@@ -229,9 +229,12 @@ class Runner:
 
     def _submit(self, pipeline: beam.Pipeline) -> Any:
         with payload.with_variables(sizing.worker_variables(pipeline.options)):
-            if not isinstance(self._runner, PortableRunner):
-                return pipeline.run()
-            with portable.submitting(pipeline.options):
+            explaining: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
+            if self.is_dataflow:
+                explaining = dataflow.explaining_refusals(pipeline.options)
+            elif isinstance(self._runner, PortableRunner):
+                explaining = portable.submitting(pipeline.options)
+            with explaining:
                 return pipeline.run()
 
 
@@ -249,9 +252,14 @@ def refuse_unsupported(beam_runner: Any | str) -> None:
         )
 
 
+def stays_on_this_machine(beam_runner: Any) -> bool:
+    engines = (*_LOCAL_ENGINES, "bundlebaseddirect", "prism", "interactive")
+    return engine_of(beam_runner) in engines
+
+
 def shuffles_in_memory(beam_runner: Any) -> bool:
-    """Whether a runner stays on this machine, and holds all that it shuffles in memory."""
-    return engine_of(beam_runner) in (*_LOCAL_ENGINES, "bundlebaseddirect", "prism", "interactive")
+    """Flink 2 runs a Python job as a stream, and keeps all that waits on the Java heap."""
+    return stays_on_this_machine(beam_runner) or engine_of(beam_runner) == "flink"
 
 
 def _hide_parallelism_warning(record: logging.LogRecord) -> bool:

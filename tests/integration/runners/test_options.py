@@ -1,9 +1,11 @@
 """Each runner works with the options that its users know, and with no others."""
 
 import json
+import random
 
 import pytest
 
+import shardwright
 from tests.support import samples
 from tests.support.cloud import programs, workers
 
@@ -68,3 +70,15 @@ def test_a_pipeline_with_beams_default_runner_writes_on_prism(tmp_path):
         done = samples.run("python", "-c", PLAIN_PIPELINE, tmp_path / name, flag)
         assert done.stdout.strip().endswith("portable_runner") == (name == "prism")
     assert samples.contents(tmp_path / "prism") == samples.contents(tmp_path / "local")
+
+
+@pytest.mark.parametrize("engine", ["flink"], indirect=True)
+@pytest.mark.runners
+def test_flink_sorts_more_than_its_heap_holds(own_server, tmp_path):
+    generator = random.Random(0)
+    with open(tmp_path / "rows.csv", "w") as file:
+        file.write("id,text\n")
+        file.writelines(f"{n},x{generator.randbytes(1000).hex()}\n" for n in range(300_000))
+    flags = ["--shuffle", "--no-throughput", "--job_server_jvm_properties=-Xmx400m", *own_server]
+    samples.run("shardwright", "build", "table", file.name, "--data-dir", tmp_path, *flags)
+    assert len(shardwright.open(tmp_path / "table/tfrecord/1.0.0")) == 300_000

@@ -195,10 +195,8 @@ class Generation:
                 f"A plain generator cannot be distributed, so {sample_names(generators)} runs on "
                 "this machine. To use the workers, return a Beam transform from _generate_examples."
             )
-        # Prism's workers may be elsewhere, and would not find the runs that a generator left here.
-        sorts_in_bundles = runner.is_local or (runner.shuffles_in_memory and not generators)
         sorting = self._run.sorting(
-            is_local=sorts_in_bundles or not has_transforms,
+            is_local=runner.is_local or not has_transforms,
             threads=runner.workers if runner.in_process else 1,
         )
         for name in splits:
