@@ -78,7 +78,7 @@ class Run(contextlib.ExitStack):
             self.callback(self.workspace.remove_runs, is_local)
         return Sorting(
             workspace=self.workspace,
-            in_bundles=self._runner.shuffles_in_memory,
+            in_bundles=self._runner.shuffles_in_memory or self._runner.works_here,
             is_local=is_local,
             threads=threads,
         )

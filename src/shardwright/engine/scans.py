@@ -42,7 +42,7 @@ class _StagedBatch(NamedTuple):
 def delegated(launch: Launch, root: str, target: str) -> Iterator[None]:
     """Decides where the scans within the block run, and where their results are kept."""
     runner = launch.runner
-    on_workers = not (runner.is_local or runner.dry_run or runner.makes_template)
+    on_workers = not (runner.works_here or runner.dry_run or runner.makes_template)
     if not (on_workers or storage.get_filesystem(root).remote):
         yield
         return
@@ -107,7 +107,7 @@ class _Scans:
     def _run_here(self, batches: Iterable[tuple[str, Batch]], size: int) -> None:
         def announced() -> Iterator[tuple[str, Batch]]:
             for number, batch in enumerate(batches):
-                if not (number or self._launch.runner.is_local):
+                if not (number or self._launch.runner.works_here):
                     tell(f"Scanning {size / 1e6:,.0f} MB here, since this launch submits no job.")
                 yield batch
 

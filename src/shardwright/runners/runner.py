@@ -85,6 +85,12 @@ class Runner:
         return options.beam_errors(self._options, self.is_dataflow)
 
     @property
+    def works_here(self) -> bool:
+        """Whether the workers run on this machine, as they also do for `LOOPBACK`."""
+        is_loopback = portable.environment_type(self.engine, self._options) == "LOOPBACK"
+        return self.is_local or (is_loopback and isinstance(self._runner, PortableRunner))
+
+    @property
     def runs_in_containers(self) -> bool:
         """Whether the workers lack the launcher's files and packages."""
         environment = portable.environment_type(self.engine, self._options)

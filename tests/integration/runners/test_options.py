@@ -80,5 +80,6 @@ def test_flink_sorts_more_than_its_heap_holds(own_server, tmp_path):
         file.write("id,text\n")
         file.writelines(f"{n},x{generator.randbytes(1000).hex()}\n" for n in range(300_000))
     flags = ["--shuffle", "--no-throughput", "--job_server_jvm_properties=-Xmx400m", *own_server]
-    samples.run("shardwright", "build", "table", file.name, "--data-dir", tmp_path, *flags)
+    done = samples.run("shardwright", "build", "table", file.name, "--data-dir", tmp_path, *flags)
+    assert "on the workers" not in done.stderr  # They are this process, so no job scans the file.
     assert len(shardwright.open(tmp_path / "table/tfrecord/1.0.0")) == 300_000
