@@ -35,6 +35,20 @@ jobs:
         if: matrix.python == '3.11'
       - run: make test
 
+  prism:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: make install-dev install-prism
+      # Only root may make the network that keeps Prism's port private.
+      - run: sudo .ci/offline .venv/bin/python -m pytest -m prism
+
   versions:
     runs-on: ubuntu-24.04
     timeout-minutes: 20
