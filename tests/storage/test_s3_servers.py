@@ -4,6 +4,7 @@ import base64
 import hashlib
 import io
 import random
+import re
 
 import pytest
 
@@ -87,6 +88,18 @@ def test_another_makers_server_gets_an_md5_since_it_may_ignore_a_crc32c(uploads)
     ("endpoint", "bucket", "is_flat", "verified_by"),
     [
         (None, "photos", True, {"ChecksumCRC32C"}),
+        (
+            "http://ec2-1-2-3-4.compute-1.amazonaws.com",
+            "photos",
+            False,
+            {"ChecksumCRC32C", "ContentMD5"},
+        ),
+        (
+            "https://s3-of-ours.us-east-1.elb.amazonaws.com",
+            "photos",
+            False,
+            {"ChecksumCRC32C", "ContentMD5"},
+        ),
         ("https://s3.cn-north-1.amazonaws.com.cn", "photos", True, {"ChecksumCRC32C"}),
         (None, "photos--usw2-az1--x-s3", False, {"ChecksumCRC32C"}),
         ("http://127.0.0.1:9", "photos", False, {"ChecksumCRC32C", "ContentMD5"}),
@@ -108,7 +121,7 @@ def test_a_large_folder_is_listed_whole(is_ordered, s3, monkeypatch):
     monkeypatch.setattr("shardwright.storage.objects._LISTING_BATCH", 10)
     s3.lists_out_of_order = not is_ordered
     if is_ordered:
-        monkeypatch.setattr(s3_connection, "_AMAZON_HOSTS", ("127.0.0.1",))
+        monkeypatch.setattr(s3_connection, "_AMAZON_HOST", re.compile("127.0.0.1"))
     names = {f"{number % 30}/{number}" for number in range(60)}
     for name in names:
         s3.put(f"in/{name}", b"")

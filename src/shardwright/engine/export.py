@@ -25,7 +25,9 @@ def run(job: ExportJob, source: str, target: str, options: BuildOptions) -> Buil
 
     def compare(stored: Stored) -> Decision:
         workspace = Workspace(target)
-        if workspace.files.has_files(target) and REPLACING not in workspace.names("state"):
+        # A bucket may keep the mark of a commit that has ended.
+        is_interrupted = stored.content is None and REPLACING in workspace.names("state")
+        if workspace.files.has_files(target) and not is_interrupted:
             difference = _difference(job, target)
             if not difference:
                 return Decision(write=None, describe=_describe)

@@ -4,6 +4,7 @@ import base64
 import functools
 import hashlib
 import os
+import re
 import urllib.parse
 from typing import Any
 
@@ -18,7 +19,8 @@ from shardwright.storage.credentials import Connector
 _POOL_SIZE = 512
 # boto3 backs off to 20 seconds, so these last for minutes and for seconds.
 _MANY_ATTEMPTS, _FEW_ATTEMPTS = 25, 3
-_AMAZON_HOSTS = (".amazonaws.com", ".amazonaws.com.cn", ".api.aws")
+# Another maker's server may also have a name there, that of its machine or its load balancer.
+_AMAZON_HOST = re.compile(r"(?!.*\.elb\.)(.*\.)?s3.*\.(amazonaws\.com(\.cn)?|api\.aws)")
 _DIRECTORY_BUCKETS = ("--x-s3", "--xa-s3")  # The second ends the name of an access point to one.
 _NO_CREDENTIALS = "there are no AWS credentials; run `aws configure`, or set AWS_PROFILE"
 
@@ -39,7 +41,7 @@ class Connection:
         self.client.meta.events.register("before-call.s3", _agree_to_pay)
         self.client.meta.events.register_first("needs-retry.s3", _give_up_on_an_expired_token)
         host = urllib.parse.urlsplit(self.client.meta.endpoint_url).hostname or ""
-        self._is_amazon = host.endswith(_AMAZON_HOSTS)
+        self._is_amazon = bool(_AMAZON_HOST.fullmatch(host))
 
     def is_flat(self, bucket: str) -> bool:
         """Whether the bucket is known to be one sorted list of names, with no real folders.

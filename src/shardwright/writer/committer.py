@@ -113,9 +113,10 @@ class DatasetCommitter:
         if workspace.has_reached(PUBLISHING):
             commit.finish_interrupted(workspace)
             if self._is_stored(contents, loaded, workspace):
-                # It may still be the dataset that an overwrite is to repair, or to describe anew.
+                # It may still be the old dataset, with other labels, other code or some damage.
                 stored = manifest.load(workspace.target)
-                if not differences.damage(workspace.target, stored):
+                is_new = stored.plan_digest == contents.plan_digest and _holds(stored, written)
+                if is_new and not differences.damage(workspace.target, stored):
                     self._keep(stored, origin, contents, workspace)
                     commit.flush_published(workspace)
                     return
@@ -305,6 +306,12 @@ def check_skipped_share(dataset: Manifest, settings: Settings, workspace: Worksp
 
 def _shards(receipts: Sequence[Receipt]) -> list[Shard]:
     return [shard for receipt in receipts for shard in receipt.shards]
+
+
+def _holds(dataset: Manifest, receipts: Sequence[Receipt]) -> bool:
+    """Whether a dataset's shards are those of the receipts, under whichever names."""
+    written = [(shard.size, shard.crc32c) for shard in _shards(receipts) if shard.examples]
+    return sorted(written) == sorted((shard.size, shard.crc32c) for shard in dataset.shards)
 
 
 def _content_digest(receipts: Sequence[Receipt]) -> str:

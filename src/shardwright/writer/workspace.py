@@ -137,8 +137,10 @@ class Workspace:
             chosen = dataclasses.replace(self, in_place=is_ours and REPLACING not in state)
         if chosen.in_place:
             chosen.mark(IN_PLACE)
+        # A new dataset has no manifest, so a marker that its bucket keeps vouches for nothing.
+        remove = storage.discard if chosen.in_place else chosen.files.remove
         for name in reversed(manifest.MARKERS):
-            chosen.files.remove(storage.join(chosen.output, name))
+            remove(storage.join(chosen.output, name))
         return chosen
 
     def for_a_new_run(self) -> "Workspace":

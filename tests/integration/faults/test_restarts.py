@@ -9,6 +9,7 @@ import pytest
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 import shardwright
+from shardwright import storage
 from shardwright.builders.table import Table
 from shardwright.storage import lease
 from shardwright.storage.gcs import GcsStorage
@@ -133,3 +134,16 @@ def test_it_does_wherever_the_commit_was_killed(write, mode, gcs, monkeypatch):
         ):
             break
     assert turn > 5
+
+
+def test_a_restarted_overwrite_does_not_take_the_old_labels_for_its_own(gcs, monkeypatch):
+    for number, name in enumerate(["a/0.jpg", "a/1.jpg", "b/2.jpg"]):
+        gcs.put(f"in/{name}", samples.jpeg(number))
+    samples.build("gs://bucket/in", "gs://bucket/out")
+    storage.get_filesystem("gs://bucket").remove("gs://bucket/in/a/1.jpg")
+    gcs.put("in/b/1.jpg", samples.jpeg(1))
+    runner = Restarting(monkeypatch, lambda request: "dataset/manifest.json" in request, True)
+    options = {"overwrite": True, "beam_runner": runner, "beam_options": FLAGS}
+    result = samples.build("gs://bucket/in", "gs://bucket/out", **options)
+    assert runner.is_dead
+    assert sorted(each["label"] for each in samples.examples(result)) == [0, 1, 1]

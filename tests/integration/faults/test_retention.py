@@ -7,13 +7,14 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 import shardwright
 from shardwright import BuildError, storage
-from shardwright.pipelines import verify
+from shardwright.pipelines import convert, verify
 from shardwright.runners.runner import Runner
 from shardwright.storage import lease, retention
 from shardwright.writer import monitor, worker
 from shardwright.writer.workspace import Workspace
-from tests.support import samples
+from tests.support import samples, tfds_builders
 from tests.support.cloud.cluster import FLAGS, Cluster
+from tests.support.cloud.gcs import Fault
 from tests.support.cloud.retention import Retention
 
 
@@ -120,3 +121,33 @@ def test_the_jobs_beside_a_build_succeed_too(gcs, tmp_path):
     path = samples.build("gs://bucket/in.tar.gz", "gs://bucket/out", **options).path
     assert cluster.jobs > 1
     assert verify.run(path, runner=Runner(FLAGS, cluster)).ok
+
+
+@pytest.mark.parametrize("lost", [r"\.ledger", r"manifest\.json"])
+def test_a_tfds_build_that_failed_in_its_commit_is_finished(lost, gcs, tmp_path):
+    archive = samples.archive(tmp_path / "in.tar", {"a.txt": b"1"})
+
+    def splits(self, manager):
+        assert (manager.extract(archive) / "a.txt").read_bytes() == b"1"
+        return {"train": iter(tfds_builders.numbered(range(5)))}
+
+    def build():
+        builder = tfds_builders.make(kind, tmp_path)
+        return shardwright.build(builder, output_dir="gs://bucket/o", download_dir="gs://bucket/d")
+
+    kind = tfds_builders.builder_class(tfds_builders.NUMBERED, splits)
+    Retention(gcs)
+    gcs.faults.append(Fault(rf"POST /upload.*1\.0\.0/{lost}", 400))
+    with pytest.raises((BuildError, OSError), match="400"):
+        build()
+    assert len(shardwright.open(build().path)) == 5
+
+
+def test_an_export_is_kept_and_never_replaced_unasked(gcs, source, tmp_path):
+    dataset, policy = samples.build(source, tmp_path / "out").path, Retention(gcs)
+    exported = gcs.contents(convert.run(dataset, "parquet", "gs://bucket/x").path)
+    assert convert.run(dataset, "parquet", "gs://bucket/x").shards_written == 0
+    policy.in_force = False
+    with pytest.raises(BuildError, match="--overwrite") as raised:
+        convert.run(dataset, "parquet", "gs://bucket/x", shard_size=4000)
+    assert gcs.contents(str(raised.value).split()[0]) == exported

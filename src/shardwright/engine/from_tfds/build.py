@@ -169,7 +169,8 @@ class _Job:
             return ledger.Origin(code=self.code.hashes, source_files=self.source_files.digest())
 
         def write(workspace: Workspace) -> Written:
-            workspace.remove("receipts", "files")
+            workspace.discard("receipts")  # One that a bucket keeps counts only for equal records.
+            workspace.remove("files")
             generation = Generation(request, self.options, self.launch, workspace.for_writing())
             notes = generation.run(origin, parent is not None, if_different, check)
             if not self.options.update:

@@ -12,7 +12,7 @@ from typing import IO, Any
 from etils.epath import backend, stat_utils
 
 from shardwright import storage
-from shardwright.storage import base
+from shardwright.storage import base, retention
 from shardwright.util import concurrency
 
 
@@ -136,7 +136,8 @@ class BucketBackend(backend.Backend):
             list(concurrency.ordered_map(copy, names, files.parallel_requests))
         else:
             self._made.add(dst)
-        self.rmtree(path)
+        with retention.Discarding(files):
+            self.rmtree(path)
 
     def copy(self, path: Any, dst: Any, overwrite: bool) -> None:
         if not overwrite and self.exists(dst):

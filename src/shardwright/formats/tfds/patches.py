@@ -86,4 +86,4 @@ def _publish(from_data_dir: Any, to_data_dir: Any, overwrite: bool = False) -> N
     target_files.flush(staged)
     target_files.publish(staged, target, manifest.MARKERS, lambda: None)
     target_files.flush_entry(target)
-    target_files.remove_tree(staged)
+    storage.discard_tree(staged)
