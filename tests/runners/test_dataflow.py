@@ -199,7 +199,7 @@ def test_a_flex_launch_leaves_a_slow_plan_to_its_job(dataflow, gcs, pets, tmp_pa
     assert gcs.contents(OUT) == contents(tmp_path / "local")
     scan, build = dataflow.jobs
     assert scan.request["name"].startswith("shardwright-scan-image-folder")
-    assert (scan.counters, build.counters["examples"]) == ({"scanned": 1}, 72)
+    assert (scan.counters, build.counters["examples"]) == ({"tasks": 1}, 72)
 
 
 def test_a_flex_launch_gives_up_a_long_listing(dataflow, gcs, source, monkeypatch):

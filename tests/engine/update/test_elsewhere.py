@@ -34,7 +34,7 @@ def test_a_source_and_keys_are_updated_on_s3(s3, tmp_path):
     read = set(re.findall(r"GET /bucket/in/([\w/.]+)", " ".join(s3.log)))
     assert (result.changes, read) == (counts(1, 1, 1), {"ant/new.jpg", "dog/0.jpg"})
     assert contents(first) == before
-    in_place = build("image_folder", source, out, num_shards=4, update=True)
+    in_place = build("image_folder", source, out, num_shards=4, update=True, version="1.0.0")
     assert described(in_place.path) == described(result.path)
     storage.get_filesystem(first).remove_tree(first)
     assert_like_fresh(result, "image_folder", source, tmp_path, num_shards=4)
