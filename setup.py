@@ -15,7 +15,12 @@ def optional_extension(package: str, name: str) -> Extension:
         f"shardwright.{package.replace('/', '.')}._{name}",
         [f"src/shardwright/{package}/native/{name}.c"],
         depends=sorted(glob.glob(f"src/shardwright/{package}/native/*.h")),
-        define_macros=[("Py_LIMITED_API", "0x030B0000")],
+        define_macros=[
+            ("Py_LIMITED_API", "0x030B0000"),
+            # Python 3.13's headers no longer choose this function, without which 3.11 and 3.12
+            # refuse "y#". One checkout's extensions serve all of its environments.
+            ("PyArg_ParseTuple", "_PyArg_ParseTuple_SizeT"),
+        ],
         extra_compile_args=["-O3", "-fwrapv"],
         py_limited_api=True,
         optional=True,
