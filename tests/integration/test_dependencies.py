@@ -3,6 +3,7 @@
 `make test-versions` runs these tests with the lowest and the highest versions.
 """
 
+import pathlib
 import tomllib
 
 import apache_beam as beam
@@ -87,3 +88,13 @@ def test_gcsfs_reads_a_bucket(gcs):
         "print(fsspec.filesystem('gs', token='anon').cat_file('gs://bucket/folder/a.txt'))"
     )
     assert samples.run("python", "-c", program).stdout == "b'words'\n"
+
+
+def test_the_extensions_parse_arguments_as_the_oldest_python_needs():
+    """The wheel's tag promises Python 3.11, whichever Python has built it."""
+    built = list(pathlib.Path(shardwright.__file__).parent.rglob("*.abi3.so"))
+    if not built:
+        pytest.skip("no extension is built")
+    assert [
+        path.name for path in built if b"_PyArg_ParseTuple_SizeT" not in path.read_bytes()
+    ] == []
