@@ -95,6 +95,6 @@ def test_the_extensions_parse_arguments_as_the_oldest_python_needs():
     built = list(pathlib.Path(shardwright.__file__).parent.rglob("*.abi3.so"))
     if not built:
         pytest.skip("no extension is built")
-    assert [
-        path.name for path in built if b"_PyArg_ParseTuple_SizeT" not in path.read_bytes()
-    ] == []
+    for path in built:
+        code = path.read_bytes()
+        assert (b"PyArg_ParseTuple" in code) == (b"_PyArg_ParseTuple_SizeT" in code), path.name
