@@ -183,3 +183,15 @@ def test_the_throughput_stage_uses_it_in_batches_of_bounded_length(dataset, monk
     monkeypatch.setattr(rates, "_AUDIO_BATCH_MILLISECONDS", 4000)  # The longest has 783.
     assert throughput.run(dataset.path, seconds=0.01).stages["decode"].examples >= 5
     assert sizes == {5}
+
+
+def test_without_a_shuffle_a_window_is_central_unless_asked_otherwise(dataset):
+    def starts(**options):
+        (batch,) = AudioLoader(dataset, len(dataset), shuffle=False, seconds=0.1, **options)
+        return batch["audio_start"].tolist()
+
+    central = [max(0, each["num_samples"] - each["sample_rate"] // 10) // 2 for each in dataset]
+    assert starts() == central != starts(start="random")
+    assert set(starts(start="first")) == {0}
+    with pytest.raises(UsageError, match="needs seconds"):
+        AudioLoader(dataset, start="center")

@@ -48,7 +48,7 @@ def test_the_seed_and_the_epoch_decide_the_batches_and_the_workers_do_not(datase
 @pytest.mark.parametrize(
     ("options", "fraction"),
     [
-        ({"crop": "center"}, 224 / 256),
+        ({}, 224 / 256),
         ({"crop": "center", "center_fraction": 1}, 1),
         ({"crop": "none"}, None),
     ],

@@ -56,6 +56,7 @@ def test_a_fixed_crop_takes_the_middle_of_the_video_unless_told_otherwise(datase
         return {name: n[0] for name, _, n in clips(VideoLoader(dataset, frames=3, **options))}
 
     assert starts(crop="center") == {name: (count - 2) // 2 for name, count in COUNTS.items()}
+    assert starts(shuffle=False) == starts(crop="center")
     assert set(starts(start="first").values()) == {0}
 
 

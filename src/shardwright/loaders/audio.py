@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple, cast
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from shardwright.media.audio.spans import Recording, read_natively
 from shardwright.readers.view import OpenDataset, view_of
 from shardwright.schema.field import Field
 from shardwright.util import concurrency
-from shardwright.util.options import check_int, check_positive
+from shardwright.util.options import check_choice, check_int, check_positive
 
 # `group_by_length` sorts this many batches at a time. More would pad less, and shuffle less.
 _POOL_BATCHES = 50
@@ -49,7 +49,9 @@ class AudioLoader(MediaLoader):
       workers: decoding threads; by default one for each core.
       feature: the name of the audio feature, if there are several.
       shuffle: give each epoch an order of its own, and not the stored order.
-      seconds: take a random window of this length from each recording.
+      seconds: take a window of this length from each recording.
+      start: where in its recording a window lies: at "random", in the "center", or from the "first"
+        sample. By default "random" if there is a shuffle, and otherwise "center".
       sample_rate: resample to this rate, with soxr.
       mono: take the mean of the channels.
       group_by_length: batch recordings of similar length together, so that there is less padding.
@@ -72,6 +74,7 @@ class AudioLoader(MediaLoader):
         feature: str | None = None,
         shuffle: bool = True,
         seconds: float | None = None,
+        start: Literal["random", "center", "first"] | None = None,
         sample_rate: int | None = None,
         mono: bool = False,
         group_by_length: bool = False,
@@ -98,6 +101,10 @@ class AudioLoader(MediaLoader):
             if not isinstance(seconds, int | float):
                 raise UsageError(f"seconds must be a number; got {seconds!r}")
             check_positive("seconds", seconds)
+        elif start is not None:
+            raise UsageError("start is for windows, so it needs seconds")
+        self._start = start or ("random" if shuffle else "center")
+        check_choice("start", self._start, ("random", "center", "first"))
         if sample_rate is not None:
             check_int("sample_rate", sample_rate, most=_MAX_SAMPLE_RATE)
         if group_by_length and seconds:
@@ -129,7 +136,11 @@ class AudioLoader(MediaLoader):
         starts, width = np.zeros_like(lengths), int(lengths.max())
         if self._seconds:
             width = max(1, round(self._seconds * infos[0].sample_rate))
-            starts = batch.random.integers(np.maximum(lengths - width, 0), endpoint=True)
+            spare = np.maximum(lengths - width, 0)
+            if self._start == "random":
+                starts = batch.random.integers(spare, endpoint=True)
+            elif self._start == "center":
+                starts = spare // 2
             lengths = np.minimum(lengths, width)
         audio = batch.memory.empty((len(batch), width, channels), np.float32)
         parts = [row[:length] for row, length in zip(audio, lengths.tolist(), strict=True)]

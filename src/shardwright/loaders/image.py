@@ -11,7 +11,7 @@ from shardwright.loaders.media import (
     choose_field,
 )
 from shardwright.loaders.order import EvenRanks
-from shardwright.loaders.pixels import Cropping, PixelOutput
+from shardwright.loaders.pixels import Cropping, PixelOutput, default_crop
 from shardwright.media.image import crops
 from shardwright.readers.view import OpenDataset, view_of
 from shardwright.schema.field import Field
@@ -33,7 +33,8 @@ class ImageLoader(MediaLoader):
       feature: the name of the image feature, if there are several.
       shuffle: give each epoch an order of its own, and not the stored order.
       crop: "random" crops at random; "center" takes the output's shape from the middle; "none"
-        resizes the whole image.
+        resizes the whole image. By default "random" if there is a shuffle, a `scale` or a `ratio`,
+        and otherwise "center".
       scale: the bounds of a random crop's fraction of the area.
       ratio: the bounds of a random crop's width / height.
       flip: whether to mirror half the images; by default only with crop="random".
@@ -62,7 +63,7 @@ class ImageLoader(MediaLoader):
         *,
         feature: str | None = None,
         shuffle: bool = True,
-        crop: Literal["random", "center", "none"] = "random",
+        crop: Literal["random", "center", "none"] | None = None,
         scale: Sequence[float] = crops.AREA,
         ratio: Sequence[float] = crops.ASPECT_RATIO,
         flip: bool | None = None,
@@ -91,6 +92,7 @@ class ImageLoader(MediaLoader):
             drop_remainder=drop_remainder,
             workers=workers,
         )
+        crop = default_crop(shuffle, scale, ratio) if crop is None else crop
         self._cropping = Cropping(size, crop, scale, ratio, flip, center_fraction, antialias)
         self._output = PixelOutput(transform, mean, std, channels_first)
 

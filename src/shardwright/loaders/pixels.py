@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -13,6 +13,14 @@ from shardwright.loaders.media import StoredBatch, Transform
 from shardwright.media.image import crops
 from shardwright.media.image.crops import Crop
 from shardwright.util.options import check_choice, check_int
+
+
+def default_crop(
+    shuffle: bool, scale: Sequence[float], ratio: Sequence[float]
+) -> Literal["random", "center"]:
+    """A pass in the stored order is an evaluation, unless its options describe a random crop."""
+    bounds = _bounds("scale", scale, 1), _bounds("ratio", ratio, math.inf)
+    return "random" if shuffle or bounds != (crops.AREA, crops.ASPECT_RATIO) else "center"
 
 
 class Cropping:

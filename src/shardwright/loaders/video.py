@@ -18,7 +18,7 @@ from shardwright.loaders.media import (
     reject_taken_names,
 )
 from shardwright.loaders.order import EvenRanks
-from shardwright.loaders.pixels import Cropping, PixelOutput
+from shardwright.loaders.pixels import Cropping, PixelOutput, default_crop
 from shardwright.media.image import crops
 from shardwright.media.image.crops import Crop
 from shardwright.readers.view import OpenDataset, view_of
@@ -51,7 +51,8 @@ class VideoLoader(MediaLoader):
       start: where in its video a clip lies: at "random", in the "center", or from the "first"
         frame. By default "random" with crop="random", and otherwise "center".
       crop: "random" crops at random; "center" takes the output's shape from the middle; "none"
-        resizes the whole frame.
+        resizes the whole frame. By default "random" if there is a shuffle, a `scale` or a `ratio`,
+        and otherwise "center".
       scale: the bounds of a random crop's fraction of the area.
       ratio: the bounds of a random crop's width / height.
       flip: whether to mirror half the clips; by default only with crop="random".
@@ -83,7 +84,7 @@ class VideoLoader(MediaLoader):
         shuffle: bool = True,
         stride: int = 1,
         start: Literal["random", "center", "first"] | None = None,
-        crop: Literal["random", "center", "none"] = "random",
+        crop: Literal["random", "center", "none"] | None = None,
         scale: Sequence[float] = crops.AREA,
         ratio: Sequence[float] = crops.ASPECT_RATIO,
         flip: bool | None = None,
@@ -114,6 +115,7 @@ class VideoLoader(MediaLoader):
         )
         check_int("frames", frames)
         check_int("stride", stride)
+        crop = default_crop(shuffle, scale, ratio) if crop is None else crop
         self._start = start or ("random" if crop == "random" else "center")
         check_choice("start", self._start, ("random", "center", "first"))
         reject_taken_names(view, field, ADDED_NAMES)
