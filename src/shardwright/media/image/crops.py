@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from shardwright.media.image import jpeg, kinds
+from shardwright.media.image import jpeg, kinds, png
 from shardwright.media.image.decode import decode_image
 from shardwright.media.image.jpeg import Box
 from shardwright.media.image.resize import Edges, resize_into
@@ -67,7 +67,7 @@ class Crop(NamedTuple):
 class Task(NamedTuple):
     """Describes how to fill `out`, in the form that the C extension takes."""
 
-    source: Any  # A JPEG or, with a `shrink` of 0, the pixels of the box.
+    source: Any  # A JPEG, a PNG or, with a `shrink` of 0, the pixels of the box.
     box: Box  # It covers the crop, in the image at 1/`shrink` of its size.
     shrink: int
     edges: Edges  # Those of the crop, within the box.
@@ -78,8 +78,15 @@ class Task(NamedTuple):
 
 
 def plan(out: np.ndarray, data: bytes, crop: Crop) -> Task | None:
-    """Returns the task for a JPEG. Any other image is decoded at once, and leaves no task."""
-    if kinds.sniff(data) != "JPEG":
+    """Returns the task for a JPEG or a PNG. Any other image is decoded at once, and leaves none."""
+    kind = kinds.sniff(data)
+    if kind == "PNG":
+        size = png.size(data)
+        kinds.check_size(*size)
+        box = crop.choose(*size)
+        edges: Edges = 0, 0, box.right - box.left, box.bottom - box.top
+        return Task(data, box, 1, edges, crop.flip, crop.antialias, out, out.shape[:2])
+    if kind != "JPEG":
         crop_into(out, decode_image(data), crop)
         return None
     size = jpeg.read_size(data)
@@ -110,7 +117,10 @@ def finish(task: Task | None) -> None:
     """Runs a task that the C extension left. It raises the error of a damaged file."""
     if task:
         pixels = task.source
-        if task.shrink:
+        if task.shrink and kinds.sniff(pixels) == "PNG":
+            left, top, right, bottom = task.box
+            pixels = np.ascontiguousarray(decode_image(pixels)[top:bottom, left:right])
+        elif task.shrink:
             pixels = jpeg.decode_box(pixels, jpeg.read_header(pixels), task.box, task.shrink)
         resize_into(task.out, pixels, task.edges, task.flip, task.antialias)
 

@@ -1,5 +1,5 @@
 /* The fast path for common JPEGs: check every block, decode only the blocks of a crop and resize
- * it, or add restart markers.
+ * it, or add restart markers. It also checks and decodes plain PNGs.
  *
  * A block can only be found by walking the Huffman codes since the last restart marker, and
  * libjpeg-turbo walks no faster than it decodes. For any unusual or damaged file the functions
@@ -38,6 +38,8 @@ INLINE size_t divide_up(size_t a, size_t b) { return (a + b - 1) / b; }
 #include "crop.h"
 #include "resize.h"
 #include "restarts.h"
+#include "inflate.h"
+#include "png.h"
 
 typedef struct {
     Jpeg *jpeg;
@@ -140,16 +142,27 @@ static bool parse_task(PyObject *given, Task *task) {
     return false;
 }
 
+/* Fills `out` with the 8-bit RGB pixels in a box of a JPEG or a PNG. */
+static bool decode_rgb(const uint8_t *data, size_t size, Box box, int shrink, bool is_whole,
+                       uint8_t *out) {
+    if (is_png(data, size)) return shrink == 1 && decode_png(data, size, &box, is_whole, 3, 1, out);
+    File file;
+    bool done = open_file(&file, data, size) &&
+                (!is_whole || ((size_t)file.jpeg->width == box.right &&
+                               (size_t)file.jpeg->height == box.bottom)) &&
+                decode_box(file.jpeg, &file.scan, box, shrink, false, out);
+    close_file(&file);
+    return done;
+}
+
 static bool run_task(const Task *task) {
     Box box = {task->box[0], task->box[1], task->box[2], task->box[3]};
     Image crop = {task->data.buf, box.right - box.left, box.bottom - box.top};
     if (!task->shrink) return resize_image(crop, &task->how, task->target);
-    File file;
     crop.pixels = malloc((size_t)3 * crop.width * crop.height);
-    bool done = open_file(&file, task->data.buf, task->data.len) && crop.pixels &&
-                decode_box(file.jpeg, &file.scan, box, task->shrink, false, crop.pixels) &&
+    bool done = crop.pixels &&
+                decode_rgb(task->data.buf, task->data.len, box, task->shrink, false, crop.pixels) &&
                 resize_image(crop, &task->how, task->target);
-    close_file(&file);
     free(crop.pixels);
     return done;
 }
@@ -173,6 +186,67 @@ static PyObject *decode_crops(PyObject *Py_UNUSED(module), PyObject *list) {
         PyBuffer_Release(&tasks[k].out);
     }
     free(tasks);
+    return result;
+}
+
+typedef bool (*FileFunction)(const uint8_t *data, size_t size, Py_ssize_t number, void *context);
+
+/* Returns a list of what `function` says of each file. It releases the GIL once for all of them. */
+static PyObject *map_files(PyObject *list, FileFunction function, void *context) {
+    Py_ssize_t count = PyList_Size(list), held = 0;
+    if (count < 0) return NULL;
+    struct {
+        Py_buffer data;
+        bool answer;
+    } *files = calloc(count + 1, sizeof *files);
+    if (!files) return PyErr_NoMemory();
+    while (held < count &&
+           !PyObject_GetBuffer(PyList_GetItem(list, held), &files[held].data, PyBUF_SIMPLE))
+        held++;
+    PyObject *result = held == count ? PyList_New(count) : NULL;
+    if (result) {
+        PyThreadState *state = PyEval_SaveThread();
+        for (Py_ssize_t k = 0; k < count; k++)
+            files[k].answer = function(files[k].data.buf, files[k].data.len, k, context);
+        PyEval_RestoreThread(state);
+    }
+    for (Py_ssize_t k = 0; k < held; k++) {
+        if (result) PyList_SetItem(result, k, PyBool_FromLong(files[k].answer));
+        PyBuffer_Release(&files[k].data);
+    }
+    free(files);
+    return result;
+}
+
+static bool check_one_png(const uint8_t *data, size_t size, Py_ssize_t number, void *context) {
+    return check_png(data, size, true);
+}
+
+static PyObject *check_pngs(PyObject *Py_UNUSED(module), PyObject *list) {
+    return map_files(list, check_one_png, NULL);
+}
+
+/* `out` is an array of [images, height, width, channels]. */
+static bool decode_one_image(const uint8_t *data, size_t size, Py_ssize_t number, void *out) {
+    const Py_buffer *array = out;
+    Box box = {0, 0, array->shape[2], array->shape[1]};
+    uint8_t *pixels = (uint8_t *)array->buf + number * (array->len / array->shape[0]);
+    if (array->shape[3] == 3 && array->itemsize == 1)
+        return decode_rgb(data, size, box, 1, true, pixels);
+    return decode_png(data, size, &box, true, least(array->shape[3], 5), array->itemsize, pixels);
+}
+
+static PyObject *decode_images(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *list, *array, *result = NULL;
+    Py_buffer out;
+    if (!PyArg_ParseTuple(arguments, "O!O", &PyList_Type, &list, &array) ||
+        PyObject_GetBuffer(array, &out, PyBUF_CONTIG))
+        return NULL;
+    if (out.ndim == 4 && out.len && out.shape[0] == PyList_Size(list))
+        result = map_files(list, decode_one_image, &out);
+    else
+        PyErr_SetString(PyExc_ValueError, "the output must be [images, height, width, channels]");
+    PyBuffer_Release(&out);
     return result;
 }
 
@@ -203,9 +277,14 @@ static PyObject *add_restarts(PyObject *Py_UNUSED(module), PyObject *arguments) 
 static PyMethodDef methods[] = {{"check", check, METH_VARARGS, NULL},
                                 {"decode", decode, METH_VARARGS, NULL},
                                 {"decode_crops", decode_crops, METH_O, NULL},
+                                {"decode_images", decode_images, METH_VARARGS, NULL},
+                                {"check_pngs", check_pngs, METH_O, NULL},
                                 {"add_restarts", add_restarts, METH_VARARGS, NULL},
                                 {0}};
 static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, .m_name = "_jpeg_blocks",
                                     .m_methods = methods};
 
-PyMODINIT_FUNC PyInit__jpeg_blocks(void) { return PyModule_Create(&module); }
+PyMODINIT_FUNC PyInit__jpeg_blocks(void) {
+    make_crc_tables();
+    return PyModule_Create(&module);
+}
