@@ -3,23 +3,21 @@
 import dataclasses
 import os
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from shardwright import storage
 from shardwright.errors import UsageError
 from shardwright.formats import manifest
 from shardwright.formats.manifest import ExternalShard, Manifest, Shard
 from shardwright.formats.serialized import ColumnDecoder
+from shardwright.readers import split_expressions
 from shardwright.readers.shard import ShardReader
+from shardwright.readers.split_expressions import Split
 from shardwright.readers.view import DatasetView, Selection, Span
 from shardwright.schema.field import Field
 from shardwright.storage import checksums
 
-if TYPE_CHECKING:
-    from tensorflow_datasets.core.splits import AbstractSplit
-
 Path: TypeAlias = str | os.PathLike[str]
-Split: TypeAlias = "str | AbstractSplit"
 
 # The schema of external TFRecord files is inferred from about this many bytes of records.
 _INFERENCE_BUDGET = 64 << 20
@@ -88,22 +86,10 @@ class ResolvedPath:
 
 
 def _spans_of_split(dataset: Manifest, split: Split) -> Iterator[Span]:
-    """TFDS resolves the expression, so that both libraries select the same examples."""
-    from tensorflow_datasets.core import splits as tfds_splits  # Late: TFDS is slow to import.
-
-    infos = {
-        name: tfds_splits.SplitInfo(name, [shard.examples for shard in shards], num_bytes=0)
-        for name, shards in dataset.splits.items()
-    }
-    try:
-        parts = tfds_splits.AbstractSplit.from_spec(split).to_absolute(infos)
-    except (ValueError, TypeError, NotImplementedError) as error:
-        raise UsageError(f"Cannot select the split {split!r}: {error}") from error
-    for part in parts:
-        start = part.from_ or 0
-        stop = infos[part.splitname].num_examples if part.to is None else part.to
+    lengths = {name: [shard.examples for shard in its] for name, its in dataset.splits.items()}
+    for name, start, stop in split_expressions.resolve(split, lengths):
         first = 0  # The position in the split of the shard's first example.
-        for shard in dataset.splits[part.splitname]:
+        for shard in dataset.splits[name]:
             span = Span(shard, max(start - first, 0), min(stop - first, shard.examples))
             if span.start < span.stop:
                 yield span

@@ -162,11 +162,12 @@ def parse(record: bytes | memoryview) -> Any:
 
 @functools.cache
 def load_parser() -> tuple[Any, type[Exception]]:
-    # Late: only readers need it, and it imports all of TFDS.
+    # Late: only readers need protobuf.
     from google.protobuf.message import DecodeError
-    from tensorflow_datasets.proto import tf_example_pb2
 
-    return tf_example_pb2.SequenceExample, DecodeError
+    from shardwright.formats.tfrecord import messages
+
+    return messages.sequence_example_class(), DecodeError
 
 
 def _omitting_writer(column: Column) -> Callable[[Any], Sequence[bytes]]:
