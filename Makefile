@@ -119,15 +119,8 @@ lint: install-dev
 	$(BIN)/python -m tests.support.layers
 
 benchmark: install-dev peers
-	$(BIN)/python -m benchmarks.tfds_builders --photos $(PHOTOS) --builders ../shared/workloads
-	$(BIN)/python -m benchmarks.build --photos $(PHOTOS) --peer-python $(PEERS)/bin/python
+	.ci/offline $(BIN)/python -m benchmarks.map --photos $(PHOTOS) --speech $(SPEECH) --builders ../shared/workloads --peer-python $(PEERS)/bin/python
 	$(BIN)/python -m benchmarks.read --photos $(PHOTOS) --peer-python $(PEERS)/bin/python
-	$(BIN)/python -m benchmarks.loaders --photos $(PHOTOS) --speech $(SPEECH) --peer-python $(PEERS)/bin/python
-	$(BIN)/python -m benchmarks.builders --photos $(PHOTOS) --speech $(SPEECH)
-	$(BIN)/python -m benchmarks.tables_read --peer-python $(PEERS)/bin/python
-	$(BIN)/python -m pip install -q --no-deps tfx-bsl==1.21.0
-	$(BIN)/python -m benchmarks.tables_build
-	$(BIN)/python -m benchmarks.avro
 	$(BIN)/python -m benchmarks.gcs --photos $(PHOTOS)
 	$(BIN)/python -m benchmarks.traffic
 	$(BIN)/python -m benchmarks.planning

@@ -27,15 +27,16 @@ class Run(NamedTuple):
     seconds: float
     cpu_seconds: float
     peak_mb: float
+    output: str
 
 
 def run(command: Sequence[object]) -> Run:
     """Memory is the larger of the sampled sum over all processes and the kernel's own peak."""
     ended = threading.Event()
     samples = [0]
-    with tempfile.TemporaryFile() as log:
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as log:
         started = time.perf_counter()
-        process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log)
+        process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=log)
         top = psutil.Process(process.pid)
 
         def sample() -> None:
@@ -53,19 +54,14 @@ def run(command: Sequence[object]) -> Run:
         process.returncode = os.waitstatus_to_exitcode(status)
         if process.returncode:
             log.seek(0)
-            output = log.read()[-3000:].decode(errors="replace")
-            raise SystemExit(f"{command} ended with {process.returncode}:\n{output}")
+            errors = log.read()[-3000:].decode(errors="replace")
+            raise SystemExit(f"{command} ended with {process.returncode}:\n{errors}")
+        output.seek(0)
+        printed = output.read().decode(errors="replace")
     # A child starts with its parent's peak, which creating the input may have raised.
     is_its_own = usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     peak = max(*samples, usage.ru_maxrss * 1024 * is_its_own)
-    return Run(seconds, usage.ru_utime + usage.ru_stime, peak / 1e6)
-
-
-def output_of(*command: object) -> str:
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
-    if done.returncode:
-        raise SystemExit(f"{command} ended with {done.returncode}:\n{done.stderr[-3000:]}")
-    return done.stdout
+    return Run(seconds, usage.ru_utime + usage.ru_stime, peak / 1e6, printed)
 
 
 def wait_until_idle() -> None:

@@ -12,7 +12,8 @@ import shutil
 import statistics
 import sys
 
-from benchmarks import measure, tables_build, workloads
+from benchmarks import measure, workloads
+from benchmarks.map import inputs
 from tests.support.cloud import programs
 
 PHOTOS = 20_000
@@ -37,7 +38,7 @@ def runners() -> dict[str, list[str]]:
 
 def jobs(photos: pathlib.Path, work: pathlib.Path, out: pathlib.Path) -> dict[str, list[object]]:
     images, table = workloads.image_folder(photos, work, PHOTOS), work / "runners.csv"
-    tables_build.write_csv(table, 1)
+    inputs.columns_csv(table, 1_000_000)
     workloads.warm(images)
     output = ["--data-dir", out, *measure.ONLY_WRITE]
     build_table = [*measure.BUILD[:2], "table", table, *output]

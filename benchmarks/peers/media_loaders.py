@@ -1,81 +1,146 @@
-"""The contenders of benchmarks/loaders.py that `shardwright throughput --loaders` lacks.
+"""Prints the seconds of one epoch of a loader. Usage: media_loaders LOADER PATH [NUMBER]
 
-The harness of that command runs this script. The peers read the files from which the dataset was
-built, in the folder `$SOURCES/<workload>`.
+Our loaders and tf.data read a dataset. The other peers read the files from which it was built. Each
+has a thread for every core, and each thread of theirs makes whole batches, as ours do.
 """
 
+import glob
 import os
-import pathlib
 import random
+import sys
+import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import av
-import cv2
 import numpy as np
-import soundfile
-from av.video.reformatter import VideoReformatter
 
 import shardwright
 from shardwright.media.image import crops
 
-FRAMES = 16
-Epoch = Callable[[], Iterable[tuple[Any, Any]]]
+BATCH, SMALL_IMAGE_BATCH, CLIP_BATCH = 32, 256, 8
+FRAMES, CLIP_SIZE, CLIP_EPOCHS = 16, 112, 4
+SAMPLE_RATE = 16_000
+Epoch = Callable[[], Iterable[Any]]
 
 
-def load(job: Any) -> Epoch:
-    cv2.setNumThreads(0)
-    return _ours(job) if job.loader.startswith("ours") else _on_threads(job)
+def time_epochs(epoch: Epoch, examples: int, epochs: int = 1) -> float:
+    next(iter(epoch()))  # The first use loads code.
+    started = time.perf_counter()
+    count = sum(len(batch) for _ in range(epochs) for batch in epoch())
+    seconds = time.perf_counter() - started
+    if count != examples * epochs:
+        raise SystemExit(f"The loader gave {count} examples, and not {examples * epochs}")
+    return seconds / epochs
 
 
-def _ours(job: Any) -> Epoch:
-    dataset, size = shardwright.open(job.path), job.batch_size
-    loader: Iterable[dict[str, Any]]
-    if job.workload == "crop":
-        name, loader = "image", shardwright.ImageLoader(dataset, size, job.size, antialias=True)
-    elif job.workload == "audio":
-        seconds = 1.0 if job.loader == "ours-windows" else None
-        name, loader = "audio", shardwright.AudioLoader(dataset, size, seconds=seconds)
-    else:
-        name, loader = "video", shardwright.VideoLoader(dataset, size, FRAMES, job.size)
-    return lambda: ((batch[name], job.label and batch[job.label]) for batch in loader)
+def _image_batch(size: int) -> int:
+    return BATCH if size > 64 else SMALL_IMAGE_BATCH
 
 
-def _on_threads(job: Any) -> Epoch:
-    """Each thread makes whole batches, as ours do."""
-    files = sorted(map(str, pathlib.Path(os.environ["SOURCES"], job.workload).iterdir()))
-    make = {"soundfile": _padded, "soundfile-windows": _windows, "pyav": _clips}[job.loader]
-    pool = ThreadPoolExecutor(job.workers)
+def image_loader(path: str, size: int) -> float:
+    dataset = shardwright.open(path, features=["image", "label"])
+    loader = shardwright.ImageLoader(dataset, _image_batch(size), size)
+    return time_epochs(lambda: (batch["image"] for batch in loader), len(dataset))
 
-    def epoch() -> Iterable[tuple[Any, Any]]:
+
+def tf_data(path: str, size: int) -> float:
+    """It parses in batches, and one parallel map decodes only the crop of a JPEG."""
+    import tensorflow as tf
+
+    features = {
+        "image": tf.io.FixedLenFeature([], tf.string),
+        "label": tf.io.FixedLenFeature([], tf.int64),
+    }
+    is_png = shardwright.open(path)[0]["image"].startswith(b"\x89PNG")
+
+    def random_box(shape: Any) -> Any:
+        return tf.image.sample_distorted_bounding_box(
+            shape, tf.zeros([0, 0, 4]), min_object_covered=0, use_image_if_no_bounding_boxes=True
+        )[:2]
+
+    def decode(example: dict[str, Any]) -> Any:
+        if is_png:
+            whole = tf.io.decode_png(example["image"], channels=3)
+            image = tf.slice(whole, *random_box(tf.shape(whole)))
+        else:
+            start, extent = random_box(tf.io.extract_jpeg_shape(example["image"]))
+            window = tf.concat([start[:2], extent[:2]], 0)
+            image = tf.io.decode_and_crop_jpeg(example["image"], window, channels=3)
+        image = tf.image.resize(tf.image.random_flip_left_right(image), (size, size))
+        return image, example["label"]
+
+    auto = tf.data.AUTOTUNE
+    batches = (
+        tf.data.TFRecordDataset(glob.glob(f"{path}/*.tfrecord-*"), num_parallel_reads=auto)
+        .shuffle(1_000)
+        .batch(_image_batch(size))
+        .map(lambda records: tf.io.parse_example(records, features), auto)
+        .unbatch()
+        .map(decode, auto, deterministic=False)
+        .batch(_image_batch(size))
+        .prefetch(auto)
+    )
+    return time_epochs(lambda: (images for images, _ in batches), len(shardwright.open(path)))
+
+
+def audio_loader(path: str, seconds: int) -> float:
+    dataset = shardwright.open(path)
+    loader = shardwright.AudioLoader(dataset, BATCH, seconds=seconds or None)
+    return time_epochs(lambda: (batch["audio"] for batch in loader), len(dataset))
+
+
+def video_loader(path: str) -> float:
+    dataset = shardwright.open(path)
+    loader = shardwright.VideoLoader(dataset, CLIP_BATCH, FRAMES, CLIP_SIZE)
+    return time_epochs(lambda: (batch["video"] for batch in loader), len(dataset), CLIP_EPOCHS)
+
+
+def _on_threads(files: list[str], batch_size: int, make: Callable[[list[str]], Any]) -> Epoch:
+    pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+
+    def epoch() -> Iterable[Any]:
         order = random.sample(files, len(files))
-        batches = (order[at : at + job.batch_size] for at in range(0, len(order), job.batch_size))
-        return pool.map(lambda paths: (make(paths, job), None), batches)
+        return pool.map(
+            make, (order[at : at + batch_size] for at in range(0, len(order), batch_size))
+        )
 
     return epoch
 
 
-def _padded(paths: list[str], job: Any) -> np.ndarray:
-    files = [soundfile.SoundFile(path) for path in paths]
-    batch = np.zeros((len(files), max(file.frames for file in files)), np.float32)
-    for row, file in zip(batch, files, strict=True):
-        with file:
-            file.read(out=row[: file.frames])
-    return batch
+def soundfile_threads(folder: str, seconds: int) -> float:
+    import soundfile
+
+    def make(paths: list[str]) -> np.ndarray:
+        opened = [soundfile.SoundFile(path) for path in paths]
+        length = seconds * SAMPLE_RATE or max(file.frames for file in opened)
+        batch = np.zeros((len(opened), length), np.float32)
+        for row, file in zip(batch, opened, strict=True):
+            with file:
+                if file.frames > length:
+                    file.seek(random.randint(0, file.frames - length))
+                file.read(out=row[: file.frames])
+        return batch
+
+    files = glob.glob(f"{folder}/**/*.flac", recursive=True)
+    return time_epochs(_on_threads(files, BATCH, make), len(files))
 
 
-def _windows(paths: list[str], job: Any) -> np.ndarray:
-    batch = np.zeros((len(paths), 16_000), np.float32)
-    for row, path in zip(batch, paths, strict=True):
-        with soundfile.SoundFile(path) as file:
-            file.seek(random.randint(0, max(0, file.frames - len(row))))
-            file.read(out=row)
-    return batch
+def pyav_threads(folder: str) -> float:
+    """It seeks in the files, and converts only the clip's frames."""
+    import cv2
+
+    cv2.setNumThreads(0)
+    files = glob.glob(f"{folder}/*.mp4")
+    return time_epochs(_on_threads(files, CLIP_BATCH, _clips), len(files), CLIP_EPOCHS)
 
 
-def _clips(paths: list[str], job: Any) -> np.ndarray:
-    batch = np.empty((len(paths), FRAMES, job.size, job.size, 3), np.uint8)
+def _clips(paths: list[str]) -> np.ndarray:
+    import av
+    import cv2
+    from av.video.reformatter import VideoReformatter
+
+    batch = np.empty((len(paths), FRAMES, CLIP_SIZE, CLIP_SIZE, 3), np.uint8)
     for clip, path in zip(batch, paths, strict=True):
         with av.open(path) as file:
             stream: Any = file.streams.video[0]
@@ -89,7 +154,12 @@ def _clips(paths: list[str], job: Any) -> np.ndarray:
             flip, reformatter = random.random() < 0.5, VideoReformatter()
             for out in clip:
                 pixels = reformatter.reformat(next(frames), format="rgb24", threads=1).to_ndarray()
-                cv2.resize(pixels[top:bottom, left:right], (job.size, job.size), out)
+                cv2.resize(pixels[top:bottom, left:right], (CLIP_SIZE, CLIP_SIZE), out)
                 if flip:
                     cv2.flip(out, 1, out)
     return batch
+
+
+if __name__ == "__main__":
+    loader_name, where, *numbers = sys.argv[1:]
+    print(globals()[loader_name](where, *map(int, numbers)))
