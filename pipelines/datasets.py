@@ -3,9 +3,11 @@
 from typing import NamedTuple
 
 from shardwright import storage
+from shardwright.formats.manifest import ExternalShard
 from shardwright.loaders.image import is_image
 from shardwright.readers.opening import ResolvedPath
 from shardwright.readers.view import DatasetView
+from shardwright.storage.input_file import InputFile
 
 
 class ResolvedDataset(ResolvedPath):
@@ -44,6 +46,17 @@ def split_by_shard(view: DatasetView) -> list[tuple[str, DatasetView]]:
 
 def shard_paths(view: DatasetView) -> list[str]:
     return [view.selection.reader(span.shard).path for span in view.spans() or ()]
+
+
+def file_paths(view: DatasetView) -> set[str]:
+    """Returns the files that a read of the examples opens, which include the indexes."""
+    paths = set()
+    for shard, _, _ in view.spans() or ():
+        if isinstance(shard, ExternalShard):
+            paths.add(InputFile(view.path, shard.where).path)
+        else:
+            paths.update(storage.join(view.path, file.name) for file in shard.files)
+    return paths
 
 
 def stored_bytes(view: DatasetView) -> float:

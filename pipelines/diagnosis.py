@@ -9,32 +9,46 @@ from shardwright.formats.manifest import Manifest
 from shardwright.readers.view import DatasetView
 from shardwright.schema.field import walk
 
-from .datasets import main_media
+from .datasets import is_remote, main_media
 from .rates import Rate
 
-_STEPS = {"raw": "storage", "parse": "parsing", "decode": "decoding"}
+# A download goes on while earlier bytes are parsed and decoded. So the network holds the last
+# stage back only if that is nearly as slow as the download alone.
+_LIMITING_SHARE_OF_NETWORK = 2 / 3
 _SHRINK = "--short-side 256 --quality 90"
 
 
 class Diagnosis(NamedTuple):
-    limit: str  # "storage", "parsing" or "decoding".
+    limit: str  # "storage", or for a bucket "network"; "parsing" or "decoding".
     shares: dict[str, float]  # Each step's fraction of the time that an example takes.
     advice: str
 
     def __str__(self) -> str:
         share = f"{self.shares[self.limit]:.0%} of the time"
-        return f"The limit is {self.limit}, with {share}. {self.advice}"
+        step = "the network" if self.limit == "network" else self.limit
+        return f"The limit is {step}, with {share}. {self.advice}"
 
 
-def diagnose(stages: Mapping[str, Rate], media: str, settings: Mapping[str, Any]) -> Diagnosis:
+def diagnose(
+    stages: Mapping[str, Rate], media: str, settings: Mapping[str, Any], in_bucket: bool = False
+) -> Diagnosis:
     """Each stage repeats the work of the one before, so a step costs the difference."""
+    reading = "network" if in_bucket else "storage"
     costs, so_far = {}, 0.0
-    for stage, step in _STEPS.items():
+    for stage, step in {"raw": reading, "parse": "parsing", "decode": "decoding"}.items():
         if stage in stages:
             total = max(so_far, 1 / stages[stage].examples_per_second)
             costs[step], so_far = total - so_far, total
-    limit = max(costs, key=costs.__getitem__)
-    advise = {"storage": _for_storage, "parsing": _for_parsing, "decoding": _for_decoding}[limit]
+    candidates = list(costs)
+    if in_bucket and costs[reading] < _LIMITING_SHARE_OF_NETWORK * so_far:
+        candidates.remove(reading)
+    limit = max(candidates, key=costs.__getitem__)
+    advise = {
+        "storage": _for_storage,
+        "network": _for_network,
+        "parsing": _for_parsing,
+        "decoding": _for_decoding,
+    }[limit]
     shares = {step: round(cost / so_far, 3) for step, cost in costs.items()}
     return Diagnosis(limit, shares, advise(media, settings))
 
@@ -47,7 +61,7 @@ def diagnose_dataset(stages: Mapping[str, Rate], view: DatasetView) -> Diagnosis
         media = "video" if "image" in kinds else "audio" if "audio" in kinds else media
     elif any(field.kind == "video" for field in view.fields) and media == "video":
         media = "video file"
-    found = diagnose(stages, media, _effective_settings(view.manifest))
+    found = diagnose(stages, media, _effective_settings(view.manifest), is_remote(view))
     if _SHRINK in found.advice and manifest.is_encoded_by_tfds(view.path):
         advice = "TFDS's features store each image as it is given, so give them smaller ones."
         return found._replace(advice=advice)
@@ -80,6 +94,11 @@ def _for_storage(media: str, settings: Mapping[str, Any]) -> str:
     if media == "table" and settings["compression"] == "none":
         return "Build with --format avro --compression zstandard to store fewer bytes."
     return "No build option would help much: read from faster or nearer storage."
+
+
+def _for_network(media: str, settings: Mapping[str, Any]) -> str:
+    caching = "Open it with cache_dir, so that only the first epoch downloads."
+    return f"{caching} {_for_storage(media, settings)}"
 
 
 def _for_parsing(media: str, settings: Mapping[str, Any]) -> str:

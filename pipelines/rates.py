@@ -4,6 +4,7 @@
 """
 
 import contextlib
+import functools
 import itertools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,9 +18,10 @@ from shardwright.loaders.media import MediaLoader
 from shardwright.loaders.video import ADDED_NAMES, VideoLoader, is_video
 from shardwright.readers.view import DatasetView
 from shardwright.schema.field import MEDIA, walk
+from shardwright.storage import traffic
 from shardwright.util import concurrency
 
-from .datasets import main_media, stored_bytes
+from .datasets import file_paths, main_media, stored_bytes
 from .formatting import round_significant
 
 _SAMPLED_IMAGES = 256
@@ -37,6 +39,9 @@ class Rate(NamedTuple):
     examples: float
     stored_bytes: float
     seconds: float
+    # These two are 0 unless the dataset is in a bucket. They include what was read ahead.
+    requests: int = 0
+    downloaded_bytes: int = 0
 
     @property
     def examples_per_second(self) -> float:
@@ -47,11 +52,13 @@ class Rate(NamedTuple):
         return self.stored_bytes / 1e6 / self.seconds
 
     def to_dict(self) -> dict[str, float]:
+        downloads = {"requests": self.requests, "downloaded_bytes": self.downloaded_bytes}
         return {
             "examples": round(self.examples),
             "seconds": round(self.seconds, 4),
             "examples_per_second": round_significant(self.examples_per_second),
             "mb_per_second": round_significant(self.mb_per_second),
+            **(downloads if self.requests else {}),
         }
 
 
@@ -60,15 +67,16 @@ def measure_stages(
 ) -> dict[str, Rate]:
     """Runs each stage for about `seconds`, over as many passes as that takes."""
     loader = _loader(view, batch_size, size, workers)
-    timings = {
-        "raw": _time_on_threads(_read_bytes, view, seconds, workers),
-        "parse": _time_on_threads(_read_examples, view, seconds, workers),
+    stages = {
+        "raw": lambda: _time_on_threads(_read_bytes, view, seconds, workers),
+        "parse": lambda: _time_on_threads(_read_examples, view, seconds, workers),
     }
     if loader:
-        timings["decode"] = _repeat_for(lambda: _read_batches(loader), seconds)
+        stages["decode"] = lambda: _repeat_for(lambda: _read_batches(loader), seconds)
     elif _has_media(view):
-        timings["decode"] = _time_on_threads(_read_examples, _decoding(view), seconds, workers)
-    return _to_rates(view, timings)
+        decoding = _decoding(view)
+        stages["decode"] = lambda: _time_on_threads(_read_examples, decoding, seconds, workers)
+    return {name: _measure(view, stage) for name, stage in stages.items()}
 
 
 def read_raw_once(view: DatasetView, seconds: float, workers: int) -> Rate:
@@ -84,8 +92,7 @@ def read_raw_once(view: DatasetView, seconds: float, workers: int) -> Rate:
         return examples
 
     parts = (view[start:stop] for start, stop in itertools.pairwise(_bounds(view, workers)))
-    examples = sum(concurrency.ordered_map(read, parts, workers))
-    return _to_rates(view, {"raw": (examples, time.perf_counter() - started)})["raw"]
+    return _measure(view, lambda: _time_once(concurrency.ordered_map(read, parts, workers)))
 
 
 def measure_once(view: DatasetView, batch_size: int, size: int) -> dict[str, Rate]:
@@ -97,11 +104,10 @@ def measure_once(view: DatasetView, batch_size: int, size: int) -> dict[str, Rat
         passes["decode"] = _read_batches(loader)
     elif _has_media(view):
         passes["decode"] = _read_examples(_decoding(view[:_SAMPLED_CLIPS]))
-    timings = {}
-    for name, counts in passes.items():
-        started = time.perf_counter()
-        timings[name] = sum(counts), time.perf_counter() - started
-    return _to_rates(view, timings)
+    return {
+        name: _measure(view, functools.partial(_time_once, counts))
+        for name, counts in passes.items()
+    }
 
 
 def in_sequence(runs: Sequence[Mapping[str, Rate]]) -> dict[str, Rate]:
@@ -121,12 +127,17 @@ def in_parallel(runs: Sequence[Mapping[str, Rate]]) -> dict[str, Rate]:
     }
 
 
-def _to_rates(view: DatasetView, timings: Mapping[str, _Timing]) -> dict[str, Rate]:
-    stored = stored_bytes(view)
-    return {
-        name: Rate(examples, examples * stored / len(view), elapsed)
-        for name, (examples, elapsed) in timings.items()
-    }
+def _measure(view: DatasetView, stage: Callable[[], _Timing]) -> Rate:
+    # Other threads of a Beam worker read other shards, so only this view's files count.
+    with traffic.counting(file_paths(view)) as meter:
+        examples, elapsed = stage()
+    stored = examples * stored_bytes(view) / len(view)
+    return Rate(examples, stored, elapsed, meter.requests, meter.downloaded)
+
+
+def _time_once(counts: Iterator[float]) -> _Timing:
+    started = time.perf_counter()
+    return sum(counts), time.perf_counter() - started
 
 
 def _read_bytes(view: DatasetView) -> Iterator[float]:

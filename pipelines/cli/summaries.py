@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from shardwright.formats import manifest
 from shardwright.util.terminal import one_line
 
-from ..formatting import format_rate, format_table
+from ..formatting import format_rate, format_size, format_table
 from .report import Report
 
 if TYPE_CHECKING:
@@ -90,11 +90,12 @@ def throughput_report(result: ThroughputResult) -> Report:
 
 
 def rate_table(heading: str, rates: Mapping[str, Rate]) -> str:
-    rows = [
-        (name, format_rate(rate.examples_per_second), format_rate(rate.mb_per_second, 1))
-        for name, rate in rates.items()
-    ]
-    return format_table([(heading, "examples/s", "MB/s"), *rows])
+    rows = [[heading, "examples/s", "MB/s", "requests", "downloaded"]]
+    for name, rate in rates.items():
+        speeds = format_rate(rate.examples_per_second), format_rate(rate.mb_per_second, 1)
+        rows.append([name, *speeds, f"{rate.requests:,}", format_size(rate.downloaded_bytes)])
+    in_bucket = any(rate.requests for rate in rates.values())
+    return format_table([row if in_bucket else row[:3] for row in rows])
 
 
 def below_min_rate(what: str, rate: float, min_rate: float) -> str:

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from shardwright import storage
 from shardwright.builders.table import Table
 from shardwright.pipelines import rates, saved_throughput, throughput
 from shardwright.pipelines.cli.summaries import rate_table
@@ -74,6 +75,31 @@ def test_the_diagnosis_names_the_costliest_step(per_second, media, settings, lim
     assert advice in found.advice
     assert sum(found.shares.values()) == pytest.approx(1, abs=0.01)
     assert min(found.shares.values()) >= 0
+
+
+@pytest.mark.parametrize(("last", "limit"), [(90, "network"), (60, "decoding")])
+def test_the_network_is_the_limit_only_if_the_last_stage_keeps_up_with_it(last, limit):
+    stages = {name: Rate(rate, 0, 1) for name, rate in zip(STAGES, (100, 95, last), strict=True)}
+    found = diagnose(stages, "image", {}, in_bucket=True)
+    assert found.limit == limit
+    assert ("the network" in str(found)) == ("cache_dir" in str(found)) == (limit == "network")
+
+
+def test_each_stage_counts_what_the_bucket_has_served(bucket, pets, tmp_path, command):
+    folder = pathlib.Path(samples.build(pets / "test", tmp_path, num_shards=1).path)
+    path = f"{bucket.root}/pets"
+    for name, data in samples.contents(folder).items():
+        storage.write(f"{path}/{name}", data)
+    view = open_view(path)
+    bucket.log.clear()
+    stages = rates.measure_once(view, 4, 8)
+    served = [line for line in bucket.log if "-of-" in line]
+    assert sum(rate.requests for rate in stages.values()) == len(served)
+    (shard,) = view.manifest.shards
+    assert shard.size <= stages["raw"].downloaded_bytes <= shard.size + 8
+    assert stages["decode"].to_dict()["downloaded_bytes"] >= shard.size
+    table = command("throughput", path, "--seconds", 0.01).out
+    assert re.search(r"MB/s +requests +downloaded\nraw read .* \d+ +[\d.]+ [kM]B\n", table)
 
 
 def test_a_table_of_sounds_gets_no_advice_about_images(tmp_path):

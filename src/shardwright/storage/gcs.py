@@ -12,7 +12,7 @@ from google.cloud.storage import exceptions as transfer_errors
 from google.cloud.storage.retry import DEFAULT_RETRY
 
 from shardwright.errors import BadInputError
-from shardwright.storage import checksums, compression, gcs_connection, read_rate
+from shardwright.storage import checksums, compression, gcs_connection, read_rate, traffic
 from shardwright.storage.base import Entry
 from shardwright.storage.gcs_connection import Connection
 from shardwright.storage.objects import Metadata, ObjectStorage, RemoteFile, split, split_folder
@@ -104,15 +104,18 @@ class GcsStorage(ObjectStorage):
             return _metadata(blob)
 
         read_rate.wait_for_turn()
+        traffic.record(path)
         return _send(path, request)
 
     def download(
         self, path: str, version: int | None = None, span: tuple[int, int] | None = None
     ) -> bytes:
         read_rate.wait_for_turn()
-        return _send(
+        data = _send(
             path, lambda connection: self._retry(connection.download)(*split(path), version, span)
         )
+        traffic.record(path, len(data))
+        return data
 
     def look_up_bucket(self, path: str) -> None:
         _send(path, lambda connection: _blob(connection, path).bucket.reload(retry=self._retry))

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from boto3.s3.transfer import TransferConfig
 from botocore import exceptions
 
-from shardwright.storage import checksums, read_rate, s3_connection
+from shardwright.storage import checksums, read_rate, s3_connection, traffic
 from shardwright.storage.base import Entry
 from shardwright.storage.objects import Metadata, ObjectStorage, split, split_folder
 from shardwright.storage.s3_connection import Connection
@@ -90,6 +90,7 @@ class S3Storage(ObjectStorage):
 
         read_rate.wait_for_turn()
         data = self._send(path, request)
+        traffic.record(path, len(data))
         if not data:  # SeaweedFS gives a folder as an empty object, but only to a GET.
             self._head(path)
         return data
@@ -151,6 +152,7 @@ class S3Storage(ObjectStorage):
 
     def _head(self, path: str) -> dict[str, Any]:
         read_rate.wait_for_turn()
+        traffic.record(path)
         which = {**_address(path), "ChecksumMode": "ENABLED"}
         return self._send(path, lambda connection: connection.client.head_object(**which))
 
