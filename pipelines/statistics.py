@@ -15,6 +15,7 @@ from shardwright.formats.manifest import Manifest, Shard
 from shardwright.formats.statistics import duplicates
 from shardwright.formats.statistics.collector import StatisticsCollector, named
 from shardwright.formats.statistics.summary import FeatureStatistics, LogHistogram
+from shardwright.readers.shard import as_written
 from shardwright.schema import notation
 from shardwright.schema.field import NO_LABEL, Field
 
@@ -114,8 +115,9 @@ def _compute(dataset: ResolvedDataset) -> dict[str, Any]:
     fields = [f.replace(kind="label") if is_label(f) else f for f in dataset.manifest.fields]
     collectors = {name: StatisticsCollector(fields) for name in dataset.manifest.splits}
     for name, collector in collectors.items():
-        for example in dataset.view(name).read_all():
-            collector.add(example)
+        view = dataset.view(name)
+        for record in as_written(view.read_stored(), view.fields):
+            collector.add(record)
     return {
         "splits": {name: each.statistics().to_dict() for name, each in collectors.items()},
         "duplicates": duplicates.find({n: bytes(c.fingerprints) for n, c in collectors.items()}),

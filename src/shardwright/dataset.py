@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, SupportsIndex, overload
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, SupportsIndex, overload
+
+import numpy as np
 
 from shardwright.loaders.epochs import EpochOptions
 from shardwright.loaders.order import EvenRanks
@@ -69,18 +71,35 @@ class Dataset(OpenDataset):
     def __getitem__(self, key: slice) -> Dataset: ...
     @overload
     def __getitem__(self, key: SupportsIndex) -> Example: ...
-    def __getitem__(self, key: slice | SupportsIndex) -> Dataset | Example:
-        """Reads one example, or selects some without reading them.
+    @overload
+    def __getitem__(self, key: Sequence[SupportsIndex]) -> list[Example]: ...
+    def __getitem__(self, key: Any) -> Dataset | Example | list[Example]:
+        """Reads one example or a list of them, or selects some without reading them.
 
         Args:
-          key: a position, which counts from the end if it is negative, or a slice.
+          key: a position, which counts from the end if it is negative, a list or an array of
+            positions, or a slice.
         """
         if isinstance(key, slice):
             return Dataset(self._view[key])
-        index = operator.index(key)
-        if not -len(self) <= index < len(self):
-            raise IndexError(f"There is no example {key} among {len(self)}")
+        if isinstance(key, list | range) or getattr(key, "ndim", 0) == 1:
+            return self.__getitems__(key)
+        index = self._checked(key)
         return self._view.decode(self._view.read(index), index)
+
+    def __getitems__(self, keys: Iterable[SupportsIndex]) -> list[Example]:
+        """PyTorch's DataLoader reads a batch with this."""
+        given = keys.tolist() if hasattr(keys, "tolist") else list(keys)
+        if any(isinstance(key, bool) for key in given):
+            raise TypeError("Give the positions of examples, and not a mask")
+        indexes = [self._checked(key) for key in given]
+        return self._view.take(np.array(indexes, np.int64)) if indexes else []
+
+    def _checked(self, key: SupportsIndex) -> int:
+        index, size = operator.index(key), len(self._view)
+        if not -size <= index < size:
+            raise IndexError(f"There is no example {key} among {size}")
+        return index % size
 
     def __iter__(self) -> Iterator[Example]:
         return iter(self._view)

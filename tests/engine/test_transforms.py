@@ -148,3 +148,5 @@ def test_reading_gives_what_open_gives(tmp_path, monkeypatch):
         for split in ("train", "train[10:50%]"):
             expected = equal_to(list(shardwright.open(path, split)))
             assert_that(root | ReadDataset(path, split=split), expected, label=split)
+        batches = root | "Batches" >> ReadDataset(path, split=split, batches=True)
+        assert_that(batches | beam.FlatMap(lambda batch: batch.to_pylist()), expected)

@@ -125,6 +125,7 @@ class ReadDataset(beam.PTransform):
       split: a split's name, or any TFDS split expression. The default is `train`, or the only one.
       decode: give images, audio and tensors as NumPy arrays.
       features: read only the features that have these names.
+      batches: give Arrow record batches of a few megabytes, which `WriteDataset` also takes.
     """
 
     def __init__(
@@ -134,9 +135,13 @@ class ReadDataset(beam.PTransform):
         *,
         decode: bool = False,
         features: Sequence[str] | None = None,
+        batches: bool = False,
     ) -> None:
         super().__init__(f"ReadDataset({split})" if split else None)
+        if batches and decode:
+            raise UsageError("Arrow batches hold media as it is stored: omit decode or batches")
         self._reader = parts.PartReader(storage.absolute(path), split, decode, features)
+        self._read = self._reader.read_batches if batches else self._reader.read
 
     def expand(self, root: beam.pvalue.PBegin) -> beam.PCollection:
         refuse_unsupported(root.pipeline.runner)
@@ -145,7 +150,7 @@ class ReadDataset(beam.PTransform):
             | beam.Impulse()
             | "ListParts" >> beam.FlatMap(_numbered_parts, self._reader)
             | Distribute()
-            | "ReadPart" >> beam.FlatMap(self._reader.read)
+            | "ReadPart" >> beam.FlatMap(self._read)
         )
 
 

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from shardwright.formats.base import Record, ShardEncoder
-from shardwright.schema.field import Example, Field
+from shardwright.formats.serialized import Stored
+from shardwright.schema.field import Field
 
 NAMES = ("parquet", "mds")
 # This file is written last. A folder without it is not a finished export.
@@ -40,8 +41,8 @@ class ExampleError(Exception):
 
 
 class ExportFormat(ShardEncoder, Protocol):
-    def split_into_files(self, examples: Iterable[Example]) -> Iterator[Iterable[Record]]:
-        """Yields the records of each file. Each must be consumed before the next is asked for."""
+    def split_into_files(self, stored: Iterable[Stored]) -> Iterator[Iterable[Record]]:
+        """Yields the records of each file. Each must be written before the next is asked for."""
 
     def metadata(
         self, splits: Mapping[str, Sequence[ExportedFile]], digest: str

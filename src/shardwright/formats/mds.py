@@ -15,12 +15,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardwright.errors import BadInputError
-from shardwright.formats.base import Record, serialize
+from shardwright.formats.base import Record, group_by_size
 from shardwright.formats.export import ExampleError, ExportedFile, Layout
-from shardwright.schema.field import Example, Field
+from shardwright.formats.serialized import Stored, examples_of
+from shardwright.schema import batch_rows
+from shardwright.schema.field import Field, walk
 
 _MAX_FILE_SIZE = (1 << 32) - 1  # Offsets have 32 bits.
 _WORD = 4
+_WRITE_SIZE = 1 << 20
 _SHAPE_IN_WORDS = 2  # The code for an array's shape as uint32.
 _PILLOW_MODES = {1: b"L", 2: b"LA", 3: b"RGB", 4: b"RGBA"}
 
@@ -33,18 +36,18 @@ class _Column(NamedTuple):
 
 class Mds:
     def __init__(self, layout: Layout) -> None:
-        self._fields, self._columns = layout.fields, _columns(layout)
+        self._layout, self._columns = layout, _columns(layout)
         self._config = _config(layout)
         self._header = json.dumps(self._config, sort_keys=True).encode()
 
     def index_name(self, shard_name: str) -> None:
         return None
 
-    def split_into_files(self, examples: Iterable[Example]) -> Iterator[list[bytes]]:
+    def split_into_files(self, stored: Iterable[Stored]) -> Iterator[list[bytes]]:
         limit, empty = self._config["size_limit"], 2 * _WORD + len(self._header)
         samples: list[bytes] = []
         size = empty
-        for position, sample in enumerate(self._encode_all(examples)):
+        for position, sample in enumerate(self._encode_all(stored)):
             needed = _WORD + len(sample)
             if empty + needed > limit:
                 raise ExampleError.too_large(position, empty + needed, limit)
@@ -57,11 +60,12 @@ class Mds:
             yield samples
 
     def write(self, records: Iterable[Record], out: Callable[[bytes], object]) -> None:
-        samples = list(serialize(records, self._fields, self._encode_all))
+        samples: Any = list(records)  # They are bytes, from `split_into_files`.
         first = _WORD * (len(samples) + 2) + len(self._header)
         offsets = itertools.accumulate(map(len, samples), initial=first)
-        for part in (_words(len(samples), *offsets), self._header, *samples):
-            out(part)
+        out(_words(len(samples), *offsets) + self._header)
+        for group in group_by_size(samples, _WRITE_SIZE):
+            out(b"".join(group))
 
     def metadata(
         self, splits: Mapping[str, Sequence[ExportedFile]], digest: str
@@ -80,12 +84,20 @@ class Mds:
 
         return {f"{name}/index.json": index(files) for name, files in splits.items()}
 
-    def _encode_all(self, examples: Iterable[Example]) -> Iterator[bytes]:
-        for position, example in enumerate(examples):
+    def _encode_all(self, stored: Iterable[Stored]) -> Iterator[bytes]:
+        fields, position = self._layout.fields, 0
+        # Pixels can take any multiple of their stored size, so they go one example at a time.
+        for found in examples_of(stored, fields) if self._layout.decoded else stored:
+            if isinstance(found, dict):
+                values = {name: [value] for name, value in found.items()}
+            else:
+                values = batch_rows.to_columns(found, fields)
             try:
-                yield _sample(self._columns, example)
-            except BadInputError as error:
+                samples = _samples(self._columns, values)
+            except BadInputError as error:  # Only decoding fails.
                 raise ExampleError(position, str(error)) from error
+            position += len(samples)
+            yield from samples
 
 
 def _config(layout: Layout) -> dict[str, Any]:
@@ -102,10 +114,12 @@ def _config(layout: Layout) -> dict[str, Any]:
     }
 
 
-def _sample(columns: Mapping[str, _Column], example: Example) -> bytes:
-    values = [(column, column.encode(example[name])) for name, column in columns.items()]
-    sizes = _words(*(len(data) for column, data in values if column.size is None))
-    return b"".join([sizes, *(data for _, data in values)])
+def _samples(columns: Mapping[str, _Column], values: Mapping[str, list[Any]]) -> list[bytes]:
+    """Takes the values of each column, and returns each row."""
+    encoded = {name: list(map(column.encode, values[name])) for name, column in columns.items()}
+    sizes = [map(len, encoded[name]) for name, column in columns.items() if column.size is None]
+    heads = [map(struct.Struct(f"<{len(sizes)}I").pack, *sizes)] if sizes else []
+    return list(map(b"".join, zip(*heads, *encoded.values(), strict=True)))
 
 
 def _columns(layout: Layout) -> dict[str, _Column]:
@@ -116,7 +130,17 @@ def _columns(layout: Layout) -> dict[str, _Column]:
 def _column(field: Field, decoded: bool) -> _Column:
     """Uses JSON for a null or nested value. It never uses pickle, which runs code when read."""
     native = None if field.nullable else _native_column(field, decoded)
-    return native or _Column("json", lambda v: json.dumps(_for_json(field, decoded, v)).encode())
+    return native or _Column("json", _json_encoder(field, decoded))
+
+
+def _json_encoder(field: Field, decoded: bool) -> Callable[[Any], bytes]:
+    if field.kind == "bool":
+        return {None: b"null", False: b"false", True: b"true"}.__getitem__
+    if field.held_as == "int":
+        return lambda value: b"null" if value is None else b"%d" % value
+    if any(part.held_as in ("bytes", "tensor") for part in walk([field])):
+        return lambda value: json.dumps(_for_json(field, decoded, value)).encode()
+    return lambda value: json.dumps(value).encode()
 
 
 def _native_column(field: Field, decoded: bool) -> _Column | None:

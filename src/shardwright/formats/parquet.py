@@ -14,12 +14,13 @@ import pyarrow.parquet as pq
 from shardwright.errors import BadInputError, BuildError
 from shardwright.formats.base import Record
 from shardwright.formats.export import ExampleError, ExportedFile, Layout
-from shardwright.schema import arrow
-from shardwright.schema.field import MEDIA, Example, walk
+from shardwright.formats.serialized import Stored, examples_of
+from shardwright.schema import arrow, typed_batches
+from shardwright.schema.field import MEDIA, Example, Field, list_of, walk
+from shardwright.schema.traversal import Converter, map_leaves
 
 # A reader holds a whole row group in memory.
 _GROUP_SIZE = 16 << 20
-_MAX_GROUP_ROWS = 65_536
 # The footer gives offsets as varints, which are longer further into a file.
 _FOOTER_GROWTH_PER_COLUMN = 64
 
@@ -29,8 +30,9 @@ class Parquet:
 
     def __init__(self, layout: Layout) -> None:
         self._limit = layout.file_size
-        self._row = arrow.row_column(layout.fields, layout.decoded)
-        self._schema = arrow.schema(self._row)
+        self._layout = layout
+        self._fields = tuple(map(_with_pixels, layout.fields)) if layout.decoded else layout.fields
+        self._schema = arrow.export_schema(self._fields)
         is_media = any(field.kind in MEDIA for field in walk(layout.fields))
         # Media neither compresses nor repeats, and pixels are stored to save the reader work.
         plain = {"compression": "none", "use_dictionary": False, "write_statistics": False}
@@ -41,8 +43,13 @@ class Parquet:
     def index_name(self, shard_name: str) -> None:
         return None
 
-    def split_into_files(self, examples: Iterable[Example]) -> Iterator[Iterable[Record]]:
-        numbered = self._numbered_groups(self._row_groups(examples))
+    def split_into_files(self, stored: Iterable[Stored]) -> Iterator[Iterable[Record]]:
+        if self._layout.decoded:
+            stored = _decoded(stored, self._layout.fields)
+        size = min(_GROUP_SIZE, self._limit // 5)
+        numbered = self._numbered_groups(
+            typed_batches.grouped(stored, self._fields, self._schema, size)
+        )
         for _, groups in itertools.groupby(numbered, operator.itemgetter(0)):
             yield map(operator.itemgetter(1), groups)
 
@@ -97,20 +104,6 @@ class Parquet:
                 position += len(group)
                 yield number, group
 
-    def _row_groups(self, examples: Iterable[Example]) -> Iterator[pa.RecordBatch]:
-        rows, size, enough = [], 0, min(_GROUP_SIZE, self._limit // 5)
-        for position, example in enumerate(examples):
-            try:
-                rows.append(self._row.value(example))
-            except BadInputError as error:
-                raise ExampleError(position, str(error)) from error
-            size += _rough_size(rows[-1])
-            if size >= enough or len(rows) == _MAX_GROUP_ROWS:
-                yield pa.RecordBatch.from_pylist(rows, self._schema)
-                rows, size = [], 0
-        if rows:
-            yield pa.RecordBatch.from_pylist(rows, self._schema)
-
 
 class _Sink(io.RawIOBase):
     def __init__(self, write_bytes: Callable[[bytes], object]) -> None:
@@ -126,9 +119,31 @@ class _Sink(io.RawIOBase):
         return len(data)
 
 
-def _rough_size(value: Any) -> int:
-    if isinstance(value, bytes | str):
-        return len(value) + 4
-    if isinstance(value, dict | list):
-        return sum(map(_rough_size, value.values() if isinstance(value, dict) else value))
-    return 8
+def _with_pixels(field: Field) -> Field:
+    """Returns the field with a record of `data` and `shape` in place of each image."""
+    if field.kind != "image":
+        return field.replace(children=tuple(map(_with_pixels, field.children)))
+    parts = Field("data", "bytes"), list_of("shape", Field("", "int", dtype="int32"))
+    return Field(field.name, "record", nullable=field.nullable, children=parts)
+
+
+def _decoded(stored: Iterable[Stored], fields: Sequence[Field]) -> Iterator[Example]:
+    """Pixels can take any multiple of their stored size, so it decodes one example at a time."""
+    decode = map_leaves(fields, _pixel_decoder)
+    for position, example in enumerate(examples_of(stored, fields)):
+        try:
+            yield decode(example) if decode else example
+        except BadInputError as error:
+            raise ExampleError(position, str(error)) from error
+
+
+def _pixel_decoder(field: Field) -> Converter | None:
+    if field.kind != "image":
+        return None
+    codec = field.codec()
+
+    def decode(data: bytes) -> Example:
+        array = codec.decode(data)
+        return {"data": array.tobytes(), "shape": array.shape}
+
+    return decode

@@ -7,8 +7,8 @@ A reader uses these protocols where a parser has them. If they return None, it f
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
@@ -19,9 +19,12 @@ if TYPE_CHECKING:
 
     import shardwright.formats._records as fast_path
     from shardwright.formats.base import Block
-    from shardwright.schema.field import Example
+    from shardwright.schema.field import Example, Field
 else:
     fast_path = extensions.load("shardwright.formats._records")
+
+# What a reader gives: a stored batch, which `schema.batches` defines, or one stored example.
+Stored: TypeAlias = "pa.RecordBatch | Example"
 
 # Records are copied out of buffers that are more than this many times their size.
 _MAX_WASTE = 4
@@ -65,7 +68,20 @@ class Serialized(NamedTuple):
         return self.joined([self.buffers[n][start:stop] for n, start, stop in self.spans.tolist()])
 
 
+def examples_of(stored: Iterable[Stored], fields: Sequence[Field]) -> Iterator[Example]:
+    """Yields each row of the batches as a stored example, and the single examples as they are."""
+    for found in stored:
+        if isinstance(found, dict):
+            yield found
+        else:
+            from shardwright.schema import batch_rows  # Late: only a batch needs pyarrow.
+
+            yield from batch_rows.to_examples(found, fields)
+
+
 class ColumnDecoder(Protocol):
+    wanted: Sequence[Field]
+
     def decode(self, records: Serialized) -> list[pa.Array] | None:
         """Returns the columns of the wanted fields, as `BatchLayout` defines them."""
 

@@ -29,7 +29,7 @@ def shard_problems(folder: str, dataset: Manifest, shard: Shard) -> list[str]:
     if problems:
         return problems
     try:
-        for _ in ShardReader(folder, shard, dataset.shard_format()).read_range(0, shard.examples):
+        for _ in ShardReader(folder, shard, dataset.shard_format()).read_stored(0, shard.examples):
             pass
     except DatasetError as error:
         return [str(error)]

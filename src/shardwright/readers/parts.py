@@ -2,14 +2,18 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shardwright.errors import DatasetError
 from shardwright.readers.opening import open_view
 from shardwright.readers.view import DatasetView
-from shardwright.schema.field import Example
+from shardwright.schema.field import Example, Field
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 _MAX_PART_SIZE = 128 << 20
+_BATCH_SIZE = 4 << 20
 
 
 class Part(NamedTuple):
@@ -42,9 +46,23 @@ class PartReader:
             position = end
 
     def read(self, part: Part) -> Iterator[Example]:
+        return iter(self._view_of(part))
+
+    def read_batches(self, part: Part) -> Iterator["pa.RecordBatch"]:
+        """Yields the typed batches that `schema.typed_batches` defines."""
+        from shardwright.schema import typed_batches  # Late: only a batch needs pyarrow.
+
+        stored, target = self._view_of(part).read_stored(), typed_batches.schema(self.fields)
+        return typed_batches.grouped(stored, self.fields, target, _BATCH_SIZE)
+
+    @property
+    def fields(self) -> tuple[Field, ...]:
+        return self._view.fields
+
+    def _view_of(self, part: Part) -> DatasetView:
         if part.fingerprint != self._fingerprint:
             raise DatasetError(f"{self._view.path} was replaced while the pipeline was reading it")
-        return iter(self._view[part.start : part.stop])
+        return self._view[part.start : part.stop]
 
     @functools.cached_property
     def _view(self) -> DatasetView:

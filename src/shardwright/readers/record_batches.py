@@ -15,15 +15,11 @@ from shardwright.util import concurrency
 
 # A group spreads the cost of Python's calls over many records, and still fits the CPU's cache.
 _GROUP_BYTES = 2 << 20
-# A manifest has only the compressed size. A high guess costs little, and a low one costs memory.
-_ASSUMED_EXPANSION = 16
 
 
 def group_size(dataset: DatasetView, multiple: int) -> int:
     """Returns how many examples to decode together."""
-    is_compressed = dataset.manifest.settings["compression"] != "none"
-    size = dataset.mean_example_size() * (_ASSUMED_EXPANSION if is_compressed else 1)
-    return multiple * max(1, _GROUP_BYTES // size // multiple)
+    return multiple * max(1, _GROUP_BYTES // dataset.unpacked_example_size() // multiple)
 
 
 class Group(NamedTuple):

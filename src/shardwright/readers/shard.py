@@ -1,8 +1,10 @@
 """Reads one shard or external file, by position or in order. Errors name the file and record."""
 
 import bisect
-from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple, TypeVar
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -11,14 +13,28 @@ from shardwright.errors import BadInputError, DatasetError
 from shardwright.formats import Block, DamageError
 from shardwright.formats.base import ShardParser, ViewParser
 from shardwright.formats.manifest import Shard
-from shardwright.formats.serialized import BatchParser, ColumnDecoder, RangeParser, Serialized
-from shardwright.schema.field import Example
+from shardwright.formats.serialized import (
+    BatchParser,
+    ColumnDecoder,
+    RangeParser,
+    Serialized,
+    Stored,
+    examples_of,
+)
+from shardwright.schema.field import Example, Field, StoredExample
 from shardwright.util import concurrency
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 # In a sequential read, a few large requests saturate the network.
 _MAX_READS_AHEAD = 4
 # Records within about a block of each other cost less in one read than in two.
 _MAX_GAP = 32 << 10
+# Larger records gain nothing from being decoded together, which would copy them once more.
+MAX_BATCHED_SIZE = 32 << 10
+# How far compressed blocks expand is known only afterwards, so a batch starts small and grows.
+_BATCH_SIZE, _GROWTH = 2 << 20, 16
 
 _OFFSET, _SIZE, _EXAMPLES = map(Block._fields.index, ("offset", "size", "examples"))
 
@@ -37,6 +53,13 @@ class _Fetched(NamedTuple):
     data: bytes
     blocks: np.ndarray
     first: int  # The position of their first example.
+
+    def divided(self, count: int) -> tuple["_Fetched", "_Fetched"]:
+        """Returns the first `count` blocks, and the others."""
+        head, tail = self.blocks[:count], self.blocks[count:]
+        cut = int(tail[0, _OFFSET] - head[0, _OFFSET]) if len(tail) else len(self.data)
+        later = self.first + int(head[:, _EXAMPLES].sum())
+        return _Fetched(self.data[:cut], head, self.first), _Fetched(self.data[cut:], tail, later)
 
 
 class ShardReader:
@@ -104,38 +127,41 @@ class ShardReader:
         return examples
 
     def column_decoder(self) -> ColumnDecoder | None:
+        return self._decoder
+
+    @functools.cached_property
+    def _decoder(self) -> ColumnDecoder | None:
         return self._batch_parser.column_decoder() if self._batch_parser else None
 
     def read_serialized(self, positions: np.ndarray) -> Serialized | None:
         """Returns a run's records for `column_decoder`, or None if `read_run` must read them."""
-        data, blocks, first = self._fetch(positions)
-        try:
-            records = self._batch_parser.split(data, blocks) if self._batch_parser else None
-        except DamageError:  # `read_run` names the record.
-            return None
-        if not records or len(records.spans) != blocks[:, _EXAMPLES].sum():
-            return None
-        return records.take(positions - first).compacted()
+        fetched = self._fetch(positions)
+        records = self._split(fetched)
+        return records.take(positions - fetched.first).compacted() if records else None
 
     def read_range(self, start: int, stop: int) -> Iterator[Example]:
-        file, blocks, ends = self._open()
-        first_block, last_block = ends.searchsorted([start, stop - 1], "right")
-        wanted = blocks[first_block : last_block + 1]
-        # A run is the blocks that start within the same multiple of the read size.
-        multiples = wanted[:, _OFFSET] // self._files.read_size
-        runs = np.split(wanted, np.flatnonzero(np.diff(multiples)) + 1)
+        """Yields stored examples."""
+        return examples_of(
+            self.read_stored(start, stop), self._decoder.wanted if self._decoder else ()
+        )
 
-        def fetch(run: np.ndarray) -> tuple[list[Block], bytes]:
-            found = [Block(*row) for row in run.tolist()]
-            size = found[-1].offset + found[-1].size - found[0].offset
-            return found, file.read(found[0].offset, size)
-
-        first = int(ends[first_block - 1]) if first_block else 0
-        for run, data in self._ahead(fetch, runs):
-            for block in run:
-                at = block.offset - run[0].offset
-                yield from self._parse(data[at : at + block.size], block, first, start, stop)
-                first += block.examples
+    def read_stored(self, start: int, stop: int) -> Iterator[Stored]:
+        """Yields stored batches, and single examples where records are large or unusual."""
+        most = _GROWTH  # The number of blocks in the next batch.
+        for run in self._fetch_range(start, stop):
+            is_small = len(run.data) <= MAX_BATCHED_SIZE * run.blocks[:, _EXAMPLES].sum()
+            if not (is_small and self._decoder):
+                yield from self._parse_all(run, start, stop)
+                continue
+            while len(run.blocks):
+                part, run = run.divided(most)
+                records, batch = self._split(part), None
+                if records:
+                    fitting = len(part.blocks) * _BATCH_SIZE // (1 + sum(map(len, records.buffers)))
+                    most = max(1, min(most * _GROWTH, fitting))
+                    spans = records.spans[max(start - part.first, 0) : stop - part.first]
+                    batch = stored_batch(self._decoder, records._replace(spans=spans))
+                yield from self._parse_all(part, start, stop) if batch is None else [batch]
 
     def read_bytes(self, start: int, stop: int) -> Iterator[float]:
         """Reads and discards the bytes of a range. Yields each read's size in examples."""
@@ -145,13 +171,40 @@ class ShardReader:
         for size in self._ahead(lambda at: len(file.read(at, min(step, end - at))), offsets):
             yield (stop - start) * size / (end - begin)
 
+    def _fetch_range(self, start: int, stop: int) -> Iterator[_Fetched]:
+        """Reads the blocks that hold a range of examples, in runs."""
+        if start >= stop:
+            return iter(())
+        file, blocks, ends = self._open()
+        low, high = ends.searchsorted([start, stop - 1], "right").tolist()
+        # A run is the blocks that start within the same multiple of the read size.
+        multiples = blocks[low : high + 1, _OFFSET] // self._files.read_size
+        cuts = [low, *(low + 1 + np.flatnonzero(np.diff(multiples))).tolist(), high + 1]
+        runs = itertools.starmap(slice, itertools.pairwise(cuts))
+        return self._ahead(functools.partial(_read_blocks, file, blocks, ends), runs)
+
     def _fetch(self, positions: np.ndarray) -> _Fetched:
         """Reads the blocks that a run spans."""
         file, blocks, ends = self._open()
         low, high = ends.searchsorted([positions[0], positions[-1]], "right").tolist()
-        first, last = Block(*blocks[low].tolist()), Block(*blocks[high].tolist())
-        data = file.read(first.offset, last.offset + last.size - first.offset)
-        return _Fetched(data, blocks[low : high + 1], int(ends[low]) - first.examples)
+        return _read_blocks(file, blocks, ends, slice(low, high + 1))
+
+    def _split(self, fetched: _Fetched) -> Serialized | None:
+        """Returns None for damaged blocks, whose record `_parse` then names."""
+        data, blocks, _ = fetched
+        try:
+            records = self._batch_parser.split(data, blocks) if self._batch_parser else None
+        except DamageError:
+            return None
+        return records if records and len(records.spans) == blocks[:, _EXAMPLES].sum() else None
+
+    def _parse_all(self, fetched: _Fetched, start: int, stop: int) -> Iterator[Example]:
+        data, blocks, first = fetched
+        origin = int(blocks[0, _OFFSET])
+        for block in map(Block._make, blocks.tolist()):
+            at = block.offset - origin
+            yield from self._parse(data[at : at + block.size], block, first, start, stop)
+            first += block.examples
 
     def _ahead(
         self, fetch: Callable[[Request], Result], parts: Iterable[Request]
@@ -230,3 +283,30 @@ class ShardReader:
             records = f"record {first}" if last == first else f"records {first} to {last}"
             raise DatasetError(f"{self.path}, {records}: {error}") from error
         return examples[start:stop]
+
+
+def stored_batch(decoder: ColumnDecoder, records: Serialized) -> "pa.RecordBatch | None":
+    """Returns None if only `ShardParser.parse` can read the records, or name their fault."""
+    from shardwright.formats.tfrecord import batch_layout  # Late: only a batch needs pyarrow.
+
+    columns = decoder.decode(records)
+    return None if columns is None else batch_layout.to_stored(columns, decoder.wanted)
+
+
+def as_written(stored: Iterable[Stored], fields: Sequence[Field]) -> Iterator[Stored]:
+    """Yields the batches that the shard writers take at once, and all else as stored examples."""
+    from shardwright.schema import batches  # Late: only a batch needs pyarrow.
+
+    can_hold = batches.can_hold(fields)
+    for found in stored:
+        is_batch = can_hold and not isinstance(found, dict)
+        batch = batches.as_stored(found, fields) if is_batch else None
+        yield from map(StoredExample, examples_of([found], fields)) if batch is None else [batch]
+
+
+def _read_blocks(
+    file: storage.OpenFile, blocks: np.ndarray, ends: np.ndarray, run: slice
+) -> _Fetched:
+    first, last = Block(*blocks[run.start].tolist()), Block(*blocks[run.stop - 1].tolist())
+    data = file.read(first.offset, last.offset + last.size - first.offset)
+    return _Fetched(data, blocks[run], int(ends[run.start]) - first.examples)

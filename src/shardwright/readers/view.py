@@ -6,10 +6,12 @@ The public `Dataset` wraps a view, and offers only the part of it that users may
 import bisect
 import collections
 import contextlib
+import copy
+import functools
 import itertools
 import resource
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -18,10 +20,10 @@ from shardwright import storage
 from shardwright.errors import BadInputError, DatasetError, UsageError
 from shardwright.formats import Format
 from shardwright.formats.manifest import FILE_NAME, ExternalShard, Manifest, Shard, find
-from shardwright.formats.serialized import ColumnDecoder, Serialized
-from shardwright.readers.shard import ShardReader
+from shardwright.formats.serialized import ColumnDecoder, Serialized, Stored, examples_of
+from shardwright.readers.shard import MAX_BATCHED_SIZE, ShardReader, stored_batch
 from shardwright.schema.decoding import make_decoder
-from shardwright.schema.field import Example, Field
+from shardwright.schema.field import MEDIA, Example, Field, walk
 from shardwright.storage import checksums
 from shardwright.storage.input_file import InputFile
 from shardwright.util import concurrency
@@ -29,6 +31,10 @@ from shardwright.util import concurrency
 Result = TypeVar("Result")
 
 _MAX_OPEN_FILES = 256
+# A manifest has only the compressed size. A high guess costs little, and a low one costs memory.
+_ASSUMED_EXPANSION = 16
+_MIN_BATCH = 32  # Fewer examples take less time one by one.
+_WINDOW_SIZE = 1 << 20  # The bytes of a slice with a step that are read at a time.
 # The readers of this process that may hold a local file open, oldest first.
 _OPEN_READERS: collections.OrderedDict[weakref.ref[ShardReader], None] = collections.OrderedDict()
 
@@ -205,8 +211,18 @@ class DatasetView:
         return DatasetView(self.selection, self.positions[key], self.decodes_media)
 
     def __iter__(self) -> Iterator[Example]:
-        for index, example in enumerate(self.read_all()):
-            yield self.decode(example, index)
+        return self._decode_all(self.read_stored(), range(len(self)))
+
+    def take(self, indexes: np.ndarray) -> list[Example]:
+        """Returns the values that users get. A repeated index gives a dict of its own."""
+        stored = self._read_together(indexes)
+        if stored is None:
+            seen: set[int] = set()
+            stored = []
+            for example in self._read_apart(indexes):
+                stored.append(copy.deepcopy(example) if id(example) in seen else example)
+                seen.add(id(example))
+        return list(self._decode_all(stored, indexes.tolist()))
 
     def read(self, index: int, viewed: str | None = None) -> Example:
         """Returns one stored example. The bytes of the field `viewed` may be memoryviews."""
@@ -214,7 +230,20 @@ class DatasetView:
         return reader.read(position, viewed)
 
     def read_many(self, indexes: np.ndarray) -> list[Example]:
-        """Returns stored examples, with few reads. A repeated index gives the same dict again."""
+        """Returns stored examples, with few reads. A repeated index may give the same dict."""
+        stored = self._read_together(indexes) or self._read_apart(indexes)
+        return list(examples_of(stored, self.fields))
+
+    def _read_together(self, indexes: np.ndarray) -> list[Stored] | None:
+        """Returns one stored batch, if the records are many, small and usual."""
+        if len(indexes) < _MIN_BATCH or self._mean_example_size > MAX_BATCHED_SIZE:
+            return None
+        decoder = self.selection.column_decoder()
+        records = self.read_serialized(indexes) if decoder else None
+        batch = stored_batch(decoder, records) if decoder and records else None
+        return None if batch is None else [batch]
+
+    def _read_apart(self, indexes: np.ndarray) -> list[Example]:
         runs, places = self._read_runs(indexes, ShardReader.read_run)
         examples = list(itertools.chain.from_iterable(runs))
         return [examples[place] for place in places.tolist()]
@@ -235,12 +264,32 @@ class DatasetView:
 
     def read_all(self) -> Iterator[Example]:
         """Yields the stored examples in order."""
+        return examples_of(self.read_stored(), self.fields)
+
+    def read_stored(self) -> Iterator[Stored]:
+        """Yields stored batches in order, or single examples of large or unusual records."""
         spans = self.spans()
-        if spans is None:
-            yield from map(self.read, range(len(self)))
+        if spans is not None:
+            for shard, start, stop in spans:
+                yield from self.selection.reader(shard).read_stored(start, stop)
             return
-        for shard, start, stop in spans:
-            yield from self.selection.reader(shard).read_range(start, stop)
+        size = max(1, _WINDOW_SIZE // self.unpacked_example_size())
+        for start in range(0, len(self), size):
+            indexes = np.arange(start, min(start + size, len(self)))
+            # One at a time, the examples before a damaged one are still given.
+            yield from self._read_together(indexes) or map(self.read, indexes.tolist())
+
+    def _decode_all(self, stored: Iterable[Stored], indexes: Iterable[int]) -> Iterator[Example]:
+        if self.decodes_media and any(field.kind in MEDIA for field in walk(self.fields)):
+            yield from map(self.decode, examples_of(stored, self.fields), indexes)
+            return
+        for found in stored:
+            if isinstance(found, dict):
+                yield self._decoder(found) if self._decoder else found  # Only media can fail.
+            else:
+                from shardwright.schema import batch_rows  # Late: only a batch needs pyarrow.
+
+                yield from batch_rows.to_decoded(found, self.fields, self.decodes_media)
 
     def decode(self, example: Example, index: int) -> Example:
         """Converts the stored example at `index`, in place, to the values that users get."""
@@ -257,6 +306,15 @@ class DatasetView:
 
     def mean_example_size(self) -> int:
         """Returns the bytes that an example takes in the shards, on average."""
+        return self._mean_example_size
+
+    def unpacked_example_size(self) -> int:
+        """Returns a guess at the mean bytes of an example in memory, which is rather too high."""
+        is_compressed = self.manifest.settings["compression"] != "none"
+        return self._mean_example_size * (_ASSUMED_EXPANSION if is_compressed else 1)
+
+    @functools.cached_property
+    def _mean_example_size(self) -> int:
         shards = [span.shard for span in self.selection.spans(0, len(self.selection))]
         size = sum(shard.size for shard in shards)
         examples = sum(shard.examples for shard in shards)

@@ -5,7 +5,7 @@ An exported schema carries the metadata from which Hugging Face Datasets learns 
 
 import collections
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -33,10 +33,6 @@ LIST_TYPES = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 class Column(NamedTuple):
     type: pa.DataType
     feature: dict[str, Any]  # Its description for Hugging Face.
-    convert: Callable[[Any], Any] | None = None  # It converts a stored value to what Arrow takes.
-
-    def value(self, stored: Any) -> Any:
-        return self.convert(stored) if self.convert and stored is not None else stored
 
 
 def to_examples(batch: pa.RecordBatch, fields: Sequence[Field]) -> Iterator[Example]:
@@ -49,39 +45,27 @@ def _as_stored(field: Field) -> Field:
     return field.replace(kind=kind, children=tuple(map(_as_stored, field.children)))
 
 
-def row_column(fields: Sequence[Field], decoded: bool) -> Column:
-    """Returns the struct column of a whole example."""
-    return _struct({field.name: _column(field, decoded) for field in fields})
-
-
-def schema(row: Column) -> pa.Schema:
+def export_schema(fields: Sequence[Field]) -> pa.Schema:
+    row = _struct(fields)
     return pa.schema(row.type, {"huggingface": json.dumps({"info": {"features": row.feature}})})
 
 
-def _column(field: Field, decoded: bool) -> Column:
-    if field.kind == "image" and decoded:
-        return _pixels(field)
+def _column(field: Field) -> Column:
     if field.kind in MEDIA:
-        feature = {"_type": field.kind.title()}
-        return Column(_ENCODED, feature, lambda data: {"bytes": data, "path": None})
+        return Column(_ENCODED, {"_type": field.kind.title()})
     if field.kind == "label" and field.class_names:
         return Column(pa.int64(), {"_type": "ClassLabel", "names": field.class_names})
     if field.kind == "record":
-        return _struct({child.name: _column(child, decoded) for child in field.children})
+        return _struct(field.children)
     if field.kind == "list":
-        return _list(_column(field.element, decoded))
+        return _list(_column(field.element))
     if field.kind == "map":  # Hugging Face has no type for Arrow's map.
-        pairs = _list(_struct({"key": _scalar("string"), "value": _column(field.element, decoded)}))
-        return pairs._replace(
-            convert=lambda entries: pairs.value(
-                [{"key": k, "value": v} for k, v in entries.items()]
-            )
-        )
+        return _list(_struct([Field("key", "text"), field.element.replace(name="value")]))
     if field.kind == "tensor":
         column = _scalar("float32" if field.dtype == "float16" else str(field.dtype))
         for _ in field.shape or ():
             column = _list(column)
-        return column._replace(convert=lambda array: array.tolist())
+        return column
     if field.kind == "timestamp":
         stamp = pa.timestamp(field.unit, field.zone)
         return Column(stamp, {"_type": "Value", "dtype": str(stamp)})
@@ -99,30 +83,15 @@ def _scalar(name: str) -> Column:
 
 
 def _list(element: Column) -> Column:
-    convert = (lambda values: list(map(element.value, values))) if element.convert else None
-    return Column(pa.list_(element.type), {"_type": "List", "feature": element.feature}, convert)
+    return Column(pa.list_(element.type), {"_type": "List", "feature": element.feature})
 
 
-def _struct(members: dict[str, Column]) -> Column:
-    def convert(record: dict[str, Any]) -> dict[str, Any]:
-        return {name: column.value(record[name]) for name, column in members.items()}
-
+def _struct(fields: Sequence[Field]) -> Column:
+    members = {field.name: _column(field) for field in fields}
     return Column(
         pa.struct({name: column.type for name, column in members.items()}),
         {name: column.feature for name, column in members.items()},
-        convert if any(column.convert for column in members.values()) else None,
     )
-
-
-def _pixels(field: Field) -> Column:
-    codec = field.codec()
-
-    def convert(data: bytes) -> dict[str, Any]:
-        array = codec.decode(data)
-        return {"data": array.tobytes(), "shape": array.shape}
-
-    described = _struct({"data": _scalar("binary"), "shape": _list(_scalar("int32"))})
-    return described._replace(convert=convert)
 
 
 def check_distinct(names: Sequence[str], what: str) -> None:

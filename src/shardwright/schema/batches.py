@@ -1,7 +1,8 @@
 """Converts Arrow columns to their stored form, as `encoding` does for single values.
 
 A stored batch has a column for each field, in their order. Its types are those of `stored_type`,
-and every value fits its field. Tables travel in this form from the parser to the shard.
+and every value fits its field. Tables travel in this form from the parser to the shard, and readers
+decode runs of records to it.
 """
 
 from collections.abc import Sequence
@@ -42,7 +43,23 @@ def stored_type(field: Field) -> pa.DataType:
         return pa.struct({child.name: stored_type(child) for child in field.children})
     if field.kind == "list":
         return pa.large_list(stored_type(field.element))
+    if field.kind == "map":
+        return pa.large_list(stored_type(entry_field(field)))
+    if field.kind == "tensor":  # Its values are flattened.
+        values = pa.large_list(pa.from_numpy_dtype(field.dtype))
+        with_shape = pa.struct({"shape": pa.large_list(pa.int64()), "value": values})
+        return with_shape if (field.shape or ()).count(None) > 1 else values
     return pa.uint64() if field.dtype == "uint64" else _TYPES[field.held_as]
+
+
+def row_field(fields: Sequence[Field]) -> Field:
+    """Returns the field of a whole example."""
+    return Field("", "record", children=tuple(fields))
+
+
+def entry_field(field: Field) -> Field:
+    """Returns the field of an entry of a map."""
+    return row_field([Field("key", "text"), field.element.replace(name="value")])
 
 
 def as_stored(batch: pa.RecordBatch, fields: Sequence[Field]) -> pa.RecordBatch | None:

@@ -4,6 +4,7 @@ import datetime
 import decimal
 import functools
 import json
+import operator
 import uuid
 import zoneinfo
 from collections.abc import Callable, Sequence
@@ -16,6 +17,8 @@ from shardwright.schema.traversal import Converter, map_leaves
 
 EPOCH = datetime.datetime(1970, 1, 1)
 
+# Python's types hold every time in this range, which is from the year 68 to 9892.
+_USUAL_SECONDS = -6e10, 2.5e11
 _PARSERS: dict[str, Converter] = {"decimal": decimal.Decimal, "uuid": uuid.UUID, "json": json.loads}
 
 
@@ -24,7 +27,7 @@ def make_decoder(fields: Sequence[Field], decode: bool) -> Callable[[Example], E
 
     With `decode`, media and tensors become arrays.
     """
-    return map_leaves(fields, functools.partial(_value_decoder, decode))
+    return map_leaves(fields, functools.partial(value_decoder, decode))
 
 
 def time_zone(name: str) -> datetime.tzinfo:
@@ -36,7 +39,26 @@ def time_zone(name: str) -> datetime.tzinfo:
     return zoneinfo.ZoneInfo(name)
 
 
-def _value_decoder(decode: bool, field: Field) -> Converter | None:
+def times(field: Field, ticks: np.ndarray) -> list[Any]:
+    """Does what `value_decoder` does, for many values of a date, time, timestamp or duration."""
+    unit = "D" if field.kind == "date" else str(field.unit)
+    seconds = ticks * 86_400.0 if unit == "D" else ticks / TICKS_PER_SECOND[unit]
+    lowest, highest = (0, 86_400) if field.kind == "time" else _USUAL_SECONDS
+    is_usual = ((seconds >= lowest) & (seconds < highest)).all()
+    if not is_usual or (unit == "ns" and (ticks % 1000).any()):
+        return list(map(value_decoder(False, field) or int, ticks.tolist()))
+    elapsed = (ticks // 1000).view("m8[us]") if unit == "ns" else ticks.view(f"m8[{unit}]")
+    if field.kind == "duration":
+        return elapsed.tolist()
+    if field.zone:
+        in_utc = map(EPOCH.replace(tzinfo=datetime.UTC).__add__, elapsed.tolist())
+        return list(map(operator.methodcaller("astimezone", time_zone(field.zone)), in_utc))
+    moments = (np.datetime64(0, "D") + elapsed).tolist()
+    return list(map(datetime.datetime.time, moments)) if field.kind == "time" else moments
+
+
+def value_decoder(decode: bool, field: Field) -> Converter | None:
+    """Returns the converter of one value that is neither nested nor null, if it needs one."""
     if field.kind in MEDIA and decode:
         return field.codec().decode
     if field.kind == "tensor" and not decode:

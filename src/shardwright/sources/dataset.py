@@ -6,11 +6,13 @@ from collections.abc import Iterator, Sequence
 
 from shardwright.errors import BadInputError
 from shardwright.formats.manifest import Manifest, Shard
+from shardwright.formats.serialized import Stored, examples_of
 from shardwright.formats.tfrecord import framing
 from shardwright.formats.tfrecord.example import ExampleCodec
 from shardwright.readers import external
 from shardwright.readers.opening import ResolvedPath
-from shardwright.readers.shard import ShardReader
+from shardwright.readers.shard import ShardReader, as_written
+from shardwright.schema import batches
 from shardwright.schema.field import Example, StoredExample
 from shardwright.sources.base import Item, Listing, Processing, Source
 from shardwright.sources.table import TableSource
@@ -46,8 +48,21 @@ class StoredSource:
         return Listing(items, fields=self.manifest.fields, ordered=True, processing=processing)
 
     def load(self, item: Item, files: Sequence[InputFile]) -> Iterator[Example]:
+        return map(StoredExample, examples_of(self._read(item), self.manifest.fields))
+
+    @property
+    def has_batches(self) -> bool:
+        return batches.can_hold(self.manifest.fields)
+
+    def load_batches(self, item: Item, files: Sequence[InputFile]) -> Iterator[Stored]:
+        return as_written(self._read(item), self.manifest.fields)
+
+    def prefetch(self, item: Item, files: Sequence[InputFile]) -> None:
+        """The shard's reader fetches ahead by itself, and only the item's part."""
+
+    def _read(self, item: Item) -> Iterator[Stored]:
         reader = ShardReader(self.root, Shard.from_dict(item.meta), self.manifest.shard_format())
-        return map(StoredExample, reader.read_range(*(item.span or (0, 0))))
+        return reader.read_stored(*(item.span or (0, 0)))
 
 
 @dataclasses.dataclass(frozen=True)

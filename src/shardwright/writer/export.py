@@ -11,8 +11,8 @@ from shardwright import storage
 from shardwright.errors import BuildError, DatasetError
 from shardwright.formats import export
 from shardwright.formats.export import ExampleError, ExportedFile, Layout
+from shardwright.formats.serialized import Stored
 from shardwright.readers.view import DatasetView
-from shardwright.schema.field import Example
 from shardwright.storage import checksums
 from shardwright.storage.base import list_all
 from shardwright.writer.commit import commit
@@ -59,10 +59,11 @@ class ExportJob:
     def write(self, task: Task[int], workspace: Workspace, activity: Activity) -> Receipt:
         part, file_format = self.parts[task.inputs], export.create(self.format, self.layout)
 
-        def examples() -> Iterator[Example]:
-            for example in part.examples.read_all():
-                activity.status.done = activity.steps = activity.steps + 1
-                yield example
+        def stored() -> Iterator[Stored]:
+            for found in part.examples.read_stored():
+                activity.steps += 1
+                activity.status.done += 1 if isinstance(found, dict) else len(found)
+                yield found
 
         names = (f"{part.split}/{part.number:05}-{n:05}.{self.format}" for n in itertools.count())
         try:
@@ -71,7 +72,7 @@ class ExportJob:
                     activity.guarded(records), Destination(workspace.output, name), file_format
                 )
                 for records, name in zip(
-                    file_format.split_into_files(examples()), names, strict=False
+                    file_format.split_into_files(stored()), names, strict=False
                 )
             ]
         except ExampleError as error:

@@ -24,12 +24,12 @@ class AvroColumnDecoder:
     """`program` decodes the `wanted` fields."""
 
     def __init__(self, program: Program, wanted: Sequence[Field]) -> None:
-        self._program, self._wanted = program, wanted
+        self._program, self.wanted = program, wanted
 
     def decode(self, records: Serialized) -> list[pa.Array] | None:
         structs = decoding.to_arrow(self._program, records)
         try:
-            return None if structs is None else _record(self._wanted, structs)
+            return None if structs is None else _record(self.wanted, structs)
         except (_NullError, ValueError, OverflowError):  # The general decoder takes over.
             return None
 

@@ -7,11 +7,13 @@ its shape, a struct of `shape` and `value`.
 """
 
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardwright.formats.tfrecord.columns import Column, Columns, filler
 from shardwright.formats.tfrecord.values import has_free_shape
@@ -34,6 +36,77 @@ class BatchLayout:
         """Converts at least one stored example."""
         values = zip(*map(self._columns.split, examples), strict=True)
         return list(itertools.starmap(_from_values, zip(self.columns, values, strict=True)))
+
+
+def to_stored(columns: Sequence[pa.Array], fields: Sequence[Field]) -> pa.RecordBatch | None:
+    """Returns the columns as a stored batch, or None if they contradict each other."""
+    try:
+        rows = _joined(batches.row_field(fields), iter(columns))
+    except ValueError:  # The general decoder names the record and the fault.
+        return None
+    return pa.RecordBatch.from_struct_array(rows)
+
+
+def _joined(field: Field, columns: Iterator[pa.Array]) -> pa.Array:
+    """Consumes the columns of a field, and returns its one column in a stored batch."""
+    if field.kind == "record":
+        parts = [_joined(child, columns) for child in field.children]
+        values = pa.StructArray.from_arrays(parts, [child.name for child in field.children])
+    elif field.packing == "keyed":
+        length = (field.shape or (0,))[0] or 0
+        items = pa.concat_arrays([_joined(field.element, columns) for _ in range(length)])
+        by_row = numbers(np.arange(len(items)).reshape(length, -1).T.ravel())
+        values = lists(items.take(by_row), np.arange(0, len(items) + 1, length))
+    elif field.children:
+        item = batches.entry_field(field) if field.kind == "map" else field.element
+        values = _joined_lists(item, columns)
+    elif field.kind == "tensor":
+        values = _checked_tensors(field, next(columns))
+    else:
+        values = next(columns)
+        values = values.cast(pa.float32() if field.kind == "float" else batches.stored_type(field))
+    return _with_nulls(values, next(columns)) if field.nullable else values
+
+
+def _joined_lists(item: Field, columns: Iterator[pa.Array]) -> pa.Array:
+    """Turns a record of lists into a list of records."""
+    offsets: list[np.ndarray] = []
+
+    def flattened(column: pa.Array) -> pa.Array:
+        offsets.append(offsets_of(column))
+        if not np.array_equal(offsets[-1], offsets[0]):
+            raise ValueError("the lists of one feature have different lengths")
+        return column.flatten()
+
+    items = _joined(item, map(flattened, columns))
+    return lists(items, offsets[0])
+
+
+def _checked_tensors(field: Field, tensors: pa.Array) -> pa.Array:
+    if tensors.type != batches.stored_type(field):
+        raise ValueError("a tensor has no shape")
+    shape = field.shape or ()
+    if has_free_shape(field):
+        shapes, values = tensors.flatten()
+        sizes = batches.numbers(shapes.flatten()).reshape(len(tensors), len(shape)).prod(axis=1)
+        fits = np.diff(offsets_of(values)) == sizes
+    else:
+        sizes, size = np.diff(offsets_of(tensors)), math.prod(filter(None, shape))
+        fits = sizes % size == 0 if None in shape else sizes == size
+    if not fits.all():
+        raise ValueError("a tensor does not have its shape")
+    return tensors
+
+
+def _with_nulls(values: pa.Array, is_null: pa.BooleanArray) -> pa.Array:
+    """Puts nulls in place of the fillers."""
+    if not is_null.true_count:
+        return values
+    validity = pc.invert(is_null).buffers()[1]
+    if not (pa.types.is_nested(values.type) or values.offset):
+        return pa.Array.from_buffers(values.type, len(values), [validity, *values.buffers()[1:]])
+    places = pa.py_buffer(np.arange(len(values)))
+    return values.take(pa.Array.from_buffers(pa.int64(), len(values), [validity, places]))
 
 
 def with_null_marks(fields: Sequence[Field]) -> list[Field]:

@@ -35,6 +35,7 @@ class ExampleColumnDecoder:
     def __init__(
         self, fields: Sequence[Field], wanted: Sequence[Field], known: Collection[str] = ()
     ) -> None:
+        self.wanted = wanted
         self._columns = Columns(fields, wanted).all
         self._wanted = [pair for column in self._columns for pair in stored_keys(column)]
         keys = [key for column in Columns(fields).all for key, _ in stored_keys(column)]
