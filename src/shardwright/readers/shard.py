@@ -21,6 +21,7 @@ from shardwright.formats.serialized import (
     Stored,
     examples_of,
 )
+from shardwright.readers.caching import CachedShard
 from shardwright.schema.field import Example, Field, StoredExample
 from shardwright.util import concurrency
 
@@ -66,7 +67,8 @@ class ShardReader:
     """Threads can share it. It keeps its file open until `close`, and reopens it on demand.
 
     It calls `on_new_file`, which may raise, whenever it opens a version of the file that is new to
-    it, unless a bucket's checksum proves the content.
+    it, unless a bucket's checksum proves the content. With `cached`, it opens the file only to read
+    what the cache lacks.
     """
 
     def __init__(
@@ -75,7 +77,9 @@ class ShardReader:
         shard: Shard,
         parser: ShardParser,
         on_new_file: Callable[[], None] = lambda: None,
+        cached: CachedShard | None = None,
     ) -> None:
+        self._cached = cached
         self._on_new_file = on_new_file
         self._folder = folder
         self._shard = shard
@@ -227,14 +231,17 @@ class ShardReader:
         file = self._file  # Another thread may close it at any time.
         if file is None:
             with self._opening.get():
-                file = self._file = self._file or self._open_checked()
+                file = self._file = self._file or self._open_cached()
         return file
+
+    def _open_cached(self) -> storage.OpenFile:
+        return self._cached.open(self._open_checked) if self._cached else self._open_checked()
 
     def _open_checked(self) -> storage.OpenFile:
         file = self._shard.open(self._folder)
         if file.version != self._version and not self._shard.is_proven_by(file):
             self._on_new_file()
-            if self._table:  # It was replaced while it was closed.
+            if self._table and self._version is not None:  # It was replaced while it was closed.
                 self._shard.read_index(self._folder)
         self._version = file.version
         return file
@@ -247,13 +254,14 @@ class ShardReader:
         return file, self._table.blocks, self._table.ends
 
     def _locate_blocks(self, file: storage.OpenFile) -> _BlockTable:
+        index = self._cached.read_index() if self._cached else self._shard.read_index(self._folder)
         try:
-            blocks = self._parser.locate(file, self._shard.read_index(self._folder))
+            blocks = self._parser.locate(file, index)
         except DamageError as error:
-            raise DatasetError(f"{self.path}: {error}") from error
+            raise self.damaged(f"{self.path}: {error}") from error
         ends = np.cumsum(blocks[:, _EXAMPLES])
         if (blocks < 0).any() or ends[-1:].sum() != self._shard.examples:
-            raise DatasetError(f"{self.path} does not hold {self._shard.examples} records")
+            raise self.damaged(f"{self.path} does not hold {self._shard.examples} records")
         return _BlockTable(blocks, ends)
 
     def _parse(
@@ -281,8 +289,14 @@ class ShardReader:
         except BadInputError as error:
             last = first + block.examples - 1
             records = f"record {first}" if last == first else f"records {first} to {last}"
-            raise DatasetError(f"{self.path}, {records}: {error}") from error
+            raise self.damaged(f"{self.path}, {records}: {error}") from error
         return examples[start:stop]
+
+    def damaged(self, message: str) -> DatasetError:
+        """Returns the error to raise for bad bytes, which a cache must not keep."""
+        if self._cached:
+            self._cached.discard()
+        return DatasetError(message)
 
 
 def stored_batch(decoder: ColumnDecoder, records: Serialized) -> "pa.RecordBatch | None":

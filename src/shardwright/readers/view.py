@@ -21,10 +21,12 @@ from shardwright.errors import BadInputError, DatasetError, UsageError
 from shardwright.formats import Format
 from shardwright.formats.manifest import FILE_NAME, ExternalShard, Manifest, Shard, find
 from shardwright.formats.serialized import ColumnDecoder, Serialized, Stored, examples_of
+from shardwright.readers.caching import cached_shards
 from shardwright.readers.shard import MAX_BATCHED_SIZE, ShardReader, stored_batch
 from shardwright.schema.decoding import make_decoder
 from shardwright.schema.field import MEDIA, Example, Field, walk
 from shardwright.storage import checksums
+from shardwright.storage.cache import Cache
 from shardwright.storage.input_file import InputFile
 from shardwright.util import concurrency
 
@@ -80,8 +82,14 @@ class Selection:
     """The examples of a split expression, with a reader for each shard that holds some."""
 
     def __init__(
-        self, folder: str, manifest: Manifest, spans: Sequence[Span], fields: tuple[Field, ...]
+        self,
+        folder: str,
+        manifest: Manifest,
+        spans: Sequence[Span],
+        fields: tuple[Field, ...],
+        cache: Cache | None = None,
     ) -> None:
+        self.cache = cache
         self.folder = folder
         self.manifest = manifest
         self.fields = fields  # Only these fields are read.
@@ -91,9 +99,10 @@ class Selection:
         self._format: Format | None = None
         self._watch = _ManifestWatch(folder, manifest)
         self._readers: dict[str, ShardReader] = {}
+        self._cached = cached_shards(cache, folder, manifest, [span.shard for span in spans])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.folder, self.manifest, self._spans, self.fields)
+        return type(self), (self.folder, self.manifest, self._spans, self.fields, self.cache)
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -164,10 +173,11 @@ class Selection:
         return self.manifest.content_digest or checksums.digest([f.fingerprint() for f in files])
 
     def _make_reader(self, shard: Shard) -> ShardReader:
+        cached = self._cached.get(shard.name)
         if isinstance(shard, ExternalShard):
-            return ShardReader(self.folder, shard, shard.create_parser(self.fields))
+            return ShardReader(self.folder, shard, shard.create_parser(self.fields), cached=cached)
         self._format = self._format or self.manifest.shard_format(self.fields)
-        return ShardReader(self.folder, shard, self._format, self._watch.check_unchanged)
+        return ShardReader(self.folder, shard, self._format, self._watch.check_unchanged, cached)
 
     def close(self) -> None:
         for reader in list(self._readers.values()):
