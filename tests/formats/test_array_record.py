@@ -17,7 +17,12 @@ from tests.support import samples
 
 FIELDS = [Field("data", "bytes")]
 # Riegeli puts a header at each multiple of 64 KB, which may fall anywhere in a chunk.
-SIZES = st.integers(0, 200) | st.integers(65_300, 65_600) | st.integers(130_700, 131_100)
+SIZES = (
+    st.integers(0, 200)
+    | st.integers(16_350, 16_400)
+    | st.integers(65_300, 65_600)
+    | st.integers(130_700, 131_100)
+)
 
 
 @hypothesis.given(st.lists(SIZES, min_size=1, max_size=6))

@@ -143,6 +143,7 @@ def _repair(planned: Planned, stored: Stored) -> Decision:
             {task.name: task.digest for task in tasks},
             {} if is_valid else planned.description.metadata(dataset),
             dataset.plan_digest,
+            dataset.fields if plan.recipe.settings.compression == "gzip" else None,
         )
         with writing.source_job(planned, shards, []) as job:
             jobs.write_and_commit(job, tasks, committer, workspace, planned.launch)

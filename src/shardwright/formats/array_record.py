@@ -5,6 +5,8 @@ through our storage, so a shard is written to a temporary file, and our readers 
 chunks.
 """
 
+import array
+import itertools
 import struct
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,9 +14,9 @@ from typing import BinaryIO
 
 import numpy as np
 
-from shardwright.errors import UsageError
+from shardwright.errors import BuildError, UsageError
 from shardwright.formats import index
-from shardwright.formats.base import Block, DamageError, Record
+from shardwright.formats.base import Block, DamageError, Record, Run
 from shardwright.formats.serialized import ColumnDecoder, Serialized
 from shardwright.formats.tfrecord.example import ExampleCodec
 from shardwright.formats.tfrecord.shard import TFRecord
@@ -27,7 +29,8 @@ _OPTIONS = "group_size:1,uncompressed"
 _BLOCK_SIZE, _BLOCK_HEADER_SIZE = 1 << 16, 24
 # Of a chunk's header, only the size of its data and the size of its records are needed.
 _CHUNK_HEADER = struct.Struct("<8xQ16xQ")
-_FIRST_CHUNK = _BLOCK_HEADER_SIZE + _CHUNK_HEADER.size  # It follows the file's signature.
+_DATA_SIZE_AT = 8
+_VARINT_LIMITS = 128 ** np.arange(1, 9)
 _COPY_SIZE = 1 << 20
 
 
@@ -39,7 +42,7 @@ class ArrayRecord:
     def index_name(self, shard_name: str) -> str | None:
         return f"index/{shard_name}.blocks"
 
-    def serialize(self, records: Iterable[Record]) -> Iterator[bytes]:
+    def serialize(self, records: Iterable[Record]) -> Iterator[Run]:
         return TFRecord(self._fields, "none", self._fields).serialize(records)
 
     def write(self, records: Iterable[Record], out: Callable[[bytes], object]) -> bytes | None:
@@ -49,12 +52,19 @@ class ArrayRecord:
             raise UsageError("This format needs a library: pip install array-record") from error
         with tempfile.TemporaryFile() as file:  # It has no name, so a kill leaves nothing behind.
             writer = ArrayRecordWriter(f"/dev/fd/{file.fileno()}", _OPTIONS)
+            sizes = array.array("q")
             try:
-                count = sum(1 for _ in map(writer.write, self.serialize(records)))
+                for run in self.serialize(records):
+                    is_single = isinstance(run, bytes | memoryview)
+                    singles = [bytes(run)] if is_single else run.to_numpy(zero_copy_only=False)
+                    sizes.extend(map(len, singles))
+                    for record in singles:
+                        writer.write(record)
+                    run = singles = record = b""  # It may be large, and the next is about to load.
             finally:
                 writer.close()
             file.seek(0)
-            return index.encode(_copy_chunks(file, count, out))
+            return b"".join(_copy_chunks(file, np.asarray(sizes), out))
 
     def locate(self, shard: OpenFile, index_bytes: bytes | None) -> np.ndarray:
         return index.decode(index_bytes, columns=len(Block._fields))
@@ -87,26 +97,39 @@ def _payload(data: bytes, offset: int, crc: int) -> bytes:
     return chunk[len(chunk) - size :]
 
 
-def _copy_chunks(file: BinaryIO, count: int, out: Callable[[bytes], object]) -> Iterator[Block]:
-    """Copies the file to `out`, and yields the place of each of its first `count` chunks."""
-    out(file.read(_FIRST_CHUNK))
-    offset = _FIRST_CHUNK
-    for _ in range(count):
-        head = file.read(_stored_size(offset, _CHUNK_HEADER.size))
-        size, _ = _CHUNK_HEADER.unpack(_without_block_headers(head, offset))
-        data = head + file.read(_stored_size(offset + len(head), size))
+def _copy_chunks(
+    file: BinaryIO, record_sizes: np.ndarray, out: Callable[[bytes], object]
+) -> Iterator[bytes]:
+    """Copies the file to `out`, and yields the index of the chunks of records with these sizes."""
+    from shardwright.formats import record_arrays  # Late: it needs pyarrow.
+
+    # A chunk's data starts with a byte for the codec, and the record's size as a counted varint.
+    data_sizes = 3 + _VARINT_LIMITS.searchsorted(record_sizes, "right") + record_sizes
+    # The first chunk, which is only a header, is the file's signature.
+    places = _CHUNK_HEADER.size + np.append(0, np.cumsum(_CHUNK_HEADER.size + data_sizes))
+    bounds = _offset_after(places)
+    cuts = np.flatnonzero(np.diff(bounds[:-1] // _COPY_SIZE, prepend=-1, append=-1))
+    out(file.read(bounds[0]))
+    for start, stop in itertools.pairwise(cuts.tolist()):
+        offsets = bounds[start : stop + 1]
+        data = file.read(offsets[-1] - offsets[0])
+        low_bytes = _offset_after(places[start:stop] + _DATA_SIZE_AT + 1) - 1 - offsets[0]
+        if len(data) < offsets[-1] - offsets[0] or not np.array_equal(
+            np.frombuffer(data, np.uint8)[low_bytes], data_sizes[start:stop] % 256
+        ):
+            raise BuildError("The array-record library has written chunks of an unknown layout")
         out(data)
-        yield Block(offset, len(data), 1, crc32c(data))
-        offset += len(data)
+        crcs = record_arrays.checksums(record_arrays.in_buffer(data, offsets - offsets[0]))
+        ones = np.ones(stop - start, np.int64)
+        yield index.encode_columns([offsets[:-1], np.diff(offsets), ones, crcs])
     while data := file.read(_COPY_SIZE):
         out(data)
 
 
-def _stored_size(offset: int, size: int) -> int:
-    """Returns how many bytes of the file hold `size` bytes of a chunk that start at `offset`."""
-    beyond_this_block = size - (-offset % _BLOCK_SIZE)
-    headers = max(0, -(-beyond_this_block // (_BLOCK_SIZE - _BLOCK_HEADER_SIZE)))
-    return size + headers * _BLOCK_HEADER_SIZE
+def _offset_after(chunk_bytes: np.ndarray) -> np.ndarray:
+    """Returns the size of a file that holds this many bytes of chunks."""
+    headers = -(-chunk_bytes // (_BLOCK_SIZE - _BLOCK_HEADER_SIZE))
+    return chunk_bytes + headers * _BLOCK_HEADER_SIZE
 
 
 def _without_block_headers(data: bytes, offset: int) -> bytes:

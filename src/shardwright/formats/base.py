@@ -18,8 +18,10 @@ if TYPE_CHECKING:
     from shardwright.schema.field import Example, Field
     from shardwright.storage import OpenFile
 
-# A format writes stored examples, Arrow batches of them, or examples that are already serialized.
-Record: TypeAlias = "Example | pa.RecordBatch | bytes"
+# A record that is already serialized, or an array of them.
+Run: TypeAlias = "bytes | memoryview | pa.LargeBinaryArray"
+# A format writes stored examples, Arrow batches of them, or serialized records.
+Record: TypeAlias = "Example | pa.RecordBatch | Run"
 # It serializes each row of a stored batch, which `schema.batches` defines.
 BatchEncoder: TypeAlias = "Callable[[pa.RecordBatch], pa.LargeBinaryArray]"
 
@@ -66,8 +68,8 @@ class ViewParser(Protocol):
 class Format(ShardEncoder, ShardParser, Protocol):
     """A format that is both written and read."""
 
-    def serialize(self, records: Iterable[Record]) -> Iterator[bytes]:
-        """Yields the bytes of each record. `write` stores them as it would store the records."""
+    def serialize(self, records: Iterable[Record]) -> Iterator[Run]:
+        """Yields the records' bytes. `write` stores them as it would store the records."""
 
 
 class ReadAheadBuffer:
@@ -99,54 +101,63 @@ class ReadAheadBuffer:
         return memoryview(self._data)[start - self._start : stop - self._start]
 
 
-def group_by_size(records: Iterable[bytes], min_size: int) -> Iterator[list[bytes]]:
-    """Yields lists of records. Each list but the last has at least `min_size` bytes."""
-    group: list[bytes] = []
-    size = 0
-    for record in records:
-        group.append(record)
-        size += len(record)
-        del record  # It may be large, and the next one is about to load.
-        if size >= min_size:
-            yield group
-            group, size = [], 0
-    if group:
-        yield group
+def count_of(record: Record) -> int:
+    """Returns how many examples it holds."""
+    return 1 if isinstance(record, dict | bytes | memoryview) else len(record)
 
 
 def serialize(
     records: Iterable[Record],
     fields: Sequence[Field],
     encode: Callable[[Iterable[Example]], Iterable[bytes]],
-    encode_batch: BatchEncoder | None = None,
-) -> Iterator[bytes]:
-    """Yields the bytes of each record. `encode` serializes a run of stored examples."""
-    for found in serialize_runs(records, fields, encode, encode_batch):
-        yield from (found,) if isinstance(found, bytes) else found.to_numpy(zero_copy_only=False)
-        del found  # It may be large, and the next one is about to load.
+    encode_batch: BatchEncoder,
+) -> Iterator[Run]:
+    """Yields single records, and arrays of them only where the C extension is to take those.
 
-
-def serialize_runs(
-    records: Iterable[Record],
-    fields: Sequence[Field],
-    encode: Callable[[Iterable[Example]], Iterable[bytes]],
-    encode_batch: BatchEncoder | None,
-) -> Iterator[bytes | pa.LargeBinaryArray]:
-    """Does what `serialize` does, but keeps the records of a batch together in one array."""
+    `encode` serializes a run of stored examples.
+    """
     for kind, run in itertools.groupby(records, type):
         same: Any = run
-        if issubclass(kind, bytes):
+        if issubclass(kind, bytes | memoryview):
             yield from same
         elif issubclass(kind, dict):
             yield from encode(same)
         else:
             # Late: only a batch needs pyarrow.
-            from shardwright.formats import row_writers
+            import pyarrow as pa
+
+            from shardwright.formats import record_arrays, row_writers
             from shardwright.schema import arrow, batches
 
-            at_once = encode_batch if row_writers.can_write(fields) else None
+            is_at_once = row_writers.can_write(fields)
             for batch in same:
-                if at_once and (stored := batches.as_stored(batch, fields)) is not None:
-                    yield at_once(stored)
+                if kind is pa.LargeBinaryArray:
+                    is_whole = record_arrays.suits_extension(batch)
+                    yield from [batch] if is_whole else record_arrays.views(batch)
+                elif is_at_once and (stored := batches.as_stored(batch, fields)) is not None:
+                    yield encode_batch(stored)
                 else:
                     yield from encode(arrow.to_examples(batch, fields))
+                del batch  # It may be large, and the next one is about to load.
+
+
+def group_into_blocks(runs: Iterable[Run], block_size: int) -> Iterator[tuple[int, list[Any]]]:
+    """Yields each block's count and content. It ends with the record that fills it."""
+    parts: list[Any] = []
+    count = size = 0
+    for run in runs:
+        if isinstance(run, bytes | memoryview):
+            pieces: Iterable[tuple[int, Any]] = [(1, run)]
+        else:
+            from shardwright.formats import record_arrays  # Late: it needs pyarrow.
+
+            pieces = record_arrays.cut(run, block_size - size, block_size)
+        for records, data in pieces:
+            parts.append(data)
+            count, size = count + records, size + len(data)
+            if size >= block_size:
+                yield count, parts
+                parts, count, size = [], 0, 0
+        run = data = pieces = ()  # A record may be large, and the next one is about to load.
+    if parts:
+        yield count, parts

@@ -1,6 +1,6 @@
 """Index files, which are ASCII with one line of integers for each record or block."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -15,6 +15,15 @@ def encode(rows: Iterable[tuple[int, ...]]) -> bytes:
         line = line or b" ".join([b"%d"] * len(row)) + b"\n"
         text += line % row
     return bytes(text)
+
+
+def encode_columns(columns: Sequence[np.ndarray]) -> bytes:
+    """Does what `encode` does, given a 64-bit array for each place in a line."""
+    from shardwright.formats import row_writers  # Late: it needs pyarrow.
+
+    if row_writers.native:
+        return bytes(row_writers.lines(columns))
+    return encode(zip(*(column.tolist() for column in columns), strict=True))
 
 
 def decode(index: bytes | None, columns: int) -> np.ndarray:

@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 else:
     native = extensions.load("shardwright.formats._row_writers")
 
-Encoding = Literal["avro", "example", "frame", "index", "fingerprint", "characters"]
+Encoding = Literal[
+    "avro", "example", "frame", "index", "fingerprint", "characters", "hash", "checksum"
+]
 
 
 class Kind(enum.IntEnum):
@@ -59,19 +61,32 @@ def can_write(fields: Sequence[Field]) -> bool:
 def write(encoding: Encoding, node: Node, rows: int) -> pa.LargeBinaryArray:
     """Returns the bytes of each row."""
     offsets, data = getattr(native, encoding)(node, rows, pa.allocate_buffer)
-    return pa.Array.from_buffers(pa.large_binary(), rows, [None, offsets, data], 0)
+    used = data[: np.frombuffer(offsets, np.int64)[rows]]  # Pickle would copy the unused rest too.
+    return pa.Array.from_buffers(pa.large_binary(), rows, [None, offsets, used], 0)
+
+
+def numbers(encoding: Encoding, node: Node, rows: int) -> np.ndarray:
+    """Returns the uint64 that the encoding makes of each row."""
+    return np.frombuffer(content(write(encoding, node, rows)), np.uint64).copy()
+
+
+def lines(columns: Sequence[np.ndarray]) -> memoryview:
+    """Returns the lines of an index, with a number from each of the 64-bit columns."""
+    children = tuple(Node(Kind.INT, values=np.ascontiguousarray(each)) for each in columns)
+    return content(write("index", Node(Kind.TUPLE, children=children), len(columns[0])))
 
 
 def content(records: pa.LargeBinaryArray) -> memoryview:
-    """Returns all the bytes of what `write` returned."""
-    return memoryview(records.buffers()[2]).cast("B")[: batches.offsets(records)[-1]].toreadonly()
+    """Returns the bytes of all the records, without a copy."""
+    offsets = batches.offsets(records)
+    return memoryview(records.buffers()[2] or b"").cast("B")[offsets[0] : offsets[-1]].toreadonly()
 
 
 def count_characters(texts: pa.Array) -> np.ndarray:
     """Returns what `utf8_length` would, several times sooner for long texts."""
     if not (native and texts.type == pa.large_string()):
         return pc.utf8_length(texts).to_numpy()
-    return np.frombuffer(content(write("characters", leaf(texts), len(texts))), np.int64).copy()
+    return numbers("characters", leaf(texts), len(texts)).view(np.int64)
 
 
 def column(field: Field, values: pa.Array, change: Any) -> Node:

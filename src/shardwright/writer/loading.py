@@ -17,7 +17,7 @@ from shardwright.errors import (
     UsageError,
     blame,
 )
-from shardwright.formats.base import Record, group_by_size
+from shardwright.formats.base import Record
 from shardwright.formats.manifest import Shard, Skipped
 from shardwright.formats.statistics.collector import StatisticsCollector
 from shardwright.schema import classes
@@ -113,12 +113,14 @@ class ShardLoader:
             stored = _as_stored(loaded, recipe) if recipe.listed_fields else loaded
             yield from map(self.collector.add, stored)
 
-    def load_serialized(self, items: Iterable[Item]) -> Generator[list[bytes], None, None]:
-        """Yields the records in the shards' format, about a megabyte at a time."""
+    def load_serialized(self, items: Iterable[Item]) -> Generator[Any, None, None]:
+        """Yields Arrow arrays of the records, in the shards' format."""
+        from shardwright.formats import record_arrays  # Late: it needs pyarrow.
+
         settings = self._recipe.settings
         shard_format = formats.create(settings.format, settings.compression, self._recipe.fields)
         with contextlib.closing(self.load(items)) as loaded:
-            yield from group_by_size(shard_format.serialize(loaded), _CHUNK_BYTES)
+            yield from record_arrays.grouped(shard_format.serialize(loaded))
 
     def finish(self, task: Task[object], shards: Sequence[Shard], workspace: Workspace) -> Receipt:
         """Stages the task's part of the ledger, and returns its receipt."""

@@ -5,7 +5,6 @@ process takes a chunk of a shard's items at a time, and leaves the serialized re
 file. The shard's bytes are the same as on threads.
 """
 
-import array
 import contextlib
 import dataclasses
 import os
@@ -15,6 +14,9 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import wait
 from typing import NamedTuple
 
+import numpy as np
+
+from shardwright.formats.base import Record
 from shardwright.formats.statistics.summary import FeatureStatistics
 from shardwright.schema.field import Field
 from shardwright.sources.base import BatchLoader, Item
@@ -45,7 +47,7 @@ class Chunk(NamedTuple):
 
 class LoadedChunk(NamedTuple):
     path: str  # Of the file that holds the records, one after another.
-    sizes: Sequence[int]
+    sizes: Sequence[np.ndarray]  # Those of the records, in groups that are read at once.
     seconds_per_item: float
     done: int  # In the units of `Task.size`.
     outcome: Outcome
@@ -69,11 +71,13 @@ def load_in(
     workspace: Workspace,
     activity: Activity,
     loader: ShardLoader,
-) -> Generator[bytes, None, None]:
+) -> Generator[Record, None, None]:
     """Yields the records of a task, and tells `loader` what it would have seen of them.
 
     The pool's function must be `load_chunk` for each `Chunk`.
     """
+    from shardwright.formats import record_arrays  # Late: it needs pyarrow.
+
     home = None if workspace.files.remote else workspace.path("run")
     with tempfile.TemporaryDirectory(
         prefix="shardwright-", dir=home, ignore_cleanup_errors=True
@@ -82,7 +86,9 @@ def load_in(
         for loaded in _load_chunks(pool, items, empty, activity):
             with open(loaded.path, "rb") as file:
                 os.unlink(loaded.path)
-                yield from map(file.read, loaded.sizes)
+                for sizes in loaded.sizes:
+                    offsets = np.append(0, np.cumsum(sizes))
+                    yield record_arrays.in_buffer(file.read(offsets[-1]), offsets)
             activity.status.done += loaded.done
             loader.outcome.extend(loaded.outcome)
             loader.collector.include(loaded.fingerprints, loaded.statistics)
@@ -90,7 +96,9 @@ def load_in(
 
 def load_chunk(recipe: Recipe, chunk: Chunk) -> LoadedChunk:
     """Runs in a process of the pool."""
-    from shardwright.sources.batching import BatchingLoader  # Late: it needs pyarrow.
+    # Late: they need pyarrow.
+    from shardwright.formats import record_arrays, row_writers
+    from shardwright.sources.batching import BatchingLoader
 
     setup = setup_of(recipe.loader)
     if setup:
@@ -100,13 +108,13 @@ def load_chunk(recipe: Recipe, chunk: Chunk) -> LoadedChunk:
         batching = BatchingLoader(recipe.loader, recipe.loaded_fields)
         recipe = dataclasses.replace(recipe, loader=batching) if batching.has_batches else recipe
     activity = Activity(chunk.workspace, chunk.task)
-    loader, sizes = ShardLoader(recipe, activity), array.array("q")
+    loader, sizes = ShardLoader(recipe, activity), []
 
     def write() -> str:
         with tempfile.NamedTemporaryFile(dir=chunk.folder, delete=False) as file:
             for records in loader.load_serialized(chunk.items):
-                file.writelines(records)
-                sizes.extend(map(len, records))
+                file.write(row_writers.content(records))
+                sizes.append(record_arrays.sizes(records))
         return file.name
 
     started = time.perf_counter()

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable
 
 from shardwright import storage
-from shardwright.formats.base import Record, ShardEncoder
+from shardwright.formats.base import Record, ShardEncoder, count_of
 from shardwright.formats.manifest import Shard, StoredFile
 from shardwright.storage import checksums, retention
 
@@ -22,15 +22,15 @@ def write_shard(
 ) -> Shard:
     """Streams `records` to a shard, which appears atomically. The call is idempotent.
 
-    A record is a dict of stored values, an Arrow batch of them, or serialized bytes. If `records`
-    raises, no file appears.
+    A record is a dict of stored values, an Arrow batch of them, serialized bytes, or an Arrow
+    array of those. If `records` raises, no file appears.
     """
     folder, name = destination.folder, destination.name
     examples = 0
 
     def counted(record: Record) -> Record:
         nonlocal examples
-        examples += 1 if isinstance(record, dict | bytes) else len(record)
+        examples += count_of(record)
         return record
 
     with retention.create(storage.get_filesystem(folder), storage.join(folder, name)) as out:

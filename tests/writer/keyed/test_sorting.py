@@ -1,5 +1,6 @@
 """The external sort gives every record once, in order, however the records arrive."""
 
+import collections
 import itertools
 
 import hypothesis
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import strategies as st
 
+from shardwright.formats import record_arrays
 from shardwright.writer.keyed import key_ranges, runs
 from shardwright.writer.keyed.key_ranges import Histogram
 from shardwright.writer.keyed.runs import KeyedRecords, Merge, RunWriter
@@ -19,12 +21,14 @@ RECORDS = st.lists(st.tuples(KEYS, st.binary(max_size=60)), min_size=1, max_size
 def tiny_limits(monkeypatch):
     for name, value in (("BLOCK_SIZE", 900), ("_MAX_ENTRIES", 12), ("_READ_SIZE", 100)):
         monkeypatch.setattr(runs, name, value)
+    monkeypatch.setattr(record_arrays, "_SMALL_RECORD", 10)
+    monkeypatch.setattr(record_arrays, "_ARRAY_SIZE", 50)
     monkeypatch.setattr(key_ranges, "_MAX_BUCKETS", 8)
 
 
 def batch(pairs):
     keys, records = [key.to_bytes(16) for key, _ in pairs], [record for _, record in pairs]
-    return KeyedRecords(keys, [b"name"] * len(keys), records, [0] * len(keys))
+    return KeyedRecords.of(keys, [b"name"] * len(keys), records, [0] * len(keys))
 
 
 @hypothesis.given(RECORDS, st.integers(1, 9), st.integers(1, 7))
@@ -42,8 +46,18 @@ def test_the_shards_join_to_the_sorted_records(tmp_path_factory, pairs, batch_si
         merge = Merge(written, keys.start, keys.stop, by_content=False)
         merge.keep(np.arange(keys.first, keys.last))
         assert len(merge.entries) == keys.examples > 0
-        found += itertools.chain.from_iterable(merge.batches())
+        found += [record for each in merge.batches() for record in each.to_pylist()]
     assert found == [record for _, record in sorted(pairs, key=lambda pair: pair[0])]
+
+
+@hypothesis.given(st.lists(KEYS, min_size=1, max_size=40))
+def test_a_histogram_has_the_least_shift_that_fits(keys):
+    histogram = Histogram.merge([batch([(key, b"") for key in keys]).histogram()])
+    shift = next(n for n in range(129) if len({key >> n for key in keys}) <= 8)
+    counts = collections.Counter(key >> shift << shift for key in sorted(keys))
+    assert histogram.shift == shift
+    assert list(map(key_ranges.as_number, histogram.starts.tolist())) == list(counts)
+    assert histogram.counts.tolist() == list(counts.values())
 
 
 @hypothesis.given(RECORDS)
@@ -63,5 +77,5 @@ def test_a_records_group_depends_on_nothing_but_the_record():
     together = batch(pairs).by_group(groups)
     assert len(together) > 4
     for group, records in together.items():
-        for record in records.records:
+        for record in records.records.to_pylist():
             assert list(batch([(7, record)]).by_group(groups)) == [group]

@@ -18,7 +18,7 @@ from shardwright.formats import index
 from shardwright.formats.avro import container, native
 from shardwright.formats.avro.schema import example_type
 from shardwright.formats.avro.types import parse_type
-from shardwright.formats.base import Block, DamageError, Record, serialize, serialize_runs
+from shardwright.formats.base import Block, DamageError, Record, Run, group_into_blocks, serialize
 from shardwright.formats.serialized import ColumnDecoder, Serialized
 from shardwright.schema.field import Example, Field
 from shardwright.storage import OpenFile
@@ -44,7 +44,7 @@ class Avro:
     def index_name(self, shard_name: str) -> str | None:
         return f"index/{shard_name}.blocks"
 
-    def serialize(self, records: Iterable[Record]) -> Iterator[bytes]:
+    def serialize(self, records: Iterable[Record]) -> Iterator[Run]:
         return serialize(records, self._fields, self._encode_all, self._encode_batch)
 
     def write(self, records: Iterable[Record], out: Callable[[bytes], object]) -> bytes | None:
@@ -72,8 +72,7 @@ class Avro:
         def write_and_locate() -> Iterator[Block]:
             pending = [drain()]
             offset, flushed = len(pending[0]), 0
-            runs = serialize_runs(records, self._fields, self._encode_all, self._encode_batch)
-            for count, parts in _group_into_blocks(runs):
+            for count, parts in group_into_blocks(self.serialize(records), _BLOCK_SIZE):
                 pending.append(make_block(count, parts))
                 parts.clear()  # A record may be large, and the next one is about to load.
                 yield Block(offset, len(pending[-1]), count, crc32c(pending[-1]))
@@ -139,25 +138,3 @@ class Avro:
 
     def _examples(self, records: Iterable[Any]) -> list[Example]:
         return list(map(self._from_datum, records) if self._from_datum else records)
-
-
-def _group_into_blocks(runs: Iterable[Any]) -> Iterator[tuple[int, list[Any]]]:
-    """Yields each block's count and content. It ends with the record that fills it."""
-    parts: list[Any] = []
-    count = size = 0
-    for run in runs:
-        if isinstance(run, bytes):
-            pieces: Iterable[tuple[int, Any]] = [(1, run)]
-        else:
-            from shardwright.formats.avro import batch_encoding  # Late: it needs pyarrow.
-
-            pieces = batch_encoding.cut(run, _BLOCK_SIZE - size, _BLOCK_SIZE)
-        for records, data in pieces:
-            parts.append(data)
-            count, size = count + records, size + len(data)
-            if size >= _BLOCK_SIZE:
-                yield count, parts
-                parts, count, size = [], 0, 0
-        run = data = pieces = ()  # A record may be large, and the next one is about to load.
-    if parts:
-        yield count, parts

@@ -167,6 +167,20 @@ static Out write_fingerprint(Out out, Node *node, int64_t row) {
     return put(out, &(uint64_t){__builtin_bswap64(hash)}, 8);
 }
 
+/* The hash and the checksum of each value of a BYTES node. */
+
+static Out write_hash(Out out, Node *node, int64_t row) {
+    const uint64_t of_nothing = 0x2D06800538D394C2u;
+    int64_t size = length(node, row);
+    uint64_t hash = size ? xxh3(&AT(node, VALUES, uint8_t, OFFSET(node, row)), size) : of_nothing;
+    return put(out, &hash, 8);
+}
+
+static Out write_checksum(Out out, Node *node, int64_t row) {
+    uint32_t crc = ~CRC(UINT32_MAX, &AT(node, VALUES, uint8_t, OFFSET(node, row)), length(node, row));
+    return put(out, &(uint64_t){crc}, 8);
+}
+
 /* The number of characters in the UTF-8 of a BYTES node. */
 static Out write_characters(Out out, Node *node, int64_t row) {
     const int8_t *text = &AT(node, VALUES, int8_t, OFFSET(node, row));
@@ -384,6 +398,8 @@ static PyObject *write_rows(PyObject *arguments, Out (*write)(Out, Node *, int64
 static PyObject *avro(PyObject *module, PyObject *given) { return write_rows(given, write_avro); }
 static PyObject *fingerprint(PyObject *module, PyObject *given) { return write_rows(given, write_fingerprint); }
 static PyObject *characters(PyObject *module, PyObject *given) { return write_rows(given, write_characters); }
+static PyObject *hash(PyObject *module, PyObject *given) { return write_rows(given, write_hash); }
+static PyObject *checksum(PyObject *module, PyObject *given) { return write_rows(given, write_checksum); }
 static PyObject *example(PyObject *module, PyObject *given) { return write_rows(given, write_example); }
 static PyObject *frame(PyObject *module, PyObject *given) { return write_rows(given, write_frame); }
 static PyObject *lines(PyObject *module, PyObject *given) { return write_rows(given, write_index); }
@@ -392,6 +408,8 @@ static PyMethodDef methods[] = {
     {"avro", avro, METH_VARARGS, NULL},
     {"fingerprint", fingerprint, METH_VARARGS, NULL},
     {"characters", characters, METH_VARARGS, NULL},
+    {"hash", hash, METH_VARARGS, NULL},
+    {"checksum", checksum, METH_VARARGS, NULL},
     {"example", example, METH_VARARGS, NULL},
     {"frame", frame, METH_VARARGS, NULL},
     {"index", lines, METH_VARARGS, NULL},

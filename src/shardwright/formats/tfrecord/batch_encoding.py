@@ -35,15 +35,6 @@ class ExampleEncoder:
         wire.check_size(int(np.diff(batches.offsets(records)).max(initial=0)))
         return records
 
-    @staticmethod
-    def frame(records: pa.LargeBinaryArray, offset: int) -> tuple[memoryview, memoryview]:
-        """Returns the records as the part of a TFRecord file from `offset` on, and its index."""
-        framed = row_writers.write("frame", row_writers.leaf(records), len(records))
-        bounds = batches.offsets(framed)
-        numbers = tuple(Node(Kind.INT, values=each) for each in (offset + bounds, np.diff(bounds)))
-        lines = row_writers.write("index", Node(Kind.TUPLE, children=numbers), len(records))
-        return row_writers.content(framed), row_writers.content(lines)
-
 
 def _flatten_record(
     fields: Sequence[Field], columns: Sequence[pa.Array], levels: tuple[np.ndarray, ...]

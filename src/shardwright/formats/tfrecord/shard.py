@@ -7,15 +7,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from isal import isal_zlib
 
 from shardwright.formats import index
 from shardwright.formats.base import (
-    BatchEncoder,
     Block,
     DamageError,
     Record,
+    Run,
+    group_into_blocks,
     serialize,
-    serialize_runs,
 )
 from shardwright.formats.serialized import ColumnDecoder, Serialized
 from shardwright.formats.tfrecord import framing
@@ -44,8 +45,8 @@ class TFRecord:
     def index_name(self, shard_name: str) -> str | None:
         return f"index/{shard_name}.idx"
 
-    def serialize(self, records: Iterable[Record]) -> Iterator[bytes]:
-        return serialize(records, self._fields, *self._encoders)
+    def serialize(self, records: Iterable[Record]) -> Iterator[Run]:
+        return serialize(records, self._fields, self._codec.encode_all, self._encode_batch)
 
     def write(self, records: Iterable[Record], out: Callable[[bytes], object]) -> bytes | None:
         pending, lines, offset = bytearray(), io.BytesIO(), 0
@@ -54,8 +55,8 @@ class TFRecord:
             out(bytes(pending))
             pending.clear()
 
-        for found in serialize_runs(records, self._fields, *self._encoders):
-            if isinstance(found, bytes):
+        for found in self.serialize(records):
+            if isinstance(found, bytes | memoryview):
                 head, crc = framing.frame(found)[::2]  # Another name would keep `found` alive.
                 size = len(found) + framing.FRAMING_SIZE
                 lines.write(b"%d %d\n" % (offset, size))
@@ -70,7 +71,7 @@ class TFRecord:
                     flush()
             else:
                 flush()
-                data, its_lines = self._batch_encoder.frame(found, offset)
+                data, its_lines = _framed_with_index(found, offset)
                 size = len(data)
                 out(data)
                 lines.write(its_lines)
@@ -79,9 +80,8 @@ class TFRecord:
         flush()
         return lines.getvalue()
 
-    @property
-    def _encoders(self) -> tuple[Any, BatchEncoder]:
-        return self._codec.encode_all, lambda batch: self._batch_encoder.encode(batch)
+    def _encode_batch(self, batch: Any) -> Any:
+        return self._batch_encoder.encode(batch)
 
     @functools.cached_property
     def _batch_encoder(self) -> Any:
@@ -117,23 +117,24 @@ class GzipTFRecord(TFRecord):
     reader finds the flushes by scanning the shard once.
     """
 
+    # Level 6 takes 2.5 times as long, to save a tenth. ISA-L is faster still, but its bytes for one
+    # input vary from run to run.
+    level = 1
+
     def index_name(self, shard_name: str) -> str | None:
         return None
 
     def write(self, records: Iterable[Record], out: Callable[[bytes], object]) -> bytes | None:
-        deflater = zlib.compressobj(wbits=_RAW_DEFLATE)
-        size = last_flush = crc = 0
+        deflater = zlib.compressobj(self.level, wbits=_RAW_DEFLATE)
+        size = crc = 0
         out(_GZIP_HEADER)
-        for parts in map(framing.frame, self.serialize(records)):
-            for part in parts:
-                out(deflater.compress(part))
-                size += len(part)
-                crc = zlib.crc32(part, crc)
-            if size - last_flush >= _BLOCK_SIZE:
-                out(deflater.flush(zlib.Z_FULL_FLUSH))
-                last_flush = size
-        if size > last_flush:
+        for _, parts in group_into_blocks(map(_framed, self.serialize(records)), _BLOCK_SIZE):
+            block = b"".join(parts)
+            parts.clear()
+            size, crc = size + len(block), isal_zlib.crc32(block, crc)
+            out(deflater.compress(block))
             out(deflater.flush(zlib.Z_FULL_FLUSH))
+            del block  # It may be large, and the next one is about to load.
         out(deflater.flush() + crc.to_bytes(4, "little") + (size % 2**32).to_bytes(4, "little"))
         return None
 
@@ -160,6 +161,25 @@ class GzipTFRecord(TFRecord):
 
     def split(self, data: bytes, blocks: np.ndarray) -> Serialized | None:
         return framing.split(_inflate(zlib.decompressobj(wbits=_RAW_DEFLATE), data))
+
+
+def _framed(run: Any) -> Run:
+    if isinstance(run, bytes | memoryview):
+        return b"".join(framing.frame(run))
+    from shardwright.formats import row_writers  # Late: it needs pyarrow.
+
+    return row_writers.write("frame", row_writers.leaf(run), len(run))
+
+
+def _framed_with_index(records: Any, offset: int) -> tuple[memoryview, memoryview]:
+    """Returns an array of records as the part of a shard from `offset` on, and its index."""
+    # Late: they need pyarrow.
+    from shardwright.formats import row_writers
+    from shardwright.schema import batches
+
+    framed = _framed(records)
+    bounds = batches.offsets(framed)
+    return row_writers.content(framed), row_writers.lines([offset + bounds[:-1], np.diff(bounds)])
 
 
 def _inflate(inflater: "zlib._Decompress", data: bytes) -> bytes:

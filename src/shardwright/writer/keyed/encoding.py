@@ -183,7 +183,7 @@ class KeyedEncoder:
         else:
             keys = list(map(self._as_number, batch.keys))
             names = list(map(key_names.name_of, batch.keys))
-        records = KeyedRecords(keys, names, done.records, done.fingerprints)
+        records = KeyedRecords.of(keys, names, done.records, done.fingerprints)
         tally = Tally.of(records.hashes())
         return records, SplitSummary((), records.histogram(), done.statistics, done.not_utf8, tally)
 

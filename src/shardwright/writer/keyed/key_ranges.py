@@ -4,7 +4,6 @@ A sort key is a number of 128 bits, held as 16 big-endian bytes. The histogram d
 records, and not on how they were divided among workers, so the shards do too.
 """
 
-import collections
 import dataclasses
 import itertools
 from collections.abc import Sequence
@@ -61,18 +60,20 @@ class Histogram:
         if not len(starts):
             return cls()
         order = sort_order(starts)
-        starts = starts[order]
-        low, high = max(part.shift for part in parts), KEY_BITS
-        while low < high:
-            middle = (low + high) // 2
-            fits = len(_bucket_edges(starts, middle)) <= _MAX_BUCKETS
-            low, high = (low, middle) if fits else (middle + 1, high)
-        edges = _bucket_edges(starts, low)
+        starts = starts.take(order)
+        high, low = _halves(starts)
+        changes = high[1:] ^ high[:-1], low[1:] ^ low[:-1]  # Between each key and the next.
+        shift = max(_fitting_shift(*changes), *(part.shift for part in parts))
+        high_mask, low_mask = _mask(shift)
+        edges = np.flatnonzero(
+            np.append(True, (changes[0] & high_mask | changes[1] & low_mask) > 0)
+        )
         counts, sizes = (
             np.add.reduceat(np.concatenate(columns)[order], edges)
             for columns in zip(*((part.counts, part.sizes) for part in parts), strict=True)
         )
-        return cls(_masked(starts[edges], low).astype(">u8").view(KEY).ravel(), counts, sizes, low)
+        masked = np.column_stack([high[edges] & high_mask, low[edges] & low_mask])
+        return cls(masked.astype(">u8").view(KEY).ravel(), counts, sizes, shift)
 
     def cut_by_size(self, num_shards: int | None, shard_size: int) -> list[KeyRange]:
         """Returns shards of even size. See `plan.cut` for their number."""
@@ -112,7 +113,7 @@ class Groups:
     starts: np.ndarray
     parts: np.ndarray
 
-    def assign(self, keys: np.ndarray, hashes: np.ndarray) -> dict[tuple[int, int], list[int]]:
+    def assign(self, keys: np.ndarray, hashes: np.ndarray) -> dict[tuple[int, int], np.ndarray]:
         """Returns the positions of the records that each (range, part) gets.
 
         A runner may compute a shuffle again for only some of the groups, so a record's group
@@ -120,15 +121,15 @@ class Groups:
         """
         ranges = np.searchsorted(self.starts[1:], keys, side="right")
         parts = hashes % self.parts[ranges].astype(np.uint64)
-        found = collections.defaultdict(list)
-        for position, group in enumerate(zip(ranges.tolist(), parts.tolist(), strict=True)):
-            found[group].append(position)
-        return found
+        order = np.lexsort((parts, ranges))
+        cuts = np.flatnonzero((np.diff(ranges[order]) != 0) | (np.diff(parts[order]) != 0)) + 1
+        groups = (each for each in np.split(order, cuts) if len(each))
+        return {(int(ranges[each[0]]), int(parts[each[0]])): each for each in groups}
 
 
 def record_hashes(keys: np.ndarray, contents: np.ndarray) -> np.ndarray:
     """Returns a hash of each record that covers its key, and the hash of its content."""
-    high, low = _masked(keys, 0).T
+    high, low = _halves(keys)
     return scrambled(scrambled(contents ^ high) ^ low)
 
 
@@ -150,16 +151,39 @@ def as_number(key: bytes) -> int:
 
 def sort_order(keys: np.ndarray) -> np.ndarray:
     """Returns the indexes that sort `keys`. Equal keys keep their order."""
-    high, low = _masked(keys, 0).T
-    return np.lexsort((low, high))
+    high, low = _halves(keys)
+    order = np.argsort(high)  # It is not stable, and several times as fast.
+    ordered = high[order]
+    is_tied = ordered[1:] == ordered[:-1]
+    if is_tied.any():
+        places = np.flatnonzero(np.append(is_tied, False) | np.append(False, is_tied))
+        tied = np.sort(order[places])
+        order[places] = tied[np.lexsort((low[tied], high[tied]))]
+    return order
 
 
-def _masked(keys: np.ndarray, shift: int) -> np.ndarray:
-    """Returns the two halves of each key, without its `shift` low bits."""
-    mask = divmod((1 << KEY_BITS) - (1 << shift), 1 << 64)
-    return np.ascontiguousarray(keys).view(">u8").reshape(-1, 2) & np.array(mask, np.uint64)
+def _halves(keys: np.ndarray) -> np.ndarray:
+    """Returns the high and the low 64 bits of the keys, as two rows."""
+    return np.ascontiguousarray(keys).view(">u8").reshape(-1, 2).T.astype(np.uint64, order="C")
 
 
-def _bucket_edges(sorted_keys: np.ndarray, shift: int) -> np.ndarray:
-    high, low = _masked(sorted_keys, shift).T
-    return np.flatnonzero(np.r_[True, (high[1:] != high[:-1]) | (low[1:] != low[:-1])])
+def _mask(shift: int) -> np.ndarray:
+    """Returns the two halves of a mask that clears the `shift` low bits of a key."""
+    return np.array(divmod((1 << KEY_BITS) - (1 << shift), 1 << 64), np.uint64)
+
+
+def _fitting_shift(high: np.ndarray, low: np.ndarray) -> int:
+    """Returns the least shift that gives few enough buckets.
+
+    It takes the halves of the bits that change between neighbours. A change starts a bucket unless
+    it is shifted out, so the shift must clear the largest change for which no bucket is left.
+    """
+    in_high = high[high > 0]
+    if len(in_high) >= _MAX_BUCKETS:
+        return 64 + _largest(in_high, _MAX_BUCKETS).bit_length()
+    in_low, left = low[high == 0], _MAX_BUCKETS - len(in_high)
+    return _largest(in_low, left).bit_length() if len(in_low) >= left else 0
+
+
+def _largest(numbers: np.ndarray, rank: int) -> int:
+    return int(np.partition(numbers, -rank)[-rank])

@@ -9,6 +9,7 @@ import xxhash
 
 from shardwright import formats
 from shardwright.errors import BuildError
+from shardwright.formats import record_arrays
 from shardwright.formats.base import Record
 from shardwright.formats.settings import Settings
 from shardwright.formats.statistics.collector import StatisticsCollector
@@ -79,9 +80,9 @@ class MergeJob:
                 activity.steps += 1
                 activity.status.done += len(batch)
                 if not (collects or is_avro):
-                    yield from batch
+                    yield batch
                     continue
-                for record in batch:
+                for record in record_arrays.views(batch):
                     example = codec.decode(record)
                     if collects:
                         collector.add(example)

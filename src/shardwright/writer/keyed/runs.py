@@ -10,12 +10,13 @@ import dataclasses
 import itertools
 import uuid
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import xxhash
+import pyarrow as pa
 
 from shardwright import storage
+from shardwright.formats import record_arrays, row_writers
 from shardwright.formats.statistics.summary import FeatureStatistics
 from shardwright.formats.tfrecord.framing import FRAMING_SIZE
 from shardwright.util import concurrency
@@ -32,7 +33,7 @@ from shardwright.writer.keyed.key_ranges import (
 BLOCK_SIZE = 32 << 20
 _MAX_ENTRIES = 1 << 19
 _READ_SIZE = 32 << 20
-_RECORD_OVERHEAD = 200  # Python keeps about this many bytes of its own for each small record.
+_RECORD_OVERHEAD = 100  # Sorting takes about this many bytes for each record, beside its own.
 ENTRY = np.dtype(
     [
         ("key", KEY),
@@ -64,27 +65,44 @@ class Tally(NamedTuple):
 class KeyedRecords(NamedTuple):
     """A batch of records. Each field has an element for each of them."""
 
-    keys: list[bytes]  # The sort keys.
-    names: list[bytes]  # The user's keys, as `key_names` writes them. A bare example has none.
-    records: list[bytes]
-    fingerprints: list[int]
+    keys: np.ndarray  # The sort keys.
+    names: pa.LargeBinaryArray  # The user's keys, as `key_names` writes them. They may be empty.
+    records: pa.LargeBinaryArray
+    contents: np.ndarray  # The hash of each record.
+    fingerprints: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        keys: Sequence[bytes] | np.ndarray,
+        names: Sequence[bytes] | pa.LargeBinaryArray | None,
+        records: Sequence[bytes] | pa.LargeBinaryArray,
+        fingerprints: Sequence[int] | np.ndarray,
+    ) -> "KeyedRecords":
+        """Takes lists or arrays. Bare examples have no `names`."""
+        if names is None:
+            names = record_arrays.in_buffer(b"", np.zeros(len(keys) + 1, np.int64))
+        names, records = (
+            each if isinstance(each, pa.Array) else record_arrays.of(each)
+            for each in (names, records)
+        )
+        contents = record_arrays.hashes(records)
+        return cls(
+            np.asarray(keys, KEY), names, records, contents, np.asarray(fingerprints, np.uint64)
+        )
 
     def histogram(self) -> Histogram:
-        sizes = np.fromiter(map(len, self.records), np.int64) + FRAMING_SIZE
-        return Histogram.of(np.array(self.keys, KEY), sizes)
-
-    def contents(self) -> np.ndarray:
-        return np.fromiter(map(xxhash.xxh3_64_intdigest, self.records), np.uint64)
+        return Histogram.of(self.keys, record_arrays.sizes(self.records) + FRAMING_SIZE)
 
     def hashes(self) -> np.ndarray:
-        return record_hashes(np.array(self.keys, KEY), self.contents())
+        return record_hashes(self.keys, self.contents)
 
     def by_group(self, groups: Groups) -> dict[tuple[int, int], "KeyedRecords"]:
-        assigned = groups.assign(np.array(self.keys, KEY), self.hashes())
+        assigned = groups.assign(self.keys, self.hashes())
         return {group: self.take(positions) for group, positions in assigned.items()}
 
-    def take(self, positions: Sequence[int]) -> "KeyedRecords":
-        return KeyedRecords._make([column[each] for each in positions] for column in self)
+    def take(self, positions: Sequence[int] | np.ndarray) -> "KeyedRecords":
+        return KeyedRecords._make(column.take(positions) for column in self)
 
 
 class Run(NamedTuple):
@@ -137,22 +155,24 @@ class RunWriter:
 
     def __init__(self, folder: str) -> None:
         self._stem = storage.join(folder, uuid.uuid4().hex)
-        self._buffer, self._buffered = KeyedRecords([], [], [], []), 0
+        self._buffer: list[KeyedRecords] = []
+        self._buffered = 0
         self._blocks: list[np.ndarray] = []
         self._runs: list[Run] = []
 
     def add(self, batch: KeyedRecords) -> None:
-        columns: Iterable[tuple[Any, Any]] = zip(self._buffer, batch, strict=True)
-        for column, more in columns:
-            column.extend(more)
-        self._buffered += sum(map(len, batch.records)) + _RECORD_OVERHEAD * len(batch.records)
+        if not len(batch.keys):
+            return
+        self._buffer.append(batch)
+        self._buffered += batch.records.nbytes + batch.names.nbytes
+        self._buffered += _RECORD_OVERHEAD * len(batch.keys)
         if self._buffered >= BLOCK_SIZE:
             self._write_block()
             if sum(map(len, self._blocks)) >= _MAX_ENTRIES:
                 self._write_index()
 
     def finish(self) -> list[Run]:
-        if self._buffer.keys:
+        if self._buffer:
             self._write_block()
         if self._blocks:
             self._write_index()
@@ -163,27 +183,35 @@ class RunWriter:
         return f"{self._stem}-{len(self._runs):06}"
 
     def _write_block(self) -> None:
-        keys, names, records, fingerprints = self._buffer
-        contents = self._buffer.contents()
-        self._buffer, self._buffered = KeyedRecords([], [], [], []), 0
-        entries = np.zeros(len(keys), ENTRY)
-        entries["key"], entries["block"] = keys, len(self._blocks)
-        entries["fingerprint"] = np.array(fingerprints, np.uint64)
-        entries["content"] = contents
-        entries["name_size"], entries["size"] = list(map(len, names)), list(map(len, records))
-        order = sort_order(entries["key"])
-        entries = entries[order]
+        keys, names, records, contents, fingerprints = zip(*self._buffer, strict=True)
+        self._buffer, self._buffered = [], 0
+        order = sort_order(np.concatenate(keys))
+        entries = np.zeros(len(order), ENTRY)
+        columns = {
+            "key": keys,
+            "content": contents,
+            "fingerprint": fingerprints,
+            "name_size": list(map(record_arrays.sizes, names)),
+            "size": list(map(record_arrays.sizes, records)),
+        }
+        for name, parts in columns.items():
+            entries[name] = np.concatenate(parts).take(order)
+        entries["block"] = len(self._blocks)
         entries["offset"][1:] = np.cumsum(entries["name_size"] + entries["size"])[:-1]
+        if entries["name_size"].any():
+            pieces = np.column_stack([order, len(order) + order]).ravel()
+            in_order = record_arrays.gather([*names, *records], pieces)
+        else:
+            in_order = record_arrays.gather(records, order)
         path = f"{self._path}.{len(self._blocks)}"
         with storage.get_filesystem(path).create(path) as write:
-            for position in order.tolist():
-                write(names[position])
-                write(records[position])
+            for some in in_order:
+                write(row_writers.content(some))
         self._blocks.append(entries)
 
     def _write_index(self) -> None:
-        entries, self._blocks = np.concatenate(self._blocks), []
-        entries = entries[sort_order(entries["key"])]
+        entries, self._blocks = _joined(self._blocks), []
+        entries = entries.take(sort_order(entries["key"]))
         storage.write(self._path, entries.tobytes())
         self._runs.append(Run.of(self._path, entries))
 
@@ -199,14 +227,14 @@ class Merge:
         """Equal keys keep the order of `runs` or, with `by_content`, that of their records."""
         self._runs = runs
         parts = [np.empty(0, ENTRY), *(_read_entries(run, start, stop) for run in runs)]
-        self.entries = np.concatenate(parts)
+        self.entries = _joined(parts)
         self._run_numbers = np.repeat(np.arange(len(runs)), list(map(len, parts[1:])))
         if by_content:
             self.keep(np.argsort(self.entries["content"]))
         self.keep(sort_order(self.entries["key"]))
 
     def keep(self, positions: np.ndarray) -> None:
-        self.entries, self._run_numbers = self.entries[positions], self._run_numbers[positions]
+        self.entries, self._run_numbers = self.entries.take(positions), self._run_numbers[positions]
 
     def subset(self, positions: np.ndarray) -> list[Run]:
         """Writes indexes of only these records, and returns their runs. No record is moved."""
@@ -230,13 +258,13 @@ class Merge:
 
     def names(self) -> list[bytes]:
         """Returns the name of each record. It reads as much as `batches` does."""
-        return [name for batch in self._windows(of_names=True) for name in batch]
+        return [name for batch in self._windows(of_names=True) for name in batch.to_pylist()]
 
-    def batches(self) -> Iterator[list[bytes]]:
-        """Yields the records, about 32 MB at a time."""
+    def batches(self) -> Iterator[pa.LargeBinaryArray]:
+        """Yields the records. It reads about 32 MB at a time."""
         return self._windows(of_names=False)
 
-    def _windows(self, of_names: bool) -> Iterator[list[bytes]]:
+    def _windows(self, of_names: bool) -> Iterator[pa.LargeBinaryArray]:
         windows = np.cumsum(self.entries["size"] + np.int64(_RECORD_OVERHEAD), dtype=np.int64)
         windows //= _READ_SIZE
         bounds = np.flatnonzero(np.diff(windows, prepend=-1, append=-1)).tolist()
@@ -245,27 +273,26 @@ class Merge:
             offsets = entries["offset"].astype(np.int64)
             middles = offsets + entries["name_size"]
             spans = (offsets, middles) if of_names else (middles, middles + entries["size"])
-            yield self._read_window(entries, self._run_numbers[start:stop], *spans)
+            yield from self._read_window(entries, self._run_numbers[start:stop], *spans)
 
     def _read_window(
         self, entries: np.ndarray, run_numbers: np.ndarray, starts: np.ndarray, stops: np.ndarray
-    ) -> list[bytes]:
+    ) -> Iterator[pa.LargeBinaryArray]:
         blocks = run_numbers << 32 | entries["block"]
-        by_block = np.argsort(blocks, kind="stable")
+        as_stored = np.lexsort((stops, starts, blocks))
 
-        def read(positions: np.ndarray) -> list[bytes]:
-            first, last = starts[positions].min(), stops[positions].max()
+        def read(positions: np.ndarray) -> pa.LargeBinaryArray:
+            """Each wanted value is followed by one that holds the gap up to the next."""
+            bounds = np.column_stack([starts[positions], stops[positions]]).ravel()
             run, block = divmod(blocks[positions[0]], 1 << 32)
-            data = self._read(run, block, first, last - first)
-            bounds = (starts[positions] - first).tolist(), (stops[positions] - first).tolist()
-            return list(map(data.__getitem__, map(slice, *bounds)))
+            data = self._read(run, block, bounds[0], bounds[-1] - bounds[0])
+            return record_arrays.in_buffer(data, np.append(bounds, bounds[-1]) - bounds[0])
 
-        groups = np.split(by_block, np.flatnonzero(np.diff(blocks[by_block])) + 1)
+        groups = np.split(as_stored, np.flatnonzero(np.diff(blocks[as_stored])) + 1)
         requests = storage.get_filesystem(self._runs[0].path).parallel_requests
-        records = list(
-            itertools.chain.from_iterable(concurrency.prefetched(read, groups, requests))
-        )
-        return list(map(records.__getitem__, np.argsort(by_block).tolist()))
+        places = np.empty_like(as_stored)
+        places[as_stored] = np.arange(0, 2 * len(places), 2)
+        return record_arrays.gather(list(concurrency.prefetched(read, groups, requests)), places)
 
     def _read(self, run: int, block: int, offset: int, size: int) -> bytes:
         path = f"{self._runs[run].path}.{block}"
@@ -273,6 +300,11 @@ class Merge:
         if len(data) != size:
             raise OSError(f"{path}, a temporary file of the build, is truncated")
         return data
+
+
+def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """NumPy would concatenate entries a field at a time."""
+    return np.concatenate([part.view(np.uint8) for part in parts]).view(ENTRY)
 
 
 def _read_entries(run: Run, start: int, stop: int) -> np.ndarray:

@@ -14,7 +14,7 @@ import xxhash
 
 from shardwright.formats.statistics.duplicates import FINGERPRINT_SIZE
 from shardwright.writer.job import Task, write_receipt
-from shardwright.writer.keyed.key_ranges import Histogram, scrambled
+from shardwright.writer.keyed.key_ranges import KEY, Histogram, scrambled
 from shardwright.writer.keyed.runs import KeyedRecords, SplitSummary, Tally
 from shardwright.writer.loading import ShardLoader
 from shardwright.writer.monitor import Activity
@@ -62,12 +62,8 @@ class Shuffler:
             for records in serialized:
                 start, stop = FINGERPRINT_SIZE * done, FINGERPRINT_SIZE * (done + len(records))
                 fingerprints = np.frombuffer(loader.collector.fingerprints[start:stop], np.uint64)
-                batch = KeyedRecords(
-                    keys=random_keys(self.seed, task.inputs.first + done, len(records)),
-                    names=[b""] * len(records),
-                    records=records,
-                    fingerprints=fingerprints.tolist(),
-                )
+                keys = random_keys(self.seed, task.inputs.first + done, len(records))
+                batch = KeyedRecords.of(keys, None, records, fingerprints)
                 done += len(records)
                 tally = Tally.merge([tally, Tally.of(batch.hashes())])
                 histograms.append(batch.histogram())
@@ -83,11 +79,11 @@ class Shuffler:
         )
 
 
-def random_keys(seed: int, first: int, count: int) -> list[bytes]:
+def random_keys(seed: int, first: int, count: int) -> np.ndarray:
     """Returns the sort keys of the examples from the position `first` on.
 
     They come from SplitMix64, which gives distinct numbers, and the same ones on every machine.
     """
     steps = np.arange(first + 1, first + count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     keys = scrambled(steps + np.uint64(xxhash.xxh3_64_intdigest(b"%d" % seed)))
-    return keys.repeat(2).astype(">u8").view("V16").tolist()
+    return keys.repeat(2).astype(">u8").view(KEY)
