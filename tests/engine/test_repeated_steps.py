@@ -36,7 +36,8 @@ def stored(folder):
 
 
 def with_another_record(batch):
-    return batch._replace(records=[batch.records[1], *batch.records[1:]])
+    records = batch.records.take([1, *range(1, len(batch.keys))])
+    return KeyedRecords.of(batch.keys, batch.names, records, batch.fingerprints)
 
 
 @pytest.mark.parametrize(

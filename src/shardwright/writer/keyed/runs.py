@@ -102,7 +102,7 @@ class KeyedRecords(NamedTuple):
         return {group: self.take(positions) for group, positions in assigned.items()}
 
     def take(self, positions: Sequence[int] | np.ndarray) -> "KeyedRecords":
-        return KeyedRecords._make(column.take(positions) for column in self)
+        return KeyedRecords._make(column.take(np.asarray(positions)) for column in self)
 
 
 class Run(NamedTuple):
