@@ -1,4 +1,9 @@
-"""Runs the tasks of a job on Beam, and finds out why it failed. `lifecycle` holds the lock."""
+"""Runs the tasks of a job on Beam, and finds out why it failed. `lifecycle` holds the lock.
+
+The transforms are imported late, so that a job can be planned while Beam is still loading.
+"""
+
+from __future__ import annotations
 
 import contextlib
 import dataclasses
@@ -7,19 +12,9 @@ import logging
 import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
-
-import apache_beam as beam
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from shardwright import storage
-from shardwright.engine.transforms import (
-    CommitDataset,
-    MapTasks,
-    ReadPlan,
-    Sorting,
-    WriteShards,
-    WriteSorted,
-)
 from shardwright.errors import BuildError, ShardwrightError, UsageError
 from shardwright.formats.settings import Settings
 from shardwright.runners import preflight, results
@@ -32,6 +27,11 @@ from shardwright.writer.job import Committer, Job, Task
 from shardwright.writer.keyed.planning import Planner, Summaries
 from shardwright.writer.worker import Worker, is_committed
 from shardwright.writer.workspace import Workspace
+
+if TYPE_CHECKING:
+    import apache_beam as beam
+
+    from shardwright.engine.transforms import Sorting
 
 Content = TypeVar("Content")
 Argument = TypeVar("Argument")
@@ -74,6 +74,8 @@ class Run(contextlib.ExitStack):
 
     def sorting(self, is_local: bool, threads: int) -> Sorting:
         """`is_local` says that this machine writes and reads all of the sorted runs."""
+        from shardwright.engine.transforms import Sorting
+
         if is_local:  # A cluster may outlive its launcher, and clears its own workspace.
             self.callback(self.workspace.remove_runs, is_local)
         return Sorting(
@@ -92,6 +94,10 @@ class Run(contextlib.ExitStack):
         loading: Mapping[str, int] | None = None,
     ) -> beam.PCollection:
         """`loading` gives the size of each task that loads the examples, if they have tasks."""
+        import apache_beam as beam
+
+        from shardwright.engine.transforms import WriteSorted
+
         if self._launch.show_progress and not self._runner.makes_template:
             self.enter_context(progress.sorted_write(self.workspace, loading or {}))
         shipped = self.ship(planner), self.ship(presorted or {}), self.ship(worker)
@@ -111,6 +117,8 @@ class Run(contextlib.ExitStack):
 
     def execute_and_commit(self, written: beam.PCollection, committer: Committer) -> None:
         """Ends the graph with the commit, and runs it. A template's job is yet to run."""
+        from shardwright.engine.transforms import CommitDataset
+
         workspace, runner = self.workspace, self._runner
         # A Builder's description may refer to its code. A stock builder's code is there already.
         code = self._launch.code
@@ -164,6 +172,8 @@ def write_and_commit(
     job: Job, tasks: Sequence[Task[Any]], committer: Committer, workspace: Workspace, launch: Launch
 ) -> None:
     """Runs the graph `ReadPlan | WriteShards | CommitDataset`."""
+    from shardwright.engine.transforms import ReadPlan, WriteShards
+
     runner = launch.runner
     if not tasks and not runner.makes_template:  # A commit alone is not worth a job.
         committer.commit(workspace)
@@ -193,6 +203,8 @@ def map_to_files(
     `arguments` goes by the name of that file in `folder`. The function must be idempotent, and
     return plain data, which `read_results` then gives.
     """
+    from shardwright.engine.transforms import MapTasks, ReadPlan
+
     runner = launch.runner
     tasks = [Task(name, "", 1, position) for position, name in enumerate(arguments)]
     call = functools.partial(_call_at, function, list(arguments.values()))

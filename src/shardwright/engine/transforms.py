@@ -37,12 +37,12 @@ from shardwright.errors import UsageError
 from shardwright.formats import manifest
 from shardwright.readers import parts
 from shardwright.runners import results
-from shardwright.runners.payload import InlinePayload, WorkerPayload
-from shardwright.runners.runner import (
+from shardwright.runners.engines import (
     refuse_unsupported,
     shuffles_in_memory,
     stays_on_this_machine,
 )
+from shardwright.runners.payload import InlinePayload, WorkerPayload
 from shardwright.schema.splits import DEFAULT_SPLIT
 from shardwright.util import concurrency
 from shardwright.writer import worker

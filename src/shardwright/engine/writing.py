@@ -12,7 +12,6 @@ from shardwright import storage
 from shardwright.engine import jobs
 from shardwright.engine.lifecycle import Decision, Written
 from shardwright.engine.planning import Planned
-from shardwright.engine.transforms import LoadShuffled
 from shardwright.formats.manifest import Manifest
 from shardwright.sources.base import BatchLoader, Item
 from shardwright.storage import scanning
@@ -125,6 +124,8 @@ def _write_in_order(planned: Planned, history: History, workspace: Workspace) ->
 
 
 def _write_shuffled(planned: Planned, history: History, workspace: Workspace) -> Written:
+    from shardwright.engine.transforms import LoadShuffled  # Late, as in `jobs`.
+
     plan, launch, runner = planned.plan, planned.launch, planned.launch.runner
     recipe, tasks = plan.recipe, shuffling.stage_loading(plan, workspace)
     planner = ShardPlanner(

@@ -1,36 +1,35 @@
-"""Picks a Beam runner and runs a pipeline on it."""
+"""Says where a job's workers run and what they need, and runs a pipeline on them."""
+
+from __future__ import annotations
 
 import contextlib
-import copy
-import logging
+import functools
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import apache_beam as beam
-import psutil
-from apache_beam.options import pipeline_options as groups
-from apache_beam.runners.portability.fn_api_runner import fn_runner
-from apache_beam.runners.portability.portable_runner import PortableRunner
-from apache_beam.runners.runner import PipelineState
-from apache_beam.transforms import environments
-
-from shardwright.errors import BuildError, UsageError
-from shardwright.runners import dataflow, options, payload, portable, sizing
+from shardwright.errors import UsageError
+from shardwright.runners import engines, payload
 from shardwright.runners.user_code import UserCode, unstaged_neighbors
-from shardwright.util import concurrency, terminal
-from shardwright.util.forking import WorkerDiedError
+from shardwright.util import terminal
 from shardwright.util.options import worker_count
+
+if TYPE_CHECKING:
+    import apache_beam as beam
+
+    from shardwright.runners.backend import Backend
 
 Content = TypeVar("Content")
 
-_LOCAL_ENGINES = ("direct", "switchingdirect", "fnapi")
 # A cluster runs a bundle on each core, so a second thread only hides waits.
 _REMOTE_THREADS = 2
 
 
 class Runner:
-    """Runs pipelines. It takes Beam's options as an object or as command-line flags."""
+    """Runs pipelines. It takes Beam's options as an object or as command-line flags.
+
+    Given neither options nor a runner, it imports Beam only when it makes a pipeline.
+    """
 
     def __init__(
         self,
@@ -39,13 +38,15 @@ class Runner:
         workers: int | None = None,
         dry_run: bool = False,
     ) -> None:
-        self._options = options.parsed(beam_options)
-        self._given = self._options.get_all_options(drop_default=True)
-        chosen = beam_runner or self.option("runner") or "direct"
-        refuse_unsupported(chosen)
-        self.engine = engine = engine_of(chosen)
-        self.is_local = engine in _LOCAL_ENGINES
-        self.is_dataflow = engine in ("dataflow", "testdataflow")
+        self._beam_options, self._beam_runner = beam_options, beam_runner
+        self._given: dict[str, Any] = {}
+        self.engine, self.in_process = engines.DEFAULT, True
+        if beam_options or beam_runner:
+            backend = self._backend
+            self._given, self.engine = backend.given, backend.engine
+            self.in_process = backend.in_process
+        self.is_local = self.engine in engines.LOCAL
+        self.is_dataflow = self.engine in engines.DATAFLOW
         self.makes_template = bool(self.option("template_location"))
         if self.makes_template and not self.is_dataflow:
             raise UsageError("--template_location needs --runner DataflowRunner")
@@ -53,48 +54,30 @@ class Runner:
         if workers is None:
             workers = self.option("direct_num_workers") or None  # 0 means every core.
         self.workers = worker_count(workers)
-        if self.is_local and not isinstance(chosen, fn_runner.FnApiRunner):
-            # The DirectRunner would first download Prism. This is the engine it falls back on.
-            chosen = fn_runner.FnApiRunner()
-        if engine == "flink" and isinstance(chosen, str):
-            chosen = portable.FlinkRunner()
-        try:
-            self._runner = beam.runners.create_runner(chosen) if isinstance(chosen, str) else chosen
-        except ValueError as error:
-            raise UsageError(str(error)) from error
-        options.refuse_unknown(self._options, self._flags_of_runner)
-        self.shuffles_in_memory = shuffles_in_memory(self._runner)
-        embedded = environments.EmbeddedPythonEnvironment
-        self.in_process = (
-            self.is_local
-            and self.option("direct_running_mode") != "multi_processing"
-            and isinstance(self._runner._default_environment, embedded)  # noqa: SLF001
-        )
+        self.shuffles_in_memory = engines.shuffles_in_memory(self.engine)
+
+    @functools.cached_property
+    def _backend(self) -> Backend:
+        from shardwright.runners.backend import Backend  # Late: it imports Beam.
+
+        return Backend(self._beam_options, self._beam_runner)
 
     def option(self, name: str) -> Any:
         """Returns a Beam option if the user set it, or else None."""
         return self._given.get(name)
 
-    def _flags_of_runner(self) -> list[str] | None:
-        """Most options of Flink and Spark are known only to their job server."""
-        if self.engine in ("flink", "spark") or self.option("job_endpoint"):
-            return portable.flags_of_job_server(self._runner, self._options)
-        return []
-
     def beam_errors(self) -> list[str]:
-        return options.beam_errors(self._options, self.is_dataflow)
+        return self._backend.errors()
 
     @property
     def works_here(self) -> bool:
         """Whether the workers run on this machine, as they also do for `LOOPBACK`."""
-        is_loopback = portable.environment_type(self.engine, self._options) == "LOOPBACK"
-        return self.is_local or (is_loopback and isinstance(self._runner, PortableRunner))
+        return self.is_local or self._backend.is_loopback
 
     @property
     def runs_in_containers(self) -> bool:
         """Whether the workers lack the launcher's files and packages."""
-        environment = portable.environment_type(self.engine, self._options)
-        return self.is_dataflow or (not self.is_local and environment == "DOCKER")
+        return self.is_dataflow or (not self.is_local and self._backend.environment == "DOCKER")
 
     @property
     def image(self) -> str | None:
@@ -148,16 +131,17 @@ class Runner:
         return list(notes(imports))
 
     def notes_on_size(self) -> list[str]:
-        has_cluster = self.engine == "flink" and portable.has_flink_cluster(self._options)
-        if has_cluster and not self.option("parallelism"):
+        if not self.is_local and self._backend.has_flink_cluster and not self.option("parallelism"):
             return ["Flink's default is one slot for a job. To use more, pass --parallelism."]
         return []
 
     def wait_for_earlier_job(self, record_path: str) -> None:
         """Waits for a Dataflow job whose launcher was interrupted."""
-        dataflow.rejoin(self._options if self.is_dataflow else None, record_path)
+        self._backend.wait_for_earlier_job(record_path)
 
     def run_nothing(self, name: str) -> None:
+        import apache_beam as beam
+
         self.run("NothingToDo" >> beam.Impulse(), 1, name)
 
     def run(
@@ -172,30 +156,7 @@ class Runner:
         self, name: str, tasks: int | None = None, checks_types: bool = True
     ) -> beam.Pipeline:
         """Returns an empty pipeline. `tasks` is the number of its parallel tasks, if known."""
-        beam_options = copy.deepcopy(self._options)
-        if not checks_types:
-            beam_options.view_as(groups.TypeOptions).pipeline_type_check = False
-        if self.is_local:
-            # In Beam's default mode these are threads that need no socket; its gRPC modes
-            # listen on every network interface.
-            direct = beam_options.view_as(groups.DirectOptions)
-            direct.direct_num_workers = min(self.workers, tasks or self.workers)
-            logging.getLogger(fn_runner.__name__).addFilter(_hide_parallelism_warning)
-        elif not self.option("job_name"):
-            beam_options.view_as(groups.GoogleCloudOptions).job_name = dataflow.job_name(name)
-        if self.engine == "spark" and not self.option("environment_cache_millis"):
-            portable.keep_workers_between_stages(beam_options)
-        if self.is_dataflow and tasks:
-            sizing.set_default_workers(beam_options, tasks)
-        # Beam's validation looks for credentials for 20 seconds even under --no_auth, except
-        # in a dry run.
-        beam_options.view_as(groups.TestOptions).dry_run = bool(self.option("no_auth"))
-        try:
-            pipeline = beam.Pipeline(self._runner, beam_options)
-        except ValueError as error:
-            raise UsageError(str(error)) from error
-        pipeline.options.view_as(groups.TestOptions).dry_run = False
-        return pipeline
+        return self._backend.new_pipeline(name, self.workers, tasks, checks_types)
 
     def execute(
         self,
@@ -215,96 +176,13 @@ class Runner:
             terminal.tell(f"Note: {note}")
         with tempfile.TemporaryDirectory(prefix="shardwright-staging-") as folder:
             if self.needs_staging:
+                from apache_beam.options.pipeline_options import SetupOptions
+
                 from shardwright.runners import staging  # Lazy: only a launcher needs `wheel`.
 
                 # TFDS uses these two for gs:// paths, and for some features.
                 for_tfds = {"tensorflow", "gcsfs"} if code.is_stock_builder else set()
-                setup_options = pipeline.options.view_as(groups.SetupOptions)
-                staging.stage(setup_options, code.imports | for_tfds, folder)
-            if self.in_process:
-                result = concurrency.interruptibly(pipeline.run)
-            elif self.is_local:
-                result = _run_on_processes(pipeline, check)
-            else:
-                result = self._submit(pipeline)
-            if self.is_dataflow:
-                dataflow.follow(result, pipeline.options, record_path)
-            elif (state := portable.wait(result, check)) != PipelineState.DONE:
-                raise BuildError(f"The Beam job ended in the state {state}")
-        return result
-
-    def _submit(self, pipeline: beam.Pipeline) -> Any:
-        with payload.with_variables(sizing.worker_variables(pipeline.options)):
-            explaining: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
-            if self.is_dataflow:
-                explaining = dataflow.explaining_refusals(pipeline.options)
-            elif isinstance(self._runner, PortableRunner):
-                explaining = portable.submitting(pipeline.options)
-            with explaining:
-                return pipeline.run()
-
-
-def engine_of(beam_runner: Any | str) -> str:
-    """Returns a word such as "flink", given a runner or any name that Beam has for it."""
-    name = beam_runner if isinstance(beam_runner, str) else type(beam_runner).__name__
-    return name.rpartition(".")[2].lower().removesuffix("runner")
-
-
-def refuse_unsupported(beam_runner: Any | str) -> None:
-    if engine_of(beam_runner) == "dask":
-        raise UsageError(
-            "DaskRunner is not supported: it can silently give wrong results. Use the "
-            "DirectRunner, DataflowRunner, FlinkRunner, SparkRunner or PrismRunner."
-        )
-
-
-def stays_on_this_machine(beam_runner: Any) -> bool:
-    engines = (*_LOCAL_ENGINES, "bundlebaseddirect", "prism", "interactive")
-    return engine_of(beam_runner) in engines
-
-
-def shuffles_in_memory(beam_runner: Any) -> bool:
-    """Flink 2 runs a Python job as a stream, and keeps all that waits on the Java heap."""
-    return stays_on_this_machine(beam_runner) or engine_of(beam_runner) == "flink"
-
-
-def _hide_parallelism_warning(record: logging.LogRecord) -> bool:
-    # Beam warns that they do not run in parallel. A contract test shows that they do.
-    return not str(record.msg).startswith("If direct_num_workers is not equal to 1")
-
-
-_GRACE_SECONDS = 15  # At the end of a job, workers exit a little before it does.
-
-
-def _run_on_processes(pipeline: beam.Pipeline, check: Callable[[], None]) -> Any:
-    """Detects a dead worker, on which Beam hangs or reports only a closed channel."""
-    try:
-        return concurrency.interruptibly(pipeline.run, check, watcher())
-    except RuntimeError as error:
-        if "Channel closed" in str(error):
-            raise WorkerDiedError("A worker died") from error
-        raise
-
-
-def watcher() -> Callable[[], None]:
-    """Returns a function to poll. It raises if a worker started after this call dies."""
-    earlier = set(_live_workers())  # A failed job's workers may exit at any time.
-    seen: set[psutil.Process] = set()
-    missing = concurrency.Stopwatch()
-
-    def check() -> None:
-        seen.update(living := set(_live_workers()) - earlier)
-        if living == seen:
-            missing.reset()
-        elif missing.seconds() > _GRACE_SECONDS:
-            raise WorkerDiedError("A worker died")
-
-    return check
-
-
-def _live_workers() -> Iterator[psutil.Process]:
-    for child in psutil.Process().children(recursive=True):
-        # The process has just exited, or belongs to another user.
-        with contextlib.suppress(psutil.NoSuchProcess, psutil.AccessDenied):
-            if any("sdk_worker_main" in word for word in child.cmdline()):
-                yield child
+                staging.stage(
+                    pipeline.options.view_as(SetupOptions), code.imports | for_tfds, folder
+                )
+            return self._backend.execute(pipeline, record_path, check)

@@ -15,7 +15,7 @@ import shardwright
 from shardwright import BuildError, UsageError
 from shardwright.engine import lifecycle
 from shardwright.pipelines import verify
-from shardwright.runners import runner
+from shardwright.runners import backend
 from shardwright.runners.runner import Runner
 from shardwright.util import concurrency
 from shardwright.writer import crash_log
@@ -138,9 +138,9 @@ def test_time_spent_suspended_is_not_time_spent_stuck(monkeypatch):
 
 def test_only_the_death_of_this_jobs_worker_process_counts(monkeypatch):
     living = ["an earlier job's"]
-    monkeypatch.setattr(runner, "_live_workers", lambda: living)
-    monkeypatch.setattr(runner, "_GRACE_SECONDS", -1)
-    look = runner.watcher()
+    monkeypatch.setattr(backend, "_live_workers", lambda: living)
+    monkeypatch.setattr(backend, "_GRACE_SECONDS", -1)
+    look = backend.watcher()
     living.append("ours")
     look()
     living.remove("an earlier job's")
