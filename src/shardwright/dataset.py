@@ -16,6 +16,7 @@ from shardwright.schema.field import Example, walk
 
 if TYPE_CHECKING:
     import tensorflow as tf
+    from tensorflow_datasets.core.features import FeaturesDict
 
     from shardwright.loaders.batches import Batches
     from shardwright.loaders.torch_stream import TorchStream
@@ -35,7 +36,7 @@ def open(
       split: a name, or any of TFDS's expressions, such as "train[:10%]" or "train+test". By
         default "train", or the only split.
       decode: whether to return images, audio and tensors as NumPy arrays.
-      features: the names of the only features to read.
+      features: the names of the only features to read. "steps/action" names a part of one.
 
     Raises:
       DatasetError: the path holds no finished dataset, or a damaged one.
@@ -63,6 +64,13 @@ class Dataset(OpenDataset):
             if field.kind == "label":
                 return list(field.class_names)
         return []
+
+    @property
+    def features(self) -> FeaturesDict:
+        """The features that are read, as TFDS's objects. Each use makes new ones."""
+        from shardwright.formats.tfds import connectors  # Late: this imports TFDS.
+
+        return connectors.features_of(self._view.path, self._view.fields)
 
     def __len__(self) -> int:
         return len(self._view)

@@ -15,7 +15,7 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 import shardwright
 from shardwright import DatasetError
-from shardwright.formats.tfds import features_json, serialized
+from shardwright.formats.tfds import connectors, features_json, mapping
 from shardwright.formats.tfds.serialized import serialized_fields
 from shardwright.pipelines import cli, convert
 from shardwright.readers.opening import ResolvedPath
@@ -31,6 +31,14 @@ class Shouted(F.Text):
         return super().encode_example(text.upper())
 
 
+class Opaque(F.FeatureConnector):
+    def get_tensor_info(self):
+        return F.TensorInfo(shape=(), dtype=np.str_)
+
+    def encode_example(self, text):
+        return text.upper()
+
+
 def varied_features():
     return {
         "label": F.ClassLabel(names=["no", " yes"]),
@@ -42,6 +50,9 @@ def varied_features():
         "matrix": F.Tensor(shape=(2, 3), dtype=np.int16),
         "free": F.Tensor(shape=(None, None), dtype=np.int32, encoding="zlib"),
         "double": np.float64,
+        "pose": F.Tensor(shape=(2,), dtype=np.float64),
+        "any": F.Image(shape=(8, 8, None)),
+        "mask": F.LabeledImage(labels=["sky", "sea"]),
         "maybe": F.Scalar(dtype=np.int64, optional=True),
         "pair": F.Sequence(np.int64, length=2),
         "words": F.Tensor(shape=(2,), dtype=np.str_),
@@ -62,6 +73,9 @@ def varied_example(number, recording):
         "matrix": np.full((2, 3), number, np.int16),
         "free": np.ones((number + 1, 2), np.int32),
         "double": number / 3,
+        "pose": np.array([number / 3, 1]),
+        "any": np.dstack([PIXELS, PIXELS[..., :1]]),
+        "mask": PIXELS[..., :1] % 2,
         "maybe": number or None,
         "pair": [number, 1],
         "words": ["a", "b"],
@@ -114,15 +128,69 @@ def varied(tmp_path_factory, recording):
 def test_the_fields_and_the_values_are_ours(varied):
     stock, ours = varied
     assert fields_at(stock.data_dir) == fields_at(ours)
-    # The same floats may be in PNG files of different bytes.
-    names = [name for name in varied_features() if name != "depth"]
-    found, expected = (
-        list(shardwright.open(path, decode=True, features=names)) for path in (stock.data_dir, ours)
-    )
+    found, expected = (list(shardwright.open(path, decode=True)) for path in (stock.data_dir, ours))
     np.testing.assert_equal(found, expected)
     assert {example["maybe"] for example in found} == {None, 1, 2}
-    joined = shardwright.open([stock.data_dir, ours], decode=True, features=names)
+    joined = shardwright.open([stock.data_dir, ours], decode=True)
     np.testing.assert_equal(list(joined), expected * 2)
+
+
+@pytest.mark.parametrize("name", ["depth", "double", "samples", "pose", "any", "free", "ragged"])
+def test_the_decoded_values_are_stock_tfds_s(name, varied):
+    stock, _ = varied
+    dataset = shardwright.open(stock.data_dir, decode=True, features=[name])
+    decoders = tfds.decode.PartialDecoding({name: True})
+    theirs = stock.as_dataset(split="train", decoders=decoders)
+    for ours, tensors, expected in zip(dataset, dataset.to_tf(), theirs, strict=True):
+        wanted = expected[name]
+        assert tensors[name].dtype == wanted.dtype
+        if isinstance(wanted, tf.RaggedTensor):
+            assert tensors[name].to_list() == ours[name] == wanted.to_list()
+        else:
+            np.testing.assert_array_equal(tensors[name], wanted, strict=True)
+            np.testing.assert_array_equal(ours[name], wanted.numpy(), strict=True)
+
+
+def test_the_features_are_tfds_s_own(varied):
+    stock, ours = varied
+    expected = tfds.builder_from_directory(stock.data_dir).info.features.to_json()
+    for path in (stock.data_dir, ours):
+        features = shardwright.open(path).features
+        assert features.to_json() == expected
+        assert features["steps"]["tool"].names == ["saw", "axe"]
+        assert features["mask"].names == ["sky", "sea"]
+
+
+@pytest.mark.parametrize("file_format", [None, "tfrecord", "avro"])
+def test_a_part_of_a_nested_feature_is_selected(file_format, varied, tmp_path):
+    path = varied[0].data_dir
+    if file_format:
+        path = convert.run(path, file_format, str(tmp_path)).path
+    expected = [
+        {"label": each["label"], "steps": [{"tool": step["tool"]} for step in each["steps"]]}
+        for each in shardwright.open(path)
+    ]
+    dataset = shardwright.open(path, features=["steps/tool", "label"])
+    assert list(dataset) == [dataset[n] for n in range(3)] == expected
+    (batch,) = dataset.batches(3)
+    assert list(map(len, batch["steps"].pop("tool"))) == [len(each["steps"]) for each in expected]
+    assert batch["steps"] == {}
+    assert list(dataset.to_tf().element_spec["steps"].element_spec) == ["tool"]
+    steps = dataset.features["steps"]
+    assert (type(steps), list(steps.feature), len(dataset.features)) == (F.Dataset, ["tool"], 2)
+    with pytest.raises(shardwright.UsageError, match="'steps/box'"):
+        shardwright.open(path, features=["steps/boxes"])
+
+
+def test_an_irregular_part_leaves_the_other_steps_nested(tmp_path):
+    def features():
+        step = {"words": F.Tensor(shape=(2,), dtype=np.str_), "reward": np.float32, "nothing": {}}
+        return F.FeaturesDict({"steps": F.Dataset(step)})
+
+    examples = [{"steps": [{"words": ["a", "b"], "reward": 0.5, "nothing": {}}] * 2}]
+    stock, ours = built_by_both(tmp_path, features, examples)
+    expected = [{"steps": [{"reward": 0.5}] * 2, "steps/words": [b"a", b"b"] * 2}]
+    assert list(shardwright.open(stock.data_dir)) == list(shardwright.open(ours)) == expected
 
 
 def test_audio_and_a_float_image_leave_the_others_their_names_and_shapes(varied):
@@ -138,11 +206,11 @@ def test_audio_and_a_float_image_leave_the_others_their_names_and_shapes(varied)
     assert shapes == {"matrix": [None, 2, 3], "pair": [None, 2], "video": [None, 2, 8, 8, 3]}
 
 
-def test_reading_audio_and_video_imports_no_tensorflow(varied):
+def test_reading_audio_and_video_imports_neither_tensorflow_nor_tfds(varied):
     stock, _ = varied
     program = (
         "import sys, shardwright; list(shardwright.open(sys.argv[1], decode=True)); "
-        "print({'tensorflow', 'apache_beam'} & set(sys.modules))"
+        "print({'tensorflow', 'tensorflow_datasets', 'apache_beam'} & set(sys.modules))"
     )
     assert samples.run("python", "-c", program, stock.data_dir).stdout.strip() == "set()"
 
@@ -179,9 +247,9 @@ def test_a_top_level_sequence_is_a_list_for_each_name(tmp_path):
     assert (list(dataset), dataset.class_names) == (examples, ["noun", "verb"])
 
 
-def test_only_a_feature_of_the_users_own_class_is_inferred(tmp_path):
+def test_only_what_features_json_does_not_say_is_inferred(tmp_path):
     def features():
-        step = {"said": Shouted(), "tool": F.ClassLabel(names=["saw", "axe"])}
+        step = {"said": Opaque(), "tool": F.ClassLabel(names=["saw", "axe"])}
         return F.FeaturesDict({"own": Shouted(), "steps": F.Sequence(step)})
 
     examples = [{"own": "a", "steps": [{"said": "b", "tool": 1}] * 2}]
@@ -189,6 +257,8 @@ def test_only_a_feature_of_the_users_own_class_is_inferred(tmp_path):
     dataset = shardwright.open(stock.data_dir)
     assert list(dataset) == [{"own": "A", "steps": [{"tool": 1}] * 2, "steps/said": ["B", "B"]}]
     assert dataset.class_names == ["saw", "axe"]
+    assert type(dataset.features["own"]) is F.Text
+    assert set(dataset.features) == {"own", "steps", "steps/said"}
     (batch,) = dataset.batches(1)
     assert (batch["own"].tolist(), batch["steps"]["tool"].tolist()) == (["A"], [[1, 1]])
     avro = convert.run(stock.data_dir, "avro", str(tmp_path / "out")).path
@@ -219,9 +289,9 @@ def test_the_older_forms_of_the_file_give_the_same_fields(has_protos, tmp_path):
     chosen = {name: varied_features()[name] for name in ("samples", "video", "pair", "matrix")}
     features = F.FeaturesDict({**chosen, "extra": {"rewards": F.Dataset(np.int32)}})
     (tmp_path / "features.json").write_text(json.dumps(older_form(features, has_protos)))
-    known = features_json.known_features(str(tmp_path))
-    assert serialized_fields(known.features) == by_name(serialized_fields(features))
-    assert known.unknown == []
+    fields = mapping.fields_of(features_json.read(str(tmp_path)))
+    assert fields == by_name(serialized_fields(features))
+    assert by_name(serialized_fields(connectors.features_of(str(tmp_path), fields))) == fields
     assert features_json.dataset_paths(str(tmp_path)) == [("extra", "rewards")]
 
 
@@ -230,9 +300,9 @@ def test_a_class_that_is_named_inside_a_string_of_json_is_not_loaded(tmp_path):
     name = F.FeaturesDict({})._fully_qualified_class_name
     described = {"pythonClassName": name, "jsonFeature": {"json": inner}}
     (tmp_path / "features.json").write_text(json.dumps(described))
-    assert features_json.known_features(str(tmp_path)) == (None, [("poem",)])
+    assert features_json.read(str(tmp_path)).members["poem"].kind == "unknown"
     with pytest.raises(ValueError, match="not a TFDS feature"):
-        features_json.from_json(described)
+        connectors.from_json(described)
     assert "this" not in sys.modules
 
 
@@ -251,7 +321,7 @@ def pair_and_deep_image():
 def recording_plain_fields():
     """Makes builds record only the type of each key, which is all that older ones knew of these."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(serialized, "_members", lambda features: None)
+        patch.setattr(mapping, "_is_regular", lambda *_: False)
         yield
 
 

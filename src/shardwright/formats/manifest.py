@@ -302,7 +302,8 @@ def tfds_info(folder: str) -> dict[str, Any]:
 
 def is_encoded_by_tfds(folder: str) -> bool:
     """Whether TFDS's own features defined the records, as in a stock builder's dataset."""
-    return tfds_info(folder).get("moduleName", "shardwright") != "shardwright"
+    info = tfds_info(folder)
+    return bool(info) and info.get("moduleName") != "shardwright"  # An old TFDS names no module.
 
 
 def missing(folder: str) -> DatasetError:

@@ -14,7 +14,7 @@ from shardwright.readers import split_expressions
 from shardwright.readers.shard import ShardReader
 from shardwright.readers.split_expressions import Split
 from shardwright.readers.view import DatasetView, Selection, Span
-from shardwright.schema.field import Field
+from shardwright.schema.field import Field, paths, selected
 from shardwright.storage import checksums
 
 Path: TypeAlias = str | os.PathLike[str]
@@ -99,10 +99,10 @@ def _spans_of_split(dataset: Manifest, split: Split) -> Iterator[Span]:
 def _chosen_fields(fields: tuple[Field, ...], names: Sequence[str] | None) -> tuple[Field, ...]:
     if names is None:
         return fields
-    known = [field.name for field in fields]
+    known = list(paths(fields))
     if isinstance(names, str) or not names or not set(names) <= set(known):
         raise UsageError(f"features must be a list of some of {known}; got {names!r}")
-    return tuple(field for field in fields if field.name in names)
+    return selected(fields, names)
 
 
 class JoinedSelection(Selection):

@@ -14,6 +14,7 @@ import tensorflow as tf
 from shardwright import storage
 from shardwright.formats.manifest import ExternalShard
 from shardwright.formats.tfds import features_json
+from shardwright.formats.tfds.declaration import FeaturePath
 from shardwright.formats.tfrecord.batch_layout import BatchLayout
 from shardwright.formats.tfrecord.columns import Column, nest
 from shardwright.formats.tfrecord.values import has_free_shape
@@ -124,7 +125,7 @@ def _batch(column: Column, flat: Flat, has_static_lengths: bool) -> Value:
 
 
 def _examples(
-    dataset: DatasetView, columns: Sequence[Column], datasets: Sequence[features_json.FeaturePath]
+    dataset: DatasetView, columns: Sequence[Column], datasets: Sequence[FeaturePath]
 ) -> tf.data.Dataset:
     """`datasets` has the path of each list that becomes a nested dataset."""
     groups, decode = _column_batches(dataset, columns, None), dataset.decodes_media
@@ -262,9 +263,13 @@ def _decode_images(field: Field, stored: tf.Tensor) -> tf.Tensor:
 
 
 def _decode_image(field: Field, data: tf.Tensor) -> tf.Tensor:
-    channels = field.shape[-1] if field.shape else 3
+    channels = (field.shape[-1] or 0) if field.shape else 3
+    if field.dtype == "float32":  # TFDS stores the bytes of each float as an RGBA pixel.
+        return tf.bitcast(tf.io.decode_png(data, 4), tf.float32)[..., None]
     if field.dtype:
         return tf.io.decode_png(data, channels, tf.as_dtype(field.dtype))
+    if channels == 4:  # No JPEG has an alpha channel.
+        return tf.io.decode_png(data, channels)
     # TensorFlow's default transform is faster but less accurate than our other readers'.
     return tf.cond(
         tf.io.is_jpeg(data),

@@ -54,6 +54,7 @@ class Field:
         feature list of a SequenceExample, or "keyed", which has one key for each element.
       sample_rate: the rate that audio must have.
       is_mask: whether an image's pixels are classes, which must never be blended or recolored.
+      is_sound: whether a tensor holds the samples of a recording, as TFDS's Audio does.
       array_format: "jpeg" if a build encodes an image's pixels so, and not as PNG. Readers do not
         need it, so it is not stored.
     """
@@ -72,6 +73,7 @@ class Field:
     packing: str | None = None
     sample_rate: int | None = None
     is_mask: bool = False
+    is_sound: bool = False
     array_format: str | None = dataclasses.field(default=None, compare=False)
 
     @property
@@ -157,6 +159,7 @@ class Field:
             all(isinstance(text, str) for text in texts)
             and {type(self.nullable), type(self.omits_null), type(self.is_mask)} == {bool}
             and (self.kind == "image" or not self.is_mask)
+            and self.is_sound in (False, is_tensor)
             and (self.dtype in _DTYPES or (self.dtype is None and not is_tensor))
             and self.packing in (None, *_PACKINGS.get(self.kind, ()))
             and all(size is None or (type(size) is int and size > 0) for size in self.shape or ())
@@ -180,6 +183,38 @@ def walk(fields: Iterable[Field]) -> Iterator[Field]:
     for field in fields:
         yield field
         yield from walk(field.children)
+
+
+def selected(fields: Iterable[Field], names: Iterable[str]) -> tuple[Field, ...]:
+    """Returns the named fields, in their stored order. "steps/action" names a part of a record."""
+    chosen, names = [], set(names)
+    for field in fields:
+        parts = [path for path in paths(_members(field)) if f"{field.name}/{path}" in names]
+        if field.name in names:
+            chosen.append(field)
+        elif parts:
+            chosen.append(_with_parts(field, parts))
+    return tuple(chosen)
+
+
+def paths(fields: Iterable[Field]) -> Iterator[str]:
+    """Yields each name that `selected` takes."""
+    for field in fields:
+        yield field.name
+        yield from (f"{field.name}/{path}" for path in paths(_members(field)))
+
+
+def _members(field: Field) -> tuple[Field, ...]:
+    """Returns the fields of a record, through any lists around it."""
+    if field.kind == "list":
+        return _members(field.element)
+    return field.children if field.kind == "record" else ()
+
+
+def _with_parts(field: Field, names: Iterable[str]) -> Field:
+    if field.kind == "list":
+        return field.replace(children=(_with_parts(field.element, names),))
+    return field.replace(children=selected(field.children, names))
 
 
 def free_name(wanted: str, taken: typing.Container[str]) -> str:

@@ -30,7 +30,7 @@ def example_type(
     """`for_reading` omits the logical types, with which fastavro would convert stored values."""
     numbered = (f"Record{number}" for number in itertools.count(1))
     builder = _TypeBuilder(itertools.chain(["Example"], numbered), for_reading)
-    whole = builder.record(fields, {field.name for field in fields if field in (wanted or fields)})
+    whole = builder.record(fields, wanted or fields)
     return whole._replace(schema={**whole.schema, "namespace": "shardwright"})
 
 
@@ -38,13 +38,15 @@ class _TypeBuilder(NamedTuple):
     record_names: Iterator[str]
     for_reading: bool
 
-    def record(self, fields: Sequence[Field], wanted: set[str] | None = None) -> AvroType:
+    def record(self, fields: Sequence[Field], wanted: Sequence[Field]) -> AvroType:
+        """Every field is visited, so that a record has the same name whatever is `wanted`."""
         record_name = next(self.record_names)
+        namesakes = {field.name: field for field in wanted}
         parts = [
-            (field.name, stored, self.of(field))
+            (field.name, stored, self.of(field, namesakes.get(field.name, field)))
             for field, stored in zip(fields, _avro_names(fields), strict=True)
         ]
-        parts = [part for part in parts if wanted is None or part[0] in wanted]
+        parts = [part for part in parts if part[0] in namesakes]
         described = [
             {"name": stored, "type": part.schema, **({"doc": name} if name != stored else {})}
             for name, stored, part in parts
@@ -55,21 +57,21 @@ class _TypeBuilder(NamedTuple):
             _renaming([(stored, name, part.from_datum) for name, stored, part in parts]),
         )
 
-    def of(self, field: Field) -> AvroType:
-        schema, *changes = self._not_null(field)
+    def of(self, field: Field, wanted: Field) -> AvroType:
+        schema, *changes = self._not_null(field, wanted)
         if field.nullable:
             return AvroType(["null", schema], *(change and or_null(change) for change in changes))
         return AvroType(schema, *changes)
 
-    def _not_null(self, field: Field) -> AvroType:
+    def _not_null(self, field: Field, wanted: Field) -> AvroType:
         if field.kind == "record":
-            return self.record(field.children)
+            return self.record(field.children, wanted.children)
         if field.kind == "list":
-            items, *changes = self.of(field.element)
+            items, *changes = self.of(field.element, wanted.element)
             changes = [change and each_element(change) for change in changes]
             return AvroType({"type": "array", "items": items}, *changes)
         if field.kind == "map":
-            values, *changes = self.of(field.element)
+            values, *changes = self.of(field.element, wanted.element)
             changes = [change and each_value(change) for change in changes]
             return AvroType({"type": "map", "values": values}, *changes)
         if field.kind == "tensor":
@@ -85,8 +87,9 @@ class _TypeBuilder(NamedTuple):
         shape, dtype = field.shape or (), np.dtype(field.dtype)
         if has_free_shape(field) or dtype == np.uint64:
             sizes = Field("shape", "list", children=(Field("shape", "int"),))
+            parts = [sizes, Field("value", "bytes")]
             return AvroType(
-                self.record([sizes, Field("value", "bytes")]).schema,
+                self.record(parts, parts).schema,
                 lambda array: {"shape": list(array.shape), "value": array.tobytes()},
                 lambda got: np.frombuffer(bytearray(got["value"]), dtype).reshape(got["shape"]),
             )

@@ -111,6 +111,8 @@ class Parser:
         self._decoder = _Decoder(header, is_record)
         self._constants = constants
         self._encoders = [(field.name, make_value_encoder(field)) for field in wanted]
+        self._row = Field("", "record", children=tuple(wanted))
+        self._is_nested = any(part.kind == "record" for part in walk(wanted))
 
     def locate(self, shard: OpenFile, index_bytes: bytes | None) -> np.ndarray:
         return self._blocks
@@ -119,12 +121,23 @@ class Parser:
         found = self._decoder.decode(data)[0]
         if self._constants:
             found = (row | self._constants for row in found)
+        if self._is_nested:
+            found = (_wanted_part(self._row, row) for row in found)
         try:
             return [
                 {name: encode(row.get(name)) for name, encode in self._encoders} for row in found
             ]
         except TypeError as error:  # Here the data is at fault, and not any code.
             raise BadInputError(str(error)) from error
+
+
+def _wanted_part(field: Field, value: Any) -> Any:
+    """Drops the members of records that the field lacks, since only some may be selected."""
+    if field.kind == "record" and isinstance(value, dict):
+        return {each.name: _wanted_part(each, value.get(each.name)) for each in field.children}
+    if field.kind == "list" and isinstance(value, list):
+        return [_wanted_part(field.element, each) for each in value]
+    return value
 
 
 class _Decoder:

@@ -1,5 +1,6 @@
-"""Converts a builder's TFDS features to fields, and fields to features that stock TFDS reads."""
+"""Chooses how a `Builder` stores its features, and describes fields for stock TFDS."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,6 +12,9 @@ from tensorflow_datasets.core.features import FeatureConnector, features_dict
 from tensorflow_datasets.core.utils import py_utils
 
 from shardwright.errors import UsageError
+from shardwright.formats.tfds import mapping
+from shardwright.formats.tfds.declaration import STRING, Declaration
+from shardwright.formats.tfds.serialized import declaration_of, stored_declaration
 from shardwright.formats.tfrecord.columns import Column, Columns
 from shardwright.media.image import codec
 from shardwright.schema.field import Field, list_of, walk
@@ -43,6 +47,12 @@ class Audio(tfds_features.Tensor):
     def _fully_qualified_class_name(self) -> str:
         """Stock TFDS then reads it from features.json without Shardwright."""
         return f"{tfds_features.Tensor.__module__}.Tensor"
+
+
+_LEAVES = (
+    *(*_TENSORS, tfds_features.Text, tfds_features.ClassLabel),
+    *(tfds_features.Image, tfds_features.LabeledImage, tfds_features.Audio, Audio),
+)
 
 
 def to_fields(features: Mapping[str, Any]) -> tuple[Field, ...]:
@@ -152,60 +162,45 @@ def _to_field(name: str, given: Any, in_list: bool) -> Field:
         length = feature._length  # noqa: SLF001
         element = _to_field(name, feature.feature, in_list=True)
         return list_of(name, element, shape=None if length is None else (length,))
-    if kind in (Audio, tfds_features.Audio):
-        return Field(name, "audio", sample_rate=feature.sample_rate)
-    if kind is tfds_features.ClassLabel:
-        return Field(name, "label", class_names=tuple(feature.names if feature.num_classes else ()))
-    if kind is tfds_features.Text:
-        return Field(name, "text", nullable=feature.get_tensor_info().optional)
-    found = None
-    if kind is tfds_features.Image and np.dtype(feature.np_dtype).kind == "f":
-        # TFDS stores the floats as an RGBA PNG, which no other reader would decode correctly.
-        found = _tensor(name, tfds_features.Tensor(shape=feature.shape, dtype=np.float32), in_list)
-    elif kind in (tfds_features.Image, tfds_features.LabeledImage):
-        found = _image(name, feature)
-    elif kind in _TENSORS:
-        found = _tensor(name, feature, in_list)
-    if found is None:
+    declared = _stored_exactly(feature) if kind in _LEAVES else None
+    if declared is None or not _can_store(declared, in_list):
         raise UsageError(
             f"Cannot store the feature {name!r}, {feature!r}; docs/builders.md lists those that "
             "can be"
         )
-    return found
+    field = mapping.leaf_field(name, declared).replace(nullable=declared.is_optional)
+    if declared.dtype == "float64" and not declared.shape:
+        return field.replace(kind="double", dtype=None)
+    if declared.kind == "image" and feature.encoding_format == "jpeg":
+        return field.replace(array_format="jpeg")
+    return field
 
 
-def _image(name: str, feature: FeatureConnector) -> Field | None:
-    shape, dtype = tuple(feature.shape), np.dtype(feature.np_dtype).name
-    if len(shape) != 3 or not codec.can_store(dtype, shape[-1]):
-        return None
-    is_usual = (shape, dtype) == ((None, None, 3), "uint8")
-    return Field(
-        name,
-        "image",
-        shape=None if is_usual else shape,
-        dtype=None if dtype == "uint8" else dtype,
-        is_mask=bool(feature.use_colormap),
-        array_format="jpeg" if feature.encoding_format == "jpeg" else None,
-    )
+def _stored_exactly(feature: FeatureConnector) -> Declaration:
+    """Returns how a build stores a feature, where TFDS's own way would lose something."""
+    if isinstance(feature, Audio | tfds_features.Audio):
+        return Declaration("audio", sample_rate=feature.sample_rate, holds_files=True)
+    declared = declaration_of(feature)
+    if declared.kind == "label" and declared.num_classes:
+        return dataclasses.replace(declared, class_names=tuple(feature.names))
+    if declared.kind == "image" and declared.dtype == "float32":
+        # TFDS stores the floats as an RGBA PNG, which no other reader would decode correctly.
+        declared = Declaration("tensor", shape=declared.shape, dtype="float32")
+    elif type(feature) in _TENSORS:
+        encoding = declared.encoding if feature.shape else None
+        declared = dataclasses.replace(
+            stored_declaration(feature.get_tensor_info()), encoding=encoding
+        )
+    needs_bytes = declared.dtype == "float64" or declared.shape.count(None) > 1
+    if declared.kind == "tensor" and declared.shape and needs_bytes:
+        return dataclasses.replace(declared, encoding=declared.encoding or "bytes")
+    return declared
 
 
-def _tensor(name: str, feature: FeatureConnector, in_list: bool) -> Field | None:
-    shape, dtype = tuple(feature.shape), np.dtype(feature.np_dtype)
-    field = Field(name, "bytes", nullable=feature.get_tensor_info().optional)
+def _can_store(feature: Declaration, in_list: bool) -> bool:
+    shape = feature.shape
+    if feature.kind == "image":
+        return len(shape) == 3 and codec.can_store(feature.dtype, shape[-1])
     if (in_list and None in shape) or 0 in shape:
-        return None
-    if dtype.kind in "OUS":
-        if len(shape) > 1:
-            return None
-        fixed = shape if shape != (None,) else None
-        return list_of(name, "bytes", shape=fixed, nullable=field.nullable) if shape else field
-    if dtype.kind not in "biuf":
-        return None
-    if shape:
-        packing = feature._encoding.value  # noqa: SLF001
-        if packing == "none":  # TFDS would round float64 to float32.
-            packing = "bytes" if dtype == np.float64 or shape.count(None) > 1 else None
-        return field.replace(kind="tensor", shape=shape, dtype=dtype.name, packing=packing)
-    kind = "double" if dtype == np.float64 else {"b": "bool", "f": "float"}.get(dtype.kind, "int")
-    field = field.replace(kind=kind)
-    return field if dtype.name == field.numpy_dtype else field.replace(dtype=dtype.name)
+        return False
+    return len(shape) <= 1 if feature.dtype == STRING else feature.dtype in mapping.NUMBERS

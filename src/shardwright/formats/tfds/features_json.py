@@ -1,221 +1,245 @@
-"""Reads features.json without running code that it names.
+"""Reads features.json, in whichever form a release of TFDS wrote it. It imports no TFDS.
 
-TFDS itself imports whatever class the file names, so nothing reaches TFDS before it is checked.
+A feature's content says how it is stored, so a user's subclass counts as the class of TFDS's whose
+content it has. No class that the file names is imported.
 """
 
 import contextlib
+import dataclasses
 import json
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, TypeAlias
-
-import numpy as np
-from google.protobuf import json_format
-from tensorflow_datasets.core import features as tfds_features
-from tensorflow_datasets.core.features import FeatureConnector
-from tensorflow_datasets.core.features.feature import (
-    dtype_from_str,
-    from_shape_proto,
-    to_shape_proto,
-)
-from tensorflow_datasets.core.proto import feature_pb2
+import re
+from collections.abc import Container, Iterator, Mapping
+from typing import Any
 
 from shardwright import storage
 from shardwright.errors import DatasetError
+from shardwright.formats import manifest
+from shardwright.formats.tfds.declaration import Declaration, FeaturePath
 
 FILE_NAME = "features.json"
+PACKAGE = "tensorflow_datasets.core.features."
 
-Feature: TypeAlias = feature_pb2.Feature
+# One feature in today's form: its class, and its content under a key that names its kind.
+Json = dict[str, Any]
 
-# The names that lead from the top of the features to one of them.
-FeaturePath = tuple[str, ...]
-
-_PACKAGE = "tensorflow_datasets.core.features."
-# The name of each kind of content in a `Feature`, by the full name of its message.
+# The key of each content, by the name of its message.
 _CONTENTS = {
-    field.message_type.full_name: field.name
-    for field in Feature.DESCRIPTOR.oneofs_by_name["content"].fields
+    "JsonFeature": "jsonFeature",
+    "FeaturesDict": "featuresDict",
+    "Sequence": "sequence",
+    "TensorFeature": "tensor",
+    "ClassLabel": "classLabel",
+    "ImageFeature": "image",
+    "VideoFeature": "video",
+    "AudioFeature": "audio",
+    "BoundingBoxFeature": "boundingBox",
+    "TextFeature": "text",
+    "TranslationFeature": "translation",
+}
+# The key that replaces the oldest content of each of TFDS's classes.
+_CONTENTS_OF_CLASSES = {
+    "FeaturesDict": "featuresDict",
+    **dict.fromkeys(("Sequence", "Dataset"), "sequence"),
+    **dict.fromkeys(("Tensor", "Scalar"), "tensor"),
+    "ClassLabel": "classLabel",
+    **dict.fromkeys(("Image", "LabeledImage"), "image"),
+    "Video": "video",
+    "Audio": "audio",
+    "BBoxFeature": "boundingBox",
+    "Text": "text",
+    **dict.fromkeys(("Translation", "TranslationVariableLanguages"), "translation"),
 }
 
 
-class KnownFeatures(NamedTuple):
-    """The features of a dataset, as far as TFDS's own classes describe them."""
+def read(folder: str) -> Declaration | None:
+    """Returns a dataset's features with their class names, or None if it has no features.json."""
+    described = read_json(folder)
+    if described is None:
+        return None
+    with reporting_damage(folder):
+        features = declaration_of(described)
+    files = set(storage.get_filesystem(folder).names(folder))
+    return _with_class_names(features, (), folder, files)
 
-    features: FeatureConnector | None  # It lacks the unknown ones, and is None if all are.
-    unknown: list[FeaturePath]
 
-
-def read(folder: str) -> Feature | None:
-    """Returns the content of a folder's features.json, or None if it has none."""
+def read_json(folder: str) -> Json | None:
+    """Returns the content of a folder's features.json in today's form, or None if it has none."""
     try:
         text = storage.read(storage.join(folder, FILE_NAME))
     except (FileNotFoundError, NotADirectoryError):
         return None
-    with _reporting_damage(folder):
-        return _parse(json.loads(text))
-
-
-def from_json(described: Mapping[str, Any]) -> FeatureConnector:
-    """Returns the features, or raises ValueError if one has a class from outside TFDS."""
-    parsed = _parse(described)
-    for _, part in _walk(parsed):
-        if not _class_of(part):
-            raise ValueError(
-                f"{FILE_NAME} names {part.python_class_name!r}, which is not a TFDS feature"
-            )
-    return FeatureConnector.from_proto(parsed)
-
-
-def has_only_tfds_classes(feature: Feature) -> bool:
-    return all(_class_of(part) for _, part in _walk(feature))
-
-
-def known_features(folder: str) -> KnownFeatures:
-    """Returns features that describe the folder's records, without importing TensorFlow.
-
-    They are only for `serialized_fields`, since those of audio and video cannot encode or decode.
-    """
-    described = read(folder)
-    if described is None:
-        return KnownFeatures(None, [()])
-    unknown: list[FeaturePath] = []
-    with _reporting_damage(folder):
-        features = _known_part(described, (), unknown)
-    return KnownFeatures(features, unknown)
+    with reporting_damage(folder):
+        return modernized(json.loads(text))
 
 
 def dataset_paths(folder: str) -> list[FeaturePath]:
     """Returns the path of each list that TFDS reads as a nested dataset."""
-    described = read(folder)
-    parts = _walk(described, into_lists=False) if described else ()
-    return [path for path, part in parts if path and _class_of(part) is tfds_features.Dataset]
+    described = read_json(folder)
+    with reporting_damage(folder):
+        return list(_dataset_paths(declaration_of(described), ())) if described else []
+
+
+def read_class_names(folder: str, path: FeaturePath) -> tuple[str, ...]:
+    """TFDS keeps the names of a feature's classes in a file of its own, one on each line."""
+    lines = storage.read(storage.join(folder, manifest.labels_name(path))).splitlines()
+    return tuple(line.decode() for line in lines)
 
 
 @contextlib.contextmanager
-def _reporting_damage(folder: str) -> Iterator[None]:
+def reporting_damage(folder: str) -> Iterator[None]:
     try:
         yield
-    except (
-        ValueError,
-        TypeError,
-        LookupError,
-        AttributeError,
-        NotImplementedError,
-        RecursionError,
-        json_format.Error,
-    ) as error:
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         path = storage.join(folder, FILE_NAME)
         raise DatasetError(f"{path} is damaged ({type(error).__name__}: {error})") from error
 
 
-def _class_of(feature: Feature) -> type | None:
-    """Returns the class of a feature if it is one of TFDS's own. It imports nothing."""
-    name = feature.python_class_name
-    registered = FeatureConnector._registered_features  # noqa: SLF001
-    return registered.get(name) if name.startswith(_PACKAGE) else None
+def content_of(feature: Json) -> tuple[str, Json]:
+    """Returns the key of a feature's content, and the content."""
+    for key in _CONTENTS.values():
+        if key in feature:
+            return key, feature[key]
+    return "jsonFeature", {"json": "{}"}  # A later TFDS may have more kinds.
 
 
-def _walk(
-    feature: Feature, path: FeaturePath = (), into_lists: bool = True
-) -> Iterator[tuple[FeaturePath, Feature]]:
-    """Yields a feature and then its parts. A part that the caller changes is walked as changed."""
-    yield path, feature
-    for name, child in feature.features_dict.features.items():
-        yield from _walk(child, (*path, name), into_lists)
-    if into_lists and feature.HasField("sequence"):
-        yield from _walk(feature.sequence.feature, path, into_lists)
-
-
-def _parse(described: Mapping[str, Any]) -> Feature:
-    """Returns today's form of a feature, in whichever form a release of TFDS wrote it."""
-    feature = Feature()
-    if "type" not in described:
-        json_format.ParseDict(described, feature, ignore_unknown_fields=True)
-    else:
-        feature.python_class_name = described["type"]
-        content = described["content"]
-        if described.get("proto_cls"):
+def modernized(feature: Mapping[str, Any]) -> Json:
+    """Returns today's form. Older releases wrote a `type` with a message, or with plain JSON."""
+    if "type" in feature:
+        name, content = feature["type"], feature["content"]
+        if feature.get("proto_cls"):
+            key = _CONTENTS[feature["proto_cls"].rpartition(".")[2]]
             content = json.loads(content) if isinstance(content, str) else content
-            json_format.ParseDict({_CONTENTS[described["proto_cls"]]: content}, feature)
         else:
-            feature.json_feature.json = json.dumps(content)
-    for _, part in _walk(feature):
-        if part.HasField("json_feature"):
-            _replace_json_content(part)
-    return feature
+            key, content = "jsonFeature", {"json": json.dumps(content)}
+        result = {"pythonClassName": name}
+    else:
+        result = _in_camel_case(feature)
+        name = result["pythonClassName"]
+        key, content = content_of(result)
+        result.pop(key, None)
+    class_name = name.rpartition(".")[2] if name.startswith(PACKAGE) else None
+    if key == "jsonFeature" and class_name in _CONTENTS_OF_CLASSES:
+        key, content = _as_message(class_name, json.loads(content["json"]))
+    content = _in_camel_case(content)
+    if key == "featuresDict":
+        members = content.get("features", {})
+        content["features"] = {each: modernized(members[each]) for each in sorted(members)}
+    elif key == "sequence":
+        content["feature"] = modernized(content["feature"])
+    return {**result, key: content}
 
 
-def _replace_json_content(feature: Feature) -> None:
-    """Gives the classes that this module looks into a message in place of their oldest content."""
-    kind = _class_of(feature)
-    content = json.loads(feature.json_feature.json)
-    if kind is tfds_features.FeaturesDict:
-        children = {name: _parse(child) for name, child in content.items()}
-        feature.features_dict.CopyFrom(feature_pb2.FeaturesDict(features=children))
-    elif kind in (tfds_features.Sequence, tfds_features.Dataset):
-        feature.sequence.feature.CopyFrom(_parse(content["feature"]))
-        feature.sequence.length = -1 if content["length"] is None else content["length"]
-    elif kind is tfds_features.Audio:
-        audio = feature_pb2.AudioFeature(
-            shape=to_shape_proto(content["shape"]),
-            dtype=content["dtype"],
-            file_format=content["file_format"],
-            sample_rate=content["sample_rate"],
-            encoding="none",
-            lazy_decode=content.get("lazy_decode"),
-        )
-        feature.audio.CopyFrom(audio)
-    elif kind is tfds_features.Video:
-        video = feature_pb2.VideoFeature(
-            shape=to_shape_proto(content["shape"]),
-            dtype="uint8",
-            encoding_format=content["encoding_format"],
-            ffmpeg_extra_args=content["ffmpeg_extra_args"],
-        )
-        feature.video.CopyFrom(video)
+def _in_camel_case(content: Mapping[str, Any]) -> Json:
+    return {re.sub(r"_(.)", lambda m: m[1].upper(), key): value for key, value in content.items()}
 
 
-def _known_part(
-    feature: Feature, path: FeaturePath, unknown: list[FeaturePath]
-) -> FeatureConnector | None:
-    """Returns a feature without its unknown parts, whose paths it adds to `unknown`."""
-    kind = _class_of(feature)
-    # TFDS itself cannot load a text that was stored as the numbers of its tokens.
-    has_tokens = kind is tfds_features.Text and "use_encoder" in feature.json_feature.json
-    if kind is None or has_tokens:
-        unknown.append(path)
-        return None
-    if kind is tfds_features.FeaturesDict:
-        children = {}
-        for name in sorted(feature.features_dict.features):
-            child = _known_part(feature.features_dict.features[name], (*path, name), unknown)
-            if child is not None:
-                children[name] = child
-        return tfds_features.FeaturesDict(children) if children else None
-    if kind in (tfds_features.Sequence, tfds_features.Dataset):
-        element = _known_part(feature.sequence.feature, path, unknown)
-        length = None if feature.sequence.length == -1 else feature.sequence.length
-        return None if element is None else kind(element, length=length)
-    # The constructors of Audio and Video import TensorFlow.
-    if kind is tfds_features.Audio:
-        return _AudioLayout(feature.audio)
-    if kind is tfds_features.Video:
-        length, *frame_shape = from_shape_proto(feature.video.shape)
-        frame = tfds_features.Image(shape=frame_shape, dtype=dtype_from_str(feature.video.dtype))
-        return tfds_features.Sequence(frame, length=length)
-    return FeatureConnector.from_proto(feature)
+def _as_message(class_name: str, old: Mapping[str, Any]) -> tuple[str, Json]:
+    """Returns the key and the content that replace the plain JSON of one of TFDS's classes."""
+    key = _CONTENTS_OF_CLASSES[class_name]
+    if key == "featuresDict":
+        return key, {"features": old}
+    if "use_encoder" in old:
+        if key == "text":  # It is stored as the numbers of its tokens.
+            return "tensor", {"shape": {"dimensions": [-1]}, "dtype": "int64"}
+        return "jsonFeature", {"json": json.dumps(old)}
+    content = {name: value for name, value in old.items() if value is not None}
+    if "shape" in content:
+        content["shape"] = {"dimensions": [-1 if n is None else n for n in content["shape"]]}
+    if key == "sequence":
+        content.setdefault("length", -1)
+    elif key == "video":
+        content.setdefault("dtype", "uint8")
+    elif key == "audio":
+        content.setdefault("encoding", "none")
+    elif key == "translation":
+        content["variableLanguagesPerExample"] = class_name != "Translation"
+    elif class_name == "LabeledImage":
+        content.update(use_colormap=True, label={"numClasses": content.pop("labels", 0)})
+    return key, content
 
 
-class _AudioLayout(tfds_features.Audio):
-    """TFDS's Audio without its decoder. It says only how the audio is stored."""
+def declaration_of(feature: Json) -> Declaration:
+    """Takes today's form."""
+    class_name = feature["pythonClassName"].rpartition(".")[2]
+    return dataclasses.replace(_declaration(*content_of(feature)), class_name=class_name)
 
-    def __init__(self, audio: feature_pb2.AudioFeature) -> None:
-        self._sample_rate = audio.sample_rate
-        self._lazy_decode = audio.lazy_decode
-        tfds_features.Tensor.__init__(
-            self,
-            shape=from_shape_proto(audio.shape),
-            dtype=dtype_from_str(audio.dtype),
-            encoding=audio.encoding or "none",
-            serialized_dtype=np.object_ if audio.lazy_decode else None,
-            serialized_shape=() if audio.lazy_decode else None,
-        )
+
+def _declaration(key: str, content: Json) -> Declaration:
+    sizes = map(int, content.get("shape", {}).get("dimensions", ()))
+    shape = tuple(None if size < 0 else size for size in sizes)
+    encoding = content.get("encoding", "none").lower()
+    if encoding not in ("none", "bytes", "zlib"):
+        raise ValueError(f"{encoding!r} is not an encoding")
+    packing = None if encoding == "none" else encoding
+    match key:
+        case "featuresDict":
+            members = {name: declaration_of(each) for name, each in content["features"].items()}
+            return Declaration("dict", members=members)
+        case "sequence":
+            length = int(content.get("length", 0))
+            element = declaration_of(content["feature"])
+            return Declaration("sequence", element=element, length=None if length < 0 else length)
+        case "tensor":
+            return Declaration(
+                "tensor",
+                shape=shape,
+                dtype=str(content["dtype"]),
+                encoding=packing,
+                is_optional=bool(content.get("optional")),
+            )
+        case "boundingBox":
+            box_format = str(content.get("bboxFormat") or "REL_YXYX")
+            return Declaration("tensor", shape=(4,), dtype="float32", box_format=box_format)
+        case "text":
+            return Declaration("text")
+        case "classLabel":
+            count = int(content.get("numClasses", 0))
+            return Declaration("label", dtype="int64", num_classes=count)
+        case "image":
+            return _image(content, shape)
+        case "video":
+            length, *frame_shape = shape
+            return Declaration("sequence", element=_image(content, frame_shape), length=length)
+        case "audio":
+            return Declaration(
+                "audio",
+                shape=shape,
+                dtype=str(content["dtype"]),
+                encoding=packing,
+                sample_rate=int(content.get("sampleRate", 0)) or None,
+                holds_files=bool(content.get("lazyDecode")) and not packing,
+            )
+        case "translation" if content.get("variableLanguagesPerExample"):
+            return Declaration("sequence", element=_texts(["language", "translation"]))
+        case "translation":
+            return _texts(content["languages"])
+    return Declaration("unknown")
+
+
+def _image(content: Json, shape: list[int | None] | tuple[int | None, ...]) -> Declaration:
+    is_mask = bool(content.get("useColormap"))
+    return Declaration("image", shape=tuple(shape), dtype=str(content["dtype"]), is_mask=is_mask)
+
+
+def _texts(names: list[str]) -> Declaration:
+    return Declaration("dict", members=dict.fromkeys(sorted(names), Declaration("text")))
+
+
+def _with_class_names(
+    feature: Declaration, path: FeaturePath, folder: str, files: Container[str]
+) -> Declaration:
+    if feature.kind == "label" and manifest.labels_name(path) in files:
+        return dataclasses.replace(feature, class_names=read_class_names(folder, path))
+    members = {
+        name: _with_class_names(member, (*path, name), folder, files)
+        for name, member in feature.members.items()
+    }
+    element = feature.element and _with_class_names(feature.element, path, folder, files)
+    return dataclasses.replace(feature, members=members, element=element)
+
+
+def _dataset_paths(feature: Declaration, path: FeaturePath) -> Iterator[FeaturePath]:
+    if path and feature.class_name == "Dataset":
+        yield path
+    for name, member in feature.members.items():
+        yield from _dataset_paths(member, (*path, name))

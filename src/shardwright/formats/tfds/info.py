@@ -2,9 +2,7 @@
 
 import dataclasses
 import enum
-import functools
 import json
-import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -15,6 +13,7 @@ from tensorflow_datasets.core import features as tfds_features
 from shardwright import storage
 from shardwright.errors import DatasetError
 from shardwright.formats.manifest import Manifest, tfds_info
+from shardwright.formats.tfds.connectors import from_json, name_classes
 from shardwright.formats.tfds.description import (
     BLOCKED,
     BaseDescription,
@@ -22,8 +21,6 @@ from shardwright.formats.tfds.description import (
     is_readable_by_tfds,
 )
 from shardwright.formats.tfds.features import stored_features
-from shardwright.formats.tfds.features_json import from_json
-from shardwright.formats.tfrecord.columns import Columns
 from shardwright.schema.field import Field
 
 _DETAILS = (
@@ -134,13 +131,7 @@ class Description(BaseDescription):
 
     def _features(self, dataset: Manifest) -> tfds_features.FeaturesDict:
         features = from_json(self.features or {})
-        for column in Columns(dataset.fields).all:
-            if column.field.class_names:
-                label = functools.reduce(operator.getitem, column.path, features)
-                while isinstance(label, tfds_features.Sequence):
-                    label = label.feature
-                label._num_classes = None  # noqa: SLF001  An update keeps classes that have gone.
-                label.names = list(column.field.class_names)
+        name_classes(features, dataset.fields)
         return features
 
 

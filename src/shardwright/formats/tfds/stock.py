@@ -1,17 +1,19 @@
-"""Reads the shards and the features of a stock TFDS dataset from its metadata files."""
+"""Reads the shards and the fields of a stock TFDS dataset from its metadata files, without TFDS."""
 
-from collections.abc import Container, Mapping
+import re
+import string
+from collections.abc import Mapping
 from typing import Any, NamedTuple
-
-from google.protobuf import json_format
-from tensorflow_datasets.core import naming
 
 from shardwright import storage
 from shardwright.errors import DatasetError
 from shardwright.formats import manifest
-from shardwright.formats.tfds import features_json
-from shardwright.formats.tfds.serialized import serialized_fields
+from shardwright.formats.tfds import features_json, mapping
+from shardwright.formats.tfds.declaration import FeaturePath
 from shardwright.schema.field import Field
+
+_FORMATS = ("tfrecord", "array_record")
+_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 
 
 class StockShard(NamedTuple):
@@ -20,10 +22,12 @@ class StockShard(NamedTuple):
 
 
 class StockDataset(NamedTuple):
-    shards: dict[str, StockShard]  # By the name of the file.
-    fields: tuple[Field, ...]  # They describe the features that have TFDS's own classes.
+    name: str
+    format: str
+    shards: dict[str, StockShard]  # By the name of the file, in TFDS's order.
+    fields: tuple[Field, ...]  # They describe the features whose content features.json gives.
     # The other features, whose fields must be inferred. An empty path stands for all of them.
-    unknown: list[features_json.FeaturePath]
+    unknown: list[FeaturePath]
 
     def differences(self, counts: Mapping[str, int]) -> list[tuple[str, str]]:
         """Names each shard whose file does not have its count of records, with the reason."""
@@ -37,63 +41,51 @@ class StockDataset(NamedTuple):
 
 
 def describe(folder: str) -> StockDataset:
-    shards = _shards(folder)
-    features, unknown = features_json.known_features(folder)
-    fields = () if features is None else serialized_fields(features)
-    files = set(storage.get_filesystem(folder).names(folder))
-    named = tuple(_with_class_names(field, (), folder, files) for field in fields)
-    return StockDataset(shards, named, unknown)
+    info = manifest.tfds_info(folder)
+    file_format = info.get("fileFormat") or "tfrecord"
+    if file_format not in _FORMATS:
+        raise DatasetError(
+            f"{folder} is a TFDS dataset in {file_format}, not in TFRecord or ArrayRecord"
+        )
+    try:
+        name, shards = info["name"], _shards(info, file_format)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        path = storage.join(folder, manifest.TFDS_INFO)
+        raise DatasetError(f"{path} is damaged ({type(error).__name__}: {error})") from error
+    features = features_json.read(folder)
+    if features is None:  # TFDS has written it only since its release 4.0.
+        return StockDataset(name, file_format, shards, (), [()])
+    unknown = [path for path, part in features.walk() if part.kind == "unknown"]
+    return StockDataset(name, file_format, shards, mapping.fields_of(features), unknown)
 
 
 def described_features(folder: str) -> dict[str, Any] | None:
-    """Returns features.json, or None unless it is there and is a dict of TFDS's own features."""
-    described = features_json.read(folder)
-    if described is None or not described.HasField("features_dict"):
+    """Returns features.json, or None unless it is there and is a dict of known features."""
+    described = features_json.read_json(folder)
+    if described is None or "featuresDict" not in described:
         return None
-    if not features_json.has_only_tfds_classes(described):
-        return None
-    return json_format.MessageToDict(described)
+    with features_json.reporting_damage(folder):
+        return described if mapping.is_known(features_json.declaration_of(described)) else None
 
 
-def _shards(folder: str) -> dict[str, StockShard]:
-    info = manifest.tfds_info(folder)
-    file_format = info.get("fileFormat", "tfrecord")
-    if file_format != "tfrecord":
-        raise DatasetError(f"{folder} is a TFDS dataset in {file_format}, not in TFRecord")
+def _shards(info: Mapping[str, Any], file_format: str) -> dict[str, StockShard]:
     shards = {}
-    try:
-        for split in info["splits"]:
-            names = _shard_names(info["name"], split)
-            for name, count in zip(names, split["shardLengths"], strict=True):
-                shards[name] = StockShard(split["name"], int(count))
-    except (ValueError, KeyError, TypeError) as error:
-        path = storage.join(folder, manifest.TFDS_INFO)
-        raise DatasetError(f"{path} is damaged ({type(error).__name__}: {error})") from error
+    for split in info["splits"]:
+        # TFDS omits the lengths of an empty split.
+        counts = split["shardLengths"] if "numShards" in split else split.get("shardLengths", ())
+        template = (split.get("filepathTemplate") or _TEMPLATE).replace("{", "${")
+        digits = max(5, len(str(len(counts))))
+        for number, count in enumerate(counts):
+            index, total = f"{number:0{digits}}", f"{len(counts):0{digits}}"
+            name = string.Template(template).substitute(
+                DATASET=info["name"].rpartition(":")[2],
+                SPLIT=split["name"],
+                FILEFORMAT=file_format,
+                SHARD_INDEX=index,
+                NUM_SHARDS=total,
+                SHARD_X_OF_Y=f"{index}-of-{total}",
+            )
+            if re.search(r"^/|(^|/)\.\./|:", name) or int(count) < 0:
+                raise ValueError(f"{name!r} is not a shard in its folder")
+            shards[name] = StockShard(split["name"], int(count))
     return shards
-
-
-def _shard_names(dataset: str, split: Mapping[str, Any]) -> list[str]:
-    template = naming.ShardedFileTemplate(
-        data_dir="/",
-        template=split.get("filepathTemplate") or naming.DEFAULT_FILENAME_TEMPLATE,
-        dataset_name=dataset,
-        split=split["name"],
-        filetype_suffix="tfrecord",
-    )
-    return template.sharded_filenames(len(split["shardLengths"]))
-
-
-def _with_class_names(
-    field: Field, parent: features_json.FeaturePath, folder: str, files: Container[str]
-) -> Field:
-    """TFDS keeps the names of each label's classes in a file of its own, one on each line."""
-    path = (*parent, field.name)
-    if field.children:
-        inner = parent if field.kind == "list" else path  # An element has its list's name.
-        children = (_with_class_names(child, inner, folder, files) for child in field.children)
-        return field.replace(children=tuple(children))
-    name = manifest.labels_name(path)
-    if field.kind != "label" or name not in files:
-        return field
-    lines = storage.read(storage.join(folder, name)).splitlines()
-    return field.replace(class_names=tuple(line.decode() for line in lines))

@@ -55,9 +55,12 @@ class Columns:
 
     def __init__(self, fields: Sequence[Field], wanted: Sequence[Field] | None = None) -> None:
         whole = _record(fields, (), ())
-        named = dict(zip(whole.columns, _with_distinct_keys(whole.columns), strict=True))
+        pairs = zip(whole.columns, _with_distinct_keys(whole.columns), strict=True)
+        paths = {(column.path, column.is_null_mark): named.path for column, named in pairs}
         part = whole if wanted is None else _record(wanted, (), ())
-        self.all = [named[column] for column in part.columns]
+        self.all = [
+            each._replace(path=paths[each.path, each.is_null_mark]) for each in part.columns
+        ]
         self.split: Callable[[Example], list[Any]] = part.split
         self.join: Callable[[Sequence[Any]], Example] = part.join
 

@@ -14,6 +14,11 @@ from shardwright.media.image.prepare import prepare_image
 
 # Pillow's modes for each dtype and number of channels that can be stored besides 8-bit RGB.
 _MODES = {("uint8", 1): ("L", "P"), ("uint16", 1): ("I;16",), ("uint8", 4): ("RGBA", "RGB")}
+# The same for the other images that TFDS's own features store. 0 stands for any number.
+_MODES_OF_TFDS = {
+    ("float32", 1): ("RGBA",),
+    ("uint8", 0): ("L", "LA", "P", "RGB", "RGBA"),
+}
 _MAX_UNCHECKED_VALUES = 1 << 26  # A larger image may be past what readers decode.
 _JPEG_QUALITY = 95  # This is TFDS's.
 
@@ -69,7 +74,7 @@ class ImageCodec(Codec):
         kind = kinds.identify(stored)
         image = pillow.open_image(stored, kind)
         if channels != 3:
-            modes = _MODES[self.dtype or "uint8", channels or 0]
+            modes = {**_MODES, **_MODES_OF_TFDS}[self.dtype or "uint8", channels or 0]
             if kind not in ("JPEG", "PNG") or image.mode not in modes:
                 raise BadInputError(
                     f"its {self.name} is a {kind} of the mode {image.mode}, not a PNG or JPEG of "
@@ -91,6 +96,8 @@ class ImageCodec(Codec):
             from shardwright.media.image import deep
 
             return deep.decode(data)
+        if self.dtype == "float32":  # TFDS stores the bytes of each float as an RGBA pixel.
+            return decode_image(data, 4).view(np.float32)
         return decode_image(data, self.shape[-1] if self.shape else 3)
 
     def measure(self, data: bytes) -> tuple[tuple[int, ...], None]:

@@ -55,6 +55,7 @@ def _decode_plain_png(data: bytes, channels: int | None) -> np.ndarray | None:
 def _as_stored(image: Image.Image, channels: int | None) -> np.ndarray:
     """The values of a mask are numbers and not colors, so a palette image gives its indexes."""
     pillow.load(image)
-    if not (channels in (1, None) and image.mode in ("L", "P", "I;16")):
+    is_gray = channels in (1, None) and image.mode in ("L", "P", "I;16")
+    if not (is_gray or (channels is None and image.mode in ("LA", "RGBA"))):
         image = image.convert({1: "L", 2: "LA", 4: "RGBA"}.get(channels or 0, "RGB"))
     return np.atleast_3d(np.array(image))
