@@ -151,7 +151,7 @@ $(PYTHON_313):
 	  echo "This needs python3.13 on PATH, or micromamba to install it from conda-forge." >&2; exit 1; \
 	fi
 
-$(VENV)/.installed: requirements.txt pyproject.toml setup.py $(wildcard src/shardwright/media/*/native/* src/shardwright/formats/native/* src/shardwright/sources/table/native/*) | $(BIN)/python
+$(VENV)/.installed: requirements.txt pyproject.toml setup.py $(wildcard src/shardwright/media/*/native/* src/shardwright/*/native/* src/shardwright/sources/table/native/*) | $(BIN)/python
 	$(BIN)/python -m pip install -q --no-deps -r requirements.txt
 	$(BIN)/python -m pip install -q --no-deps -e .
 	touch $@

@@ -47,6 +47,7 @@ with tempfile.TemporaryDirectory() as build_folder:
             "shardwright.media.image": ["*.pyi"],
             "shardwright.media.audio": ["*.pyi"],
             "shardwright.sources.table": ["*.pyi"],
+            "shardwright.storage": ["*.pyi"],
             "shardwright.pipelines.html_report": ["templates/*"],
         },
         ext_modules=[
@@ -55,6 +56,7 @@ with tempfile.TemporaryDirectory() as build_folder:
             optional_extension("formats", "records"),
             optional_extension("formats", "row_writers"),
             optional_extension("sources/table", "text_blocks"),
+            optional_extension("storage", "small_files"),
         ],
         options={"build": {"build_base": build_folder}, "bdist_wheel": {"py_limited_api": "cp311"}},
     )

@@ -1,10 +1,13 @@
 import bz2
 import gzip
+import io
 import itertools
 import json
 import lzma
+import random
 import tarfile
 import zipfile
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -298,3 +301,39 @@ def test_a_zip_file_that_cannot_be_downloaded_is_not_taken_for_a_damaged_one(gcs
 def test_hadoops_folder_markers_are_not_inputs(tmp_path):
     samples.write_files(tmp_path, {"train_$folder$": b"", "train/a.txt": b"a"})
     assert [file.name for file in shardwright.list_files(tmp_path).files] == ["train/a.txt"]
+
+
+@pytest.mark.parametrize(
+    "tar_format", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT]
+)
+def test_plain_headers_are_read_as_tarfile_reads_them(tar_format, monkeypatch):
+    def entries(data):
+        stream, found = io.BytesIO(data), []
+        try:
+            for name, info in archives.read_tar(stream):
+                found.append((name, info.type, info.size, info.offset_data))
+        except (tarfile.TarError, ValueError, shardwright.BadInputError) as error:
+            return found, str(error)
+        return found, stream.tell()
+
+    out = io.BytesIO()
+    with tarfile.open(fileobj=out, mode="w", format=tar_format) as made:
+        for number, name in enumerate(
+            ["a", "b/", "./b/c", "x" * 100, "d", "long/" * 30 + "é", "e"]
+        ):
+            member = tarfile.TarInfo(name)
+            member.size, member.mtime = 256 * number, 1.5
+            if name.endswith("/"):
+                member.type, member.size = tarfile.DIRTYPE, 0
+            made.addfile(member, io.BytesIO(b"\xff" * member.size))
+    whole, rng = out.getvalue(), random.Random(0)
+    variants = [whole, *(whole[:size] for size in range(0, 9000, 200))]
+    for at in (rng.randrange(9000) for _ in range(400)):
+        variants.append(whole[:at] + bytes([rng.choice(b"\x000159x ")]) + whole[at + 1 :])
+    plain = mock.Mock(wraps=archives._plain_header)
+    monkeypatch.setattr(archives, "_plain_header", plain)
+    assert len(entries(whole)[0]) == 7
+    assert plain.call_count >= 5
+    found = list(map(entries, variants))
+    monkeypatch.setattr(archives, "_plain_header", lambda stream, offset: None)
+    assert found == list(map(entries, variants))

@@ -6,6 +6,7 @@ from shardwright.formats import row_writers, serialized
 from shardwright.media.audio import codec
 from shardwright.media.image import jpeg
 from shardwright.sources.table import text_file
+from shardwright.storage import input_file
 from tests.support import inputs, samples
 from tests.support.cloud import workers
 
@@ -15,7 +16,7 @@ NOTE = "Note: a C extension is missing"
 def test_the_c_extensions_are_built():
     """An install works without them, so only a test can notice a failed compile."""
     built = [jpeg.fast_path, codec.fast_path, serialized.fast_path]
-    built += [row_writers.native, text_file.native]
+    built += [row_writers.native, text_file.native, input_file.native]
     assert all(built), f"{built}: run `pip install -v -e .` to see the compiler's errors"
 
 

@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import os
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 # The bytes to store, and a description of the change if they differ from the input.
@@ -52,6 +53,13 @@ class Codec(abc.ABC):
     @abc.abstractmethod
     def prepare(self, data: bytes, options: MediaOptions) -> Prepared:
         """Checks an encoded file for a build, and converts it if necessary."""
+
+    def vouch(self, values: Sequence[bytes], options: MediaOptions) -> list[bool]:
+        """Checks many files at once. It is True for one only if `prepare` would return it as it is.
+
+        False says nothing about a file, which must then go through `prepare`.
+        """
+        return [False] * len(values)
 
     @abc.abstractmethod
     def decode(self, data: bytes) -> Any:

@@ -33,7 +33,10 @@ class UnfitError(Exception):
 def can_hold(fields: Sequence[Field]) -> bool:
     """Returns whether examples of these fields can be stored batches."""
     return not any(
-        part.kind in ("map", "tensor", *MEDIA) or part.packing or part.shape or part.omits_null
+        part.kind in ("map", "tensor")
+        or part.packing
+        or part.omits_null
+        or (part.shape and part.kind not in MEDIA)
         for part in walk(fields)
     )
 

@@ -9,12 +9,12 @@ from shardwright.media.base import Prepared
 from shardwright.media.image import losses
 from shardwright.schema import alignment
 from shardwright.schema.alignment import GivenImage
-from shardwright.schema.field import MEDIA, Example, Field
+from shardwright.schema.field import MEDIA, Example, Field, walk
 from shardwright.schema.traversal import Converter, map_leaves
 
 
 class MediaPreparer:
-    """Prepares one example at a time, in place. Each thread needs its own.
+    """Prepares examples in place. Each thread needs its own.
 
     Args:
       fields: the features of the examples.
@@ -38,10 +38,28 @@ class MediaPreparer:
         ]
         self._prepare_media = map_leaves(fields, self._media_converter)
         self._prepare_masks = map_leaves(fields, self._mask_converter)
+        # The images of an example must be compared with each other, so only a single one will do.
+        media = [part for part in walk(fields) if part.kind in MEDIA]
+        images = [field for field in media if field.kind == "image"]
+        is_nested = len(media) > sum(field.kind in MEDIA for field in fields)
+        are_apart = len(images) < 2 and not is_nested and not any(f.is_mask for f in images)
+        self._codecs = {field.name: field.codec() for field in media} if are_apart else None
         # These describe the current example.
         self._images: list[GivenImage] = []
         self._has_changed = False
         self._mask_count = 0
+
+    def vouch(self, examples: Sequence[Example]) -> list[bool]:
+        """Checks many examples at once. Each for which it is False must be prepared by itself."""
+        if self._codecs is None:
+            return [False] * len(examples)
+        vouched = [True] * len(examples)
+        for name, codec in self._codecs.items():
+            places = [n for n, example in enumerate(examples) if example[name] is not None]
+            answers = codec.vouch([examples[n][name] for n in places], self._options)
+            for place, answer in zip(places, answers, strict=True):
+                vouched[place] &= answer
+        return vouched
 
     def __call__(self, example: Example) -> None:
         self._images, self._has_changed, self._mask_count = [], False, 0

@@ -119,28 +119,27 @@ def place(
 
     def item_of(file: FileRange) -> Item | None:
         split, name = places[tree.folder(file)]
-        problem = tree.problems.get(file.name)
+        key = file.name
+        problem = tree.problems.get(key)
         if label_pattern:
-            match = re.search(label_pattern, file.name.rpartition("/")[2])
+            match = re.search(label_pattern, key.rpartition("/")[2])
             name = match[1] if match else None
             if not name:
                 problem = problem or f"its name does not match {label_pattern}"
-        elif file.name in joined.classes:
-            name = joined.class_of(file.name, name)
+        elif key in joined.classes:
+            name = joined.class_of(key, name)
         elif split in splits_with_stated:
-            name = stated.get(file.name)
+            name = stated.get(key)
             problem = problem or (None if name else "it has no .cls file, as the others do")
             name = None if name == _NO_CLASS else name
         elif not name and split in splits_with_classes:
             problem = problem or "it lies beside the class folders, not in one"
-        split = joined.splits.get(file.name, split)
+        split = joined.splits.get(key, split)
         if problem or not split:
             beside = "class" if layout.split_level is None else "split"
-            rejected.append(
-                (file.name, problem or f"it lies beside the {beside} folders, not in one")
-            )
+            rejected.append((key, problem or f"it lies beside the {beside} folders, not in one"))
             return None
-        return Item(split, file.name, (file,), None, name or "")
+        return Item(split, key, (file,), None, name or "")
 
     return joined.attach(spilling.derive(files, filter(None, map(item_of, files)))), rejected
 

@@ -108,6 +108,8 @@ def list_tree(tree: FileTree, media: MediaType, options: FolderOptions) -> Listi
 def load_labels(item: Item, files: Sequence[InputFile]) -> Example:
     """Returns the features of a `list_folder` item that come from tables and sidecars."""
     row = labels.values(item)
+    if len(files) == 1:
+        return dict(row)
     names = labels.media_features(item)
     joined = {name: file.read() for name, file in zip(names, files[1:], strict=False)}
     return {**row, **joined, **sidecars.load(item, files[1 + len(names) :])}

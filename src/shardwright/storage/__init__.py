@@ -30,6 +30,7 @@ __all__ = [
 # The module and class of each URL scheme. They load on first use, since cloud clients are slow to
 # import.
 _SCHEMES = {"gs": ("gcs", "GcsStorage"), "s3": ("s3", "S3Storage")}
+_ROOTS = ("/", *(f"{scheme}:/" for scheme in _SCHEMES))
 _URL = re.compile(r"(\w+)://")
 _LOCAL = LocalStorage()
 
@@ -51,7 +52,7 @@ def get_filesystem(path: str, fail_fast: bool = False) -> Storage:
 
 def is_absolute(path: str) -> bool:
     """Returns whether `path` starts at the root of a file system, local or remote."""
-    return path.startswith("/") or path.partition(":/")[0] in _SCHEMES.keys() - {path}
+    return path.startswith(_ROOTS)
 
 
 def absolute(path: str | os.PathLike[str]) -> str:

@@ -7,6 +7,7 @@ import re
 import stat
 import tarfile
 import zipfile
+import zlib
 from collections.abc import Iterator, Mapping
 from typing import BinaryIO, NamedTuple
 
@@ -20,6 +21,14 @@ from shardwright.storage.placeholders import reject_placeholder_file
 _EXTENSION = re.compile(r"\.(zip|tar|t[gx]z|tbz2?|tzst|tar\.(gz|bz2|xz|zst))$", re.IGNORECASE)
 _TAR_BLOCK = 512
 _MAX_TAR_HEADER = 4 << 20
+_LOCAL_BUFFER = 8 << 10  # It holds the headers of several small members.
+# A file, a folder or an extended header, with plain octal numbers and with no prefix to its name.
+_PLAIN_HEADER = re.compile(
+    rb"(?P<name>.{100})(?:[0-7]{7}\0|[0-7]{6} \0){3}(?P<size>[0-7]{11})[\0 ][0-7]{11}[\0 ]"
+    rb"(?P<checksum>[0-7]{6}\0 )(?P<type>[05x]).{100}ustar.{67}(?:\0{8}|0{7}\0|0{6} \0){2}\0.{166}",
+    re.DOTALL,
+)
+_TIME_RECORD = re.compile(rb"(\d+) [acm]time=[\d.]+\n")
 _HEADS_SHARE, _HEADS_ALWAYS_ALLOWED = 0.004, 256 << 10  # Of the archive's size.
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
 
@@ -169,12 +178,47 @@ def _gzipped_tar_members(root: str, archive: FileRange, heads: Heads) -> Iterato
 
 
 def read_tar(stream: BinaryIO) -> Iterator[tuple[str, tarfile.TarInfo]]:
-    """Yields the name and the header of each entry. It leaves `stream` after the last one."""
+    """Yields the name and the header of each entry. It leaves `stream` after the last one.
+
+    The header of a plain file holds only its name, type, size and offset.
+    """
     with tarfile.open(fileobj=stream, mode="r:", encoding="utf-8", tarinfo=_BoundedTarInfo) as tar:
-        while info := tar.next():
+        info, is_plain = tar.next(), not tar.pax_headers
+        while info:
             tar.members.clear()  # type: ignore[attr-defined]
             yield _normalize(info.name), info
+            info = _plain_header(stream, tar.offset) if is_plain else None
+            if info:
+                tar.offset = info.offset_data + info.size + -info.size % _TAR_BLOCK
+            else:  # It steps back, which is too slow in a compressed stream to be done again.
+                stream.seek(tar.offset - 1)  # tarfile then checks that the last member is whole.
+                info, is_plain = tar.next(), False
         stream.seek(tar.offset)
+
+
+def _plain_header(stream: BinaryIO, offset: int, may_extend: bool = True) -> tarfile.TarInfo | None:
+    """Reads the usual header of a file several times as fast as tarfile, and declines any other."""
+    stream.seek(offset)
+    block = stream.read(_TAR_BLOCK)
+    header = _PLAIN_HEADER.fullmatch(block)
+    if not header:
+        return None
+    # The low half of Adler's checksum is 1 plus the sum of the bytes, if that is under 65,521.
+    halves = zlib.adler32(block[:256]) % 65536 + zlib.adler32(block[256:]) % 65536 - 2
+    if halves - sum(header["checksum"]) + 8 * ord(" ") != int(header["checksum"][:6], 8):
+        return None
+    size, start = int(header["size"], 8), offset + _TAR_BLOCK
+    if header["type"] == b"x":  # Python's tarfile puts the time of each file in an extended header.
+        is_time = may_extend and _only_times(stream.read(_TAR_BLOCK).rstrip(b"\0"), size)
+        return _plain_header(stream, start + _TAR_BLOCK, may_extend=False) if is_time else None
+    info = tarfile.TarInfo(header["name"].partition(b"\0")[0].decode(errors="surrogateescape"))
+    info.type, info.size, info.offset_data = header["type"], size, start
+    return None if info.isdir() and size else info
+
+
+def _only_times(records: bytes, size: int) -> bool:
+    matches = map(_TIME_RECORD.fullmatch, records.splitlines(keepends=True))
+    return 0 < size == len(records) and all(m and int(m[1]) == len(m[0]) for m in matches)
 
 
 def _tar_members(root: str, archive: FileRange, heads: Heads) -> Iterator[Member]:
@@ -186,7 +230,7 @@ def _tar_members(root: str, archive: FileRange, heads: Heads) -> Iterator[Member
     patterns = [(re.compile(pattern, re.IGNORECASE), size) for pattern, size in heads.items()]
     stored_size = compression.stored_size(archive.packing) if archive.packing else archive.size
     room = max(_HEADS_ALWAYS_ALLOWED, _HEADS_SHARE * stored_size)
-    with file.open(4 << 20 if is_slow else _TAR_BLOCK) as stream:
+    with file.open(4 << 20 if is_slow else _LOCAL_BUFFER) as stream:
         for name, info in read_tar(stream):
             if info.issym() or info.islnk():
                 beside = posixpath.dirname(name) if info.issym() else ""

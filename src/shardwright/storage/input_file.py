@@ -1,13 +1,15 @@
 """`FileRange` refers to some input bytes, and `InputFile` reads them."""
 
+import array
 import codecs
 import contextlib
 import dataclasses
 import functools
 import io
+import itertools
 import zlib
-from collections.abc import Iterator, Sequence
-from typing import BinaryIO, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from shardwright import storage
 from shardwright.errors import BadInputError, BuildError
@@ -15,7 +17,13 @@ from shardwright.storage import checksums, compression, spool
 from shardwright.storage.base import Stream, Window
 from shardwright.storage.buffers import OnDisk, Preloaded
 from shardwright.storage.objects import ObjectStorage
+from shardwright.util import extensions
 from shardwright.util.terminal import one_line
+
+if TYPE_CHECKING:
+    import shardwright.storage._small_files as native
+else:
+    native = extensions.load("shardwright.storage._small_files")
 
 # A tf.train.Example, like any protobuf message, must stay under 2 GB.
 MAX_READ = (1 << 31) - (1 << 20)
@@ -23,6 +31,7 @@ _STREAM_BUFFER = 4 << 20
 _SEARCH_SIZE = 16 << 10
 _MAX_GAP = 4096  # Between neighbours in a tar file lie padding and up to three headers.
 _UNREADABLE = -1  # It replaces the checksum of a damaged archive member.
+_AHEAD_SIZE, _AHEAD_FILES = 1 << 20, 256
 _MIN_ON_DISK, _MAX_ON_DISK = 1 << 20, 16 << 30
 
 _on_disk: dict[tuple[str, int | None], OnDisk] = {}  # By path and version.
@@ -89,7 +98,7 @@ class FileRange(NamedTuple):
 def locate(root: str, path: str) -> str:
     if not path or storage.is_absolute(path):
         return path or root
-    return storage.join(root, path)
+    return f"{root.rstrip('/')}/{path}"
 
 
 def describe(root: str, name: str) -> str:
@@ -111,17 +120,51 @@ class InputFile:
       path: its full path. For a member of an archive, it is the archive's.
     """
 
+    _zip_crc32: int | None = None
+    _fetched: bytes | None = None
+    _preloaded: storage.OpenFile | None = None
+    _was_opened = False
+    _is_unclaimed = False  # It was read ahead, and its source may still open the path by itself.
+
     def __init__(self, root: str, where: FileRange) -> None:
         self.path = locate(root, where.path)
-        self.name = where.name
+        self.name = where.alias or where.path
         self.size = where.size
         self._where = where
         self._crc32c = where.crc32c
-        self._zip_crc32 = compression.member_crc32(where.packing, where.size)
-        self._fetched: bytes | None = None
         self._version = where.version
-        self._was_opened = False
-        self._preloaded: storage.OpenFile | None = None
+        if where.packing:
+            self._zip_crc32 = compression.member_crc32(where.packing, where.size)
+
+    @staticmethod
+    def small_and_local(files: Iterable["InputFile"]) -> list["InputFile"]:
+        """Returns those that `read_together` takes."""
+        return [
+            file
+            for file in (files if native else ())
+            if file.size <= _STREAM_BUFFER and file.path.startswith("/")
+            if file._version is not None and not file._where.packing
+        ]
+
+    @staticmethod
+    def read_together(files: Sequence["InputFile"], place: "array.array[int]") -> None:
+        """Prefetches files in one call. One that fails is left for its own `read` to report.
+
+        Args:
+          files: what `small_and_local` gave.
+          place: one 64-bit integer, which shows other threads the number of the file being read.
+        """
+        requests = []
+        for file in files:
+            offset = file._where.offset
+            requests.append(
+                (file.path, -1 if offset is None else offset, file.size, file._version or 0)
+            )
+        for file, data in zip(files, native.read_all(requests, place), strict=True):
+            if data is not None:
+                crc = checksums.crc32c(data)
+                if file._crc32c in (None, crc):
+                    file._fetched, file._crc32c, file._is_unclaimed = data, crc, True
 
     def prefetch(self) -> None:
         if self._where.codec == "gzip":
@@ -157,6 +200,7 @@ class InputFile:
           BuildError: if the file has changed since it was listed.
         """
         if self._fetched is not None:
+            self._is_unclaimed = False
             return self._fetched
         size, offset = self.size, self._where.offset
         if size > MAX_READ:
@@ -200,7 +244,7 @@ class InputFile:
           buffer_size: how many bytes it reads ahead.
         """
         if self._fetched is not None:
-            return io.BytesIO(self._fetched)
+            return io.BytesIO(self.read())
         self.verify()
         return self._stream(buffer_size)
 
@@ -256,7 +300,9 @@ class InputFile:
                 raise BadInputError("it fails the archive's checksum")
             self._crc32c = crc
         # An open local file can be written in place, unlike an open object.
-        if self._was_opened and not storage.get_filesystem(self.path).remote:
+        if (self._was_opened or self._is_unclaimed) and not storage.get_filesystem(
+            self.path
+        ).remote:
             self.check_unchanged()
         return self._crc32c
 
@@ -314,6 +360,32 @@ class InputFile:
 
     def _changed(self) -> BuildError:
         return BuildError(f"{one_line(self.path)} changed during the build; run the build again")
+
+
+def read_ahead(root: str, files: Iterable[FileRange]) -> Iterator[InputFile]:
+    """Yields a reader of each file. It prefetches the small local ones, many in one call."""
+    for run in in_runs(files, _AHEAD_SIZE, _AHEAD_FILES):
+        opened = [InputFile(root, where) for where in run]
+        small = InputFile.small_and_local(opened)
+        if small:
+            InputFile.read_together(small, array.array("q", [0]))
+        for file in small:
+            file._is_unclaimed = False
+        yield from opened
+
+
+def in_runs(files: Iterable[FileRange], max_size: int, max_files: int) -> Iterator[list[FileRange]]:
+    """Yields consecutive files, up to a limit. No two compressed archives share a run."""
+    for _, group in itertools.groupby(files, lambda file: file.packing and file.path):
+        run, size = [], 0
+        for file in group:
+            run.append(file)
+            size += file.size
+            if size >= max_size or len(run) == max_files:
+                yield run
+                run, size = [], 0
+        if run:
+            yield run
 
 
 def has_line_feed(stream: BinaryIO, encoding: str) -> bool:

@@ -11,12 +11,14 @@ from typing import Any
 from shardwright import storage
 from shardwright.errors import BadInputError, UsageError
 from shardwright.storage import archives, scanning
-from shardwright.storage.input_file import FileRange, InputFile
+from shardwright.storage.input_file import FileRange, InputFile, in_runs, read_ahead
 from shardwright.storage.scanning import Scan
 from shardwright.util import spilling
 from shardwright.util.terminal import sample_names
 
 _THREADS, _ARCHIVE_THREADS = 16, 4
+_RUN_SIZE, _LOCAL_RUN_FILES = 1 << 20, 256  # So much is worth a thread's turn.
+_SMALL_FILE = 16 << 10  # To read all of it costs no more than to read its start.
 # To read gzipped archives in a random order, each process decompresses them to a temporary file.
 MAX_GZIPPED_TO_SHUFFLE = 4 << 30
 
@@ -61,7 +63,8 @@ class FileTree:
         return self.places.get(file.name, file.name)
 
     def folder(self, file: FileRange) -> str:
-        return self.place(file).rpartition("/")[0]
+        name = file.name
+        return self.places.get(name, name).rpartition("/")[0]
 
     def archives_of(self, files: Iterable[FileRange]) -> set[str]:
         """Returns the paths of the archives that these files are in."""
@@ -97,9 +100,11 @@ class FileTree:
             return data[:size] if data is not None and len(data) >= size else None
 
         unknown = spilling.derive(files, (file for file in files if known(file) is None))
-        scans = (Scan(_read, (file, head), (file,)) for file in unknown)
+        length = 1 if storage.get_filesystem(self.root).remote else _LOCAL_RUN_FILES
+        scans = (Scan(_read, (run, head), run) for run in in_runs(unknown, _RUN_SIZE, length))
         size = scanning.bytes_to_read(unknown, head)
-        found = scanning.run(self.root, scans, _THREADS, size, self.size)
+        runs = scanning.run(self.root, scans, _THREADS, size, self.size)
+        found = itertools.chain.from_iterable(runs)
         return (next(found) if (data := known(file)) is None else data for file in files)
 
     def choose(
@@ -175,14 +180,16 @@ class Walk:
             self.tree.notes.insert(0, f"Skipped hidden files and folders: {names}.")
 
     def is_hidden(self, name: str) -> bool:
-        if name.startswith(".") and not _is_system_file(name):
+        if _SYSTEM_FILE.fullmatch(name):
+            return True
+        if name.startswith("."):
             self.hidden.add(name)
-        return is_hidden(name)
+        return name.startswith(".")
 
     def _walk_folder(self) -> Iterator[FileRange]:
         tree, links = self.tree, []
         for entry in storage.get_filesystem(tree.root).walk(tree.root, self.is_hidden):
-            file = FileRange(entry.path, entry.size, None, entry.crc32c, version=entry.version)
+            file = FileRange(entry.path, entry.size, None, entry.crc32c, None, None, entry.version)
             if storage.is_absolute(entry.path):  # As `c1/3.jpg` is in the object `root//c1/3.jpg`.
                 file = file._replace(path=f"{tree.root}/{entry.path}", alias=entry.path.lstrip("/"))
             tree.size += entry.size
@@ -202,8 +209,16 @@ class Walk:
             tree.notes.append(f"Links within the source list files twice: {sample_names(links)}.")
 
 
-def _read(root: str, file: FileRange, head: int | None) -> bytes:
-    return InputFile(root, file).read() if head is None else InputFile(root, file).head(head)
+def _read(root: str, files: Sequence[FileRange], head: int | None) -> list[bytes | BadInputError]:
+    def read(file: InputFile) -> bytes | BadInputError:
+        try:
+            return file.read() if head is None else file.head(head)
+        except BadInputError as error:
+            return error
+
+    if head is None or all(file.size <= _SMALL_FILE for file in files):
+        return list(map(read, read_ahead(root, files)))
+    return [read(InputFile(root, file)) for file in files]
 
 
 def _as_one_file(root: str) -> FileRange:

@@ -6,6 +6,8 @@ temporary folder. A live worker holds a lock on its log, and removes the log whe
 
 import contextlib
 import fcntl
+import functools
+import mmap
 import os
 import tempfile
 import threading
@@ -15,9 +17,10 @@ from collections.abc import Callable, Iterator
 
 from shardwright import storage
 from shardwright.errors import BuildError
+from shardwright.util.terminal import one_line
 from shardwright.writer.workspace import Workspace
 
-_LINE = 1024
+_LINE = 1024  # Each thread has one, whose text ends at the first zero.
 _POLL_SECONDS = 0.05
 
 
@@ -43,29 +46,47 @@ def remove(workspace: Workspace) -> None:
 
 
 @contextlib.contextmanager
-def recording(workspace: Workspace) -> Iterator[Callable[[str], None] | None]:
+def recording(workspace: Workspace, threads: int) -> Iterator[Callable[[str], None] | None]:
     """Gives a function that records the input of the calling thread, if logs are on."""
     folder, name = _folder(workspace), uuid.uuid4().hex
     if not os.path.isdir(folder):
         yield None
         return
     lines: dict[int, int] = {}
-    with open(f"{folder}/.{name}", "wb", buffering=0) as file:
+    with open(f"{folder}/.{name}", "w+b", buffering=0) as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         os.rename(file.name, f"{folder}/{name}")
 
-        def record(source: str) -> None:
-            line = lines.setdefault(threading.get_ident(), len(lines))
-            text = source.encode(errors="replace")[-_LINE:].ljust(_LINE, b"\0")
+        def write(start: int, text: bytes) -> None:
             try:
-                os.pwrite(file.fileno(), text, line * _LINE)
+                while text:
+                    size = os.pwrite(file.fileno(), text, start)
+                    start, text = start + size, text[size:]
             except OSError as error:
                 raise OSError(error.errno, error.strerror, folder) from error
 
+        def record(source: str) -> None:
+            start = lines.setdefault(threading.get_ident(), len(lines)) % threads * _LINE
+            text = source.encode(errors="backslashreplace")[1 - _LINE :] + b"\0"
+            if memory is None:
+                write(start, text)
+            else:
+                memory[start : start + len(text)] = text
+
         try:
-            yield record
+            write(0, bytes(threads * _LINE))  # A full disk must show now, as an error.
+            with _mapped(file.fileno()) as memory:
+                yield record
         finally:
             storage.get_filesystem(folder).remove(f"{folder}/{name}")
+
+
+def _mapped(descriptor: int) -> contextlib.AbstractContextManager[mmap.mmap | None]:
+    """What is written to a map outlives the process too, and takes no system call."""
+    try:
+        return mmap.mmap(descriptor, 0)
+    except OSError:  # Some network mounts have no shared maps.
+        return contextlib.nullcontext()
 
 
 def inputs_in_flight(workspace: Workspace, seconds: float = 0) -> list[str]:
@@ -87,8 +108,9 @@ def _in_unlocked_logs(workspace: Workspace) -> list[str]:
         with contextlib.suppress(FileNotFoundError, BlockingIOError), open(path, "rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             if os.path.exists(path):
-                found += filter(None, file.read().decode(errors="replace").split("\0"))
-    return sorted(found)
+                lines = iter(functools.partial(file.read, _LINE), b"")
+                found += (line.partition(b"\0")[0].decode(errors="replace") for line in lines)
+    return sorted(map(one_line, set(found) - {""}))
 
 
 def check_workers(workspace: Workspace) -> None:

@@ -8,6 +8,7 @@ import collections
 import dataclasses
 import gzip
 import io
+import itertools
 import json
 import logging
 import re
@@ -147,14 +148,18 @@ class Entries:
         self.extend(entries)
 
     def __iter__(self) -> Iterator[Entry]:
-        return iter(Part.from_bytes(self.to_part({})).entries)
+        if self._batches:
+            yield from Part.from_bytes(b"".join([*self._batches, _gzipped_line({})])).entries
+        yield from self._pending
 
     def extend(self, entries: Iterable[Entry]) -> None:
-        for entry in entries:
-            self._pending.append(entry)
-            if len(self._pending) == _BATCH_ENTRIES:
-                self._batches.append(_gzipped_line(self._pending))
-                self._pending = []
+        entries = iter(entries)
+        while True:
+            self._pending += itertools.islice(entries, _BATCH_ENTRIES - len(self._pending))
+            if len(self._pending) < _BATCH_ENTRIES:
+                return
+            self._batches.append(_gzipped_line(self._pending))
+            self._pending = []
 
     def to_part(self, statistics: Mapping[str, Any]) -> bytes:
         return b"".join([*self._batches, _gzipped_line(self._pending), _gzipped_line(statistics)])

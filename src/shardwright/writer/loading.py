@@ -1,12 +1,15 @@
-"""Turns a shard's items into checked examples, on several threads and in bounded memory."""
+"""Turns a shard's items into checked examples, on several threads and in bounded memory.
+
+A thread takes a *chunk* of consecutive items, and reads their small files in one call. It gathers
+what the source gives for them in *parts* of bounded size, and checks and records a part at a time.
+"""
 
 import collections
 import contextlib
 import dataclasses
-import functools
 import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shardwright import formats, storage
 from shardwright.errors import (
@@ -35,34 +38,58 @@ from shardwright.writer.monitor import Activity, StoppedError
 from shardwright.writer.recipe import SKIP_HINT, Recipe
 from shardwright.writer.workspace import Workspace
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from shardwright.schema.preparation import MediaPreparer
+
 # A thread takes this much at a time: enough to make the hand-over cheap.
 _CHUNK_BYTES = 1 << 20
-_CHUNK_ITEMS = 64
-_AHEAD_BYTES = 16 << 20
+# A chunk is at most this share of the items before it, so that the threads end at about one time.
+_MIN_CHUNK_ITEMS, _MAX_CHUNK_ITEMS, _CHUNK_SHARE = 64, 1024, 16
+_PART_BYTES, _AHEAD_BYTES = 2 << 20, 16 << 20
 # An item larger than this may hold any number of examples, so they are not loaded ahead.
 _STREAM_BYTES = 32 << 20
+# Fewer or larger examples than these are written faster as they are than as a stored batch.
+_MIN_BATCH_ROWS, _MAX_ROW_BYTES = 32, 16 << 10
+_VALUE_BYTES = 64  # A Python object takes about this much besides its content.
 
 
-class _Converted(NamedTuple):
-    how: str
+@dataclasses.dataclass(slots=True)
+class _Input:
+    """An item, and what has come of it so far."""
 
-
-class _Batch(NamedTuple):
-    rows: Any  # A stored batch.
-
-
-class _ItemDone(NamedTuple):
-    item: Item
-    file_checksums: list[int]
-
-
-class _Input(NamedTuple):
     item: Item
     files: list[InputFile]
     position: int  # In the shard.
+    name: str  # For messages.
+    size: int
+    examples: int = 0
+    reasons: list[str] = dataclasses.field(default_factory=list)  # Why examples were skipped.
+    causes: list[str] = dataclasses.field(default_factory=list)  # Why media was converted.
+    file_checksums: Sequence[int] = ()
+
+    @property
+    def is_streamed(self) -> bool:
+        return self.size > _STREAM_BYTES
 
 
-_Event = Example | _Batch | Skipped | _Converted | _ItemDone
+class _Given(NamedTuple):
+    """An example whose media is not checked yet, a stored batch, or the reason for a gap."""
+
+    value: "Example | pa.RecordBatch | BadInputError"
+    source: _Input
+    number: int  # It counts the item's examples from 1.
+    size: int = 0  # The least that an example takes in a shard.
+
+
+@dataclasses.dataclass
+class _Part:
+    """What a source gave for consecutive items, and those of the items that ended meanwhile."""
+
+    given: list[_Given] = dataclasses.field(default_factory=list)
+    ended: list[_Input] = dataclasses.field(default_factory=list)
+    memory: int = 0
 
 
 @dataclasses.dataclass
@@ -81,6 +108,15 @@ class Outcome:
         self.entries.extend(later.entries)
 
 
+class _Checked(NamedTuple):
+    """A part that is ready to be written."""
+
+    records: collections.deque[Record]
+    outcome: Outcome
+    done: int  # In the units of `Task.size`.
+    memory: int
+
+
 class ShardLoader:
     """Yields one task's examples in order.
 
@@ -94,11 +130,12 @@ class ShardLoader:
         self._activity = activity
         self._encode = make_encoder(recipe.loaded_fields)
         self._size_of = make_sizer(recipe.loaded_fields)
-        self._has_media = any(field.kind in MEDIA for field in walk(recipe.fields))
+        self._is_flat = not any(field.children or field.kind == "tensor" for field in recipe.fields)
         table = recipe.loader if isinstance(recipe.loader, BatchLoader) else None
-        self._has_batches = bool(table and table.has_batches)
+        # A source's own batches are stored as they are, so their media would go unchecked.
+        self._has_batches = bool(table and table.has_batches) and not _prepares_media(recipe)
         self._load = table.load_batches if table and self._has_batches else recipe.loader.load
-        self._prefetch = table.prefetch if table else _prefetch_all
+        self._table = table
         self._files = storage.get_filesystem(recipe.root)
         self._as_input = recipe.input_maker()
         self.outcome = Outcome()
@@ -139,175 +176,255 @@ class ShardLoader:
             keeps_state=keeps_state,
         )
 
-    def _load_as_listed(self, items: Iterable[Item]) -> Generator[Any, None, None]:
-        examples, reasons, causes = 0, list[str](), list[str]()  # Of the current item.
-
+    def _load_as_listed(self, items: Iterable[Item]) -> Generator[Record, None, None]:
         def in_flight() -> int:
             # One chunk more than there are threads keeps them busy while this thread writes.
             threads = self._activity.threads()
             return threads + (threads > 1)
 
-        requests = self._files.parallel_requests
-        inputs = concurrency.prefetched(self._fetch, enumerate(items), requests, _held_bytes)
+        inputs = (self._input(position, item) for position, item in enumerate(items))
+        if self._files.remote:
+            requests = self._files.parallel_requests
+            inputs = concurrency.prefetched(self._download, inputs, requests, _held_bytes)
         chunks = concurrency.ordered_map(
             self._load_chunk, _chunks(inputs), self._activity.max_threads, in_flight
         )
         with contextlib.closing(inputs), contextlib.closing(chunks):
-            for events in chunks:
-                for event in events:
-                    if isinstance(event, dict):
-                        examples += 1
-                        yield event
-                        del event  # It may be large, and the next one is about to load.
-                    elif isinstance(event, _Batch):
-                        examples += len(event.rows)
-                        yield event.rows
-                    elif isinstance(event, _ItemDone):
-                        self._record(event, examples, tuple(reasons), tuple(causes))
-                        examples, reasons, causes = 0, [], []
-                    elif isinstance(event, Skipped):
-                        self.outcome.skipped.append(event)
-                        reasons.append(event.reason)
-                    else:
-                        self.outcome.converted[event.how] += 1
-                        causes.append(event.how)
-                    if self._activity.abandoned:
-                        raise StoppedError
+            for part in itertools.chain.from_iterable(chunks):
+                self.outcome.extend(part.outcome)
+                while part.records:  # Each may be large, and is freed before the next part loads.
+                    yield part.records.popleft()
+                self._activity.status.done += part.done
+                if self._activity.abandoned:
+                    raise StoppedError
 
-    def _record(
-        self, done: _ItemDone, examples: int, reasons: Sequence[str], causes: Sequence[str]
-    ) -> None:
-        item, count = done.item, done.item.count
-        self._activity.status.done += count
-        self.outcome.file_checksums += done.file_checksums
-        known = self._as_input(item)
-        name, digest = ledger.name_of(known), ledger.digest_of(known, done.file_checksums)
-        source = item.key if reasons else ""
-        entry = ledger.Entry(*name, digest, count, examples, reasons, causes, source)
-        self.outcome.entries.extend([entry])
+    def _input(self, position: int, item: Item) -> _Input:
+        files, size = input_files(self._recipe.root, item), plan.weight(item)
+        if item.size is not None:
+            read = sum(file.size for file in files)
+            size = read if read > _STREAM_BYTES or (read > size and not item.span) else size
+        is_plain_file = files and item.key == files[0].name == item.files[0].path
+        name = files[0].path if is_plain_file else self._path_of(item)
+        return _Input(item, files, position, name, size)
 
-    def _fetch(self, placed: tuple[int, Item]) -> _Input:
-        position, item = placed
-        files = input_files(self._recipe.root, item)
-        if self._files.remote and not _is_streamed(item):
-            self._prefetch(item, files)
-        return _Input(item, files, position)
+    def _download(self, source: _Input) -> _Input:
+        if source.is_streamed:
+            return source
+        if self._table:
+            self._table.prefetch(source.item, source.files)
+        else:
+            InputFile.prefetch_together(source.files)
+        return source
 
-    def _load_chunk(self, chunk: Sequence[_Input]) -> Iterable[_Event]:
-        changes: list[str] = []
-        processing = self._recipe.processing
-        prepare = media_preparer(self._recipe, changes.append)
+    def _load_chunk(self, chunk: Sequence[_Input]) -> Iterable[_Checked]:
+        first, changes = chunk[0], list[str]()
+        preparer = _media_preparer(self._recipe, changes.append)
+        parts = (self._check(part, preparer, changes) for part in self._gather(chunk))
+        if first.is_streamed:
+            return self._loaded_in_background(parts) if self._has_batches else parts
+        if first.item.span and not self._has_batches:
+            return parts  # The rows of a block take many times their stored size as Python objects.
+        self._read_small_files(chunk)
+        return _loaded_ahead(parts)
 
-        def stored(given: Any) -> Iterable[_Event]:
-            if isinstance(given, BadInputError):
-                raise given
-            example = given if isinstance(given, StoredExample) else self._encode(given)
-            if not prepare:
-                check_size(self._size_of(example))
-                return (example,)
-            changes.clear()
-            try:
-                prepare(example)
-            except AmbiguousInputError as error:
-                name = example.get(processing.filename_feature or "")
-                if not isinstance(name, str):
-                    raise
-                raise AmbiguousInputError(f"{name}: {error}") from error
-            except BadInputError as error:
-                name = example.get(processing.filename_feature or "")
-                name = name[error.index] if name and isinstance(error, BadElementError) else name
-                raise BadInputError(f"{name}: {error}" if name else str(error)) from error
-            check_size(self._size_of(example))
-            if processing.finalize:
-                processing.finalize(example)
-            return (*map(_Converted, changes), example)
+    def _read_small_files(self, chunk: Sequence[_Input]) -> None:
+        """The ledger needs the checksum of each file, so it is read whether it is used or not."""
+        files = InputFile.small_and_local(
+            file for source in chunk if not source.item.span for file in source.files
+        )
+        if files:
+            with self._activity.in_batch(chunk[0].position, [f.path for f in files]) as place:
+                InputFile.read_together(files, place)
 
-        events = itertools.chain.from_iterable(self._load_item(*each, stored) for each in chunk)
-        # The rows of a block take many times their stored size as Python objects.
-        first = chunk[0].item
-        if self._has_batches and _is_streamed(first):
-            return self._loaded_in_background(events)
-        is_lazy = (first.span and not self._has_batches) or _is_streamed(first)
-        return events if is_lazy else _loaded_ahead(events)
-
-    def _loaded_in_background(self, events: Iterator[_Event]) -> Iterator[_Event]:
+    def _loaded_in_background(self, parts: Iterator[_Checked]) -> Iterator[_Checked]:
         """If a core is free, another thread parses the next batches while one is written."""
 
         def ahead() -> int:
             return 3 if self._activity.threads() > 1 else 1
 
         def advance(_: int) -> Any:
-            return next(events, None)
+            return next(parts, None)
 
         coming = concurrency.ordered_map(advance, itertools.count(), 1, ahead)
         with contextlib.closing(coming):
-            yield from itertools.takewhile(lambda event: event is not None, coming)
+            yield from itertools.takewhile(lambda part: part is not None, coming)
 
-    def _load_item(
-        self,
-        item: Item,
-        files: Sequence[InputFile],
-        position: int,
-        stored: Callable[[Any], Iterable[_Event]],
-    ) -> Iterator[_Event]:
-        yielded, activity = 0, self._activity
-        activity.start(position, functools.partial(self._describe, item))
+    def _gather(self, chunk: Sequence[_Input]) -> Iterator[_Part]:
+        activity, part = self._activity, _Part()
+        stops_at_error = self._recipe.settings.on_error != "skip"
+        for source in chunk:
+            activity.start(source.position, source.name)
+            for given in self._load_item(source):
+                part.given.append(given)
+                part.memory += self._memory_of(given)
+                is_last = stops_at_error and isinstance(given.value, BadInputError)
+                del given  # It may be large, and the next one is about to load.
+                if is_last or part.memory >= _PART_BYTES:
+                    yield part
+                    part = _Part()
+                    activity.start(source.position, source.name)  # This may be another thread.
+            activity.finish(source.position)
+            part.ended.append(source)
+        yield part
+
+    def _load_item(self, source: _Input) -> Iterator[_Given]:
+        item, files, activity = source.item, source.files, self._activity
+        number = 0
         try:
             try:
-                for given in self._load(item, files):
+                for value in self._load(item, files):
                     activity.steps += 1
-                    if type(given) is StillWorking:
-                        if activity.abandoned:
-                            raise StoppedError
+                    if activity.abandoned:
+                        raise StoppedError
+                    if type(value) is StillWorking:
                         continue
-                    if self._has_batches and not isinstance(given, dict | BadInputError):
-                        yielded += len(given)
-                        yield _Batch(given)
-                        continue
-                    yielded += 1
-                    try:
-                        if type(given) is StoredExample and not self._has_media:
-                            yield given
-                        else:
-                            yield from stored(given)
-                    except BadInputError as error:
-                        if self._recipe.settings.on_error != "skip":
-                            _check_unchanged(files)
-                        # A block with a span says for itself where in it an example is.
-                        is_placed = yielded == 1 or (item.span and error is given)
-                        number = yielded + (item.span[0] if item.span else 0)
-                        yield self._skip(
-                            item, f"{'' if is_placed else f'example {number}: '}{error}"
-                        )
-                    del given
-                if item.span and yielded != item.count:
+                    if self._has_batches and not isinstance(value, dict | BadInputError):
+                        number += len(value)
+                        yield _Given(value, source, number)
+                    else:
+                        number += 1
+                        value = self._as_given(value, source, number)
+                        yield value
+                    del value
+                if item.span and number != item.count:
                     raise BuildError(
-                        f"{self._describe(item)} gave {yielded:,} examples where {item.count:,} "
+                        f"{one_line(source.name)} gave {number:,} examples where {item.count:,} "
                         "were planned: it changed during the build, or its source miscounted"
                     )
             except BadInputError as error:
                 _check_unchanged(files)
-                lost = f" (all after its first {yielded} examples is left out)" if yielded else ""
-                yield self._skip(item, f"{error}{lost}")
-            done = _ItemDone(item, [file.fingerprint() for file in files])
+                lost = f" (all after its first {number} examples is left out)" if number else ""
+                yield _Given(BadInputError(f"{error}{lost}"), source, number)
+            source.file_checksums = [file.fingerprint() for file in files]
         except (BuildError, StoppedError, GeneratorExit, KeyboardInterrupt):
             raise
-        except ShardwrightError as error:
-            kind = UsageError if isinstance(error, UsageError) else BuildError
-            raise kind(f"{self._describe(item)}: {error}") from error
         except BaseException as error:  # Such as SystemExit, or a panic in Rust code.
-            _check_unchanged(files)
-            raise blame(self._describe(item), error) from error
-        activity.finish(position)
-        yield done
+            raise _failure(source, error) from error
 
-    def _skip(self, item: Item, reason: str) -> Skipped:
+    def _as_given(self, value: Any, source: _Input, number: int) -> _Given:
+        """Encodes an example at once, since its generator may go on to change it."""
+        try:
+            if isinstance(value, BadInputError):
+                raise value
+            example = value if isinstance(value, StoredExample) else self._encode(value)
+        except BadInputError as error:
+            # A block with a span says for itself where in it an example is.
+            is_placed = bool(source.item.span) and error is value
+            return _Given(_numbered(error, source, 1 if is_placed else number), source, number)
+        return _Given(example, source, number, self._size_of(example))
+
+    def _memory_of(self, given: _Given) -> int:
+        value = given.value
+        if isinstance(value, dict):
+            return given.size + _VALUE_BYTES * len(value) if self._is_flat else _rough_size(value)
+        return _VALUE_BYTES if isinstance(value, BadInputError) else value.get_total_buffer_size()
+
+    def _check(self, part: _Part, preparer: "MediaPreparer | None", changes: list[str]) -> _Checked:
+        """Checks and converts the media of a part, and records what came of its inputs."""
+        records: list[Record] = []
+        outcome, size = Outcome(), 0
+        vouched = self._vouch(part, preparer)
+        for given in part.given:
+            value, source = given.value, given.source
+            if isinstance(value, dict):
+                changes.clear()
+                value = self._complete(given, None if next(vouched) else preparer)
+            if isinstance(value, BadInputError):
+                outcome.skipped.append(self._skip(source, str(value)))
+                continue
+            records.append(value)
+            size += given.size
+            source.examples += 1 if isinstance(value, dict) else len(value)
+            if changes and isinstance(value, dict):
+                outcome.converted.update(changes)
+                source.causes += changes
+        part.given.clear()
+        outcome.entries.extend(map(self._entry, part.ended))
+        outcome.file_checksums = [crc for source in part.ended for crc in source.file_checksums]
+        done = sum(source.item.count for source in part.ended)
+        return _Checked(collections.deque(self._batched(records, size)), outcome, done, part.memory)
+
+    def _vouch(self, part: _Part, preparer: "MediaPreparer | None") -> Iterator[bool]:
+        """Says of each example whether one check of all has found its media fit to store."""
+        if not preparer:
+            return itertools.repeat(True)
+        examples = [given.value for given in part.given if isinstance(given.value, dict)]
+        if not examples:
+            return iter(())
+        sources = {given.source.position: given.source.name for given in part.given}
+        with self._activity.in_batch(min(sources), list(sources.values())):
+            return iter(preparer.vouch(examples))
+
+    def _complete(self, given: _Given, preparer: "MediaPreparer | None") -> Example | BadInputError:
+        """Returns an example in its stored form, or why it has none."""
+        example: Any = given.value
+        source, size, finalize = given.source, given.size, self._recipe.processing.finalize
+        try:
+            if preparer:
+                self._activity.start(source.position, source.name)
+                self._prepare(example, preparer)
+                self._activity.finish(source.position)
+                size = self._size_of(example)
+            check_size(size)
+            if finalize:
+                finalize(example)
+        except BadInputError as error:
+            self._activity.finish(source.position)
+            return _numbered(error, source, given.number)
+        except (BuildError, KeyboardInterrupt):
+            raise
+        except BaseException as error:
+            raise _failure(source, error) from error
+        return example
+
+    def _prepare(self, example: Example, preparer: "MediaPreparer") -> None:
+        try:
+            preparer(example)
+        except AmbiguousInputError as error:
+            name = example.get(self._recipe.processing.filename_feature or "")
+            if not isinstance(name, str):
+                raise
+            raise AmbiguousInputError(f"{name}: {error}") from error
+        except BadInputError as error:
+            name = example.get(self._recipe.processing.filename_feature or "")
+            name = name[error.index] if name and isinstance(error, BadElementError) else name
+            raise BadInputError(f"{name}: {error}" if name else str(error)) from error
+
+    def _batched(self, records: list[Record], size: int) -> list[Record]:
+        """Joins many small examples in a stored batch."""
+        examples = [record for record in records if isinstance(record, dict)]
+        is_worthwhile = len(examples) >= _MIN_BATCH_ROWS and size < len(examples) * _MAX_ROW_BYTES
+        if not is_worthwhile or len(examples) < len(records):
+            return records
+        # Late: only a batch needs pyarrow.
+        from shardwright.formats import row_writers
+        from shardwright.schema import batch_rows
+
+        fields = self._recipe.loaded_fields
+        return (
+            [batch_rows.from_examples(examples, fields)]
+            if row_writers.can_write(fields)
+            else records
+        )
+
+    def _entry(self, source: _Input) -> ledger.Entry:
+        item, known = source.item, self._as_input(source.item)
+        return ledger.Entry(
+            *ledger.name_of(known),
+            ledger.digest_of(known, source.file_checksums),
+            item.count,
+            source.examples,
+            source.reasons,
+            source.causes,
+            item.key if source.reasons else "",
+        )
+
+    def _skip(self, source: _Input, reason: str) -> Skipped:
         if self._recipe.settings.on_error != "skip":
-            raise BuildError(f"{self._describe(item)}: {reason}\n{SKIP_HINT}")
-        return Skipped(item.key, reason)
-
-    def _describe(self, item: Item) -> str:
-        return one_line(self._path_of(item))
+            _check_unchanged(source.files)
+            raise BuildError(f"{one_line(source.name)}: {reason}\n{SKIP_HINT}")
+        source.reasons.append(reason)
+        return Skipped(source.item.key, reason)
 
     def _path_of(self, item: Item) -> str:
         if not item.files:
@@ -342,24 +459,33 @@ def _check_unchanged(files: Iterable[InputFile]) -> None:
         file.check_unchanged()
 
 
-def _prefetch_all(item: Item, files: Sequence[InputFile]) -> None:
-    InputFile.prefetch_together(files)
+def _numbered(error: BadInputError, source: _Input, number: int) -> BadInputError:
+    """Says which of an item's examples is bad. Unlike `error`, the result holds on to none."""
+    first = source.item.span[0] if source.item.span else 0
+    return BadInputError(str(error) if number == 1 else f"example {first + number}: {error}")
 
 
-def _held_bytes(placed: tuple[int, Item]) -> int:
-    return 0 if _is_streamed(placed[1]) else plan.weight(placed[1])
+def _failure(source: _Input, error: BaseException) -> Exception:
+    if isinstance(error, ShardwrightError):
+        kind = UsageError if isinstance(error, UsageError) else BuildError
+        return kind(f"{one_line(source.name)}: {error}")
+    _check_unchanged(source.files)
+    return blame(one_line(source.name), error)
 
 
-def _loaded_ahead(events: Iterator[_Event]) -> Iterable[_Event]:
+def _held_bytes(source: _Input) -> int:
+    return 0 if source.is_streamed else source.size
+
+
+def _loaded_ahead(parts: Iterator[_Checked]) -> Iterable[_Checked]:
     """A small item may still yield any number of examples. The rest then wait their turn."""
-    ahead: collections.deque[_Event] = collections.deque()
+    ahead: list[_Checked] = []
     held = 0
-    for event in events:
-        ahead.append(event)
-        held += _rough_size(event) if isinstance(event, dict) else 0
-        held += event.rows.get_total_buffer_size() if isinstance(event, _Batch) else 0
+    for part in parts:
+        ahead.append(part)
+        held += part.memory
         if held > _AHEAD_BYTES:
-            return itertools.chain((ahead.popleft() for _ in range(len(ahead))), events)
+            return itertools.chain(ahead, parts)
     return ahead
 
 
@@ -371,31 +497,30 @@ def _rough_size(value: Any) -> int:
     return 48 + (len(value) if isinstance(value, bytes | str) else getattr(value, "nbytes", 0))
 
 
-def _is_streamed(item: Item) -> bool:
-    return max(plan.weight(item), sum(file.size for file in item.files)) > _STREAM_BYTES
-
-
 def _chunks(inputs: Iterable[_Input]) -> Iterator[list[_Input]]:
     chunk: list[_Input] = []
-    size = 0
-    for each in inputs:
-        item = each.item
-        weight = _CHUNK_BYTES + 1 if _is_streamed(item) else plan.weight(item)
-        if chunk and (size + weight > _CHUNK_BYTES or len(chunk) == _CHUNK_ITEMS):
+    size, length = 0, _MIN_CHUNK_ITEMS
+    for source in inputs:
+        weight = _CHUNK_BYTES + 1 if source.size > _STREAM_BYTES else source.size
+        if chunk and (size + weight > _CHUNK_BYTES or len(chunk) == length):
             yield chunk
             chunk, size = [], 0
-        chunk.append(each)
+            length = min(max(_MIN_CHUNK_ITEMS, source.position // _CHUNK_SHARE), _MAX_CHUNK_ITEMS)
+        chunk.append(source)
         size += weight
     if chunk:
         yield chunk
 
 
-def media_preparer(
-    recipe: Recipe, on_change: Callable[[str], None]
-) -> Callable[[Example], None] | None:
+def _prepares_media(recipe: Recipe) -> bool:
+    has_media = any(field.kind in MEDIA for field in walk(recipe.loaded_fields))
+    return has_media and recipe.processing.media != "copy"
+
+
+def _media_preparer(recipe: Recipe, on_change: Callable[[str], None]) -> "MediaPreparer | None":
     """Works in place, and tells `on_change` of each conversion. None if there is nothing to do."""
     fields, processing = recipe.loaded_fields, recipe.processing
-    if processing.media == "copy" or not any(field.kind in MEDIA for field in walk(fields)):
+    if not _prepares_media(recipe):
         return None
     from shardwright.schema.preparation import MediaPreparer  # Late: only media needs it.
 

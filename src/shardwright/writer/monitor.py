@@ -4,6 +4,8 @@ Runners wrap, truncate and reorder exceptions, each in its own way. So each atte
 reports its progress and its failure in a file, which progress.py reads on the launcher.
 """
 
+import array
+import contextlib
 import dataclasses
 import json
 import logging
@@ -11,12 +13,13 @@ import threading
 import time
 import traceback
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import wait
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from shardwright.errors import BuildError, ShardwrightError, blame
 from shardwright.util import concurrency
+from shardwright.util.terminal import one_line
 from shardwright.writer import crash_log
 from shardwright.writer.workspace import Workspace
 
@@ -25,6 +28,7 @@ Result = TypeVar("Result")
 _LOG = logging.getLogger(__name__)
 _POLL_SECONDS = 0.1
 _HEARTBEAT_SECONDS = 0.25
+_OTHER_THREADS = 2  # Besides its pool, the thread of a task and one that parses ahead load inputs.
 
 
 class StoppedError(Exception):
@@ -41,6 +45,13 @@ class Status:
     traceback: str = ""
     is_final: bool = False  # Whether a retry would fail in the same way.
     failed_at: int = 0
+
+
+class _Batch(NamedTuple):
+    """Inputs that one native call works through."""
+
+    names: Sequence[str]
+    place: "array.array[int]"  # It holds the number of the input that the call is at.
 
 
 class Activity:
@@ -68,16 +79,27 @@ class Activity:
         self._stopped = stopped or threading.Event()
         self._path = self._new_path()
         self._log_input: Callable[[str], None] | None = None
-        self._in_flight: dict[int, Callable[[], str]] = {}
+        self._in_flight: dict[int, str] = {}
+        self._batches: dict[int, _Batch] = {}
 
     def threads(self) -> int:
         """Returns the task's share of the threads. The last task to run gets them all."""
         return -(-self.max_threads // max(1, self._tasks()))
 
-    def start(self, position: int, describe: Callable[[], str]) -> None:
-        self._in_flight[position] = describe
+    def start(self, position: int, name: str) -> None:
+        self._in_flight[position] = name
         if self._log_input:
-            self._log_input(describe())
+            self._log_input(name)
+
+    @contextlib.contextmanager
+    def in_batch(self, position: int, names: Sequence[str]) -> Iterator["array.array[int]"]:
+        """Surrounds a call for many inputs. It gives a place to keep the current one's number."""
+        others = f" or one of the {len(names) - 1} inputs after it" if len(names) > 1 else ""
+        self.start(position, names[0] + others)
+        self._batches[position] = batch = _Batch(names, array.array("q", [-1]))
+        yield batch.place
+        del self._batches[position]
+        self.finish(position)
 
     def finish(self, position: int) -> None:
         self._in_flight.pop(position, None)
@@ -102,7 +124,8 @@ class Activity:
             60 if on_cluster else 8 if self._workspace.files.remote else 1
         )
         next_heartbeat = time.monotonic() + period
-        with crash_log.recording(self._workspace) as self._log_input:
+        threads = self.max_threads + _OTHER_THREADS
+        with crash_log.recording(self._workspace, threads) as self._log_input:
             future = concurrency.in_background(work)
             steps, stuck = self._all_steps(), concurrency.Stopwatch()
             try:
@@ -145,8 +168,9 @@ class Activity:
         except OSError as second:  # The runner then carries `error` as well as it can.
             error.add_note(f"It could not be recorded either: {second}")
 
-    def _all_steps(self) -> int:
-        return self.steps + concurrency.SHARED_STEPS.count
+    def _all_steps(self) -> list[int]:
+        places = [batch.place[0] for batch in self._batches.copy().values()]
+        return [self.steps, concurrency.SHARED_STEPS.count, *places]
 
     def _heartbeat(self) -> None:
         try:
@@ -167,4 +191,10 @@ class Activity:
     def _oldest_input(self) -> str:
         """Examples are written in order, so the oldest input is the one that blocks the rest."""
         in_flight = self._in_flight.copy()
-        return in_flight[min(in_flight)]() if in_flight else self._name
+        if not in_flight:
+            return self._name
+        batch = self._batches.get(min(in_flight))
+        is_placed = batch and batch.place[0] >= 0
+        return one_line(
+            batch.names[batch.place[0]] if batch and is_placed else in_flight[min(in_flight)]
+        )

@@ -13,7 +13,7 @@ from shardwright.readers import integrity
 from shardwright.sources.base import Item
 from shardwright.storage import checksums, retention, scanning
 from shardwright.storage.base import Stream, Window, remove_files
-from shardwright.storage.input_file import FileRange, InputFile
+from shardwright.storage.input_file import FileRange, read_ahead
 from shardwright.storage.scanning import Scan
 from shardwright.util import concurrency
 from shardwright.util.forking import ForkPool
@@ -179,4 +179,4 @@ class SourceJob:
 
 
 def _content_digest(root: str, files: Sequence[FileRange]) -> str:
-    return checksums.digest([InputFile(root, file).fingerprint() for file in files])
+    return checksums.digest([file.fingerprint() for file in read_ahead(root, files)])

@@ -77,7 +77,7 @@ def test_a_changed_stream_is_accepted_only_if_zlib_accepts_it(changes):
         data = png_of(bytes(stream), shape)
         out = np.empty((1, *shape), np.uint8)
         (is_done,) = decode_natively([data], out)
-        assert jpeg.fast_path.check_pngs([data]) == [is_done]
+        assert jpeg.fast_path.check_images([data]) == [is_done]
         if is_done:
             accepted += 1
             assert len(zlib.decompress(stream)) == 9 * 34
@@ -95,7 +95,7 @@ def test_damage_another_size_and_transparency_are_declined():
     files = [good, *flipped, *cut, *others, png_of(stream + b"\0", shape)]
     wanted = [True] + [False] * (len(files) - 1)
     assert decode_natively(files, np.empty((len(files), *shape), np.uint8)) == wanted
-    assert jpeg.fast_path.check_pngs(files) == wanted
+    assert jpeg.fast_path.check_images(files) == wanted
     assert decode_natively([good], np.empty((1, 5, 5, 3), np.uint8)) == [False]
     with pytest.raises(BadInputError, match="truncated PNG"):
         crops.decode_into(np.empty((4, 4, 3), np.uint8), good[:-30], crops.whole_box, False)

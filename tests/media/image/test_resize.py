@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
+from PIL import Image
 
-from shardwright.media.image import crops, jpeg, resize
+from shardwright.media import MediaOptions
+from shardwright.media.image import crops, jpeg, prepare, resize
+from tests.support import samples
 
 
 def task(pixels, edges, flip, antialias, out, shape=None):
@@ -32,3 +35,16 @@ def test_the_extension_refuses_to_read_outside_its_input(shape, edges):
     pixels, out = np.zeros((4, 4, 3), np.uint8), np.zeros((2, 2, 3), np.uint8)
     with pytest.raises(ValueError, match="not of its size, or the edges"):
         jpeg.fast_path.decode_crops([task(pixels, edges, False, False, out, shape)])
+
+
+def test_a_shrunk_jpeg_has_the_bytes_that_pillow_gives():
+    random = np.random.default_rng(0)
+    for number in range(150):
+        size = np.exp(random.uniform(1, 6, 2)).astype(int).tolist()
+        data = samples.encoded(samples.picture(number, size, noise=240), quality=95)
+        short_side = int(random.integers(max(1, min(size) // 4 + 1), min(size)))
+        options = MediaOptions(short_side=short_side, quality=[None, 1, 60, 100][number % 4])
+        wanted = Image.fromarray(samples.pixels(data))
+        wanted = wanted.resize(prepare.target_size(wanted.size, options), Image.Resampling.BICUBIC)
+        stored, _ = prepare.prepare_image(data, options)
+        assert stored == samples.encoded(wanted, quality=options.quality or 90), (size, short_side)

@@ -1,7 +1,6 @@
 """Gathers the statistics of stored examples while they are written."""
 
 import collections
-import contextlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ import xxhash
 from shardwright.errors import BadInputError
 from shardwright.formats.statistics.fingerprints import Fingerprinter
 from shardwright.formats.statistics.summary import FeatureStatistics, LogHistogram
+from shardwright.media import Codec
 from shardwright.schema.field import MEDIA, Example, Field, walk
 
 _FLUSH_EVERY, _FLUSH_LENGTHS = 1024, 1 << 16
@@ -30,11 +30,14 @@ class StatisticsCollector:
         self._statistics, self._included = FeatureStatistics(), FeatureStatistics()
         self._values: dict[str, list[int]] = {}  # These are not yet in a histogram.
         self._media: list[bytes] = []
+        self._codecs: dict[str, Codec] = {}
         self._has_other_media = any(f.kind in MEDIA and not f.is_mask for f in walk(fields))
         self._observers = [
             (f.name, observe) for f in fields if (observe := self._observer(f, f.name))
         ]
         self._fields = fields
+        self._media_fields = [field for field in fields if field.kind in MEDIA]
+        self._has_nested_media = any(p.kind in MEDIA for f in fields for p in walk(f.children))
         self._lengths: dict[str, list[np.ndarray]] = {}  # The same, for batches.
         self._fingerprinter = Fingerprinter(
             [f for f in fields if f.name not in incidental] or fields
@@ -65,10 +68,28 @@ class StatisticsCollector:
         self._included = FeatureStatistics.merge([self._included, statistics])
 
     def _add_batch(self, batch: Any) -> Any:
+        media = self._media_fields
+        if self._has_nested_media or any(batch[field.name].null_count for field in media):
+            from shardwright.schema import batch_rows  # Late: only a batch needs pyarrow.
+
+            # Its rows differ in how many files they have, and a fingerprint covers those of a row.
+            for example in batch_rows.to_examples(batch, self._fields):
+                self.add(example)
+            return batch
         for field in self._fields:
             self._observe_column(field, field.name, batch[field.name])
-        self.fingerprints += self._fingerprinter.of_batch(batch)
-        if any(sum(map(len, each)) > _FLUSH_LENGTHS for each in self._lengths.values()):
+        hashes = []
+        for field in media:
+            files = batch[field.name].to_numpy(zero_copy_only=False).tolist()
+            self._observe_files(field.name, files)
+            if not (field.is_mask and self._has_other_media):
+                hashes.append(map(xxhash.xxh3_64_digest, files))
+        if media:
+            rows = map(b"".join, zip(*hashes, strict=True))
+            self.fingerprints += b"".join(map(xxhash.xxh3_64_digest, rows))
+        else:
+            self.fingerprints += self._fingerprinter.of_batch(batch)
+        if media or any(sum(map(len, each)) > _FLUSH_LENGTHS for each in self._lengths.values()):
             self._flush()
         return batch
 
@@ -141,25 +162,31 @@ class StatisticsCollector:
         return observe if inner else None
 
     def _media_observer(self, field: Field, name: str) -> _Observer:
-        codec, count_size = field.codec(), self._counter(f"{name}: bytes")
-        counters = [self._counter(f"{name}: {measure}") for measure in codec.MEASURES]
-        encodings: collections.Counter[str] = collections.Counter()
+        codec = self._codecs[name] = field.codec()
+        for unit in ("bytes", *codec.MEASURES):
+            self._counter(f"{name}: {unit}")
         if codec.HAS_ENCODINGS:
-            encodings = self._statistics.sounds.setdefault(name, encodings)
+            self._statistics.sounds.setdefault(name, collections.Counter())
 
         def observe(data: bytes) -> None:
             if not (field.is_mask and self._has_other_media):
                 self._media.append(xxhash.xxh3_64_digest(data))
-            count_size(len(data))
-            # The media of external files is unchecked. `inspect` reports how many had no measures.
-            with contextlib.suppress(BadInputError):
-                values, encoding = codec.measure(data)
-                for count, value in zip(counters, values, strict=True):
-                    count(value)
-                if encoding:
-                    encodings[encoding] += 1
+            self._observe_files(name, [data])
 
         return observe
+
+    def _observe_files(self, name: str, files: Sequence[bytes]) -> None:
+        codec, measured = self._codecs[name], []
+        self._values[f"{name}: bytes"] += map(len, files)
+        for data in files:
+            try:
+                measured.append(codec.measure(data))
+            except BadInputError:
+                continue  # The media of external files is unchecked. `inspect` counts these.
+        for place, measure in enumerate(codec.MEASURES):
+            self._values[f"{name}: {measure}"] += [values[place] for values, _ in measured]
+        if codec.HAS_ENCODINGS:
+            self._statistics.sounds[name].update(kind for _, kind in measured if kind)
 
     def _counter(self, name: str) -> Callable[[int], None]:
         return self._values.setdefault(name, []).append

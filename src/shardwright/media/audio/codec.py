@@ -5,7 +5,7 @@ import io
 import os
 import re
 import types
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -50,6 +50,10 @@ class AudioCodec(Codec):
         check(data, options.check == "full", self.sample_rate)
         return data, None
 
+    def vouch(self, values: Sequence[bytes], options: MediaOptions) -> list[bool]:
+        described = map(wav.describe_plain, values)
+        return [info is not None and self.sample_rate in (None, info[0]) for info in described]
+
     def decode(self, data: bytes) -> np.ndarray:
         return decode(data)
 
@@ -61,6 +65,9 @@ class AudioCodec(Codec):
 
 def describe_audio(data: bytes) -> AudioInfo:
     """Returns the sample rate, the number of channels and the length of an audio file."""
+    plain = wav.describe_plain(data)
+    if plain:
+        return AudioInfo(*plain)
     if ffmpeg := _ffmpeg_for(data):
         return AudioInfo(*ffmpeg.describe(data, MAX_SAMPLES))
     with _opened(data, reads_all=False) as (file, _, length):

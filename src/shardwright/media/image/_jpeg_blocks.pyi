@@ -30,8 +30,16 @@ def decode_images(files: list[bytes] | list[memoryview], out: np.ndarray, /) -> 
     `out` is uint8 or uint16. It declines a JPEG or PNG of another size or type.
     """
 
-def check_pngs(files: list[bytes], /) -> list[bool]:
-    """Says for each whether it is a whole PNG of 8-bit gray, RGB or a palette, with no EXIF."""
+def check_images(files: list[bytes], pixels: bool = True, short_side: int = 0, /) -> list[bool]:
+    """Says for each whether it is a whole and upright JPEG, or PNG of 8-bit gray, RGB or a palette.
+
+    Without `pixels` it decodes nothing. Given a `short_side`, it declines any larger image.
+    """
+
+def resize_bicubic(
+    pixels: np.ndarray, size: tuple[int, int], out: np.ndarray, out_size: tuple[int, int], /
+) -> bool:
+    """Gives `out` the RGB pixels that Pillow would. Sizes are (width, height). It needs AVX2."""
 
 def add_restarts(data: bytes, spacing: int, /) -> bytes | None:
     """The same coefficients, with a restart marker about every `spacing` bytes."""

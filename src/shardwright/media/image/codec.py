@@ -1,6 +1,7 @@
 """The codec of image features. It takes the values that TFDS's Image feature takes."""
 
 import io
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from PIL import Image
 
 from shardwright.errors import BadInputError
 from shardwright.media.base import Codec, MediaOptions, Prepared
-from shardwright.media.image import kinds, pillow, png
+from shardwright.media.image import jpeg, kinds, pillow, png
 from shardwright.media.image.decode import decode_image, stored_size
 from shardwright.media.image.prepare import prepare_image
 
@@ -91,6 +92,17 @@ class ImageCodec(Codec):
             )
         return stored, change
 
+    def vouch(self, values: Sequence[bytes], options: MediaOptions) -> list[bool]:
+        changes_all = options.quality is not None or options.restart_markers
+        if changes_all or not jpeg.fast_path or self.dtype not in (None, "uint8"):
+            return super().vouch(values, options)
+        is_full, short_side = options.check == "full", options.short_side or 0
+        are_plain = jpeg.fast_path.check_images(list(values), is_full, short_side)
+        if not self.shape:
+            return are_plain
+        pairs = zip(are_plain, values, strict=True)
+        return [is_plain and self._fits_shape(data) for is_plain, data in pairs]
+
     def decode(self, data: bytes) -> np.ndarray:
         if self._is_deep_color:
             from shardwright.media.image import deep
@@ -101,11 +113,19 @@ class ImageCodec(Codec):
         return decode_image(data, self.shape[-1] if self.shape else 3)
 
     def measure(self, data: bytes) -> tuple[tuple[int, ...], None]:
-        return stored_size(data), None
+        return png.size(data) if data.startswith(png.SIGNATURE) else stored_size(data), None
 
     @property
     def _is_deep_color(self) -> bool:
         return self.dtype == "uint16" and bool(self.shape) and (self.shape or ())[-1] == 3
+
+    def _fits_shape(self, data: bytes) -> bool:
+        """Takes a JPEG, or a PNG without alpha."""
+        height, width, channels = self.shape or (None, None, 3)
+        is_gray = data.startswith(png.SIGNATURE) and png.holds_plainly(data, 1, 8)
+        found_width, found_height = stored_size(data)
+        fits = height in (None, found_height) and width in (None, found_width)
+        return fits and (channels == 3 or (channels == 1 and is_gray))
 
     def _as_png(self, pixels: np.ndarray) -> bytes | None:
         from shardwright.media.image import png_encoder  # Late: it loads OpenCV.

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from shardwright.errors import BadInputError
 
-_SIGNATURE_SIZE = 8
+SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_SIGNATURE_SIZE = len(SIGNATURE)
 _END = b"\0\0\0\0IEND\xaeB`\x82"
 _METADATA = (b"iCCP", b"iTXt", b"tEXt", b"zTXt", b"eXIf")
 

@@ -5,6 +5,7 @@ import io
 import threading
 from typing import NamedTuple
 
+import numpy as np
 from PIL import Image, TiffImagePlugin
 
 from shardwright.errors import BadInputError
@@ -86,7 +87,11 @@ def _prepare_jpeg(data: bytes, header: jpeg.JpegHeader, options: MediaOptions) -
     if plain:
         # It decodes at twice the target size, so that the better filter does the last step.
         shrink = jpeg.largest_shrink(*size, 2 * (options.short_side or max(size)))
-        picture = Image.fromarray(jpeg.decode(data, header, shrink))
+        whole = jpeg.Box(0, 0, -(-header.width // shrink), -(-header.height // shrink))
+        pixels = _resized(jpeg.decode_box(data, header, whole, shrink), target_size(size, options))
+        if orientation not in pillow.UPRIGHT:
+            return _encode_upright(pixels, options.quality or _SHRUNK_QUALITY), change
+        picture = Image.fromarray(pixels)
     else:
         if header.is_common:
             jpeg.check_pixels(data, header)
@@ -163,6 +168,29 @@ def target_size(size: tuple[int, int], options: MediaOptions) -> tuple[int, int]
         return size
     scale = options.short_side / min(size)
     return round(size[0] * scale), round(size[1] * scale)
+
+
+def _resized(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Returns RGB pixels at this width and height. The extension gives what Pillow does."""
+    given_size = pixels.shape[1], pixels.shape[0]
+    if size == given_size:
+        return pixels
+    pixels, out = np.ascontiguousarray(pixels), np.empty((size[1], size[0], 3), np.uint8)
+    if jpeg.fast_path and jpeg.fast_path.resize_bicubic(pixels, given_size, out, size):
+        return out
+    return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BICUBIC))
+
+
+def _encode_upright(pixels: np.ndarray, quality: int) -> bytes:
+    """Returns the JPEG that `_encode` would. Unlike Pillow, OpenCV releases the GIL for it."""
+    import cv2  # Late: it is slow to load.
+
+    swapped = np.empty(pixels.shape, np.uint8)
+    cv2.mixChannels([pixels], [swapped], [0, 2, 1, 1, 2, 0])  # `cvtColor` would start threads.
+    is_done, encoded = cv2.imencode(".jpg", swapped, [cv2.IMWRITE_JPEG_QUALITY, quality])
+    if not is_done:  # A JPEG's pixels always fit in another.
+        raise MemoryError("OpenCV could not encode a JPEG")
+    return encoded.tobytes()
 
 
 def _encode(

@@ -15,7 +15,7 @@ import pyarrow as pa
 from shardwright.errors import BadInputError
 from shardwright.formats import row_writers
 from shardwright.formats.table import RowBlock
-from shardwright.schema.field import Example
+from shardwright.schema.field import MEDIA, Example, walk
 from shardwright.sources.base import Item, input_files
 from shardwright.sources.table import discovery
 from shardwright.sources.table.conversion import Conversion
@@ -59,7 +59,9 @@ class RowLoader:
 
     @functools.cached_property
     def has_batches(self) -> bool:
-        return row_writers.can_write(self.conversion.fields)
+        fields = self.conversion.fields
+        has_media = any(field.kind in MEDIA for field in walk(fields))  # Rows may name its files.
+        return row_writers.can_write(fields) and not has_media
 
     def prefetch(self, item: Item, files: Sequence[InputFile]) -> None:
         start, _ = item.span or (0, 0)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from shardwright import storage
 from shardwright.formats.manifest import Shard
 from shardwright.storage import scanning
-from shardwright.storage.input_file import FileRange, InputFile
+from shardwright.storage.input_file import FileRange, in_runs, read_ahead
 from shardwright.storage.scanning import Scan
 from shardwright.util import concurrency
 from shardwright.writer import ledger
@@ -17,7 +17,8 @@ from shardwright.writer.ledger import Entry, InputName, Ledger, Part
 from shardwright.writer.source_job import BuildPlan
 from shardwright.writer.updating.versions import Parent
 
-_RUN_SIZE, _RUN_FILES = 8 << 20, 32
+# So much is worth one call. Each file in a bucket takes a request, and a call makes one at a time.
+_RUN_SIZE, _LOCAL_RUN_FILES, _REMOTE_RUN_FILES = 8 << 20, 1024, 32
 
 
 class Holding(NamedTuple):
@@ -113,12 +114,12 @@ def _read_checksums(plan: BuildPlan, files: Iterable[FileRange]) -> dict[Any, in
     """Returns those that the listing lacks, by `_place`. On a cluster the workers read them."""
     unread = {_place(file): file for file in files if file.crc32c is None}
     ordered = sorted(unread.values(), key=lambda file: (file.path, file.offset or 0))
-    scans = (Scan(_checksums, (run,), run) for run in _runs(ordered))
+    source = storage.get_filesystem(plan.recipe.root)
+    runs = in_runs(ordered, _RUN_SIZE, _REMOTE_RUN_FILES if source.remote else _LOCAL_RUN_FILES)
+    scans = (Scan(_checksums, (run,), run) for run in runs)
     listed = (item.files for shard in plan.shards for item in shard.items) if ordered else ()
     sizes = scanning.bytes_to_read(ordered), sum(file.size for its in listed for file in its)
-    threads = max(
-        concurrency.core_count(), storage.get_filesystem(plan.recipe.root).parallel_requests
-    )
+    threads = max(concurrency.core_count(), source.parallel_requests)
     found = itertools.chain.from_iterable(scanning.run(plan.recipe.root, scans, threads, *sizes))
     return dict(zip(map(_place, ordered), found, strict=True))
 
@@ -128,22 +129,8 @@ def _place(file: FileRange) -> tuple[Any, ...]:
     return file.path, file.size, file.offset, file.packing and repr(file.packing)
 
 
-def _runs(files: Iterable[FileRange]) -> Iterator[list[FileRange]]:
-    """Yields as many files as are worth one call. No two archives share a run."""
-    for _, group in itertools.groupby(files, lambda file: file.packing and file.path):
-        run, size = [], 0
-        for file in group:
-            run.append(file)
-            size += file.size
-            if size >= _RUN_SIZE or len(run) == _RUN_FILES:
-                yield run
-                run, size = [], 0
-        if run:
-            yield run
-
-
 def _checksums(root: str, files: Sequence[FileRange]) -> list[int]:
-    return [InputFile(root, file).fingerprint() for file in files]
+    return [file.fingerprint() for file in read_ahead(root, files)]
 
 
 def _moved_skips(plan: BuildPlan, holdings: Sequence[Holding]) -> set[InputName]:

@@ -1,5 +1,5 @@
-/* Pillow's antialiased bilinear resize, with exactly its results. Each output pixel is a weighted
- * mean under a triangle. One pass changes the width and another the height. Each rounds to bytes. */
+/* Pillow's antialiased bilinear and bicubic resizes, with exactly their results. Each output pixel
+ * is a weighted mean. One pass changes the width and another the height. Each rounds to bytes. */
 
 enum {
     WEIGHT_BITS = 22,
@@ -14,8 +14,19 @@ typedef struct {
     int32_t *weights;
 } Taps;
 
-static bool make_taps(Taps *taps, int inputs, double start, double stop, int outputs, bool flip) {
-    double step = (stop - start) / outputs, reach = step < 1 ? 1 : step, slope = 1 / reach;
+/* Each is the distance at which its weights end. */
+typedef enum { TRIANGLE = 1, CUBIC = 2 } Filter;
+
+INLINE double weight_at(Filter filter, double x) {
+    if (x >= filter) return 0;
+    if (filter == TRIANGLE) return 1 - x;
+    return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : (((x - 5) * x + 8) * x - 4) * -0.5;
+}
+
+static bool make_taps(Taps *taps, Filter filter, int inputs, double start, double stop, int outputs,
+                      bool flip) {
+    double step = (stop - start) / outputs, scale = step < 1 ? 1 : step;
+    double reach = filter * scale, slope = 1 / scale;
     size_t padded = outputs + 8;
     taps->room = ((int)(2 * reach) + 2 + GROUP - 1) / GROUP * GROUP;
     taps->first = calloc(padded * (2 + taps->room), sizeof(int));
@@ -30,13 +41,23 @@ static bool make_taps(Taps *taps, int inputs, double start, double stop, int out
         taps->count[at] = (last > inputs ? inputs : last) - first;
         for (int pass = 0; pass < 2; pass++)
             for (int tap = 0; tap < taps->count[at]; tap++) {
-                double distance = fabs((first + tap - center + 0.5) * slope);
-                double weight = distance < 1 ? 1 - distance : 0;
+                double weight = weight_at(filter, fabs((first + tap - center + 0.5) * slope));
                 if (!pass) total += weight;
-                else taps->weights[at * taps->room + tap] = 0.5 + weight / total * (1 << WEIGHT_BITS);
+                else taps->weights[at * taps->room + tap] =
+                         (weight < 0 ? -0.5 : 0.5) + weight / total * (1 << WEIGHT_BITS);
             }
     }
     return true;
+}
+
+/* These pack two weights for one product of 16-bit pairs. */
+INLINE uint32_t high_parts(const int32_t two[2]) {
+    return (uint16_t)(two[0] >> LOW_BITS) | (uint32_t)(two[1] >> LOW_BITS) << 16;
+}
+
+INLINE uint32_t low_parts(const int32_t two[2]) {
+    uint32_t mask = (1 << LOW_BITS) - 1;
+    return (two[0] & mask) | (two[1] & mask) << 16;
 }
 
 /* A vector holds two output pixels, 4 apart. Each pair of taps has a high and a low vector. */
@@ -48,10 +69,9 @@ static __m256i *spread_weights(const Taps *taps, int blocks, int groups) {
             for (int half = 0; half < 2; half++) {
                 size_t output = vector / 4 * 8 + vector % 4 + 4 * half;
                 const int32_t *two = taps->weights + output * taps->room + tap;
-                uint32_t mask = (1 << LOW_BITS) - 1;
                 for (int lane = 4 * half; lane < 4 * half + 4; lane++) {
-                    next[lane] = two[0] >> LOW_BITS | two[1] >> LOW_BITS << 16;
-                    next[lane + 8] = (two[0] & mask) | (two[1] & mask) << 16;
+                    next[lane] = high_parts(two);
+                    next[lane + 8] = low_parts(two);
                 }
             }
     return spread;
@@ -59,7 +79,7 @@ static __m256i *spread_weights(const Taps *taps, int blocks, int groups) {
 
 /* Rounds four vectors of sums to bytes, within each half. */
 AVX2 static inline __m256i to_bytes(__m256i sums[4]) {
-    for (int k = 0; k < 4; k++) sums[k] = _mm256_srli_epi32(sums[k], WEIGHT_BITS - 1);
+    for (int k = 0; k < 4; k++) sums[k] = _mm256_srai_epi32(sums[k], WEIGHT_BITS - 1);
     __m256i zero = _mm256_setzero_si256();
     return _mm256_packus_epi16(_mm256_avg_epu16(_mm256_packus_epi32(sums[0], sums[1]), zero),
                                _mm256_avg_epu16(_mm256_packus_epi32(sums[2], sums[3]), zero));
@@ -94,27 +114,35 @@ AVX2 static inline __attribute__((always_inline)) void resize_row_in_groups(
 
 AVX2 static void resize_row(const uint8_t *row, const int *first, const __m256i *weights,
                             int blocks, int groups, uint8_t *out) {
-    /* A constant lets the compiler unroll the commonest case. */
+    /* A constant lets the compiler unroll the commonest cases. */
     if (groups == 1) resize_row_in_groups(row, first, weights, blocks, 1, out);
+    else if (groups == 2) resize_row_in_groups(row, first, weights, blocks, 2, out);
     else resize_row_in_groups(row, first, weights, blocks, groups, out);
 }
 
 /* Writes the weighted mean of `count` rows. */
 AVX2 static inline void blend_rows(const uint8_t *rows, size_t stride, const int32_t *weights,
                                    int count, size_t size, uint8_t *out) {
-    __m256i in_order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+    __m256i zero = _mm256_setzero_si256();
     for (size_t x = 0; x < size; x += 32) {
-        __m256i sums[4] = {{0}};
-        for (int tap = 0; tap < count; tap++) {
-            __m256i weight = _mm256_set1_epi32(weights[tap]);
+        __m256i highs[4] = {{0}}, lows[4] = {{0}};
+        for (int tap = 0; tap < count; tap += 2) { /* A weight past the count is 0. */
+            const uint8_t *first = rows + tap * stride + x;
+            __m256i one = _mm256_loadu_si256((const __m256i *)first);
+            __m256i two = _mm256_loadu_si256((const __m256i *)(first + (tap + 1 < count) * stride));
+            __m256i high = _mm256_set1_epi32(high_parts(weights + tap));
+            __m256i low = _mm256_set1_epi32(low_parts(weights + tap));
+#pragma GCC unroll 4
             for (int k = 0; k < 4; k++) {
-                __m128i bytes = _mm_loadl_epi64((const __m128i *)(rows + tap * stride + x + 8 * k));
-                __m256i product = _mm256_mullo_epi32(_mm256_cvtepu8_epi32(bytes), weight);
-                sums[k] = _mm256_add_epi32(sums[k], product);
+                __m256i both = k < 2 ? _mm256_unpacklo_epi8(one, two) : _mm256_unpackhi_epi8(one, two);
+                both = k % 2 ? _mm256_unpackhi_epi8(both, zero) : _mm256_unpacklo_epi8(both, zero);
+                highs[k] = _mm256_add_epi32(highs[k], _mm256_madd_epi16(both, high));
+                lows[k] = _mm256_add_epi32(lows[k], _mm256_madd_epi16(both, low));
             }
         }
-        __m256i bytes = _mm256_permutevar8x32_epi32(to_bytes(sums), in_order);
-        _mm256_storeu_si256((__m256i *)(out + x), bytes);
+        for (int k = 0; k < 4; k++)
+            lows[k] = _mm256_add_epi32(_mm256_slli_epi32(highs[k], LOW_BITS), lows[k]);
+        _mm256_storeu_si256((__m256i *)(out + x), to_bytes(lows));
     }
 }
 
@@ -146,12 +174,16 @@ AVX2 static bool apply_taps(Image in, const Taps *across, const Taps *down, Imag
     return has_memory;
 }
 
-static bool resize_antialiased(Image in, const double edges[4], bool flip, Image out) {
+static bool resize_with_filter(Filter filter, Image in, const double edges[4], bool flip, Image out) {
     Taps across = {0}, down = {0};
-    bool done = make_taps(&across, in.width, edges[0], edges[2], out.width, flip) &&
-                make_taps(&down, in.height, edges[1], edges[3], out.height, false) &&
+    bool done = make_taps(&across, filter, in.width, edges[0], edges[2], out.width, flip) &&
+                make_taps(&down, filter, in.height, edges[1], edges[3], out.height, false) &&
                 apply_taps(in, &across, &down, out);
     free(across.first);
     free(down.first);
     return done;
+}
+
+static bool resize_antialiased(Image in, const double edges[4], bool flip, Image out) {
+    return resize_with_filter(TRIANGLE, in, edges, flip, out);
 }

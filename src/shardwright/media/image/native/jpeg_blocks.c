@@ -31,6 +31,7 @@ INLINE size_t divide_up(size_t a, size_t b) { return (a + b - 1) / b; }
 /* Each builds on those before it. */
 #include "tables.h"
 #include "huffman.h"
+#include "exif.h"
 #include "markers.h"
 #include "walk.h"
 #include "pixels.h"
@@ -48,10 +49,14 @@ typedef struct {
 } File;
 
 /* Whatever it answers, `close_file` must follow. */
-static bool open_file(File *file, const uint8_t *data, size_t size) {
+static bool open_header(File *file, const uint8_t *data, size_t size) {
     Jpeg *jpeg = malloc(sizeof *jpeg);
     *file = (File){.jpeg = jpeg, .out_of_memory = !jpeg};
-    if (!jpeg || !read_header(jpeg, data, data + size)) return false;
+    return jpeg && read_header(jpeg, data, data + size);
+}
+
+static bool open_scan(File *file, const uint8_t *data, size_t size) {
+    const Jpeg *jpeg = file->jpeg;
     size_t columns = divide_up(jpeg->width, 8 * jpeg->across);
     size_t units = columns * divide_up(jpeg->height, 8 * jpeg->down);
     size_t interval = jpeg->restart_interval ? (size_t)jpeg->restart_interval : units;
@@ -63,6 +68,10 @@ static bool open_file(File *file, const uint8_t *data, size_t size) {
     file->scan = (Scan){columns, units, interval, stream, starts};
     file->out_of_memory = !stream || !starts;
     return !file->out_of_memory && unescape(jpeg->scan, data + size, stream, starts, intervals);
+}
+
+static bool open_file(File *file, const uint8_t *data, size_t size) {
+    return open_header(file, data, size) && open_scan(file, data, size);
 }
 
 static void close_file(File *file) {
@@ -218,12 +227,64 @@ static PyObject *map_files(PyObject *list, FileFunction function, void *context)
     return result;
 }
 
-static bool check_one_png(const uint8_t *data, size_t size, Py_ssize_t number, void *context) {
-    return check_png(data, size, true);
+typedef struct {
+    int check_pixels;
+    Py_ssize_t short_side; /* It is 0 if there is no limit. */
+} Checking;
+
+/* Python lets one huge image through at a time, and knows the limits of other decoders. */
+static bool is_usual_size(size_t width, size_t height, const Checking *how) {
+    enum { MOST_PIXELS = 32000000, LONGEST_SIDE = 65500 };
+    return width * height <= MOST_PIXELS && width <= LONGEST_SIDE && height <= LONGEST_SIDE &&
+           (!how->short_side || least(width, height) <= (size_t)how->short_side);
 }
 
-static PyObject *check_pngs(PyObject *Py_UNUSED(module), PyObject *list) {
-    return map_files(list, check_one_png, NULL);
+static bool check_jpeg(const uint8_t *data, size_t size, const Checking *how) {
+    File file;
+    bool valid = open_header(&file, data, size) && !file.jpeg->may_be_turned &&
+                 is_usual_size(file.jpeg->width, file.jpeg->height, how) &&
+                 (how->check_pixels ? open_scan(&file, data, size) && check_scan(file.jpeg, &file.scan)
+                                    : file.jpeg->scan <= data + size - 2 &&
+                                          load16(data + size - 2) == 0xFFD9);
+    close_file(&file);
+    return valid;
+}
+
+static bool check_image(const uint8_t *data, size_t size, Py_ssize_t number, void *context) {
+    const Checking *how = context;
+    Png png;
+    if (!is_png(data, size)) return check_jpeg(data, size, how);
+    return open_png(&png, data, size) && is_usual_size(png.width, png.height, how) &&
+           check_png(&png, how->check_pixels);
+}
+
+static PyObject *check_images(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *list;
+    Checking how = {.check_pixels = true};
+    if (!PyArg_ParseTuple(arguments, "O|pn", &list, &how.check_pixels, &how.short_side)) return NULL;
+    return map_files(list, check_image, &how);
+}
+
+static PyObject *resize_bicubic(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Py_buffer given, out;
+    Image in, target;
+    if (!PyArg_ParseTuple(arguments, "y*(ii)w*(ii)", &given, &in.width, &in.height, &out,
+                          &target.width, &target.height))
+        return NULL;
+    in.pixels = given.buf;
+    target.pixels = out.buf;
+    PyObject *result = NULL;
+    if (is_of_size(in, given.len) && is_of_size(target, out.len)) {
+        PyThreadState *state = PyEval_SaveThread();
+        bool done = resize_whole_bicubic(in, target);
+        PyEval_RestoreThread(state);
+        result = PyBool_FromLong(done);
+    } else {
+        PyErr_SetString(PyExc_ValueError, "an image is not of its size");
+    }
+    PyBuffer_Release(&given);
+    PyBuffer_Release(&out);
+    return result;
 }
 
 /* `out` is an array of [images, height, width, channels]. */
@@ -278,7 +339,8 @@ static PyMethodDef methods[] = {{"check", check, METH_VARARGS, NULL},
                                 {"decode", decode, METH_VARARGS, NULL},
                                 {"decode_crops", decode_crops, METH_O, NULL},
                                 {"decode_images", decode_images, METH_VARARGS, NULL},
-                                {"check_pngs", check_pngs, METH_O, NULL},
+                                {"check_images", check_images, METH_VARARGS, NULL},
+                                {"resize_bicubic", resize_bicubic, METH_VARARGS, NULL},
                                 {"add_restarts", add_restarts, METH_VARARGS, NULL},
                                 {0}};
 static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, .m_name = "_jpeg_blocks",

@@ -12,6 +12,7 @@ typedef struct {
     int blocks;       /* In a unit. */
     uint8_t component_of[6]; /* Each of them. */
     Component component[3];
+    bool may_be_turned; /* By its EXIF tag. */
     const uint8_t *frame, *scan, *quantisers[4];
     Table dc[4], ac[4];
 } Jpeg;
@@ -97,6 +98,11 @@ static bool read_header(Jpeg *jpeg, const uint8_t *at, const uint8_t *end) {
             break;
         case 0xEE: /* Adobe's segment can say that the components are not YCbCr. */
             valid = size < 12 || memcmp(body, "Adobe", 5) || body[11] == 1;
+            break;
+        case 0xE1:
+            if (size >= 5 && !memcmp(body, "Exif", 5))
+                jpeg->may_be_turned |= size < 6 || !is_surely_upright(body + 6, size - 6);
+            valid = true;
             break;
         default: valid = (marker & 0xF0) == 0xE0 || marker == 0xFE;
         }

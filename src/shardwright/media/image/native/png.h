@@ -218,12 +218,10 @@ static bool decode_png(const uint8_t *data, size_t size, const Box *box, bool is
 }
 
 /* Whether it is whole, has no EXIF, and is 8-bit gray, RGB or a palette. */
-static bool check_png(const uint8_t *data, size_t size, bool check_pixels) {
-    Png png;
-    if (!open_png(&png, data, size) || png.sample_size != 1 || png.color == PNG_RGBA || png.has_exif)
-        return false;
+static bool check_png(const Png *png, bool check_pixels) {
+    if (png->sample_size != 1 || png->color == PNG_RGBA || png->has_exif) return false;
     if (!check_pixels) return true;
-    uint8_t *rows = inflate_png(&png);
+    uint8_t *rows = inflate_png(png);
     bool valid = rows;
     free(rows);
     return valid;

@@ -10,6 +10,11 @@ typedef struct {
     int flip, antialias;
 } Resizing;
 
+INLINE bool is_of_size(Image image, size_t bytes) {
+    return image.width > 0 && image.height > 0 && image.width < 1 << 28 && image.height < 1 << 28 &&
+           bytes == (uint64_t)3 * image.width * image.height;
+}
+
 #if defined(__x86_64__)
 #include <math.h>
 
@@ -35,7 +40,13 @@ static bool resize_image(Image in, const Resizing *how, Image out) {
     return (how->antialias && shrinks ? resize_antialiased : resize_bilinear)(in, how->edges,
                                                                               how->flip, out);
 }
+
+static bool resize_whole_bicubic(Image in, Image out) {
+    double edges[4] = {0, 0, in.width, in.height};
+    return CAN_RESIZE && resize_with_filter(CUBIC, in, edges, false, out);
+}
 #else
 #define CAN_RESIZE false
 static bool resize_image(Image in, const Resizing *how, Image out) { return false; }
+static bool resize_whole_bicubic(Image in, Image out) { return false; }
 #endif
