@@ -4,6 +4,8 @@
 offsets of each record. What is annotated as bytes in a result is a writable buffer with no length.
 """
 
+from typing import Any
+
 import numpy as np
 
 def tfrecord_bounds(data: bytes, /) -> list[bytes] | None:
@@ -16,6 +18,11 @@ def example_columns(
     keys: tuple[tuple[bytes, int], ...], buffers: list[bytes], spans: np.ndarray, /
 ) -> list[bytes] | None:
     """Takes each key with its kind of list, and returns four outputs for each. See example.h."""
+
+def example_features(
+    record: bytes | memoryview, wanted: frozenset[str], /
+) -> dict[str, list[Any]] | None:
+    """Returns the values of each key of one Example. It skips those of a key that is not wanted."""
 
 def avro_bounds(nodes: bytes, data: bytes, count: int, /) -> list[bytes] | None:
     """Returns a list of one item, which is the bounds of a decompressed block's records."""

@@ -76,13 +76,25 @@ class ArrayRecord:
         return self._codec.column_decoder()
 
     def split(self, data: bytes, blocks: np.ndarray) -> Serialized | None:
-        first = int(blocks[0, 0])
-        return Serialized.joined(
-            [
-                _payload(data[offset - first : offset - first + size], offset, crc)
-                for offset, size, _, crc in blocks.tolist()
-            ]
-        )
+        from shardwright.formats import record_arrays  # Late: it needs pyarrow.
+
+        offsets, sizes, _, crcs = blocks.T
+        bounds = np.append(0, np.cumsum(sizes))
+        is_tiled = bounds[-1] == len(data) and np.array_equal(bounds[:-1], offsets - offsets[0])
+        if not is_tiled or sizes.min() < _CHUNK_HEADER.size:
+            return None
+        if (record_arrays.checksums(record_arrays.in_buffer(data, bounds)) != crcs).any():
+            return None
+        # A record ends its chunk, and its size ends the chunk's header.
+        size_bytes = bounds[:-1, None] + np.arange(_CHUNK_HEADER.size - 8, _CHUNK_HEADER.size)
+        record_sizes = np.frombuffer(data, np.uint8)[size_bytes].view(np.int64).ravel()
+        spans = np.column_stack([np.zeros_like(sizes), bounds[1:] - record_sizes, bounds[1:]])
+        buffers = [data]
+        for number in np.flatnonzero(-offsets % _BLOCK_SIZE < sizes).tolist():  # Interrupted ones.
+            chunk = data[bounds[number] : bounds[number + 1]]
+            buffers.append(_payload(chunk, int(offsets[number]), int(crcs[number])))
+            spans[number] = len(buffers) - 1, 0, len(buffers[-1])
+        return Serialized(buffers, spans)
 
 
 def _payload(data: bytes, offset: int, crc: int) -> bytes:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardwright.errors import BadInputError
-from shardwright.formats.base import Record, group_by_size
+from shardwright.formats.base import Record, group_into_blocks
 from shardwright.formats.export import ExampleError, ExportedFile, Layout
 from shardwright.formats.serialized import Stored, examples_of
 from shardwright.schema import batch_rows
@@ -64,7 +64,7 @@ class Mds:
         first = _WORD * (len(samples) + 2) + len(self._header)
         offsets = itertools.accumulate(map(len, samples), initial=first)
         out(_words(len(samples), *offsets) + self._header)
-        for group in group_by_size(samples, _WRITE_SIZE):
+        for _, group in group_into_blocks(samples, _WRITE_SIZE):
             out(b"".join(group))
 
     def metadata(

@@ -76,7 +76,8 @@ def examples_of(stored: Iterable[Stored], fields: Sequence[Field]) -> Iterator[E
         else:
             from shardwright.schema import batch_rows  # Late: only a batch needs pyarrow.
 
-            yield from batch_rows.to_examples(found, fields)
+            for part in batch_rows.slices(found):
+                yield from batch_rows.to_examples(part, fields)
 
 
 class ColumnDecoder(Protocol):

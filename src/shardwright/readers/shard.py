@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 # In a sequential read, a few large requests saturate the network.
 _MAX_READS_AHEAD = 4
 # Records within about a block of each other cost less in one read than in two.
-_MAX_GAP = 32 << 10
+MAX_GAP = 32 << 10
 # Larger records gain nothing from being decoded together, which would copy them once more.
 MAX_BATCHED_SIZE = 32 << 10
 # How far compressed blocks expand is known only afterwards, so a batch starts small and grows.
@@ -110,7 +110,7 @@ class ShardReader:
         _, blocks, ends = self._open()
         wanted = blocks.take(ends.searchsorted(positions, "right"), axis=0)
         offsets, sizes = wanted[:, _OFFSET], wanted[:, _SIZE]
-        is_far = offsets[1:] - offsets[:-1] - sizes[:-1] > _MAX_GAP
+        is_far = offsets[1:] - offsets[:-1] - sizes[:-1] > MAX_GAP
         is_full = np.diff(offsets // self._files.read_size) > 0
         return np.split(positions, np.flatnonzero(is_far | is_full) + 1)
 

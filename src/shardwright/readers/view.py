@@ -22,7 +22,7 @@ from shardwright.formats import Format
 from shardwright.formats.manifest import FILE_NAME, ExternalShard, Manifest, Shard, find
 from shardwright.formats.serialized import ColumnDecoder, Serialized, Stored, examples_of
 from shardwright.readers.caching import cached_shards
-from shardwright.readers.shard import MAX_BATCHED_SIZE, ShardReader, stored_batch
+from shardwright.readers.shard import MAX_BATCHED_SIZE, MAX_GAP, ShardReader, stored_batch
 from shardwright.schema.decoding import make_decoder
 from shardwright.schema.field import MEDIA, Example, Field, walk
 from shardwright.storage import checksums
@@ -225,14 +225,7 @@ class DatasetView:
 
     def take(self, indexes: np.ndarray) -> list[Example]:
         """Returns the values that users get. A repeated index gives a dict of its own."""
-        stored = self._read_together(indexes)
-        if stored is None:
-            seen: set[int] = set()
-            stored = []
-            for example in self._read_apart(indexes):
-                stored.append(copy.deepcopy(example) if id(example) in seen else example)
-                seen.add(id(example))
-        return list(self._decode_all(stored, indexes.tolist()))
+        return list(self._decode_all(self._read_at(indexes), indexes.tolist()))
 
     def read(self, index: int, viewed: str | None = None) -> Example:
         """Returns one stored example. The bytes of the field `viewed` may be memoryviews."""
@@ -240,23 +233,31 @@ class DatasetView:
         return reader.read(position, viewed)
 
     def read_many(self, indexes: np.ndarray) -> list[Example]:
-        """Returns stored examples, with few reads. A repeated index may give the same dict."""
-        stored = self._read_together(indexes) or self._read_apart(indexes)
-        return list(examples_of(stored, self.fields))
+        """Returns stored examples, with few reads. A repeated index gives a dict of its own."""
+        return list(examples_of(self._read_at(indexes), self.fields))
 
-    def _read_together(self, indexes: np.ndarray) -> list[Stored] | None:
-        """Returns one stored batch, if the records are many, small and usual."""
-        if len(indexes) < _MIN_BATCH or self._mean_example_size > MAX_BATCHED_SIZE:
-            return None
-        decoder = self.selection.column_decoder()
+    def _read_at(self, indexes: np.ndarray) -> Iterable[Stored]:
+        if self._are_scattered(indexes):
+            return map(self.read, indexes.tolist())
+        is_worthwhile = len(indexes) >= _MIN_BATCH and self._mean_example_size <= MAX_BATCHED_SIZE
+        decoder = self.selection.column_decoder() if is_worthwhile else None
         records = self.read_serialized(indexes) if decoder else None
         batch = stored_batch(decoder, records) if decoder and records else None
-        return None if batch is None else [batch]
-
-    def _read_apart(self, indexes: np.ndarray) -> list[Example]:
+        if batch is not None:
+            return [batch]
         runs, places = self._read_runs(indexes, ShardReader.read_run)
         examples = list(itertools.chain.from_iterable(runs))
-        return [examples[place] for place in places.tolist()]
+        is_repeat = np.ones(len(places), bool)
+        is_repeat[np.unique(places, return_index=True)[1]] = False
+        pairs = zip(map(examples.__getitem__, places.tolist()), is_repeat.tolist(), strict=True)
+        return [copy.deepcopy(example) if again else example for example, again in pairs]
+
+    def _are_scattered(self, indexes: np.ndarray) -> bool:
+        """Whether most need a read of their own, on a disk, where planning it costs as much."""
+        if storage.get_filesystem(self.path).parallel_requests > 1:
+            return False
+        gaps = np.diff(np.sort(indexes)) * abs(self.positions.step) * self._mean_example_size
+        return 3 * np.count_nonzero(gaps > MAX_GAP) >= len(gaps)
 
     def read_serialized(self, indexes: np.ndarray) -> Serialized | None:
         """Returns checked records, or None if `read_many` must read them."""
@@ -286,8 +287,11 @@ class DatasetView:
         size = max(1, _WINDOW_SIZE // self.unpacked_example_size())
         for start in range(0, len(self), size):
             indexes = np.arange(start, min(start + size, len(self)))
-            # One at a time, the examples before a damaged one are still given.
-            yield from self._read_together(indexes) or map(self.read, indexes.tolist())
+            try:
+                stored = self._read_at(indexes)
+            except DatasetError:  # It comes again in its place, after the examples before it.
+                stored = map(self.read, indexes.tolist())
+            yield from stored
 
     def _decode_all(self, stored: Iterable[Stored], indexes: Iterable[int]) -> Iterator[Example]:
         if self.decodes_media and any(field.kind in MEDIA for field in walk(self.fields)):
@@ -299,7 +303,8 @@ class DatasetView:
             else:
                 from shardwright.schema import batch_rows  # Late: only a batch needs pyarrow.
 
-                yield from batch_rows.to_decoded(found, self.fields, self.decodes_media)
+                for part in batch_rows.slices(found):
+                    yield from batch_rows.to_decoded(part, self.fields, self.decodes_media)
 
     def decode(self, example: Example, index: int) -> Example:
         """Converts the stored example at `index`, in place, to the values that users get."""

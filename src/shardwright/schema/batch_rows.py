@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,8 @@ import pyarrow as pa
 
 from shardwright.schema import batches, decoding
 from shardwright.schema.field import TEMPORAL, Example, Field, walk
+
+_SLICE_ROWS = 512
 
 # It turns a column without nulls into Python values.
 _Reader = Callable[[pa.Array], list[Any]]
@@ -27,6 +29,11 @@ def to_decoded(batch: pa.RecordBatch, fields: Sequence[Field], arrays: bool) -> 
     """
     reader = functools.partial(_decoded_reader, arrays)
     return _values(reader, batches.row_field(fields), batch.to_struct_array())
+
+
+def slices(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    """Cuts a batch, so that few rows at a time are Python objects, which are many times larger."""
+    return (batch.slice(start, _SLICE_ROWS) for start in range(0, len(batch), _SLICE_ROWS))
 
 
 def to_columns(batch: pa.RecordBatch, fields: Sequence[Field]) -> dict[str, list[Any]]:

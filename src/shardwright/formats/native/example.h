@@ -115,3 +115,50 @@ static bool decode_examples(const Records *records, Key *keys, Py_ssize_t count)
     }
     return true;
 }
+
+// The functions below make Python objects of one record. They fail with or without an exception.
+
+static bool add_value(PyObject *values, PyObject *value) {
+    bool is_added = value && !PyList_Append(values, value);
+    Py_XDECREF(value);
+    return is_added;
+}
+
+static bool add_values(PyObject *values, Input feature) {
+    if (!bytes_left(&feature)) return true;
+    int kind = *feature.at >> 3;
+    Input list, part, bytes;
+    if (kind < BYTES_LIST || kind > INT64_LIST) return false;
+    if (!take_field(&feature, kind, &list) || bytes_left(&feature)) return false;
+    while (bytes_left(&list)) {
+        if (!take_field(&list, 1, &part)) return false;
+        if (kind == BYTES_LIST && !add_value(values, PyBytes_FromStringAndSize((char *)part.at, bytes_left(&part)))) return false;
+        for (uint64_t number; kind == INT64_LIST && bytes_left(&part);) {
+            if (!take_varint(&part, &number) || !add_value(values, PyLong_FromLongLong(number))) return false;
+        }
+        for (float number; kind == FLOAT_LIST && bytes_left(&part);) {
+            if (!take(&part, 4, &bytes)) return false;
+            memcpy(&number, bytes.at, 4);
+            if (!add_value(values, PyFloat_FromDouble(number))) return false;
+        }
+    }
+    return true;
+}
+
+// Adds the list of each key's values to a dict. That of a key which is not `wanted` stays empty.
+static bool add_features(PyObject *found, Input record, PyObject *wanted) {
+    Input features, entry, name, feature;
+    if (!take_field(&record, 1, &features) || bytes_left(&record)) return false;
+    while (bytes_left(&features)) {
+        if (!take_field(&features, 1, &entry) || !take_field(&entry, 1, &name)) return false;
+        if (!take_field(&entry, 2, &feature) || bytes_left(&entry)) return false;
+        PyObject *key = PyUnicode_DecodeUTF8((char *)name.at, bytes_left(&name), NULL);
+        PyObject *values = key ? PyList_New(0) : NULL;
+        int is_wanted = values ? PySet_Contains(wanted, key) : -1;
+        bool is_added = is_wanted >= 0 && (!is_wanted || add_values(values, feature)) && !PyDict_SetItem(found, key, values);
+        Py_XDECREF(key);
+        Py_XDECREF(values);
+        if (!is_added) return false;
+    }
+    return true;
+}

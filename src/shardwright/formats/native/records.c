@@ -11,6 +11,15 @@
 
 static Input whole(const Py_buffer *view) { return (Input){view->buf, (uint8_t *)view->buf + view->len}; }
 
+static PyObject *object_or_none(PyObject *decoded, bool is_valid) {
+    if (is_valid) return decoded;
+    Py_XDECREF(decoded);
+    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_UnicodeDecodeError)) return NULL;
+    PyErr_Clear();
+    // Built on Python 3.12, Py_RETURN_NONE takes no reference, and 3.11 needs one.
+    return Py_NewRef(Py_None);
+}
+
 static PyObject *tfrecord_bounds(PyObject *module, PyObject *arguments) {
     Py_buffer data;
     if (!PyArg_ParseTuple(arguments, "y*", &data)) return NULL;
@@ -64,6 +73,16 @@ static PyObject *example_columns(PyObject *module, PyObject *arguments) {
     free(outputs);
     PyBuffer_Release(&spans);
     return result;
+}
+
+static PyObject *example_features(PyObject *module, PyObject *arguments) {
+    PyObject *wanted;
+    Py_buffer record;
+    if (!PyArg_ParseTuple(arguments, "y*O!", &record, &PyFrozenSet_Type, &wanted)) return NULL;
+    PyObject *found = PyDict_New();
+    bool is_valid = found && add_features(found, whole(&record), wanted);
+    PyBuffer_Release(&record);
+    return object_or_none(found, is_valid);
 }
 
 // This keeps the GIL, since a block takes microseconds and getting the GIL back
@@ -127,18 +146,14 @@ static PyObject *avro_objects(PyObject *module, PyObject *arguments) {
         is_valid = number < start ? skip(&in, root) : add(list, NULL, &in, root, root, names);
     }
     PyBuffer_Release(&data);
-    if (is_valid && (stop < count || !bytes_left(&in))) return list;
-    Py_XDECREF(list);
-    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_UnicodeDecodeError)) return NULL;
-    PyErr_Clear();
-    // Built on Python 3.12, Py_RETURN_NONE takes no reference, and 3.11 needs one.
-    return Py_NewRef(Py_None);
+    return object_or_none(list, is_valid && (stop < count || !bytes_left(&in)));
 }
 
 static PyMethodDef methods[] = {
     {"tfrecord_bounds", tfrecord_bounds, METH_VARARGS, NULL},
     {"index_numbers", index_numbers, METH_VARARGS, NULL},
     {"example_columns", example_columns, METH_VARARGS, NULL},
+    {"example_features", example_features, METH_VARARGS, NULL},
     {"avro_bounds", avro_bounds, METH_VARARGS, NULL},
     {"avro_block_bounds", avro_block_bounds, METH_VARARGS, NULL},
     {"avro_columns", avro_columns, METH_VARARGS, NULL},

@@ -4,7 +4,7 @@ import functools
 import itertools
 import struct
 import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from shardwright.formats.base import DamageError
@@ -16,12 +16,17 @@ from shardwright.formats.tfrecord.columns import (
     Column,
     Columns,
     scalar_columns,
+    stored_keys,
 )
 from shardwright.formats.tfrecord.values import all_to_wire, has_free_shape, value_codec
 from shardwright.schema.field import Example, Field
 
 _SMALL = ("text", "int", "float", "double", "bool")
 _BATCH_BYTES = 1 << 20
+_LIST_NAMES = {bytes: "bytes_list", float: "float_list", int: "int64_list"}
+
+# It takes the values of each of a record's features, and its feature lists as protobuf gives them.
+_Reader = Callable[[Mapping[str, list[Any]], Mapping[str, Any]], Any]
 
 
 class _MismatchError(ValueError):
@@ -48,6 +53,7 @@ class ExampleCodec:
         self.is_sequence = any(field.packing == "steps" for field in fields)
         self._writers = [(_omitting_writer(c), c.in_steps) for c in self.columns.all]
         self._readers = [(c, _omitting_reader(c)) for c in self.columns.all]
+        self._keys = frozenset(key for c in self.columns.all for key, _ in stored_keys(c))
         self._wanted = wanted or fields
         # Such records are usually small, so the cost of each Python call dominates.
         self._has_only_small_scalars = all(
@@ -105,7 +111,11 @@ class ExampleCodec:
         return wire.message(features, feature_lists if self.is_sequence else None)
 
     def decode(self, record: bytes | memoryview) -> Example:
-        return self.decode_message(parse(record))
+        is_plain = fast_path and not self.is_sequence
+        features = fast_path.example_features(record, self._keys) if is_plain else None
+        if features is None:
+            return self.decode_message(parse(record))
+        return self._decode_features(features, {})
 
     def decode_with_views(self, record: memoryview, name: str) -> Example:
         """Does what `decode` does, but the bytes of the field `name` may be views of `record`."""
@@ -130,10 +140,19 @@ class ExampleCodec:
         }
 
     def decode_message(self, message: Any) -> Example:
-        features, values = message.context.feature, []
+        features = {
+            key: _values_of(feature) if key in self._keys else []
+            for key, feature in message.context.feature.items()
+        }
+        return self._decode_features(features, message.feature_lists.feature_list)
+
+    def _decode_features(
+        self, features: Mapping[str, list[Any]], feature_lists: Mapping[str, Any]
+    ) -> Example:
+        values = []
         try:
             for column, read in self._readers:  # noqa: B007
-                values.append(read(features, message))
+                values.append(read(features, feature_lists))
             example = self.columns.join(values)
         except KeyError as error:
             kind = "list" if column.in_steps else "feature"
@@ -145,7 +164,7 @@ class ExampleCodec:
             step = "".join(getattr(error, "__notes__", ()))
             raise DamageError(f"{column.key!r} {problem}{step}") from error
         if self._known is not None:
-            for key in (*features, *message.feature_lists.feature_list):
+            for key in (*features, *feature_lists):
                 if key not in self._known:
                     raise DamageError(f"it has {key!r}, which is not in the inferred schema")
         return example
@@ -175,12 +194,12 @@ def _omitting_writer(column: Column) -> Callable[[Any], Sequence[bytes]]:
     return (lambda value: () if value is None else write(value)) if column.omits_null else write
 
 
-def _omitting_reader(column: Column) -> Callable[[Any, Any], Any]:
+def _omitting_reader(column: Column) -> _Reader:
     key, read = column.key, _reader(column)
 
-    def read_if_there(features: Any, message: Any) -> Any:
-        present = message.feature_lists.feature_list if column.in_steps else features
-        return read(features, message) if key in present else None
+    def read_if_there(features: Any, feature_lists: Any) -> Any:
+        present = feature_lists if column.in_steps else features
+        return read(features, feature_lists) if key in present else None
 
     return read_if_there if column.omits_null else read
 
@@ -222,37 +241,37 @@ def _writer(column: Column) -> Callable[[Any], Sequence[bytes]]:
     return write_scalar
 
 
-def _reader(column: Column) -> Callable[[Any, Any], Any]:
+def _reader(column: Column) -> _Reader:
     key, depth = column.key, len(column.lists)
     list_name, _, unpack, _ = value_codec(column.field, depth > 0)
 
-    def values(feature: Any) -> list[Any]:
-        return unpack(_entries(feature, list_name))
+    def values(entries: list[Any]) -> list[Any]:
+        return unpack(_checked(entries, list_name))
 
-    def one(feature: Any) -> Any:
-        found = unpack(_entries(feature, list_name))
+    def one(entries: list[Any]) -> Any:
+        found = unpack(_checked(entries, list_name))
         if len(found) != 1:
             raise _MismatchError(
                 f"has {len(found)} values, not 1" if found else "is empty or unset"
             )
         return found[0]
 
-    def read_steps(_: Any, message: Any) -> list[Any]:
-        steps = message.feature_lists.feature_list.get(key)
+    def read_steps(_: Any, feature_lists: Any) -> list[Any]:
+        steps = feature_lists.get(key)
         if steps is None:
             raise KeyError
         found: list[Any] = []
         try:
-            found.extend(map(values if depth > 1 else one, steps.feature))
+            found.extend(map(values if depth > 1 else one, map(_values_of, steps.feature)))
         except ValueError as error:
             error.add_note(f" at step {len(found)}")
             raise
         return found
 
     def read_ragged(features: Any, _: Any) -> list[Any]:
-        rows = values(features.get(f"{key}/{FLAT_VALUES}"))
+        rows = values(features[f"{key}/{FLAT_VALUES}"])
         for level in reversed(range(depth - 1)):
-            lengths = _entries(features.get(f"{key}/{ROW_LENGTHS}{level}"), "int64_list")
+            lengths = _checked(features[f"{key}/{ROW_LENGTHS}{level}"], "int64_list")
             bounds = [0, *itertools.accumulate(lengths)]
             if bounds[-1] != len(rows):
                 raise ValueError("its row lengths do not add up")
@@ -262,21 +281,21 @@ def _reader(column: Column) -> Callable[[Any, Any], Any]:
     if column.in_steps:
         return read_steps
     if depth:
-        return read_ragged if depth > 1 else lambda features, _: values(features.get(key))
+        return read_ragged if depth > 1 else lambda features, _: values(features[key])
     if has_free_shape(column.field):
-        return lambda features, _: one(features.get(f"{key}/value")).reshape(
-            _entries(features.get(f"{key}/shape"), "int64_list")
+        return lambda features, _: one(features[f"{key}/value"]).reshape(
+            _checked(features[f"{key}/shape"], "int64_list")
         )
-    return lambda features, _: one(features.get(key))
+    return lambda features, _: one(features[key])
 
 
-def _entries(feature: Any, list_name: str) -> list[Any]:
-    """Returns a feature's values. An unset feature, or an empty list of any type, has none."""
-    if feature is None:
-        raise KeyError
-    entries = getattr(feature, list_name).value[:]
-    if not entries:
-        found = feature.WhichOneof("kind")
-        if found and getattr(feature, found).value:
-            raise _MismatchError(f"is a {found}, not a {list_name}")
+def _values_of(feature: Any) -> list[Any]:
+    list_name = feature.WhichOneof("kind")
+    return getattr(feature, list_name).value[:] if list_name else []
+
+
+def _checked(entries: list[Any], list_name: str) -> list[Any]:
+    """An unset feature, or an empty list of any type, has no values, and so fits every list."""
+    if entries and _LIST_NAMES[type(entries[0])] != list_name:
+        raise _MismatchError(f"is a {_LIST_NAMES[type(entries[0])]}, not a {list_name}")
     return entries

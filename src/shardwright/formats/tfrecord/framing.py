@@ -44,6 +44,12 @@ def record_ends(data: bytes | bytearray | ReadAheadBuffer) -> Iterator[int]:
         yield offset
 
 
+def count(data: bytes | bytearray) -> int:
+    """Returns the number of records, or raises as `record_ends` does."""
+    records = split(bytes(data)) if fast_path else None
+    return len(records.spans) if records else sum(1 for _ in record_ends(data))
+
+
 def unframe(data: bytes) -> Iterator[memoryview]:
     """Checks the records that make up `data`, and yields their payloads."""
     start = 0

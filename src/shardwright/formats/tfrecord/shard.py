@@ -18,7 +18,7 @@ from shardwright.formats.base import (
     group_into_blocks,
     serialize,
 )
-from shardwright.formats.serialized import ColumnDecoder, Serialized
+from shardwright.formats.serialized import ColumnDecoder, Serialized, fast_path
 from shardwright.formats.tfrecord import framing
 from shardwright.formats.tfrecord.example import ExampleCodec
 from shardwright.schema.field import Example, Field
@@ -146,7 +146,7 @@ class GzipTFRecord(TFRecord):
             records += _inflate(inflater, piece)
             end += len(piece)
             try:
-                count = sum(1 for _ in framing.record_ends(records))
+                count = framing.count(records)
             except framing.TruncatedError:  # The mark occurred by chance, inside a record.
                 continue
             if count and _is_flushed(inflater):
@@ -160,7 +160,18 @@ class GzipTFRecord(TFRecord):
         return framing.unframe(_inflate(zlib.decompressobj(wbits=_RAW_DEFLATE), data))
 
     def split(self, data: bytes, blocks: np.ndarray) -> Serialized | None:
-        return framing.split(_inflate(zlib.decompressobj(wbits=_RAW_DEFLATE), data))
+        try:
+            return framing.split(isal_zlib.decompressobj(wbits=_RAW_DEFLATE).decompress(data))
+        except isal_zlib.error:  # `parse` names the fault.
+            return None
+
+    def parse_range(self, data: bytes, block: Block, start: int, stop: int) -> list[Example] | None:
+        records = self.split(data, np.array([block])) if fast_path and block.examples > 1 else None
+        if not records or len(records.spans) != block.examples:
+            return None
+        content = memoryview(records.buffers[0])
+        bounds = records.spans[start:stop, 1:].tolist()
+        return [self._codec.decode(content[begin:end]) for begin, end in bounds]
 
 
 def _framed(run: Any) -> Run:
