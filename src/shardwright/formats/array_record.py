@@ -36,14 +36,14 @@ _COPY_SIZE = 1 << 20
 
 class ArrayRecord:
     def __init__(self, fields: Sequence[Field], compression: str, wanted: Sequence[Field]) -> None:
-        self._fields = fields
+        self.fields = fields
         self._codec = ExampleCodec(fields, wanted)
 
     def index_name(self, shard_name: str) -> str | None:
         return f"index/{shard_name}.blocks"
 
     def serialize(self, records: Iterable[Record]) -> Iterator[Run]:
-        return TFRecord(self._fields, "none", self._fields).serialize(records)
+        return TFRecord(self.fields, "none", self.fields).serialize(records)
 
     def write(self, records: Iterable[Record], out: Callable[[bytes], object]) -> bytes | None:
         try:
@@ -97,6 +97,19 @@ class ArrayRecord:
         return Serialized(buffers, spans)
 
 
+def place_record(data: bytes, block: Block) -> tuple[bytes, int]:
+    """Checks a chunk. Returns its record, and where that starts without the blocks' headers."""
+    record = _payload(data, block.offset, block.crc32c)
+    size = _chunk_bytes_before(block.offset + block.size) - _chunk_bytes_before(block.offset)
+    return record, size - len(record)
+
+
+def read_part_of_chunk(file: OpenFile, offset: int, start: int, stop: int) -> bytes:
+    """Reads a range of the chunk at `offset`, which does not count the blocks' headers."""
+    begin, end = _offset_after(_chunk_bytes_before(offset) + np.array([start, stop])).tolist()
+    return _without_block_headers(file.read(begin, end - begin), begin)
+
+
 def _payload(data: bytes, offset: int, crc: int) -> bytes:
     """Checks the chunk at `offset`, and returns its record."""
     if crc32c(data) != crc:
@@ -142,6 +155,10 @@ def _offset_after(chunk_bytes: np.ndarray) -> np.ndarray:
     """Returns the size of a file that holds this many bytes of chunks."""
     headers = -(-chunk_bytes // (_BLOCK_SIZE - _BLOCK_HEADER_SIZE))
     return chunk_bytes + headers * _BLOCK_HEADER_SIZE
+
+
+def _chunk_bytes_before(offset: int) -> int:
+    return offset - -(-offset // _BLOCK_SIZE) * _BLOCK_HEADER_SIZE
 
 
 def _without_block_headers(data: bytes, offset: int) -> bytes:

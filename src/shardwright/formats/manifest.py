@@ -27,6 +27,7 @@ SKIPPED_FILE = "skipped.json"
 _MAX_SKIPPED, _SKIPPED_SAMPLE = 1000, 10
 
 _STORED_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+_LENGTHS = re.compile(r"[0-9]{1,10}(?: [0-9]{1,10})*+")
 
 
 class Skipped(NamedTuple):
@@ -58,10 +59,17 @@ class Shard(StoredFile):
     # The last bytes, in hex. In TFRecord they are a checksum, so one small read identifies the
     # shard.
     tail: str
+    # The length of each RLDS episode, with spaces between, if they are known. The shard's bytes
+    # determine them, so a shard is the same with or without them.
+    steps: str = dataclasses.field(default="", compare=False, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         _check_count(self.examples)
+        if self.steps and not (
+            _LENGTHS.fullmatch(self.steps) and self.steps.count(" ") + 1 == self.examples
+        ):
+            raise ValueError(f"the steps of {self.name} are not a length for each episode")
 
     @property
     def files(self) -> tuple[StoredFile, ...]:
@@ -203,10 +211,7 @@ class Manifest:
 
     def to_json(self) -> bytes:
         stored = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
-        stored["splits"] = {
-            split: {"examples": sum(shard["examples"] for shard in shards), "shards": shards}
-            for split, shards in stored["splits"].items()
-        }
+        stored["splits"] = {name: _split(shards) for name, shards in stored["splits"].items()}
         stored["fields"] = [field.to_dict() for field in self.fields]
         stored["fields_crc32c"] = _checksum(stored["fields"])
         stored["skipped"] = [skipped._asdict() for skipped in self.skipped]
@@ -334,8 +339,16 @@ def _checksum(fields: Any) -> str:
     return checksums.as_hex(checksums.crc32c(json.dumps(fields, sort_keys=True).encode()))
 
 
+def _split(shards: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """The steps stand beside the shards, since earlier releases refuse a new key in a shard."""
+    steps = [shard.pop("steps") for shard in shards]
+    split = {"examples": sum(shard["examples"] for shard in shards), "shards": shards}
+    return {**split, "steps": steps} if any(steps) else split
+
+
 def _shards(split: str, stored: Mapping[str, Any]) -> tuple[Shard, ...]:
-    shards = tuple(map(Shard.from_dict, stored["shards"]))
+    pairs = zip(stored["shards"], stored.get("steps", [""] * len(stored["shards"])), strict=True)
+    shards = tuple(Shard.from_dict({**shard, "steps": steps}) for shard, steps in pairs)
     if sum(shard.examples for shard in shards) != stored["examples"]:
         raise ValueError(f"the shards of {split} do not add up to its count of examples")
     return shards

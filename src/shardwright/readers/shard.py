@@ -105,6 +105,11 @@ class ShardReader:
         data = file.read(block.offset, block.size)
         return self._parse(data, block, first, position, position + 1, viewed)[0]
 
+    def block_at(self, position: int) -> tuple[storage.OpenFile, Block]:
+        """Returns the file, and the block that holds an example."""
+        file, blocks, ends = self._open()
+        return file, Block(*blocks[ends.searchsorted(position, "right")].tolist())
+
     def plan_reads(self, positions: np.ndarray) -> list[np.ndarray]:
         """Divides sorted positions into runs, each of which is worth one read."""
         _, blocks, ends = self._open()

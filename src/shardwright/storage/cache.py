@@ -87,6 +87,25 @@ class Cache:
         if self.admit(name, _CHECKSUM_SIZE + len(data)):
             self.write(name, {_CHECKSUM_SIZE: data, 0: xxhash.xxh3_64_digest(data)})
 
+    def part_reader(self, key: str) -> Callable[[int, int], bytes | None]:
+        """Returns a function of (offset, size) that reads part of what `put` has stored.
+
+        It returns None if the value is not there. The caller must verify what it gets.
+        """
+        path = self.path(self._name_of_value(key))
+
+        def read(offset: int, size: int) -> bytes | None:
+            try:
+                descriptor = os.open(path, os.O_RDONLY)
+            except OSError:  # `put` reports a folder that cannot be used.
+                return None
+            try:
+                return os.pread(descriptor, size, _CHECKSUM_SIZE + offset)
+            finally:
+                os.close(descriptor)
+
+        return read
+
     def admit(self, name: str, size: int) -> bool:
         """Returns whether there is a segment of this name and size, or room for a new one."""
         path = self.path(name)

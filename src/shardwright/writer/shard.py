@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from shardwright import storage
 from shardwright.formats.base import Record, ShardEncoder, count_of
 from shardwright.formats.manifest import Shard, StoredFile
+from shardwright.formats.tfrecord.steps import StepCounter
 from shardwright.storage import checksums, retention
 
 
@@ -27,10 +28,12 @@ def write_shard(
     """
     folder, name = destination.folder, destination.name
     examples = 0
+    steps = StepCounter(getattr(shard_format, "fields", ()))  # The formats of Examples have them.
 
     def counted(record: Record) -> Record:
         nonlocal examples
         examples += count_of(record)
+        steps.add(record)
         return record
 
     with retention.create(storage.get_filesystem(folder), storage.join(folder, name)) as out:
@@ -40,4 +43,5 @@ def write_shard(
         storage.write(storage.join(folder, index_name), index_bytes)
         index_crc = checksums.as_hex(checksums.crc32c(index_bytes))
         index = StoredFile(index_name, len(index_bytes), index_crc)
-    return Shard(name, out.size, checksums.as_hex(out.crc), examples, index, out.tail.hex())
+    crc = checksums.as_hex(out.crc)
+    return Shard(name, out.size, crc, examples, index, out.tail.hex(), steps.lengths())

@@ -39,14 +39,14 @@ class TFRecord:
     """An uncompressed shard, with DALI's index. Each record is a block."""
 
     def __init__(self, fields: Sequence[Field], compression: str, wanted: Sequence[Field]) -> None:
-        self._fields = fields
+        self.fields = fields
         self._codec = ExampleCodec(fields, wanted)
 
     def index_name(self, shard_name: str) -> str | None:
         return f"index/{shard_name}.idx"
 
     def serialize(self, records: Iterable[Record]) -> Iterator[Run]:
-        return serialize(records, self._fields, self._codec.encode_all, self._encode_batch)
+        return serialize(records, self.fields, self._codec.encode_all, self._encode_batch)
 
     def write(self, records: Iterable[Record], out: Callable[[bytes], object]) -> bytes | None:
         pending, lines, offset = bytearray(), io.BytesIO(), 0
@@ -87,7 +87,7 @@ class TFRecord:
     def _batch_encoder(self) -> Any:
         from shardwright.formats.tfrecord import batch_encoding  # Late: it needs pyarrow.
 
-        return batch_encoding.ExampleEncoder(self._fields)
+        return batch_encoding.ExampleEncoder(self.fields)
 
     def locate(self, shard: OpenFile, index_bytes: bytes | None) -> np.ndarray:
         return index.record_blocks(*index.decode(index_bytes, columns=2).T)
