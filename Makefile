@@ -7,12 +7,13 @@ SPEECH ?= ../shared/data/librispeech
 FUZZ_SECONDS ?= 60
 VERSIONS ?= locked
 RUNNERS := .runners
+FRAMEWORKS := .venv-frameworks
 PYTHON_313 := .venv-python3.13/bin/python
 
 .PHONY: demo install install-dev peers lint benchmark lock
 .PHONY: install-prism install-cluster install-runners images test-runners
 .PHONY: install-versions test-versions python-3.13 test-3.13
-.PHONY: test test-slow test-catalog test-peers test-container test-install test-manual soak fuzz compare-tfio
+.PHONY: test test-slow test-catalog test-peers test-frameworks test-container test-install test-manual soak fuzz compare-tfio
 
 demo: install
 	$(BIN)/shardwright demo
@@ -73,6 +74,10 @@ test-catalog: install-dev
 test-peers: install-dev peers
 	SHARDWRIGHT_PEER_PYTHON=$(abspath $(PEERS))/bin/python $(BIN)/python -m pytest tests/integration/peers
 
+# Trains on two processes under Accelerate, the Hugging Face Trainer and Lightning.
+test-frameworks: $(FRAMEWORKS)/.installed
+	.ci/offline $(FRAMEWORKS)/bin/python -m pytest -m frameworks tests/integration/frameworks
+
 # Needs Go, Java 17, Maven and micromamba, and what `images` needs.
 test-runners: install-dev install-runners images
 	.ci/offline $(BIN)/python -m pytest -m 'runners or prism or container'
@@ -128,6 +133,7 @@ benchmark: install-dev peers
 	$(BIN)/python -m benchmarks.update --photos $(PHOTOS)
 	$(BIN)/python -m benchmarks.commit
 	$(MAKE) install-runners
+	.ci/offline $(BIN)/python -m benchmarks.streaming --photos $(PHOTOS) --peer-python $(PEERS)/bin/python
 	.ci/offline $(BIN)/python -m benchmarks.runners --photos $(PHOTOS)
 	$(BIN)/python -m pip install -q indexed_gzip==1.10.3 rapidgzip==0.16.2
 	$(BIN)/python -m benchmarks.plumbing --photos $(PHOTOS)
@@ -165,6 +171,14 @@ $(VENV)/.installed-dev: requirements-dev.txt $(VENV)/.installed
 $(PEERS)/.installed: benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/python -m pip install -q -r $<
+	touch $@
+
+# It borrows PyTorch, Shardwright and the test tools from the development environment.
+SITE = -c 'import site; print(site.getsitepackages()[0])'
+$(FRAMEWORKS)/.installed: tests/integration/frameworks/requirements.txt $(VENV)/.installed-dev
+	$(BIN)/python -m venv $(FRAMEWORKS)
+	echo "import site; site.addsitedir('$$($(BIN)/python $(SITE))')" > "$$($(FRAMEWORKS)/bin/python $(SITE))/development.pth"
+	$(FRAMEWORKS)/bin/python -m pip install -q -r $<
 	touch $@
 
 .venv-tfio/.installed: tests/readers/tfio_avro/original-requirements.txt

@@ -15,7 +15,7 @@ import sys
 import traceback
 from collections.abc import Callable, Sequence
 
-from shardwright.errors import ShardwrightError, UsageError
+from shardwright.errors import ShardwrightError, UsageError, naming_missing_packages
 from shardwright.util.terminal import printable
 
 from . import arguments
@@ -71,9 +71,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     level = logging.INFO if common.verbose else logging.CRITICAL
     logging.basicConfig(level=level, handlers=[handler])
     try:
-        options = arguments.parse(argv)
+        with naming_missing_packages("This command"):
+            options = arguments.parse(argv)
         # What a builder or a library prints must not get into the report.
-        with contextlib.redirect_stdout(sys.stderr):
+        with naming_missing_packages("This command"), contextlib.redirect_stdout(sys.stderr):
             module, name = _FUNCTIONS.get(options.command, (options.command, "run"))
             report: Report = getattr(importlib.import_module(f".{module}", __name__), name)(options)
     except KeyboardInterrupt:

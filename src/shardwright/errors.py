@@ -6,6 +6,8 @@ import traceback
 from collections.abc import Iterator
 
 _OUT_OF_RESOURCES = (errno.ENOMEM, errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE)
+# `pip install ./reading` leaves these out. TFDS or Beam brings each of them.
+_MODULES_FOR_BUILDING = ("absl", "apache_beam", "array_record", "etils", "tensorflow_datasets")
 
 
 class ShardwrightError(Exception):
@@ -73,3 +75,20 @@ def blaming(source: str) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         raise blame(source, error) from error
+
+
+@contextlib.contextmanager
+def naming_missing_packages(what: str) -> Iterator[None]:
+    """Says what to install, if `what` imports a package that an install for reading lacks."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        module = (error.name or "").partition(".")[0]
+        if module == "tensorflow":
+            raise UsageError(f"{what} needs TensorFlow: pip install tensorflow") from error
+        if module in _MODULES_FOR_BUILDING:
+            raise UsageError(
+                f"{what} needs Apache Beam and TFDS, which an install for reading lacks. Run "
+                "`pip install .` in Shardwright's repository"
+            ) from error
+        raise

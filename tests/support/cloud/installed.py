@@ -20,6 +20,11 @@ def on_beams_image(wheels):
     for wheel in wheels:
         (info,) = (each for each in zipfile.Path(wheel).iterdir() if ".dist-info" in each.name)
         wanted += importlib.metadata.PathDistribution(info).requires or ()
+    return needed_for(wanted)
+
+
+def needed_for(wanted):
+    """Returns the names of these requirements, and of all that they need in turn."""
     waiting, seen = [(text, "") for text in wanted], set()
     while waiting:
         text, extra = waiting.pop()
