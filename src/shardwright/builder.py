@@ -19,6 +19,7 @@ from tensorflow_datasets.core import features as tfds_features
 from shardwright import dataset as datasets
 from shardwright import formats, storage
 from shardwright.engine import lifecycle
+from shardwright.engine.from_tfds.path_contract import parses_by_path
 from shardwright.engine.from_tfds.request import (
     TfdsRequest,
     can_tfds_open,
@@ -64,8 +65,9 @@ def build(
       download_config: TFDS's options, for a stock builder. The other arguments take precedence.
       **options: those below. A stock builder also takes `format`, `compression`, `num_shards`,
         `shard_size`, `max_examples_per_split`, `item_timeout`, `ignore_duplicates`, `download_dir`
-        and `register_checksums`. With `output_dir`, its dataset goes there in place of its
-        `data_dir`, which TFDS does not allow to be on S3.
+        and `register_checksums`, and if it parses by path, `on_error` and `max_skipped`. With
+        `output_dir`, its dataset goes there in place of its `data_dir`, which TFDS does not allow
+        to be on S3.
 
     Keyword Args:
       overwrite: replace a finished dataset whose inputs, code or settings differ.
@@ -450,6 +452,13 @@ class GeneratorBasedBuilder(dataset_builder.GeneratorBasedBuilder, skip_registra
 
     # Whether the builder's own features are stateless, so that other processes can run them.
     PROCESSES: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **arguments: Any) -> None:
+        """A builder that parses by path needs neither of TFDS's two methods."""
+        for name in ("_split_generators", "_generate_examples"):
+            if parses_by_path(cls) and getattr(getattr(cls, name), "__isabstractmethod__", False):
+                setattr(cls, name, None)
+        super().__init_subclass__(**arguments)
 
     def __init__(self, **arguments: Any) -> None:
         data_dir = arguments.get("data_dir")

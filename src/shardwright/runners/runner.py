@@ -182,7 +182,6 @@ class Runner:
 
                 # TFDS uses these two for gs:// paths, and for some features.
                 for_tfds = {"tensorflow", "gcsfs"} if code.is_stock_builder else set()
-                staging.stage(
-                    pipeline.options.view_as(SetupOptions), code.imports | for_tfds, folder
-                )
+                setup_options = pipeline.options.view_as(SetupOptions)
+                staging.stage(setup_options, code.imports | for_tfds, folder)
             return self._backend.execute(pipeline, record_path, check)

@@ -4,6 +4,7 @@
       dataset/       the shards, until the commit
       plans/         the tasks' items, the shards to expect, and the code for other processes
       sorted/        the sorted runs of examples that have no address
+      paths/         the sorted runs and the results of the paths that a builder has parsed
       receipts/      a file for each finished task
       fingerprints/  the hashes of each finished shard's examples, for finding duplicates
       ledger/        each finished task's part of the ledger

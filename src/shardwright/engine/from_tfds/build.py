@@ -1,6 +1,7 @@
 """Decides whether the dataset of a TFDS builder is kept, built or updated.
 
-Its examples have no address, so nothing of an interrupted build can be used: it starts again.
+A generator's examples have no address, so an interrupted build starts again. Only a builder that
+parses by path resumes.
 """
 
 import contextlib
@@ -13,8 +14,9 @@ from tensorflow_datasets.core import dataset_builder
 from shardwright import storage
 from shardwright.engine import lifecycle
 from shardwright.engine.from_tfds.origin import SourceFiles
+from shardwright.engine.from_tfds.path_contract import SplitPaths, list_paths, parses_by_path
 from shardwright.engine.from_tfds.request import TfdsRequest, read_info
-from shardwright.engine.from_tfds.run import Generation, described_files, problems
+from shardwright.engine.from_tfds.run import ByPath, Generation, described_files, problems
 from shardwright.engine.from_tfds.splits import is_sharded
 from shardwright.engine.jobs import Launch
 from shardwright.engine.lifecycle import Decision, Stored, Written
@@ -63,12 +65,17 @@ def build(request: TfdsRequest, options: BuildOptions) -> BuildResult:
     )
     stored = lifecycle.find(request.folder, request.source, runner.dry_run)
     declared = functools.partial(_declared_digest, builder)
-    with (
-        fingerprint.of_builder(builder, code, declared, options.processes) as hashes,
-        contextlib.closing(SourceFiles(request)) as source_files,
-        _with_declared_info(builder) as generated,
-    ):
-        job = _Job(request, options, launch, hashes, source_files)
+    is_by_path = parses_by_path(type(builder))
+    if is_by_path:  # Its contract says that other processes run its code.
+        options = dataclasses.replace(options, processes=True)
+    with contextlib.ExitStack() as stack:
+        hashes = stack.enter_context(
+            fingerprint.of_builder(builder, code, declared, options.processes)
+        )
+        generated = stack.enter_context(_with_declared_info(builder))
+        paths = list_paths(builder, request.download_manager()) if is_by_path else None
+        source_files = stack.enter_context(contextlib.closing(SourceFiles(request, paths)))
+        job = _Job(request, options, launch, hashes, source_files, paths)
         result = lifecycle.run(stored, job.compare, options, launch.name)
     if result.committed and request.folder == storage.absolute(builder.data_dir):
         vars(builder.info).update(generated)
@@ -84,6 +91,7 @@ class _Job:
     launch: Launch
     code: Fingerprint
     source_files: SourceFiles
+    paths: SplitPaths | None
 
     def compare(self, stored: Stored) -> Decision:
         is_named = self.options.version is not None
@@ -110,8 +118,9 @@ class _Job:
             raise stored.refusal(difference, _ADVICE)
         now = self.source_files.digest()
         if origin.source_files and now and origin.source_files != now:
-            raise stored.refusal(f"was built from other files than {source} holds now", _ADVICE)
-        has_same_files = not source or (now and origin.source_files)
+            present = "its paths name" if self.paths else f"{source} holds"
+            raise stored.refusal(f"was built from other files than {present} now", _ADVICE)
+        has_same_files = not (source or self.paths) or (now and origin.source_files)
         if origin.code is not None and self.code.is_complete and has_same_files:
             note = f"Reused the finished version in {stored.folder}."
             return Decision(write=None, notes=[note])
@@ -171,7 +180,11 @@ class _Job:
         def write(workspace: Workspace) -> Written:
             workspace.discard("receipts")  # One that a bucket keeps counts only for equal records.
             workspace.remove("files")
-            generation = Generation(request, self.options, self.launch, workspace.for_writing())
+            if self.options.overwrite:  # The code may have read files that nothing names.
+                workspace.discard("paths")
+            by_path = ByPath(self.paths, self._identify) if self.paths else None
+            workspace = workspace.for_writing()
+            generation = Generation(request, self.options, self.launch, workspace, by_path)
             notes = generation.run(origin, parent is not None, if_different, check)
             if not self.options.update:
                 return Written(None if if_different else 0, notes)
@@ -182,6 +195,11 @@ class _Job:
 
         notes = ["The builder's code was not run, so its examples are unknown."]
         return Decision(write=write, notes=notes if self.launch.runner.dry_run else ())
+
+    def _identify(self, paths: Sequence[object]) -> object | None:
+        if not self.code.is_complete:
+            return None
+        return [self.code.hashes, self.source_files.identify(paths)]
 
     def _in_settings(self, dataset: Manifest) -> str | None:
         # A sample must never be taken for the whole dataset.

@@ -1,12 +1,15 @@
 """Records what a TFDS builder's dataset was built from: its code, and the files in its SOURCE.
 
-Such a builder opens its inputs itself, so every file in SOURCE counts.
+Such a builder opens its inputs itself, so every file in SOURCE counts. If it parses by path, so
+does every file that a path names, wherever it is.
 """
 
 import logging
 import os
+from collections.abc import Iterable, Sequence
 
 from shardwright import formats, storage
+from shardwright.engine.from_tfds.path_contract import Path, SplitPaths, file_names_in, name_of
 from shardwright.engine.from_tfds.request import TfdsRequest
 from shardwright.storage import Entry, checksums
 from shardwright.storage.input_file import locate
@@ -14,36 +17,65 @@ from shardwright.util import concurrency
 
 _LOG = logging.getLogger(__name__)
 _MIN_THREADS = 2
+_HIDDEN = ("__pycache__", ".git")
 
 
 class SourceFiles:
     """Lists SOURCE at once, and reads it on other threads while the builder runs."""
 
-    def __init__(self, request: TfdsRequest) -> None:
+    def __init__(self, request: TfdsRequest, paths: SplitPaths | None) -> None:
         # A sample is quicker to generate again, and compare, than its SOURCE is to read.
         is_sample = bool(request.settings.max_examples_per_split)
         self._root, self._is_closed = None if is_sample else request.manual_dir, False
         self._entries = _list(request) if self._root else None
+        self._paths = None if is_sample else paths
+        self._named: dict[str, list[Entry]] = {}
+        self._unnamed = ""
+        if self._paths:
+            self._add_named_files(self._paths)
         self._digest = concurrency.in_background(self._read)
 
     def digest(self) -> str | None:
         """Returns None if there is no SOURCE, or if its content at the listing is not known."""
         return concurrency.interruptibly(self._digest.result)
 
+    def identify(self, paths: Sequence[Path]) -> object:
+        """Returns what changes whenever these paths may give other examples.
+
+        That is their own files, and those in SOURCE that no path names, which any path may use.
+        """
+        files = [self._named[name] for name in file_names_in(list(paths))]
+        return [list(map(name_of, paths)), files, self._unnamed]
+
     def close(self) -> None:
         self._is_closed = True
 
+    def _add_named_files(self, paths: SplitPaths) -> None:
+        names = list(dict.fromkeys(file_names_in(list(paths.values()))))
+        found = concurrency.ordered_map(_files_at, names, _parallel_requests(names))
+        self._named = dict(zip(names, found, strict=True))
+        named = {entry.path: entry for its in self._named.values() for entry in its}
+        in_source = {locate(self._root or "", entry.path): entry for entry in self._entries or ()}
+        self._unnamed = checksums.digest([its for at, its in in_source.items() if at not in named])
+        outside = sorted(named[path] for path in named.keys() - in_source.keys())
+        self._entries = [*in_source.values(), *outside]
+
     def _read(self) -> str | None:
-        if not self._root or self._entries is None:
+        if self._entries is None:
             return None
-        requests = max(_MIN_THREADS, storage.get_filesystem(self._root).parallel_requests)
+        requests = _parallel_requests([self._root or "", *self._named])
         try:
             found = list(concurrency.ordered_map(self._checksum, self._entries, requests))
         except OSError as error:  # The builder reports it, if it needs that file.
             _LOG.info("A rerun will have to generate the examples to compare them: %s", error)
             return None
         named = zip(self._entries, found, strict=True)
-        return checksums.digest([(entry.path, entry.size, crc) for entry, crc in named])
+        described: list[object] = [(entry.path, entry.size, crc) for entry, crc in named]
+        for split, paths in (self._paths or {}).items():
+            # SOURCE may have been moved.
+            names = (name_of(path).replace(f"{self._root}/", "") for path in paths)
+            described.append((split, sorted(names)))
+        return checksums.digest(described)
 
     def _checksum(self, entry: Entry) -> int | None:
         if entry.crc32c is not None or entry.version is None or self._is_closed:
@@ -54,6 +86,33 @@ class SourceFiles:
         if files.version(path) != entry.version:
             raise OSError(f"{path} changed during the build")
         return crc
+
+
+def _is_in_bucket(name: str) -> bool:
+    return storage.is_absolute(name) and not name.startswith("/")
+
+
+def _parallel_requests(names: Iterable[str]) -> int:
+    files = storage.get_filesystem(next(filter(_is_in_bucket, names), "/"))
+    return max(_MIN_THREADS, files.parallel_requests)
+
+
+def _files_at(name: str) -> list[Entry]:
+    """Returns the file of this name, or those in the folder. Any other name has none."""
+    if not (_is_in_bucket(name) or os.path.exists(name)):
+        return []
+    path = storage.absolute(name)
+    files = storage.get_filesystem(path)
+    if not os.path.isdir(path):
+        try:
+            file = files.open(path)
+            return [Entry(path, file.size, version=file.version)]
+        except (FileNotFoundError, PermissionError) as error:  # In a bucket it may be a folder.
+            _LOG.info("%s is not a file that can be read: %s", path, error)
+            if not (files.remote and files.has_files(path)):
+                return []
+    entries = files.walk(path, hidden=lambda part: part in _HIDDEN)
+    return sorted(e._replace(path=storage.join(path, e.path)) for e in entries if e.path[-1] != "/")
 
 
 def _list(request: TfdsRequest) -> list[Entry] | None:
@@ -68,7 +127,7 @@ def _list(request: TfdsRequest) -> list[Entry] | None:
     try:
         if os.path.isfile(root):
             return [Entry("", os.path.getsize(root), version=files.version(root))]
-        entries = files.walk(root, hidden=lambda name: name in ("__pycache__", ".git"))
+        entries = files.walk(root, hidden=lambda name: name in _HIDDEN)
         return sorted(e for e in entries if not e.path.startswith(inside) and e.path[-1] != "/")
     except OSError as error:  # The builder reports it, if it needs that folder.
         _LOG.info("Cannot list %s: %s", root, error)

@@ -11,6 +11,7 @@ from tensorflow_datasets.core import dataset_builder, download
 from tensorflow_datasets.core.utils import shard_utils
 
 from shardwright import storage
+from shardwright.engine.from_tfds.path_contract import parses_by_path
 from shardwright.errors import UsageError
 from shardwright.formats.manifest import Manifest
 from shardwright.formats.settings import Settings
@@ -24,6 +25,7 @@ _SETTINGS = (
     *("format", "compression", "num_shards", "shard_size"),
     *("max_examples_per_split", "item_timeout"),
 )
+_SETTINGS_FOR_PATHS = (*_SETTINGS, "on_error", "max_skipped")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -57,6 +59,9 @@ class TfdsRequest:
         """A builder may name its classes while it generates, so they can change until it ends."""
         return serialized_fields(self.builder.info.features, self.stored_fields)
 
+    def download_manager(self) -> download.DownloadManager:
+        return self.builder._make_download_manager(self.download_dir, self.download_config)
+
     @property
     def source(self) -> str | None:
         manual_dir = self.download_config.manual_dir
@@ -82,11 +87,12 @@ class TfdsRequest:
         """`options` holds settings, `StockOptions` and `output_dir`. They override `config`."""
         config = config or download.DownloadConfig()
         own = {field.name for field in dataclasses.fields(StockOptions)}
-        unknown = options.keys() - {*own, *_SETTINGS, "output_dir"}
+        known = _SETTINGS_FOR_PATHS if parses_by_path(type(builder)) else _SETTINGS
+        unknown = options.keys() - {*own, *known, "output_dir"}
         if unknown:
             raise UsageError(
                 f"{builder.name} is a TFDS builder, which has no option "
-                f"{', '.join(sorted(unknown))}; it has {', '.join(sorted([*own, *_SETTINGS]))}"
+                f"{', '.join(sorted(unknown))}; it has {', '.join(sorted([*own, *known]))}"
             )
         if source is not None and not can_tfds_open(storage.absolute(source)):
             raise UsageError(
@@ -98,7 +104,7 @@ class TfdsRequest:
         given = {
             "format": own_format,
             **settings_of_download_config(config),
-            **{name: options[name] for name in _SETTINGS if name in options},
+            **{name: options[name] for name in known if name in options},
         }
         limit = given.get("max_examples_per_split")
         settings = Settings(**{**given, "max_examples_per_split": limit or None})

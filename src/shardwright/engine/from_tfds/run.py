@@ -1,7 +1,8 @@
 """Runs the code of a TFDS builder on the launcher, sorts each split, and writes them.
 
-A split is a plain generator, which the launcher sorts itself, or a Beam transform. The splits that
-are transforms share one pipeline, which then also writes and commits the others.
+A split is a plain generator, which the launcher sorts itself, a list of paths, which workers parse,
+or a Beam transform. The splits that are transforms share one pipeline, which then also writes and
+commits the others.
 """
 
 import contextlib
@@ -11,7 +12,7 @@ import itertools
 import os
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import apache_beam as beam
 from tensorflow_datasets.core import dataset_info, utils
@@ -19,6 +20,8 @@ from tensorflow_datasets.core import dataset_info, utils
 from shardwright import storage
 from shardwright.engine import jobs
 from shardwright.engine.from_tfds import sharding
+from shardwright.engine.from_tfds.path_contract import SplitPaths
+from shardwright.engine.from_tfds.path_sorting import Identify, Parser, PathSorting
 from shardwright.engine.from_tfds.request import TfdsRequest
 from shardwright.engine.from_tfds.splits import (
     get_splits,
@@ -29,7 +32,8 @@ from shardwright.engine.from_tfds.splits import (
 from shardwright.engine.options import BuildOptions
 from shardwright.engine.transforms import SortExamples, Sorting
 from shardwright.engine.user_state import FeatureState
-from shardwright.errors import ShardwrightError, UsageError, blame, blaming
+from shardwright.errors import BuildError, ShardwrightError, UsageError, blame, blaming
+from shardwright.formats.manifest import Skipped
 from shardwright.formats.tfds import patches
 from shardwright.formats.tfds.description import CopiedDescription, files_of, read_files
 from shardwright.runners import payload, preflight
@@ -69,12 +73,26 @@ def _prepare_local_worker(roots: Collection[str]) -> None:
     patches.prepare_worker()
 
 
+class ByPath(NamedTuple):
+    """The inputs of a builder that parses by path."""
+
+    paths: SplitPaths
+    identify: Identify
+
+
 class Generation:
     """One run of a builder. Its caller holds the lock."""
 
     def __init__(
-        self, request: TfdsRequest, options: BuildOptions, launch: jobs.Launch, workspace: Workspace
+        self,
+        request: TfdsRequest,
+        options: BuildOptions,
+        launch: jobs.Launch,
+        workspace: Workspace,
+        by_path: ByPath | None,
     ) -> None:
+        self._by_path = by_path
+        self._skipped: list[Skipped] = []
         self._request, self._builder, self._options = request, request.builder, options
         self._launch, self._runner, self._workspace = launch, launch.runner, workspace
         self._run = jobs.Run(workspace, launch)
@@ -98,14 +116,16 @@ class Generation:
         builder, run = self._builder, self._run
         with run:
             self._prepare()
-            with blaming(f"The splits of {builder.name}"):
-                request = self._request
-                manager = builder._make_download_manager(
-                    request.download_dir, request.download_config
-                )
-                splits = get_splits(builder, manager, self._get_pipeline)
-            presorted, on_beam = self._sort(splits)
-            builder.info.download_size = manager.downloaded_size
+            splits: Mapping[str, Any]
+            if self._by_path:
+                splits = self._by_path.paths
+                presorted, on_beam = self._sort_paths(self._by_path)
+            else:
+                with blaming(f"The splits of {builder.name}"):
+                    manager = self._request.download_manager()
+                    splits = get_splits(builder, manager, self._get_pipeline)
+                presorted, on_beam = self._sort(splits)
+                builder.info.download_size = manager.downloaded_size
             fresh = self._planner(splits)
             if check:
                 check(fresh.fields)
@@ -125,6 +145,7 @@ class Generation:
                     settings=fresh.settings,
                     origin=origin(),
                     plan_digest="" if is_update or if_different else fresh.plan_digest,
+                    rejected=self._skipped,
                     if_different=if_different,
                 )
 
@@ -215,6 +236,34 @@ class Generation:
                 on_beam.append(examples | f"{name}_sort" >> sort)
         return presorted, on_beam
 
+    def _sort_paths(
+        self, by_path: ByPath
+    ) -> tuple[dict[str, SplitSummary], list[beam.PCollection]]:
+        """On a cluster, one job parses the paths, and a second one writes the shards."""
+        request, runner, paths = self._request, self._runner, by_path.paths
+        if runner.makes_template:
+            raise UsageError(f"{self._builder.name} parses by path, so it cannot be a template")
+        for name, its in paths.items():
+            Split(name)
+            if not (its or self._options.update):
+                raise BuildError(f"Split {name} is empty: _split_paths gave it no path")
+        parser = Parser(type(self._builder).PARSE_FCN, request.settings.on_error == "skip")
+        limit = request.settings.max_examples_per_split
+        if limit:
+            sample = functools.partial(parser.sample, limit=limit, skipped=self._skipped)
+            return self._sort({name: sample(its) for name, its in paths.items()})
+        on_beam = []
+        if not runner.is_local:  # The step that plans the shards needs an input.
+            on_beam.append(self._get_pipeline() | "NoSummaries" >> beam.Create([{}]))
+        encodings = {name: self._encoding(name, "key") for name in paths}
+        sorting = PathSorting(parser, by_path.identify, self._workspace, self._launch)
+        summaries, self._skipped = sorting.sort(paths, encodings)
+        for name, summary in summaries.items():
+            if self._skipped and not (summary.runs or self._options.update):
+                first = ": ".join(self._skipped[0])
+                raise BuildError(f"Split {name} is empty, and the first skipped path is {first}")
+        return summaries, on_beam
+
     def _sort_generator(
         self, split: str, examples: Iterable[Any], sorting: Sorting
     ) -> SplitSummary:
@@ -267,7 +316,7 @@ class Generation:
         config = self._request.download_config
         duplicates: Duplicates = "error"
         if config.ignore_duplicates:
-            duplicates = "any" if on_beam else "first"
+            duplicates = "any" if on_beam or self._by_path else "first"
         # On Beam, TFDS's shards of unshuffled keys can be of any size, so ours are used instead.
         is_uneven = on_beam and self._builder.info.disable_shuffling
         if is_uneven or "shard_size" in self._request.given:

@@ -8,6 +8,7 @@ from typing import Any
 import apache_beam as beam
 from tensorflow_datasets.core import dataset_builder, utils
 
+from shardwright.engine.from_tfds.path_contract import is_copied_base, parses_by_path
 from shardwright.errors import BuildError, UsageError
 
 _STOCK_BASES = (dataset_builder.GeneratorBasedBuilder, dataset_builder.ShardBasedBuilder)
@@ -20,7 +21,10 @@ def check_buildable(builder: Any, also_bypassed: Sequence[str] = ()) -> None:
     base = next((each for each in _STOCK_BASES if isinstance(builder, each)), None)
     inherited = [name for name in (*_WRITE_METHODS, *also_bypassed) if hasattr(base or kind, name)]
     for name in inherited:
-        module = next(each for each in kind.__mro__ if name in vars(each)).__module__
+        owner = next(each for each in kind.__mro__ if name in vars(each))
+        if name == "_download_and_prepare" and parses_by_path(kind) and is_copied_base(owner):
+            continue
+        module = owner.__module__
         if module != dataset_builder.__name__ and not module.startswith("shardwright."):
             raise UsageError(
                 f"{kind.__name__} overrides {name}, so it changes how TFDS writes a dataset, and "
