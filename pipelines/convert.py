@@ -16,7 +16,7 @@ from shardwright.engine import export as exporting
 from shardwright.engine import from_source
 from shardwright.engine.options import BuildOptions
 from shardwright.engine.planning import SourceRequest
-from shardwright.errors import UsageError
+from shardwright.errors import DatasetError, UsageError
 from shardwright.formats import export as exports
 from shardwright.formats import manifest
 from shardwright.formats.settings import DEFAULT_SHARD_SIZE, Settings
@@ -59,6 +59,9 @@ def run(
 ) -> BuildResult:
     """Writes the dataset at `path` to `data_dir/NAME/FORMAT/VERSION`.
 
+    One that has a config of its own goes where a build of that config would, which is
+    `data_dir/[FORMAT/]NAME/CONFIG/VERSION`.
+
     Args:
       name: the new dataset's name; by default that of the old one.
       decoded: in an export, store images as pixels.
@@ -85,7 +88,8 @@ def run(
         raise UsageError("--decoded is for parquet and mds")
     path = storage.absolute(path)
     resolved = ResolvedDataset(path)
-    name = name or (name_of(path) if resolved.is_external else resolved.manifest.name)
+    is_plain_files = resolved.is_external and not resolved.is_stock
+    name = name or (name_of(path) if is_plain_files else resolved.manifest.name)
     request = SourceRequest(
         description=_description(resolved, name, format, data_dir),
         settings=Settings(format=format, **settings),
@@ -124,7 +128,7 @@ def export(
         if not _FOLDER_NAME.fullmatch(each):
             raise UsageError(f"{each!r} cannot name a folder: use letters, digits, _, - and .")
     version = _version(dataset.path, _EXPORT_VERSION)
-    target = storage.join(storage.absolute(data_dir), name, format, version)
+    target = _folder(data_dir, name, _config(dataset.path), format, version)
     parts = [
         Part(split, number, examples)
         for split, expression in splits.items()
@@ -153,22 +157,24 @@ def _description(
     check_dataset_name(name)
     path = resolved.path
     info, version = manifest.tfds_info(path), _version(path, _TFDS_VERSION)
-    folder = storage.join(storage.absolute(data_dir), name, format, version)
+    config = _config(path)
+    folder = _folder(data_dir, name, config, format, version)
+    default_config = None if config else Settings.format
     files = read_files(path, DESCRIBING) if manifest.is_encoded_by_tfds(path) else {}
     if "features.json" in files:
         # TFDS's features encoded it. They may be a user's own classes, so they are not loaded.
         return CopiedDescription(
             name=name,
             folder=folder,
-            default_config=Settings.format,
+            default_config=default_config,
             files=files,
-            changes={"name": name, "configName": format, "version": version},
+            changes={"name": name, "configName": config or format, "version": version},
         )
     return Description(
         name=name,
-        config=format,
+        config=config or format,
         format=format,
-        default_config=Settings.format,
+        default_config=default_config,
         version=version,
         folder=folder,
         text=info.get("description"),
@@ -177,6 +183,28 @@ def _description(
         details=details_of(info),
         values=stored_values(path) if info else None,
     ).with_keys_of(info)
+
+
+def _config(path: str) -> str | None:
+    """Returns the name of a dataset's config, unless it has none or that only names its format."""
+    info = manifest.tfds_info(path)
+    config = info.get("configName")
+    if info and "moduleName" not in info:  # An old TFDS says it only by the folders.
+        *_, name, folder, _ = ["", "", *path.split("/")]
+        config = config or (folder if name == info.get("name") != folder else None)
+    if not config or config in formats.NAMES:
+        return None
+    if not isinstance(config, str) or {"", ".", ".."} & set(config.split("/")):
+        raise DatasetError(f"{path} has the config {config!r}, which cannot name a folder")
+    return config
+
+
+def _folder(data_dir: str, name: str, config: str | None, format: str, version: str) -> str:
+    root = storage.absolute(data_dir)
+    if not config:
+        return storage.join(root, name, format, version)
+    home = root if format == Settings.format else storage.join(root, format)
+    return storage.join(home, name, config, version)
 
 
 def _version(path: str, pattern: re.Pattern[str]) -> str:

@@ -1,15 +1,19 @@
-"""The verify job: checks every shard, index and record against the manifest."""
+"""The verify job: checks every shard, index and record against the manifest.
+
+A dataset that stock TFDS built has none, so its records are checked and counted.
+"""
 
 from __future__ import annotations
 
 import dataclasses
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from shardwright import storage
 from shardwright.formats import manifest
 from shardwright.readers import integrity
 from shardwright.util.options import worker_count
 from shardwright.writer import ledger
+
+from .datasets import ResolvedDataset
 
 if TYPE_CHECKING:
     from shardwright.runners.runner import Runner
@@ -35,8 +39,11 @@ class ShardTask(NamedTuple):
 
 def run(path: str, *, workers: int | None = None, runner: Runner | None = None) -> VerifyResult:
     """Verifies a dataset on `workers` threads or, given a runner, on Beam."""
-    folder = manifest.locate(storage.absolute(path))
-    dataset = manifest.load(folder)
+    resolved = ResolvedDataset(path)
+    folder = resolved.path
+    if resolved.is_external and not resolved.is_stock:
+        raise manifest.missing(folder)
+    dataset = resolved.manifest
     if runner is None:
         problems = integrity.verify(folder, dataset, worker_count(workers))
     else:

@@ -14,20 +14,28 @@ from shardwright.formats.base import Block, DamageError, Format
 if TYPE_CHECKING:
     from shardwright.schema.field import Field
 
-__all__ = ["NAMES", "Block", "DamageError", "Format", "codecs", "create"]
+__all__ = ["BY_CHUNK", "NAMES", "Block", "DamageError", "Format", "can_read", "codecs", "create"]
+
+# The compression of stock TFDS's ArrayRecord, in which each chunk names its codec. It is only read.
+BY_CHUNK = "by chunk"
 
 # The class for each format and compression.
 _CLASSES = {
     "tfrecord": {"none": "tfrecord.shard.TFRecord", "gzip": "tfrecord.shard.GzipTFRecord"},
     "avro": dict.fromkeys(("none", "deflate", "snappy", "zstandard"), "avro.shard.Avro"),
-    "array_record": {"none": "array_record.ArrayRecord"},
+    "array_record": dict.fromkeys(("none", BY_CHUNK), "array_record.ArrayRecord"),
 }
 
 NAMES = tuple(_CLASSES)
 
 
 def codecs(name: str) -> tuple[str, ...]:
-    return tuple(_CLASSES[name])
+    """Returns the compressions in which a format is written."""
+    return tuple(codec for codec in _CLASSES[name] if codec != BY_CHUNK)
+
+
+def can_read(name: str, compression: str) -> bool:
+    return compression in _CLASSES[name]
 
 
 def create(

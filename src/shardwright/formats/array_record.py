@@ -1,22 +1,22 @@
 """ArrayRecord files of `tf.train.Example` records, written with the `array_record` library.
 
-Each record is an uncompressed Riegeli chunk. The library can neither write to a bucket nor read
-through our storage, so a shard is written to a temporary file, and our readers use an index of the
-chunks.
+In our shards each record is an uncompressed Riegeli chunk, and in stock TFDS's a compressed one.
+The library can neither write to a bucket nor read through our storage, so a shard is written to a
+temporary file, and our readers use an index of the chunks.
 """
 
 import array
 import itertools
-import struct
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import BinaryIO
 
 import numpy as np
 
-from shardwright.errors import BuildError, UsageError
-from shardwright.formats import index
+from shardwright.errors import BuildError
+from shardwright.formats import index, riegeli
 from shardwright.formats.base import Block, DamageError, Record, Run
+from shardwright.formats.riegeli import BLOCK_HEADER_SIZE, BLOCK_SIZE, CHUNK_HEADER
 from shardwright.formats.serialized import ColumnDecoder, Serialized
 from shardwright.formats.tfrecord.example import ExampleCodec
 from shardwright.formats.tfrecord.shard import TFRecord
@@ -25,10 +25,6 @@ from shardwright.storage import OpenFile
 from shardwright.storage.checksums import crc32c
 
 _OPTIONS = "group_size:1,uncompressed"
-# Riegeli interrupts the chunks with a header at each multiple of the block size.
-_BLOCK_SIZE, _BLOCK_HEADER_SIZE = 1 << 16, 24
-# Of a chunk's header, only the size of its data and the size of its records are needed.
-_CHUNK_HEADER = struct.Struct("<8xQ16xQ")
 _DATA_SIZE_AT = 8
 _VARINT_LIMITS = 128 ** np.arange(1, 9)
 _COPY_SIZE = 1 << 20
@@ -46,12 +42,8 @@ class ArrayRecord:
         return TFRecord(self.fields, "none", self.fields).serialize(records)
 
     def write(self, records: Iterable[Record], out: Callable[[bytes], object]) -> bytes | None:
-        try:
-            from array_record.python.array_record_module import ArrayRecordWriter
-        except ModuleNotFoundError as error:  # TFDS installs it on Linux only.
-            raise UsageError("This format needs a library: pip install array-record") from error
         with tempfile.TemporaryFile() as file:  # It has no name, so a kill leaves nothing behind.
-            writer = ArrayRecordWriter(f"/dev/fd/{file.fileno()}", _OPTIONS)
+            writer = riegeli.library().ArrayRecordWriter(f"/dev/fd/{file.fileno()}", _OPTIONS)
             sizes = array.array("q")
             try:
                 for run in self.serialize(records):
@@ -70,7 +62,7 @@ class ArrayRecord:
         return index.decode(index_bytes, columns=len(Block._fields))
 
     def parse(self, data: bytes, block: Block) -> list[Example]:
-        return [self._codec.decode(_payload(data, block.offset, block.crc32c))]
+        return list(map(self._codec.decode, _records(data, block)))
 
     def column_decoder(self) -> ColumnDecoder | None:
         return self._codec.column_decoder()
@@ -78,28 +70,30 @@ class ArrayRecord:
     def split(self, data: bytes, blocks: np.ndarray) -> Serialized | None:
         from shardwright.formats import record_arrays  # Late: it needs pyarrow.
 
-        offsets, sizes, _, crcs = blocks.T
+        offsets, sizes, counts, crcs = blocks.T
         bounds = np.append(0, np.cumsum(sizes))
         is_tiled = bounds[-1] == len(data) and np.array_equal(bounds[:-1], offsets - offsets[0])
-        if not is_tiled or sizes.min() < _CHUNK_HEADER.size:
+        if not is_tiled or sizes.min() <= CHUNK_HEADER.size or (counts != 1).any():
             return None
         if (record_arrays.checksums(record_arrays.in_buffer(data, bounds)) != crcs).any():
             return None
         # A record ends its chunk, and its size ends the chunk's header.
-        size_bytes = bounds[:-1, None] + np.arange(_CHUNK_HEADER.size - 8, _CHUNK_HEADER.size)
+        size_bytes = bounds[:-1, None] + np.arange(CHUNK_HEADER.size - 8, CHUNK_HEADER.size)
         record_sizes = np.frombuffer(data, np.uint8)[size_bytes].view(np.int64).ravel()
         spans = np.column_stack([np.zeros_like(sizes), bounds[1:] - record_sizes, bounds[1:]])
         buffers = [data]
-        for number in np.flatnonzero(-offsets % _BLOCK_SIZE < sizes).tolist():  # Interrupted ones.
+        is_interrupted = -offsets % BLOCK_SIZE < sizes
+        is_compressed = np.frombuffer(data, np.uint8)[bounds[:-1] + CHUNK_HEADER.size] != 0
+        for number in np.flatnonzero(is_interrupted | is_compressed).tolist():
             chunk = data[bounds[number] : bounds[number + 1]]
-            buffers.append(_payload(chunk, int(offsets[number]), int(crcs[number])))
+            buffers += riegeli.records(chunk, int(offsets[number]))
             spans[number] = len(buffers) - 1, 0, len(buffers[-1])
         return Serialized(buffers, spans)
 
 
 def place_record(data: bytes, block: Block) -> tuple[bytes, int]:
     """Checks a chunk. Returns its record, and where that starts without the blocks' headers."""
-    record = _payload(data, block.offset, block.crc32c)
+    (record,) = _records(data, block)
     size = _chunk_bytes_before(block.offset + block.size) - _chunk_bytes_before(block.offset)
     return record, size - len(record)
 
@@ -107,19 +101,13 @@ def place_record(data: bytes, block: Block) -> tuple[bytes, int]:
 def read_part_of_chunk(file: OpenFile, offset: int, start: int, stop: int) -> bytes:
     """Reads a range of the chunk at `offset`, which does not count the blocks' headers."""
     begin, end = _offset_after(_chunk_bytes_before(offset) + np.array([start, stop])).tolist()
-    return _without_block_headers(file.read(begin, end - begin), begin)
+    return riegeli.without_block_headers(file.read(begin, end - begin), begin)
 
 
-def _payload(data: bytes, offset: int, crc: int) -> bytes:
-    """Checks the chunk at `offset`, and returns its record."""
-    if crc32c(data) != crc:
+def _records(data: bytes, block: Block) -> list[bytes]:
+    if crc32c(data) != block.crc32c:
         raise DamageError("a record fails its checksum")
-    is_interrupted = -offset % _BLOCK_SIZE < len(data)
-    chunk = _without_block_headers(data, offset) if is_interrupted else data
-    if len(chunk) < _CHUNK_HEADER.size:
-        raise DamageError("a record is truncated")
-    _, size = _CHUNK_HEADER.unpack_from(chunk)
-    return chunk[len(chunk) - size :]
+    return riegeli.records(data, block.offset)
 
 
 def _copy_chunks(
@@ -131,7 +119,7 @@ def _copy_chunks(
     # A chunk's data starts with a byte for the codec, and the record's size as a counted varint.
     data_sizes = 3 + _VARINT_LIMITS.searchsorted(record_sizes, "right") + record_sizes
     # The first chunk, which is only a header, is the file's signature.
-    places = _CHUNK_HEADER.size + np.append(0, np.cumsum(_CHUNK_HEADER.size + data_sizes))
+    places = CHUNK_HEADER.size + np.append(0, np.cumsum(CHUNK_HEADER.size + data_sizes))
     bounds = _offset_after(places)
     cuts = np.flatnonzero(np.diff(bounds[:-1] // _COPY_SIZE, prepend=-1, append=-1))
     out(file.read(bounds[0]))
@@ -153,17 +141,9 @@ def _copy_chunks(
 
 def _offset_after(chunk_bytes: np.ndarray) -> np.ndarray:
     """Returns the size of a file that holds this many bytes of chunks."""
-    headers = -(-chunk_bytes // (_BLOCK_SIZE - _BLOCK_HEADER_SIZE))
-    return chunk_bytes + headers * _BLOCK_HEADER_SIZE
+    headers = -(-chunk_bytes // (BLOCK_SIZE - BLOCK_HEADER_SIZE))
+    return chunk_bytes + headers * BLOCK_HEADER_SIZE
 
 
 def _chunk_bytes_before(offset: int) -> int:
-    return offset - -(-offset // _BLOCK_SIZE) * _BLOCK_HEADER_SIZE
-
-
-def _without_block_headers(data: bytes, offset: int) -> bytes:
-    first, view = -offset % _BLOCK_SIZE, memoryview(data)
-    starts = range(first, len(data), _BLOCK_SIZE)
-    return b"".join(
-        [view[:first], *(view[at + _BLOCK_HEADER_SIZE : at + _BLOCK_SIZE] for at in starts)]
-    )
+    return offset - -(-offset // BLOCK_SIZE) * BLOCK_HEADER_SIZE

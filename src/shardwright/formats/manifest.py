@@ -229,7 +229,7 @@ class Manifest:
         settings = stored["settings"]
         if settings["format"] not in formats.NAMES:
             raise _too_new(f"the format {settings['format']!r}")
-        if settings["compression"] not in formats.codecs(settings["format"]):
+        if not formats.can_read(settings["format"], settings["compression"]):
             raise _too_new(f"the compression {settings['compression']!r}")
         # With damaged fields, valid shards would be misread.
         if _checksum(stored["fields"]) != stored["fields_crc32c"]:

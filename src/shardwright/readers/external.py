@@ -1,6 +1,7 @@
 """Describes external files by a manifest and an in-memory index, so that ShardReader can read them.
 
-External files are TFRecord or Avro files, or a stock TFDS dataset, that Shardwright did not write.
+External files are TFRecord or Avro files that Shardwright did not write. `stock` describes those of
+a TFDS dataset.
 """
 
 import functools
@@ -19,7 +20,6 @@ from shardwright.formats.file_sets import list_files
 from shardwright.formats.manifest import TFDS_INFO, ExternalShard, Manifest
 from shardwright.formats.serialized import ColumnDecoder, Serialized
 from shardwright.formats.tfrecord import discovery, framing
-from shardwright.formats.tfrecord.columns import Columns, stored_keys
 from shardwright.formats.tfrecord.discovery import DiscoveredFiles, RecordFile
 from shardwright.formats.tfrecord.example import ExampleCodec
 from shardwright.formats.tfrecord.inference import RecordScan
@@ -62,7 +62,7 @@ def find_files(path: str) -> ExternalFiles:
         return ExternalFiles("avro", tree, avro)
     if tree.is_one_file and not records and table.format_by_name(path):
         raise DatasetError(f"{path} is a table, not a dataset. Run `shardwright build table` on it")
-    if not records and not tree.is_one_file and not _is_stock_tfds(tree):
+    if not records and not tree.is_one_file:
         raise manifest.missing(path)
     return ExternalFiles("tfrecord", tree, records or tree.files)
 
@@ -121,41 +121,16 @@ def scan_records(
 ) -> tuple[DiscoveredFiles, ExampleCodec]:
     """Locates the records of TFRecord files, and returns a codec for them too.
 
-    What TFDS's own files do not say of the schema is inferred from about `budget` bytes of
-    records, or from all of them if that is None.
+    The schema is inferred from about `budget` bytes of records, or from all if that is None.
     """
-    tree = external.tree
-    if not _is_stock_tfds(tree):
-        found = discovery.read(tree, external.files)
-        return found, _inferred_codec(tree.root, found, budget, described=())
-    from shardwright.formats.tfds import stock  # Late: TFDS is slow to import.
-
-    dataset = stock.describe(tree.root)
-    splits = {name: shard.split for name, shard in dataset.shards.items()}
-    found = discovery.read(tree, [file for file in tree.files if file.name in splits], splits)
-    counts = {file.where.name: file.records for file in found.files}
-    found.rejected.extend(dataset.differences(counts))
-    if not dataset.unknown:
-        return found, ExampleCodec(dataset.fields)
-    if dataset.fields:
-        names = sample_names("/".join(path) for path in dataset.unknown)
-        found.notes.append(f"The features of {names} are inferred, as TFDS does not define them.")
-    return found, _inferred_codec(tree.root, found, budget, dataset.fields)
-
-
-def _inferred_codec(
-    root: str, found: DiscoveredFiles, budget: int | None, described: Sequence[Field]
-) -> ExampleCodec:
-    """Infers a field for each key that the `described` fields lack, and adds notes to `found`."""
-    keys = {key for column in Columns(described).all for key, _ in stored_keys(column)}
-    inferred = RecordScan(root, found.files, budget, described=keys)
+    root, found = external.tree.root, discovery.read(external.tree, external.files)
+    inferred = RecordScan(root, found.files, budget)
     if not inferred.records and not found.rejected:
         raise BuildError(f"{root}: {inferred.first_error or 'it holds no records'}")
     found.notes.extend(inferred.notes(strict=False))
     if inferred.has_sequences:
         found.notes.append(f"It holds {inferred.description}.")
-    fields = (*described, *inferred.fields(strict=False))
-    return ExampleCodec(fields, known=keys | inferred.names)
+    return found, ExampleCodec(inferred.fields(strict=False), known=inferred.names)
 
 
 def name_of(path: str) -> str:
@@ -206,10 +181,6 @@ def _avro_shard(file: table.Table) -> ExternalShard:
         ranges=[each for block in blocks for each in block.files],
         create_parser=functools.partial(avro_table.Parser, file.scan.index, file.constants),
     )
-
-
-def _is_stock_tfds(tree: FileTree) -> bool:
-    return any(file.name == TFDS_INFO for file in tree.files)
 
 
 def _reject_parts_of_datasets(tree: FileTree) -> None:

@@ -10,6 +10,7 @@ from shardwright.errors import DatasetError
 from shardwright.formats import manifest
 from shardwright.formats.manifest import Manifest, Shard
 from shardwright.formats.tfrecord.columns import Columns
+from shardwright.readers import stock
 from shardwright.readers.shard import ShardReader
 from shardwright.storage import checksums
 from shardwright.util import concurrency
@@ -25,12 +26,15 @@ def verify(folder: str, dataset: Manifest, workers: int) -> list[str]:
 
 
 def shard_problems(folder: str, dataset: Manifest, shard: Shard) -> list[str]:
-    problems = file_problems(folder, shard)
+    """A stock shard has no recorded checksum, so only its records and their count are checked."""
+    problems = [] if isinstance(shard, stock.StockShard) else file_problems(folder, shard)
     if problems:
         return problems
     try:
-        for _ in ShardReader(folder, shard, dataset.shard_format()).read_stored(0, shard.examples):
-            pass
+        with stock.downloading_once(shard):
+            reader = ShardReader(folder, shard, dataset.shard_format())
+            for _ in reader.read_stored(0, shard.examples):
+                pass
     except DatasetError as error:
         return [str(error)]
     return []
@@ -74,11 +78,14 @@ def metadata_problems(folder: str, dataset: Manifest) -> list[str]:
         try:
             stored = json.loads(storage.read(storage.join(folder, name)))
             if name == manifest.TFDS_INFO and counts != {
-                split["name"]: list(map(int, split["shardLengths"])) for split in stored["splits"]
+                split["name"]: list(map(int, split["shardLengths"]))
+                for split in stored["splits"]
+                if "shardLengths" in split or split["name"] in counts  # Else it is empty.
             }:
                 problems.append(f"{name} gives other counts than the manifest")
         except FileNotFoundError:
-            problems.append(f"{name} is missing")
+            if name == manifest.TFDS_INFO or not _is_from_old_tfds(folder):
+                problems.append(f"{name} is missing")
         except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
             problems.append(f"{name} is damaged ({error})")
     try:
@@ -86,6 +93,15 @@ def metadata_problems(folder: str, dataset: Manifest) -> list[str]:
     except DatasetError as error:
         problems.append(str(error))
     return [*problems, *_label_problems(folder, dataset)]
+
+
+def _is_from_old_tfds(folder: str) -> bool:
+    """Before its release 4.0, TFDS wrote no features.json, and named no module."""
+    try:
+        info = manifest.tfds_info(folder)
+    except DatasetError:  # That is a problem of its own.
+        return False
+    return bool(info) and "moduleName" not in info
 
 
 def _label_problems(folder: str, dataset: Manifest) -> Iterator[str]:
@@ -97,7 +113,9 @@ def _label_problems(folder: str, dataset: Manifest) -> Iterator[str]:
             try:
                 stored = storage.read(storage.join(folder, name))
             except FileNotFoundError:
-                yield f"{name} is missing"
+                if class_names != tuple(map(str, range(len(class_names)))):  # TFDS's default.
+                    yield f"{name} is missing"
                 continue
-            if stored.decode(errors="replace") != "\n".join(class_names) + "\n":
+            text = stored.decode(errors="replace").replace("\r\n", "\n")
+            if text.removesuffix("\n") != "\n".join(class_names):
                 yield f"{name} names other classes than the manifest"

@@ -1,6 +1,7 @@
 """Opens a path, or a list of paths, as a view: finds what is stored there and selects from it."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
@@ -16,6 +17,7 @@ from shardwright.readers.split_expressions import Split
 from shardwright.readers.view import DatasetView, Selection, Span
 from shardwright.schema.field import Field, paths, selected
 from shardwright.storage import checksums
+from shardwright.storage.cache import Cache
 
 Path: TypeAlias = str | os.PathLike[str]
 
@@ -29,14 +31,15 @@ def open_view(
     *,
     decode: bool = False,
     features: Sequence[str] | None = None,
+    cache: Cache | None = None,
 ) -> DatasetView:
     """Does the work of `shardwright.open`, which describes the arguments."""
     if isinstance(path, str | os.PathLike):
-        return ResolvedPath(path, _INFERENCE_BUDGET).view(split, features, decode=decode)
+        return ResolvedPath(path, _INFERENCE_BUDGET, cache).view(split, features, decode=decode)
     parts = []
     for each in path:
         try:
-            parts.append(open_view(each, split, features=features).selection)
+            parts.append(open_view(each, split, features=features, cache=cache).selection)
         except UsageError as error:
             raise UsageError(f"{each}: {error}") from error
     if not parts:
@@ -46,25 +49,37 @@ def open_view(
 
 
 class ResolvedPath:
-    """Decides whether a path holds one of our datasets or external files, and opens its splits.
+    """Decides whether a path holds our dataset, TFDS's or external files, and opens its splits.
 
     External files are scanned once, when `manifest` is first used. The schema of TFRecords is
     inferred from about `budget` bytes of them, or from all if that is None.
     """
 
-    def __init__(self, path: Path, budget: int | None = None) -> None:
+    def __init__(self, path: Path, budget: int | None = None, cache: Cache | None = None) -> None:
         self.path = manifest.locate(storage.absolute(path))
         self._manifest = manifest.find(self.path)
-        self._budget = budget
+        self._budget, self.cache = budget, cache
         self.is_external = self._manifest is None
         self.notes: list[str] = []  # The scan adds what the user should know about the files.
+
+    @functools.cached_property
+    def is_stock(self) -> bool:
+        """Whether it is a dataset that stock TFDS built, and that has not been adopted."""
+        if not self.is_external:
+            return False
+        from shardwright.readers import stock  # Late: our own datasets do not need it.
+
+        return stock.is_stock(self.path)
 
     @property
     def manifest(self) -> Manifest:
         if self._manifest is None:
-            from shardwright.readers import external  # Late: our own datasets do not need it.
+            from shardwright.readers import external, stock
 
-            self._manifest, notes = external.scan(self.path, self._budget)
+            if self.is_stock:
+                self._manifest, notes = stock.describe(self.path, self._budget, self.cache)
+            else:
+                self._manifest, notes = external.scan(self.path, self._budget)
             self.notes += notes
         return self._manifest
 
@@ -81,7 +96,11 @@ class ResolvedPath:
             raise UsageError(f"Choose a split of {self.path}: {', '.join(self.manifest.splits)}")
         spans = list(_spans_of_split(self.manifest, split))
         fields = _chosen_fields(self.manifest.fields, features)
-        selection = Selection(self.path, self.manifest, spans, fields)
+        if self.is_stock:
+            from shardwright.readers import stock
+
+            stock.index_all(span.shard for span in spans)
+        selection = Selection(self.path, self.manifest, spans, fields, self.cache)
         return DatasetView(selection, range(len(selection)), decode)
 
 
@@ -153,8 +172,8 @@ class JoinedSelection(Selection):
 def _layout(part: Selection) -> object:
     """Returns a value that is equal for two parts if one decoder can read both."""
     stored = part.manifest
-    if isinstance(next(stored.shards, None), ExternalShard):
-        return id(part)  # External files each have a parser of their own.
+    if type(next(stored.shards, None)) is ExternalShard:
+        return id(part)  # Unlike stock shards, such files each have a parser of their own.
     fields = [field.without_classes() for field in stored.fields]
     return stored.settings["format"], stored.settings["compression"], fields
 

@@ -1,6 +1,7 @@
 """A stored dataset or external files as a source, so that `convert` can store them again."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 
@@ -12,6 +13,7 @@ from shardwright.formats.tfrecord.example import ExampleCodec
 from shardwright.readers import external
 from shardwright.readers.opening import ResolvedPath
 from shardwright.readers.shard import ShardReader, as_written
+from shardwright.readers.stock import StockShard
 from shardwright.schema import batches
 from shardwright.schema.field import Example, StoredExample
 from shardwright.sources.base import Item, Listing, Processing, Source
@@ -22,8 +24,8 @@ from shardwright.storage.input_file import FileRange, InputFile
 def source_of(resolved: ResolvedPath) -> Source:
     """Returns a source that yields the examples in their stored order, with media unchanged."""
     path = resolved.path
-    if not resolved.is_external:
-        return StoredSource(path, resolved.manifest)
+    if not resolved.is_external or resolved.is_stock:
+        return StoredSource(path, resolved.manifest, tuple(resolved.notes))
     found = external.find_files(path)
     is_avro = found.format == "avro"
     return TableSource(path, files=found.files) if is_avro else RecordsSource(path, found)
@@ -31,21 +33,38 @@ def source_of(resolved: ResolvedPath) -> Source:
 
 @dataclasses.dataclass(frozen=True)
 class StoredSource:
-    """One of our datasets. Each shard is an item."""
+    """One of our datasets, or one of stock TFDS's. Each shard is an item."""
 
     root: str
     manifest: Manifest
+    notes: Sequence[str] = ()
 
     def list(self) -> Listing:
-        items = []
+        items, rejected = [], []
         for split, shards in self.manifest.splits.items():
             for shard in shards:
+                if isinstance(shard, StockShard):
+                    if shard.indexer.where is None:
+                        rejected.append((shard.name, "missing"))
+                    elif shard.examples:
+                        items.append(
+                            Item(split, shard.name, (shard.where,), span=(0, shard.examples))
+                        )
+                    continue
                 file = FileRange(shard.name, shard.size, None, int(shard.crc32c, 16))
                 meta = dataclasses.asdict(shard)
+                del meta["steps"]  # The ledger of a conversion holds a digest of the rest.
                 items.append(Item(split, shard.name, (file,), meta, span=(0, shard.examples)))
         incidental = self.manifest.statistics.get("incidental", ())
         processing = Processing(media="copy", incidental=incidental)
-        return Listing(items, fields=self.manifest.fields, ordered=True, processing=processing)
+        return Listing(
+            items,
+            rejected=rejected,
+            notes=self.notes,
+            fields=self.manifest.fields,
+            ordered=True,
+            processing=processing,
+        )
 
     def load(self, item: Item, files: Sequence[InputFile]) -> Iterator[Example]:
         return map(StoredExample, examples_of(self._read(item), self.manifest.fields))
@@ -60,8 +79,13 @@ class StoredSource:
     def prefetch(self, item: Item, files: Sequence[InputFile]) -> None:
         """The shard's reader fetches ahead by itself, and only the item's part."""
 
+    @functools.cached_property
+    def _shards(self) -> dict[str, Shard]:
+        return {shard.name: shard for shard in self.manifest.shards}
+
     def _read(self, item: Item) -> Iterator[Stored]:
-        reader = ShardReader(self.root, Shard.from_dict(item.meta), self.manifest.shard_format())
+        shard = Shard.from_dict(item.meta) if item.meta else self._shards[item.key]
+        reader = ShardReader(self.root, shard, self.manifest.shard_format())
         return reader.read_stored(*(item.span or (0, 0)))
 
 

@@ -29,16 +29,6 @@ class StockDataset(NamedTuple):
     # The other features, whose fields must be inferred. An empty path stands for all of them.
     unknown: list[FeaturePath]
 
-    def differences(self, counts: Mapping[str, int]) -> list[tuple[str, str]]:
-        """Names each shard whose file does not have its count of records, with the reason."""
-        problems = []
-        for name, shard in self.shards.items():
-            if name not in counts:
-                problems.append((name, "missing"))
-            elif counts[name] != shard.records:
-                problems.append((name, f"it has {counts[name]} records, not {shard.records}"))
-        return problems
-
 
 def describe(folder: str) -> StockDataset:
     info = manifest.tfds_info(folder)

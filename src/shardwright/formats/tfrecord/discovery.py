@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from shardwright import storage
 from shardwright.errors import BadInputError
 from shardwright.formats.base import DamageError, ReadAheadBuffer
 from shardwright.formats.file_sets import scan_files
@@ -107,7 +108,10 @@ def scan_file(root: str, where: FileRange) -> RecordFile:
             "it is not a TFRecord file: the length of its first record fails its checksum"
         )
     where = archives.decompressed(root, where, None if codec == "none" else "gzip")
-    data = ReadAheadBuffer(InputFile(root, where).random_access(), _READ_SIZE, _LARGE_RECORD)
+    file, files = InputFile(root, where).random_access(), storage.get_filesystem(root)
+    # In a bucket, a request for each header would cost more than reading everything.
+    reads = (files.read_size, None) if files.remote else (_READ_SIZE, _LARGE_RECORD)
+    data = ReadAheadBuffer(file, *reads)
     bounds, damage = array.array("q", [0]), None
     try:
         bounds.extend(framing.record_ends(data))

@@ -3,18 +3,30 @@
 import collections
 import dataclasses
 import re
-from collections.abc import Container, Sequence
-from typing import Any
+from collections.abc import Container, Iterator, Sequence
+from typing import Any, Protocol
 
 from shardwright.errors import BadInputError, BuildError, UsageError
 from shardwright.formats.tfrecord import example
-from shardwright.formats.tfrecord.discovery import RecordFile
 from shardwright.formats.tfrecord.framing import payload_of
 from shardwright.media.image import kinds, png
 from shardwright.schema.field import MEDIA, Field, Kind, list_of, walk
+from shardwright.storage.input_file import FileRange
 
 _KINDS: dict[str | None, Kind] = {"int64_list": "int", "float_list": "float"}
 _CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0e-\x1f]")
+
+
+class RecordSource(Protocol):
+    """What inference needs of a file. `discovery.RecordFile` describes the members."""
+
+    @property
+    def where(self) -> FileRange: ...
+
+    @property
+    def records(self) -> int: ...
+
+    def read_records(self, root: str) -> Iterator[tuple[int, bytes]]: ...
 
 
 @dataclasses.dataclass
@@ -65,7 +77,7 @@ class RecordScan:
     def __init__(
         self,
         root: str,
-        files: Sequence[RecordFile],
+        files: Sequence[RecordSource],
         budget: int | None,
         described: Container[str] = (),
     ) -> None:
