@@ -20,7 +20,7 @@ from shardwright.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from shardwright.builder import Builder, GeneratorBasedBuilder, build
-    from shardwright.dataset import Dataset, open
+    from shardwright.dataset import Dataset, mix, open
     from shardwright.engine.transforms import ReadDataset, WriteDataset
     from shardwright.formats.file_sets import list_files
     from shardwright.formats.tfds.features import Audio
@@ -70,6 +70,7 @@ __all__ = [
     "find_files",
     "list_files",
     "make_avro_record_dataset",
+    "mix",
     "open",
     "split_at_lines",
 ]
@@ -98,6 +99,7 @@ _MODULES = {
     "list_files": "formats.file_sets",
     "find_files": "sources.functions",
     "make_avro_record_dataset": "readers.tfio_avro.dataset",
+    "mix": "dataset",
     "open": "dataset",
     "split_at_lines": "storage.lines",
 }

@@ -1,15 +1,16 @@
-"""`shardwright.open` and `Dataset`, the public face of reading."""
+"""`shardwright.open`, `shardwright.mix` and `Dataset`: the public face of reading."""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, SupportsIndex, overload
+from typing import TYPE_CHECKING, Any, Self, SupportsIndex, overload
 
 import numpy as np
 
 from shardwright.loaders.epochs import EpochOptions
-from shardwright.loaders.order import EvenRanks
+from shardwright.loaders.ranks import EvenRanks
+from shardwright.loaders.source import DataSource, OpenMixture, mixed, source_of
 from shardwright.readers.opening import Path, Split, open_view
 from shardwright.readers.view import OpenDataset
 from shardwright.schema.field import Example, walk
@@ -45,7 +46,128 @@ def open(
     return Dataset(open_view(path, split, decode=decode, features=features))
 
 
-class Dataset(OpenDataset):
+def mix(
+    datasets: Sequence[Dataset], weights: Sequence[float] | None = None, *, size: int | None = None
+) -> Mixture:
+    """Returns a mixture of datasets with the same features, which every loader takes.
+
+    An epoch has the datasets in exactly their shares, evenly interleaved. No example repeats until
+    all the others of its dataset have been given, also across epochs.
+
+    Args:
+      datasets: what `shardwright.open` returned, or slices of that.
+      weights: each dataset's share is its weight over their sum. By default they are the lengths.
+      size: the examples in an epoch; by default the sum of the lengths.
+
+    Raises:
+      UsageError: the features that are read differ, or a dataset with a share is empty.
+    """
+    return Mixture(mixed(datasets, weights, size))
+
+
+class _Loadable:
+    """What a dataset and a mixture have in common."""
+
+    _source: DataSource
+
+    @property
+    def class_names(self) -> list[str]:
+        """The name of each number in the first label feature; empty if there is none."""
+        for field in walk(self._source.view.fields):
+            if field.kind == "label":
+                return list(field.class_names)
+        return []
+
+    def batches(
+        self,
+        batch_size: int,
+        *,
+        shuffle: bool = False,
+        seed: int | None = None,
+        shuffle_buffer: int | None = None,
+        drop_remainder: bool = False,
+        rank: int | None = None,
+        world_size: int | None = None,
+        even_ranks: EvenRanks | None = None,
+    ) -> Batches:
+        """Returns an iterable of dicts of NumPy arrays. Each iteration over it is one epoch.
+
+        A batch has TFDS's structure, so a null is a filler and an `_is_null` flag. Lists of equal
+        length are a dimension of the array. Other lists, and strings, are Python objects.
+
+        Args:
+          batch_size: the examples in a batch.
+          shuffle: give each epoch an order of its own, and not the stored order.
+          seed: with the epoch, it decides the shuffled order. By default it is 0 at the first call,
+            and one more at each later call for the same examples.
+          shuffle_buffer: the examples to shuffle at a time; by default up to 64 MB.
+          drop_remainder: drop a last, smaller step.
+          rank: the number of this process, from 0; by default torch.distributed's.
+          world_size: the number of processes that share each epoch. Give it with `rank`.
+          even_ranks: by default all ranks take the same number of steps, and each example is seen
+            once. "pad" repeats and "drop" omits a few, so that all batches of a step have one size.
+            "uneven" lets some ranks lack the last step, where nothing else is exact.
+        """
+        from shardwright.loaders.batches import Batches  # Late: this imports pyarrow.
+
+        options = EpochOptions(
+            seed=seed,
+            shuffle=shuffle,
+            rank=rank,
+            world_size=world_size,
+            even_ranks=even_ranks,
+            shuffle_buffer=shuffle_buffer,
+        )
+        return Batches(self._source, options, batch_size, drop_remainder)
+
+    def to_torch(
+        self,
+        *,
+        seed: int = 0,
+        shuffle: bool = True,
+        shuffle_buffer: int | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        even_ranks: EvenRanks | None = None,
+        loader_batch_size: int = 1,
+    ) -> TorchStream:
+        """Returns an IterableDataset. An epoch has each example once, over workers and ranks.
+
+        Args:
+          seed: with the epoch, it decides the shuffled order.
+          shuffle: give each epoch an order of its own, and not the stored order.
+          shuffle_buffer: the examples to shuffle at a time; by default up to 64 MB.
+          rank: the number of this process, from 0; by default torch.distributed's.
+          world_size: the number of processes that share each epoch. Give it with `rank`.
+          even_ranks: by default all ranks take the same number of steps, and each example is seen
+            once. "pad" repeats and "drop" omits a few, so that all batches of a step have one size.
+            "uneven" lets some ranks lack the last step, where nothing else is exact.
+          loader_batch_size: the DataLoader's, so that its batches are the epoch's steps.
+        """
+        from shardwright.loaders.torch_stream import TorchStream  # Late: this imports PyTorch.
+
+        options = EpochOptions(
+            seed=seed,
+            shuffle=shuffle,
+            rank=rank,
+            world_size=world_size,
+            even_ranks=even_ranks,
+            shuffle_buffer=shuffle_buffer,
+        )
+        return TorchStream(self._source, options, loader_batch_size)
+
+    def close(self) -> None:
+        """Closes the shards. A later read opens them again."""
+        self._source.view.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Dataset(OpenDataset, _Loadable):
     """A sequence of examples, each a dict. `shardwright.open` creates it.
 
     Every read is verified against a checksum. It is safe to share between threads, to pickle, and
@@ -56,14 +178,6 @@ class Dataset(OpenDataset):
     def path(self) -> str:
         """The folder or the file that was opened, as an absolute path or a URL."""
         return self._view.path
-
-    @property
-    def class_names(self) -> list[str]:
-        """The name of each number in the first label feature; empty if there is none."""
-        for field in walk(self._view.fields):
-            if field.kind == "label":
-                return list(field.class_names)
-        return []
 
     @property
     def features(self) -> FeaturesDict:
@@ -117,79 +231,6 @@ class Dataset(OpenDataset):
         fingerprint = self._view.fingerprint()
         return f"<shardwright.Dataset of {len(self)} examples in {self.path}, {fingerprint}>"
 
-    def batches(
-        self,
-        batch_size: int,
-        *,
-        shuffle: bool = False,
-        seed: int = 0,
-        shuffle_buffer: int | None = None,
-        drop_remainder: bool = False,
-        rank: int | None = None,
-        world_size: int | None = None,
-        even_ranks: EvenRanks | None = None,
-    ) -> Batches:
-        """Returns an iterable of dicts of NumPy arrays. Each iteration over it is one epoch.
-
-        A batch has TFDS's structure, so a null is a filler and an `_is_null` flag. Lists of equal
-        length are a dimension of the array. Other lists, and strings, are Python objects.
-
-        Args:
-          batch_size: the examples in a batch.
-          shuffle: give each epoch an order of its own, and not the stored order.
-          seed: with the epoch, it decides the shuffled order.
-          shuffle_buffer: the examples to shuffle at a time; by default up to 64 MB.
-          drop_remainder: drop a last, smaller batch.
-          rank: the number of this process, from 0; by default torch.distributed's.
-          world_size: the number of processes that share each epoch. Give it with `rank`.
-          even_ranks: give every rank the same count, by repeating ("pad") or dropping ("drop")
-            fewer than `world_size` examples.
-        """
-        from shardwright.loaders.batches import Batches  # Late: this imports pyarrow.
-
-        options = EpochOptions(
-            seed=seed, shuffle=shuffle, rank=rank, world_size=world_size, even_ranks=even_ranks
-        )
-        return Batches(
-            self._view,
-            options,
-            batch_size=batch_size,
-            shuffle_buffer=shuffle_buffer,
-            drop_remainder=drop_remainder,
-        )
-
-    def to_torch(
-        self,
-        *,
-        seed: int = 0,
-        shuffle: bool = True,
-        shuffle_buffer: int | None = None,
-        rank: int | None = None,
-        world_size: int | None = None,
-        even_ranks: EvenRanks | None = None,
-        loader_batch_size: int = 1,
-    ) -> TorchStream:
-        """Returns an IterableDataset. An epoch has each example once, over workers and ranks.
-
-        Args:
-          seed: with the epoch, it decides the shuffled order.
-          shuffle: give each epoch an order of its own, and not the stored order.
-          shuffle_buffer: the examples that a worker shuffles at a time; by default up to 64 MB.
-          rank: the number of this process, from 0; by default torch.distributed's.
-          world_size: the number of processes that share each epoch. Give it with `rank`.
-          even_ranks: give every rank the same count, by repeating ("pad") or dropping ("drop")
-            fewer than `world_size` examples.
-          loader_batch_size: the DataLoader's, so that an epoch has at most one short batch.
-        """
-        from shardwright.loaders.torch_stream import TorchStream  # Late: this imports PyTorch.
-
-        options = EpochOptions(
-            seed=seed, shuffle=shuffle, rank=rank, world_size=world_size, even_ranks=even_ranks
-        )
-        return TorchStream(
-            self._view, options, shuffle_buffer=shuffle_buffer, loader_batch_size=loader_batch_size
-        )
-
     def to_tf(self, batch_size: int | None = None) -> tf.data.Dataset:
         """Returns the same examples in the same order, as dicts of tensors.
 
@@ -201,12 +242,18 @@ class Dataset(OpenDataset):
 
         return tf_data.to_tf(self._view, batch_size)
 
-    def close(self) -> None:
-        """Closes the shards. A later read opens them again."""
-        self._view.close()
+    @property
+    def _source(self) -> DataSource:  # type: ignore[override]
+        return source_of(self)
 
-    def __enter__(self) -> Dataset:
-        return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+class Mixture(OpenMixture, _Loadable):
+    """Datasets in fixed shares. `shardwright.mix` creates it, and a loader reads it."""
+
+    def __len__(self) -> int:
+        return sum(self._source.shares([len(part.view) for part in self._source.parts]))
+
+    def __repr__(self) -> str:
+        return (
+            f"<shardwright.Mixture of {len(self)} examples of {len(self._source.parts)} datasets>"
+        )

@@ -12,7 +12,7 @@ import shardwright
 from shardwright import AudioLoader, DatasetError, UsageError
 from shardwright.builders.audio_folder import AudioFolder
 from shardwright.formats.tfrecord import shard
-from shardwright.loaders import audio as audio_loader
+from shardwright.loaders import order
 from shardwright.media.audio import codec
 from shardwright.pipelines import rates, throughput
 from tests.support import literal, samples
@@ -77,7 +77,7 @@ def test_a_window_is_a_slice_from_anywhere_in_its_recording(dataset):
 
 @pytest.mark.parametrize("options", [{"seconds": 0.1}, {"group_by_length": True}], ids=str)
 def test_it_resumes_and_shares_an_epoch_whatever_the_workers(dataset, options, monkeypatch):
-    monkeypatch.setattr(audio_loader, "_POOL_BATCHES", 4)
+    monkeypatch.setattr(order, "_POOL_STEPS", 4)
     wanted = list(AudioLoader(dataset, 4, workers=1, **options))
     first = AudioLoader(dataset, 4, workers=3, **options)
     taken = list(itertools.islice(first, 5))
@@ -87,8 +87,13 @@ def test_it_resumes_and_shares_an_epoch_whatever_the_workers(dataset, options, m
     assert names(second) != names(wanted)
     with pytest.raises(UsageError, match=f"another {next(iter(options))}"):
         AudioLoader(dataset, 4).load_state_dict(first.state_dict())
-    ranks = [names(AudioLoader(dataset, 4, rank=n, world_size=2, **options)) for n in range(2)]
-    assert sorted(itertools.chain(*ranks[0], *ranks[1])) == sorted(FILES)
+    ranks = [names(AudioLoader(dataset, 2, rank=n, world_size=2, **options)) for n in range(2)]
+    steps = [sorted(ours + theirs) for ours, theirs in zip(*ranks, strict=True)]
+    assert steps[:-2] == list(map(sorted, names(wanted)))[:-2]  # The last step borrows.
+    assert sorted(itertools.chain(*steps)) == sorted(FILES)
+    other = AudioLoader(dataset, 7, **options)
+    other.load_state_dict(first.state_dict())
+    assert list(itertools.chain(*names(other))) == list(itertools.chain(*names(wanted[5:])))
 
 
 def test_grouping_cuts_the_padding_and_shuffles_the_batches(dataset):

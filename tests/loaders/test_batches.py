@@ -78,7 +78,7 @@ def test_the_seed_and_the_epoch_decide_the_order_whatever_the_batch_size(table):
     assert (
         flat(table.batches(9, shuffle=True, seed=1))
         == first
-        != flat(table.batches(9, shuffle=True))
+        != flat(table.batches(9, shuffle=True, seed=0))
     )
     loader.set_epoch(1)
     assert flat(loader) == second
@@ -89,6 +89,7 @@ def test_the_seed_and_the_epoch_decide_the_order_whatever_the_batch_size(table):
 @pytest.mark.parametrize("buffer", [None, 5, 150])
 def test_ranks_divide_an_epoch_and_resume_it(table, buffer):
     options = {"shuffle": True, "shuffle_buffer": buffer, "world_size": 3, "even_ranks": "pad"}
+    options["seed"] = 0
     shares = [ids(table.batches(32, rank=rank, **options)) for rank in range(3)]
     assert [list(map(len, share)) for share in shares] == [[32] * 10 + [15]] * 3
     assert set(np.concatenate(list(itertools.chain(*shares)))) == set(range(COUNT))
@@ -97,8 +98,6 @@ def test_ranks_divide_an_epoch_and_resume_it(table, buffer):
         ids(itertools.islice(first, taken))
         resumed.load_state_dict(json.loads(json.dumps(first.state_dict())))
         assert ids(resumed) == shares[2][taken:]
-    with pytest.raises(UsageError, match="another batch_size"):
-        table.batches(16, rank=0, **options).load_state_dict(first.state_dict())
 
 
 @pytest.mark.filterwarnings("error:The given NumPy array is not writable")

@@ -1,8 +1,9 @@
-"""The order, the shares and the saved states of `to_torch` and `ImageLoader`, in one process."""
+"""The loaders' epochs, ranks and saved states, in one process."""
 
 import copy
 import itertools
 import json
+import multiprocessing
 import pickle
 import shutil
 
@@ -13,7 +14,6 @@ from hypothesis import strategies as st
 
 import shardwright
 from shardwright import ImageLoader, UsageError
-from shardwright.loaders.order import EpochOrder, divide
 from shardwright.storage.local import LocalFile
 from tests.support import rows, samples
 
@@ -32,26 +32,11 @@ def numbers(examples):
     return [example["number"] for example in examples]
 
 
-@given(st.integers(1, 3000), st.integers(1, 200), st.integers(0, 9))
-def test_an_order_has_each_position_once(count, run, seed):
-    order = EpochOrder(count, run, np.random.default_rng(seed))
-    assert sorted(order.positions(0, count)) == list(range(count))
-
-
-@given(st.integers(0, 200), st.integers(1, 6), st.integers(1, 20))
-def test_lanes_taken_in_turn_give_the_same_batches_and_the_short_one_last(count, parts, size):
-    def batches(lane):
-        return [lane[at : at + size] for at in range(0, len(lane), size)]
-
-    whole = range(5, 5 + count)
-    rounds = itertools.zip_longest(*map(batches, divide(whole, parts, size)))
-    found = list(itertools.chain(*rounds))[: -(-count // size)]
-    assert sorted(found, key=min) == batches(whole)
-    assert all(len(batch) == size for batch in found[:-1])
-
-
 @given(
-    st.integers(0, 1200), st.integers(1, 5), st.sampled_from([None, "pad", "drop"]), st.booleans()
+    st.integers(0, 300),
+    st.integers(1, 5),
+    st.sampled_from(["uneven", "pad", "drop"]),
+    st.booleans(),
 )
 def test_ranks_share_an_epoch(table, count, world_size, even_ranks, shuffle):
     options = {"world_size": world_size, "even_ranks": even_ranks, "shuffle": shuffle}
@@ -59,11 +44,146 @@ def test_ranks_share_an_epoch(table, count, world_size, even_ranks, shuffle):
     shares = [numbers(stream) for stream in streams]
     sizes, found = list(map(len, shares)), list(itertools.chain(*shares))
     assert sizes == list(map(len, streams))
-    assert max(sizes) - min(sizes) <= (even_ranks is None)
-    change = {None: 0, "pad": -count % world_size, "drop": -(count % world_size)}[even_ranks]
+    assert max(sizes) - min(sizes) <= (even_ranks == "uneven")
+    change = {"uneven": 0, "pad": -count % world_size, "drop": -(count % world_size)}[even_ranks]
     assert len(found) == count + change
     assert len(set(found)) == min(count, len(found))
     assert set(found) <= set(numbers(table[:count]))
+
+
+def steps(loaders, name="number", count=None):
+    """Returns the examples of each step, and checks that the ranks have equal steps."""
+    of_ranks = [list(itertools.islice(loader, count)) for loader in loaders]
+    together = zip(*of_ranks, strict=True)
+    return [sorted(each for batch in step for each in batch[name]) for step in together]
+
+
+def ranks_of(dataset, batch_size, world_size, **options):
+    options = {"shuffle": True, "seed": 0, "world_size": world_size, **options}
+    return [dataset.batches(batch_size, rank=rank, **options) for rank in range(world_size)]
+
+
+def test_the_last_step_borrows_so_that_ranks_take_equal_steps(table):
+    loaders = ranks_of(table[:129], 16, 2)
+    found = steps(loaders)
+    assert list(map(len, found)) == [32, 32, 32, 31, 2]
+    assert list(map(len, loaders)) == [5, 5]
+    assert sorted(itertools.chain(*found)) == numbers(table[:129])
+
+
+def test_a_stream_stops_if_its_data_loaders_cannot_take_equal_steps(table):
+    def stream(count, size):
+        return table[:count].to_torch(rank=1, world_size=2, loader_batch_size=size)
+
+    assert len(list(stream(131, 16))) == 65
+    with pytest.raises(UsageError, match=r"129 examples in batches of 16\. Pass even_ranks"):
+        list(stream(129, 16))
+    with pytest.raises(UsageError, match=r"loader_batch_size.*even_ranks"):
+        list(stream(131, 1))
+
+
+@pytest.mark.parametrize("options", [{}, {"shuffle": False}, {"shuffle_buffer": 70}])
+def test_steps_and_states_do_not_depend_on_the_ranks(table, options):
+    data = table[:500]
+    wanted = steps(ranks_of(data, 24, 1, **options))
+    loaders = ranks_of(data, 8, 3, **options)
+    assert steps(loaders, count=7) == wanted[:7]
+    state = json.loads(json.dumps(loaders[0].state_dict()))
+    assert [loader.state_dict() for loader in loaders] == [state] * 3
+
+    def rest(batch_size, world_size):
+        resumed = ranks_of(data, batch_size, world_size, **options)
+        for loader in resumed:
+            loader.load_state_dict(state)
+        return steps(resumed)
+
+    assert rest(6, 4) == wanted[7:]
+    assert sorted(itertools.chain(*rest(7, 5))) == sorted(itertools.chain(*wanted[7:]))
+
+
+def test_a_framework_can_resume_by_the_step(table):
+    wanted, loaders = steps(ranks_of(table[:129], 16, 2)), ranks_of(table[:129], 16, 2)
+    for step, done in [(2, 64), (4, 127), (5, 129), (9, 129)]:
+        for loader in loaders:
+            loader.set_epoch(0, step)
+        assert loaders[1].state_dict()["done"] == done
+        assert steps(loaders) == wanted[step:]
+
+
+def test_an_example_has_the_same_augmentation_on_any_ranks(photos):
+    def noisy(image, rng):
+        return image + rng.integers(99)
+
+    def pixels(batch_size, world_size):
+        options = {"world_size": world_size, "transform": noisy}
+        loaders = [ImageLoader(photos, batch_size, 8, rank=n, **options) for n in range(world_size)]
+        pairs = (zip(b["filename"], b["image"], strict=True) for b in itertools.chain(*loaders))
+        return {name: image.tobytes() for name, image in itertools.chain(*pairs)}
+
+    assert pixels(60, 1) == pixels(4, 3)
+
+
+def test_batches_without_a_seed_have_a_new_order_at_each_call(table):
+    def order(**options):
+        return steps([table[:91].batches(10, shuffle=True, **options)])
+
+    assert order() != order()
+    assert order(seed=0) == order(seed=0)
+    first, resumed = (table[:91].batches(10, shuffle=True) for _ in range(2))
+    batches = iter(first)
+    next(batches)
+    resumed.load_state_dict(first.state_dict())
+    assert steps([resumed]) == steps([batches])
+
+
+@pytest.mark.parametrize("seed", [0, None])
+def test_a_rank_that_peeks_stays_in_step(table, seed):
+    data, epochs = table[:488], []
+    kept = ranks_of(data, 16, 2) if seed == 0 else None
+    for _ in range(2):
+        peeked = kept[0] if kept else data.batches(16, shuffle=True, rank=0, world_size=2)
+        next(iter(peeked))
+        loaders = kept or ranks_of(data, 16, 2, seed=None)
+        epochs.append(steps(loaders, count=len(loaders[0])))  # It never asks beyond the last.
+        assert sorted(itertools.chain(*epochs[-1])) == numbers(data)
+    assert epochs[0] != epochs[1]
+
+
+@pytest.mark.parametrize("taken", [[2], [1, 1]])
+def test_a_rank_that_left_a_pass_must_be_told_the_epoch(table, taken):
+    loader = ranks_of(table[:200], 16, 2)[0]
+    for count in taken:
+        steps([loader], count=count)
+    with pytest.raises(UsageError, match="set_epoch"):
+        next(iter(loader))
+    loader.set_epoch(1)
+    assert len(steps([loader])) == 7
+
+
+def test_a_launched_rank_without_a_group_stops(table, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    loader = pickle.loads(pickle.dumps(table[:9].batches(4)))  # The group may come later.
+    for use in (len, list):
+        with pytest.raises(UsageError, match=r"WORLD_SIZE is 2.*pass rank"):
+            use(loader)
+    assert len(list(table[:9].batches(4, rank=0, world_size=1))) == 3
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_cannot_continue_a_pass_but_can_start_one(photos):
+    def child():
+        with pytest.raises(UsageError, match="forked process"):
+            list(batches)
+        assert len(list(loader)) == 30
+
+    loader = ImageLoader(photos, 2, 8)
+    batches = iter(loader)
+    next(batches)
+    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+    process.start()
+    process.join(60)
+    assert process.exitcode == 0
+    assert len(list(batches)) == 29
 
 
 def test_every_layout_streams_its_own_examples(any_dataset):
@@ -148,7 +268,7 @@ def test_an_image_loader_resumes_with_the_same_crops(photos, taken):
 @pytest.mark.parametrize(
     ("options", "sizes"),
     [
-        ({}, [[4, 4, 1]] * 4 + [[4, 4]] * 3),
+        ({}, [[4, 4, 1]] * 4 + [[4, 3, 1]] * 3),
         ({"even_ranks": "pad"}, [[4, 4, 1]] * 7),
         ({"even_ranks": "drop"}, [[4, 4]] * 7),
         ({"drop_remainder": True}, [[4, 4]] * 7),
@@ -171,14 +291,15 @@ def test_a_state_fits_only_its_dataset_and_settings(table, photos, tmp_path):
         ("dataset", table[1:101].to_torch()),
         ("dataset", ImageLoader(photos)),
         ("seed", table[:100].to_torch(seed=1)),
-        ("world_size", table[:100].to_torch(rank=0, world_size=2)),
-        ("shuffle_buffer", table[:100].to_torch(shuffle_buffer=5)),
+        ("shuffle", table[:100].to_torch(shuffle=False)),
     ]:
         with pytest.raises(UsageError, match=f"another {name}"):
             other.load_state_dict(state)
-    with pytest.raises(UsageError, match="another batch_size: 32, not 8"):
-        ImageLoader(photos, 8).load_state_dict(ImageLoader(photos).state_dict())
-    for damaged in (None, {}, {**state, "done": 3}, {**state, "done": [-1]}):
+    other = table[:100].to_torch(shuffle_buffer=5)
+    other.load_state_dict(state)
+    with pytest.raises(UsageError, match="another shuffle_buffer: None, not 5"):
+        other.load_state_dict({**state, "done": 3})
+    for damaged in (None, {}, *({**state, "done": done} for done in (-1, 101, [3]))):
         with pytest.raises(UsageError, match="state"):
             table[:100].to_torch().load_state_dict(damaged)
 

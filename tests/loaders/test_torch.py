@@ -52,7 +52,7 @@ def test_map_style_after_a_first_read(start, tmp_path, gcs):
 
 @pytest.mark.parametrize(("start", "workers"), [("fork", 3), ("spawn", 2)])
 def test_persistent_workers_follow_the_epoch(table, start, workers):
-    stream, twin = table.to_torch(), table.to_torch()
+    stream, twin = table.to_torch(loader_batch_size=8), table.to_torch(loader_batch_size=8)
     loader = DataLoader(
         stream, 8, num_workers=workers, persistent_workers=True, multiprocessing_context=start
     )
@@ -66,7 +66,7 @@ def test_persistent_workers_follow_the_epoch(table, start, workers):
     state = stream.state_dict()
     assert numbers(loader) == epochs[1]
     stream.load_state_dict(state)
-    assert taken + numbers(loader) == epochs[0]
+    assert taken + numbers(loader) == epochs[0] == numbers(DataLoader(table.to_torch(), 8))
 
 
 class LateWorker(torch.utils.data.IterableDataset):
@@ -119,7 +119,7 @@ def test_workers_may_outnumber_the_examples(table):
 )
 def test_a_plain_data_loader_resumes_after_any_batch(table, workers, batch_size, drop_last):
     def made():
-        stream = table.to_torch(shuffle_buffer=20)
+        stream = table.to_torch(shuffle_buffer=20, loader_batch_size=batch_size)
         return stream, DataLoader(stream, batch_size, num_workers=workers, drop_last=drop_last)
 
     wanted, found = numbers(made()[1]), []
@@ -135,27 +135,49 @@ def test_a_plain_data_loader_resumes_after_any_batch(table, workers, batch_size,
     assert state["epoch"] == 0  # Or `set_epoch(0)` would start that epoch again.
 
 
-def test_one_ranks_state_resumes_another(table):
-    def made(rank):
-        stream = table.to_torch(rank=rank, world_size=2)
-        return stream, DataLoader(stream, 8, num_workers=2)
+def test_one_ranks_state_resumes_other_ranks_and_workers(table):
+    def made(batch_size, workers, **rank):
+        stream = table.to_torch(**rank)
+        return stream, DataLoader(stream, batch_size, num_workers=workers)
 
-    (first, loader), (second, rest) = made(0), made(1)
+    def joined(of_ranks):
+        return [sorted(itertools.chain(*step)) for step in zip(*of_ranks, strict=True)]
+
+    wanted, found = joined([numbers(made(12, 0)[1])]), []
+    first, loader = made(6, 2, rank=1, world_size=2)
     assert len(list(itertools.islice(first.track(loader), 3))) == 3
-    second.load_state_dict(first.state_dict())
-    assert numbers(rest) == numbers(made(1)[1])[3:]
+    for rank in range(3):
+        stream, loader = made(4, rank, rank=rank, world_size=3)
+        stream.load_state_dict(first.state_dict())
+        found.append(numbers(stream.track(loader)))
+    assert joined(found) == wanted[3:]
 
 
-@pytest.mark.parametrize("drop_last", [False, True])
-def test_a_state_from_an_epochs_end_resumes_a_rank_with_a_smaller_share(table, drop_last):
-    def made(rank):
-        stream = table[:97].to_torch(rank=rank, world_size=2, loader_batch_size=8)
-        return stream, DataLoader(stream, 8, num_workers=2, drop_last=drop_last)
+@pytest.mark.parametrize(("drop_last", "steps"), [(False, 6), (True, 5)])
+def test_tracked_ranks_take_equal_steps_and_end_alike(table, drop_last, steps):
+    states = []
+    for rank in range(2):
+        stream = table[:95].to_torch(rank=rank, world_size=2)
+        loader = DataLoader(stream, 8, num_workers=2 * rank, drop_last=drop_last)
+        states.append([stream.state_dict() for _ in stream.track(loader)])
+    assert states[0] == states[1]
+    assert len(states[0]) == steps
+    stream.load_state_dict(states[0][-1])
+    assert numbers(loader) == []
 
-    (first, loader), (second, rest) = made(0), made(1)
-    assert len(list(itertools.islice(first.track(loader), len(rest)))) == 6
-    second.load_state_dict(first.state_dict())
-    assert numbers(rest) == []
+
+def test_a_rank_that_peeks_through_workers_never_goes_astray(table):
+    def made():
+        batches = table.batches(4, shuffle=True, seed=0, rank=0, world_size=2)
+        return batches, DataLoader(batches, None, num_workers=2)
+
+    twin = made()[1]
+    wanted, (batches, loader) = [numbers(twin), numbers(twin)], made()
+    next(batches.track(loader))
+    assert [numbers(batches.track(loader)), numbers(loader)] == wanted
+    next(iter(loader))
+    with pytest.raises(UsageError, match="set_epoch"):
+        next(iter(loader))
 
 
 def test_a_state_that_would_be_wrong_is_refused(table):
@@ -168,10 +190,12 @@ def test_a_state_that_would_be_wrong_is_refused(table):
     assert stream.state_dict()["epoch"] == 1
     with pytest.raises(UsageError, match="this same dataset"):
         next(table.to_torch().track(loader))
-    next(stream.track(loader))
-    stream.load_state_dict(stream.state_dict())
-    with pytest.raises(UsageError, match="same num_workers"):
-        next(iter(stream))
+    stateful = StatefulDataLoader(table.to_torch(), 8, num_workers=2)
+    next(iter(stateful))
+    other = StatefulDataLoader(table[:].to_torch(loader_batch_size=8), 8, num_workers=2)
+    other.load_state_dict(stateful.state_dict())
+    with pytest.raises(UsageError, match="only with the same ranks"):
+        next(iter(other))
 
 
 @pytest.mark.parametrize(("workers", "persistent"), [(0, False), (2, False), (2, True)])
@@ -229,7 +253,7 @@ def train(rank, stream, images):
 
 if __name__ == "__main__":
     table, photos = map(shardwright.open, sys.argv[1:])
-    readers = table.to_torch(), shardwright.ImageLoader(photos, size=8)
+    readers = table.to_torch(loader_batch_size=8), shardwright.ImageLoader(photos, size=8)
     torch.multiprocessing.start_processes(train, readers, nprocs=2, start_method="fork")
 """
 

@@ -7,7 +7,7 @@ PAGE = pathlib.Path(__file__).parents[2] / "docs/training.md"
 
 CHECKS = """
 import sys
-assert state["epoch"] == 2 and sum(state["done"]) == 32
+assert state["epoch"] == 2 and state["done"] == 32
 assert stream.state_dict()["epoch"] == 4
 assert batch.shape == (60 % 16,)
 assert "tensorflow" not in sys.modules

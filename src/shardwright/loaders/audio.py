@@ -1,7 +1,6 @@
 """`shardwright.AudioLoader`: padded batches of recordings or of windows, decoded on threads."""
 
 import functools
-from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
@@ -15,16 +14,16 @@ from shardwright.loaders.media import (
     choose_field,
     reject_taken_names,
 )
-from shardwright.loaders.order import EvenRanks
+from shardwright.loaders.order import EpochOrder, GroupedOrder
+from shardwright.loaders.ranks import EvenRanks
+from shardwright.loaders.source import Readable, source_of
+from shardwright.loaders.state import Position
 from shardwright.media.audio.codec import AudioInfo
 from shardwright.media.audio.spans import Recording, read_natively
-from shardwright.readers.view import OpenDataset, view_of
-from shardwright.schema.field import Field
-from shardwright.util import concurrency
+from shardwright.schema.field import Example, Field
 from shardwright.util.options import check_choice, check_int, check_positive
 
-# `group_by_length` sorts this many batches at a time. More would pad less, and shuffle less.
-_POOL_BATCHES = 50
+_MEASURED_BYTES = 32 << 20  # `group_by_length` reads this much at a time.
 _MAX_SAMPLE_RATE = 768_000
 
 
@@ -43,9 +42,9 @@ class AudioLoader(MediaLoader):
     first sample of each window. Unless they are resampled or mixed, the samples equal soundfile's.
 
     Args:
-      dataset: what `shardwright.open` returned.
+      dataset: what `shardwright.open` or `shardwright.mix` returned.
       batch_size: the examples in a batch.
-      seed: with the epoch and the batch size it decides every batch, whatever the `workers`.
+      seed: with the epoch it decides the order and the augmentation, whatever the ranks.
       workers: decoding threads; by default one for each core.
       feature: the name of the audio feature, if there are several.
       shuffle: give each epoch an order of its own, and not the stored order.
@@ -55,18 +54,20 @@ class AudioLoader(MediaLoader):
       sample_rate: resample to this rate, with soxr.
       mono: take the mean of the channels.
       group_by_length: batch recordings of similar length together, so that there is less padding.
-      drop_remainder: drop a last, smaller batch.
+      shuffle_buffer: shuffle at least this many examples together; by default about 200 MB.
+      drop_remainder: drop a last, smaller step.
       rank: the number of this process, from 0; by default torch.distributed's.
       world_size: the number of processes that share each epoch. Give it with `rank`.
-      even_ranks: give every rank the same count, by repeating ("pad") or dropping ("drop")
-        fewer than `world_size` examples.
+      even_ranks: by default all ranks take the same number of steps, and each example is seen
+        once. "pad" repeats and "drop" omits a few, so that all batches of a step have one size.
+        "uneven" lets some ranks lack the last step, where nothing else is exact.
     """
 
     _takes_views = True
 
     def __init__(
         self,
-        dataset: OpenDataset,
+        dataset: Readable,
         batch_size: int = 32,
         seed: int = 0,
         workers: int | None = None,
@@ -78,19 +79,26 @@ class AudioLoader(MediaLoader):
         sample_rate: int | None = None,
         mono: bool = False,
         group_by_length: bool = False,
+        shuffle_buffer: int | None = None,
         drop_remainder: bool = False,
         rank: int | None = None,
         world_size: int | None = None,
         even_ranks: EvenRanks | None = None,
     ) -> None:
-        view = view_of(dataset)
+        source = source_of(dataset)
+        view = source.view
         needs = "AudioLoader needs exactly one feature of encoded audio"
         field = choose_field(view, feature, is_audio, needs)
         options = EpochOptions(
-            seed=seed, shuffle=shuffle, rank=rank, world_size=world_size, even_ranks=even_ranks
+            seed=seed,
+            shuffle=shuffle,
+            rank=rank,
+            world_size=world_size,
+            even_ranks=even_ranks,
+            shuffle_buffer=shuffle_buffer,
         )
         super().__init__(
-            view,
+            source,
             field,
             options,
             batch_size=batch_size,
@@ -138,7 +146,7 @@ class AudioLoader(MediaLoader):
             width = max(1, round(self._seconds * infos[0].sample_rate))
             spare = np.maximum(lengths - width, 0)
             if self._start == "random":
-                starts = batch.random.integers(spare, endpoint=True)
+                starts = (batch.uniform(1)[:, 0] * (spare + 1)).astype(np.int64)
             elif self._start == "center":
                 starts = spare // 2
             lengths = np.minimum(lengths, width)
@@ -171,37 +179,24 @@ class AudioLoader(MediaLoader):
                 "they differ in length; pass sample_rate"
             )
 
-    def _indexes(self, epoch: int, batches: Iterable[range]) -> Iterator[list[int]]:
+    def _order(self, position: Position) -> EpochOrder:
+        order = super()._order(position)
         if self._lengths is None:
-            return super()._indexes(epoch, batches)
-        return self._grouped_indexes(epoch, batches, self._lengths)
+            return order
+        measure = functools.partial(self._measure, self._lengths)
+        return GroupedOrder(order, position.first_step_size, measure, self._options.shuffle)
 
-    def _grouped_indexes(
-        self, epoch: int, batches: Iterable[range], lengths: np.ndarray
-    ) -> Iterator[list[int]]:
-        """Cuts the rank's share into pools, sorts each by length, and shuffles its full batches."""
-        order, share = self._order(epoch), self._share()
-        pool_size = _POOL_BATCHES * self._item_size
-        pool, grouped = range(0), np.empty(0, int)
-        for batch in batches:
-            if batch.start not in pool:
-                first = batch.start - (batch.start - share.start) % pool_size
-                pool = range(first, min(first + pool_size, share.stop))
-                grouped = self._sorted_by_length(order.positions(pool.start, pool.stop), lengths)
-                if self._shuffle:
-                    in_full_batches = len(pool) - len(pool) % self._item_size
-                    full = grouped[:in_full_batches].reshape(-1, self._item_size)
-                    np.random.default_rng([self._seed, epoch, first + 1, 2]).shuffle(full)
-            yield grouped[batch.start - pool.start : batch.stop - pool.start].tolist()
-
-    def _sorted_by_length(self, indexes: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    def _measure(self, lengths: np.ndarray, indexes: np.ndarray) -> np.ndarray:
         """It first reads the lengths that are still unknown into `lengths`."""
-        unknown = indexes[lengths[indexes] < 0].tolist()
-        lengths[unknown] = list(concurrency.prefetched(self._length, unknown, self._requests))
-        return indexes[np.argsort(lengths[indexes], kind="stable")]
+        unknown = np.unique(indexes[lengths[indexes] < 0])
+        count = max(1, _MEASURED_BYTES // self._dataset.mean_example_size())
+        for start in range(0, len(unknown), count):
+            some = unknown[start : start + count]
+            lengths[some] = list(map(self._length, some.tolist(), self._dataset.read_many(some)))
+        return lengths[indexes]
 
-    def _length(self, index: int) -> int:
-        data = self._media_of(index, self._read_one(index))
+    def _length(self, index: int, example: Example) -> int:
+        data = self._media_of(index, example)
         try:
             return self._recording(cast(Encoded, data)).info.num_samples
         except BadInputError as error:

@@ -1,8 +1,10 @@
 """`Dataset.batches`: epochs of batches, each a dict of NumPy arrays."""
 
+import contextlib
 import functools
 import itertools
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,57 +14,95 @@ from shardwright.formats.tfrecord.batch_layout import offsets_of
 from shardwright.formats.tfrecord.columns import Column, nest
 from shardwright.formats.tfrecord.values import has_free_shape
 from shardwright.loaders import processes
-from shardwright.loaders.epochs import Batch, BatchedEpochs, EpochOptions, WindowedEpochs
+from shardwright.loaders.epochs import Batch, BatchedEpochs
+from shardwright.loaders.reading import Draws, Reading
 from shardwright.readers.record_batches import Group, RecordBatchReader
-from shardwright.readers.view import DatasetView
 from shardwright.schema.field import MEDIA, Field, walk
 from shardwright.util import concurrency
 
 
-class Batches(BatchedEpochs, WindowedEpochs[Batch]):
+class _Rows(NamedTuple):
+    """Decoded examples. Each array has an element for each."""
+
+    values: pa.RecordBatch
+    indexes: np.ndarray
+    is_last: np.ndarray  # Whether it ends a batch.
+
+    def cut(self, start: int, stop: int) -> "_Rows":
+        which = slice(start, stop)
+        return _Rows(self.values[which], self.indexes[which], self.is_last[which])
+
+    def followed_by(self, later: "_Rows") -> "_Rows":
+        pairs = zip(self.values.columns, later.values.columns, strict=True)
+        values = pa.record_batch(list(map(pa.concat_arrays, pairs)), schema=self.values.schema)
+        indexes = np.append(self.indexes, later.indexes)
+        return _Rows(values, indexes, np.append(self.is_last, later.is_last))
+
+
+class Batches(BatchedEpochs):
     """`Dataset.batches` creates it. Each iteration over it is one epoch."""
 
-    def __init__(
-        self,
-        dataset: DatasetView,
-        options: EpochOptions,
-        *,
-        batch_size: int,
-        shuffle_buffer: int | None,
-        drop_remainder: bool,
-    ) -> None:
-        super().__init__(dataset, options, shuffle_buffer)
-        self._set_batch_size(batch_size, drop_remainder)
+    _reads_windows = True
 
-    def _read(self, epoch: int, lane: range, done: int) -> Generator[Batch, None, None]:
-        reader = RecordBatchReader(self._dataset)
-        groups = reader.groups(self._windows(epoch, lane, done), self._item_size)
+    def _read(self, reading: Reading) -> Generator[Batch, None, None]:
+        reader = RecordBatchReader(reading.dataset)
         convert = functools.partial(self._convert, reader)
         # Only the decoding of media releases the GIL for long enough to gain from threads.
         has_media = any(field.kind in MEDIA for field in walk(self._dataset.fields))
         is_parallel = has_media and self._dataset.decodes_media and not processes.worker()
         threads = concurrency.core_count() if is_parallel else 1
-        for batches in concurrency.prefetched(convert, groups, threads):
-            yield from batches
+        with contextlib.closing(self._decoded(reader, reading)) as groups:
+            for batches in concurrency.prefetched(convert, _in_whole_batches(groups), threads):
+                yield from batches
 
-    def _convert(self, reader: RecordBatchReader, group: Group) -> list[Batch]:
-        rows = group.decode()
+    def _decoded(self, reader: RecordBatchReader, reading: Reading) -> Generator[_Rows, None, None]:
+        """A thread reads the next window while this one is in use."""
+
+        def read(window: Draws) -> tuple[list[Group], np.ndarray]:
+            return reader.read_window(window.indexes, self._batching.size), window.is_last
+
+        for groups, is_last in concurrency.ordered_map(read, reading.windows(), threads=1):
+            while groups:  # They are popped, so that a window is freed before the next is awaited.
+                count = len(groups[-1].indexes)
+                yield _Rows(groups[-1].decode(), groups.pop().indexes, is_last[:count])
+                is_last = is_last[count:]
+
+    def _convert(self, reader: RecordBatchReader, rows: _Rows) -> list[Batch]:
+        cuts = list(itertools.pairwise([0, *(np.flatnonzero(rows.is_last) + 1).tolist()]))
+        cut = functools.partial(self._cut, cuts)
         try:
-            columns = list(map(self._cut, reader.layout.columns, rows.columns))
+            columns = list(map(cut, reader.layout.columns, rows.values.columns))
         except BadInputError:
-            for index in group.indexes.tolist():  # This raises an error that names the example.
+            for index in rows.indexes.tolist():  # This raises an error that names the example.
                 self._dataset.decode(self._dataset.read(index), index)
             raise
         paths = [column.path for column in reader.layout.columns]
         return [nest(zip(paths, arrays, strict=True)) for arrays in zip(*columns, strict=True)]
 
-    def _cut(self, column: Column, values: pa.Array) -> list[np.ndarray]:
-        """Returns each batch's part of one column of a group."""
-        size, depth = self._item_size, len(column.lists)
+    def _cut(
+        self, cuts: list[tuple[int, int]], column: Column, values: pa.Array
+    ) -> list[np.ndarray]:
+        """Returns each batch's part of one column."""
+        depth, decode = len(column.lists), self._dataset.decodes_media
         return [
-            _to_numpy(values.slice(start, size), column.field, depth, self._dataset.decodes_media)
-            for start in range(0, len(values), size)
+            _to_numpy(values.slice(start, stop - start), column.field, depth, decode)
+            for start, stop in cuts
         ]
+
+
+def _in_whole_batches(groups: Iterable[_Rows]) -> Iterator[_Rows]:
+    """Cuts the rows again. Only a batch that spans two groups is copied."""
+    begun: _Rows | None = None
+    for rows in groups:
+        ends, start = (np.flatnonzero(rows.is_last) + 1).tolist(), 0
+        if begun and ends:
+            yield begun.followed_by(rows.cut(0, ends[0]))
+            begun, start = None, ends[0]
+        if ends and start < ends[-1]:
+            yield rows.cut(start, ends[-1])
+            start = ends[-1]
+        if start < len(rows.indexes):
+            begun = begun.followed_by(rows) if begun else rows.cut(start, len(rows.indexes))
 
 
 def _to_numpy(array: pa.Array, field: Field, depth: int, decode: bool) -> np.ndarray:

@@ -1,23 +1,31 @@
-"""Divides epochs among ranks and DataLoader workers, and resumes them from a saved state.
+"""The base class of the loaders, which knows where each pass starts and how far it has come.
 
-An epoch's order is cut into a share for each rank, and a share into a lane for each worker. A pass
-is one iteration over the loader.
+A pass is one iteration over a loader. It takes the steps of one epoch's order, from the start or
+from a restored position. Each rank has a batch in every step, and its workers take steps in turn.
 """
 
 import contextlib
 import dataclasses
+import functools
 import itertools
-import math
+import os
 import weakref
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar, cast
+from collections.abc import Generator, Hashable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, get_args
 
 import numpy as np
 
 from shardwright.errors import UsageError
-from shardwright.loaders import processes
-from shardwright.loaders.order import EpochOrder, EvenRanks, divide, rank_share
+from shardwright.loaders import processes, state
+from shardwright.loaders.order import EpochOrder, PartPlan, plan_parts
+from shardwright.loaders.passes import Passes, Start
+from shardwright.loaders.ranks import Batching, EvenRanks, Steps, cut_steps
+from shardwright.loaders.reading import Reading, Turns
+from shardwright.loaders.source import DataSource
+from shardwright.loaders.state import Position, State, WorkerProgress
 from shardwright.readers.view import DatasetView
+from shardwright.storage import checksums
+from shardwright.storage.sharing import Team
 from shardwright.util.options import check_int
 
 if TYPE_CHECKING:
@@ -26,17 +34,8 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 Batch = dict[str, Any]
 
-# A run is a few Avro or gzip blocks, since part of the blocks at its two ends is wasted.
-_RUN_BYTES = 128 << 10
-_BUFFER_BYTES = 64 << 20
-_BUFFER_EXAMPLES = 1 << 17
-_MIN_RUNS_IN_BUFFER = 128
-_MAX_RUNS_IN_BUFFER = 1024
-_MIN_RUNS_FOR_RANK = 256
-
-_PASSES_REMEMBERED = 8
 # The passes are kept outside the loaders, since those are pickled.
-_PASSES: weakref.WeakKeyDictionary["Epochs", weakref.WeakSet[Generator]] = (
+_OPEN_PASSES: weakref.WeakKeyDictionary["Epochs", weakref.WeakSet[Generator]] = (
     weakref.WeakKeyDictionary()
 )
 
@@ -45,16 +44,22 @@ _PASSES: weakref.WeakKeyDictionary["Epochs", weakref.WeakSet[Generator]] = (
 class EpochOptions:
     """The arguments that every loader has. `ImageLoader` describes them."""
 
-    seed: int
+    seed: int | None  # None continues from the last such loader of the same data.
     shuffle: bool
     rank: int | None
     world_size: int | None
     even_ranks: EvenRanks | None
+    shuffle_buffer: int | None = None
 
     def __post_init__(self) -> None:
-        check_int("seed", self.seed, least=0)
-        if self.even_ranks not in (None, "pad", "drop"):
-            raise UsageError(f'even_ranks must be "pad", "drop" or None; got {self.even_ranks!r}')
+        if self.seed is not None:
+            check_int("seed", self.seed, least=0)
+        if self.shuffle_buffer is not None:
+            check_int("shuffle_buffer", self.shuffle_buffer)
+        if self.even_ranks not in (None, *get_args(EvenRanks)):
+            raise UsageError(
+                f'even_ranks must be "pad", "drop", "uneven" or None; got {self.even_ranks!r}'
+            )
         if (self.rank is None) != (self.world_size is None):
             raise UsageError("Give both rank and world_size, or neither")
         if self.rank is not None and self.world_size is not None:
@@ -66,109 +71,144 @@ class EpochOptions:
                 )
 
 
-class _Position(NamedTuple):
-    epoch: int
-    done: Sequence[int] = ()  # The examples taken from each lane.
-    turn: int = 0  # The lane that gives the next batch.
+@dataclasses.dataclass
+class _Pass:
+    """What one process gives in one pass."""
 
-    def for_lanes(self, count: int) -> "_Position":
-        if not any(self.done):
-            return _Position(self.epoch, [0] * count)
-        if len(self.done) != count:
+    position: Position
+    steps: Steps
+    batching: Batching
+    rank: processes.Rank
+    items_per_step: int
+    turns: Turns = dataclasses.field(default_factory=Turns)
+    given: int = 0  # The items so far.
+
+    @functools.cached_property
+    def length(self) -> int:
+        """The items that the rank gives in all."""
+        if self.items_per_step == 1:
+            return self.steps.count_batches(self.rank)
+        return self.steps.count_examples(self.rank)
+
+    def progress(self) -> WorkerProgress:
+        world_size = self.rank.world_size
+        return WorkerProgress(self.given, world_size, self.batching.size, self.turns.workers)
+
+    def reached(self, size: int) -> Position:
+        """Returns the position after the items that were given, in an epoch of `size`."""
+        steps, within = divmod(self.given, self.items_per_step)
+        if self.given >= self.length:
+            return self.position._replace(done=size)
+        if within and self.rank.world_size > 1:
             raise UsageError(
-                f"The state was saved in mid-epoch with {len(self.done)} reading processes, and "
-                f"cannot resume with {count}; give the DataLoader the same num_workers"
+                "With several ranks, save the state after a whole batch of loader_batch_size, "
+                f"{self.batching.size}; this rank is {within} examples into one"
             )
-        return _Position(self.epoch, list(self.done), self.turn)
+        return self.position._replace(done=min(size, self.steps.bound(steps) + within))
 
 
 class Epochs(Generic[Item]):
-    """The base class of the loaders. A subclass implements `_read`."""
+    """Each iteration is one epoch. A subclass implements `_read`, and may count its own units."""
 
-    _item_size = 1  # The examples in each item but the last.
-    _multiple = 1  # Lanes are cut at multiples of this.
-    _drop_remainder = False  # Whether to drop the examples that do not fill an item.
+    _gives_batches = True  # Otherwise each item is one example.
+    _reads_windows = False  # Whether `_read` uses `Reading.windows`, and not `Reading.batches`.
 
-    def __init__(self, dataset: DatasetView, options: EpochOptions) -> None:
-        self._dataset = dataset
-        self._seed = options.seed
-        self._shuffle = bool(options.shuffle)
-        self._even_ranks = options.even_ranks
-        self._finds_rank = options.rank is None
-        self._known_rank = processes.Rank(options.rank or 0, options.world_size or 1)
-        self._fingerprint = dataset.fingerprint()
-        # "next" is where the next pass starts. "begun" counts the passes that workers have begun,
-        # and "passes" describes the latest of them.
-        self._shared = processes.SharedState({"next": _Position(0), "begun": 0, "passes": []})
-        self._passes_counted = 0  # The begun passes that this process knows the outcome of.
-        self._passes_joined = 0  # The passes that this process has joined as a worker.
-        self._current: _Position | None = None
-        self._loaded_in_worker: _Position | None = None
+    def __init__(self, source: DataSource, options: EpochOptions, batching: Batching) -> None:
+        self._source, self._dataset = source, source.view
+        self._options, self._batching = options, batching
+        self._given_rank = None
+        if options.rank is not None and options.world_size is not None:
+            self._given_rank = processes.Rank(options.rank, options.world_size)
+        self._found_rank: processes.Rank | None = None
+        self._fingerprint = source.fingerprint()
+        self._passes = Passes()
+        self._seed = options.seed or 0
+        if options.seed is None and options.shuffle:
+            rank = self._given_rank or processes.distributed_rank() or processes.Rank(0, 1)
+            self._seed = self._passes.take_seed(self._data, rank.world_size)
+        self._current: _Pass | None = None
+        self._loaded_in_worker: State | None = None
 
-    def _read(self, epoch: int, lane: range, done: int) -> Generator[Item, None, None]:
-        """Yields the items of a range of the epoch's order, skipping its first `done` examples."""
+    def _read(self, reading: Reading) -> Generator[Item, None, None]:
+        """Yields the items of this process, which it reads from `reading.dataset`."""
         raise NotImplementedError
 
+    def _count_units(self, records: DatasetView) -> np.ndarray | None:
+        """Returns the units in each record of one part, if an epoch does not order the records."""
+        return None
+
+    def _order(self, position: Position) -> EpochOrder:
+        return EpochOrder(self._parts, self._seed, position.epoch)
+
     def _settings(self) -> dict[str, Any]:
-        """Returns what a saved state depends on. It omits the rank, so any rank can save it."""
+        """Returns what a saved state depends on, which is never the ranks or the batch size."""
         return {
             "dataset": self._fingerprint,
             "seed": self._seed,
-            "shuffle": self._shuffle,
-            "world_size": self._rank().world_size,
-            "even_ranks": self._even_ranks,
+            "shuffle": bool(self._options.shuffle),
+            "shuffle_buffer": self._options.shuffle_buffer,
+            "order": checksums.digest([repr(part.shuffle) for part in self._parts])[:8],
         }
 
-    def set_epoch(self, epoch: int) -> None:
-        """Sets the epoch of the next pass.
+    def set_epoch(self, epoch: int, step: int = 0) -> None:
+        """Sets where the next pass starts.
 
         Args:
           epoch: its number, from 0. A different epoch discards any restored position.
+          step: the number of its batches to skip, for a framework that saves only this count.
         """
         check_int("epoch", epoch, least=0)
-        with self._locked() as shared:
-            if _Position(*shared["next"]).epoch != epoch:
-                shared["next"] = _Position(epoch)
-            self._current = None
-            self._passes_counted = shared["begun"]
+        check_int("step", step, least=0)
+        if step or self._passes.upcoming().epoch != epoch:
+            self._passes.move_to(Position(epoch, steps=step))
+        else:
+            self._passes.move_to(self._passes.upcoming())
+        self._current = None
 
     def state_dict(self) -> dict[str, Any]:
-        """Returns the position after the last item that was yielded, as a small JSON dict."""
-        with self._locked() as shared:
-            if shared["begun"] > self._passes_counted and not processes.worker():
-                raise UsageError(
-                    "A DataLoader's workers read ahead, so the position in this epoch is unknown. "
-                    "Loop over `track(loader)`, or between epochs call `set_epoch` first"
-                )
-            position = self._current or self._loaded_in_worker or _Position(*shared["next"])
-        return {**position._asdict(), "done": list(position.done), "settings": self._settings()}
+        """Returns the position after the last item that was yielded, as a small JSON dict.
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        It is the same on every rank, if they take their steps together.
+        """
+        if self._passes.are_workers_ahead() and not processes.worker():
+            raise UsageError(
+                "A DataLoader's workers read ahead, so the position in this epoch is unknown. "
+                "Loop over `track(loader)`, or between epochs call `set_epoch` first"
+            )
+        current, progress = self._current, None
+        if current and current.turns.workers > 1:
+            position, progress = current.position, current.progress()
+        elif current:
+            position = current.reached(self._size)
+        elif self._loaded_in_worker:
+            return self._loaded_in_worker.to_dict()
+        else:
+            position = self._passes.upcoming()
+            if position.steps:
+                position = self._begin(Start(position, self._batching)).position
+        return State(position, self._size, self._settings(), progress).to_dict()
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Makes the next pass resume from where `state_dict` was called.
 
         Args:
-          state: what `state_dict` returned, for the same dataset and the same arguments.
+          state_dict: what it returned for the same examples, wherever they are stored. The ranks,
+            the workers and the batch size may differ.
         """
-        try:
-            position = _Position(state["epoch"], list(state["done"]), state["turn"])
-            saved = dict(state["settings"])
-        except (KeyError, TypeError, ValueError) as error:
-            raise UsageError(f"This is not what state_dict returns: {state!r}") from error
-        for count in (position.epoch, position.turn, *position.done):
-            check_int("Each count in a state", count, least=0)
-        # A loader may omit a setting that is at its default.
-        for name, value in {**dict.fromkeys(saved), **self._settings()}.items():
-            if name not in saved or saved[name] != value:
-                raise UsageError(
-                    f"The state was saved with another {name}: {saved.get(name)!r}, not {value!r}"
-                )
-        self._current = None
+        settings = self._settings()
+        if self._options.seed is None:
+            del settings["seed"]
+        loaded = state.parse(state_dict, self._size, settings)
+        if loaded.worker and not processes.worker():
+            raise UsageError("This is one worker's state. Load it with its StatefulDataLoader")
+        check_int("The seed in a state", loaded.settings.get("seed"), least=0)
+        self._seed, self._current = loaded.settings["seed"], None
         if processes.worker():  # StatefulDataLoader gives each worker its own state.
-            self._loaded_in_worker = position
-            return
-        with self._locked() as shared:
-            shared["next"] = position
-            self._passes_counted = shared["begun"]
+            self._loaded_in_worker = loaded
+        else:
+            self._passes.move_to(loaded.position)
+        if self._options.seed is None and self._options.shuffle:
+            self._passes.keep_seed(self._data, self._seed)
 
     def track(self, loader: "DataLoader") -> Iterator[Any]:
         """Iterates once over a PyTorch DataLoader of this dataset, and keeps `state_dict` exact.
@@ -181,41 +221,43 @@ class Epochs(Generic[Item]):
         """
         if getattr(loader, "dataset", None) is not self or not getattr(loader, "in_order", True):
             raise UsageError("track takes a DataLoader of this same dataset, with in_order=True")
-        lanes = self._lanes(loader.num_workers or 1)
-        step = self._item_size * (loader.batch_size or 1)
-        min_left = step - self._item_size + 1 if loader.drop_last else 1
-        with self._locked() as shared:
-            self._current = _Position(*shared["next"]).for_lanes(len(lanes))
-            self._passes_counted = shared["begun"] + 1
-        epoch, done, turn = self._current.epoch, list(self._current.done), self._current.turn
-        for batch in loader:
-            # A DataLoader takes from its workers in turn, and skips those that have ended.
-            turns = (number % len(lanes) for number in range(turn, turn + len(lanes)))
-            lane = next(each for each in turns if len(lanes[each]) - done[each] >= min_left)
-            # It may pass the lane's end, since another rank's lane may be longer.
-            done[lane] += step
-            turn = (lane + 1) % len(lanes)
-            self._current = _Position(epoch, done, turn)
-            yield batch
-        self._current = None
+        batching = self._batching
+        if not self._gives_batches and loader.batch_size:
+            batching = batching._replace(size=loader.batch_size, drop_remainder=loader.drop_last)
+        elif (loader.batch_size or 1) > 1:
+            raise UsageError("This loader makes batches, so give its DataLoader batch_size=None")
+        with self._passes.tracking(batching, loader.num_workers > 0) as position:
+            current = self._begin(Start(position, batching))
+            if loader.batch_size:
+                current.items_per_step = 1
+            for batch in loader:
+                current.given += 1
+                self._current = current
+                self._note_progress(current)
+                yield batch
+            self._passes.note_end(position)
+            self._current = None
 
     def __len__(self) -> int:
-        return math.ceil(len(self._share()) / self._item_size)
+        rank, even_ranks = self._rank(), self._options.even_ranks
+        if not self._gives_batches:  # `track` may yet learn a batch size that suits the ranks.
+            even_ranks = even_ranks or "uneven"
+        steps = cut_steps(0, self._size, self._batching, rank.world_size, even_ranks)
+        return steps.count_batches(rank) if self._gives_batches else steps.count_examples(rank)
 
     def __iter__(self) -> Generator[Item, None, None]:
         self._current = None
         worker = processes.worker()
         if worker:
             # It joins immediately, since StatefulDataLoader asks for a state before the first item.
-            self._current = position = self._join_pass(worker)
-            return self._counted(position, (worker.id + position.turn) % worker.num_workers)
+            return self._join_pass(worker)
         one_pass = self._pass_in_this_process()
-        _PASSES.setdefault(self, weakref.WeakSet()).add(one_pass)
+        _OPEN_PASSES.setdefault(self, weakref.WeakSet()).add(one_pass)
         return one_pass
 
     def close(self) -> None:
         """Ends any unfinished passes and their threads, and closes the shards."""
-        for one_pass in list(_PASSES.pop(self, ())):
+        for one_pass in list(_OPEN_PASSES.pop(self, ())):
             one_pass.close()
         self._dataset.close()
 
@@ -226,126 +268,113 @@ class Epochs(Generic[Item]):
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        self._rank()  # A spawned worker cannot ask torch.distributed.
+        # A spawned worker cannot ask torch.distributed.
+        self._found_rank = processes.distributed_rank() or self._found_rank
         return self.__dict__
 
-    def _pass_in_this_process(self) -> Generator[Item, None, None]:
-        with self._locked() as shared:
-            self._current = position = _Position(*shared["next"]).for_lanes(1)
-            shared["next"] = _Position(position.epoch + 1)
-            self._passes_counted = shared["begun"]
-        yield from self._counted(position, 0)
-        self._current = None
+    @functools.cached_property
+    def _parts(self) -> list[PartPlan]:
+        shuffle, buffer = self._options.shuffle, self._options.shuffle_buffer
+        return plan_parts(self._source, self._count_units, shuffle, buffer, self._reads_windows)
 
-    def _join_pass(self, worker: processes.Worker) -> _Position:
-        """The first worker to arrive begins a pass, and the others of its DataLoader join it."""
-        # The key has a count, since a persistent worker can begin a pass before another joins the
-        # last.
-        loader_key = [worker.seed - worker.id, worker.num_workers, self._passes_joined]
-        self._passes_joined += 1
-        loaded, self._loaded_in_worker = self._loaded_in_worker, None
-        with self._locked() as shared:
-            latest = next((each for each in shared["passes"] if each["key"] == loader_key), None)
-            if latest and worker.id not in latest["joined"]:
-                latest["joined"].append(worker.id)
-            else:
-                latest = {
-                    "key": loader_key,
-                    "place": loaded or shared["next"],
-                    "joined": [worker.id],
-                }
-                shared["passes"] = [latest, *shared["passes"]][:_PASSES_REMEMBERED]
-                shared["next"] = _Position(_Position(*latest["place"]).epoch + 1)
-                shared["begun"] += 1
-            return (loaded or _Position(*latest["place"])).for_lanes(worker.num_workers)
+    @property
+    def _data(self) -> Hashable:
+        return self._fingerprint, self._given_rank
 
-    def _counted(self, position: _Position, number: int) -> Generator[Item, None, None]:
-        """Yields the items of a lane, and counts them in the list that `state_dict` reads."""
-        done = cast(list[int], position.done)
-        lane = self._lanes(len(done))[number]
-        if done[number] < len(lane):
-            with contextlib.closing(self._read(position.epoch, lane, done[number])) as items:
-                for item in items:
-                    done[number] += self._item_size
-                    yield item
-
-    def _locked(self) -> contextlib.AbstractContextManager[dict[str, Any]]:
-        return self._shared.locked(processes.training_process())
+    @property
+    def _size(self) -> int:
+        return sum(part.share for part in self._parts)
 
     def _rank(self) -> processes.Rank:
-        if self._finds_rank:
-            self._known_rank = processes.distributed_rank() or self._known_rank
-        return self._known_rank
+        if self._given_rank:
+            return self._given_rank
+        self._found_rank = processes.distributed_rank() or self._found_rank
+        return self._found_rank or processes.lone_rank()
 
-    def _share(self) -> range:
-        rank = self._rank()
-        share = rank_share(len(self._dataset), rank.number, rank.world_size, self._even_ranks)
-        if self._drop_remainder:
-            return share[: len(share) - len(share) % self._item_size]
-        return share
+    def _begin(self, start: Start) -> _Pass:
+        """Every pass begins here, in the training process and in each worker."""
+        rank, even_ranks = self._rank(), self._options.even_ranks
+        position, batching = start.position, start.batching or self._batching
+        steps = cut_steps(position.done, self._size, batching, rank.world_size, even_ranks)
+        if position.steps:
+            done = steps.bound(position.steps) if position.steps < len(steps) else self._size
+            skipped = position._replace(done=min(done, self._size), steps=0)
+            return self._begin(start._replace(position=skipped))
+        position = position._replace(first_step_size=position.first_step_size or steps.size)
+        items_per_step = 1 if self._gives_batches else batching.size
+        return _Pass(position, steps, batching, rank, items_per_step)
 
-    def _lanes(self, count: int) -> list[range]:
-        return divide(self._share(), count, self._multiple)
+    def _pass_in_this_process(self) -> Generator[Item, None, None]:
+        start = self._passes.peek()
+        self._current = current = self._begin(start)
+        self._passes.begin(current.rank.world_size)
+        with contextlib.closing(self._items(current)) as items:
+            for item in items:
+                if current.rank.world_size > 1 and not start.batching:
+                    self._note_progress(current)
+                yield item
+        self._passes.note_end(current.position)
+        if self._current is current:
+            self._current = None
 
-    def _order(self, epoch: int, run: int = 1) -> EpochOrder:
-        random = np.random.default_rng([self._seed, epoch, 0]) if self._shuffle else None
-        return EpochOrder(len(self._dataset), run, random)
+    def _note_progress(self, current: _Pass) -> None:
+        """A loop may take the last batch, and never ask for another."""
+        if current.given <= current.items_per_step:
+            return
+        if current.given == current.length:
+            self._passes.note_end(current.position)
+        elif current.given == current.items_per_step + 1:
+            self._passes.note_second_batch(current.position)
+
+    def _join_pass(self, worker: processes.Worker) -> Generator[Item, None, None]:
+        loaded, self._loaded_in_worker = self._loaded_in_worker, None
+        start = self._passes.join(worker, self._rank().world_size, loaded and loaded.position)
+        self._current = current = self._begin(start)
+        team = Team(start.folder, worker.num_workers) if worker.num_workers > 1 else None
+        current.turns = Turns(worker.id, worker.num_workers, team)
+        if loaded and loaded.worker:
+            current.given = loaded.worker.given
+            if loaded.worker != current.progress():
+                raise UsageError(
+                    "A StatefulDataLoader with several workers resumes only with the same ranks, "
+                    "workers and batch size. To change them, save the state of the dataset, and "
+                    "loop over its `track(loader)`"
+                )
+        return self._pass_in_worker(current, start)
+
+    def _pass_in_worker(self, current: _Pass, start: Start) -> Generator[Item, None, None]:
+        yield from self._items(current)
+        self._passes.note_worker_end(start, current.turns.workers)
+
+    def _items(self, current: _Pass) -> Generator[Item, None, None]:
+        """Yields the items that the pass has not given yet, and counts them."""
+        if not current.steps:
+            return
+        steps, within = divmod(current.given, current.items_per_step)
+        turns = current.turns._replace(first=current.turns.first + steps * current.turns.workers)
+        order, process = self._order(current.position), os.getpid()
+        reading = Reading(self._dataset, order, current.steps, current.rank, turns)
+        with contextlib.closing(reading), contextlib.closing(self._read(reading)) as items:
+            for item in itertools.islice(items, within, None):
+                current.given += 1
+                yield item
+                if process != os.getpid():
+                    raise UsageError(
+                        "A forked process cannot continue its parent's pass, since the threads "
+                        "that read ahead are not forked. Start a new loop over the loader"
+                    )
 
 
 class BatchedEpochs(Epochs[Batch]):
     """Epochs of batches. A DataLoader can iterate over them, although they need no PyTorch."""
 
-    def _set_batch_size(self, batch_size: int, drop_remainder: bool) -> None:
+    def __init__(
+        self, source: DataSource, options: EpochOptions, batch_size: int, drop_remainder: bool
+    ) -> None:
         check_int("batch_size", batch_size)
-        self._item_size = batch_size
-        self._multiple = batch_size
-        self._drop_remainder = bool(drop_remainder)
+        super().__init__(source, options, Batching(int(batch_size), bool(drop_remainder)))
         processes.mark_as_iterable_dataset(type(self))
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        self.__dict__.update(attributes)
         processes.mark_as_iterable_dataset(type(self))  # This may be a spawned rank.
-
-    def _settings(self) -> dict[str, Any]:
-        own = {"batch_size": self._item_size, "drop_remainder": self._drop_remainder}
-        return {**super()._settings(), **own}
-
-
-class WindowedEpochs(Epochs[Item]):
-    """A window is runs of consecutive examples from all over the dataset, shuffled together."""
-
-    def __init__(
-        self, dataset: DatasetView, options: EpochOptions, shuffle_buffer: int | None
-    ) -> None:
-        super().__init__(dataset, options)
-        example_size = dataset.mean_example_size()
-        self._max_run = max(1, _RUN_BYTES // example_size)
-        if shuffle_buffer is None:
-            runs = _MAX_RUNS_IN_BUFFER if options.shuffle else _MIN_RUNS_IN_BUFFER
-            fitting = max(1, _BUFFER_BYTES // example_size)
-            shuffle_buffer = min(_BUFFER_EXAMPLES, fitting, runs * self._max_run)
-        check_int("shuffle_buffer", shuffle_buffer)
-        self._buffer = shuffle_buffer
-
-    def _settings(self) -> dict[str, object]:
-        return {**super()._settings(), "shuffle_buffer": self._buffer}
-
-    def _windows(self, epoch: int, lane: range, done: int) -> Iterator[np.ndarray]:
-        """Yields the indexes of each window's examples. Only the last can end with a short item."""
-        run = min(
-            self._max_run,
-            self._buffer // _MIN_RUNS_IN_BUFFER,
-            len(self._dataset) // self._rank().world_size // _MIN_RUNS_FOR_RANK,
-        )
-        order = self._order(epoch, max(1, run))
-        # The windows have even sizes, since a small last one would shuffle badly.
-        items = math.ceil(len(lane) / self._item_size)
-        count = math.ceil(items / max(1, self._buffer // self._item_size))
-        cuts = [items * number // count * self._item_size for number in range(count + 1)]
-        for start, stop in itertools.pairwise(cuts):
-            if stop > done:
-                window = lane[start:stop]
-                indexes = order.positions(window.start, window.stop)
-                if self._shuffle:
-                    np.random.default_rng([self._seed, epoch, window.start + 1]).shuffle(indexes)
-                yield indexes[max(0, done - start) :]

@@ -10,10 +10,10 @@ from shardwright.loaders.media import (
     Transform,
     choose_field,
 )
-from shardwright.loaders.order import EvenRanks
 from shardwright.loaders.pixels import Cropping, PixelOutput, default_crop
+from shardwright.loaders.ranks import EvenRanks
+from shardwright.loaders.source import Readable, source_of
 from shardwright.media.image import crops
-from shardwright.readers.view import OpenDataset, view_of
 from shardwright.schema.field import Field
 
 
@@ -25,10 +25,10 @@ class ImageLoader(MediaLoader):
     loader turns off OpenCV's threads for the whole process.
 
     Args:
-      dataset: what `shardwright.open` returned.
+      dataset: what `shardwright.open` or `shardwright.mix` returned.
       batch_size: the examples in a batch.
       size: the side of the output images, or their (height, width).
-      seed: with the epoch and the batch size it decides every batch, whatever the `workers`.
+      seed: with the epoch it decides the order and the augmentation, whatever the ranks.
       workers: decoding threads; by default one for each core.
       feature: the name of the image feature, if there are several.
       shuffle: give each epoch an order of its own, and not the stored order.
@@ -46,16 +46,18 @@ class ImageLoader(MediaLoader):
       mean: give float32 images of (pixel / 255 - mean) / std. It is one number or three.
       std: the divisor in that formula, likewise. Either may be given alone.
       channels_first: give images of [batch, 3, height, width].
-      drop_remainder: drop a last, smaller batch.
+      shuffle_buffer: shuffle at least this many examples together; by default about 200 MB.
+      drop_remainder: drop a last, smaller step.
       rank: the number of this process, from 0; by default torch.distributed's.
       world_size: the number of processes that share each epoch. Give it with `rank`.
-      even_ranks: give every rank the same count, by repeating ("pad") or dropping ("drop")
-        fewer than `world_size` examples.
+      even_ranks: by default all ranks take the same number of steps, and each example is seen
+        once. "pad" repeats and "drop" omits a few, so that all batches of a step have one size.
+        "uneven" lets some ranks lack the last step, where nothing else is exact.
     """
 
     def __init__(
         self,
-        dataset: OpenDataset,
+        dataset: Readable,
         batch_size: int = 32,
         size: int | Sequence[int] = 224,
         seed: int = 0,
@@ -73,19 +75,26 @@ class ImageLoader(MediaLoader):
         mean: float | Sequence[float] | None = None,
         std: float | Sequence[float] | None = None,
         channels_first: bool = False,
+        shuffle_buffer: int | None = None,
         drop_remainder: bool = False,
         rank: int | None = None,
         world_size: int | None = None,
         even_ranks: EvenRanks | None = None,
     ) -> None:
-        view = view_of(dataset)
+        source = source_of(dataset)
+        view = source.view
         needs = "ImageLoader needs exactly one image feature of 8 bits"
         field = choose_field(view, feature, is_image, needs)
         options = EpochOptions(
-            seed=seed, shuffle=shuffle, rank=rank, world_size=world_size, even_ranks=even_ranks
+            seed=seed,
+            shuffle=shuffle,
+            rank=rank,
+            world_size=world_size,
+            even_ranks=even_ranks,
+            shuffle_buffer=shuffle_buffer,
         )
         super().__init__(
-            view,
+            source,
             field,
             options,
             batch_size=batch_size,
@@ -101,7 +110,7 @@ class ImageLoader(MediaLoader):
 
     def _decode(self, batch: StoredBatch) -> Batch:
         crops.turn_off_opencv_threads()
-        chosen = self._cropping.draw(batch.random, len(batch))
+        chosen = self._cropping.draw(batch)
         pixels = batch.memory.empty((len(batch), *self._cropping.shape), "uint8")
         tasks = batch.map(crops.plan, pixels, batch.media, chosen)
         batch.map(crops.finish, crops.run_natively(tasks))

@@ -11,15 +11,16 @@ import functools
 import math
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import numpy.typing as npt
 
-from shardwright import storage
 from shardwright.errors import BadInputError, UsageError
 from shardwright.loaders import processes
 from shardwright.loaders.epochs import Batch, BatchedEpochs, EpochOptions
+from shardwright.loaders.reading import Draws, Reading
+from shardwright.loaders.source import DataSource
 from shardwright.readers.view import DatasetView
 from shardwright.schema.decoding import make_decoder
 from shardwright.schema.field import TEMPORAL, Example, Field
@@ -64,22 +65,19 @@ class StoredBatch:
     """The examples of one batch, before their media is decoded."""
 
     dataset: DatasetView
-    indexes: list[int]
-    media: Iterator[
-        StoredMedia
-    ]  # It reads each example's media on demand, since that may be large.
-    random: np.random.Generator  # It depends on the seed, the epoch and the batch's position.
+    draws: Draws
+    # It reads each example's media on demand, since that may be large.
+    media: Iterator[StoredMedia]
+    examples: list[Example]  # The other features, decoded. It fills as `media` is read.
     memory: BatchMemory
-    seed: int
-    epoch: int
 
     def __len__(self) -> int:
-        return len(self.indexes)
+        return len(self.draws)
 
     def map(self, function: Callable[..., Result], *columns: Iterable[Any]) -> list[Result]:
         """Calls `function` with each example's element of `columns`. An error names the example."""
         results = []
-        for index, *arguments in zip(self.indexes, *columns, strict=True):
+        for index, *arguments in zip(self.draws.indexes.tolist(), *columns, strict=True):
             try:
                 results.append(function(*arguments))
             except BadInputError as error:
@@ -89,16 +87,11 @@ class StoredBatch:
                 raise
         return results
 
+    def uniform(self, count: int, stream: int = 0) -> np.ndarray:
+        return self.draws.uniform(count, stream)
+
     def generators(self) -> Iterator[np.random.Generator]:
-        """Yields a generator for each example, which does not depend on its batch."""
-        return (
-            np.random.default_rng([self.seed, self.epoch, index + 1, 1]) for index in self.indexes
-        )
-
-
-class _Task(NamedTuple):
-    start: int  # The place of the batch's first example in the epoch's order.
-    indexes: list[int]
+        return self.draws.generators()
 
 
 class MediaLoader(BatchedEpochs):
@@ -108,7 +101,7 @@ class MediaLoader(BatchedEpochs):
 
     def __init__(
         self,
-        dataset: DatasetView,
+        source: DataSource,
         field: Field,
         options: EpochOptions,
         *,
@@ -116,59 +109,51 @@ class MediaLoader(BatchedEpochs):
         drop_remainder: bool,
         workers: int | None,
     ) -> None:
-        super().__init__(dataset, options)
+        super().__init__(source, options, batch_size, drop_remainder)
         if workers is not None:
             check_int("workers", workers)
-        self._set_batch_size(batch_size, drop_remainder)
         self._field = field
         self._workers = workers
-        self._requests = storage.get_filesystem(dataset.path).parallel_requests
 
     def _decode(self, batch: StoredBatch) -> Batch:
         """Returns the arrays that replace the media feature. It runs on several threads at once."""
         raise NotImplementedError
-
-    def _indexes(self, epoch: int, batches: Iterable[range]) -> Iterator[list[int]]:
-        """Yields the examples of each batch, which is given as a range of the epoch's order."""
-        order = self._order(epoch)
-        return (order.positions(batch.start, batch.stop).tolist() for batch in batches)
 
     def _threads(self) -> int:
         worker = processes.worker()
         readers = worker.num_workers if worker else 1
         return self._workers or max(1, concurrency.core_count() // readers)
 
-    def _read(self, epoch: int, lane: range, done: int) -> Generator[Batch, None, None]:
-        size = self._item_size
-        batches = (lane[at : at + size] for at in range(done, len(lane), size))
-        tasks = map(_Task, lane[done::size], self._indexes(epoch, batches))
+    def _read(self, reading: Reading) -> Generator[Batch, None, None]:
         others = [field for field in self._dataset.fields if field != self._field]
         decode_others = make_decoder(others, self._dataset.decodes_media)
-        load = functools.partial(self._load, epoch, BatchMemory(), decode_others)
-        return concurrency.ordered_map(load, tasks, self._threads())
+        load = functools.partial(self._load, reading, BatchMemory(), decode_others)
+        return concurrency.ordered_map(load, reading.batches(), self._threads())
 
     def _load(
         self,
-        epoch: int,
+        reading: Reading,
         memory: BatchMemory,
         decode_others: Callable[[Example], Example] | None,
-        task: _Task,
+        draws: Draws,
     ) -> Batch:
-        indexes = task.indexes
-        examples: list[Example] = []  # They fill as `_decode` takes their media.
+        dataset, indexes = reading.dataset, draws.indexes.tolist()
+        examples: list[Example] = []
+        viewed = self._field.name if self._takes_views else None
 
         def media() -> Iterator[StoredMedia]:
-            read = concurrency.prefetched(self._read_one, indexes, self._requests)
-            for index, example in zip(indexes, read, strict=True):
+            for index in indexes:
+                example = dataset.read(index, viewed)
                 value = self._media_of(index, example)
                 examples.append({**example, self._field.name: None})
+                if decode_others:
+                    try:
+                        decode_others(examples[-1])
+                    except BadInputError as error:
+                        raise dataset.error_at(index, error) from error
                 yield value
 
-        random = np.random.default_rng([self._seed, epoch, task.start + 1])
-        batch = StoredBatch(self._dataset, indexes, media(), random, memory, self._seed, epoch)
-        decoded = self._decode(batch)
-        if decode_others:
-            batch.map(decode_others, examples)
+        decoded = self._decode(StoredBatch(dataset, draws, media(), examples, memory))
         columns: Batch = {}
         for field in self._dataset.fields:
             if field == self._field:
@@ -176,9 +161,6 @@ class MediaLoader(BatchedEpochs):
             elif field.name not in decoded:
                 columns[field.name] = _column(field, examples)
         return columns
-
-    def _read_one(self, index: int) -> Example:
-        return self._dataset.read(index, self._field.name if self._takes_views else None)
 
     def _media_of(self, index: int, example: Example) -> StoredMedia:
         value = example[self._field.name]

@@ -66,10 +66,10 @@ class Cropping:
             settings["flip"] = self._flip
         return settings
 
-    def draw(self, random: np.random.Generator, count: int) -> list[Crop]:
+    def draw(self, batch: StoredBatch) -> list[Crop]:
         return [
             Crop(self._chooser(draws), self._flip and draws[-1] < 0.5, self._antialias)
-            for draws in random.random((count, crops.DRAWS + 1)).tolist()
+            for draws in batch.uniform(crops.DRAWS + 1).tolist()
         ]
 
     def _chooser(self, draws: Sequence[float]) -> Callable[[int, int], crops.Box]:

@@ -16,6 +16,8 @@ import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
+from shardwright.errors import UsageError
+
 
 class Worker(Protocol):
     """What the loaders use of PyTorch's `WorkerInfo`."""
@@ -54,6 +56,18 @@ def distributed_rank() -> Rank | None:
     if distributed and distributed.is_available() and distributed.is_initialized():
         return Rank(distributed.get_rank(), distributed.get_world_size())
     return None
+
+
+def lone_rank() -> Rank:
+    """Returns the rank of a process that is in no group, unless a launcher has started several."""
+    launched = os.environ.get("WORLD_SIZE", "")
+    if launched.isdecimal() and int(launched) > 1:
+        raise UsageError(
+            f"WORLD_SIZE is {launched}, but there is no process group, so every rank would read "
+            "all the data. Call torch.distributed.init_process_group first, or pass rank and "
+            "world_size. To read everything in this process, pass rank=0, world_size=1"
+        )
+    return Rank(0, 1)
 
 
 def mark_as_iterable_dataset(kind: type) -> None:

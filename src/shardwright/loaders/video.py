@@ -17,11 +17,11 @@ from shardwright.loaders.media import (
     choose_field,
     reject_taken_names,
 )
-from shardwright.loaders.order import EvenRanks
 from shardwright.loaders.pixels import Cropping, PixelOutput, default_crop
+from shardwright.loaders.ranks import EvenRanks
+from shardwright.loaders.source import Readable, source_of
 from shardwright.media.image import crops
 from shardwright.media.image.crops import Crop
-from shardwright.readers.view import OpenDataset, view_of
 from shardwright.schema.field import Field
 from shardwright.schema.traversal import BadElementError
 from shardwright.util.options import check_choice, check_int
@@ -39,11 +39,11 @@ class VideoLoader(MediaLoader):
     frames], and gives each frame's position in its example. A short video repeats its last frame.
 
     Args:
-      dataset: what `shardwright.open` returned.
+      dataset: what `shardwright.open` or `shardwright.mix` returned.
       batch_size: the examples in a batch.
       frames: the length of a clip.
       size: the side of the output frames, or their (height, width).
-      seed: with the epoch and the batch size it decides every batch, whatever the `workers`.
+      seed: with the epoch it decides the order and the augmentation, whatever the ranks.
       workers: decoding threads; by default one for each core.
       feature: the name of the video feature, if there are several.
       shuffle: give each epoch an order of its own, and not the stored order.
@@ -62,18 +62,20 @@ class VideoLoader(MediaLoader):
       mean: give float32 clips of (pixel / 255 - mean) / std. It is one number or three.
       std: the divisor in that formula, likewise. Either may be given alone.
       channels_first: give clips of [batch, 3, frames, height, width].
-      drop_remainder: drop a last, smaller batch.
+      shuffle_buffer: shuffle at least this many examples together; by default about 200 MB.
+      drop_remainder: drop a last, smaller step.
       rank: the number of this process, from 0; by default torch.distributed's.
       world_size: the number of processes that share each epoch. Give it with `rank`.
-      even_ranks: give every rank the same count, by repeating ("pad") or dropping ("drop")
-        fewer than `world_size` examples.
+      even_ranks: by default all ranks take the same number of steps, and each example is seen
+        once. "pad" repeats and "drop" omits a few, so that all batches of a step have one size.
+        "uneven" lets some ranks lack the last step, where nothing else is exact.
     """
 
     _takes_views = True
 
     def __init__(
         self,
-        dataset: OpenDataset,
+        dataset: Readable,
         batch_size: int = 8,
         frames: int = 16,
         size: int | Sequence[int] = 112,
@@ -94,19 +96,26 @@ class VideoLoader(MediaLoader):
         mean: float | Sequence[float] | None = None,
         std: float | Sequence[float] | None = None,
         channels_first: bool = False,
+        shuffle_buffer: int | None = None,
         drop_remainder: bool = False,
         rank: int | None = None,
         world_size: int | None = None,
         even_ranks: EvenRanks | None = None,
     ) -> None:
-        view = view_of(dataset)
+        source = source_of(dataset)
+        view = source.view
         needs = "VideoLoader needs exactly one feature of 8-bit videos, or of lists of 8-bit frames"
         field = choose_field(view, feature, is_video, needs)
         options = EpochOptions(
-            seed=seed, shuffle=shuffle, rank=rank, world_size=world_size, even_ranks=even_ranks
+            seed=seed,
+            shuffle=shuffle,
+            rank=rank,
+            world_size=world_size,
+            even_ranks=even_ranks,
+            shuffle_buffer=shuffle_buffer,
         )
         super().__init__(
-            view,
+            source,
             field,
             options,
             batch_size=batch_size,
@@ -129,8 +138,8 @@ class VideoLoader(MediaLoader):
 
     def _decode(self, batch: StoredBatch) -> Batch:
         crops.turn_off_opencv_threads()
-        chosen = self._cropping.draw(batch.random, len(batch))
-        places = batch.random.random(len(batch))
+        chosen = self._cropping.draw(batch)
+        places = batch.uniform(1, stream=1)[:, 0]
         if self._start != "random":
             places[:] = 0.5 if self._start == "center" else 0
         numbers = np.empty((len(batch), self._frames), np.int64)

@@ -1,7 +1,7 @@
 """Reads any dataset as Arrow record batches, from which `batches` and `to_tf` make their own."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,6 @@ from shardwright.formats.serialized import Serialized
 from shardwright.formats.tfrecord.batch_layout import BatchLayout
 from shardwright.readers.view import DatasetView
 from shardwright.schema.field import Example
-from shardwright.util import concurrency
 
 # A group spreads the cost of Python's calls over many records, and still fits the CPU's cache.
 _GROUP_BYTES = 2 << 20
@@ -38,21 +37,12 @@ class RecordBatchReader:
         self._decoder = dataset.selection.column_decoder()
 
     def read(self, indexes: np.ndarray) -> pa.RecordBatch:
-        (group,) = self._read_window(len(indexes), indexes)
+        (group,) = self.read_window(indexes, len(indexes))
         return group.decode()
 
-    def groups(self, windows: Iterable[np.ndarray], multiple: int) -> Iterator[Group]:
-        """Yields the examples at each window's indexes, cut at multiples of `multiple`.
-
-        A thread reads the next window while this one is in use.
-        """
-        read = functools.partial(self._read_window, group_size(self._dataset, multiple))
-        for groups in concurrency.ordered_map(read, windows, threads=1):
-            while groups:  # They are popped, so that a window is freed before the next is awaited.
-                yield groups.pop()
-
-    def _read_window(self, size: int, indexes: np.ndarray) -> list[Group]:
-        """Returns the groups in reverse order."""
+    def read_window(self, indexes: np.ndarray, multiple: int) -> list[Group]:
+        """Returns the examples, cut at multiples of `multiple`, with the last group first."""
+        size = group_size(self._dataset, multiple)
         cuts = [slice(start, start + size) for start in reversed(range(0, len(indexes), size))]
         records = self._dataset.read_serialized(indexes) if self._decoder else None
         examples = [] if records else self._dataset.read_many(indexes)

@@ -1,6 +1,7 @@
 """Reads one shard or external file, by position or in order. Errors name the file and record."""
 
 import bisect
+import copy
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -43,7 +44,7 @@ Request = TypeVar("Request")
 Result = TypeVar("Result")
 
 
-class _BlockTable(NamedTuple):
+class BlockTable(NamedTuple):
     blocks: np.ndarray  # Each row has the fields of a `Block`.
     ends: np.ndarray  # The position after each block's last example.
 
@@ -92,7 +93,7 @@ class ShardReader:
         self._file: storage.OpenFile | None = None
         self._version: object = None
         self._opening = concurrency.ProcessLock()  # Threads share the requests that opening takes.
-        self._table: _BlockTable | None = None
+        self._table: BlockTable | None = None
 
     def close(self) -> None:
         self._file = None  # A thread that is reading keeps the file open until it is done.
@@ -226,11 +227,26 @@ class ShardReader:
         if (start, stop) == (0, self._shard.examples):
             file = self.open_file()
             return file, 0, file.size
-        file, blocks, ends = self._open()
+        extent = self.extent(start, stop)
+        return self.open_file(), extent.start, extent.stop
+
+    def extent(self, start: int, stop: int) -> range:
+        """Returns the offsets of the blocks that hold a range of examples."""
+        _, blocks, ends = self._open()
         first, last = (
             Block(*blocks[n].tolist()) for n in ends.searchsorted([start, stop - 1], "right")
         )
-        return file, first.offset, last.offset + last.size
+        return range(first.offset, last.offset + last.size)
+
+    def table(self) -> BlockTable:
+        _, blocks, ends = self._open()
+        return BlockTable(blocks, ends)
+
+    def through(self, file: storage.OpenFile, table: BlockTable) -> "ShardReader":
+        """Returns a reader of the same shard that takes its bytes from `file`."""
+        reader = copy.copy(self)
+        reader._file, reader._table = file, table  # noqa: SLF001
+        return reader
 
     def open_file(self) -> storage.OpenFile:
         file = self._file  # Another thread may close it at any time.
@@ -258,7 +274,7 @@ class ShardReader:
                 self._table = self._table or self._locate_blocks(file)
         return file, self._table.blocks, self._table.ends
 
-    def _locate_blocks(self, file: storage.OpenFile) -> _BlockTable:
+    def _locate_blocks(self, file: storage.OpenFile) -> BlockTable:
         index = self._cached.read_index() if self._cached else self._shard.read_index(self._folder)
         try:
             blocks = self._parser.locate(file, index)
@@ -267,7 +283,7 @@ class ShardReader:
         ends = np.cumsum(blocks[:, _EXAMPLES])
         if (blocks < 0).any() or ends[-1:].sum() != self._shard.examples:
             raise self.damaged(f"{self.path} does not hold {self._shard.examples} records")
-        return _BlockTable(blocks, ends)
+        return BlockTable(blocks, ends)
 
     def _parse(
         self,

@@ -138,9 +138,13 @@ class Selection:
         def read_run(run: _Run) -> Result:
             return read(self.reader(run.shard), run.positions)
 
-        requests = storage.get_filesystem(self.folder).parallel_requests
-        runs = itertools.chain.from_iterable(concurrency.prefetched(plan, parts, requests))
-        return list(concurrency.prefetched(read_run, runs, requests))
+        runs = itertools.chain.from_iterable(concurrency.prefetched(plan, parts, self.requests))
+        return list(concurrency.prefetched(read_run, runs, self.requests))
+
+    @property
+    def requests(self) -> int:
+        """The number of reads that are worth having in flight."""
+        return storage.get_filesystem(self.folder).parallel_requests
 
     def column_decoder(self) -> ColumnDecoder | None:
         """Returns the decoder of `ShardReader.read_serialized`, which is one for all shards."""
@@ -225,7 +229,12 @@ class DatasetView:
 
     def take(self, indexes: np.ndarray) -> list[Example]:
         """Returns the values that users get. A repeated index gives a dict of its own."""
-        return list(self._decode_all(self._read_at(indexes), indexes.tolist()))
+        return list(self.take_lazily(indexes))
+
+    def take_lazily(self, indexes: np.ndarray) -> Iterator[Example]:
+        """Reads the examples now, and decodes and lets go of each one when its turn comes."""
+        stored = collections.deque(self._read_at(indexes))
+        return self._decode_all((stored.popleft() for _ in range(len(stored))), indexes.tolist())
 
     def read(self, index: int, viewed: str | None = None) -> Example:
         """Returns one stored example. The bytes of the field `viewed` may be memoryviews."""
@@ -254,7 +263,7 @@ class DatasetView:
 
     def _are_scattered(self, indexes: np.ndarray) -> bool:
         """Whether most need a read of their own, on a disk, where planning it costs as much."""
-        if storage.get_filesystem(self.path).parallel_requests > 1:
+        if self.selection.requests > 1:
             return False
         gaps = np.diff(np.sort(indexes)) * abs(self.positions.step) * self._mean_example_size
         return 3 * np.count_nonzero(gaps > MAX_GAP) >= len(gaps)
