@@ -21,7 +21,15 @@ else:
     native = extensions.load("shardwright.formats._row_writers")
 
 Encoding = Literal[
-    "avro", "example", "frame", "index", "fingerprint", "characters", "hash", "checksum"
+    "avro",
+    "example",
+    "frame",
+    "index",
+    "fingerprint",
+    "characters",
+    "hash",
+    "checksum",
+    "split_hash",
 ]
 
 
@@ -47,7 +55,7 @@ class Node(NamedTuple):
     """
 
     kind: Kind
-    name: str | None = None
+    name: str | bytes | None = None
     nulls: Any = None
     offsets: Any = None
     values: Any = None

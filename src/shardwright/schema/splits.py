@@ -15,7 +15,7 @@ from shardwright.errors import BuildError, UsageError
 DEFAULT_SPLIT = "train"
 NAME_RULE = "TFDS allows letters, digits, - and _, and reserves 'all'"
 _VALID_NAME = re.compile(r"[\w-]*[^\W_][\w-]*")
-_SALT = b"shardwright-deal"
+SALT = b"shardwright-deal"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,8 +40,8 @@ class Fractions:
         return cls(tuple(dict(pairs)), tuple(itertools.accumulate(shares[:-1])))
 
     def split_of(self, key: str) -> str:
-        digest = hashlib.blake2b(key.encode(errors="surrogatepass"), digest_size=8, salt=_SALT)
-        return self.names[bisect.bisect(self.bounds, int.from_bytes(digest.digest()) / 2**64)]
+        place = hash_of(key.encode(errors="surrogatepass")) / 2**64
+        return self.names[bisect.bisect(self.bounds, place)]
 
     def require_room(self, existing: Collection[str]) -> None:
         """Checks that `train` exists, and that the other new splits do not."""
@@ -56,6 +56,11 @@ class Fractions:
         empty = sorted(set(self.names) - set(filled))
         if empty:
             raise BuildError(f"Split {empty[0]} is empty: too few inputs for its fraction")
+
+
+def hash_of(text: bytes) -> int:
+    """Returns the number of 64 bits that chooses a split."""
+    return int.from_bytes(hashlib.blake2b(text, digest_size=8, salt=SALT).digest())
 
 
 def as_text(fractions: str | Mapping[str, float]) -> str:

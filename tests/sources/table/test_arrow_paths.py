@@ -9,6 +9,7 @@ import pytest
 from shardwright import BuildError, formats
 from shardwright.sources.base import input_files
 from shardwright.sources.table import csv_file, csv_parsing, json_lines, text_file
+from shardwright.sources.table.csv_header import Dialect, Header
 from shardwright.sources.table.source import TableSource
 
 # The usual cells of a column, and its rare ones.
@@ -65,6 +66,24 @@ def test_csv(seed, tmp_path, monkeypatch):
     monkeypatch.setattr(csv_parsing, "size_of_whole_rows", lambda *_: None)
     monkeypatch.setattr(text_file, "native", None)
     assert fast == outcome(path, in_batches=False)
+
+
+@pytest.mark.parametrize("quote", ['"', "'", "none"])
+@pytest.mark.parametrize("width", [1, 3])
+@pytest.mark.parametrize("native", [text_file.native, None], ids=["native", "arrow"])
+def test_any_block_is_parsed_as_by_the_csv_module(quote, width, native, monkeypatch):
+    monkeypatch.setattr(text_file, "native", native)
+    rng, header = random.Random(width), Header(Dialect(",", quote), list("abc")[:width], None)
+    usual = ["", "x", "é" * 9, "y" * 40, '"a,b"', '""', '"q""q"', '""""', '"l\r\nl"', "'s''s'"]
+    rare = ['"', 'x"', '"x"y', "\r", "\n", ",", "\0", " "]
+    for _ in range(300):
+        rows = [",".join(pick(rng, usual, rare) for _ in range(width)) for _ in range(3)]
+        text = rng.choice(["\n", "\r\n"]).join(rows) + rng.choice(["", "\n", "\r\n", "\r"])
+        found = csv_parsing.parse(header, text.encode(), 1)
+        strict = csv_parsing.parse_strictly(header, text_file.lines_of(text), 1, True)
+        assert found.batch.rows == strict.batch.rows
+        assert list(found.batch.numbers()) == strict.batch.numbers()
+        assert list(found.problems) == strict.problems
 
 
 @pytest.mark.parametrize("seed", range(40))

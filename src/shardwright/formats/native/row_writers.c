@@ -9,6 +9,7 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "blake2b.h"
 #include "crc32c.h"
 #include "xxh3.h"
 
@@ -26,6 +27,8 @@ typedef struct Node {
     struct Node *children;
     Py_ssize_t count;
     int64_t packed_size, short_size; /* Of the current row. Only write_example uses them. */
+    int64_t rows;                    /* Of the root. */
+    uint64_t digests[LANES];         /* Of the current rows. Only write_split_hash uses them. */
 } Node;
 
 #define AT(node, buffer, type, row) (((const type *)(node)->buffers[buffer].buf)[row])
@@ -179,6 +182,20 @@ static Out write_hash(Out out, Node *node, int64_t row) {
 static Out write_checksum(Out out, Node *node, int64_t row) {
     uint32_t crc = ~CRC(UINT32_MAX, &AT(node, VALUES, uint8_t, OFFSET(node, row)), length(node, row));
     return put(out, &(uint64_t){crc}, 8);
+}
+
+/* The hash of the name and the value of each BYTES child in turn. The node's name is the salt. */
+static Out write_split_hash(Out out, Node *node, int64_t row) {
+    if (row % LANES == 0) {
+        Out bounds[LANES + 1] = {out}, end = out;
+        for (int lane = 0; lane < LANES; bounds[++lane] = end)
+            if (row + lane < node->rows) EACH_CHILD(node) {
+                Py_buffer *name = &child->buffers[NAME];
+                end = put_bytes(put(end, name->buf, name->len), child, row + lane);
+            }
+        blake2b(bounds, node->buffers[NAME].buf, node->digests);
+    }
+    return put(out, &(uint64_t){__builtin_bswap64(node->digests[row % LANES])}, 8);
 }
 
 /* The number of characters in the UTF-8 of a BYTES node. */
@@ -382,6 +399,7 @@ static PyObject *write_rows(PyObject *arguments, Out (*write)(Out, Node *, int64
         int64_t *end = ends.buf;
         Out start = out.buf;
         end[0] = 0;
+        root.rows = rows;
         for (int64_t row = 0; row < rows; row++)
             end[row + 1] = write(start + end[row], &root, row) - start;
         Py_END_ALLOW_THREADS
@@ -400,6 +418,7 @@ static PyObject *fingerprint(PyObject *module, PyObject *given) { return write_r
 static PyObject *characters(PyObject *module, PyObject *given) { return write_rows(given, write_characters); }
 static PyObject *hash(PyObject *module, PyObject *given) { return write_rows(given, write_hash); }
 static PyObject *checksum(PyObject *module, PyObject *given) { return write_rows(given, write_checksum); }
+static PyObject *split_hash(PyObject *module, PyObject *given) { return write_rows(given, write_split_hash); }
 static PyObject *example(PyObject *module, PyObject *given) { return write_rows(given, write_example); }
 static PyObject *frame(PyObject *module, PyObject *given) { return write_rows(given, write_frame); }
 static PyObject *lines(PyObject *module, PyObject *given) { return write_rows(given, write_index); }
@@ -410,6 +429,7 @@ static PyMethodDef methods[] = {
     {"characters", characters, METH_VARARGS, NULL},
     {"hash", hash, METH_VARARGS, NULL},
     {"checksum", checksum, METH_VARARGS, NULL},
+    {"split_hash", split_hash, METH_VARARGS, NULL},
     {"example", example, METH_VARARGS, NULL},
     {"frame", frame, METH_VARARGS, NULL},
     {"index", lines, METH_VARARGS, NULL},

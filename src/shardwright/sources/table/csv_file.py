@@ -55,8 +55,10 @@ class CsvReader(Reader):
             text_file.check_text(block.data, text.encoding, block.first)
             summary, meta = request.new_summary(), [text.encoding, header, block.first]
             placed = RowBlock((block.part,), meta, 0, block.part.size, summary)
-            pattern = None if summary.needs_rows or block.parsed else row_pattern
+            pattern = None if block.parsed else row_pattern
             if pattern and (rows := csv_fit.count_rows(block.data, pattern)):
+                if summary.needs_rows:
+                    summary.add(csv_parsing.parse(header, block.data, block.first).batch)
                 return None, placed._replace(rows=rows), {}
             parsed = block.parsed or csv_parsing.parse(header, block.data, block.first)
             batch = parsed.batch
@@ -91,11 +93,7 @@ class CsvReader(Reader):
     def read(self, files: Sequence[InputFile], meta: Any) -> Batches:
         encoding, (dialect, names, written), first = meta
         header = Header(Dialect(*dialect), names, written)
-        data = text_file.read_block(files[0], encoding)
-        if csv_parsing.size_of_whole_rows(data, header.dialect) == len(data):
-            yield csv_parsing.parse(header, data, first).batch
-        else:
-            yield csv_parsing.parse_strictly(header, lines_of(data.decode()), first, True).batch
+        yield csv_parsing.parse(header, text_file.read_block(files[0], encoding), first).batch
 
 
 def _widen(

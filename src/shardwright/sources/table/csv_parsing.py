@@ -1,7 +1,7 @@
 """Parses a block of a CSV file.
 
-Arrow parses every ordinary block. It accepts misplaced quotes and cannot name a bad row's line, so
-a block with anything unusual goes to Python's strict `csv` module.
+The C extension or else Arrow parses every ordinary block. Neither can name a bad row's line, and
+Arrow accepts misplaced quotes, so anything unusual goes to Python's strict `csv` module.
 """
 
 import csv
@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from shardwright.sources.table import text_file
 from shardwright.sources.table.csv_header import Dialect, Header
 from shardwright.sources.table.row_batch import RowBatch
 from shardwright.sources.table.text_file import count_lines, line_ends, lines_of
@@ -53,9 +54,10 @@ def size_of_whole_rows(data: bytes, dialect: Dialect) -> int | None:
 
 
 def parse(header: Header, data: bytes, first: int) -> Parsed:
-    """Parses whole rows of valid UTF-8, whose quotes `size_of_whole_rows` has accepted."""
+    """Parses whole rows of valid UTF-8."""
     strictly = functools.cache(lambda: parse_strictly(header, lines_of(data.decode()), first, True))
-    columns, lines = _read_columns(header, data), count_lines(data)
+    lines = count_lines(data)
+    columns = _read_columns(header, data, lines)
     if columns is None or _has_odd_rows(header, columns):
         return strictly()
     if len(columns) == lines:
@@ -65,10 +67,39 @@ def parse(header: Header, data: bytes, first: int) -> Parsed:
     return Parsed(RowBatch(len(columns), lambda: strictly().batch.numbers(), columns), lines)
 
 
-def _read_columns(header: Header, data: bytes) -> pa.RecordBatch | None:
+def _read_columns(header: Header, data: bytes, lines: int) -> pa.RecordBatch | None:
     dialect = header.dialect
     if dialect.is_padded or len(dialect.separator.encode()) > 1 or data.startswith(_BOM.encode()):
         return None
+    columns = _split(header, data, lines)
+    if columns is None and size_of_whole_rows(data, dialect) == len(data):
+        return _parse_with_arrow(header, data)
+    return columns
+
+
+def _split(header: Header, data: bytes, lines: int) -> pa.RecordBatch | None:
+    """Returns None unless every row has all its cells, and every quote is in its place."""
+    dialect, width = header.dialect, len(header.names)
+    if not text_file.native or len(dialect.delimiter) > 1 or (dialect.escape and b"\\" in data):
+        return None
+    quote = b"" if dialect.quote == "none" else dialect.quote.encode()
+    max_rows = min(lines, len(data) // width + 1)
+    rows, offsets, texts = text_file.native.split_cells(
+        data, dialect.delimiter.encode(), quote, width, max_rows, pa.allocate_buffer
+    )
+    if not rows:
+        return None
+    columns, start, step = [], 0, 4 * (rows + 1)
+    sizes = np.frombuffer(offsets, np.int32, width * (rows + 1))[rows :: rows + 1]
+    for number, size in enumerate(sizes.tolist()):
+        buffers = [None, offsets.slice(number * step, step), texts.slice(start, size)]
+        columns.append(pa.Array.from_buffers(pa.string(), rows, buffers, 0))
+        start += size
+    return pa.record_batch(columns, header.names)
+
+
+def _parse_with_arrow(header: Header, data: bytes) -> pa.RecordBatch | None:
+    dialect = header.dialect
     if dialect.separator != dialect.delimiter:
         data = data.replace(dialect.delimiter.encode(), dialect.separator.encode())
     is_quoted = dialect.quote != "none"
@@ -108,11 +139,22 @@ def _has_odd_rows(header: Header, columns: pa.RecordBatch) -> bool:
         return pc.or_(pc.equal(cells, ""), pc.utf8_is_space(cells))
 
     written = header.written
+    if _all_start_plainly(columns.column(0), written[0].encode()[:1] if written else b""):
+        return False
     return (
         any_row(is_blank)
         or bool(written and any_row(lambda position, cells: pc.equal(cells, written[position])))
         or pc.starts_with(columns.column(0), _BOM).true_count > 0
     )
+
+
+def _all_start_plainly(cells: pa.Array, excluded: bytes) -> bool:
+    """Whether each cell starts with a visible character of ASCII, other than `excluded`."""
+    offsets = np.frombuffer(cells.buffers()[1], np.int32, len(cells) + 1, 4 * cells.offset)
+    if not np.diff(offsets).all():
+        return False
+    firsts = np.frombuffer(cells.buffers()[2], np.int8).take(offsets[:-1])
+    return firsts.min() > ord(" ") and not (excluded and excluded in firsts.tobytes())
 
 
 def misplaced_quote(location: str, error: object) -> str:

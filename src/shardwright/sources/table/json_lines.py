@@ -23,7 +23,7 @@ from shardwright.schema.field import is_utf8, walk
 from shardwright.schema.inference import EXACT_IN_A_DOUBLE, InferredType
 from shardwright.sources.table import json_fit, json_values, text_file
 from shardwright.sources.table.reader import Batches, Reader, ScanRequest
-from shardwright.sources.table.row_batch import RowBatch
+from shardwright.sources.table.row_batch import Positions, Row, RowBatch
 from shardwright.sources.table.text_file import TextFile, lines_of
 from shardwright.storage.input_file import FileRange, InputFile
 from shardwright.storage.placeholders import reject_placeholder_file
@@ -101,12 +101,15 @@ def _bytes_as_json(known: Any) -> InferredType:
 
 
 def _parse(data: bytes, first: int, known: Columns, problems: list[str]) -> RowBatch:
-    strictly = functools.partial(_parse_strictly, data, first, problems)
     columns = _read_columns(data, known)
     if columns is None:
-        return strictly()
-    numbers = range(first, first + len(columns))
-    return RowBatch(len(columns), lambda: numbers, columns, lambda: strictly().rows)
+        return _parse_strictly(data, first, problems)
+    numbers, lines = range(first, first + len(columns)), functools.cache(data.splitlines)
+
+    def parse(positions: Positions) -> list[Row]:
+        return [json_values.decode(lines()[position].decode()) for position in positions]
+
+    return RowBatch(len(columns), lambda: numbers, columns, parse)
 
 
 def _parse_strictly(data: bytes, first: int, problems: list[str]) -> RowBatch:

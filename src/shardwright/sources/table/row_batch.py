@@ -22,13 +22,13 @@ class RowBatch:
     Attributes:
       numbers: returns the number of each row's line or record, for errors.
       columns: None if Arrow cannot hold the rows.
-      parse: returns the rows, unless `columns` has exactly the same values.
+      parse: returns the rows at some positions, unless `columns` has exactly the same values.
     """
 
     size: int
     numbers: Callable[[], Sequence[int]]
     columns: pa.RecordBatch | None = None
-    parse: Callable[[], Sequence[Row]] | None = None
+    parse: Callable[[Positions], Sequence[Row]] | None = None
 
     @classmethod
     def of_columns(cls, columns: pa.RecordBatch, first: int) -> "RowBatch":
@@ -36,12 +36,12 @@ class RowBatch:
 
     @classmethod
     def of_rows(cls, rows: Sequence[Row], numbers: Sequence[int]) -> "RowBatch":
-        return cls(len(rows), lambda: numbers, parse=lambda: rows)
+        return cls(len(rows), lambda: numbers, parse=functools.partial(_pick, rows))
 
     @functools.cached_property
     def rows(self) -> Sequence[Row]:
         columns: Any = self.columns
-        return self.parse() if self.parse else columns.to_pylist()
+        return self.parse(range(self.size)) if self.parse else columns.to_pylist()
 
     def column(self, name: str) -> pa.Array | None:
         """Returns None if Arrow cannot hold the rows. A column that the file lacks is null."""
@@ -61,7 +61,7 @@ class RowBatch:
         """Takes increasing positions."""
         if len(positions) == self.size:
             return self
-        columns = self.columns
+        columns, parse = self.columns, self.parse
         if columns is not None:
             is_run = isinstance(positions, range)
             columns = (
@@ -71,7 +71,7 @@ class RowBatch:
             len(positions),
             lambda: _pick(self.numbers(), positions),
             columns,
-            (lambda: _pick(self.rows, positions)) if self.parse else None,
+            (lambda some: parse(np.asarray(positions)[some])) if parse else None,
         )
 
     def with_constants(self, constants: Mapping[str, str | None]) -> "RowBatch":
@@ -83,8 +83,9 @@ class RowBatch:
             for name, value in constants.items():
                 repeated = pa.repeat(pa.scalar(value, pa.string()), self.size)
                 columns = columns.append_column(name, repeated)
-        parse = (lambda: [{**row, **constants} for row in self.rows]) if self.parse else None
-        return RowBatch(self.size, self.numbers, columns, parse)
+        parse = self.parse
+        completed = (lambda some: [{**row, **constants} for row in parse(some)]) if parse else None
+        return RowBatch(self.size, self.numbers, columns, completed)
 
 
 def has_exact_values(column: pa.Array) -> bool:

@@ -1,9 +1,8 @@
 """Finds the classes and the splits of a block's rows, in the pass that infers the schema."""
 
 import dataclasses
-import functools
 import zlib
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,9 @@ import numpy as np
 from shardwright.errors import UsageError
 from shardwright.schema.inference import InferredType
 from shardwright.schema.splits import DEFAULT_SPLIT, Fractions
-from shardwright.schema.stable_repr import as_on_python_3_11
-from shardwright.sources.table import cell_parsing, cell_types
+from shardwright.sources.table import cell_parsing, cell_types, split_hashes
 from shardwright.sources.table.options import TableOptions
-from shardwright.sources.table.row_batch import RowBatch, can_hash
+from shardwright.sources.table.row_batch import RowBatch, can_hash, has_exact_values
 
 MAX_SPLITS = 100
 
@@ -66,14 +64,11 @@ class BlockSummary:
             found = (value for value in _distinct(batch, name) if isinstance(value, Hashable))
             self.labels.setdefault(name, set()).update(found)
         if self.assigns_splits:
-            splits = self._assign(batch)
-            for split in dict.fromkeys(splits):
-                self._codes.setdefault(split, len(self._codes))
-            check_split_count(self.options, self._codes.keys() - {""})
-            self._packed.append(zlib.compress(bytes(map(self._codes.__getitem__, splits)), 1))
+            codes = self._assign(batch)
+            self._packed.append(zlib.compress(codes.astype(np.uint8).tobytes(), 1))
             if "" in self._codes:
-                pairs = zip(batch.numbers(), splits, strict=True)
-                self.unassigned += [number for number, split in pairs if not split]
+                numbers = np.asarray(batch.numbers())
+                self.unassigned += numbers[codes == self._codes[""]].tolist()
 
     def is_valid_for(self, constants: Mapping[str, Any], key_type: InferredType | None) -> bool:
         is_same_key = not self.key_type or _reading(self.key_type) == _reading(key_type)
@@ -83,35 +78,34 @@ class BlockSummary:
         """Returns the names of the splits, and each row's index in them. "" is no split."""
         return list(self._codes), np.frombuffer(b"".join(map(zlib.decompress, self._packed)), "u1")
 
-    def _assign(self, batch: RowBatch) -> Sequence[str]:
-        splits = [self.file_split] * batch.size
-        column = self.options.split_column
-        if column:
-            splits = ["" if v is None else str(v).strip().lower() for v in batch.values(column)]
-        self.original_splits.update(splits)
-        if not self.fractions or DEFAULT_SPLIT not in splits:
-            return splits
-        key = self.options.split_key
-        if key:
-            hashed = self._hash_keys(batch, key)
-        else:
-            hashed = self._hash(as_on_python_3_11(_row_texts(batch)))
-        return [
-            new if old == DEFAULT_SPLIT else old for old, new in zip(splits, hashed, strict=True)
-        ]
+    def _assign(self, batch: RowBatch) -> np.ndarray:
+        """Returns the code of each row's split."""
+        names, numbers = [self.file_split], np.zeros(batch.size, np.int64)
+        if self.options.split_column:
+            names, numbers = _named_splits(batch, self.options.split_column)
+        self.original_splits.update(names)
+        if self.fractions and DEFAULT_SPLIT in names:
+            places = self._hashes(batch) / 2.0**64
+            hashed = len(names) + np.searchsorted(self.fractions.bounds, places, "right")
+            is_divided = np.array([name == DEFAULT_SPLIT for name in names])[numbers]
+            names, numbers = [*names, *self.fractions.names], np.where(is_divided, hashed, numbers)
+        codes = np.zeros(len(names), np.int64)
+        for number in np.flatnonzero(np.bincount(numbers)):
+            codes[number] = self._codes.setdefault(names[number], len(self._codes))
+        check_split_count(self.options, self._codes.keys() - {""})
+        return codes[numbers]
 
-    def _hash_keys(self, batch: RowBatch, name: str) -> Iterator[str]:
-        values: Iterable[Any] = batch.values(name)
+    def _hashes(self, batch: RowBatch) -> np.ndarray:
+        name, parse = self.options.split_key, None
+        if not name:
+            return split_hashes.of_rows(batch)
         if self.is_csv:
             decimal, cells = self.options.decimal, batch.column(name)
             self.key_type = self.key_type or cell_types.infer_column(name, cells, decimal)
-            values = map(cell_parsing.as_found(self.key_type, decimal), values)
-        return self._hash(map(_key_text, values), repeats=True)
-
-    def _hash(self, texts: Iterable[str], repeats: bool = False) -> Iterator[str]:
-        assert self.fractions
-        split_of = self.fractions.split_of
-        return map(functools.cache(split_of) if repeats else split_of, texts)
+            kind = self.key_type.kind
+            if not (kind == "text" or (kind == "int" and split_hashes.are_plain_integers(cells))):
+                parse = cell_parsing.as_found(self.key_type, decimal)
+        return split_hashes.of_keys(batch, name, parse)
 
 
 def drop_repeated_labels(summaries: Iterable[BlockSummary]) -> None:
@@ -136,23 +130,15 @@ def _distinct(batch: RowBatch, name: str) -> list[Any]:
     return batch.values(name)
 
 
-def _row_texts(batch: RowBatch) -> Iterable[str]:
-    """Returns what is hashed for each whole row. Changing it would move rows between splits."""
-    if batch.parse or batch.columns is None:
-        return (str(sorted(row.items())) for row in batch.rows)
-    names = sorted(batch.columns.schema.names)
-    pairs = (f"({name!r}, ".replace("%", "%%") + "%r)" for name in names)
-    return map(f"[{', '.join(pairs)}]".__mod__, zip(*map(batch.values, names), strict=True))
-
-
-def _key_text(value: object) -> str:
-    """Returns what is hashed for a split key."""
-    if type(value) in (str, int):
-        return str(value)
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))  # 7.0 goes to the same split as 7.
-    [text] = as_on_python_3_11([str(value)])  # A list or a dict shows the `repr` of its text.
-    return text
+def _named_splits(batch: RowBatch, name: str) -> tuple[list[str], np.ndarray]:
+    """Returns the splits that a column names, and each row's index in them. Names may repeat."""
+    column = batch.column(name)
+    if column is not None and has_exact_values(column) and can_hash(column):
+        distinct = column.dictionary_encode(null_encoding="encode")
+        values, numbers = distinct.dictionary.to_pylist(), distinct.indices.to_numpy()
+    else:
+        values, numbers = batch.values(name), np.arange(batch.size)
+    return ["" if value is None else str(value).strip().lower() for value in values], numbers
 
 
 def _reading(found: Any) -> tuple[str, str | None]:

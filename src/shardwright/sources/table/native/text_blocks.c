@@ -1,9 +1,11 @@
-/* Counts the characters and lines of a block of text, for text_file.py. See json_lines.h too. */
+/* Counts the characters and lines of a block of text, for text_file.py. See the headers too. */
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
 #include "json_lines.h"
+
+#include "csv_cells.h"
 
 /* A count of one byte lets the compiler use the narrowest lanes of a vector. */
 #define COUNT(size, test)                                                  \
@@ -99,6 +101,39 @@ static PyObject *split_objects(PyObject *module, PyObject *arguments) {
     return list;
 }
 
+/* Returns the number of rows, and the buffers that copy_cells has filled. */
+static PyObject *split_cells(PyObject *module, PyObject *arguments) {
+    PyObject *data, *allocate, *offsets = NULL, *texts = NULL, *result = NULL;
+    Py_buffer ends = {0}, out = {0};
+    Py_ssize_t quote_size, rows;
+    const char *quote;
+    Csv csv;
+    if (!PyArg_ParseTuple(arguments, "Scy#nnO", &data, &csv.delimiter, &quote, &quote_size,
+                          &csv.width, &csv.max_rows, &allocate))
+        return NULL;
+    Py_ssize_t size = PyBytes_Size(data);
+    csv.start = (At)PyBytes_AsString(data), csv.end = csv.start + size;
+    csv.quote = *quote, csv.has_quotes = quote_size > 0;
+    /* The offsets are followed by room for the cells. */
+    Py_ssize_t count = csv.width * (csv.max_rows + 1);
+    if ((offsets = PyObject_CallFunction(allocate, "n", count * (4 + sizeof(Cell)))) &&
+        (texts = PyObject_CallFunction(allocate, "n", size + 32)) &&
+        !PyObject_GetBuffer(offsets, &ends, PyBUF_WRITABLE) &&
+        !PyObject_GetBuffer(texts, &out, PyBUF_WRITABLE)) {
+        Py_BEGIN_ALLOW_THREADS
+        Cell *cells = (Cell *)((int32_t *)ends.buf + count);
+        rows = size < INT32_MAX ? find_cells(csv, cells) : 0;
+        copy_cells(csv, cells, rows, ends.buf, out.buf);
+        Py_END_ALLOW_THREADS
+        result = Py_BuildValue("nOO", rows, offsets, texts);
+    }
+    PyBuffer_Release(&ends);
+    PyBuffer_Release(&out);
+    Py_XDECREF(offsets);
+    Py_XDECREF(texts);
+    return result;
+}
+
 /* These keep the GIL: they take less time for a block than getting it back could. */
 static PyObject *count_in(PyObject *data, Py_ssize_t (*count)(At, Py_ssize_t)) {
     Py_buffer view;
@@ -114,6 +149,7 @@ static PyObject *inner_line_ends(PyObject *module, PyObject *data) { return coun
 static PyMethodDef methods[] = {
     {"count_objects", count_objects, METH_VARARGS, NULL},
     {"split_objects", split_objects, METH_VARARGS, NULL},
+    {"split_cells", split_cells, METH_VARARGS, NULL},
     {"characters", characters, METH_O, NULL},
     {"inner_line_ends", inner_line_ends, METH_O, NULL},
     {NULL},
