@@ -7,7 +7,7 @@ from PIL import Image
 
 from shardwright.media import MediaOptions, create_codec
 from shardwright.media.audio import codec as audio
-from shardwright.media.audio import wav
+from shardwright.media.audio import flac, wav
 from tests.support import samples
 
 
@@ -67,13 +67,17 @@ def test_images(shape, options, usual):
 def test_sounds(monkeypatch):
     subtypes = ["PCM_U8", "PCM_16", "PCM_24", "PCM_32"]
     usual = [samples.sound(0, 0.01, 8000, n, "WAV", subtype=s) for s in subtypes for n in (1, 2)]
+    usual += [
+        samples.sound(0, 0.01, 8000, n, "FLAC", subtype=f"PCM_{8 * n + 8}") for n in (1, 2)
+    ] * 8
     codec, options = create_codec("audio", "audio"), MediaOptions()
     assert all(codec.vouch(usual, options))
     assert not any(create_codec("audio", "audio", None, None, 16000).vouch(usual, options))
-    files = [*usual, *damaged(usual, 1000)]
+    files = [*usual, *damaged(usual, 2000)]
     vouched = {
         data: audio.describe_audio(data) for data in files if codec.vouch([data], options)[0]
     }
     monkeypatch.setattr(wav, "describe_plain", lambda data: None)
+    monkeypatch.setattr(flac, "describe_plain", lambda data: None)
     for data, info in vouched.items():
         assert (codec.prepare(data, options), audio.describe_audio(data)) == ((data, None), info)

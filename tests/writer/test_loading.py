@@ -61,6 +61,7 @@ def test_batches_give_every_byte_that_single_examples_do(
     monkeypatch.setattr(input_file, "native", None)
     monkeypatch.setattr("shardwright.media.image.jpeg.fast_path", None)
     monkeypatch.setattr("shardwright.media.audio.wav.describe_plain", lambda data: None)
+    monkeypatch.setattr("shardwright.media.audio.flac.describe_plain", lambda data: None)
     alone = samples.build(source, tmp_path / "alone", **options)
     assert samples.contents(together.path) == samples.contents(alone.path)
     assert len(together.skipped) == skipped

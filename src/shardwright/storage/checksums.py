@@ -31,7 +31,9 @@ def from_base64(text: str) -> int:
 
 def digest(description: Any) -> str:
     """Returns the fingerprint of any value that JSON can hold."""
-    return hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()
+    # The search for cycles takes much of the time, and a cycle is a RecursionError without it.
+    text = json.dumps(description, sort_keys=True, check_circular=False)
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def read_tail(file: OpenFile) -> str:

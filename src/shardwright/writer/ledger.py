@@ -303,7 +303,7 @@ def _open(path: str) -> zipfile.ZipFile:
 
 
 def _gzipped_line(value: Any) -> bytes:
-    line = json.dumps(value, separators=(",", ":")).encode() + b"\n"
+    line = json.dumps(value, separators=(",", ":"), check_circular=False).encode() + b"\n"
     return zlib.compress(line, 1, wbits=31)  # Unlike gzip's own, this header holds no time.
 
 

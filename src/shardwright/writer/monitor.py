@@ -71,7 +71,7 @@ class Activity:
         max_threads: int = 1,
         tasks: Callable[[], int] = lambda: 1,
     ) -> None:
-        self.max_threads, self._tasks = max_threads, tasks
+        self.max_threads, self.tasks = max_threads, tasks
         self.status = Status()
         self.steps = 0  # A task that adds none for too long is stuck.
         self.abandoned = False
@@ -84,7 +84,7 @@ class Activity:
 
     def threads(self) -> int:
         """Returns the task's share of the threads. The last task to run gets them all."""
-        return -(-self.max_threads // max(1, self._tasks()))
+        return -(-self.max_threads // max(1, self.tasks()))
 
     def start(self, position: int, name: str) -> None:
         self._in_flight[position] = name

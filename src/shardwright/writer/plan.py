@@ -53,7 +53,7 @@ class PlannedShard:
 def _digest(items: Sequence[Item]) -> str:
     try:
         return checksums.digest(list(map(_identity, items)))
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, RecursionError) as error:
         for item in items if len(items) > 1 else ():
             _digest([item])
         raise BuildError(
@@ -116,7 +116,10 @@ def assign_splits(items: Sequence[Item], fractions: Fractions) -> Sequence[Item]
 def weight(item: Item) -> int:
     if item.size is not None:
         return max(1, item.size)
-    return sum(file.size for file in item.files) + len(item.key) + _RECORD_OVERHEAD
+    size = len(item.key) + _RECORD_OVERHEAD
+    for file in item.files:  # It runs often for each item, and `sum` is slower for one file.
+        size += file.size
+    return size
 
 
 def _cut_items(items: Sequence[Item], settings: Settings) -> list[Sequence[Item]]:

@@ -10,9 +10,9 @@ import dataclasses
 import os
 import tempfile
 import time
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from concurrent.futures import wait
-from typing import NamedTuple
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, wait
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -28,6 +28,8 @@ from shardwright.writer.loading import Outcome, ShardLoader
 from shardwright.writer.monitor import Activity, StoppedError
 from shardwright.writer.recipe import Recipe
 from shardwright.writer.workspace import Workspace
+
+Result = TypeVar("Result")
 
 _CHUNK_SECONDS, _MAX_CHUNK_BYTES = 0.1, 4 << 20
 _MANY_BLOCKS, _TINY_BLOCK = 200, 256 << 10
@@ -130,6 +132,24 @@ def load_chunk(recipe: Recipe, chunk: Chunk) -> LoadedChunk:
     )
 
 
+def result_of(
+    call: Future[Result],
+    workspace: Workspace,
+    activity: Activity,
+    meanwhile: Callable[[], None] = lambda: None,
+) -> Result:
+    """Waits for another process, which has its own watchdog. If that dies, it names the input."""
+    while not wait([call], _POLL_SECONDS).done:
+        activity.steps += 1
+        meanwhile()
+        if activity.abandoned:
+            raise StoppedError
+    activity.steps += 1
+    if isinstance(call.exception(), WorkerDiedError):
+        crash_log.check_workers(workspace)
+    return call.result()
+
+
 def _load_chunks(
     pool: ForkPool, items: Iterable[Item], empty: Chunk, activity: Activity
 ) -> Iterator[LoadedChunk]:
@@ -149,15 +169,7 @@ def _load_chunks(
             yield empty._replace(items=chunk)
 
     def load(chunk: Chunk) -> LoadedChunk:
-        future = pool.submit(chunk)
-        while not wait([future], _POLL_SECONDS).done:
-            activity.steps += 1  # The other process has its own watchdog.
-            if activity.abandoned:
-                raise StoppedError
-        activity.steps += 1
-        if isinstance(future.exception(), WorkerDiedError):
-            crash_log.check_workers(chunk.workspace)
-        return future.result()
+        return result_of(pool.submit(chunk), chunk.workspace, activity)
 
     def in_flight() -> int:
         return 2 * activity.threads()

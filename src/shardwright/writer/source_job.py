@@ -108,7 +108,8 @@ class BuildPlan:
             for shard, digest in zip(shards, digests, strict=True):
                 start = offset
                 for items in shard.batches():
-                    line = json.dumps(items, separators=(",", ":")).encode() + b"\n"
+                    text = json.dumps(items, separators=(",", ":"), check_circular=False)
+                    line = text.encode() + b"\n"
                     out.write(line)
                     offset += len(line)
                 staged = StagedItems(path, start, offset - start)

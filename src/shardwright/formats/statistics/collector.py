@@ -89,7 +89,8 @@ class StatisticsCollector:
             self.fingerprints += b"".join(map(xxhash.xxh3_64_digest, rows))
         else:
             self.fingerprints += self._fingerprinter.of_batch(batch)
-        if media or any(sum(map(len, each)) > _FLUSH_LENGTHS for each in self._lengths.values()):
+        waiting = [sum(map(len, each)) for each in self._lengths.values()]
+        if max([0, *waiting, *map(len, self._values.values())]) > _FLUSH_LENGTHS:
             self._flush()
         return batch
 

@@ -12,7 +12,7 @@ import numpy as np
 import soundfile
 
 from shardwright.errors import BadInputError, UnsupportedInputError
-from shardwright.media.audio import completeness, kinds, mp3, wav
+from shardwright.media.audio import completeness, flac, kinds, mp3, wav
 from shardwright.media.base import Codec, MediaOptions, Prepared
 from shardwright.util import extensions
 
@@ -24,6 +24,7 @@ else:
 MAX_SAMPLES = 1 << 33  # This is about a day of stereo at 48 kHz.
 _MAX_CHANNELS = 8  # An array with more channels than this, and than samples, is transposed.
 _BLOCK_SAMPLES = 1 << 18
+_SHORT_FLAC = 1 << 20
 _UNKNOWN_LENGTH = 1 << 62  # libsndfile gives about the largest number that it can.
 _OGG_OF_LIBSNDFILE = re.compile(rb"\x01vorbis|OpusHead")
 _G722_IN_AU = (24).to_bytes(4)
@@ -51,8 +52,15 @@ class AudioCodec(Codec):
         return data, None
 
     def vouch(self, values: Sequence[bytes], options: MediaOptions) -> list[bool]:
-        described = map(wav.describe_plain, values)
-        return [info is not None and self.sample_rate in (None, info[0]) for info in described]
+        def is_valid(data: bytes) -> bool:
+            info = wav.describe_plain(data)
+            # A long file is left to `prepare`, where a crash or a hang names it alone.
+            if not info and options.check == "full" and fast_path and len(data) <= _SHORT_FLAC:
+                info = flac.describe_plain(data)
+                info = info if info and fast_path.check(data) else None
+            return info is not None and self.sample_rate in (None, info[0])
+
+        return list(map(is_valid, values))
 
     def decode(self, data: bytes) -> np.ndarray:
         return decode(data)
@@ -65,7 +73,7 @@ class AudioCodec(Codec):
 
 def describe_audio(data: bytes) -> AudioInfo:
     """Returns the sample rate, the number of channels and the length of an audio file."""
-    plain = wav.describe_plain(data)
+    plain = wav.describe_plain(data) or flac.describe_plain(data)
     if plain:
         return AudioInfo(*plain)
     if ffmpeg := _ffmpeg_for(data):
@@ -76,7 +84,8 @@ def describe_audio(data: bytes) -> AudioInfo:
 
 def quick_info(data: bytes | memoryview) -> AudioInfo:
     """Does what `describe_audio` does for a file that a build has checked, and faster."""
-    return _flac_stream_info(bytes(data[:42])) or describe_audio(bytes(data))
+    info = flac.stream_info(bytes(data[:42]))
+    return AudioInfo(*info) if info else describe_audio(bytes(data))
 
 
 def check(data: bytes, full: bool, sample_rate: int | None = None) -> None:
@@ -207,15 +216,6 @@ def _as_file(data: bytes, reads_all: bool) -> Iterator[str | io.BytesIO]:
         file.write(data)
         file.flush()
         yield f"/proc/self/fd/{file.fileno()}"
-
-
-def _flac_stream_info(data: bytes) -> AudioInfo | None:
-    """Reads the STREAMINFO block of a FLAC file, which costs far less than opening the file."""
-    if not completeness.FLAC_START.match(data) or len(data) < 42:
-        return None
-    bits = int.from_bytes(data[18:26])
-    info = AudioInfo(bits >> 44, (bits >> 41 & 7) + 1, bits & (1 << 36) - 1)
-    return info if all(info) else None  # A length of 0 means that it is unknown.
 
 
 def _count_samples(file: soundfile.SoundFile) -> int:
