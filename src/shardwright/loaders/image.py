@@ -1,12 +1,19 @@
 """`shardwright.ImageLoader`: shuffled, augmented batches of images, decoded on threads."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
+import numpy as np
+
+from shardwright.errors import BadInputError
+from shardwright.loaders import coordinates
+from shardwright.loaders.annotations import Annotations
 from shardwright.loaders.epochs import Batch, EpochOptions
 from shardwright.loaders.media import (
     MediaLoader,
     StoredBatch,
+    StoredMedia,
     Transform,
     choose_field,
 )
@@ -14,7 +21,9 @@ from shardwright.loaders.pixels import Cropping, PixelOutput, default_crop
 from shardwright.loaders.ranks import EvenRanks
 from shardwright.loaders.source import Readable, source_of
 from shardwright.media.image import crops
-from shardwright.schema.field import Field
+from shardwright.media.image.decode import checked_size
+from shardwright.readers.view import DatasetView
+from shardwright.schema.field import Example, Field
 
 
 class ImageLoader(MediaLoader):
@@ -24,13 +33,21 @@ class ImageLoader(MediaLoader):
     width, 3], a non-nullable number is an array of [batch], and anything else is a list. Using the
     loader turns off OpenCV's threads for the whole process.
 
+    Boxes and masks move with the image. A box is clipped to the crop, and an object that leaves it
+    is dropped. A mask is an array of [batch, height, width, channels], with its stored values.
+
     Args:
       dataset: what `shardwright.open` or `shardwright.mix` returned.
       batch_size: the examples in a batch.
       size: the side of the output images, or their (height, width).
       seed: with the epoch it decides the order and the augmentation, whatever the ranks.
       workers: decoding threads; by default one for each core.
-      feature: the name of the image feature, if there are several.
+      feature: the name of the image feature, or a list of several that get the same crop.
+      boxes: the format of each feature of boxes that is no `BBoxFeature`, by a path such as
+        "objects/bbox". It is "REL_YXYX" or "REL_XYXY" for fractions, and "YXYX", "XYXY" or "XYWH"
+        for pixels.
+      masks: the images to move as masks, besides those that are declared so.
+      unchanged: the features to give as they are stored, although they may be coordinates.
       shuffle: give each epoch an order of its own, and not the stored order.
       crop: "random" crops at random; "center" takes the output's shape from the middle; "none"
         resizes the whole image. By default "random" if there is a shuffle, a `scale` or a `ratio`,
@@ -63,7 +80,10 @@ class ImageLoader(MediaLoader):
         seed: int = 0,
         workers: int | None = None,
         *,
-        feature: str | None = None,
+        feature: str | Sequence[str] | None = None,
+        boxes: Mapping[str, str] | None = None,
+        masks: Sequence[str] | None = None,
+        unchanged: Sequence[str] | None = None,
         shuffle: bool = True,
         crop: Literal["random", "center", "none"] | None = None,
         scale: Sequence[float] = crops.AREA,
@@ -83,8 +103,10 @@ class ImageLoader(MediaLoader):
     ) -> None:
         source = source_of(dataset)
         view = source.view
-        needs = "ImageLoader needs exactly one image feature of 8 bits"
-        field = choose_field(view, feature, is_image, needs)
+        declared = coordinates.find_declared(source)
+        unchanged = coordinates.as_names("unchanged", unchanged)
+        masks = [*coordinates.as_names("masks", masks), *declared.masks]
+        field, *more = _choose_images(view, coordinates.as_names("feature", feature), masks)
         options = EpochOptions(
             seed=seed,
             shuffle=shuffle,
@@ -104,17 +126,70 @@ class ImageLoader(MediaLoader):
         crop = default_crop(shuffle, scale, ratio) if crop is None else crop
         self._cropping = Cropping(size, crop, scale, ratio, flip, center_fraction, antialias)
         self._output = PixelOutput(transform, mean, std, channels_first)
+        self._also_encoded = more
+        cropped = [each.name for each in (field, *more)]
+        others = [each for each in view.fields if each.name not in cropped]
+        boxes = {**declared.boxes, **coordinates.as_formats(boxes)}
+        self._annotations = Annotations(
+            others,
+            {path: boxes[path] for path in boxes if not coordinates.is_among(path, unchanged)},
+            [
+                path
+                for path in masks
+                if path not in cropped and not coordinates.is_among(path, unchanged)
+            ],
+        )
+        coordinates.reject_left_behind(
+            source, others, self._annotations.paths, unchanged, self._cropping.keeps_fractions
+        )
 
     def _settings(self) -> dict[str, Any]:
         return {**super()._settings(), **self._cropping.settings()}
 
     def _decode(self, batch: StoredBatch) -> Batch:
         crops.turn_off_opencv_threads()
-        chosen = self._cropping.draw(batch)
+        name = self._field.name
+        if not (self._also_encoded or self._annotations.fields):
+            return {name: self._cropped(batch, batch.media, self._cropping.draw(batch))}
+        files = list(batch.media)
+        places = self._cropping.place(batch, batch.map(checked_size, files))
+        chosen = list(map(self._cropping.crop_at, places))
+        decoded: Batch = {name: self._cropped(batch, files, chosen)}
+        for field in self._also_encoded:
+            files = batch.map(functools.partial(_present, field.name), batch.examples)
+            decoded[field.name] = self._cropped(batch, files, chosen)
+        moved = batch.map(self._annotations.move, batch.examples, places)
+        for field in self._annotations.fields:
+            values = [example[field.name] for example in moved]
+            is_array = field.kind == "image" and not field.nullable
+            decoded[field.name] = np.stack(values) if is_array else values
+        return decoded
+
+    def _cropped(
+        self, batch: StoredBatch, files: Iterable[StoredMedia], chosen: Sequence[crops.Crop]
+    ) -> np.ndarray:
         pixels = batch.memory.empty((len(batch), *self._cropping.shape), "uint8")
-        tasks = batch.map(crops.plan, pixels, batch.media, chosen)
-        batch.map(crops.finish, crops.run_natively(tasks))
-        return {self._field.name: self._output.convert(batch, pixels)}
+        tasks = batch.map(crops.plan, pixels, files, chosen)
+        left = crops.run_natively(tasks)
+        if any(left):
+            batch.map(crops.finish, left)
+        return self._output.convert(batch, pixels)
+
+
+def _choose_images(view: DatasetView, names: Sequence[str], masks: Sequence[str]) -> list[Field]:
+    """A mask among the names is left to move as a mask, unless no other image is there."""
+    needs = "ImageLoader needs an image feature of 8 bits"
+    pictures = [field.name for field in view.fields if is_image(field) and field.name not in masks]
+    chosen = [name for name in names if name not in masks] or names
+    if not chosen and len(pictures) == 1:
+        chosen = pictures
+    return [choose_field(view, name, is_image, needs) for name in chosen or [None]]
+
+
+def _present(name: str, example: Example) -> bytes:
+    if example[name] is None:
+        raise BadInputError(f"the {name} is null")
+    return example[name]
 
 
 def is_image(field: Field) -> bool:

@@ -114,21 +114,20 @@ class MediaLoader(BatchedEpochs):
             check_int("workers", workers)
         self._field = field
         self._workers = workers
+        self._also_encoded: Sequence[
+            Field
+        ] = ()  # `_decode` takes these as they are stored.
 
     def _decode(self, batch: StoredBatch) -> Batch:
         """Returns the arrays that replace the media feature. It runs on several threads at once."""
         raise NotImplementedError
 
-    def _threads(self) -> int:
-        worker = processes.worker()
-        readers = worker.num_workers if worker else 1
-        return self._workers or max(1, concurrency.core_count() // readers)
-
     def _read(self, reading: Reading) -> Generator[Batch, None, None]:
-        others = [field for field in self._dataset.fields if field != self._field]
+        encoded = (self._field, *self._also_encoded)
+        others = [field for field in self._dataset.fields if field not in encoded]
         decode_others = make_decoder(others, self._dataset.decodes_media)
         load = functools.partial(self._load, reading, BatchMemory(), decode_others)
-        return concurrency.ordered_map(load, reading.batches(), self._threads())
+        return concurrency.ordered_map(load, reading.batches(), thread_count(self._workers))
 
     def _load(
         self,
@@ -167,6 +166,13 @@ class MediaLoader(BatchedEpochs):
         if value is None:
             raise self._dataset.error_at(index, BadInputError(f"the {self._field.name} is null"))
         return value
+
+
+def thread_count(workers: int | None) -> int:
+    """By default, the workers of a DataLoader divide the cores among them."""
+    worker = processes.worker()
+    readers = worker.num_workers if worker else 1
+    return workers or max(1, concurrency.core_count() // readers)
 
 
 def choose_field(

@@ -9,7 +9,9 @@ import numpy as np
 import numpy.typing as npt
 
 from shardwright.errors import UsageError
+from shardwright.loaders.annotations import Placement
 from shardwright.loaders.media import StoredBatch, Transform
+from shardwright.loaders.reading import Draws
 from shardwright.media.image import crops
 from shardwright.media.image.crops import Crop
 from shardwright.util.options import check_choice, check_int
@@ -66,11 +68,29 @@ class Cropping:
             settings["flip"] = self._flip
         return settings
 
-    def draw(self, batch: StoredBatch) -> list[Crop]:
+    @property
+    def keeps_fractions(self) -> bool:
+        """Whether a fraction of the stored image is the same fraction of the output."""
+        return self._crop == "none" and not self._flip
+
+    def draw(self, batch: StoredBatch | Draws) -> list[Crop]:
         return [
             Crop(self._chooser(draws), self._flip and draws[-1] < 0.5, self._antialias)
             for draws in batch.uniform(crops.DRAWS + 1).tolist()
         ]
+
+    def place(
+        self, batch: StoredBatch | Draws, sizes: Sequence[tuple[int, int]]
+    ) -> list[Placement]:
+        """Returns the crops of `draw`, for images of these widths and heights."""
+        height, width, _ = self.shape
+        return [
+            Placement(crop.choose(*size), size, (width, height), crop.flip)
+            for crop, size in zip(self.draw(batch), sizes, strict=True)
+        ]
+
+    def crop_at(self, place: Placement) -> Crop:
+        return Crop(place.box_in, place.flip, self._antialias)
 
     def _chooser(self, draws: Sequence[float]) -> Callable[[int, int], crops.Box]:
         if self._crop == "random":

@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from shardwright.errors import BadInputError, UnsupportedInputError
+from shardwright.errors import BadInputError, UnsupportedInputError, UsageError
+from shardwright.loaders import coordinates
 from shardwright.loaders.epochs import Batch, EpochOptions
 from shardwright.loaders.image import is_image
 from shardwright.loaders.media import (
@@ -128,8 +129,15 @@ class VideoLoader(MediaLoader):
         self._start = start or ("random" if crop == "random" else "center")
         check_choice("start", self._start, ("random", "center", "first"))
         reject_taken_names(view, field, ADDED_NAMES)
+        declared = coordinates.find_declared(source)
+        left_behind = [path for path in (*declared.boxes, *declared.masks) if path != field.name]
         self._frames, self._stride = frames, stride
         self._cropping = Cropping(size, crop, scale, ratio, flip, center_fraction, antialias)
+        if left_behind and not self._cropping.keeps_fractions:
+            raise UsageError(
+                f"VideoLoader cannot move {', '.join(left_behind)} along with a crop or a flip. "
+                'Pass crop="none", or leave them out with shardwright.open(path, features=[...])'
+            )
         self._output = PixelOutput(transform, mean, std, channels_first)
 
     def _settings(self) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """Finds the values of an example that could be coordinates.
 
-Their form decides. A name only tells that a number is a size, which by itself is no place.
+Their form decides. A name only tells that a number is a size, which by itself is no place, or that
+numbers of no telling form are places. A build asks of one example before it turns or shrinks an
+image. A loader crops every image, so it asks the narrower question of `coordinate_features`.
 """
 
 import collections
@@ -30,6 +32,13 @@ _SIZE_NAME = re.compile(
 )
 _MAX_SIDES = 3  # With more numbers, such a name is like `position_and_size`.
 _POSITION_NAME = re.compile(r"(\b|_)(c?[xy](\d|min|max)?|left|top)(\b|_)", re.IGNORECASE)
+_PLACES_NAME = re.compile(
+    r"box|bounds|point|landmark|polygon|contour|segmentation|mask|joint|coord|(\b|_)rois?(\b|_)",
+    re.IGNORECASE,
+)
+_MAP_NAME = re.compile(r"panoptic|label|annotation|depth|(\b|_)seg", re.IGNORECASE)
+_NUMBER_KINDS = ("int", "float", "double", "decimal")
+_PLACE_LENGTHS = range(2, 6)  # From a point to a box with a score.
 _RUN_LENGTH_KEYS = {"size", "counts"}  # COCO compresses the counts of a mask to a text.
 
 
@@ -61,6 +70,93 @@ def possible_pixels(example: Example, fields: Sequence[Field], sides: Collection
         for name, its in _numbers_by_feature(example, fields).items()
     }
     return [name for name, count in counts.items() if count] if sum(counts.values()) > 1 else []
+
+
+def coordinate_features(
+    fields: Sequence[Field], examples: Sequence[Example], only_pixels: bool
+) -> list[str]:
+    """Returns the paths of the features that have the form of places in an image.
+
+    Args:
+      fields: the features to look at.
+      examples: a few examples in their stored form, which show what lists and texts hold.
+      only_pixels: whether to pass over features whose numbers in `examples` are all fractions.
+    """
+    values = collections.defaultdict(list)
+    for example in examples:
+        for path, value in _leaf_values(fields, example, ""):
+            values[path].append(value)
+    parts = dict(leaves(fields))
+    positions = [path for path, field in parts.items() if _is_position(field)]
+    found = []
+    for path, field in parts.items():
+        numbers = [list(_numbers(field, value, field.name)) for value in values[path]]
+        filled = [its for its in numbers if its]
+        if only_pixels and filled and all(abs(each.value) <= 1 for its in filled for each in its):
+            continue
+        if (path in positions and len(positions) > 1) or _holds_places(field, values[path], filled):
+            found.append(path)
+    return found
+
+
+def leaves(fields: Sequence[Field], prefix: str = "") -> Iterator[tuple[str, Field]]:
+    """Yields the path and the field of each part that holds no record. A list adds no name."""
+    for field in fields:
+        inner = innermost(field)
+        if inner.kind == "record":
+            yield from leaves(inner.children, f"{prefix}{field.name}/")
+        else:
+            yield prefix + field.name, field
+
+
+def innermost(field: Field) -> Field:
+    """Returns the element of nested lists, or a field that is no list."""
+    return innermost(field.element) if field.kind == "list" else field
+
+
+def rank(field: Field) -> int:
+    """Counts the axes of a tensor or of nested lists."""
+    if field.kind == "list":
+        return 1 + rank(field.element)
+    return len(field.shape or ()) if field.kind == "tensor" else 0
+
+
+def _leaf_values(fields: Sequence[Field], record: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+    """Yields the values of `leaves`. `record` may be nested lists of records."""
+    if isinstance(record, list):
+        for each in record:
+            yield from _leaf_values(fields, each, prefix)
+    elif record is not None:
+        for field in fields:
+            inner, value = innermost(field), record[field.name]
+            if inner.kind == "record":
+                yield from _leaf_values(inner.children, value, f"{prefix}{field.name}/")
+            elif value is not None:
+                yield prefix + field.name, value
+
+
+def _is_position(field: Field) -> bool:
+    return innermost(field).kind in _NUMBER_KINDS and bool(_POSITION_NAME.search(field.name))
+
+
+def _holds_places(field: Field, values: Sequence[Any], numbers: Sequence[list[_Number]]) -> bool:
+    """`numbers` has those of each value that has any."""
+    inner = innermost(field)
+    is_named = bool(_PLACES_NAME.search(field.name))
+    if inner.kind == "image":  # One channel holds classes or depth.
+        return is_named or bool(_MAP_NAME.search(field.name)) or (inner.shape or (3,))[-1] == 1
+    if _SIZE_NAME.search(field.name):
+        return False
+    if inner.kind in ("json", "map"):
+        names = {number.name for its in numbers for number in its}
+        has_position = sum(bool(_POSITION_NAME.search(name)) for name in names) > 1
+        return has_position or any(map(_PLACES_NAME.search, names))
+    if inner.kind in ("text", "bytes"):
+        return bool(numbers) and (is_named or len(numbers) == sum(map(bool, values)))
+    if inner.kind not in (*_NUMBER_KINDS, "tensor") or not rank(field):
+        return False
+    lengths = {inner.shape[-1]} if inner.shape and inner.shape[-1] else set(map(len, numbers))
+    return is_named or rank(field) > 1 or (len(lengths) == 1 and lengths.pop() in _PLACE_LENGTHS)
 
 
 def _numbers_by_feature(example: Example, fields: Sequence[Field]) -> dict[str, list[float]]:

@@ -31,6 +31,13 @@ def stored_size(data: bytes) -> tuple[int, int]:
     return png.size(data) if kind == "PNG" else pillow.open_image(data, kind).size
 
 
+def checked_size(data: bytes) -> tuple[int, int]:
+    """Does what `stored_size` does, and raises for a size that cannot be decoded."""
+    size = stored_size(data)
+    kinds.check_size(*size)
+    return size
+
+
 def decode_natively(files: list[bytes], out: np.ndarray) -> list[bool]:
     """Decodes images of one size and type in one call, and says for each whether it did.
 
