@@ -6,6 +6,8 @@ import posixpath
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from shardwright import storage
 from shardwright.errors import BadInputError, UsageError
 from shardwright.formats import DamageError, index
@@ -18,6 +20,7 @@ from shardwright.storage.input_file import FileRange, InputFile, describe
 from shardwright.util import concurrency
 
 _SAMPLE_BUDGET = 1 << 20
+_RUN_SIZE = 4 << 20
 
 
 class IndexedFile(NamedTuple):
@@ -100,16 +103,24 @@ def _index(root: str, where: FileRange) -> _Index:
     found = discovery.scan_file(root, where)
     if found.damage:
         raise BadInputError(found.damage)
-    for number, record in found.read_records(root):
-        try:
-            framing.payload_of(record)
-        except BadInputError as error:
-            raise BadInputError(f"record {number}: {error}") from error
-    rows = (
-        (start, stop - start) for start, stop in zip(found.bounds, found.bounds[1:], strict=False)
-    )
+    records = InputFile(root, found.where).random_access()
+    for start, stop in found.runs(_RUN_SIZE):
+        data = records.read(found.bounds[start], found.bounds[stop] - found.bounds[start])
+        if not framing.split(data):
+            _check_one_by_one(data, start)
+    bounds = np.array(found.bounds)
     holds = RecordScan(root, [found], _SAMPLE_BUDGET).description
-    return _Index(".idx", index.encode(rows), found.records, holds)
+    content = index.encode_columns([bounds[:-1], np.diff(bounds)])
+    return _Index(".idx", content, found.records, holds)
+
+
+def _check_one_by_one(data: bytes, number: int) -> None:
+    """`number` is that of the first record."""
+    try:
+        for _ in framing.unframe(data):
+            number += 1
+    except BadInputError as error:
+        raise BadInputError(f"record {number}: {error}") from error
 
 
 def _index_avro(file: storage.OpenFile) -> _Index:

@@ -1,6 +1,7 @@
 import datetime
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardwright.formats import parquet
@@ -28,6 +29,19 @@ def test_parquet_keeps_every_kind_of_value(tmp_path):
     }
     nothing = {"frames": [], "label": -1, "a b/é": None, "counts": [], "extra": None, "points": []}
     assert empty == {**full, **nothing}
+
+
+def test_parquet_fills_a_file_with_groups_that_it_has_not_measured(monkeypatch):
+    monkeypatch.setattr(parquet, "_GROUP_SIZE", 50_000)
+    random, limit = np.random.default_rng(0), 2_000_000
+    rows = [{"noise": random.bytes(4000)} for _ in range(1000)]
+    file_format, files = parquet.Parquet(Layout((Field("noise", "bytes"),), False, limit)), []
+    for groups in file_format.split_into_files(rows):
+        parts = []
+        file_format.write(groups, parts.append)
+        files.append(b"".join(parts))
+    assert 0.8 * limit < len(files[0]) <= limit
+    assert [row for data in files for row in pq.read_table(pa.py_buffer(data)).to_pylist()] == rows
 
 
 def test_parquet_of_a_table_keeps_its_limit_and_its_order(tmp_path):

@@ -194,12 +194,51 @@ def test_c_never_accepts_a_changed_record_with_other_values_than_python(tmp_path
     assert 50 < accepted < 950
 
 
+def test_c_parses_one_changed_record_as_protobuf_does(monkeypatch):
+    fields, examples = table_of(REGULAR)
+    codec, random = ExampleCodec(fields), np.random.default_rng(0)
+    changed = [bytearray(codec.encode(examples[2])) for _ in range(500)]
+    for record in changed:
+        record[random.integers(len(record))] ^= 1 << random.integers(8)
+
+    def outcome(record):
+        try:
+            return comparable(codec.decode(bytes(record)))
+        except formats.DamageError as error:
+            return str(error)
+
+    with_c = list(map(outcome, changed))
+    monkeypatch.setattr("shardwright.formats.tfrecord.example.fast_path", None)
+    pairs = list(zip(with_c, map(outcome, changed), strict=True))
+    assert all(ours == theirs or type(ours) is type(theirs) is str for ours, theirs in pairs)
+    assert 20 < sum(isinstance(each, dict) for each in with_c) < 480
+
+
 def test_c_checks_every_byte_of_the_framing():
     valid = b"".join(part for size in (0, 5, 21) for part in framing.frame(bytes(range(size))))
     assert framing.split(valid).spans[:, 1:].tolist() == [[12, 12], [28, 33], [49, 70]]
     for at in range(len(valid)):
         assert framing.split(valid[:at] + bytes([valid[at] ^ 4]) + valid[at + 1 :]) is None
         assert at in (0, 16, 37) or framing.split(valid[:at]) is None
+
+
+def test_c_finds_the_ends_of_the_records_that_python_finds(monkeypatch):
+    valid = b"".join(part for size in (0, 5, 21) for part in framing.frame(bytes(size)))
+    flipped = [valid[:at] + bytes([valid[at] ^ 4]) + valid[at + 1 :] for at in range(len(valid))]
+    files = [valid, *flipped, *(valid[:at] for at in range(len(valid)))]
+
+    def outcome(data):
+        ends = []
+        try:
+            ends.extend(framing.record_ends(data))
+        except formats.DamageError as error:
+            ends.append(str(error))
+        return ends
+
+    with_c = list(map(outcome, files))
+    assert with_c[0] == [16, 37, 74]
+    monkeypatch.setattr(framing, "fast_path", None)
+    assert with_c == list(map(outcome, files))
 
 
 def test_the_c_extension_is_built():

@@ -3,6 +3,7 @@
 import gzip
 import json
 import pickle
+import random
 import sys
 
 import fastavro
@@ -14,9 +15,11 @@ import tensorflow_datasets as tfds
 import shardwright
 from shardwright import DatasetError
 from shardwright.builders.table import Table
+from shardwright.formats.tfrecord import inference
 from shardwright.pipelines import cli
 from shardwright.readers import external
 from shardwright.readers.opening import ResolvedPath
+from shardwright.readers.view import view_of
 from tests.support import records, samples
 from tests.support.records import example, video
 from tests.support.table_files import NESTED, avro, lines
@@ -195,6 +198,65 @@ def test_external_avro(command, tmp_path):
     assert "parse" in command("throughput", source, "--seconds=0.05")["stages"]
     path = command("convert", source, "--format=tfrecord", "--data-dir", tmp_path / "out")["path"]
     assert list(shardwright.open(path)) == rows
+
+
+def test_external_avro_is_decoded_in_batches_to_the_values_of_fastavro(tmp_path, monkeypatch):
+    def record(name, /, **members):
+        fields = [{"name": key, "type": each} for key, each in members.items()]
+        return {"type": "record", "name": name, "fields": fields}
+
+    types = {
+        "n": ["int", "null"],
+        "day": {"type": "int", "logicalType": "date"},
+        "counts": {"type": "map", "values": "double"},
+        "parts": {"type": "array", "items": ["null", record("P", name="string", raw="bytes")]},
+        "state": {"type": "enum", "name": "E", "symbols": ["on", "off"]},
+    }
+    rows = [
+        {
+            **{"n": n if n % 3 else None, "day": n, "counts": {"é": n / 3}, "state": "off"},
+            "parts": [{"name": str(n), "raw": b"\xff"}, None][: n % 3],
+        }
+        for n in range(80)
+    ]
+    files = {
+        "a.avro": avro(types, rows, sync_interval=200),
+        "b.avro": avro(types, rows, codec="deflate"),
+    }
+    source = samples.write_files(tmp_path, files)
+
+    def read(names):
+        dataset = shardwright.open(source, features=names)
+        in_batches = not isinstance(next(view_of(dataset).read_stored()), dict)
+        return in_batches, [list(dataset), dataset[range(159, 0, -2)], dataset[131]]
+
+    choices = [["n", "day", "counts", "parts"], ["parts/raw"], None]
+    in_batches, values = zip(*map(read, choices), strict=True)
+    assert in_batches == (True, True, False)
+    monkeypatch.setattr("shardwright.formats.avro.native.fast_path", None)
+    assert [read(names) for names in choices] == [(False, each) for each in values]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_inference_from_groups_of_records_equals_that_from_single_ones(seed, tmp_path, monkeypatch):
+    rng = random.Random(seed)
+    usual = {"n": 1, "s": "é".encode(), "t": b"a", "x": 0.5, "png": b""}
+    png = samples.encoded(samples.picture(0, (2, 2)), "PNG")
+    odd = [None, [], [1, 2], b"\1", ["é".encode()[:1], "é".encode()[1:]], png, samples.jpeg()]
+    rows = [dict(usual) for _ in range(200)]
+    for _ in range(3):
+        rows[rng.randrange(40, 200)][rng.choice([*usual, "new"])] = rng.choice(odd)
+    del rows[rng.randrange(40, 200)][rng.choice(list(usual))]
+    source = records.write(tmp_path / "a.tfrecord", map(example, rows))
+
+    def inferred():
+        resolved = ResolvedPath(str(source))
+        return resolved.manifest.fields, resolved.notes
+
+    monkeypatch.setattr(inference, "_GROUP_SIZE", 2000)
+    from_groups = inferred()
+    monkeypatch.setattr(inference, "_GROUP_SIZE", 1)
+    assert from_groups == inferred()
 
 
 def test_a_folder_of_avro_files_opens_as_the_table_builder_reads_it(tmp_path):

@@ -11,6 +11,9 @@ import numpy as np
 def tfrecord_bounds(data: bytes, /) -> list[bytes] | None:
     """Checks framed records. Returns a list of one item, which is the bounds of their payloads."""
 
+def tfrecord_ends(data: memoryview, offset: int, /) -> list[bytes] | None:
+    """Returns a list of one item: `offset` plus the end of each leading whole record, as int64."""
+
 def index_numbers(text: bytes, /) -> list[bytes] | None:
     """Returns a list of one item, which is the numbers of an index file as int64."""
 

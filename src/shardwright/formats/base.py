@@ -100,6 +100,12 @@ class ReadAheadBuffer:
         self._last_stop = stop
         return memoryview(self._data)[start - self._start : stop - self._start]
 
+    def held_from(self, start: int) -> memoryview:
+        """Returns what it has already read from `start` on, which is after the last range."""
+        held = memoryview(self._data)[start - self._start :]
+        self._last_stop = self._start + len(self._data) if held else self._last_stop
+        return held
+
 
 def count_of(record: Record) -> int:
     """Returns how many examples it holds."""
@@ -127,18 +133,20 @@ def serialize(
             import pyarrow as pa
 
             from shardwright.formats import record_arrays, row_writers
-            from shardwright.schema import arrow, batches
+            from shardwright.schema import arrow, batch_rows, batches
 
-            is_at_once = row_writers.can_write(fields)
+            can_hold = batches.can_hold(fields)
             for batch in same:
                 if kind is pa.LargeBinaryArray:
                     is_whole = record_arrays.suits_extension(batch)
                     yield from [batch] if is_whole else record_arrays.views(batch)
-                elif is_at_once and (stored := batches.as_stored(batch, fields)) is not None:
+                elif not can_hold or (stored := batches.as_stored(batch, fields)) is None:
+                    yield from encode(arrow.to_examples(batch, fields))
+                elif row_writers.native:
                     yield encode_batch(stored)
                 else:
-                    yield from encode(arrow.to_examples(batch, fields))
-                del batch  # It may be large, and the next one is about to load.
+                    yield from encode(batch_rows.to_examples(stored, fields))
+                batch = stored = None  # It may be large, and the next one is about to load.
 
 
 def group_into_blocks(runs: Iterable[Run], block_size: int) -> Iterator[tuple[int, list[Any]]]:

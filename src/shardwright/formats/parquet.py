@@ -23,6 +23,9 @@ from shardwright.schema.traversal import Converter, map_leaves
 _GROUP_SIZE = 16 << 20
 # The footer gives offsets as varints, which are longer further into a file.
 _FOOTER_GROWTH_PER_COLUMN = 64
+# At worst a byte becomes an int32, or a bit gets several levels. Besides, the footer and each page
+# of a column have statistics, with up to four values of 4 KB.
+_MAX_EXPANSION, _MAX_STATISTICS, _MAX_PAGES = 8, 20 << 10, 32
 
 
 class Parquet:
@@ -39,6 +42,8 @@ class Parquet:
         self._options = plain if is_media else {}
         max_columns = 3 * sum(1 for _ in walk(layout.fields))
         self._footer_growth = max_columns * _FOOTER_GROWTH_PER_COLUMN
+        self._max_footer = sum(_MAX_STATISTICS + len(each.name) for each in walk(self._fields))
+        self._written = 0  # The bytes of all its files so far.
 
     def index_name(self, shard_name: str) -> None:
         return None
@@ -54,7 +59,12 @@ class Parquet:
             yield map(operator.itemgetter(1), groups)
 
     def write(self, records: Iterable[Record], out: Callable[[bytes], object]) -> None:
-        if (size := self._write_groups(records, out)) > self._limit:
+        def counted(data: bytes) -> None:
+            self._written += len(data)
+            out(data)
+
+        size = self._write_groups(records, counted)
+        if size > self._limit:
             raise BuildError(f"A Parquet file came to {size:,} bytes, which is over the limit")
 
     def metadata(
@@ -81,12 +91,18 @@ class Parquet:
     def _numbered_groups(self, groups: Iterable[Any]) -> Iterator[tuple[int, pa.RecordBatch]]:
         """Yields each row group with the number of its file, and halves one that fits no file.
 
-        It measures a group by writing it and discarding the bytes.
+        Unless a group is sure to fit, it measures it first, by writing it and discarding the bytes.
         """
         overhead = self._write_groups([], len)
         capacity = self._limit - overhead
-        number = position = room = 0
+        number, position, room = 0, 0, capacity
         for whole in groups:
+            if _MAX_EXPANSION * whole.nbytes + _MAX_PAGES * self._max_footer <= room:
+                before = self._written
+                yield number, whole
+                room -= self._written - before + self._max_footer
+                position += len(whole)
+                continue
             waiting = [whole]
             while waiting:
                 group = waiting.pop()

@@ -97,7 +97,9 @@ def scan(path: str, budget: int | None) -> tuple[Manifest, list[str]]:
 def _scan_avro_files(external: ExternalFiles) -> _Scanned:
     found = table.TableScan(external.tree, external.files, _scan_avro)
     fields = tuple(map(to_field, found.columns.values()))
-    shards = [(file.split, _avro_shard(file)) for file in found.tables if file.scan.blocks]
+    files = [file for file in found.tables if file.scan.blocks]
+    are_alike = all(file.scan.index[0].schema == files[0].scan.index[0].schema for file in files)
+    shards = [(file.split, _avro_shard(file, are_alike)) for file in files]
     found.notes += table.notes_on_json(fields)
     if shards:
         found.reject_empty_splits({split for split, _ in shards})
@@ -171,7 +173,7 @@ def _tfrecord_shard(file: RecordFile, codec: ExampleCodec) -> ExternalShard:
     )
 
 
-def _avro_shard(file: table.Table) -> ExternalShard:
+def _avro_shard(file: table.Table, is_typical: bool) -> ExternalShard:
     blocks = file.scan.blocks
     return ExternalShard(
         file.file.name,
@@ -179,7 +181,9 @@ def _avro_shard(file: table.Table) -> ExternalShard:
         examples=sum(block.rows for block in blocks),
         where=file.file,
         ranges=[each for block in blocks for each in block.files],
-        create_parser=functools.partial(avro_table.Parser, file.scan.index, file.constants),
+        create_parser=functools.partial(
+            avro_table.Parser, file.scan.index, file.constants, is_typical
+        ),
     )
 
 

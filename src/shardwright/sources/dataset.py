@@ -3,7 +3,8 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from shardwright.errors import BadInputError
 from shardwright.formats.manifest import Manifest, Shard
@@ -12,7 +13,7 @@ from shardwright.formats.tfrecord import framing
 from shardwright.formats.tfrecord.example import ExampleCodec
 from shardwright.readers import external
 from shardwright.readers.opening import ResolvedPath
-from shardwright.readers.shard import ShardReader, as_written
+from shardwright.readers.shard import MAX_BATCHED_SIZE, ShardReader, as_written, stored_batch
 from shardwright.readers.stock import StockShard
 from shardwright.schema import batches
 from shardwright.schema.field import Example, StoredExample
@@ -104,13 +105,15 @@ class RecordsSource:
             for start, stop in file.runs(external.RUN_SIZE):
                 run = file.part(start, stop)
                 items.append(Item(found.splits[name], name, (run,), start, span=(0, stop - start)))
+        size = sum(file.bounds[-1] for file in found.files)
+        are_small = size <= MAX_BATCHED_SIZE * sum(file.records for file in found.files)
         return Listing(
             items,
             rejected=found.rejected,
             notes=found.notes,
             fields=codec.fields,
             ordered=True,
-            loader=_RecordsLoader(codec),
+            loader=(_SmallRecordsLoader if are_small else _RecordsLoader)(codec),
             processing=Processing(media="copy"),
         )
 
@@ -127,3 +130,22 @@ class _RecordsLoader:
                 yield StoredExample(self.codec.decode(framing.payload_of(data[start:stop])))
             except BadInputError as error:
                 yield BadInputError(f"record {item.meta + number}: {error}")
+
+
+class _SmallRecordsLoader(_RecordsLoader):
+    """Is a `BatchLoader`, which decodes a run of records together unless one is unusual."""
+
+    @property
+    def has_batches(self) -> bool:
+        return batches.can_hold(self.codec.fields)
+
+    def load_batches(self, item: Item, files: Sequence[InputFile]) -> Iterable[Any]:
+        decoder, records = self.codec.column_decoder(), framing.split(files[0].read())
+        batch = None
+        if decoder and records:
+            wanted = records._replace(spans=records.spans[slice(*(item.span or (0, 0)))])
+            batch = stored_batch(decoder, wanted)
+        return self.load(item, files) if batch is None else as_written([batch], self.codec.fields)
+
+    def prefetch(self, item: Item, files: Sequence[InputFile]) -> None:
+        InputFile.prefetch_together(files)

@@ -443,13 +443,13 @@ def _as_stored(loaded: Iterable[Any], recipe: Recipe) -> Iterator[Any]:
     for each in loaded:
         examples: Iterable[Example] = [each]
         if not isinstance(each, dict):
-            from shardwright.schema import arrow, batches  # Late: only a batch needs pyarrow.
+            from shardwright.schema import batch_rows, batches  # Late: only a batch needs pyarrow.
 
             batch = batches.renumbered(each, recipe.loaded_fields, recipe.fields)
             if batch is not None:
                 yield batch
                 continue
-            examples = arrow.to_examples(each, recipe.loaded_fields)
+            examples = batch_rows.to_examples(each, recipe.loaded_fields)
         yield from map(renumber, examples) if renumber else examples
 
 

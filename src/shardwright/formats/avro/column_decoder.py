@@ -1,4 +1,4 @@
-"""Decodes many records of our Avro shards into the columns of a `BatchLayout`, in C."""
+"""Decodes many Avro records into the columns of a `BatchLayout`, in C."""
 
 from collections.abc import Sequence
 
@@ -65,6 +65,8 @@ def _leaves(field: Field, values: pa.Array) -> pa.Array:
     if field.dtype == "uint64":  # It is stored as a decimal.
         whole = [int.from_bytes(each or b"", "big") for each in values.to_pylist()]
         return batch_layout.numbers(np.array(whole, np.uint64))
+    if field.range_dtype != field.numpy_dtype:
+        values = values.cast(field.range_dtype)  # It raises for a number that is out of range.
     of = batch_layout.leaf_type(field)
     return batch_layout.filled(field, values if values.type == of else values.cast(of))
 

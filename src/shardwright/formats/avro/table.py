@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import dataclasses
 import decimal
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,7 +13,8 @@ import numpy as np
 
 from shardwright.errors import BadInputError, BuildError
 from shardwright.formats import Block, DamageError
-from shardwright.formats.avro import container, empty_values, types
+from shardwright.formats.avro import container, empty_values, native, types
+from shardwright.formats.serialized import ColumnDecoder, Serialized
 from shardwright.formats.table import BLOCK_SIZE, FileScan, RowBlock
 from shardwright.schema.encoding import make_value_encoder
 from shardwright.schema.field import MAX_DEPTH, Example, Field, walk
@@ -104,21 +106,58 @@ def read_rows(files: Sequence[InputFile], meta: Any, skip: int) -> Iterator[tupl
 
 
 class Parser:
-    """Lets a ShardReader read a file, given the `FileScan.index` of its scan."""
+    """Lets a ShardReader read a file, given the `FileScan.index` of its scan.
 
-    def __init__(self, index: Any, constants: Mapping[str, Any], wanted: Sequence[Field]) -> None:
+    `is_typical` says that all files have this one's schema, so that one decoder in C reads them.
+    """
+
+    def __init__(
+        self, index: Any, constants: Mapping[str, Any], is_typical: bool, wanted: Sequence[Field]
+    ) -> None:
         header, is_record, self._blocks = index
         self._decoder = _Decoder(header, is_record)
-        self._constants = constants
+        self._codec, self._constants = header.codec, constants
         self._encoders = [(field.name, make_value_encoder(field)) for field in wanted]
         self._row = Field("", "record", children=tuple(wanted))
         self._is_nested = any(part.kind == "record" for part in walk(wanted))
+        whole = types.parse_type(header.schema)
+        part = _plain_part(whole, self._row) if is_typical and is_record else None
+        self._program = part and native.compile_program(whole, part)
 
     def locate(self, shard: OpenFile, index_bytes: bytes | None) -> np.ndarray:
         return self._blocks
 
     def parse(self, data: bytes, block: Block) -> list[Example]:
-        found = self._decoder.decode(data)[0]
+        return self._examples(self._decoder.decode(data)[0])
+
+    def parse_range(self, data: bytes, block: Block, start: int, stop: int) -> list[Example] | None:
+        # Nothing else shows damage in these files, so the whole block must be well formed.
+        records = self.split(data, np.array([block]))
+        if not (self._program and records and len(records.spans) == block.examples):
+            return None
+        found = self._program.objects(block.examples, records.buffers[0], start, stop)
+        return self._examples(found) if found else None
+
+    def column_decoder(self) -> ColumnDecoder | None:
+        if not self._program:
+            return None
+        # Late: only batches need pyarrow.
+        from shardwright.formats.avro.column_decoder import AvroColumnDecoder
+
+        return AvroColumnDecoder(self._program, self._row.children)
+
+    def split(self, data: bytes, blocks: np.ndarray) -> Serialized | None:
+        if not self._program:
+            return None
+        first = int(blocks[0, 0])
+        parts = [data[at - first : at - first + size] for at, size, *_ in blocks.tolist()]
+        try:
+            encoded = [container.decompress_block(part, self._codec) for part in parts]
+        except DamageError:  # `parse` names the fault.
+            return None
+        return self._program.split(encoded)
+
+    def _examples(self, found: Iterable[Any]) -> list[Example]:
         if self._constants:
             found = (row | self._constants for row in found)
         if self._is_nested:
@@ -129,6 +168,31 @@ class Parser:
             ]
         except TypeError as error:  # Here the data is at fault, and not any code.
             raise BadInputError(str(error)) from error
+
+
+def _plain_part(of: types.Type, field: Field) -> types.Type | None:
+    """Returns the part of a type that `field` wants, unless one of its values must be converted."""
+    if len(of.options) != 1 or (of.logical, of.kind) in _CONVERTED or of.kind in ("enum", "fixed"):
+        return None
+    if of.kind == "record":
+        namesakes = {child.name: child for child in field.children}
+        members = [each for each in of.members if each.name in namesakes]
+        parts = [_plain_part(each.type, namesakes[each.name]) for each in members]
+        if [each.name for each in members] != list(namesakes) or not all(parts):
+            return None
+        pairs = zip(members, filter(None, parts), strict=True)
+        narrowed = tuple(dataclasses.replace(each, type=part) for each, part in pairs)
+        return dataclasses.replace(of, members=narrowed)
+    if not of.children:
+        return of
+    if of.kind == "union":
+        inner = _plain_part(of.options[0], field)
+    elif of.kind == "map":
+        entry = Field("key", "text"), field.element.replace(name="value")
+        inner = _plain_part(of.items, Field("", "record", children=entry))
+    else:
+        inner = _plain_part(of.items, field.element)
+    return inner and dataclasses.replace(of, children=(inner,))
 
 
 def _wanted_part(field: Field, value: Any) -> Any:

@@ -32,6 +32,16 @@ static PyObject *tfrecord_bounds(PyObject *module, PyObject *arguments) {
     return finish(&bounds, 1, is_valid);
 }
 
+static PyObject *tfrecord_ends(PyObject *module, PyObject *arguments) {
+    Py_buffer data;
+    long long offset;
+    if (!PyArg_ParseTuple(arguments, "y*L", &data, &offset)) return NULL;
+    Output ends = {0};
+    bool is_valid = find_ends(whole(&data), offset, &ends);
+    PyBuffer_Release(&data);
+    return finish(&ends, 1, is_valid);
+}
+
 static PyObject *index_numbers(PyObject *module, PyObject *arguments) {
     Py_buffer text;
     if (!PyArg_ParseTuple(arguments, "y*", &text)) return NULL;
@@ -151,6 +161,7 @@ static PyObject *avro_objects(PyObject *module, PyObject *arguments) {
 
 static PyMethodDef methods[] = {
     {"tfrecord_bounds", tfrecord_bounds, METH_VARARGS, NULL},
+    {"tfrecord_ends", tfrecord_ends, METH_VARARGS, NULL},
     {"index_numbers", index_numbers, METH_VARARGS, NULL},
     {"example_columns", example_columns, METH_VARARGS, NULL},
     {"example_features", example_features, METH_VARARGS, NULL},

@@ -8,17 +8,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from shardwright.formats.serialized import Serialized, fast_path
+from shardwright.formats.serialized import Serialized
 from shardwright.formats.tfrecord import batch_layout
 from shardwright.formats.tfrecord.batch_layout import lists, numbers
 from shardwright.formats.tfrecord.columns import Column, Columns, stored_keys
+from shardwright.formats.tfrecord.key_columns import KeyColumn, KeyReader
 from shardwright.formats.tfrecord.values import has_free_shape
 from shardwright.schema.field import Field
-
-# These are the numbers that native/example.h uses.
-_LISTS = {"bytes_list": 1, "float_list": 2, "int64_list": 3}
-_UNWANTED = 4
-_OUTPUTS_PER_KEY = 4
 
 
 class _Feature(NamedTuple):
@@ -39,35 +35,26 @@ class ExampleColumnDecoder:
         self._columns = Columns(fields, wanted).all
         self._wanted = [pair for column in self._columns for pair in stored_keys(column)]
         keys = [key for column in Columns(fields).all for key, _ in stored_keys(column)]
-        unwanted = sorted({*keys, *known} - dict(self._wanted).keys())
-        self._keys = (
-            *((key.encode(), _LISTS[name]) for key, name in self._wanted),
-            *((key.encode(), _UNWANTED) for key in unwanted),
-        )
+        self._reader = KeyReader(self._wanted, [*keys, *known])
 
     def decode(self, records: Serialized) -> list[pa.Array] | None:
-        outputs = fast_path.example_columns(self._keys, *records)
-        if outputs is None:
+        found = self._reader.read(records)
+        if found is None:
             return None
-        features = (
-            _feature(name, *outputs[_OUTPUTS_PER_KEY * number : _OUTPUTS_PER_KEY * (number + 1)])
-            for number, (_, name) in enumerate(self._wanted)
-        )
+        features = map(_feature, (name for _, name in self._wanted), found)
         try:
             return [array for column in self._columns for array in _arrays(column, features)]
         except (ValueError, zlib.error):  # The general decoder names the record and the fault.
             return None
 
 
-def _feature(name: str, present: bytes, offsets: bytes, data: bytes, ends: bytes) -> _Feature:
+def _feature(name: str, column: KeyColumn) -> _Feature:
     if name == "bytes_list":
-        bounds, content = pa.py_buffer(ends), pa.py_buffer(data)
-        values = pa.Array.from_buffers(
-            pa.large_binary(), len(bounds) // 8 - 1, [None, bounds, content]
-        )
+        buffers = [None, pa.py_buffer(column.ends), pa.py_buffer(column.data)]
+        values = pa.Array.from_buffers(pa.large_binary(), len(column.ends) - 1, buffers)
     else:
-        values = np.frombuffer(data, np.float32 if name == "float_list" else np.int64)
-    return _Feature(np.frombuffer(present, bool), np.frombuffer(offsets, np.int64), values)
+        values = np.frombuffer(column.data, np.float32 if name == "float_list" else np.int64)
+    return _Feature(column.present, column.offsets, values)
 
 
 def _arrays(column: Column, features: Iterator[_Feature]) -> list[pa.Array]:

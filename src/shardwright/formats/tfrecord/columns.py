@@ -139,11 +139,13 @@ def _record(fields: Sequence[Field], path: tuple[str, ...], lists: tuple[Field, 
             values[position : position + 1] = split_value(values[position])
         return values
 
-    return _Part(
-        columns,
-        split,
-        lambda values: {name: part.join(values[i:j]) for name, part, (i, j) in placed},
-    )
+    def join(values: Sequence[Any]) -> Example:
+        return {
+            name: values[start] if part.is_leaf else part.join(values[start:stop])
+            for name, part, (start, stop) in placed
+        }
+
+    return _Part(columns, split, join)
 
 
 def _list(element: _Part) -> _Part:

@@ -256,6 +256,11 @@ def _reader(column: Column) -> _Reader:
             )
         return found[0]
 
+    def read_scalar(features: Any, _: Any) -> Any:
+        entries = features[key]
+        is_usual = len(entries) == 1 and _LIST_NAMES[type(entries[0])] == list_name
+        return unpack(entries)[0] if is_usual else one(entries)
+
     def read_steps(_: Any, feature_lists: Any) -> list[Any]:
         steps = feature_lists.get(key)
         if steps is None:
@@ -286,7 +291,7 @@ def _reader(column: Column) -> _Reader:
         return lambda features, _: one(features[f"{key}/value"]).reshape(
             _checked(features[f"{key}/shape"], "int64_list")
         )
-    return lambda features, _: one(features[key])
+    return read_scalar
 
 
 def _values_of(feature: Any) -> list[Any]:

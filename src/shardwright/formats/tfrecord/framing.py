@@ -4,6 +4,8 @@ import functools
 import struct
 from collections.abc import Iterator
 
+import numpy as np
+
 from shardwright.formats.base import DamageError, ReadAheadBuffer
 from shardwright.formats.serialized import Serialized, fast_path
 from shardwright.storage.checksums import crc32c
@@ -42,12 +44,22 @@ def record_ends(data: bytes | bytearray | ReadAheadBuffer) -> Iterator[int]:
         if offset > size:
             raise TruncatedError
         yield offset
+        if fast_path and offset < size:
+            ends = _ends_at_hand(data, offset)
+            yield from ends
+            offset = ends[-1] if ends else offset
+
+
+def _ends_at_hand(data: bytes | bytearray | ReadAheadBuffer, start: int) -> list[int]:
+    """Finds in C the whole records from `start` on that need no further read."""
+    rest = data.held_from(start) if isinstance(data, ReadAheadBuffer) else memoryview(data)[start:]
+    found = fast_path.tfrecord_ends(rest, start)
+    return np.frombuffer(found[0], np.int64).tolist() if found else []
 
 
 def count(data: bytes | bytearray) -> int:
     """Returns the number of records, or raises as `record_ends` does."""
-    records = split(bytes(data)) if fast_path else None
-    return len(records.spans) if records else sum(1 for _ in record_ends(data))
+    return len(list(record_ends(data)))
 
 
 def unframe(data: bytes) -> Iterator[memoryview]:
@@ -62,8 +74,8 @@ def unframe(data: bytes) -> Iterator[memoryview]:
 
 
 def split(data: bytes) -> Serialized | None:
-    """Does what `unframe` does in C. Returns None if the records are damaged."""
-    bounds = fast_path.tfrecord_bounds(data)
+    """Does what `unframe` does in C. Returns None without it, or if the records are damaged."""
+    bounds = fast_path.tfrecord_bounds(data) if fast_path else None
     return Serialized.of([data], bounds) if bounds else None
 
 

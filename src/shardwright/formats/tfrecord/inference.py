@@ -3,18 +3,23 @@
 import collections
 import dataclasses
 import re
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, Protocol
 
+import numpy as np
+
 from shardwright.errors import BadInputError, BuildError, UsageError
-from shardwright.formats.tfrecord import example
-from shardwright.formats.tfrecord.framing import payload_of
+from shardwright.formats.tfrecord import example, framing
+from shardwright.formats.tfrecord.key_columns import KeyColumn, KeyReader
 from shardwright.media.image import kinds, png
 from shardwright.schema.field import MEDIA, Field, Kind, list_of, walk
 from shardwright.storage.input_file import FileRange
 
 _KINDS: dict[str | None, Kind] = {"int64_list": "int", "float_list": "float"}
 _CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0e-\x1f]")
+_IMAGE_STARTS = (0xFF, 0x89)  # The first byte of a JPEG, and of a PNG.
+# Records are read in groups of this many bytes. A few large ones are parsed one by one.
+_GROUP_SIZE, _MIN_GROUP = 256 << 10, 16
 
 
 class RecordSource(Protocol):
@@ -49,15 +54,41 @@ class _FeatureScan:
         if not values:
             self.first_empty = self.first_empty or location
         for value in values if list_name == "bytes_list" else ():
-            self.images += _is_plain_image(value)
-            self.deep_images += not _is_plain_image(value) and kinds.sniff(value) == "PNG"
+            self._count_image(value)
             self.is_text = self.is_text and _is_text(value)
 
+    @property
+    def list_name(self) -> str | None:
+        return next((name for name, _ in self.lists.most_common(1)), None)
+
+    def add_column(self, column: KeyColumn, locate: Callable[[int], str]) -> None:
+        """Does what `add` does, for many records whose values are all in a `list_name`."""
+        sizes = np.diff(column.offsets)
+        self.sizes.update(np.unique(np.minimum(sizes[column.present], 2)).tolist())
+        self.lists[str(self.list_name)] += int(np.count_nonzero(sizes))
+        empty, missing = (
+            np.flatnonzero(column.present & (sizes == 0)),
+            np.flatnonzero(~column.present),
+        )
+        self.first_empty = self.first_empty or (locate(empty[0]) if len(empty) else None)
+        self.first_missing = self.first_missing or (locate(missing[0]) if len(missing) else None)
+        if self.list_name != "bytes_list":
+            return
+        data, filled = bytes(column.data), np.flatnonzero(np.diff(column.ends))
+        starts = np.frombuffer(data, np.uint8)[column.ends[filled]]
+        for number in filled[np.isin(starts, _IMAGE_STARTS)].tolist():
+            self._count_image(data[column.ends[number] : column.ends[number + 1]])
+        # Valid text is cut into valid parts, unless one starts inside a character.
+        self.is_text = self.is_text and _is_text(data) and not (starts >> 6 == 0b10).any()
+
+    def _count_image(self, value: bytes) -> None:
+        self.images += _is_plain_image(value)
+        self.deep_images += not _is_plain_image(value) and kinds.sniff(value) == "PNG"
+
     def field(self, name: str, in_steps: bool, strict: bool) -> Field:
-        list_name = next((name for name, _ in self.lists.most_common(1)), None)
         # Any other value in it is then a broken image.
         is_image = self.images and not self.deep_images
-        kind = _KINDS.get(list_name) or (
+        kind = _KINDS.get(self.list_name) or (
             "image" if is_image else "text" if self.is_text else "bytes"
         )
         # A missing video frame is an error, and must not turn each frame into a list.
@@ -79,7 +110,7 @@ class RecordScan:
         root: str,
         files: Sequence[RecordSource],
         budget: int | None,
-        described: Container[str] = (),
+        described: Collection[str] = (),
     ) -> None:
         self._described = described
         self._seen: dict[tuple[str, bool], _FeatureScan] = {}
@@ -93,11 +124,17 @@ class RecordScan:
         spent = 0
         for number, file in enumerate(files, 1):
             allowed = size if budget is None or size <= budget else budget * number // len(files)
+            group: list[bytes] = []
+            first, flushed = 0, spent
             for position, record in file.read_records(root) if spent < allowed or not spent else ():
                 spent += len(record)
-                self._add(f"{file.where.name}, record {position}", record)
+                group.append(record)
                 if spent > allowed:
                     break
+                if spent - flushed >= _GROUP_SIZE:
+                    self._add_group(file.where.name, first, group)
+                    group, first, flushed = [], position + 1, spent
+            self._add_group(file.where.name, first, group)
 
     @property
     def has_sequences(self) -> bool:
@@ -138,9 +175,32 @@ class RecordScan:
             notes.append(f"Inferred the features from {self.records:,} of {self.total:,} records.")
         return notes
 
+    def _add_group(self, file_name: str, first: int, records: Sequence[bytes]) -> None:
+        """`first` is the number of the first record in its file."""
+
+        def locate(number: int) -> str:
+            return f"{file_name}, record {first + number}"
+
+        columns = self._known_columns(records) if len(records) >= _MIN_GROUP else None
+        if columns is None:
+            for number, record in enumerate(records):
+                self._add(locate(number), record)
+            return
+        for seen, column in zip(self._seen.values(), columns, strict=True):
+            seen.add_column(column, locate)
+        self.records += len(records)
+
+    def _known_columns(self, records: Sequence[bytes]) -> list[KeyColumn] | None:
+        """Returns None unless all are sound Examples, with only the keys and lists seen so far."""
+        keys = [(name, seen.list_name) for (name, _), seen in self._seen.items() if seen.list_name]
+        if not self.records or self.has_sequences or len(keys) < len(self._seen):
+            return None
+        payloads = framing.split(b"".join(records))
+        return KeyReader(keys, self._described).read(payloads) if payloads else None
+
     def _add(self, location: str, record: bytes) -> None:
         try:
-            message = example.parse(payload_of(record))
+            message = example.parse(framing.payload_of(record))
         except BadInputError as error:
             self._errors += 1  # Loading the record will report the error.
             self.first_error = self.first_error or f"{location}: {error}"
