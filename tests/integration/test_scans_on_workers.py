@@ -237,7 +237,7 @@ def test_a_result_can_hold_only_data(value, tmp_path):
 def test_a_scan_downloads_a_table_once(write, gcs, tmp_path, monkeypatch):
     monkeypatch.setattr("shardwright.sources.table.parquet_file._MAX_HELD", 1000)
     monkeypatch.setattr("shardwright.storage.buffers._BLOCK_SIZE", 1000)
-    monkeypatch.setattr("shardwright.storage.buffers._DISK_BLOCK_SIZE", 300_000)
+    monkeypatch.setattr("shardwright.storage.spool._DOWNLOAD_SIZE", 300_000)
     monkeypatch.setattr("shardwright.storage.input_file._MIN_ON_DISK", 0)
     write(tmp_path)
     listing = TableSource(gcs.put_folder(tmp_path, "in")).list()

@@ -2,16 +2,13 @@
 
 import collections
 import os
-import tempfile
 import threading
 from collections.abc import Hashable
-from typing import IO
 
 from shardwright.storage.base import OpenFile
 
 _BLOCK_SIZE = 2 << 20
 _MAX_BLOCKS = 16
-_DISK_BLOCK_SIZE = 4 << 20
 
 
 class Preloaded:
@@ -27,36 +24,6 @@ class Preloaded:
         if at >= 0 and at + size <= len(self._data):
             return self._data[at : at + size]
         return self._file.read(offset, size)
-
-
-class OnDisk:
-    """An OpenFile that keeps each block that it reads in a temporary file, until it is closed."""
-
-    def __init__(self, file: OpenFile) -> None:
-        self._file = file
-        self.size, self.version = file.size, file.version
-        self._copy: IO[bytes] | None = tempfile.TemporaryFile()  # noqa: SIM115
-        self._kept: set[int] = set()
-        self._lock = threading.Lock()
-
-    def read(self, offset: int, size: int) -> bytes:
-        stop = min(offset + size, self.size)
-        with self._lock:
-            if not self._copy or stop <= offset:
-                return self._file.read(offset, size)
-            for start in range(offset - offset % _DISK_BLOCK_SIZE, stop, _DISK_BLOCK_SIZE):
-                if start not in self._kept:
-                    self._copy.seek(start)
-                    self._copy.write(self._file.read(start, _DISK_BLOCK_SIZE))
-                    self._kept.add(start)
-            self._copy.seek(offset)
-            return self._copy.read(stop - offset)
-
-    def close(self) -> None:
-        with self._lock:
-            if self._copy:
-                self._copy.close()
-            self._copy = None
 
 
 class _Block:

@@ -15,7 +15,7 @@ from shardwright import storage
 from shardwright.errors import BadInputError, BuildError
 from shardwright.storage import checksums, compression, spool
 from shardwright.storage.base import Stream, Window
-from shardwright.storage.buffers import OnDisk, Preloaded
+from shardwright.storage.buffers import Preloaded
 from shardwright.storage.objects import ObjectStorage
 from shardwright.util import extensions
 from shardwright.util.terminal import one_line
@@ -33,8 +33,6 @@ _MAX_GAP = 4096  # Between neighbours in a tar file lie padding and up to three 
 _UNREADABLE = -1  # It replaces the checksum of a damaged archive member.
 _AHEAD_SIZE, _AHEAD_FILES = 1 << 20, 256
 _MIN_ON_DISK, _MAX_ON_DISK = 1 << 20, 16 << 30
-
-_on_disk: dict[tuple[str, int | None], OnDisk] = {}  # By path and version.
 
 
 class FileRange(NamedTuple):
@@ -207,7 +205,7 @@ class InputFile:
             raise BadInputError(f"it has {size:,} bytes, and an example must stay under 2 GB")
         files = storage.get_filesystem(self.path)
         try:
-            if offset is not None:
+            if offset is not None or spool.keeps_download((self.path, self._version)):
                 data = self.random_access().read(0, size)
             elif isinstance(files, ObjectStorage) and self._where.crc32c is None:
                 data = files.download(self.path, self._version)
@@ -340,13 +338,7 @@ class InputFile:
 
     def _open_unchanged(self) -> storage.OpenFile:
         try:
-            copy = _on_disk.get((self.path, self._version))
-            if copy:
-                file: storage.OpenFile = copy
-            elif self._is_pinned():
-                file = self._preloaded or _open_once(self.path, self._version)
-            else:
-                file = storage.get_filesystem(self.path).open(self.path)
+            file = self._preloaded or spool.open_download((self.path, self._version), self._open)
         except FileNotFoundError:
             self.check_unchanged()
             raise
@@ -354,6 +346,11 @@ class InputFile:
             raise self._changed()
         self._version, self._was_opened = file.version, True
         return file
+
+    def _open(self) -> storage.OpenFile:
+        if self._is_pinned():
+            return _open_once(self.path, self._version)
+        return storage.get_filesystem(self.path).open(self.path)
 
     def _stream(self, buffer_size: int) -> BinaryIO:
         return io.BufferedReader(Stream(self.random_access()), max(1, min(buffer_size, self.size)))
@@ -416,23 +413,22 @@ def _join_neighbours(extents: Sequence[_Extent]) -> list[_Extent]:
     return runs
 
 
-@contextlib.contextmanager
-def downloading_once(root: str, where: FileRange) -> Iterator[None]:
+def downloading_once(root: str, where: FileRange) -> contextlib.AbstractContextManager[None]:
     """Within the block, no part of a large object is downloaded twice, if the disk has room."""
     path = locate(root, where.path)
-    key = path, where.version
     is_whole_object = where.offset is None and storage.get_filesystem(path).remote
-    if not (
-        is_whole_object and _MIN_ON_DISK < where.size <= _MAX_ON_DISK and spool.has_room(where.size)
-    ):
-        yield
-        return
-    with contextlib.closing(OnDisk(InputFile(root, where).random_access())) as copy:
-        _on_disk[key] = copy
-        try:
-            yield
-        finally:
-            _on_disk.pop(key, None)
+    if is_whole_object and _MIN_ON_DISK < where.size <= _MAX_ON_DISK and spool.has_room(where.size):
+        return spool.keeping_download((path, where.version))
+    return contextlib.nullcontext()
+
+
+def keep_downloads(root: str, files: Sequence[FileRange]) -> None:
+    """Does that for all of a bucket's `files`, until `spool.release`.
+
+    They must leave most of the disk free, since the dataset may be written to it.
+    """
+    if storage.get_filesystem(root).remote and 5 * sum(f.size for f in files) <= spool.free_space():
+        spool.keep_downloads((locate(root, file.path), file.version) for file in files)
 
 
 @functools.lru_cache(maxsize=1 << 14)

@@ -2,13 +2,15 @@
 
 Each process decompresses such a file once, into a temporary file called the spool. The spool has no
 name, so even a killed process leaves nothing behind. A tar.gz whose members are read in a random
-order goes there too.
+order goes there too, and so does an object of a bucket that would be downloaded several times.
 """
 
 import bz2
 import collections
+import contextlib
 import functools
 import io
+import logging
 import lzma
 import os
 import shutil
@@ -16,7 +18,7 @@ import sys
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
 from shardwright.errors import BadInputError, BuildError
@@ -28,6 +30,8 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
+_LOG = logging.getLogger(__name__)
+
 # `zstd --long=31` needs a window of 2 GB, which takes memory only as the content fills it.
 _ZSTD_WINDOW_LOG = 31
 _OPENERS: dict[str, Callable[[Any], Any]] = {
@@ -38,7 +42,7 @@ _OPENERS: dict[str, Callable[[Any], Any]] = {
     ),
     "gzip": lambda inflated: inflated,  # The caller passes an InflatedFile.
 }
-_CHUNK_SIZE = 1 << 20
+_CHUNK_SIZE, _DOWNLOAD_SIZE = 1 << 20, 4 << 20
 
 
 class _Spool:
@@ -47,6 +51,7 @@ class _Spool:
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self._lock = threading.Lock()
+        self.process: int | None = os.getpid()  # Only this one may append.
         weakref.finalize(self, self._file.close)
 
     def append(self, data: bytes) -> int:
@@ -91,10 +96,47 @@ class SpooledFile:
         return b"".join(parts)
 
 
+class _Downloaded:
+    """An OpenFile that keeps each block that it reads of another."""
+
+    def __init__(self, file: OpenFile, spool: _Spool) -> None:
+        self._file, self._spool = file, spool
+        self.size, self.version = file.size, file.version
+        self._places: dict[int, int] = {}  # Those in the spool, by those in the file.
+        self._locks: dict[int, threading.Lock] = {}
+
+    def read(self, offset: int, size: int) -> bytes:
+        parts, stop = [], min(offset + size, self.size)
+        while offset < stop:
+            start = offset - offset % _DOWNLOAD_SIZE
+            wanted = min(start + _DOWNLOAD_SIZE, stop) - offset
+            place = self._keep(start)
+            if place is None:
+                return b"".join([*parts, self._file.read(offset, stop - offset)])
+            parts.append(self._spool.read(place + offset - start, wanted))
+            offset += wanted
+        return b"".join(parts)
+
+    def _keep(self, start: int) -> int | None:
+        """Returns where the spool has a block, or None if it can take no more."""
+        with self._locks.setdefault(start, threading.Lock()):  # Threads share one request.
+            if start not in self._places and self._spool.process == os.getpid():
+                data = self._file.read(start, _DOWNLOAD_SIZE)
+                if len(data) < min(_DOWNLOAD_SIZE, self.size - start):
+                    return None
+                try:
+                    self._places[start] = self._spool.append(data)
+                except OSError as error:
+                    _LOG.warning("Cannot keep a download in %s: %s", tempfile.gettempdir(), error)
+                    self._spool.process = None
+            return self._places.get(start)
+
+
 class _Cache:
     def __init__(self) -> None:
         self.spool: _Spool | None = None
         self.streams: dict[Hashable, SpooledFile] = {}
+        self.downloads: dict[Hashable, _Downloaded | _Spool] = {}  # A spool until it is opened.
         self.locks: dict[Hashable, threading.Lock] = collections.defaultdict(threading.Lock)
 
 
@@ -116,10 +158,51 @@ def open_spooled(
         return cache.streams[key]
 
 
+def keep_downloads(keys: Iterable[Hashable]) -> None:
+    """Until `release`, `open_download` keeps what is read of these objects."""
+    _cache.downloads.update(dict.fromkeys(keys, _Spool()))
+
+
+@contextlib.contextmanager
+def keeping_download(key: Hashable) -> Iterator[None]:
+    """Does that for one object, and frees the disk space at the end of the block."""
+    downloads = _cache.downloads
+    if key in downloads:
+        yield
+        return
+    downloads[key] = _Spool()
+    try:
+        yield
+    finally:
+        downloads.pop(key, None)
+
+
+def keeps_download(key: Hashable) -> bool:
+    return key in _cache.downloads
+
+
+def open_download(key: Hashable, open_object: Callable[[], OpenFile]) -> OpenFile:
+    """Returns the object, or what stands in for it if it is kept."""
+    cache = _cache
+    if key not in cache.downloads:
+        return open_object()
+    with _LOCK:
+        lock = cache.locks[key]
+    with lock:
+        found = cache.downloads.get(key)
+        if isinstance(found, _Spool):
+            found = cache.downloads[key] = _Downloaded(open_object(), found)
+    return found or open_object()
+
+
+def free_space() -> int:
+    return shutil.disk_usage(tempfile.gettempdir()).free
+
+
 @functools.cache
 def has_room(size: int) -> bool:
     """Returns whether a process on each core could spool `size` bytes, with as much left over."""
-    return 2 * size * concurrency.core_count() <= shutil.disk_usage(tempfile.gettempdir()).free
+    return 2 * size * concurrency.core_count() <= free_space()
 
 
 def release() -> None:
@@ -130,9 +213,10 @@ def release() -> None:
 
 def _after_fork() -> None:
     """The child reads what its parent has spooled, but must not append to the same file."""
-    inherited = _cache.streams
+    inherited = _cache
     release()
-    _cache.streams.update(inherited)
+    _cache.streams.update(inherited.streams)
+    _cache.downloads.update(inherited.downloads)
 
 
 os.register_at_fork(after_in_child=_after_fork)

@@ -266,7 +266,7 @@ def test_an_update_follows_the_source_and_keeps_classes_and_splits(
     assert stored.stamps() == stamps
 
 
-@pytest.mark.parametrize("name", CHANGES)
+@pytest.mark.parametrize("name", [*CHANGES, "gzip"])
 def test_a_damaged_shard_is_written_again(name, copy_of):
     stored = copy_of(SECOND, name)
     stored.damage()

@@ -18,7 +18,7 @@ from shardwright.sources.table.options import TableOptions
 from shardwright.sources.table.reader import Reader, ScanRequest
 from shardwright.sources.table.summary import BlockSummary, drop_repeated_labels
 from shardwright.storage import scanning
-from shardwright.storage.input_file import FileRange, InputFile, describe
+from shardwright.storage.input_file import FileRange, InputFile, describe, keep_downloads
 from shardwright.storage.listing import FileTree
 from shardwright.util import concurrency, forking
 from shardwright.util.terminal import sample_names
@@ -80,6 +80,8 @@ def scan_files(
     """`recognize(root, file)` gives the name of a file's format, and the function that scans it."""
     threads = scanning.Threads(-(-concurrency.core_count() // max(1, len(files) // 2)))
     scan_file = functools.partial(_scan_file, recognize, options, fractions, threads)
+    if fractions or options.split_column:
+        keep_downloads(tree.root, files)  # The shards of each split read every block.
     if scanning.is_delegated() or not _is_worth_forking(tree, files):
         return TableScan(tree, files, scan_file, constants)
     pool = forking.ForkPool(concurrency.core_count(), lambda arguments: scan_file(*arguments))

@@ -63,7 +63,8 @@ class Shuffler:
                 start, stop = FINGERPRINT_SIZE * done, FINGERPRINT_SIZE * (done + len(records))
                 fingerprints = np.frombuffer(loader.collector.fingerprints[start:stop], np.uint64)
                 keys = random_keys(self.seed, task.inputs.first + done, len(records))
-                batch = KeyedRecords.of(keys, None, records, fingerprints)
+                # The sort holds many batches, and the encoder's buffer is several times too large.
+                batch = KeyedRecords.of(keys, None, pa.concat_arrays([records]), fingerprints)
                 done += len(records)
                 tally = Tally.merge([tally, Tally.of(batch.hashes())])
                 histograms.append(batch.histogram())
