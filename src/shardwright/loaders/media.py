@@ -114,9 +114,7 @@ class MediaLoader(BatchedEpochs):
             check_int("workers", workers)
         self._field = field
         self._workers = workers
-        self._also_encoded: Sequence[
-            Field
-        ] = ()  # `_decode` takes these as they are stored.
+        self._also_encoded: Sequence[Field] = ()  # `_decode` takes these as they are stored.
 
     def _decode(self, batch: StoredBatch) -> Batch:
         """Returns the arrays that replace the media feature. It runs on several threads at once."""

@@ -1,19 +1,21 @@
 """Pools of processes, for Python code that the GIL would keep on one core."""
 
 import contextlib
+import fcntl
 import multiprocessing
 import os
 import queue
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
-from typing import Any
+from typing import IO, Any
 
 from shardwright.errors import BuildError
 from shardwright.util import concurrency
@@ -40,6 +42,30 @@ def can_fork(runs_users_code: bool) -> bool:
     if sys.platform != "linux" or multiprocessing.current_process().daemon:
         return False
     return not runs_users_code or sys.modules.keys().isdisjoint(_THREADED_LIBRARIES)
+
+
+class _Turns:
+    """Lets one thread through at a time, of this process and of all that its pools fork."""
+
+    def __init__(self) -> None:
+        self._threads = concurrency.ProcessLock()
+        self._file: IO[bytes] | None = None
+
+    def share(self) -> None:
+        """Is called before a fork. The kernel frees the lock of a file if its holder dies."""
+        self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
+
+    @contextlib.contextmanager
+    def take(self) -> Iterator[None]:
+        with self._threads.get(), contextlib.ExitStack() as stack:
+            if self._file:
+                fcntl.lockf(self._file, fcntl.LOCK_EX)
+                stack.callback(fcntl.lockf, self._file, fcntl.LOCK_UN)
+            yield
+
+
+# It is for work that takes so much memory that the total must not grow with the cores.
+HUGE_WORK = _Turns()
 
 
 class ForkPool:
@@ -85,6 +111,7 @@ class ForkPool:
     def _start(
         self, function: Callable[[Any], Any], connection: Connection
     ) -> BaseProcess | subprocess.Popen[bytes]:
+        HUGE_WORK.share()
         context = multiprocessing.get_context("fork")
         process = context.Process(
             target=serve, args=(function, connection, _join_parent), daemon=True

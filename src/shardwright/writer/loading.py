@@ -9,7 +9,7 @@ import contextlib
 import dataclasses
 import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from shardwright import formats, storage
 from shardwright.errors import (
@@ -391,21 +391,18 @@ class ShardLoader:
             raise BadInputError(f"{name}: {error}" if name else str(error)) from error
 
     def _batched(self, records: list[Record], size: int) -> list[Record]:
-        """Joins many small examples in a stored batch."""
-        examples = [record for record in records if isinstance(record, dict)]
-        is_worthwhile = len(examples) >= _MIN_BATCH_ROWS and size < len(examples) * _MAX_ROW_BYTES
-        if not is_worthwhile or len(examples) < len(records):
+        """Joins many small examples in a batch. A source of batches has a reason for its rows."""
+        is_worthwhile = len(records) >= _MIN_BATCH_ROWS and size < len(records) * _MAX_ROW_BYTES
+        if self._has_batches or not is_worthwhile:
             return records
         # Late: only a batch needs pyarrow.
         from shardwright.formats import row_writers
         from shardwright.schema import batch_rows
 
         fields = self._recipe.loaded_fields
-        return (
-            [batch_rows.from_examples(examples, fields)]
-            if row_writers.can_write(fields)
-            else records
-        )
+        if not row_writers.can_write(fields):
+            return records
+        return [batch_rows.from_examples(cast(list[Example], records), fields)]
 
     def _entry(self, source: _Input) -> ledger.Entry:
         item, known = source.item, self._as_input(source.item)

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import threading
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from PIL import Image, TiffImagePlugin
 from shardwright.errors import BadInputError
 from shardwright.media.base import MediaOptions, Prepared
 from shardwright.media.image import jpeg, kinds, losses, pillow, png
+from shardwright.util import forking
 
 _SHRUNK_QUALITY = 90
 # This is for a JPEG that must be converted. It is visually lossless, and far smaller than a PNG.
@@ -21,7 +21,6 @@ _PLAIN_PNG_MODES = ("RGB", "L", "P", "1")
 _QUARTER_TURNS = (5, 6, 7, 8)
 
 _HUGE_PIXELS = 32_000_000
-_ONE_HUGE_IMAGE = threading.Lock()
 
 
 class Header(NamedTuple):
@@ -72,7 +71,7 @@ def _joined(*changes: str | None) -> str | None:
 
 def _memory_guard(pixels: int) -> contextlib.AbstractContextManager[object]:
     """Lets one huge image through at a time, so that memory does not grow with the cores."""
-    return _ONE_HUGE_IMAGE if pixels > _HUGE_PIXELS else contextlib.nullcontext()
+    return forking.HUGE_WORK.take() if pixels > _HUGE_PIXELS else contextlib.nullcontext()
 
 
 def _prepare_jpeg(data: bytes, header: jpeg.JpegHeader, options: MediaOptions) -> Prepared:
