@@ -12,6 +12,7 @@ from shardwright.formats import manifest
 from shardwright.readers import integrity
 from shardwright.util.options import worker_count
 from shardwright.writer import ledger
+from shardwright.writer.adoption import is_adopted
 
 from .datasets import ResolvedDataset
 
@@ -26,9 +27,10 @@ class VerifyResult:
     shards: int
     examples: int
     problems: list[str]
+    is_stock: bool = False  # Whether stock TFDS built it, so that no build of ours can repair it.
 
     def to_dict(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        return {name: value for name, value in vars(self).items() if name != "is_stock"}
 
 
 class ShardTask(NamedTuple):
@@ -55,7 +57,8 @@ def run(path: str, *, workers: int | None = None, runner: Runner | None = None) 
         )
     shards = list(dataset.shards)
     examples = sum(shard.examples for shard in shards)
-    return VerifyResult(folder, not problems, len(shards), examples, problems)
+    is_stock = resolved.is_stock or is_adopted(dataset)
+    return VerifyResult(folder, not problems, len(shards), examples, problems, is_stock)
 
 
 def check_shard(task: ShardTask) -> list[str]:

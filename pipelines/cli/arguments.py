@@ -35,9 +35,9 @@ LOADER_DEFAULTS: dict[str, Any] = {
 }
 
 _TAKE_A_BUILDER = ("build", "preflight", "schema")
-_TAKE_BEAM_OPTIONS = ("build", "convert", "preflight", "throughput", "verify")
+_TAKE_BEAM_OPTIONS = ("adopt", "build", "convert", "preflight", "throughput", "verify")
 _CONVERT_SETTINGS = ("compression", "num_shards", "shard_size")
-_DATASET_HELP = "the version folder that a build printed"
+_DATASET_HELP = "a version folder of Shardwright or TFDS"
 _ANY_DATASET_HELP = "a version folder of Shardwright or TFDS, or TFRecord or Avro files"
 _NAME_FLAG = FieldFlag(
     "name", "--name", settings.OUTPUT, None, {"metavar": "NAME", "help": "the dataset's name"}
@@ -114,6 +114,14 @@ def parser(builder_flags: Sequence[FieldFlag]) -> argparse.ArgumentParser:
 
     _add_throughput_arguments(command("throughput", "measure how fast a dataset reads"))
     _add_convert_arguments(command("convert", "store a dataset again in another format"))
+
+    adopt = command("adopt", "add a manifest and indexes to a dataset that stock TFDS built")
+    adopt.add_argument("dataset", metavar="DATASET", help="its version folder")
+    adopt.add_argument("--overwrite", action="store_true", help="adopt it again")
+    adopt.add_argument(
+        "--cache-dir", metavar="DIR", help="where the indexes of a read-only dataset go"
+    )
+    _add_workers(adopt)
 
     index = command("index", "write indexes for external TFRecord or Avro files")
     index.add_argument("files", nargs="+", metavar="FILE", help="a file, or a folder of them")

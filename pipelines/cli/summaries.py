@@ -55,7 +55,8 @@ def verify_report(result: VerifyResult) -> Report:
     if result.ok:
         text = f"Verified {result.shards} shards with {result.examples:,} examples."
         return Report(text, result.to_dict())
-    failure = "\n  ".join([f"{result.path} is damaged. {_REPAIR_ADVICE}", *result.problems])
+    advice = "Restore these files, or build it again." if result.is_stock else _REPAIR_ADVICE
+    failure = "\n  ".join([f"{result.path} is damaged. {advice}", *result.problems])
     return Report(f"Problems found: {len(result.problems)}", result.to_dict(), failure)
 
 

@@ -118,12 +118,12 @@ def describe(folder: str, budget: int | None, cache: Cache | None = None) -> Des
 
     Args:
       budget: about how many bytes of records to infer those from, or None for all.
-      cache: where to keep the indexes. By default they are kept only if `shardwright adopt` could
-        not add them to the folder, or that would be in a bucket.
+      cache: where to keep the indexes. By default those of a dataset that is in a bucket, or is
+        read-only, go to the user's cache, and the others are not kept.
     """
     dataset, files = stock.describe(folder), storage.get_filesystem(folder)
-    if cache is None and (files.remote or not os.access(folder, os.W_OK)):
-        cache = Cache(storage.cache_folder(), _DEFAULT_CACHE_SIZE)
+    if cache is None and (files.remote or not may_be_writable(folder)):
+        cache = default_cache()
     listed = list_all(files, folder)
     indexes = {
         name: ShardIndex(folder, dataset.format, _range(listed.get(name)), shard.records, cache)
@@ -143,6 +143,17 @@ def describe(folder: str, budget: int | None, cache: Cache | None = None) -> Des
     settings = {"format": dataset.format, "compression": compression}
     by_split = {name: tuple(splits[name]) for name in sorted(splits)}
     return Described(Manifest(dataset.name, settings, fields, by_split), notes)
+
+
+def default_cache() -> Cache:
+    return Cache(storage.cache_folder(), _DEFAULT_CACHE_SIZE)
+
+
+def may_be_writable(folder: str) -> bool:
+    """A job that writes in a folder also needs a workspace beside it."""
+    if storage.get_filesystem(folder).remote:
+        return True
+    return all(os.access(each, os.W_OK) for each in (folder, os.path.dirname(folder)))
 
 
 def index_all(shards: Iterable[Shard]) -> None:

@@ -217,34 +217,9 @@ class DatasetCommitter:
             converted=dict(sorted(converted.items())),
             plan_digest=contents.plan_digest,
             content_digest=_content_digest(loaded),
-            statistics=self._statistics(workspace, by_split),
+            statistics=merged_statistics(workspace, by_split, self.incidental),
             history=tuple(contents.history),
         )
-
-    def _statistics(
-        self, workspace: Workspace, by_split: Mapping[str, Sequence[Receipt]]
-    ) -> dict[str, Any]:
-        def fingerprints(receipts: Sequence[Receipt]) -> bytes:
-            paths = [workspace.path("fingerprints", shard.name) for shard in _shards(receipts)]
-            requests = workspace.files.parallel_requests
-            return b"".join(concurrency.prefetched(storage.read, paths, requests))
-
-        def merged(receipts: Sequence[Receipt]) -> dict[str, Any]:
-            parts = (FeatureStatistics.from_dict(receipt.statistics) for receipt in receipts)
-            return FeatureStatistics.merge(parts).to_dict()
-
-        count = sum(shard.examples for its in by_split.values() for shard in _shards(its))
-        found = None
-        if count <= duplicates.MAX_EXAMPLES:
-            hashes = {split: fingerprints(its) for split, its in by_split.items()}
-            # A dataset that an update has brought under the limit kept none for its old shards.
-            is_whole = sum(map(len, hashes.values())) == duplicates.FINGERPRINT_SIZE * count
-            found = duplicates.find(hashes) if is_whole else None
-        return {
-            "splits": {split: merged(its) for split, its in by_split.items()},
-            "duplicates": found,
-            "incidental": list(self.incidental),
-        }
 
     def _without_empty_shards(
         self, workspace: Workspace, fields: Sequence[Field], split: str, shards: Sequence[Shard]
@@ -264,6 +239,34 @@ class DatasetCommitter:
             renamed.append(dataclasses.replace(old, name=name, index=index))
         commit.rename_shards(workspace, kept, renamed)
         return tuple(renamed)
+
+
+def merged_statistics(
+    workspace: Workspace, by_split: Mapping[str, Sequence[Receipt]], incidental: Sequence[str]
+) -> dict[str, Any]:
+    """Returns a manifest's statistics, from the receipts and the staged fingerprints."""
+
+    def fingerprints(receipts: Sequence[Receipt]) -> bytes:
+        paths = [workspace.path("fingerprints", shard.name) for shard in _shards(receipts)]
+        requests = workspace.files.parallel_requests
+        return b"".join(concurrency.prefetched(storage.read, paths, requests))
+
+    def merged(receipts: Sequence[Receipt]) -> dict[str, Any]:
+        parts = (FeatureStatistics.from_dict(receipt.statistics) for receipt in receipts)
+        return FeatureStatistics.merge(parts).to_dict()
+
+    count = sum(shard.examples for its in by_split.values() for shard in _shards(its))
+    found = None
+    if count <= duplicates.MAX_EXAMPLES:
+        hashes = {split: fingerprints(its) for split, its in by_split.items()}
+        # A dataset that an update has brought under the limit kept none for its old shards.
+        is_whole = sum(map(len, hashes.values())) == duplicates.FINGERPRINT_SIZE * count
+        found = duplicates.find(hashes) if is_whole else None
+    return {
+        "splits": {split: merged(its) for split, its in by_split.items()},
+        "duplicates": found,
+        "incidental": list(incidental),
+    }
 
 
 def _contents_path(workspace: Workspace) -> str:

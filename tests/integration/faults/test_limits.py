@@ -101,7 +101,8 @@ def test_a_dataset_cannot_name_code_or_files_elsewhere(pets, tmp_path, monkeypat
         features.replace("tensorflow_datasets.core.features.text_feature", "planted")
     )
     assert len(shardwright.open(path)) == 60
-    assert ImageFolder(data_dir=tmp_path).info.features is None
+    for features in (ImageFolder(data_dir=tmp_path).info.features, shardwright.open(path).features):
+        assert type(features["filename"]).__module__.startswith("tensorflow_datasets")
     manifest = (path / "manifest.json").read_text()
     (path / "manifest.json").write_text(
         manifest.replace('"image_folder-test', '"../image_folder-test')

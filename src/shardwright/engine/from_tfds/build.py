@@ -32,6 +32,7 @@ from shardwright.schema.field import Field
 from shardwright.storage import checksums
 from shardwright.util.terminal import sample_names
 from shardwright.writer import differences, ledger
+from shardwright.writer.adoption import is_adopted
 from shardwright.writer.keyed.updating import NEEDS_KEYS, open_ledger
 from shardwright.writer.result import BuildResult
 from shardwright.writer.updating import schema, versions
@@ -102,9 +103,10 @@ class _Job:
             return self._generate(self.request, check=self._numbering_check(stored.dataset))
         if self.options.overwrite or not (stored.dataset or stored.obstacle):
             return self._generate(self.request)
-        if stored.dataset:
+        if stored.dataset and not is_adopted(stored.dataset):
             return self._rerun(stored, stored.dataset)
-        if stored.content is None and manifest.tfds_info(stored.folder).get("splits"):
+        is_stock = stored.content is None and manifest.tfds_info(stored.folder).get("splits")
+        if stored.dataset or is_stock:
             raise stored.refusal("was built by stock TFDS, which does not record from what")
         raise stored.refusal(stored.obstacle or "")
 
