@@ -69,6 +69,8 @@ peers: $(PEERS)/.installed
 # Needs ffmpeg. WORDS picks builders by name.
 test-catalog: install-dev
 	$(BIN)/python ../shared/tools/tfds_catalog.py $(WORDS)
+	$(BIN)/python ../shared/tools/tfds_catalog.py --read $(WORDS)
+	$(BIN)/python ../shared/tools/tfds_catalog.py --convert $(WORDS)
 
 # The tests that need the libraries which `throughput --loaders` compares.
 test-peers: install-dev peers
@@ -132,6 +134,7 @@ benchmark: install-dev peers
 	$(BIN)/python -m benchmarks.scale --photos $(PHOTOS)
 	$(BIN)/python -m benchmarks.update --photos $(PHOTOS)
 	$(BIN)/python -m benchmarks.commit
+	.ci/offline $(BIN)/python -m benchmarks.adopt --photos $(PHOTOS)
 	$(MAKE) install-runners
 	.ci/offline $(BIN)/python -m benchmarks.streaming --photos $(PHOTOS) --peer-python $(PEERS)/bin/python
 	.ci/offline $(BIN)/python -m benchmarks.runners --photos $(PHOTOS)

@@ -33,6 +33,7 @@ def test_the_library_and_our_reader_find_the_same_records(tmp_path_factory, size
     shard = write_shard(examples, Destination(folder, "shard"), shard_format)
     records = ArrayRecordReader(shard.path(folder)).read_all()
     assert list(map(ExampleCodec(FIELDS).decode, records)) == examples
+    assert shard.payload == sum(map(len, records))
     assert list(ShardReader(folder, shard, shard_format).read_range(0, len(sizes))) == examples
 
 

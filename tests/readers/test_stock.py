@@ -55,6 +55,14 @@ def test_each_config_is_converted_to_a_folder_of_its_own(stock, tmp_path):
     assert exported == str(tmp_path / "parquet/pictures/small/1.0.0")
 
 
+def test_our_build_of_it_has_the_same_count_of_bytes(stock, tmp_path):
+    theirs = tfds.builder_from_directory(stock).info
+    builder = stock_datasets.Pictures(data_dir=str(tmp_path))
+    ours = shardwright.build(builder, format=theirs.file_format.value, progress=False).path
+    splits = tfds.builder_from_directory(ours).info.splits
+    assert splits["train"].num_bytes == theirs.splits["train"].num_bytes
+
+
 def test_damage_is_named_and_spares_the_other_splits(stock, tmp_path):
     path = copy_of(stock, tmp_path)
     first, second = sorted(path.glob("*-train.*-of-00002"))

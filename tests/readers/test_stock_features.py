@@ -151,6 +151,38 @@ def test_the_decoded_values_are_stock_tfds_s(name, varied):
             np.testing.assert_array_equal(ours[name], wanted.numpy(), strict=True)
 
 
+def test_the_audio_loader_takes_samples_and_files_alike(tmp_path):
+    tone = (20_000 * np.sin(np.arange(4000) / 9)).astype(np.int16)
+    soundfile.write(tmp_path / "tone.wav", tone, 8000)
+
+    def features():
+        lazy = F.Audio(sample_rate=8000, file_format="wav", lazy_decode=True)
+        return F.FeaturesDict(
+            {"file": lazy, "samples": F.Audio(sample_rate=8000), "deep": F.Audio()}
+        )
+
+    example = {
+        "file": tmp_path / "tone.wav",
+        "samples": tone.astype(int),
+        "deep": tone.astype(int) << 16,
+    }
+    dataset = shardwright.open(by_stock_tfds(builder_of(features, [example]), tmp_path).data_dir)
+
+    def load(name, **options):
+        (batch,) = shardwright.AudioLoader(dataset, feature=name, shuffle=False, **options)
+        return batch[name]
+
+    for options in ({}, {"seconds": 0.1}, {"seconds": 0.1, "sample_rate": 16_000, "mono": True}):
+        np.testing.assert_array_equal(
+            load("samples", **options), load("file", **options), strict=True
+        )
+    np.testing.assert_array_equal(load("deep", sample_bits=32), load("file"))
+    with pytest.raises(DatasetError, match="do not fit 16 bits; pass sample_bits"):
+        load("deep")
+    with pytest.raises(shardwright.UsageError, match="does not record the sample rate"):
+        load("deep", seconds=1)
+
+
 def test_the_features_are_tfds_s_own(varied):
     stock, ours = varied
     expected = tfds.builder_from_directory(stock.data_dir).info.features.to_json()

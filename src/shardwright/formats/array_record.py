@@ -9,7 +9,7 @@ import array
 import itertools
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 import numpy as np
 
@@ -28,6 +28,8 @@ _OPTIONS = "group_size:1,uncompressed"
 _DATA_SIZE_AT = 8
 _VARINT_LIMITS = 128 ** np.arange(1, 9)
 _COPY_SIZE = 1 << 20
+
+_Offsets = TypeVar("_Offsets", int, np.ndarray)
 
 
 class ArrayRecord:
@@ -57,6 +59,14 @@ class ArrayRecord:
                 writer.close()
             file.seek(0)
             return b"".join(_copy_chunks(file, np.asarray(sizes), out))
+
+    def payload_size(self, index_bytes: bytes | None) -> int:
+        """It inverts the sizes of `_copy_chunks`."""
+        offsets, sizes = index.decode(index_bytes, columns=len(Block._fields))[:, :2].T
+        chunks = _chunk_bytes_before(offsets + sizes) - _chunk_bytes_before(offsets)
+        counted = chunks - CHUNK_HEADER.size - 3
+        limits = _VARINT_LIMITS + np.arange(1, len(_VARINT_LIMITS) + 1)
+        return int((counted - limits.searchsorted(counted, "right")).sum())
 
     def locate(self, shard: OpenFile, index_bytes: bytes | None) -> np.ndarray:
         return index.decode(index_bytes, columns=len(Block._fields))
@@ -145,5 +155,5 @@ def _offset_after(chunk_bytes: np.ndarray) -> np.ndarray:
     return chunk_bytes + headers * BLOCK_HEADER_SIZE
 
 
-def _chunk_bytes_before(offset: int) -> int:
+def _chunk_bytes_before(offset: _Offsets) -> _Offsets:
     return offset - -(-offset // BLOCK_SIZE) * BLOCK_HEADER_SIZE

@@ -26,6 +26,9 @@ SKIPPED_FILE = "skipped.json"
 # Every reader parses the manifest, so it lists only the start of a longer list of skipped inputs.
 _MAX_SKIPPED, _SKIPPED_SAMPLE = 1000, 10
 
+# These attributes of shards stand beside them, since earlier releases refuse a new key in a shard.
+LATER_DETAILS = ("steps", "payload")
+
 _STORED_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _LENGTHS = re.compile(r"[0-9]{1,10}(?: [0-9]{1,10})*+")
 
@@ -62,10 +65,13 @@ class Shard(StoredFile):
     # The length of each RLDS episode, with spaces between, if they are known. The shard's bytes
     # determine them, so a shard is the same with or without them.
     steps: str = dataclasses.field(default="", compare=False, repr=False)
+    # The bytes of its records alone, in a format whose size does not show them, or else 0.
+    payload: int = dataclasses.field(default=0, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         _check_count(self.examples)
+        _check_count(self.payload)
         if self.steps and not (
             _LENGTHS.fullmatch(self.steps) and self.steps.count(" ") + 1 == self.examples
         ):
@@ -340,15 +346,20 @@ def _checksum(fields: Any) -> str:
 
 
 def _split(shards: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """The steps stand beside the shards, since earlier releases refuse a new key in a shard."""
-    steps = [shard.pop("steps") for shard in shards]
     split = {"examples": sum(shard["examples"] for shard in shards), "shards": shards}
-    return {**split, "steps": steps} if any(steps) else split
+    for name in LATER_DETAILS:
+        values = [shard.pop(name) for shard in shards]
+        if any(values):
+            split[name] = values
+    return split
 
 
 def _shards(split: str, stored: Mapping[str, Any]) -> tuple[Shard, ...]:
-    pairs = zip(stored["shards"], stored.get("steps", [""] * len(stored["shards"])), strict=True)
-    shards = tuple(Shard.from_dict({**shard, "steps": steps}) for shard, steps in pairs)
+    listed = list(map(dict, stored["shards"]))
+    for name in LATER_DETAILS:
+        for shard, value in zip(listed, stored[name], strict=True) if name in stored else ():
+            shard[name] = value
+    shards = tuple(map(Shard.from_dict, listed))
     if sum(shard.examples for shard in shards) != stored["examples"]:
         raise ValueError(f"the shards of {split} do not add up to its count of examples")
     return shards

@@ -19,7 +19,7 @@ from shardwright.loaders.ranks import EvenRanks
 from shardwright.loaders.source import Readable, source_of
 from shardwright.loaders.state import Position
 from shardwright.media.audio.codec import AudioInfo
-from shardwright.media.audio.spans import Recording, read_natively
+from shardwright.media.audio.spans import Recording, Samples, read_natively
 from shardwright.schema.field import Example, Field
 from shardwright.util.options import check_choice, check_int, check_positive
 
@@ -53,6 +53,7 @@ class AudioLoader(MediaLoader):
         sample. By default "random" if there is a shuffle, and otherwise "center".
       sample_rate: resample to this rate, with soxr.
       mono: take the mean of the channels.
+      sample_bits: the depth of the integer samples that TFDS's Audio stores, if it is not 16.
       group_by_length: batch recordings of similar length together, so that there is less padding.
       shuffle_buffer: shuffle at least this many examples together; by default about 200 MB.
       drop_remainder: drop a last, smaller step.
@@ -78,6 +79,7 @@ class AudioLoader(MediaLoader):
         start: Literal["random", "center", "first"] | None = None,
         sample_rate: int | None = None,
         mono: bool = False,
+        sample_bits: int = 16,
         group_by_length: bool = False,
         shuffle_buffer: int | None = None,
         drop_remainder: bool = False,
@@ -87,7 +89,7 @@ class AudioLoader(MediaLoader):
     ) -> None:
         source = source_of(dataset)
         view = source.view
-        needs = "AudioLoader needs exactly one feature of encoded audio"
+        needs = "AudioLoader needs exactly one feature of audio"
         field = choose_field(view, feature, is_audio, needs)
         options = EpochOptions(
             seed=seed,
@@ -115,6 +117,13 @@ class AudioLoader(MediaLoader):
         check_choice("start", self._start, ("random", "center", "first"))
         if sample_rate is not None:
             check_int("sample_rate", sample_rate, most=_MAX_SAMPLE_RATE)
+        check_int("sample_bits", sample_bits, most=64)
+        if field.is_sound and not field.sample_rate and (seconds or sample_rate):
+            raise UsageError(
+                f"{view.path} does not record the sample rate of {field.name!r}, so it can give "
+                "only whole recordings as they are: pass neither seconds nor sample_rate"
+            )
+        self._sample_bits = sample_bits
         if group_by_length and seconds:
             raise UsageError("group_by_length is for whole recordings, and not for seconds")
         added = [f"{field.name}_length"]
@@ -164,7 +173,10 @@ class AudioLoader(MediaLoader):
             arrays[key] = np.array([getattr(info, key) for info in infos])
         return arrays
 
-    def _recording(self, data: Encoded) -> Recording:
+    def _recording(self, data: Encoded | np.ndarray) -> Recording:
+        if isinstance(data, np.ndarray):
+            stored_rate = self._field.sample_rate or 0
+            return Samples(data, stored_rate, self._sample_bits, self._sample_rate, self._mono)
         return Recording(data, self._sample_rate, self._mono)
 
     def _check_alike(self, first: AudioInfo, info: AudioInfo) -> None:
@@ -204,7 +216,7 @@ class AudioLoader(MediaLoader):
 
 
 def is_audio(field: Field) -> bool:
-    return field.kind == "audio"
+    return field.kind == "audio" or field.is_sound
 
 
 def _finish(row: np.ndarray, read: _Read, is_done: bool) -> None:

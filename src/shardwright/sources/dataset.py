@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from shardwright.errors import BadInputError
-from shardwright.formats.manifest import Manifest, Shard
+from shardwright.formats.manifest import LATER_DETAILS, Manifest, Shard
 from shardwright.formats.serialized import Stored, examples_of
 from shardwright.formats.tfrecord import framing
 from shardwright.formats.tfrecord.example import ExampleCodec
@@ -54,7 +54,8 @@ class StoredSource:
                     continue
                 file = FileRange(shard.name, shard.size, None, int(shard.crc32c, 16))
                 meta = dataclasses.asdict(shard)
-                del meta["steps"]  # The ledger of a conversion holds a digest of the rest.
+                for name in LATER_DETAILS:  # The ledger of a conversion holds a digest of the rest.
+                    del meta[name]
                 items.append(Item(split, shard.name, (file,), meta, span=(0, shard.examples)))
         incidental = self.manifest.statistics.get("incidental", ())
         processing = Processing(media="copy", incidental=incidental)

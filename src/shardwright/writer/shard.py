@@ -2,12 +2,21 @@
 
 import dataclasses
 from collections.abc import Iterable
+from typing import Protocol, runtime_checkable
 
 from shardwright import storage
 from shardwright.formats.base import Record, ShardEncoder, count_of
 from shardwright.formats.manifest import Shard, StoredFile
 from shardwright.formats.tfrecord.steps import StepCounter
 from shardwright.storage import checksums, retention
+
+
+@runtime_checkable
+class Padded(Protocol):
+    """A format whose size does not show that of its records."""
+
+    def payload_size(self, index: bytes | None) -> int:
+        """Returns the bytes of the records of the shard that has this index."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,4 +53,5 @@ def write_shard(
         index_crc = checksums.as_hex(checksums.crc32c(index_bytes))
         index = StoredFile(index_name, len(index_bytes), index_crc)
     crc = checksums.as_hex(out.crc)
-    return Shard(name, out.size, crc, examples, index, out.tail.hex(), steps.lengths())
+    payload = shard_format.payload_size(index_bytes) if isinstance(shard_format, Padded) else 0
+    return Shard(name, out.size, crc, examples, index, out.tail.hex(), steps.lengths(), payload)

@@ -1,4 +1,4 @@
-"""A varied dozen of TFDS's own builders equal stock TFDS. `make test-catalog` runs all of them."""
+"""A varied few of TFDS's own builders equal stock TFDS. `make test-catalog` runs all of them."""
 
 import shutil
 
@@ -6,17 +6,19 @@ import pytest
 
 from tests.support import samples
 
-DOZEN = [
-    *(":LibrispeechTest", ":SpokenDigitTest", ":Ucf101Test", ":RobomimicPhTest"),
-    *(":CocoCaptionsTest", ":NyuDepthV2Test", ":Cifar100Test", ":Caltech101Test"),
-    *(":TranslateDeEnWmt19Test", ":IstellaTest", ":QuacTest", ":Sift1mTest"),
+BUILT = [
+    *(":LibrispeechTest", ":Ucf101Test", ":RobomimicPhTest", ":CocoCaptionsTest"),
+    *(":Cifar100Test", ":TranslateDeEnWmt19Test", ":IstellaTest"),
 ]
+READ = [":SpokenDigitTest", ":SegmentAnythingTest", ":ArcTest"]
+CONVERTED = [":NyuDepthV2Test", ":SummscreenTest"]
 
 
-def test_a_dozen_builders_of_the_catalog(shared_data):
+@pytest.mark.parametrize(
+    ("flag", "cases"), [("--workers=2", BUILT), ("--read", READ), ("--convert", CONVERTED)]
+)
+def test_some_builders_of_the_catalog(flag, cases, shared_data):
     if not shutil.which("ffmpeg"):
         pytest.skip("TFDS decodes audio and video with ffmpeg")
-    done = samples.run(
-        "python", shared_data.parent / "tools/tfds_catalog.py", "--workers=2", *DOZEN
-    )
-    assert f"{len(DOZEN)} of {len(DOZEN)} catalog builders equal stock TFDS" in done.stdout
+    done = samples.run("python", shared_data.parent / "tools/tfds_catalog.py", flag, *cases)
+    assert f"{len(cases)} of {len(cases)} catalog builders equal stock TFDS" in done.stdout

@@ -155,7 +155,9 @@ def _split_info(dataset: Manifest, split: str) -> dict[str, Any]:
         "tfrecord",
         "none",
     )
-    size = sum(shard.size - is_framed * FRAMING_SIZE * shard.examples for shard in shards)
+    size = sum(
+        shard.payload or shard.size - is_framed * FRAMING_SIZE * shard.examples for shard in shards
+    )
     return {
         "filepathTemplate": _FILE_NAMES,
         "name": split,

@@ -96,7 +96,9 @@ class Description(BaseDescription):
         if not info.supervised_keys:
             json_format.ParseDict(self.stored_keys or {}, info.as_proto)
         infos = [
-            splits.SplitInfo(name, [s.examples for s in shards], sum(s.size for s in shards))
+            splits.SplitInfo(
+                name, [s.examples for s in shards], sum(s.payload or s.size for s in shards)
+            )
             for name, shards in dataset.splits.items()
         ]
         info.set_splits(splits.SplitDict(infos))

@@ -26,12 +26,13 @@ class Recording:
         self, data: bytes | memoryview, sample_rate: int | None = None, mono: bool = False
     ) -> None:
         self.data = data
-        self._stored = self.info = codec.quick_info(data)
-        if sample_rate or mono:
-            stored_rate, channels, length = self._stored
-            rate = sample_rate or stored_rate
-            length = (2 * length * rate + stored_rate) // (2 * stored_rate)  # As soxr rounds it.
-            self.info = AudioInfo(rate, 1 if mono else channels, length)
+        self._stored = codec.quick_info(data)
+        self.info = _converted(self._stored, sample_rate, mono)
+
+    @property
+    def is_plain_file(self) -> bool:
+        """Whether decoding `data` gives the samples."""
+        return not self.is_converted
 
     @property
     def is_converted(self) -> bool:
@@ -81,11 +82,49 @@ class Recording:
         out[:] = samples[start : start + len(out)].reshape(out.shape)
 
 
+class Samples(Recording):
+    """A recording that is stored as [samples] or [samples, channels], as TFDS's Audio is.
+
+    Args:
+      stored_rate: its rate, or 0 if that is unknown.
+      bits: the depth of the samples, if they are integers. Floats are taken as they are.
+    """
+
+    def __init__(
+        self, samples: np.ndarray, stored_rate: int, bits: int, sample_rate: int | None, mono: bool
+    ) -> None:
+        self._samples = samples if samples.ndim == 2 else samples[:, None]
+        self._stored = AudioInfo(stored_rate, self._samples.shape[1], len(samples))
+        self.info = _converted(self._stored, sample_rate, mono)
+        self._full_scale = 1 if samples.dtype.kind == "f" else 2 ** (bits - 1)
+        if samples.dtype.kind != "f" and samples.size:
+            least, most = int(samples.min()), int(samples.max())
+            if least < -self._full_scale or most >= self._full_scale:
+                raise BadInputError(
+                    f"its samples, from {least} to {most}, do not fit {bits} bits; pass sample_bits"
+                )
+
+    @property
+    def is_plain_file(self) -> bool:
+        return False
+
+    def _decode_into(self, out: np.ndarray, start: int) -> None:
+        out[:] = self._samples[start : start + len(out)]
+        out /= self._full_scale
+
+
+def _converted(stored: AudioInfo, sample_rate: int | None, mono: bool) -> AudioInfo:
+    old_rate, channels, length = stored
+    if sample_rate:
+        length = (2 * length * sample_rate + old_rate) // (2 * old_rate)  # As soxr rounds it.
+    return AudioInfo(sample_rate or old_rate, 1 if mono else channels, length)
+
+
 def read_natively(reads: Sequence[tuple[Recording, np.ndarray, int]]) -> list[bool]:
     """Does `read_into` for many recordings in one call of the C extension, where it can."""
-    plain = [(each.data, start, out) for each, out, start in reads if not each.is_converted]
+    plain = [(each.data, start, out) for each, out, start in reads if each.is_plain_file]
     done = iter(_decode_natively(plain))
-    return [not each.is_converted and next(done) for each, _, _ in reads]
+    return [each.is_plain_file and next(done) for each, _, _ in reads]
 
 
 def _decode_natively(spans: list[tuple[bytes | memoryview, int, np.ndarray]]) -> list[bool]:
