@@ -17,6 +17,7 @@ from shardwright.storage import checksums
 from shardwright.util.options import check_dataset_name
 from shardwright.util.terminal import sample_names
 from shardwright.writer.committer import DatasetCommitter
+from shardwright.writer.keyed.merging import Duplicates
 from shardwright.writer.keyed.planning import Planner, ShardPlanner, Split
 from shardwright.writer.keyed.updating import NEEDS_KEYS, UpdatePlanner
 from shardwright.writer.ledger import Origin
@@ -24,6 +25,7 @@ from shardwright.writer.updating.versions import find_parent
 
 if TYPE_CHECKING:
     from tensorflow_datasets.core.dataset_info import DatasetInfo
+    from tensorflow_datasets.core.features import FeatureConnector
 
     from shardwright.schema.field import Field
     from shardwright.writer.keyed.encoding import Encoding
@@ -40,15 +42,25 @@ _IF_DIFFERENT = (
 )
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Sink:
-    """It stays where the pipeline is made, so that a worker that only writes needs no TFDS."""
+    """It goes to a worker only to infer the features, so one that only writes needs no TFDS.
 
-    info: DatasetInfo
-    fields: tuple[Field, ...]
+    Attributes:
+      target: the version folder.
+      given: the user's options.
+      features: TFDS's description of the examples. It is None until they have been inferred.
+      encodes_by_fields: whether the `fields` encode the examples, and not the `features`.
+    """
+
+    name: str
+    target: str
+    given: Mapping[str, Any]
     settings: Settings
     options: BuildOptions
-    ignore_duplicates: bool
+    features: FeatureConnector | None = None
+    fields: tuple[Field, ...] = ()
+    encodes_by_fields: bool = False
 
     @classmethod
     def of(
@@ -66,108 +78,134 @@ class Sink:
         options = BuildOptions(**_only(given, _BUILD_OPTIONS))
         if options.update and given.get("disable_shuffling"):
             raise UsageError(f"{NEEDS_KEYS}, as disable_shuffling asks")
-        if not features:
-            raise UsageError("WriteDataset needs `features`: a TFDS feature for each name")
+        if isinstance(features, Mapping) and not features:
+            raise UsageError("WriteDataset's `features` is empty. Omit it to have them inferred")
         home = storage.join(storage.absolute(data_dir), name, settings.format)
+        target = storage.join(home, str(options.version or "1.0.0"))
+        sink = cls(name=name, target=target, given=given, settings=settings, options=options)
         try:
-            info = _info(home, name, options.version or "1.0.0", features, given)
+            sink = sink if features is None else sink._with_features(features)
+            sink.info()  # It checks the descriptive options.
         except (ValueError, TypeError) as error:
             raise UsageError(f"WriteDataset: {error}") from error
-        fields = _fields(info, features, _stored_fields(info.data_dir, options))
-        return cls(info, fields, settings, options, bool(given.get("ignore_duplicates")))
+        return sink
+
+    def with_inferred(self, fields: Sequence[Field]) -> Sink:
+        """The stored fields stand if they only allow more nulls, or have another order."""
+        from shardwright.formats.tfds import connectors  # Late: it imports TFDS.
+
+        stored = self._stored_fields()
+        fields = tuple(stored if _can_hold(stored, fields) else fields)
+        features = connectors.features_to_store(fields, {})
+        return dataclasses.replace(self, features=features, fields=fields, encodes_by_fields=True)
 
     def encoding(self, split: str) -> Encoding:
         from shardwright.writer.keyed.encoding import Encoding  # Late: it imports TFDS.
 
-        is_shuffled = not self.info.disable_shuffling
+        is_shuffled = not self.given.get("disable_shuffling")
         return Encoding(
-            self.info.features,
+            None if self.encodes_by_fields else self.features,
             split,
             order="hash" if is_shuffled else "key",
             takes_bare_examples=is_shuffled,
             is_exact=True,
+            fields=self.fields if self.encodes_by_fields else (),
         )
 
-    def parts(self, splits: Sequence[str]) -> tuple[Planner, DatasetCommitter]:
-        info, settings, options = self.info, self.settings, self.options
-        fields = [field.to_dict() for field in self.fields]
-        planner = ShardPlanner(
-            name=info.name,
-            fields=self.fields,
-            settings=settings,
-            splits=[Split(name, "any" if self.ignore_duplicates else "error") for name in splits],
-            plan_digest=checksums.digest([sorted(splits), settings.recorded(), fields]),
+    def info(self) -> DatasetInfo:
+        from tensorflow_datasets.core import dataset_info, utils  # Late: it imports TFDS.
+
+        described = _only(self.given, _DESCRIPTIVE)
+        if type(described.get("metadata")) is dict:
+            described["metadata"] = dataset_info.MetadataDict(described["metadata"])
+        identity = dataset_info.DatasetIdentity(
+            name=self.name,
+            version=utils.Version(self.options.version or "1.0.0"),
+            data_dir=self.target,
+            module_name="shardwright.transforms",  # So `convert` keeps TFDS's files as they are.
+            config_name=self.settings.format,
+            release_notes=self.given.get("release_notes"),
         )
-        files = files_of(info)
-        committer = DatasetCommitter(
+        return dataset_info.DatasetInfo(builder=identity, features=self.features, **described)
+
+    def planner(self, splits: Sequence[str]) -> Planner:
+        fields = [field.to_dict() for field in self.fields]
+        duplicates: Duplicates = "any" if self.given.get("ignore_duplicates") else "error"
+        fresh = ShardPlanner(
+            name=self.name,
+            fields=self.fields,
+            settings=self.settings,
+            splits=[Split(name, duplicates, may_be_empty=True) for name in splits],
+            plan_digest=checksums.digest([sorted(splits), self.settings.recorded(), fields]),
+        )
+        if not self.options.update:
+            return fresh
+        return UpdatePlanner(
+            fresh=fresh,
+            features_json=files_of(self.info())["features.json"],
+            missing=self.options.missing,
+            is_complete=False,
+        )
+
+    def committer(self) -> DatasetCommitter:
+        options, files = self.options, files_of(self.info())
+        return DatasetCommitter(
             description=CopiedDescription(
-                name=info.name, folder=info.data_dir, default_config=Settings.format, files=files
+                name=self.name, folder=self.target, default_config=Settings.format, files=files
             ),
-            settings=settings,
+            settings=self.settings,
             origin=Origin(),
             if_different=None if options.overwrite or options.update else _IF_DIFFERENT,
         )
-        if options.update:
-            updater = UpdatePlanner(
-                fresh=planner,
-                features_json=files["features.json"],
-                missing=options.missing,
-                is_complete=False,
+
+    def _with_features(self, declared: Any) -> Sink:
+        """Raises if the stored dataset holds a float64 of the `declared` features in 32 bits."""
+        # Late: they import TFDS.
+        from tensorflow_datasets.core.features import features_dict
+
+        from shardwright.formats.tfds import attached, connectors
+        from shardwright.formats.tfds.exact import exact_features, with_doubles
+        from shardwright.formats.tfds.serialized import serialized_fields
+
+        fields = attached.fields_of(declared)
+        if fields:
+            features = connectors.features_to_store(fields, declared)
+            return dataclasses.replace(
+                self, features=features, fields=fields, encodes_by_fields=True
             )
-            return updater, committer
-        return planner, committer
+        declared, stored = features_dict.to_feature(declared), self._stored_fields()
+        features = exact_features(declared)
+        fields = with_doubles(serialized_fields(features, stored), stored)
+        rounding = with_doubles(serialized_fields(declared, stored), stored)
+        rounded = [field.name for field in rounding if field in stored and field not in fields]
+        if rounded:
+            raise BuildError(
+                f"The stored dataset {self.name} holds {sample_names(rounded)} rounded to float32, "
+                "and a float64 is now stored exactly. Pass overwrite=True, without update, to "
+                "write it again, or choose another version."
+            )
+        return dataclasses.replace(self, features=features, fields=fields)
+
+    def _stored_fields(self) -> Sequence[Field]:
+        """Returns those of the dataset that the examples will be compared with or added to."""
+        if self.options.update:
+            parent = find_parent(self.target, is_named=self.options.version is not None)
+            return parent.dataset.fields if parent else ()
+        stored = None if self.options.overwrite else manifest.find(self.target)
+        return stored.fields if stored else ()
 
 
-def _fields(info: DatasetInfo, declared: Any, stored: Sequence[Field]) -> tuple[Field, ...]:
-    """Raises if the stored dataset holds a float64 of the `declared` features in 32 bits."""
-    from tensorflow_datasets.core.features import features_dict  # Late: they import TFDS.
+def _can_hold(stored: Sequence[Field], inferred: Sequence[Field]) -> bool:
+    by_name = {field.name: field for field in inferred}
 
-    from shardwright.formats.tfds.exact import with_doubles
-    from shardwright.formats.tfds.serialized import serialized_fields
+    def holds(field: Field) -> bool:
+        other = by_name[field.name]
+        own = field.replace(nullable=other.nullable, children=other.children)
+        is_as_wide = own == other and field.nullable >= other.nullable
+        return is_as_wide and _can_hold(field.children, other.children)
 
-    fields = with_doubles(serialized_fields(info.features, stored), stored)
-    rounding = with_doubles(serialized_fields(features_dict.to_feature(declared), stored), stored)
-    rounded = [field.name for field in rounding if field in stored and field not in fields]
-    if rounded:
-        raise BuildError(
-            f"The stored dataset {info.name} holds {sample_names(rounded)} rounded to float32, and "
-            "a float64 is now stored exactly. Pass overwrite=True, without update, to write it "
-            "again, or choose another version."
-        )
-    return fields
-
-
-def _stored_fields(target: str, options: BuildOptions) -> Sequence[Field]:
-    """Returns those of the dataset that the examples will be compared with or added to."""
-    if options.update:
-        parent = find_parent(target, is_named=options.version is not None)
-        return parent.dataset.fields if parent else ()
-    stored = None if options.overwrite else manifest.find(target)
-    return stored.fields if stored else ()
+    return by_name.keys() == {field.name for field in stored} and all(map(holds, stored))
 
 
 def _only(given: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
     return {name: given[name] for name in names if name in given}
-
-
-def _info(
-    home: str, name: str, version: str, features: Any, given: Mapping[str, Any]
-) -> DatasetInfo:
-    from tensorflow_datasets.core import dataset_info, utils
-    from tensorflow_datasets.core.features import features_dict
-
-    from shardwright.formats.tfds.exact import exact_features
-
-    described = _only(given, _DESCRIPTIVE)
-    if type(described.get("metadata")) is dict:
-        described["metadata"] = dataset_info.MetadataDict(described["metadata"])
-    identity = dataset_info.DatasetIdentity(
-        name=name,
-        version=utils.Version(version),
-        data_dir=storage.join(home, str(version)),
-        module_name="shardwright.transforms",  # Readers know from it that TFDS encoded the records.
-        config_name=home.rpartition("/")[2],
-        release_notes=given.get("release_notes"),
-    )
-    features = exact_features(features_dict.to_feature(features))
-    return dataset_info.DatasetInfo(builder=identity, features=features, **described)

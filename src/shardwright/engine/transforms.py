@@ -31,7 +31,7 @@ from apache_beam.metrics import Metrics
 from apache_beam.transforms.window import GlobalWindows
 
 from shardwright import storage
-from shardwright.engine import lifecycle
+from shardwright.engine import beam_schema, lifecycle
 from shardwright.engine.sink import Sink
 from shardwright.errors import UsageError
 from shardwright.formats import manifest
@@ -43,10 +43,12 @@ from shardwright.runners.engines import (
     stays_on_this_machine,
 )
 from shardwright.runners.payload import InlinePayload, WorkerPayload
+from shardwright.schema.field import Field
 from shardwright.schema.splits import DEFAULT_SPLIT
 from shardwright.util import concurrency
 from shardwright.writer import worker
 from shardwright.writer.job import Committer, Proof, Task
+from shardwright.writer.keyed.inferring import Inferrer, Types
 from shardwright.writer.keyed.key_ranges import Groups
 from shardwright.writer.keyed.merging import MergeJob
 from shardwright.writer.keyed.planning import Planner, Summaries, merge_summaries, plan_once
@@ -66,20 +68,22 @@ _THIS_PROCESS = uuid.uuid4().hex
 class WriteDataset(beam.PTransform):
     """Writes a PCollection, or a dict of them by split, to `data_dir/name/format/version`.
 
-    An element is a (key, example) pair, or a bare example. The output holds the dataset's path, and
+    An element is an example, a (key, example) pair, or an Arrow batch of examples. An example is a
+    dict, a `beam.Row`, a NamedTuple or a dataclass. The output holds the dataset's path, and
     appears after the commit.
 
     Args:
       data_dir: where datasets go. Every worker must reach it.
       name: the dataset's name.
-      features: the TFDS features of an example, by name.
+      features: the TFDS features of an example by name, such as a dataset's `features`. By default
+        they come from the PCollection's schema, or else from its values.
       **options: `format`, `version`, `compression`, `num_shards`, `shard_size`, `overwrite`,
         `update`, `missing`, `no_flush`, `ignore_duplicates`, `disable_shuffling`, and TFDS's
         descriptive fields. docs/beam.md describes them.
     """
 
     def __init__(
-        self, data_dir: str | os.PathLike[str], name: str, features: Any, **options: Any
+        self, data_dir: str | os.PathLike[str], name: str, features: Any = None, **options: Any
     ) -> None:
         super().__init__(f"WriteDataset({name})")
         self._sink = Sink.of(data_dir, name, features, options)
@@ -88,7 +92,7 @@ class WriteDataset(beam.PTransform):
         sink, by_split = self._sink, _by_split(examples)
         pipeline = next(iter(by_split.values())).pipeline
         refuse_unsupported(pipeline.runner)
-        workspace = Workspace(sink.info.data_dir, flushes=not sink.options.no_flush).for_a_new_run()
+        workspace = Workspace(sink.target, flushes=not sink.options.no_flush).for_a_new_run()
         begin = functools.partial(lifecycle.begin, workspace, sink.options.overwrite)
         # This is only a guess, since any runner can be given the pipeline. It decides the speed.
         is_local = stays_on_this_machine(pipeline.runner)
@@ -99,21 +103,36 @@ class WriteDataset(beam.PTransform):
             threads=concurrency.core_count() if is_local else 1,
             begin=begin,
         )
-        planner, committer = sink.parts(list(by_split))
-        job, timeout = MergeJob(sink.fields, sink.settings), sink.settings.item_timeout
-        shipped = map(InlinePayload, (planner, {}, worker.Worker(job, workspace, 1, timeout, True)))
+        if sink.features is None:
+            schema = beam_schema.shared_fields(its.element_type for its in by_split.values())
+            known = {name: field for name, field in schema.items() if field}
+            if schema and known == schema:
+                sink = sink.with_inferred(list(known.values()))
+            else:
+                by_split, inferred = by_split | InferFeatures(sink, known)
 
-        summaries = [
-            pipeline | beam.Impulse() | "Begin" >> beam.Map(_begin, begin),
-            *(
-                its | name >> SortExamples(sorting, sink.encoding(name))
-                for name, its in by_split.items()
-            ),
-        ]
-        write = WriteSorted(workspace, *shipped, has_launcher=False)
+        def part(label: str, make: Callable[..., Any], *arguments: Any) -> Any:
+            """What depends on features that are not yet known is a side input."""
+            if sink.features is not None:
+                return make(sink, *arguments)
+            return beam.pvalue.AsSingleton(inferred | label >> beam.Map(make, *arguments))
+
+        summaries = [pipeline | beam.Impulse() | "Begin" >> beam.Map(_begin, begin)]
+        for name, its in by_split.items():
+            encoding = part(f"Encoding({name})", _encoding, name)
+            summaries.append(its | name >> SortExamples(sorting, name, encoding))
+        job, timeout = MergeJob(sink.settings), sink.settings.item_timeout
+        write = WriteSorted(
+            workspace,
+            part("Planner", _planner, list(by_split)),
+            InlinePayload({}),
+            InlinePayload(worker.Worker(job, workspace, 1, timeout, True)),
+            has_launcher=False,
+        )
         written, proof = summaries | beam.Flatten() | write
+        committer = part("Committer", _committer)
         return written | CommitDataset(
-            workspace, InlinePayload(committer), beam.pvalue.AsSingleton(proof), has_launcher=False
+            workspace, committer, beam.pvalue.AsSingleton(proof), has_launcher=False
         )
 
 
@@ -195,7 +214,7 @@ class CommitDataset(beam.PTransform):
     def __init__(
         self,
         workspace: Workspace,
-        committer: WorkerPayload[Committer],
+        committer: WorkerPayload[Committer] | beam.pvalue.AsSingleton,
         proof: Proof | beam.pvalue.AsSingleton,
         on_cluster: bool = True,
         has_launcher: bool = True,
@@ -208,6 +227,30 @@ class CommitDataset(beam.PTransform):
 
     def expand(self, written: beam.PCollection) -> beam.PCollection:
         return written | "WaitForShards" >> beam.CombineGlobally(sum) | "Commit" >> self._commit
+
+
+class InferFeatures(beam.PTransform):
+    """Looks at every element of a dict of splits, since only all of them show each type and null.
+
+    It gives the same dict, whose elements are now plain data, and the `Sink` with the features.
+
+    Args:
+      known: the fields that the splits' schema gives.
+    """
+
+    def __init__(self, sink: Sink, known: Mapping[str, Field]) -> None:
+        super().__init__()
+        self._sink, self._known = sink, known
+
+    def expand(self, by_split: Any) -> Any:
+        plain, types = {}, []
+        for name, examples in by_split.items():
+            infer = beam.ParDo(_InferFn(self._known)).with_outputs("types", main="elements")
+            seen = _in_one_window(examples, f"Window({name})") | f"Infer({name})" >> infer
+            plain[name] = seen.elements
+            types.append(seen.types)
+        merged = types | beam.Flatten() | beam.CombineGlobally(_merge_types)
+        return plain, merged | beam.Map(_with_inferred, self._sink, self._known)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -235,27 +278,28 @@ class Sorting:
 
 
 class SortExamples(beam.PTransform):
-    """Encodes the (key, example) pairs of one split, and sorts them. Gives `Summaries`.
+    """Encodes the elements of one split, and sorts them. Gives `Summaries`.
 
     Args:
+      encoding: it may be a side input.
       watch: what checks the encoding's features after each bundle.
     """
 
     def __init__(
-        self, sorting: Sorting, encoding: Encoding, watch: StateWatch | None = None
+        self,
+        sorting: Sorting,
+        split: str,
+        encoding: Encoding | beam.pvalue.AsSingleton,
+        watch: StateWatch | None = None,
     ) -> None:
         super().__init__()
-        self._sorting, self._encoding, self._watch = sorting, encoding, watch
+        self._sorting, self._split = sorting, split
+        encode = beam.ParDo(_EncodeFn(sorting, watch), encoding)
+        self._encode = encode.with_outputs("summaries", main="records")
 
     def expand(self, examples: beam.PCollection) -> beam.PCollection:
-        sorting, encoding = self._sorting, self._encoding
-        if not examples.windowing.is_default():
-            examples |= beam.WindowInto(GlobalWindows())
-        encode = _EncodeFn(encoding, sorting, self._watch)
-        encoded = examples | "Encode" >> beam.ParDo(encode).with_outputs(
-            "summaries", main="records"
-        )
-        return encoded.records | SortIntoRuns(sorting, encoding.split, encoded.summaries)
+        encoded = _in_one_window(examples, "Window") | "Encode" >> self._encode
+        return encoded.records | SortIntoRuns(self._sorting, self._split, encoded.summaries)
 
 
 class LoadShuffled(beam.PTransform):
@@ -320,7 +364,7 @@ class WriteSorted(beam.PTransform):
     def __init__(
         self,
         workspace: Workspace,
-        planner: WorkerPayload[Planner],
+        planner: WorkerPayload[Planner] | beam.pvalue.AsSingleton,
         presorted: WorkerPayload[Summaries],
         payload: WorkerPayload[worker.Worker],
         *,
@@ -347,24 +391,39 @@ class MapTasks(beam.PTransform):
         return tasks | Distribute() | "Call" >> beam.Map(_call_task, self._function, self._folder)
 
 
+class _InferFn(beam.DoFn):
+    def __init__(self, known: Mapping[str, Field]) -> None:
+        self._known = known
+
+    def start_bundle(self) -> None:
+        self._inferrer = Inferrer(self._known)
+
+    def process(self, element: Any) -> Iterable[Any]:
+        return self._inferrer.add(element)
+
+    def finish_bundle(self) -> Iterator[Any]:
+        types = GlobalWindows.windowed_value(self._inferrer.finish())
+        yield beam.pvalue.TaggedOutput("types", types)
+
+
 class _EncodeFn(beam.DoFn):
-    def __init__(self, encoding: Encoding, sorting: Sorting, watch: StateWatch | None) -> None:
-        self._encoding, self._sorting, self._watch = encoding, sorting, watch
+    def __init__(self, sorting: Sorting, watch: StateWatch | None) -> None:
+        self._sorting, self._watch = sorting, watch
         self._encoder: KeyedEncoder | None = None
         self._checked_at = 0.0
 
     def start_bundle(self) -> None:
         self._begin = self._sorting.begin  # The runner may not have run the step `Begin` yet.
 
-    def process(self, element: Any) -> Iterator[Any]:
+    def process(self, element: Any, encoding: Any) -> Iterable[Any]:
         if not self._encoder:
             from shardwright.writer.keyed.encoding import KeyedEncoder  # Late: it imports TFDS.
 
-            self._encoder = KeyedEncoder(self._encoding, self._sorting.threads)
+            self._encoder = KeyedEncoder(encoding, self._sorting.threads)
             if self._watch:
                 self._watch.start()
-        for records in self._encoder.add(element):
-            yield self._checked(records)
+        ready = self._encoder.add(element)
+        return map(self._checked, ready) if ready else ()
 
     def finish_bundle(self) -> Iterator[Any]:
         if self._encoder:
@@ -452,6 +511,31 @@ def _by_split(examples: Any) -> dict[str, beam.PCollection]:
     if not all(isinstance(its, beam.PCollection) and its.is_bounded for its in given.values()):
         raise UsageError("WriteDataset takes a bounded PCollection, or a dict of them by split")
     return {str(name): its for name, its in given.items()}
+
+
+def _in_one_window(examples: beam.PCollection, label: str) -> beam.PCollection:
+    is_global = examples.windowing.is_default()
+    return examples if is_global else examples | label >> beam.WindowInto(GlobalWindows())
+
+
+def _merge_types(types: Iterable[Any]) -> Any:
+    return Types.merge(types)
+
+
+def _with_inferred(types: Any, sink: Any, known: Any) -> Any:
+    return sink.with_inferred(types.fields(known))
+
+
+def _encoding(sink: Any, split: str) -> Any:
+    return sink.encoding(split)
+
+
+def _planner(sink: Any, splits: Any) -> Any:
+    return InlinePayload(sink.planner(splits))
+
+
+def _committer(sink: Any) -> Any:
+    return InlinePayload(sink.committer())
 
 
 def _begin(_: bytes, begin: Any) -> Any:

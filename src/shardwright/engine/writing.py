@@ -145,7 +145,7 @@ def _write_shuffled(planned: Planned, history: History, workspace: Workspace) ->
         shuffler = run.ship(
             shuffling.Shuffler(recipe, plan.shuffle_seed or 0, threads), launch.code
         )
-        worker = run.worker(MergeJob(recipe.fields, recipe.settings, holds_examples=False), threads)
+        worker = run.worker(MergeJob(recipe.settings, holds_examples=False), threads)
         pipeline = runner.new_pipeline(launch.name, len(plan.shards))
         summaries = [
             pipeline | f"Load({split})" >> LoadShuffled(sorting, split, run.ship(its), shuffler)

@@ -6,6 +6,8 @@ value of the right type that does not fit raises BadInputError.
 
 import array
 import contextlib
+import dataclasses
+import datetime
 import decimal
 import json
 import numbers
@@ -16,26 +18,47 @@ from typing import Any
 import numpy as np
 
 from shardwright.errors import BadInputError
-from shardwright.schema.field import MEDIA, NO_LABEL, Example, Field, is_utf8
+from shardwright.schema.field import (
+    MEDIA,
+    NO_LABEL,
+    TEMPORAL,
+    TICKS_PER_SECOND,
+    Example,
+    Field,
+    is_utf8,
+)
 from shardwright.schema.traversal import Converter, check_size, or_null, tensor_size
 
 _TRANSLATION = ["language", "translation"]
+_EPOCH = datetime.datetime(1970, 1, 1)
 
 
-def make_encoder(fields: Sequence[Field]) -> Callable[[Mapping[str, Any]], Example]:
+def make_encoder(fields: Sequence[Field]) -> Callable[[object], Example]:
     """Returns an encoder of examples, which must have every required field and no others."""
     converters = [(field.name, make_value_encoder(field)) for field in fields]
     names = {field.name for field in fields}
     required = {field.name for field in fields if not field.nullable}
 
-    def encode(example: Mapping[str, Any]) -> Example:
-        if not isinstance(example, Mapping):
-            raise TypeError(f"expected a dict of {sorted(names)}, not {type(example).__name__}")
+    def encode(given: object) -> Example:
+        example = given if type(given) is dict else named_values(given)
+        if example is None:
+            raise TypeError(f"expected a dict of {sorted(names)}, not {type(given).__name__}")
         if not required <= example.keys() <= names:
             raise TypeError(f"the example has the features {sorted(example)}, not {sorted(names)}")
         return {name: convert(example.get(name)) for name, convert in converters}
 
     return encode
+
+
+def named_values(row: Any) -> Mapping[str, Any] | None:
+    """Returns the values of a mapping, a `beam.Row`, a NamedTuple or a dataclass, and else None."""
+    if hasattr(type(row), "_asdict"):
+        return row._asdict()
+    if isinstance(row, Mapping):
+        return row
+    if dataclasses.is_dataclass(type(row)):
+        return {each.name: getattr(row, each.name) for each in dataclasses.fields(row)}
+    return None
 
 
 def make_value_encoder(field: Field) -> Converter:
@@ -102,7 +125,13 @@ def _stringified(*types: type) -> Callable[[Field], Converter]:
 
 
 def _json(field: Field) -> Converter:
-    return lambda value: _checked_text(field, json.dumps(value, ensure_ascii=False))
+    def convert(value: Any) -> str:
+        try:
+            return _checked_text(field, json.dumps(value, ensure_ascii=False))
+        except TypeError as error:
+            raise TypeError(f"feature {field.name!r} is stored as JSON: {error}") from error
+
+    return convert
 
 
 def _int(field: Field) -> Converter:
@@ -120,6 +149,56 @@ def _int(field: Field) -> Converter:
         return value
 
     return convert
+
+
+def _temporal(field: Field) -> Converter:
+    """Takes a number of the field's own ticks, or a value that says what it counts."""
+    to_int = _int(field)
+
+    def convert(value: Any) -> int:
+        if isinstance(value, np.datetime64 | np.timedelta64):
+            return to_int(_numpy_ticks(field, value))
+        if isinstance(value, int | np.integer):
+            return to_int(value)
+        if field.kind == "date" and type(value) is datetime.date:
+            return (value - _EPOCH.date()).days
+        nanoseconds = _nanoseconds(field, value)
+        ticks, remainder = divmod(nanoseconds * TICKS_PER_SECOND[str(field.unit)], 10**9)
+        if remainder:
+            raise BadInputError(f"its {field.name}, {value}, is finer than the unit {field.unit}")
+        return to_int(ticks)
+
+    return convert
+
+
+def _numpy_ticks(field: Field, value: Any) -> int:
+    if isinstance(value, np.datetime64) != (field.kind in ("timestamp", "date")):
+        raise _wrong_type(field, value, f"a {field.kind}")
+    cast = value.astype(f"{value.dtype.kind}8[{field.unit or 'D'}]")
+    if cast.astype(value.dtype) != value:
+        raise BadInputError(f"its {field.name}, {value}, does not fit in {cast.dtype}")
+    return int(cast.astype(np.int64))
+
+
+def _nanoseconds(field: Field, value: Any) -> int:
+    """Counts from 1970 or from midnight."""
+    if field.kind == "timestamp" and field.zone and hasattr(value, "to_utc_datetime"):
+        return value.nanos  # It is Beam's Timestamp.
+    if field.kind == "timestamp" and isinstance(value, datetime.datetime):
+        if bool(value.tzinfo) != bool(field.zone):
+            need = "needs a time zone" if field.zone else "must have no time zone"
+            raise BadInputError(f"its {field.name}, {value}, {need}")
+        elapsed = value - _EPOCH.replace(tzinfo=datetime.UTC if field.zone else None)
+    elif field.kind == "time" and isinstance(value, datetime.time):
+        if value.tzinfo:
+            raise BadInputError(f"its {field.name}, {value}, must have no time zone")
+        elapsed = datetime.datetime.combine(_EPOCH, value) - _EPOCH
+    elif field.kind in ("time", "duration") and isinstance(value, datetime.timedelta):
+        elapsed = value
+    else:
+        raise _wrong_type(field, value, f"a {field.kind}")
+    microseconds = (elapsed.days * 86_400 + elapsed.seconds) * 10**6 + elapsed.microseconds
+    return microseconds * 1000 + getattr(elapsed, "nanoseconds", 0)  # pandas has those.
 
 
 def _label(field: Field) -> Converter:
@@ -175,6 +254,12 @@ def _tensor(field: Field) -> Converter:
         given = np.asarray(value)
         if given.shape == (0,) and None in shape:
             return np.empty([size or 0 for size in shape], dtype)
+        if type(value) is list and not given.size:  # Empty lists hide the type and the later sizes.
+            given = np.empty([*given.shape, *(size or 0 for size in shape[given.ndim :])], dtype)
+        elif type(value) is list and (dtype, given.dtype) == (np.uint64, np.float64):
+            exact = np.array(value, object)  # NumPy takes large and small integers for floats.
+            if all(type(each) is int and each >= 0 for each in exact.flat):
+                given = exact.astype(dtype)
         if given.dtype.kind not in ("biuf" if dtype.kind == "f" else "biu"):
             raise _wrong_type(field, given.flat[0] if given.size else value, f"{dtype} values")
         if given.ndim != len(shape) or any(
@@ -264,7 +349,8 @@ _ENCODERS: dict[str, Callable[[Field], Converter]] = {
     "decimal": _stringified(decimal.Decimal, int),
     "uuid": _stringified(uuid.UUID),
     "json": _json,
-    **dict.fromkeys(("int", "timestamp", "date", "time", "duration"), _int),
+    "int": _int,
+    **dict.fromkeys(TEMPORAL, _temporal),
     "label": _label,
     "float": _real,
     "double": _real,

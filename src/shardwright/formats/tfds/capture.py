@@ -244,6 +244,26 @@ class Capturer:
         return capture
 
 
+def has_only_plain_values(features: Any) -> bool:
+    """Whether they are a dict of TFDS's own classes that store numbers and text as they are."""
+
+    def is_plain(feature: Any) -> bool:
+        kind = type(feature)
+        if kind is tfds_features.FeaturesDict:
+            return bool(len(feature)) and all(map(is_plain, feature.values()))
+        if kind is tfds_features.Sequence:
+            return is_plain(feature.feature)
+        if kind is tfds_features.Text:
+            return not feature.encoder
+        if kind not in (tfds_features.Tensor, tfds_features.Scalar, tfds_features.ClassLabel):
+            return False
+        is_double = feature._encoding.value == "bytes" and feature.np_dtype == np.float64
+        is_as_given = is_double or not feature._encoded_to_bytes
+        return is_as_given and not (feature.shape or feature._optional)
+
+    return type(features) is tfds_features.FeaturesDict and is_plain(features)
+
+
 def _call_now(size: int, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
     return function(*arguments)
 

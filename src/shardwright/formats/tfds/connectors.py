@@ -13,12 +13,12 @@ from tensorflow_datasets.core.proto import feature_pb2
 
 from shardwright import storage
 from shardwright.formats import manifest
-from shardwright.formats.tfds import features_json, mapping
+from shardwright.formats.tfds import attached, features_json, mapping
 from shardwright.formats.tfds.declaration import FeaturePath
 from shardwright.formats.tfds.features import stored_features
 from shardwright.formats.tfds.features_json import Json
 from shardwright.formats.tfrecord.columns import Columns
-from shardwright.schema.field import Field
+from shardwright.schema.field import Field, walk
 
 # The class that stands in for a user's subclass, by the key of its content.
 _CLASSES = {
@@ -50,7 +50,22 @@ def features_of(folder: str, fields: Sequence[Field]) -> tfds_features.FeaturesD
     for path, leaf in _leaves(features, ()):
         if isinstance(leaf, tfds_features.LabeledImage) and manifest.labels_name(path) in files:
             _set_names(leaf._class_label, features_json.read_class_names(folder, path))
+    attached.attach(features, fields)
     return features
+
+
+def features_to_store(fields: Sequence[Field], given: Any) -> FeatureConnector:
+    """Describes the records of `fields`. It keeps those `given` features that are a dataset's."""
+    if isinstance(given, tfds_features.Sequence):
+        return given
+    # A dataset's own features lack the keys that mark nulls inside them.
+    marked = {f.name for f in fields if any(part.nullable for part in walk(f.children))}
+    kept = {n: f for n, f in given.items() if attached.is_attached(f) and n not in marked}
+    others = {name: feature for name, feature in given.items() if name not in kept}
+    made = from_json(stored_features(fields, others))
+    name_classes(made, fields)
+    members = {name: each for name, each in made.items() if not _is_within(name, kept)}
+    return tfds_features.FeaturesDict(members | kept, doc=getattr(given, "doc", None))
 
 
 def from_json(described: Mapping[str, Any]) -> FeatureConnector:

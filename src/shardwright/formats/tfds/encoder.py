@@ -11,10 +11,12 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import xxhash
 from tensorflow_datasets.core import example_serializer, utils
 
 from shardwright.errors import BadInputError
+from shardwright.formats import record_arrays
 from shardwright.formats.statistics.summary import FeatureStatistics, LogHistogram
 from shardwright.formats.tfds.capture import Capturer, Postponed
 from shardwright.formats.tfrecord import wire
@@ -24,26 +26,36 @@ from shardwright.schema.field import Field
 
 
 class Serialized(NamedTuple):
-    records: list[bytes]
-    fingerprints: list[int]  # They are equal for duplicates: see `StatisticsCollector`.
+    records: pa.LargeBinaryArray
+    # They are equal for duplicates: see `StatisticsCollector`. None stands for the records' hashes.
+    fingerprints: np.ndarray | None
     statistics: FeatureStatistics
     not_utf8: set[str]  # The keys of the text features that hold other bytes.
 
 
-class BatchSerializer:
+class FeatureEncoder:
     """If it `checks_images`, one whose header is broken is an error. TFDS would store it."""
 
     def __init__(
         self, capturer: Capturer, fields: Sequence[Field], checks_images: bool = False
     ) -> None:
-        self._capturer = capturer
+        self._capturer, self.capture = capturer, capturer.capture
         self._size_of = stored_size if checks_images else _size_if_valid
         self._columns = {column.key: column for column in Columns(fields).all}
         self._writers = {key: _KeyWriter(key, info) for key, info in capturer.infos.items()}
 
+    @property
+    def size(self) -> int:
+        return self._capturer.size
+
+    @size.setter
+    def size(self, size: int) -> None:
+        self._capturer.size = size
+
     def serialize(self, examples: Sequence[list[Any]]) -> Serialized:
-        found = Serialized([], [], FeatureStatistics(), set())
-        entries, media = [], [b""] * len(examples)
+        statistics, not_utf8 = FeatureStatistics(), set[str]()
+        parts: list[Sequence[bytes]] = []
+        media = [b""] * len(examples)
         for (key, writer), values in zip(
             self._writers.items(), zip(*examples, strict=True), strict=True
         ):
@@ -51,19 +63,19 @@ class BatchSerializer:
                 written, flat = writer.write(self._resolved(values))
                 column = self._columns.get(key)
                 if column:
-                    _observe(column, flat, writer.is_scalar, self._size_of, found)
+                    _observe(column, flat, writer.is_scalar, self._size_of, statistics, not_utf8)
             except Exception as error:
                 error.add_note(f"In the feature {key!r}.")
                 raise
-            entries.append(written)
+            parts += written
             if column and column.field.kind == "image":
                 media = list(map(bytes.__add__, media, map(_digests, flat)))
-        found.records.extend(wire.messages(list(map(b"".join, zip(*entries, strict=True)))))
-        contents = (
-            its_media or record for its_media, record in zip(media, found.records, strict=True)
-        )
-        found.fingerprints.extend(map(xxhash.xxh3_64_intdigest, contents))
-        return found
+        records, fingerprints = _joined(parts), None
+        if any(media):
+            pairs = zip(media, record_arrays.views(records), strict=True)
+            contents = (its_media or record for its_media, record in pairs)
+            fingerprints = np.fromiter(map(xxhash.xxh3_64_intdigest, contents), np.uint64)
+        return Serialized(records, fingerprints, statistics, not_utf8)
 
     def _resolved(self, values: Sequence[Any]) -> Sequence[Any]:
         """Replaces each future, and each postponed call, with its result."""
@@ -89,16 +101,15 @@ class _KeyWriter:
         self._heads = wire.Heads(key, self._list_name)
         self.is_scalar = not info.shape
 
-    def write(self, values: Sequence[Any]) -> tuple[Iterable[bytes], Sequence[Any]]:
-        """Returns each example's entry, and its value: a scalar, a flat sequence, or None."""
-        if self.is_scalar and (encoded := self._encode_scalars(values)) is not None:
-            return map(
-                bytes.__add__, map(self._heads.__getitem__, map(len, encoded)), encoded
-            ), values
+    def write(self, values: Sequence[Any]) -> tuple[list[Sequence[bytes]], Sequence[Any]]:
+        """Returns the parts of the entries, and each value: a scalar, a flat sequence, or None."""
+        encoded = self._encode_scalars(values) if self.is_scalar else None
+        if encoded is not None:
+            return [list(map(self._heads.__getitem__, map(len, encoded))), encoded], values
         entries, flat = zip(*map(self._write_one, values), strict=True)
-        return entries, [
-            each[0] if each is not None else None for each in flat
-        ] if self.is_scalar else flat
+        if self.is_scalar:
+            return [entries], [None if each is None else each[0] for each in flat]
+        return [entries], flat
 
     def _encode_scalars(self, values: Sequence[Any]) -> Sequence[bytes] | None:
         """Returns None unless each value is a Python object of the usual type."""
@@ -149,6 +160,15 @@ class _KeyWriter:
         return array.ravel()
 
 
+def _joined(parts: Sequence[Sequence[bytes]]) -> pa.LargeBinaryArray:
+    """Returns Examples, given each part of their entries for all of them. It copies them once."""
+    sizes = np.sum([list(map(len, part)) for part in parts], axis=0)
+    starts = wire.message_starts(sizes.tolist())
+    offsets = np.append(0, np.cumsum(sizes + list(map(len, starts))))
+    data = b"".join(itertools.chain.from_iterable(zip(starts, *parts, strict=True)))
+    return record_arrays.in_buffer(data, offsets)
+
+
 def _list_name(dtype: np.dtype) -> str:
     return (
         "bytes_list"
@@ -174,10 +194,11 @@ def _observe(
     flat: Sequence[Any],
     is_scalar: bool,
     size_of: Callable[[bytes], tuple[int, int] | None],
-    found: Serialized,
+    statistics: FeatureStatistics,
+    not_utf8: set[str],
 ) -> None:
     """Gathers what `StatisticsCollector` would from the parsed records."""
-    name, kind, statistics = column.key, column.field.kind, found.statistics
+    name, kind = column.key, column.field.kind
 
     def count(measure: str, numbers: Iterable[int]) -> None:
         if counts := collections.Counter(numbers):
@@ -195,7 +216,7 @@ def _observe(
         try:
             count("characters", map(len, map(bytes.decode, values)))
         except UnicodeDecodeError:
-            found.not_utf8.add(name)
+            not_utf8.add(name)
             count("characters", (len(value.decode(errors="replace")) for value in values))
     else:
         count("bytes", map(len, values))

@@ -6,7 +6,7 @@ that behaviour, since its records must equal TFDS's. `WriteDataset` does not.
 
 import math
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from shardwright.formats.tfds.capture import VALUE_BYTES, Capture, Capturer
 from shardwright.formats.tfds.features import Audio
 from shardwright.formats.tfds.serialized import is_stock
 from shardwright.media import MediaOptions
+from shardwright.schema.encoding import named_values
 from shardwright.schema.field import Field, walk
 
 _DOUBLE = struct.Struct("<d")
@@ -88,8 +89,8 @@ class ExactCapturer(Capturer):
 
     def _record(self, feature: Any, general: Capture) -> Capture:
         def capture_other(record: Any) -> list[Any]:
-            is_other_mapping = isinstance(record, Mapping) and type(record) is not dict
-            return capture(dict(record)) if is_other_mapping else general(record)
+            values = None if type(record) is dict else named_values(record)
+            return general(record) if values is None else capture(dict(values))
 
         capture = super()._record(feature, capture_other)
         return capture

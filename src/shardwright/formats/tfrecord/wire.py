@@ -47,9 +47,13 @@ def varints(numbers: Sequence[int], is_unsigned: bool) -> list[bytes]:
 
 def messages(bodies: Sequence[bytes]) -> list[bytes]:
     """Returns Examples, given the joined entries of each."""
-    check_size(max(map(len, bodies)) + 6)
-    starts = map(_FIELD_1.__add__, varints(list(map(len, bodies)), True))
-    return list(map(bytes.__add__, starts, bodies))
+    return list(map(bytes.__add__, message_starts(list(map(len, bodies))), bodies))
+
+
+def message_starts(sizes: Sequence[int]) -> list[bytes]:
+    """Returns what comes before the entries of each Example, given their sizes."""
+    check_size(max(sizes) + 6)
+    return list(map(_FIELD_1.__add__, varints(sizes, True)))
 
 
 def feature(list_name: str, values: Sequence[Any] | np.ndarray) -> Parts:

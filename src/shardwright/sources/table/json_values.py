@@ -6,7 +6,7 @@ import json
 import math
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 from shardwright.errors import BadInputError
@@ -17,6 +17,9 @@ from shardwright.schema.inference import EXACT_IN_A_DOUBLE, InferredType, merge_
 _MAX_COLUMNS = 10_000
 # An object with more keys than this is treated as data, and not as a record.
 _MAX_KEYS = 256
+_JSON_TYPES = {int, float, str, bool, list, dict}
+# It takes a column's name, and values of which some have a type that JSON lacks, and none is null.
+InferOthers = Callable[[str, Sequence[Any]], InferredType]
 PANDAS = (
     "it is a whole table in one JSON object, as pandas writes by default. Save it with "
     "to_json(orient='records')"
@@ -48,8 +51,10 @@ def invalid(error: Exception) -> str:
     return f"not valid JSON ({getattr(error, 'msg', error)})"
 
 
-def infer_columns(objects: Sequence[dict[str, Any]]) -> dict[str, InferredType]:
-    return _infer_fields(objects, depth=0)
+def infer_columns(
+    objects: Sequence[dict[str, Any]], others: InferOthers | None = None
+) -> dict[str, InferredType]:
+    return _infer_fields(objects, 0, others)
 
 
 def add_block(found: FileScan, block: RowBlock, types: Mapping[str, InferredType]) -> None:
@@ -123,10 +128,14 @@ def _check_key_count(keys: Sized) -> None:
         raise BadInputError(f"its objects have over {_MAX_COLUMNS:,} different keys")
 
 
-def _infer_fields(objects: Sequence[dict[str, Any]], depth: int) -> dict[str, InferredType]:
+def _infer_fields(
+    objects: Sequence[dict[str, Any]], depth: int, others: InferOthers | None
+) -> dict[str, InferredType]:
     names = dict.fromkeys(itertools.chain.from_iterable(objects))
     _check_key_count(names)
-    return {name: _infer(name, [each.get(name) for each in objects], depth) for name in names}
+    return {
+        name: _infer(name, [each.get(name) for each in objects], depth, others) for name in names
+    }
 
 
 def _are_records(objects: Sequence[dict[str, Any]]) -> bool:
@@ -135,9 +144,11 @@ def _are_records(objects: Sequence[dict[str, Any]]) -> bool:
     return len(keys) <= _MAX_KEYS and all(each.keys() == keys for each in objects)
 
 
-def _infer(name: str, given: Sequence[Any], depth: int) -> InferredType:
+def _infer(name: str, given: Sequence[Any], depth: int, others: InferOthers | None) -> InferredType:
     values = [value for value in given if value is not None]
     types, nullable = set(map(type, values)), len(values) < len(given)
+    if others and not types <= _JSON_TYPES:
+        return others(name, values).replace(nullable=nullable)
     kind, details = "json", dict[str, Any]()
     if types and types <= {int, float}:
         integers = [value for value in values if type(value) is int] or [0]
@@ -150,7 +161,8 @@ def _infer(name: str, given: Sequence[Any], depth: int) -> InferredType:
         kind = "null" if not types else "text" if str in types else "bool"
     elif types == {list} and depth < MAX_DEPTH - 1:
         elements = list(itertools.chain.from_iterable(values))
-        kind, details = "list", {"children": (_infer(name, elements, depth + 1),)}
+        kind, details = "list", {"children": (_infer(name, elements, depth + 1, others),)}
     elif types == {dict} and depth < MAX_DEPTH - 1 and _are_records(values):
-        kind, details = "record", {"children": tuple(_infer_fields(values, depth + 1).values())}
+        children = _infer_fields(values, depth + 1, others)
+        kind, details = "record", {"children": tuple(children.values())}
     return InferredType(name, kind, nullable=nullable, **details)

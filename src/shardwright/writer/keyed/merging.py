@@ -1,19 +1,23 @@
 """Writes a shard by merging a range of keys from the sorted runs of its split."""
 
 import dataclasses
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
+import pyarrow as pa
 import xxhash
 
 from shardwright import formats
 from shardwright.errors import BuildError
-from shardwright.formats import record_arrays
+from shardwright.formats import record_arrays, row_writers
 from shardwright.formats.base import Record
+from shardwright.formats.serialized import Serialized, Stored
 from shardwright.formats.settings import Settings
 from shardwright.formats.statistics.collector import StatisticsCollector
+from shardwright.formats.tfrecord import batch_layout
 from shardwright.formats.tfrecord.example import ExampleCodec
+from shardwright.readers.shard import as_written, stored_batch
 from shardwright.schema.field import Field
 from shardwright.writer import ledger
 from shardwright.writer.job import Receipt, Task
@@ -35,7 +39,7 @@ class MergeRange:
     """The records of one shard.
 
     Attributes:
-      not_utf8: the keys of the text features that hold other bytes.
+      fields: the dataset's, without the names of their classes.
       statistics: those to put in the receipt, or None to collect them from the records.
     """
 
@@ -43,7 +47,7 @@ class MergeRange:
     keys: KeyRange
     runs: Sequence[Run]
     duplicates: Duplicates
-    not_utf8: Sequence[str]
+    fields: tuple[Field, ...]
     statistics: dict[str, Any] | None
 
     def open(self) -> tuple[Merge, int]:
@@ -60,7 +64,6 @@ class MergeRange:
 
 @dataclasses.dataclass(frozen=True)
 class MergeJob:
-    fields: tuple[Field, ...]
     settings: Settings
     holds_examples: bool = True  # Else the records are already in the shards' format.
 
@@ -71,22 +74,22 @@ class MergeJob:
         if isinstance(inputs, KeptShard):
             return kept_shards.write(task.name, task.digest, inputs, workspace, activity)
         merge, repeats = inputs.open()
-        fields = with_bytes(self.fields, inputs.not_utf8)
-        collector, collects = StatisticsCollector(fields), inputs.statistics is None
-        codec, is_avro = ExampleCodec(fields), settings.format == "avro" and self.holds_examples
+        collector, collects = StatisticsCollector(inputs.fields), inputs.statistics is None
+        fields = tuple(map(_with_labels_as_numbers, inputs.fields))
+        is_avro = settings.format == "avro" and self.holds_examples
+        decode = _decoder(fields) if collects or is_avro else None
 
         def records() -> Iterator[Record]:
             for batch in merge.batches():
                 activity.steps += 1
                 activity.status.done += len(batch)
-                if not (collects or is_avro):
-                    yield batch
-                    continue
-                for record in record_arrays.views(batch):
-                    example = codec.decode(record)
+                for decoded in decode(batch) if decode else ():
                     if collects:
-                        collector.add(example)
-                    yield example if is_avro else record
+                        collector.add(decoded)
+                    if is_avro:
+                        yield decoded
+                if not is_avro:
+                    yield batch
 
         shard = write_shard(
             activity.guarded(records()),
@@ -102,6 +105,31 @@ class MergeJob:
             statistics=inputs.statistics or collector.statistics().to_dict(),
             repeats=repeats,
         )
+
+
+def _decoder(fields: Sequence[Field]) -> Callable[[pa.LargeBinaryArray], Iterable[Stored]]:
+    """Its result turns records into stored batches or, if they are large, into examples."""
+    codec = ExampleCodec(fields)
+    columns = codec.column_decoder()
+
+    def decode(records: pa.LargeBinaryArray) -> Iterable[Stored]:
+        batch = None
+        if columns and record_arrays.suits_extension(records):
+            bounds = batch_layout.offsets_of(records)
+            spans = np.column_stack([np.zeros(len(records), np.int64), bounds[:-1], bounds[1:]])
+            batch = stored_batch(columns, Serialized([bytes(row_writers.content(records))], spans))
+        if batch is None:
+            return map(codec.decode, record_arrays.views(records))
+        return as_written([batch], fields)
+
+    return decode
+
+
+def _with_labels_as_numbers(field: Field) -> Field:
+    """A writer would check a label against the classes, which the encoder has done already."""
+    if field.kind == "label":
+        return field.replace(kind="int")
+    return field.replace(children=tuple(map(_with_labels_as_numbers, field.children)))
 
 
 def with_bytes(

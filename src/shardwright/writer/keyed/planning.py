@@ -4,6 +4,7 @@ import bisect
 import collections
 import dataclasses
 import itertools
+import logging
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -24,14 +25,21 @@ from shardwright.writer.workspace import COMMITTED, PUBLISHING, Workspace
 
 Summaries = Mapping[str, SplitSummary]  # By split. One that has no record may be missing.
 
+_LOG = logging.getLogger(__name__)
+
 
 @dataclasses.dataclass(frozen=True)
 class Split:
-    """A split to write. Unless `cut` chooses its shards, they are of even size."""
+    """A split to write. Unless `cut` chooses its shards, they are of even size.
+
+    Attributes:
+      may_be_empty: whether the dataset is written without it if it has no example.
+    """
 
     name: str
     duplicates: Duplicates = "error"
     cut: Callable[[SplitSummary], list[KeyRange]] | None = None
+    may_be_empty: bool = False
 
     def __post_init__(self) -> None:
         if not can_name_split(self.name):
@@ -72,6 +80,8 @@ class ShardPlanner:
         for split in self.splits:
             summary = summaries.get(split.name, SplitSummary())
             tasks += self.tasks(split, summary, self.cut(split, summary), not_utf8)
+        if not tasks:
+            require_examples(self.splits[0].name, SplitSummary())
         contents = Contents(
             shards=[ExpectedShard(task.inputs.split, task.name, task.digest) for task in tasks],
             fields=with_bytes(self.fields, not_utf8),
@@ -92,6 +102,9 @@ class ShardPlanner:
         return f"{self.plan_digest}:{checksums.digest([contents, *more])}"
 
     def cut(self, split: Split, summary: SplitSummary) -> list[KeyRange]:
+        if split.may_be_empty and not summary.runs:
+            _LOG.warning("Split %s is empty, so the dataset %s will lack it", split.name, self.name)
+            return []
         require_examples(split.name, summary)
         if split.cut:
             return split.cut(summary)
@@ -120,6 +133,7 @@ class ShardPlanner:
             )
         # The statistics from the encoders would count the examples that are dropped.
         drops = not is_whole or split.duplicates != "error"
+        fields = tuple(field.without_classes() for field in with_bytes(self.fields, not_utf8))
         tasks, count = [], after + len(ranges)
         # It leaves out the names of the runs, so that a receipt outlasts a second sort.
         shared = [self.plan_digest, summary.in_runs, split.duplicates, sorted(not_utf8), drops]
@@ -131,7 +145,7 @@ class ShardPlanner:
                 keys=ranges[number],
                 runs=runs,
                 duplicates=split.duplicates,
-                not_utf8=sorted(not_utf8),
+                fields=fields,
                 statistics=None if drops else statistics.to_dict(),
             )
             name = self.shard_name(split.name, after + number, count)

@@ -77,9 +77,9 @@ class KeyedRecords(NamedTuple):
         keys: Sequence[bytes] | np.ndarray,
         names: Sequence[bytes] | pa.LargeBinaryArray | None,
         records: Sequence[bytes] | pa.LargeBinaryArray,
-        fingerprints: Sequence[int] | np.ndarray,
+        fingerprints: Sequence[int] | np.ndarray | None,
     ) -> "KeyedRecords":
-        """Takes lists or arrays. Bare examples have no `names`."""
+        """Takes lists or arrays. Bare examples have no `names`, and a hash can be a fingerprint."""
         if names is None:
             names = record_arrays.in_buffer(b"", np.zeros(len(keys) + 1, np.int64))
         names, records = (
@@ -87,9 +87,8 @@ class KeyedRecords(NamedTuple):
             for each in (names, records)
         )
         contents = record_arrays.hashes(records)
-        return cls(
-            np.asarray(keys, KEY), names, records, contents, np.asarray(fingerprints, np.uint64)
-        )
+        fingerprints = contents if fingerprints is None else np.asarray(fingerprints, np.uint64)
+        return cls(np.asarray(keys, KEY), names, records, contents, fingerprints)
 
     def histogram(self) -> Histogram:
         return Histogram.of(self.keys, record_arrays.sizes(self.records) + FRAMING_SIZE)
