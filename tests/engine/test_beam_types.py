@@ -21,6 +21,7 @@ from shardwright import BuildError, WriteDataset
 from shardwright.engine import beam_schema
 from shardwright.formats import manifest
 from shardwright.pipelines import verify
+from shardwright.schema.field import Field, list_of
 from shardwright.writer.keyed.inferring import Inferrer, Types
 from tests.support import samples
 from tests.support.tfds_builders import F
@@ -167,6 +168,18 @@ def test_arrow_batches_and_tables_give_their_schema(tmp_path):
         assert read(path) == given.to_pylist(maps_as_pydicts="strict")
         nullable = [field.name for field in manifest.load(path).fields if field.nullable]
         assert nullable == ["late_null", "point"]
+
+
+def test_an_arrow_schema_declares_the_features_and_where_nulls_may_be(tmp_path):
+    tags = pa.list_(pa.field("item", pa.string(), nullable=False))
+    schema = pa.schema([pa.field("id", pa.int16(), nullable=False), pa.field("tags", tags)])
+    rows = [{"id": 0, "tags": None}, {"id": 1, "tags": ["a"]}]
+    path = write(tmp_path, rows, schema)
+    assert read(path) == rows
+    assert manifest.load(path).fields == (
+        Field("id", "int", dtype="int16"),
+        list_of("tags", "text", nullable=True),
+    )
 
 
 def test_batches_and_dicts_give_the_same_dataset_for_the_same_features(tmp_path):

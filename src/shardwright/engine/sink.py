@@ -7,6 +7,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import pyarrow as pa
+
 from shardwright import storage
 from shardwright.engine.options import BuildOptions
 from shardwright.errors import BuildError, UsageError
@@ -17,6 +19,7 @@ from shardwright.storage import checksums
 from shardwright.util.options import check_dataset_name
 from shardwright.util.terminal import sample_names
 from shardwright.writer.committer import DatasetCommitter
+from shardwright.writer.keyed.inferring import fields_of_schema
 from shardwright.writer.keyed.merging import Duplicates
 from shardwright.writer.keyed.planning import Planner, ShardPlanner, Split
 from shardwright.writer.keyed.updating import NEEDS_KEYS, UpdatePlanner
@@ -78,7 +81,7 @@ class Sink:
         options = BuildOptions(**_only(given, _BUILD_OPTIONS))
         if options.update and given.get("disable_shuffling"):
             raise UsageError(f"{NEEDS_KEYS}, as disable_shuffling asks")
-        if isinstance(features, Mapping) and not features:
+        if isinstance(features, Mapping | pa.Schema) and not len(features):
             raise UsageError("WriteDataset's `features` is empty. Omit it to have them inferred")
         home = storage.join(storage.absolute(data_dir), name, settings.format)
         target = storage.join(home, str(options.version or "1.0.0"))
@@ -167,6 +170,8 @@ class Sink:
         from shardwright.formats.tfds.exact import exact_features, with_doubles
         from shardwright.formats.tfds.serialized import serialized_fields
 
+        if isinstance(declared, pa.Schema):
+            return self.with_inferred(fields_of_schema(declared))
         fields = attached.fields_of(declared)
         if fields:
             features = connectors.features_to_store(fields, declared)

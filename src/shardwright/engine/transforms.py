@@ -24,7 +24,7 @@ import os
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import apache_beam as beam
 from apache_beam.metrics import Metrics
@@ -75,8 +75,8 @@ class WriteDataset(beam.PTransform):
     Args:
       data_dir: where datasets go. Every worker must reach it.
       name: the dataset's name.
-      features: the TFDS features of an example by name, such as a dataset's `features`. By default
-        they come from the PCollection's schema, or else from its values.
+      features: the TFDS features of an example by name, such as a dataset's `features`, or an
+        Arrow schema. By default they come from the PCollection's schema, or else from its values.
       **options: `format`, `version`, `compression`, `num_shards`, `shard_size`, `overwrite`,
         `update`, `missing`, `no_flush`, `ignore_duplicates`, `disable_shuffling`, and TFDS's
         descriptive fields. docs/beam.md describes them.
@@ -109,7 +109,7 @@ class WriteDataset(beam.PTransform):
             if schema and known == schema:
                 sink = sink.with_inferred(list(known.values()))
             else:
-                by_split, inferred = by_split | InferFeatures(sink, known)
+                by_split, inferred = cast(Any, by_split) | InferFeatures(sink, known)
 
         def part(label: str, make: Callable[..., Any], *arguments: Any) -> Any:
             """What depends on features that are not yet known is a side input."""

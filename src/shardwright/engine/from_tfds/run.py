@@ -137,7 +137,7 @@ class Generation:
                     missing=self._options.missing,
                     is_complete=True,
                 )
-            worker = run.worker(MergeJob(fresh.fields, fresh.settings), threads=1)
+            worker = run.worker(MergeJob(fresh.settings), threads=1)
 
             def committer() -> DatasetCommitter:
                 return DatasetCommitter(
@@ -232,7 +232,7 @@ class Generation:
                     examples = self._get_pipeline() | name >> examples
                 encoding = self._encoding(name, "key")
                 watch = None if encoding.is_stateless else FeatureState(encoding.features)
-                sort = SortExamples(sorting, encoding, watch)
+                sort = SortExamples(sorting, name, encoding, watch)
                 on_beam.append(examples | f"{name}_sort" >> sort)
         return presorted, on_beam
 

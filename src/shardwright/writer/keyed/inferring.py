@@ -20,6 +20,7 @@ from shardwright.schema.encoding import named_values
 from shardwright.schema.field import Example, Field
 from shardwright.schema.inference import InferredType, merge_columns, to_field, widen
 from shardwright.sources.table import json_values
+from shardwright.sources.table.arrow_columns import Layout
 from shardwright.writer.keyed import elements
 
 _BATCH_ROWS, _BATCH_BYTES = 256, 4 << 20
@@ -107,6 +108,22 @@ class Inferrer:
         rows, self._rows, self._size = self._rows, [], 0
         columns = _in_order(json_values.infer_columns(rows, _infer_others), rows)
         self._types = Types.merge([self._types, Types(columns)])
+
+
+def fields_of_schema(schema: pa.Schema) -> tuple[Field, ...]:
+    """A value may be null wherever the schema allows that."""
+    empty = Layout(schema).expand(pa.RecordBatch.from_pylist([], schema))
+
+    def with_nulls(known: Field, declared: pa.Field) -> Field:
+        of = declared.type
+        parts = [of.item_field] if known.kind == "map" else map(of.field, range(of.num_fields))
+        children = tuple(map(with_nulls, known.children, parts))
+        return known.replace(nullable=declared.nullable, children=children)
+
+    return tuple(
+        with_nulls(to_field(arrow.infer_type(each.name, empty[each.name])), each)
+        for each in empty.schema
+    )
 
 
 def type_of_class(name: str, kind: Any) -> InferredType | None:

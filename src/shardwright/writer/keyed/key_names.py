@@ -31,7 +31,7 @@ def shown(name: bytes) -> str:
     return repr(spelling if kind == _BYTES else spelling.decode(errors="surrogateescape"))
 
 
-def sort_keys(split: str, spellings: Iterable[bytes]) -> list[bytes]:
+def sort_keys(split: str, spellings: Iterable[bytes | memoryview]) -> list[bytes]:
     """Returns TFDS's hash of each key. A name without its first byte is a spelling."""
     salt = name_of(split)[1:]
     return [hashlib.md5(salt + each, usedforsecurity=False).digest() for each in spellings]
