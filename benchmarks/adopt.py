@@ -63,7 +63,7 @@ def episodes(files: list[pathlib.Path]) -> tuple[Mapping[str, Any], Iterable[Any
 def build(folder: str, features: Mapping[str, Any], examples: Iterable[Any], size: int) -> str:
     """Returns the folder of a stock dataset of about `size` bytes."""
 
-    class Stock(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+    class Stock(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
         VERSION = tfds.core.Version("1.0.0")
 
         def _info(self) -> tfds.core.DatasetInfo:

@@ -198,8 +198,7 @@ def _declaration(key: str, content: Json) -> Declaration:
         case "image":
             return _image(content, shape)
         case "video":
-            length, *frame_shape = shape
-            return Declaration("sequence", element=_image(content, frame_shape), length=length)
+            return Declaration("sequence", element=_image(content, shape[1:]), length=shape[0])
         case "audio":
             return Declaration(
                 "audio",
@@ -216,9 +215,9 @@ def _declaration(key: str, content: Json) -> Declaration:
     return Declaration("unknown")
 
 
-def _image(content: Json, shape: list[int | None] | tuple[int | None, ...]) -> Declaration:
+def _image(content: Json, shape: tuple[int | None, ...]) -> Declaration:
     is_mask = bool(content.get("useColormap"))
-    return Declaration("image", shape=tuple(shape), dtype=str(content["dtype"]), is_mask=is_mask)
+    return Declaration("image", shape=shape, dtype=str(content["dtype"]), is_mask=is_mask)
 
 
 def _texts(names: list[str]) -> Declaration:

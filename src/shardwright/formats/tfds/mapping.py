@@ -130,8 +130,8 @@ def _nested_field(
     field = leaf_field(name, feature)
     if not feature.is_optional:
         return field
-    shape = None if field.kind == "list" else field.shape
-    return field.replace(nullable=True, omits_null=True, shape=shape)
+    field = field.replace(nullable=True, omits_null=True)
+    return field.replace(shape=None) if field.kind == "list" else field
 
 
 def _irregular_fields(
