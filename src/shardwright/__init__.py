@@ -7,6 +7,7 @@ imports neither Beam nor TensorFlow.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from shardwright import errors
 from shardwright.errors import (
     BadInputError,
     BuildError,
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from shardwright.formats.tfds.features import Audio
     from shardwright.loaders.audio import AudioLoader
     from shardwright.loaders.image import ImageLoader
+    from shardwright.loaders.torch_loader import TorchLoader
     from shardwright.loaders.video import VideoLoader
     from shardwright.media.audio.codec import describe_audio
     from shardwright.readers.tfio_avro.dataset import make_avro_record_dataset
@@ -60,6 +62,7 @@ __all__ = [
     "ResourceError",
     "ShardwrightError",
     "Source",
+    "TorchLoader",
     "UnsupportedInputError",
     "UsageError",
     "VarLenFeatureWithRank",
@@ -92,6 +95,7 @@ _MODULES = {
     "Item": "sources.base",
     "Listing": "sources.base",
     "Source": "sources.base",
+    "TorchLoader": "loaders.torch_loader",
     "VarLenFeatureWithRank": "readers.tfio_avro.features",
     "VideoLoader": "loaders.video",
     "FileTree": "storage.listing",
@@ -108,7 +112,8 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'shardwright' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"shardwright.{_MODULES[name]}"), name)
+    with errors.naming_missing_packages(f"shardwright.{name}"):
+        return getattr(importlib.import_module(f"shardwright.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any, Self, SupportsIndex, overload
 
 import numpy as np
 
+from shardwright.errors import naming_missing_packages
 from shardwright.loaders.epochs import EpochOptions
 from shardwright.loaders.ranks import EvenRanks
 from shardwright.loaders.source import DataSource, OpenMixture, mixed, source_of
 from shardwright.readers.opening import Path, Split, open_view
 from shardwright.readers.view import OpenDataset
 from shardwright.schema.field import Example, walk
+from shardwright.storage.cache import open_cache
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -29,6 +31,8 @@ def open(
     *,
     decode: bool = False,
     features: Sequence[str] | None = None,
+    cache_dir: Path | None = None,
+    cache_size: str | int | None = None,
 ) -> Dataset:
     """Opens a dataset's version folder, a stock TFDS dataset, or TFRecord or Avro files.
 
@@ -38,12 +42,16 @@ def open(
         default "train", or the only split.
       decode: whether to return images, audio and tensors as NumPy arrays.
       features: the names of the only features to read. "steps/action" names a part of one.
+      cache_dir: a local folder in which to keep what is read from a bucket. Processes can share it.
+      cache_size: the most that it may hold, in bytes or as text such as "200GB". It never takes
+        more than nine tenths of the disk's free space.
 
     Raises:
       DatasetError: the path holds no finished dataset, or a damaged one.
       UsageError: the dataset has no such split or feature, or the datasets cannot be joined.
     """
-    return Dataset(open_view(path, split, decode=decode, features=features))
+    cache = open_cache(cache_dir, cache_size)
+    return Dataset(open_view(path, split, decode=decode, features=features, cache=cache))
 
 
 def mix(
@@ -182,7 +190,8 @@ class Dataset(OpenDataset, _Loadable):
     @property
     def features(self) -> FeaturesDict:
         """The features that are read, as TFDS's objects. Each use makes new ones."""
-        from shardwright.formats.tfds import connectors  # Late: this imports TFDS.
+        with naming_missing_packages("`features`"):
+            from shardwright.formats.tfds import connectors  # Late: this imports TFDS.
 
         return connectors.features_of(self._view.path, self._view.fields)
 
@@ -227,9 +236,9 @@ class Dataset(OpenDataset, _Loadable):
         return iter(self._view)
 
     def __repr__(self) -> str:
-        # Grain compares this to check that a checkpoint belongs to the same examples.
-        fingerprint = self._view.fingerprint()
-        return f"<shardwright.Dataset of {len(self)} examples in {self.path}, {fingerprint}>"
+        # Grain compares this to check that a checkpoint belongs to the same examples. It has no
+        # path, so that the checkpoint also fits a copy of the dataset.
+        return f"<shardwright.Dataset of {len(self)} examples, {self._view.fingerprint()}>"
 
     def to_tf(self, batch_size: int | None = None) -> tf.data.Dataset:
         """Returns the same examples in the same order, as dicts of tensors.
@@ -238,7 +247,8 @@ class Dataset(OpenDataset, _Loadable):
           batch_size: make each element a batch of this many examples, in which a length that can
             vary is ragged. By default each element is one example.
         """
-        from shardwright.readers import tf_data  # Late: this imports TensorFlow.
+        with naming_missing_packages("to_tf"):
+            from shardwright.readers import tf_data  # Late: this imports TensorFlow.
 
         return tf_data.to_tf(self._view, batch_size)
 

@@ -3,7 +3,7 @@
 from tests.support import rows, samples
 
 PROGRAM = """
-import itertools, sys
+import itertools, shutil, sys
 import grain
 import shardwright
 
@@ -26,7 +26,7 @@ if __name__ == "__main__":
         taken = list(itertools.islice(first, 11))
         state, rest = first.get_state(), list(first)
         assert sorted(taken + rest, key=str) == stored
-        resumed = loader(path, workers)
+        resumed = loader(path if workers else shutil.copytree(path, f"{path}-copy"), workers)
         resumed.set_state(state)
         assert list(resumed) == rest
     assert not {"tensorflow", "torch", "apache_beam"} & set(sys.modules)
@@ -34,7 +34,7 @@ if __name__ == "__main__":
 """
 
 
-def test_grain_maps_loads_in_workers_and_resumes(tmp_path, gcs):
+def test_grain_maps_loads_in_workers_and_resumes_on_a_copy(tmp_path, gcs):
     local = rows.build(tmp_path, 40, config="tfrecord")
     remote = rows.build(tmp_path, 40, "gs://bucket/d", config="avro")
     (tmp_path / "train.py").write_text(PROGRAM)

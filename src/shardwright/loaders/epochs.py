@@ -9,6 +9,7 @@ import dataclasses
 import functools
 import itertools
 import os
+import types
 import weakref
 from collections.abc import Generator, Hashable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, get_args
@@ -16,7 +17,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, get_args
 import numpy as np
 
 from shardwright.errors import UsageError
-from shardwright.loaders import processes, state
+from shardwright.loaders import frameworks, processes, state
 from shardwright.loaders.order import EpochOrder, PartPlan, plan_parts
 from shardwright.loaders.passes import Passes, Start
 from shardwright.loaders.ranks import Batching, EvenRanks, Steps, cut_steps
@@ -110,7 +111,7 @@ class _Pass:
 class Epochs(Generic[Item]):
     """Each iteration is one epoch. A subclass implements `_read`, and may count its own units."""
 
-    _gives_batches = True  # Otherwise each item is one example.
+    _gives_batches = True  # Otherwise each item is one example, except for a `TorchLoader`.
     _reads_windows = False  # Whether `_read` uses `Reading.windows`, and not `Reading.batches`.
 
     def __init__(self, source: DataSource, options: EpochOptions, batching: Batching) -> None:
@@ -128,6 +129,7 @@ class Epochs(Generic[Item]):
             self._seed = self._passes.take_seed(self._data, rank.world_size)
         self._current: _Pass | None = None
         self._loaded_in_worker: State | None = None
+        self._ahead_of_lightning = 0  # In epochs.
 
     def _read(self, reading: Reading) -> Generator[Item, None, None]:
         """Yields the items of this process, which it reads from `reading.dataset`."""
@@ -159,6 +161,7 @@ class Epochs(Generic[Item]):
         """
         check_int("epoch", epoch, least=0)
         check_int("step", step, least=0)
+        self._refuse_second_division()
         if step or self._passes.upcoming().epoch != epoch:
             self._passes.move_to(Position(epoch, steps=step))
         else:
@@ -170,6 +173,9 @@ class Epochs(Generic[Item]):
 
         It is the same on every rank, if they take their steps together.
         """
+        return self._state_dict(self._batching)
+
+    def _state_dict(self, batching: Batching) -> dict[str, Any]:
         if self._passes.are_workers_ahead() and not processes.worker():
             raise UsageError(
                 "A DataLoader's workers read ahead, so the position in this epoch is unknown. "
@@ -185,7 +191,7 @@ class Epochs(Generic[Item]):
         else:
             position = self._passes.upcoming()
             if position.steps:
-                position = self._begin(Start(position, self._batching)).position
+                position = self._begin(Start(position, batching)).position
         return State(position, self._size, self._settings(), progress).to_dict()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
@@ -226,6 +232,9 @@ class Epochs(Generic[Item]):
             batching = batching._replace(size=loader.batch_size, drop_remainder=loader.drop_last)
         elif (loader.batch_size or 1) > 1:
             raise UsageError("This loader makes batches, so give its DataLoader batch_size=None")
+        yield from self._track(loader, batching)
+
+    def _track(self, loader: "DataLoader", batching: Batching) -> Generator[Any, None, None]:
         with self._passes.tracking(batching, loader.num_workers > 0) as position:
             current = self._begin(Start(position, batching))
             if loader.batch_size:
@@ -238,12 +247,24 @@ class Epochs(Generic[Item]):
             self._passes.note_end(position)
             self._current = None
 
+    @property
+    def sampler(self) -> types.SimpleNamespace:
+        """Lightning calls `sampler.set_epoch` on every rank before each pass."""
+        return types.SimpleNamespace(set_epoch=self._set_lightnings_epoch)
+
     def __len__(self) -> int:
-        rank, even_ranks = self._rank(), self._options.even_ranks
-        if not self._gives_batches:  # `track` may yet learn a batch size that suits the ranks.
-            even_ranks = even_ranks or "uneven"
+        self._refuse_second_division()
+        self._catch_up_with_lightning()
+        if self._gives_batches:
+            return self._count_batches(self._batching)
+        # `track` may yet learn a batch size that suits the ranks.
+        rank, even_ranks = self._rank(), self._options.even_ranks or "uneven"
         steps = cut_steps(0, self._size, self._batching, rank.world_size, even_ranks)
-        return steps.count_batches(rank) if self._gives_batches else steps.count_examples(rank)
+        return steps.count_examples(rank)
+
+    def _count_batches(self, batching: Batching) -> int:
+        rank, even_ranks = self._rank(), self._options.even_ranks
+        return cut_steps(0, self._size, batching, rank.world_size, even_ranks).count_batches(rank)
 
     def __iter__(self) -> Generator[Item, None, None]:
         self._current = None
@@ -270,6 +291,7 @@ class Epochs(Generic[Item]):
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker cannot ask torch.distributed.
         self._found_rank = processes.distributed_rank() or self._found_rank
+        self._refuse_second_division()
         return self.__dict__
 
     @functools.cached_property
@@ -291,8 +313,35 @@ class Epochs(Generic[Item]):
         self._found_rank = processes.distributed_rank() or self._found_rank
         return self._found_rank or processes.lone_rank()
 
+    def _refuse_second_division(self) -> None:
+        if frameworks.is_divided_by_accelerate() and self._rank().world_size > 1:
+            raise UsageError(frameworks.SECOND_DIVISION)
+
+    def _set_lightnings_epoch(self, epoch: int) -> None:
+        """Lightning counts an epoch that `max_steps` cut short, and on a resume finishes it."""
+        restored = self._passes.upcoming()
+        if 0 < restored.done < self._size:
+            self._ahead_of_lightning = restored.epoch - epoch
+        self.set_epoch(max(0, epoch + self._ahead_of_lightning))
+
+    def _catch_up_with_lightning(self) -> None:
+        """Moves a new loader in a plain DataLoader to where a resumed run is."""
+        progress = frameworks.lightning_progress(self)
+        if not progress or self._passes.upcoming() != Position(0):
+            return
+        steps = progress.step
+        if steps and not self._gives_batches and progress.batch_size != self._batching.size:
+            steps, rest = divmod(steps * (progress.batch_size or 1), self._batching.size)
+            if rest or progress.workers > 1:
+                raise UsageError(
+                    "To resume in mid-epoch, to_torch must know the DataLoader's batch size. Give "
+                    f"it loader_batch_size={progress.batch_size or 1}, or use TorchLoader"
+                )
+        self.set_epoch(progress.epoch, steps)
+
     def _begin(self, start: Start) -> _Pass:
         """Every pass begins here, in the training process and in each worker."""
+        self._refuse_second_division()
         rank, even_ranks = self._rank(), self._options.even_ranks
         position, batching = start.position, start.batching or self._batching
         steps = cut_steps(position.done, self._size, batching, rank.world_size, even_ranks)
@@ -301,7 +350,7 @@ class Epochs(Generic[Item]):
             skipped = position._replace(done=min(done, self._size), steps=0)
             return self._begin(start._replace(position=skipped))
         position = position._replace(first_step_size=position.first_step_size or steps.size)
-        items_per_step = 1 if self._gives_batches else batching.size
+        items_per_step = 1 if batching.can_borrow else batching.size
         return _Pass(position, steps, batching, rank, items_per_step)
 
     def _pass_in_this_process(self) -> Generator[Item, None, None]:

@@ -231,10 +231,14 @@ class DatasetView:
         """Returns the values that users get. A repeated index gives a dict of its own."""
         return list(self.take_lazily(indexes))
 
-    def take_lazily(self, indexes: np.ndarray) -> Iterator[Example]:
-        """Reads the examples now, and decodes and lets go of each one when its turn comes."""
+    def take_lazily(self, indexes: np.ndarray, arrays: bool = False) -> Iterator[Example]:
+        """Reads the examples now, and decodes and lets go of each one when its turn comes.
+
+        With `arrays`, tensors are NumPy arrays even if media is not decoded.
+        """
         stored = collections.deque(self._read_at(indexes))
-        return self._decode_all((stored.popleft() for _ in range(len(stored))), indexes.tolist())
+        in_turn = (stored.popleft() for _ in range(len(stored)))
+        return self._decode_all(in_turn, indexes.tolist(), arrays)
 
     def read(self, index: int, viewed: str | None = None) -> Example:
         """Returns one stored example. The bytes of the field `viewed` may be memoryviews."""
@@ -302,18 +306,23 @@ class DatasetView:
                 stored = map(self.read, indexes.tolist())
             yield from stored
 
-    def _decode_all(self, stored: Iterable[Stored], indexes: Iterable[int]) -> Iterator[Example]:
+    def _decode_all(
+        self, stored: Iterable[Stored], indexes: Iterable[int], arrays: bool = False
+    ) -> Iterator[Example]:
         if self.decodes_media and any(field.kind in MEDIA for field in walk(self.fields)):
             yield from map(self.decode, examples_of(stored, self.fields), indexes)
             return
+        decoder = make_decoder(self.fields, False, arrays) if arrays else self._decoder
         for found in stored:
             if isinstance(found, dict):
-                yield self._decoder(found) if self._decoder else found  # Only media can fail.
+                yield decoder(found) if decoder else found  # Only media can fail.
             else:
                 from shardwright.schema import batch_rows  # Late: only a batch needs pyarrow.
 
                 for part in batch_rows.slices(found):
-                    yield from batch_rows.to_decoded(part, self.fields, self.decodes_media)
+                    yield from batch_rows.to_decoded(
+                        part, self.fields, arrays or self.decodes_media
+                    )
 
     def decode(self, example: Example, index: int) -> Example:
         """Converts the stored example at `index`, in place, to the values that users get."""

@@ -22,12 +22,18 @@ _USUAL_SECONDS = -6e10, 2.5e11
 _PARSERS: dict[str, Converter] = {"decimal": decimal.Decimal, "uuid": uuid.UUID, "json": json.loads}
 
 
-def make_decoder(fields: Sequence[Field], decode: bool) -> Callable[[Example], Example] | None:
+def make_decoder(
+    fields: Sequence[Field], decode: bool, arrays: bool = False
+) -> Callable[[Example], Example] | None:
     """Returns a function that converts an example in place, or None if none is needed.
 
-    With `decode`, media and tensors become arrays.
+    With `decode`, media and tensors become arrays. With `arrays`, only tensors do.
     """
-    return map_leaves(fields, functools.partial(value_decoder, decode))
+
+    def decoder(field: Field) -> Converter | None:
+        return value_decoder(decode or (arrays and field.kind == "tensor"), field)
+
+    return map_leaves(fields, decoder)
 
 
 def time_zone(name: str) -> datetime.tzinfo:
