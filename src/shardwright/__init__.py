@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from shardwright.formats.tfds.features import Audio
     from shardwright.loaders.audio import AudioLoader
     from shardwright.loaders.image import ImageLoader
+    from shardwright.loaders.steps import StepLoader
     from shardwright.loaders.torch_loader import TorchLoader
     from shardwright.loaders.video import VideoLoader
     from shardwright.media.audio.codec import describe_audio
@@ -62,6 +63,7 @@ __all__ = [
     "ResourceError",
     "ShardwrightError",
     "Source",
+    "StepLoader",
     "TorchLoader",
     "UnsupportedInputError",
     "UsageError",
@@ -97,6 +99,7 @@ _MODULES = {
     "Source": "sources.base",
     "TorchLoader": "loaders.torch_loader",
     "VarLenFeatureWithRank": "readers.tfio_avro.features",
+    "StepLoader": "loaders.steps",
     "VideoLoader": "loaders.video",
     "FileTree": "storage.listing",
     "describe_audio": "media.audio.codec",
