@@ -1,11 +1,14 @@
 """Small files are read, checked and recorded a batch at a time, with the results of one by one."""
 
 import array
+import contextlib
 import os
 import threading
+import time
 
 import numpy as np
 import pytest
+import tensorflow_datasets as tfds
 
 import shardwright
 from shardwright import BuildError
@@ -13,7 +16,8 @@ from shardwright.builders.audio_folder import AudioFolder
 from shardwright.formats.statistics.collector import StatisticsCollector
 from shardwright.storage import input_file
 from shardwright.storage.input_file import FileRange, InputFile
-from shardwright.writer import crash_log, loading
+from shardwright.util import forking
+from shardwright.writer import crash_log, forked_job, loading
 from shardwright.writer.monitor import Activity
 from shardwright.writer.workspace import Workspace
 from tests.support import samples
@@ -65,6 +69,99 @@ def test_batches_give_every_byte_that_single_examples_do(
     alone = samples.build(source, tmp_path / "alone", **options)
     assert samples.contents(together.path) == samples.contents(alone.path)
     assert len(together.skipped) == skipped
+
+
+class Mixed(shardwright.Builder):
+    FEATURES = {
+        "frames": tfds.features.Sequence(tfds.features.Image()),
+        "numbers": {"half": np.float16, "single": np.float32, "large": np.uint64},
+        "words": tfds.features.Sequence(tfds.features.Text()),
+        "label": tfds.features.ClassLabel(names=["a", "b"]),
+        "flag": np.bool_,
+    }
+
+    def items(self, root):
+        return shardwright.find_files(root)
+
+    @staticmethod
+    def examples(item, files):
+        words = []
+        for n in range(40):
+            words.append("é" * n)  # The examples before it must not get this word.
+            value = {"a": n / 7, "b": [np.inf, np.nan, -0.0][n % 3]}[item.key]
+            numbers = {"half": value, "single": value, "large": 2**64 - 1 - n}
+            frames = [files[0].read()] * (n % 3)
+            example = {"frames": frames, "numbers": numbers, "words": words}
+            yield {**example, "label": n % 3 - 1, "flag": n > 9}
+
+
+@pytest.mark.parametrize(("config", "name"), [("tfrecord", "a"), ("tfrecord", "b"), ("avro", "a")])
+def test_a_builders_values_are_the_same_in_a_batch(config, name, tmp_path, monkeypatch):
+    source = samples.write_files(tmp_path / "in", {name: samples.jpeg(0, (8, 8))})
+    together = samples.build(source, tmp_path / "together", Mixed, config=config)
+    monkeypatch.setattr(loading, "_PART_BYTES", 1)
+    alone = samples.build(source, tmp_path / "alone", Mixed, config=config)
+    assert samples.contents(together.path) == samples.contents(alone.path)
+    assert [len(each["words"]) for each in samples.examples(together)] == list(range(1, 41))
+
+
+def test_an_update_gives_a_batch_the_stored_class_numbers(tmp_path):
+    def add(name):
+        files = {f"{name}/{n}.jpg": samples.jpeg(n, (8, 8)) for n in range(40)}
+        return samples.write_files(tmp_path / "in", files)
+
+    add("b")
+    samples.build(add("c"), tmp_path / "out")
+    updated = samples.build(add("a"), tmp_path / "out", update=True)
+    labels = {(each["filename"][0], each["label"]) for each in samples.examples(updated)}
+    assert labels == {("b", 0), ("c", 1), ("a", 2)}
+
+
+@pytest.fixture
+def forks(monkeypatch):
+    """Makes a small build fork, and lists the tasks that it sends to its processes."""
+    sent, write = [], forked_job.ForkedJob.write
+    monkeypatch.setattr(forked_job, "_MIN_EXAMPLES", 1)
+    monkeypatch.setattr(forked_job.ForkedJob, "write", lambda *a: sent.append(a[1]) or write(*a))
+    return sent
+
+
+def test_processes_write_the_shards_of_one_thread(forks, tmp_path):
+    source, options = small_images(tmp_path / "in"), {"on_error": "skip", "num_shards": 3}
+    one, two = (samples.build(source, tmp_path / str(n), workers=n, **options) for n in (1, 2))
+    assert len(forks) == 3
+    assert samples.contents(one.path) == samples.contents(two.path)
+
+
+@pytest.mark.parametrize(
+    ("kills", "message"), [(False, r"in/5\.jpg: it is not an image"), (True, r"died .*in/5\.jpg")]
+)
+def test_a_failure_in_a_process_names_its_file(kills, message, forks, tmp_path, monkeypatch):
+    files = {f"{n}.jpg": b"no image" if n == 5 else samples.jpeg(n) for n in range(12)}
+    if kills:
+        monkeypatch.setattr("shardwright.media.image.codec.prepare_image", lambda *a: os._exit(9))
+    with pytest.raises(BuildError, match=message):
+        samples.build(
+            samples.write_files(tmp_path / "in", files), tmp_path / "out", workers=2, num_shards=2
+        )
+    assert forks
+
+
+def test_processes_take_turns_at_huge_images_and_a_death_ends_a_turn(tmp_path):
+    def work(dies):
+        with forking.HUGE_WORK.take():
+            if dies:
+                os._exit(9)
+            (tmp_path / "turn").touch(exist_ok=False)
+            time.sleep(0.02)
+            (tmp_path / "turn").unlink()
+        return os.getpid()
+
+    with contextlib.closing(forking.ForkPool(2, work)) as pool:
+        assert len({call.result() for call in [pool.submit(False) for _ in range(6)]}) == 2
+        with pytest.raises(forking.WorkerDiedError):
+            pool.call(True)
+        assert work(False) == os.getpid()
 
 
 def test_a_bad_file_in_a_batch_is_named(tmp_path):

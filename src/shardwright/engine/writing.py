@@ -16,8 +16,9 @@ from shardwright.formats.manifest import Manifest
 from shardwright.sources.base import BatchLoader, Item
 from shardwright.storage import scanning
 from shardwright.util import forking
-from shardwright.writer import process_loading, stamps
+from shardwright.writer import forked_job, process_loading, stamps
 from shardwright.writer.committer import Contents, DatasetCommitter, ExpectedShard
+from shardwright.writer.forked_job import ForkedJob
 from shardwright.writer.job import Task
 from shardwright.writer.keyed import shuffling
 from shardwright.writer.keyed.merging import MergeJob
@@ -79,12 +80,16 @@ def committer_of(planned: Planned, plan_digest: str) -> DatasetCommitter:
 @contextlib.contextmanager
 def source_job(
     planned: Planned, shards: Sequence[PlannedShard], notes: list[str]
-) -> Iterator[SourceJob]:
+) -> Iterator[SourceJob | ForkedJob]:
     """Yields the job that loads these shards, and adds a note if processes could have helped."""
     recipe, runner, processes = planned.plan.recipe, planned.launch.runner, planned.processes
     has_cores = runner.in_process and runner.workers > 1
     may_fork = not (processes or recipe.watch) and forking.can_fork(runs_users_code=False)
     with contextlib.ExitStack() as stack:
+        if has_cores and may_fork and forked_job.is_worthwhile(recipe, shards, planned.target):
+            job = ForkedJob(SourceJob(recipe), min(runner.workers, len(shards)))
+            yield stack.enter_context(contextlib.closing(job))
+            return
         if has_cores and may_fork and process_loading.has_tiny_blocks(recipe, shards):
             load = functools.partial(process_loading.load_chunk, recipe)
             processes = forking.ForkPool(runner.workers, load)

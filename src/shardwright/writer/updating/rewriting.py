@@ -12,6 +12,7 @@ from shardwright.readers import integrity
 from shardwright.readers.shard import as_written
 from shardwright.readers.view import DatasetView, Selection, Span
 from shardwright.writer import ledger
+from shardwright.writer.forked_job import ForkedJob
 from shardwright.writer.job import Receipt, Task, find_receipt
 from shardwright.writer.ledger import Entry, Part
 from shardwright.writer.monitor import Activity
@@ -41,7 +42,7 @@ class Rewrite:
 class UpdateJob:
     """Rewrites the shards of `parent`, and leaves the new ones to `source`."""
 
-    source: SourceJob
+    source: SourceJob | ForkedJob
     parent: Parent
 
     def write(
