@@ -129,7 +129,7 @@ class Epochs(Generic[Item]):
             self._seed = self._passes.take_seed(self._data, rank.world_size)
         self._current: _Pass | None = None
         self._loaded_in_worker: State | None = None
-        self._ahead_of_lightning = 0  # In epochs.
+        self._lightning = frameworks.LightningEpochs()
 
     def _read(self, reading: Reading) -> Generator[Item, None, None]:
         """Yields the items of this process, which it reads from `reading.dataset`."""
@@ -318,11 +318,8 @@ class Epochs(Generic[Item]):
             raise UsageError(frameworks.SECOND_DIVISION)
 
     def _set_lightnings_epoch(self, epoch: int) -> None:
-        """Lightning counts an epoch that `max_steps` cut short, and on a resume finishes it."""
-        restored = self._passes.upcoming()
-        if 0 < restored.done < self._size:
-            self._ahead_of_lightning = restored.epoch - epoch
-        self.set_epoch(max(0, epoch + self._ahead_of_lightning))
+        upcoming = None if self._current else self._passes.upcoming()
+        self.set_epoch(self._lightning.translate(epoch, upcoming, self._size))
 
     def _catch_up_with_lightning(self) -> None:
         """Moves a new loader in a plain DataLoader to where a resumed run is."""

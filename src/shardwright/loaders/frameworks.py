@@ -1,8 +1,8 @@
-"""Finds out whether Accelerate or Lightning is reading a loader through a plain DataLoader.
+"""What a loader must know of Accelerate and Lightning. `make test-frameworks` runs the real ones.
 
-A DataLoader tells its dataset nothing, and these two change what is right for it. So this looks at
-the callers, and only if the program has imported the framework. `make test-frameworks` runs it
-against the real ones. With a `TorchLoader`, neither is needed.
+A plain DataLoader tells its dataset nothing, and these two change what is right for it. So the
+functions here look at their callers, if the program has imported the framework. A `TorchLoader`
+needs neither of them.
 """
 
 import inspect
@@ -10,6 +10,8 @@ import sys
 from collections.abc import Iterator
 from types import FrameType
 from typing import NamedTuple
+
+from shardwright.loaders.state import Position
 
 SECOND_DIVISION = (
     "This loader gives each rank its own part, and Accelerate would divide that part again, so "
@@ -28,6 +30,33 @@ class Progress(NamedTuple):
     step: int
     batch_size: int | None
     workers: int
+
+
+class LightningEpochs:
+    """Turns Lightning's numbers, which all ranks agree on, into a loader's.
+
+    After a resume they can differ: Lightning counts an epoch that `max_steps` has cut short twice,
+    and may run one without a batch. So a restored position holds until a pass begins there.
+    """
+
+    def __init__(self) -> None:
+        self._offset = 0
+        self._awaited: Position | None = None
+
+    def translate(self, epoch: int, upcoming: Position | None, size: int) -> int:
+        """Returns the epoch of the next pass.
+
+        Args:
+          epoch: Lightning's number for it.
+          upcoming: where the loader would start it, or None if it is within a pass.
+          size: the examples in an epoch.
+        """
+        if upcoming and (upcoming.done or upcoming == self._awaited):
+            self._awaited = Position(upcoming.epoch + (upcoming.done == size))
+            self._offset = self._awaited.epoch - epoch
+        else:
+            self._awaited = None
+        return max(0, epoch + self._offset)
 
 
 def is_divided_by_accelerate() -> bool:
@@ -54,11 +83,10 @@ def lightning_progress(dataset: object) -> Progress | None:
     epoch, batches = loop.epoch_progress.current.started, loop.epoch_loop.batch_progress
     step = 0
     if loop.restarting and batches.current.processed and len(loaders) == 1:
-        # After a last batch Lightning may go on to validate, and drop the pass that it began for
-        # the next epoch. Workers would have begun that pass, so they get an empty one.
+        # After a completed last batch, Lightning first ends that epoch, and drops the pass that it
+        # has begun. Workers begin to read at once, so that pass must be an empty one.
         is_dropped = batches.current.completed == batches.current.processed and loader.num_workers
-        is_unfinished = epoch > loop.epoch_progress.current.processed
-        if not batches.is_last_batch or (is_dropped and is_unfinished):
+        if not batches.is_last_batch or is_dropped:
             epoch, step = epoch - 1, batches.current.processed
     return Progress(epoch, step, loader.batch_size, loader.num_workers)
 
