@@ -2,13 +2,14 @@
 
 import random
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
 from shardwright import BadInputError, formats
 from shardwright.formats import row_writers
 from shardwright.formats.statistics.collector import StatisticsCollector
-from shardwright.schema import batches
+from shardwright.schema import batch_rows, batches, typed_batches
 from shardwright.schema.field import Field, list_of
 from tests.support import samples
 
@@ -81,6 +82,43 @@ def test_a_batch_is_stored_as_its_rows_are(seed, monkeypatch):
     assert stored(mixed, fields, layout) == stored(rows, fields, layout)
 
 
+@pytest.mark.parametrize("packing", [None, "bytes"])
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int32", "float16", "float32", "float64"])
+def test_a_batch_of_tensors_is_stored_as_its_rows_are(dtype, packing, monkeypatch):
+    def tensor(name, *shape):
+        return Field(name, "tensor", shape=shape, dtype=dtype, packing=packing)
+
+    def grid(*shape):
+        return rng.integers(-200, 200, shape).astype(dtype)
+
+    rng = np.random.default_rng(0)
+    fields = [
+        tensor("tokens", None),
+        tensor("points", None, 2, 3),
+        list_of("pair", "text", shape=(2,)),
+        list_of("objects", Field("", "record", children=(tensor("box", 4),)), nullable=True),
+        list_of("deep", list_of("", tensor("", 2, 1))),
+    ]
+    rows = [
+        {
+            **{"tokens": grid(n % 5), "points": grid(n % 3, 2, 3), "pair": ["a", str(n)]},
+            "objects": [{"box": grid(4)} for _ in range(n % 3)] if n % 4 else None,
+            "deep": [[grid(2, 1) for _ in range(n % 3)], []][: n % 5],
+        }
+        for n in range(20)
+    ]
+    assert batches.can_hold(fields) == (dtype != "float64" or packing == "bytes")
+    batch = batch_rows.from_examples(rows, fields)
+    (nested,) = typed_batches.grouped([batch], fields, typed_batches.schema(fields), 1 << 20)
+    assert batches.as_stored(nested, fields) == batches.as_stored(batch, fields) == batch
+    mixed = [batch[:1], batch[1:1], rows[1], batch[2:13], batch[13:]]
+    for layout in [("tfrecord", "none"), ("avro", "none")] * batches.can_hold(fields):
+        assert stored(mixed, fields, layout) == stored(rows, fields, layout)
+        with monkeypatch.context() as patch:
+            patch.setattr(row_writers, "native", None)
+            assert stored(mixed, fields, layout) == stored(rows, fields, layout)
+
+
 @pytest.mark.parametrize("name", ["t", "k" * 90])
 def test_every_size_of_row_has_the_bytes_and_the_fingerprint_of_python(name):
     """The hash and the Example each change their method with the size."""
@@ -112,6 +150,12 @@ def test_embeddings_stay_float32(layout):
         (Field("a", "double"), [2**53 + 1], BadInputError),
         (Field("a", "float"), [1e39], BadInputError),
         (Field("a", "text"), [b"\xff"], BadInputError),
+        (
+            Field("a", "tensor", dtype="int64", shape=(None, 2)),
+            [[[1, 2, 3], [4, 5, 6]]],
+            BadInputError,
+        ),
+        (list_of("a", "int", shape=(2,)), [[1]], BadInputError),
         (Field("a", "int"), [0.5], TypeError),
         (Field("a", "int"), [1, None], TypeError),
         (list_of("a", "int"), [[1, None]], TypeError),

@@ -98,14 +98,15 @@ def count_characters(texts: pa.Array) -> np.ndarray:
 
 
 def column(field: Field, values: pa.Array, change: Any) -> Node:
-    """Returns the node of a column. `change(field, values)` gives each leaf's values."""
+    """Returns the node of a column. `change(field, values)` gives a leaf's values or its node."""
     if field.kind == "record":
         found = record(field.children, [values.field(c.name) for c in field.children], change)
     elif field.kind == "list":
         element = column(field.element, values.values, change)
         found = Node(Kind.LIST, offsets=batches.offsets(values), children=(element,))
     else:
-        found = leaf(change(field, values))
+        changed = change(field, values)
+        found = changed if isinstance(changed, Node) else leaf(changed)
     return found._replace(nulls=_as_bytes(values.is_null())) if field.nullable else found
 
 
@@ -128,6 +129,13 @@ def leaf(values: pa.Array) -> Node:
 def narrowed(field: Field, values: pa.Array) -> pa.Array:
     """A batch may hold a float32 feature as float64, and a shard does not."""
     return values.cast(pa.float32()) if field.kind == "float" else values
+
+
+def widened(numbers: pa.Array) -> pa.Array:
+    """Returns the numbers of tensors in a type that `leaf` takes."""
+    if pa.types.is_integer(numbers.type):
+        return numbers.cast(pa.int64())
+    return numbers.cast(pa.float32()) if numbers.type == pa.float16() else numbers
 
 
 def _as_bytes(flags: pa.BooleanArray) -> np.ndarray:

@@ -5,6 +5,7 @@ and every value fits its field. Tables travel in this form from the parser to th
 decode runs of records to it.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright.schema.arrow import LIST_TYPES
-from shardwright.schema.field import MEDIA, NO_LABEL, Field, walk
+from shardwright.schema.field import NO_LABEL, Field, walk
 
 _TYPES = {
     "text": pa.large_string(),
@@ -30,15 +31,25 @@ class UnfitError(Exception):
     """A column needs more than a cast. Its values must be converted, or refused, one by one."""
 
 
-def can_hold(fields: Sequence[Field]) -> bool:
-    """Returns whether examples of these fields can be stored batches."""
-    return not any(
-        part.kind in ("map", "tensor")
-        or part.packing
-        or part.omits_null
-        or (part.shape and part.kind not in MEDIA)
-        for part in walk(fields)
-    )
+def can_hold(fields: Sequence[Field], in_null: bool = False) -> bool:
+    """Returns whether the shard writers take stored batches of these fields.
+
+    `in_null` says that the record which holds them may be null.
+    """
+    return all(_can_hold(field, in_null or field.nullable) for field in fields)
+
+
+def _can_hold(field: Field, may_be_null: bool) -> bool:
+    is_sized = field.kind == "tensor" or (field.kind == "list" and field.shape)
+    # TFRecord would need a filler of that size.
+    if field.kind == "map" or field.omits_null or (is_sized and may_be_null):
+        return False
+    if field.kind != "tensor":
+        return not field.packing and can_hold(
+            field.children, may_be_null and field.kind == "record"
+        )
+    is_exact = field.packing == "bytes" or (not field.packing and field.dtype != "float64")
+    return is_exact and field.dtype != "uint64" and None not in (field.shape or (None, None))[1:]
 
 
 def stored_type(field: Field) -> pa.DataType:
@@ -106,8 +117,12 @@ def conform(values: pa.Array, field: Field, parent_nulls: int = 0) -> pa.Array:
     if field.kind == "list" and isinstance(values.type, LIST_TYPES):
         bounds = np.zeros(len(values) + 1, np.int64)
         np.cumsum(numbers(pc.list_value_length(values)), out=bounds[1:])
+        if field.shape and (np.diff(bounds) != field.shape[0]).any():
+            raise UnfitError
         elements = conform(values.flatten(), field.element)
         return pa.LargeListArray.from_arrays(from_numpy(bounds), elements, mask=_mask(values))
+    if field.kind == "tensor":
+        return _tensors(values, field)
     if field.held_as in ("int", "float", "double"):
         return _number(values, field)
     if field.kind == "json" and values.type == pa.large_binary():
@@ -135,6 +150,18 @@ def from_numpy(values: np.ndarray) -> pa.Array:
     return pa.Array.from_buffers(of, len(values), [None, pa.py_buffer(values)])
 
 
+def tensor_bytes(tensors: pa.Array) -> pa.LargeBinaryArray:
+    """Returns what `tobytes` gives for each tensor of a stored column."""
+    flat, bounds = tensors.flatten().to_numpy(zero_copy_only=False), offsets(tensors)
+    buffers = [None, pa.py_buffer((bounds - bounds[0]) * flat.itemsize), pa.py_buffer(flat)]
+    return pa.Array.from_buffers(pa.large_binary(), len(tensors), buffers)
+
+
+def first_sizes(field: Field, tensors: pa.Array) -> np.ndarray:
+    """Returns the size of each tensor's first axis, which is the only one that may vary."""
+    return np.diff(offsets(tensors)) // math.prod(filter(None, (field.shape or ())[1:]))
+
+
 def _mask(values: pa.Array) -> Any:
     return values.is_null() if values.null_count else None
 
@@ -149,6 +176,26 @@ def _record(values: pa.StructArray, field: Field) -> pa.Array:
         raise UnfitError
     names = [child.name for child in field.children]
     return pa.StructArray.from_arrays(children, names, mask=_mask(values))
+
+
+def _tensors(values: pa.Array, field: Field) -> pa.Array:
+    """Takes flattened tensors in their stored type, or nested lists of the tensor's own dtype."""
+    first, *others = field.shape or (None,)
+    row_size = math.prod(filter(None, others))
+    is_flat = values.type == stored_type(field)
+    if None in others or not isinstance(values.type, LIST_TYPES) or values.null_count:
+        raise UnfitError
+    sizes = numbers(pc.list_value_length(values)).astype(np.int64) * (1 if is_flat else row_size)
+    flat = values.flatten()
+    for size in () if is_flat else others:
+        is_list = isinstance(flat.type, LIST_TYPES)
+        if not is_list or (numbers(pc.list_value_length(flat)) != size).any():
+            raise UnfitError
+        flat = flat.flatten()
+    fits = sizes == first * row_size if first else sizes % row_size == 0
+    if flat.null_count or flat.type != pa.from_numpy_dtype(field.dtype) or not fits.all():
+        raise UnfitError
+    return pa.LargeListArray.from_arrays(from_numpy(np.append(0, np.cumsum(sizes))), flat)
 
 
 def _number(values: pa.Array, field: Field) -> pa.Array:

@@ -15,6 +15,8 @@ from shardwright.schema.field import Example, Field, walk
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from shardwright.formats.row_writers import Node
+
 
 class Fingerprinter:
     """Hashes the given fields. A row has the same fingerprint alone and in a stored batch."""
@@ -35,10 +37,13 @@ class Fingerprinter:
         return xxhash.xxh3_64_digest(marshal.dumps(self._content(example), 2))
 
     def of_batch(self, batch: pa.RecordBatch) -> bytes:
-        from shardwright.formats import row_writers  # Late: only a batch needs pyarrow.
+        # Late: only a batch needs pyarrow.
+        from shardwright.formats import row_writers
+        from shardwright.schema import batch_rows
 
         if not row_writers.native:
-            return b"".join(map(self.of_example, batch.to_pylist()))
+            wanted = batch.select([field.name for field in self._fields])
+            return b"".join(map(self.of_example, batch_rows.to_examples(wanted, self._fields)))
         fields = [_sorted(f) if f.name in self._irregular else f for f in self._fields]
         row = row_writers.record(fields, [batch[f.name] for f in fields], _digested_column)
         row = row._replace(kind=row_writers.Kind.TUPLE) if len(fields) > 1 else row.children[0]
@@ -56,13 +61,20 @@ def _digested(value: Any) -> Any:
     return list(map(_digested, value)) if isinstance(value, list | tuple) else value
 
 
-def _digested_column(field: Field, values: pa.Array) -> pa.Array:
-    import pyarrow as pa
+def _digested_column(field: Field, values: pa.Array) -> pa.Array | Node:
+    """Does what `_digested` does, for the leaves of a batch."""
+    from shardwright.formats import record_arrays
+    from shardwright.formats.row_writers import Kind, Node
+    from shardwright.schema import batches
 
-    if field.kind != "bytes":
+    if field.kind == "bytes":  # The hash of a null is never used.
+        return Node(Kind.UINT, values=record_arrays.hashes(values))
+    if field.kind != "tensor":
         return values
-    contents = values.fill_null(b"").to_numpy(zero_copy_only=False)
-    return pa.array(map(xxhash.xxh3_64_intdigest, contents), pa.uint64())
+    others = (np.full(len(values), size) for size in (field.shape or ())[1:])
+    sizes = tuple(Node(Kind.INT, values=n) for n in (batches.first_sizes(field, values), *others))
+    hashes = Node(Kind.UINT, values=record_arrays.hashes(batches.tensor_bytes(values)))
+    return Node(Kind.TUPLE, children=(Node(Kind.TUPLE, children=sizes), hashes))
 
 
 def _sorted(field: Field) -> Field:

@@ -47,6 +47,8 @@ def _flatten_record(
         elif field.kind == "list":
             bounds = np.append(0, np.cumsum(batches.numbers(pc.list_value_length(values))))
             yield from _flatten_record(field.children, [values.flatten()], (*levels, bounds))
+        elif field.kind == "tensor":
+            yield batches.tensor_bytes(values) if field.packing else values, levels
         else:
             filled = values.fill_null(filler(field)) if values.null_count else values
             yield row_writers.narrowed(field, filled), levels
@@ -56,7 +58,9 @@ def _flatten_record(
 
 def _features(key: str, values: pa.Array, levels: Sequence[np.ndarray]) -> Iterator[Node]:
     if not levels:
-        yield row_writers.leaf(values)._replace(name=key)
+        is_tensor = isinstance(values, pa.LargeListArray)
+        rows = np.arange(len(values) + 1)
+        yield _list(key, rows, values) if is_tensor else row_writers.leaf(values)._replace(name=key)
         return
     rows, *inner = levels
     for level, bounds in enumerate(inner):
@@ -66,4 +70,7 @@ def _features(key: str, values: pa.Array, levels: Sequence[np.ndarray]) -> Itera
 
 
 def _list(key: str, rows: np.ndarray, values: pa.Array) -> Node:
+    if isinstance(values, pa.LargeListArray):  # The numbers of a row's tensors follow each other.
+        bounds = batches.offsets(values)
+        rows, values = bounds[rows] - bounds[0], row_writers.widened(values.flatten())
     return Node(Kind.LIST, key, offsets=rows, children=(row_writers.leaf(values),))

@@ -60,8 +60,9 @@ class RowLoader:
     @functools.cached_property
     def has_batches(self) -> bool:
         fields = self.conversion.fields
-        has_media = any(field.kind in MEDIA for field in walk(fields))  # Rows may name its files.
-        return row_writers.can_write(fields) and not has_media
+        # Rows may name the files of media, and each tensor must be checked for its shape.
+        by_row = any(field.kind in ("tensor", *MEDIA) for field in walk(fields))
+        return row_writers.can_write(fields) and not by_row
 
     def prefetch(self, item: Item, files: Sequence[InputFile]) -> None:
         start, _ = item.span or (0, 0)
