@@ -103,7 +103,7 @@ def cold_seconds(command: list[object], shards: list[pathlib.Path]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--photos", type=pathlib.Path, required=True, help="a folder of JPEGs")
-    parser.add_argument("--gigabytes", type=float, default=3, help="the size of each dataset")
+    parser.add_argument("--gigabytes", type=float, default=2, help="the size of each dataset")
     parser.add_argument("--rounds", type=int, default=1)
     options = parser.parse_args()
     tfds.core.utils.gcs_utils._is_gcs_disabled = True  # noqa: SLF001

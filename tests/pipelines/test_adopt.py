@@ -92,6 +92,25 @@ def test_an_interrupted_commit_shows_nothing_and_is_resumed(stock, tmp_path, mon
     assert verify.run(str(path)).problems == []
 
 
+@pytest.mark.parametrize("stock", ["tfrecord"], indirect=True)
+def test_processes_give_the_same_files_and_errors(stock, tmp_path, monkeypatch):
+    on_threads, path = (
+        adopt.run(copy_of(stock, tmp_path / "threads")).path,
+        copy_of(stock, tmp_path),
+    )
+    monkeypatch.setattr("shardwright.engine.adopt._MIN_SIZE_FOR_PROCESSES", 0)
+    options = BuildOptions(workers=2, progress=False)
+    shard = max(path.glob("*-train.*"))
+    data = shard.read_bytes()
+    shard.write_bytes(data[:-9] + bytes(9))
+    with pytest.raises(BuildError, match=rf"{shard.name}, record \d+: a record fails its checksum"):
+        adopt.run(str(path), options=options)
+    shard.write_bytes(data)
+    assert samples.contents(adopt.run(str(path), options=options).path) == samples.contents(
+        on_threads
+    )
+
+
 def test_the_lengths_of_episodes_are_recorded(tmp_path):
     episodes = [{"steps": [{"reward": 1.0}] * length} for length in (3, 0, 5)]
     features = {"steps": F.Dataset({"reward": np.float32})}

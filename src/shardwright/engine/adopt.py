@@ -1,5 +1,6 @@
 """Adopts a dataset that stock TFDS built: adds a manifest, indexes and statistics in place."""
 
+import contextlib
 import dataclasses
 import errno
 import os
@@ -12,12 +13,16 @@ from shardwright.errors import BuildError, DatasetError
 from shardwright.formats import manifest
 from shardwright.formats.manifest import Manifest, StoredFile
 from shardwright.readers import integrity, stock
+from shardwright.runners.runner import Runner
 from shardwright.storage.cache import Cache
+from shardwright.util import forking
 from shardwright.util.options import worker_count
 from shardwright.writer import differences
 from shardwright.writer.adoption import AdoptionJob, is_adopted
 from shardwright.writer.result import BuildResult, sizes_of
 from shardwright.writer.workspace import Workspace
+
+_MIN_SIZE_FOR_PROCESSES = 64 << 20
 
 
 def run(path: str, options: BuildOptions, cache: Cache | None = None) -> BuildResult:
@@ -51,7 +56,8 @@ def run(path: str, options: BuildOptions, cache: Cache | None = None) -> BuildRe
             has_begun = True
             # The workers write no shard to flush. The commit flushes what it publishes.
             workspace = dataclasses.replace(workspace, flushes=False)
-            jobs.write_and_commit(job, job.tasks, job, workspace, launch)
+            with _working(job, workspace, options.runner) as working:
+                jobs.write_and_commit(working, job.tasks, job, workspace, launch)
             return Written(reused=None)
 
         return Decision(write=write, notes=notes)
@@ -65,6 +71,17 @@ def run(path: str, options: BuildOptions, cache: Cache | None = None) -> BuildRe
         if has_begun or stored.content is not None or not is_refusal:
             raise
     return _index_into_cache(folder, options, cache)
+
+
+def _working(
+    job: AdoptionJob, workspace: Workspace, runner: Runner
+) -> contextlib.AbstractContextManager[AdoptionJob]:
+    """On one machine, a large dataset is read in processes, which begin while Beam loads."""
+    is_large = sum(shard.size for shard in job.dataset.shards) >= _MIN_SIZE_FOR_PROCESSES
+    is_here = runner.in_process and not workspace.files.remote
+    if is_large and is_here and runner.workers > 1 and forking.can_fork(runs_users_code=False):
+        return job.on_processes(runner.workers, workspace)
+    return contextlib.nullcontext(job)
 
 
 def _described(folder: str, cache: Cache | None) -> tuple[Manifest, list[str]]:

@@ -12,7 +12,7 @@ from shardwright.formats.manifest import Manifest, Shard
 from shardwright.formats.tfrecord.columns import Columns
 from shardwright.readers import stock
 from shardwright.readers.shard import ShardReader
-from shardwright.storage import checksums
+from shardwright.storage import checksums, input_file
 from shardwright.util import concurrency
 
 
@@ -31,7 +31,10 @@ def shard_problems(folder: str, dataset: Manifest, shard: Shard) -> list[str]:
     if problems:
         return problems
     try:
-        with stock.downloading_once(shard):
+        with contextlib.ExitStack() as stack:
+            if isinstance(shard, stock.StockShard):  # It is read twice, first for its index.
+                stack.enter_context(input_file.downloading_once(folder, shard.where))
+                shard.read_index(folder)
             reader = ShardReader(folder, shard, dataset.shard_format())
             for _ in reader.read_stored(0, shard.examples):
                 pass

@@ -3,7 +3,6 @@
 TFDS's files give the splits and their counts, so only the shards that are selected are scanned.
 """
 
-import contextlib
 import dataclasses
 import functools
 import os
@@ -23,7 +22,6 @@ from shardwright.formats.tfrecord import discovery, framing
 from shardwright.formats.tfrecord.columns import Columns, stored_keys
 from shardwright.formats.tfrecord.inference import RecordScan
 from shardwright.schema.field import Field
-from shardwright.storage import input_file
 from shardwright.storage.base import Entry, list_all
 from shardwright.storage.cache import Cache
 from shardwright.storage.input_file import FileRange, InputFile
@@ -170,18 +168,6 @@ def index_all(shards: Iterable[Shard]) -> None:
     problems = list(filter(None, concurrency.ordered_map(problem, wanted.values(), _SCANS)))
     if problems:
         raise DatasetError("\n".join(problems[:_MAX_NAMED]))
-
-
-@contextlib.contextmanager
-def downloading_once(shard: Shard) -> Iterator[None]:
-    """Indexes a stock shard. Within the block, reading it needs no second download."""
-    if not isinstance(shard, StockShard):
-        yield
-        return
-    folder = shard.indexer.folder
-    with input_file.downloading_once(folder, shard.where):
-        shard.read_index(folder)
-        yield
 
 
 def _range(entry: Entry | None) -> FileRange | None:

@@ -1,8 +1,9 @@
 """The job of `adopt`: a worker checks and indexes one stock shard, and leaves its bytes alone."""
 
+import contextlib
 import dataclasses
-import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Future, wait
 
 from shardwright import storage
 from shardwright.errors import BuildError, DatasetError
@@ -12,20 +13,20 @@ from shardwright.formats.serialized import Stored
 from shardwright.formats.settings import Settings
 from shardwright.formats.statistics.collector import StatisticsCollector
 from shardwright.formats.tfrecord.steps import StepCounter
-from shardwright.readers import stock
 from shardwright.readers.shard import ShardReader
 from shardwright.readers.stock import StockShard
-from shardwright.storage import checksums
+from shardwright.storage import checksums, input_file
 from shardwright.storage.base import list_all, remove_files
 from shardwright.storage.local import DRAFT
 from shardwright.util import concurrency
+from shardwright.util.forking import ForkPool
 from shardwright.writer.committer import merged_statistics
-from shardwright.writer.job import Proof, Receipt, Task, read_receipts
+from shardwright.writer.job import Proof, Receipt, Task, find_receipt, read_receipts
 from shardwright.writer.monitor import Activity
 from shardwright.writer.workspace import Workspace
 
 _PLAN = "adopted-"
-_HEAD_SIZE = 4096  # An ArrayRecord file has a signature before its records.
+_POLL_SECONDS = 0.25
 
 
 def is_adopted(dataset: Manifest) -> bool:
@@ -39,10 +40,12 @@ class AdoptionJob:
     Attributes:
       dataset: what TFDS's files say, with a `StockShard` for each shard.
       flushes: whether the commit waits for the disk.
+      started: by name, the tasks that a pool of this machine's processes has taken.
     """
 
     dataset: Manifest
     flushes: bool
+    started: Mapping[str, Future[Receipt]] = dataclasses.field(default_factory=dict)
 
     @property
     def tasks(self) -> list[Task[tuple[str, int]]]:
@@ -72,6 +75,31 @@ class AdoptionJob:
     def write(
         self, task: Task[tuple[str, int]], workspace: Workspace, activity: Activity
     ) -> Receipt:
+        future = self.started.get(task.name)
+        if future is None:
+            return self._check_and_index(task, workspace, activity)
+        while not wait([future], _POLL_SECONDS).done:
+            activity.check_permit()
+            activity.steps += 1
+        activity.status.done = task.size
+        return future.result()
+
+    @contextlib.contextmanager
+    def on_processes(self, count: int, workspace: Workspace) -> Iterator["AdoptionJob"]:
+        """Yields a job whose tasks have begun. The GIL would keep them on about one core."""
+
+        def work(task: Task[tuple[str, int]]) -> Receipt:
+            return self._check_and_index(task, workspace, Activity(workspace, task.name))
+
+        tasks = [task for task in self.tasks if not find_receipt(workspace, task.name, task.digest)]
+        with contextlib.closing(ForkPool(count, work)) as pool:
+            yield dataclasses.replace(
+                self, started={task.name: pool.submit(task) for task in tasks}
+            )
+
+    def _check_and_index(
+        self, task: Task[tuple[str, int]], workspace: Workspace, activity: Activity
+    ) -> Receipt:
         split, number = task.inputs
         listed = _as_stock(self.dataset.splits[split][number])
         # This copy of the index goes when the task ends.
@@ -82,15 +110,16 @@ class AdoptionJob:
             StepCounter(self.dataset.fields),
         )
         try:
-            with stock.downloading_once(shard):
-                reader = _ChecksummingReader(folder, shard, shard_format)
+            with input_file.downloading_once(folder, shard.where):
+                # This pass comes first, since a cold disk would seek for each record's header.
+                file = shard.open(folder)
+                crc = _checksum(file, workspace.files.read_size, activity)
+                tail, reader = checksums.read_tail(file), ShardReader(folder, shard, shard_format)
                 for record in _watched(reader.read_stored(0, shard.examples), activity):
                     steps.add(collector.add(record))
-                file = reader.open_file()
-                crc, tail = checksums.as_hex(file.checksum()), checksums.read_tail(file)
+                content = shard.read_index(folder)
         except DatasetError as error:
             raise BuildError(str(error)) from error
-        content = shard.read_index(folder)
         index_name = shard_format.index_name(task.name) or ""
         index = StoredFile(index_name, len(content), checksums.as_hex(checksums.crc32c(content)))
         storage.write(storage.join(workspace.output, index_name), content)
@@ -165,36 +194,9 @@ def _watched(records: Iterable[Stored], activity: Activity) -> Iterable[Stored]:
         yield record
 
 
-class _ChecksummedFile:
-    """An `OpenFile` that takes the checksum of the whole from reads that come in order."""
-
-    def __init__(self, file: storage.OpenFile, read_size: int) -> None:
-        self._file, self._read_size = file, read_size
-        self.size, self.version = file.size, file.version
-        self._crc = self._covered = 0
-        self._lock = threading.Lock()
-        self.read(0, _HEAD_SIZE)
-
-    def read(self, offset: int, size: int) -> bytes:
-        data = self._file.read(offset, size)
-        with self._lock:
-            if offset <= self._covered < offset + len(data):
-                new = data[self._covered - offset :]
-                self._crc = checksums.extend_crc32c(self._crc, new)
-                self._covered += len(new)
-        return data
-
-    def checksum(self) -> int:
-        """It reads whatever has not been read in order."""
-        for offset in range(self._covered, self.size, self._read_size):
-            self.read(offset, self._read_size)
-        return self._crc
-
-
-class _ChecksummingReader(ShardReader):
-    _checksummed: _ChecksummedFile | None = None
-
-    def open_file(self) -> _ChecksummedFile:
-        if self._checksummed is None:
-            self._checksummed = _ChecksummedFile(super().open_file(), self._files.read_size)
-        return self._checksummed
+def _checksum(file: storage.OpenFile, read_size: int, activity: Activity) -> str:
+    crc = 0
+    for offset in range(0, file.size, read_size):
+        crc = checksums.extend_crc32c(crc, file.read(offset, read_size))
+        activity.steps += 1
+    return checksums.as_hex(crc)
