@@ -8,6 +8,7 @@ from PIL import Image
 
 import shardwright
 from shardwright import ImageLoader
+from shardwright.loaders import media
 from tests.support import literal, samples
 
 
@@ -260,3 +261,21 @@ def test_an_image_that_a_header_check_let_through_is_named(tmp_path):
 def test_a_wrong_argument_is_named(dataset, wrong):
     with pytest.raises(shardwright.UsageError, match=next(iter(wrong))):
         ImageLoader(dataset, **wrong)
+
+
+@pytest.mark.parametrize("batch_size", [5, 23])
+def test_small_images_that_are_read_together_are_those_that_are_read_alone(
+    any_dataset, batch_size, monkeypatch
+):
+    def images():
+        loader = ImageLoader(shardwright.open(any_dataset), batch_size, 8, shuffle_buffer=7)
+        batches = list(loader)
+        assert {len(batch["label"]) for batch in batches[:-1]} == {batch_size}
+        pixels = (image.tobytes() for image in column(batches, "image"))
+        return sorted(
+            zip(column(batches, "filename"), column(batches, "label"), pixels, strict=True)
+        )
+
+    together = images()
+    monkeypatch.setattr(media, "_MAX_SMALL_SIZE", 0)
+    assert together == images()

@@ -11,16 +11,18 @@ import functools
 import math
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import numpy.typing as npt
 
 from shardwright.errors import BadInputError, UsageError
+from shardwright.formats.serialized import Serialized, examples_of
 from shardwright.loaders import processes
 from shardwright.loaders.epochs import Batch, BatchedEpochs, EpochOptions
 from shardwright.loaders.reading import Draws, Reading
 from shardwright.loaders.source import DataSource
+from shardwright.readers.shard import stored_batch
 from shardwright.readers.view import DatasetView
 from shardwright.schema.decoding import make_decoder
 from shardwright.schema.field import TEMPORAL, Example, Field
@@ -33,6 +35,9 @@ Transform = Callable[[np.ndarray, np.random.Generator], npt.ArrayLike]
 # The media of one example: an encoded file, or a video's encoded frames.
 Encoded = bytes | memoryview
 StoredMedia = Encoded | list[Encoded]
+
+# A read of its own would cost a smaller record about as much as its decoding.
+_MAX_SMALL_SIZE = 16 << 10
 
 
 class BatchMemory:
@@ -94,6 +99,49 @@ class StoredBatch:
         return self.draws.generators()
 
 
+class _Task(NamedTuple):
+    """One batch, with its records if they have been read."""
+
+    draws: Draws
+    records: Serialized | None = None
+
+    def read(self, dataset: DatasetView, viewed: str | None) -> Iterable[Example]:
+        """If a record is missing or unusual, it reads them one by one, which names a fault."""
+        decoder = dataset.selection.column_decoder() if self.records else None
+        batch = stored_batch(decoder, self.records) if decoder and self.records else None
+        if batch is not None:
+            return examples_of([batch], dataset.fields)
+        return (dataset.read(index, viewed) for index in self.draws.indexes.tolist())
+
+    def part(self, which: slice) -> "_Task":
+        records = self.records and self.records._replace(spans=self.records.spans[which])
+        return _Task(self.draws[which], records)
+
+    def followed_by(self, later: "_Task") -> "_Task":
+        """Two windows are not joined, since that would hold on to both."""
+        return _Task(self.draws.followed_by(later.draws))
+
+
+def _from_windows(reading: Reading) -> Iterator[_Task]:
+    """Small records are read many batches at a time, and a thread reads the next of those."""
+    dataset = reading.dataset
+    can_decode = dataset.selection.column_decoder() is not None
+
+    def read(window: Draws) -> _Task:
+        return _Task(window, dataset.read_serialized(window.indexes) if can_decode else None)
+
+    begun: _Task | None = None
+    for window in concurrency.ordered_map(read, reading.windows(), threads=1):
+        start = 0
+        for stop in (np.flatnonzero(window.draws.is_last) + 1).tolist():
+            task = window.part(slice(start, stop))
+            yield begun.followed_by(task) if begun else task
+            begun, start = None, stop
+        if start < len(window.draws):
+            rest = _Task(window.draws[start:])
+            begun = begun.followed_by(rest) if begun else rest
+
+
 class MediaLoader(BatchedEpochs):
     """Each iteration is one epoch of batches, in which the feature `field` is decoded."""
 
@@ -114,6 +162,8 @@ class MediaLoader(BatchedEpochs):
             check_int("workers", workers)
         self._field = field
         self._workers = workers
+        is_small = source.view.mean_example_size() <= _MAX_SMALL_SIZE
+        self._reads_windows = is_small and not self._takes_views
         self._also_encoded: Sequence[Field] = ()  # `_decode` takes these as they are stored.
 
     def _decode(self, batch: StoredBatch) -> Batch:
@@ -125,22 +175,24 @@ class MediaLoader(BatchedEpochs):
         others = [field for field in self._dataset.fields if field not in encoded]
         decode_others = make_decoder(others, self._dataset.decodes_media)
         load = functools.partial(self._load, reading, BatchMemory(), decode_others)
-        return concurrency.ordered_map(load, reading.batches(), thread_count(self._workers))
+        tasks = _from_windows(reading) if self._reads_windows else map(_Task, reading.batches())
+        return concurrency.ordered_map(load, tasks, thread_count(self._workers))
 
     def _load(
         self,
         reading: Reading,
         memory: BatchMemory,
         decode_others: Callable[[Example], Example] | None,
-        draws: Draws,
+        task: _Task,
     ) -> Batch:
-        dataset, indexes = reading.dataset, draws.indexes.tolist()
+        dataset, draws = reading.dataset, task.draws
         examples: list[Example] = []
         viewed = self._field.name if self._takes_views else None
 
         def media() -> Iterator[StoredMedia]:
-            for index in indexes:
-                example = dataset.read(index, viewed)
+            for index, example in zip(
+                draws.indexes.tolist(), task.read(dataset, viewed), strict=True
+            ):
                 value = self._media_of(index, example)
                 examples.append({**example, self._field.name: None})
                 if decode_others:
