@@ -5,11 +5,13 @@ input, and a file that was edited in place is not. Only the version of an object
 never changes, can stand in for its content.
 """
 
+import contextlib
 import dataclasses
 import functools
 import logging
 from collections.abc import Callable
 
+from shardwright import storage
 from shardwright.engine import jobs, lifecycle, planning, writing
 from shardwright.engine.jobs import Launch
 from shardwright.engine.lifecycle import Decision, Stored, Written
@@ -22,6 +24,7 @@ from shardwright.readers import integrity
 from shardwright.runners import preflight
 from shardwright.schema.classes import class_names
 from shardwright.storage import checksums
+from shardwright.util import preloading
 from shardwright.util.terminal import tell
 from shardwright.writer import differences, ledger, repair, stamps
 from shardwright.writer.held_out.division import MisplacedError
@@ -64,7 +67,11 @@ def build(request: SourceRequest, options: BuildOptions) -> BuildResult:
     plans_left = _MAX_PLANS
     logging.getLogger("apache_beam.runners.common").addFilter(_is_failure)
     while True:
-        with planning.planned(request, launch, options.processes, earlier) as planned:
+        with contextlib.ExitStack() as stack:
+            with _importing_beam(request, options, stored):
+                planned = stack.enter_context(
+                    planning.planned(request, launch, options.processes, earlier)
+                )
             try:
                 decide = functools.partial(compare, planned)
                 return lifecycle.run(stored, decide, options, launch.name)
@@ -75,6 +82,18 @@ def build(request: SourceRequest, options: BuildOptions) -> BuildResult:
                     raise
         if options.progress:
             tell("Writing again, so that equal files share a split and stored ones keep theirs.")
+
+
+def _importing_beam(
+    request: SourceRequest, options: BuildOptions, stored: Stored
+) -> contextlib.AbstractContextManager[None]:
+    """Overlaps Beam's import with the listing and the scans, if they are ours and a job is due."""
+    is_ours = not request.code.files and request.features.__module__.startswith("shardwright.")
+    expects_job = not (options.dry_run or (stored.dataset and not options.overwrite))
+    if not (is_ours and expects_job):
+        return contextlib.nullcontext()
+    storage.get_filesystem(request.source.root)  # Its client shares packages with Beam.
+    return preloading.importing("apache_beam")
 
 
 def _is_failure(record: logging.LogRecord) -> bool:
