@@ -1,7 +1,7 @@
 """The statistics job: summarizes what a dataset contains. `shardwright inspect` shows the result.
 
 A build stores its statistics in the manifest, so no shard has to be read. External files are read
-in full, in this process.
+in full, in this process, and so are RLDS episodes, once, for the statistics of their steps.
 """
 
 import dataclasses
@@ -19,6 +19,7 @@ from shardwright.readers.shard import as_written
 from shardwright.schema import notation
 from shardwright.schema.field import NO_LABEL, Field
 
+from . import episodes
 from .datasets import ResolvedDataset
 
 _MAX_TYPE_LENGTH = 70
@@ -42,6 +43,7 @@ class StatisticsResult:
     spreads: dict[str, dict[str, Any]]  # The distributions of sizes, lengths and durations.
     sounds: dict[str, dict[str, int]]
     nulls: dict[str, dict[str, int]]
+    episodes: dict[str, dict[str, Any]] | None
     skipped: list[dict[str, str]]
     converted: dict[str, int]
     duplicates: dict[str, Any] | None
@@ -83,6 +85,7 @@ def run(path: str) -> StatisticsResult:
             name: {split: each.nulls[name] for split, each in by_split.items()}
             for name in total.nulls
         },
+        episodes=episodes.describe(dataset),
         skipped=[each._asdict() for each in manifest.all_skipped(dataset.path)],
         converted=manifest.converted,
         duplicates=repeats,

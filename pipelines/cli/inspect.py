@@ -9,7 +9,7 @@ from shardwright import storage
 from shardwright.errors import UsageError
 from shardwright.formats.statistics.duplicates import train_first
 
-from .. import saved_throughput, statistics
+from .. import episodes, saved_throughput, statistics
 from ..formatting import format_rate, format_size, format_table
 from .report import Report
 
@@ -83,6 +83,8 @@ def _sections(data: Mapping[str, Any], is_external: bool) -> Iterator[str]:
         name: statistics.short_type(t) for name, t in data["features"].items()
     }
     yield "\n".join(f"{name:{width}}  {text}" for name, text in types.items())
+    for split in train_first(data["episodes"] or {}):
+        yield _episodes(split, data["episodes"][split])
     for feature, classes in data["classes"].items():
         yield _classes(feature, classes, splits)
     distributions = [
@@ -121,6 +123,17 @@ def _split_row(name: str, split: Mapping[str, Any]) -> Sequence[str]:
         span(split["shard_examples"], "{:,}".format),
         span(split["shard_bytes"], format_size),
     )
+
+
+def _episodes(split: str, found: Mapping[str, Any]) -> str:
+    lengths = found["lengths"]
+    heading = (
+        f"{split}: {found['episodes']:,} episodes and {found['steps']:,} steps. An episode has "
+        f"{lengths['min']:,} to {lengths['max']:,} steps, and {lengths['mean']:,.1f} on average."
+    )
+    rows = list(episodes.rows(found["features"]))
+    table = format_table([("steps", *episodes.COLUMNS, "not finite"), *rows])
+    return f"{heading}\n{table}" if rows else heading
 
 
 def _skipped(skipped: Sequence[Mapping[str, str]]) -> Iterator[str]:

@@ -14,7 +14,7 @@ from markupsafe import Markup
 from shardwright.formats.statistics.duplicates import train_first
 from shardwright.util.terminal import printable
 
-from .. import bar_geometry
+from .. import bar_geometry, episodes
 from ..formatting import format_rate, format_size
 from ..saved_throughput import rate_groups
 from ..statistics import StatisticsResult, short_type
@@ -76,7 +76,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(charts=charts, geometry=bar_geometry)
+    environment.globals.update(charts=charts, episodes=episodes, geometry=bar_geometry)
     environment.filters.update(number=_number, size=format_size, measure=_measure, type=short_type)
     return environment
 

@@ -12,7 +12,9 @@ from shardwright.errors import naming_missing_packages
 from shardwright.loaders.epochs import EpochOptions
 from shardwright.loaders.ranks import EvenRanks
 from shardwright.loaders.source import DataSource, OpenMixture, mixed, source_of
+from shardwright.readers import step_statistics
 from shardwright.readers.opening import Path, Split, open_view
+from shardwright.readers.step_statistics import StepStatistics
 from shardwright.readers.view import OpenDataset
 from shardwright.schema.field import Example, walk
 from shardwright.storage.cache import open_cache
@@ -163,6 +165,16 @@ class _Loadable:
             shuffle_buffer=shuffle_buffer,
         )
         return TorchStream(self._source, options, loader_batch_size)
+
+    def step_statistics(self, features: Sequence[str] | None = None) -> StepStatistics:
+        """Returns the lengths of RLDS episodes, and exact statistics of the numbers in their steps.
+
+        The first call reads every episode, and later ones use the cache.
+
+        Args:
+          features: paths inside `steps`, such as "action". By default, every small numeric one.
+        """
+        return step_statistics.of_view(self._view, features)
 
     def close(self) -> None:
         """Closes the shards. A later read opens them again."""
