@@ -166,16 +166,6 @@ class _Loadable:
         )
         return TorchStream(self._source, options, loader_batch_size)
 
-    def step_statistics(self, features: Sequence[str] | None = None) -> StepStatistics:
-        """Returns the lengths of RLDS episodes, and exact statistics of the numbers in their steps.
-
-        The first call reads every episode, and later ones use the cache.
-
-        Args:
-          features: paths inside `steps`, such as "action". By default, every small numeric one.
-        """
-        return step_statistics.of_view(self._view, features)
-
     def close(self) -> None:
         """Closes the shards. A later read opens them again."""
         self._source.view.close()
@@ -251,6 +241,16 @@ class Dataset(OpenDataset, _Loadable):
         # Grain compares this to check that a checkpoint belongs to the same examples. It has no
         # path, so that the checkpoint also fits a copy of the dataset.
         return f"<shardwright.Dataset of {len(self)} examples, {self._view.fingerprint()}>"
+
+    def step_statistics(self, features: Sequence[str] | None = None) -> StepStatistics:
+        """Returns the lengths of RLDS episodes, and exact statistics of the numbers in their steps.
+
+        The first call reads every episode, and later ones use the cache.
+
+        Args:
+          features: paths inside `steps`, such as "action". By default, every small numeric one.
+        """
+        return step_statistics.of_view(self._view, features)
 
     def to_tf(self, batch_size: int | None = None) -> tf.data.Dataset:
         """Returns the same examples in the same order, as dicts of tensors.
