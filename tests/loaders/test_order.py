@@ -52,9 +52,9 @@ def test_an_order_has_each_unit_once_and_its_runs_hold_them(count, unit_bytes, b
     start = seed * count // 10
     part = order.picks(start, min(count, start + 40))
     assert np.array_equal(order.records(part)[0], whole[start : start + 40])
-    starts, stops, untils = order.stretches(part)
+    starts, stops, untils = order.stretches(part, part.positions % 7 == 0, 1)
     for position, index in zip(part.positions, whole[start:], strict=False):
-        assert ((starts <= index) & (index < stops) & (untils >= position)).any()
+        assert ((starts <= index) & (index < stops) & (untils > position)).any()
 
 
 def test_rounds_and_windows_of_small_rows_have_each_once():
@@ -143,3 +143,21 @@ def test_a_mixture_is_even_and_repeats_nothing_early(parts):
         own, count = found[is_own].tolist(), len(part.records)
         cycles = [own[start : start + count] for start in range(0, len(own), count)]
         assert all(len(set(cycle)) == len(cycle) for cycle in cycles)
+
+
+@given(st.lists(st.integers(0, 90), min_size=40, max_size=200).filter(any), st.booleans())
+def test_units_of_records_come_once_and_within_their_records_time(counts, is_whole):
+    counts = np.array(counts)
+    total, records = int(counts.sum()), int(np.count_nonzero(counts))
+    shuffle = shuffles.UniformShuffle(total, 100)
+    if is_whole:
+        shuffle = shuffles.choose_shuffle_of_records(total, 900_000, records, None, None)
+    order = EpochOrder([PartPlan(range(len(counts)), counts, 900_000, total, shuffle)], 0, 1)
+    found = order.records(order.picks(0, total))
+    wanted = [(index, offset) for index, count in enumerate(counts) for offset in range(count)]
+    assert sorted(zip(found.indexes, found.offsets, strict=True)) == wanted
+    untils, reads = {}, 0
+    for position, (index, until) in enumerate(zip(found.indexes, found.untils, strict=True)):
+        reads += untils.get(index, 0) <= position
+        untils[index] = max(until, untils.get(index, 0))
+    assert reads <= records + shuffle.lanes

@@ -16,21 +16,37 @@ from shardwright.loaders.ranks import ANY_RANK, Wishes
 from shardwright.loaders.shuffles import Shuffle
 from shardwright.loaders.source import DataSource
 from shardwright.readers.read_ahead import Stretches
-from shardwright.readers.view import DatasetView
 
 # A `GroupedOrder` sorts this many steps at a time. More would pad less, and shuffle less.
 _POOL_STEPS = 50
 
-# It returns the number of units in each record, or None if each record is one unit.
-CountUnits = Callable[[DatasetView], np.ndarray | None]
+# A smaller record is never worth a request of its own.
+_MIN_ALONE_BYTES = 32 << 10
+# If sharing whole lanes would add more than this to the downloads, the ranks divide their runs.
+_MAX_SHARED = 0.3
 
 
-@dataclasses.dataclass(frozen=True)
+class Units(NamedTuple):
+    """Describes a part whose records each hold many units of an epoch."""
+
+    counts: np.ndarray  # Of each record.
+    are_read_whole: bool  # Whether a unit takes the read of its whole record.
+
+
+class _Layout(NamedTuple):
+    """Numbers the units of one cycle."""
+
+    records: np.ndarray  # In the order in which their units are numbered.
+    ends: np.ndarray  # The unit after each one's last.
+    counts: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
 class PartPlan:
     """How every epoch draws from one part of a source."""
 
     records: range  # Its indexes in the source's view.
-    unit_starts: np.ndarray | None  # The first unit of each record, unless records are the units.
+    unit_counts: np.ndarray | None  # Of each record, unless the records are the units.
     unit_bytes: int
     share: int  # Its draws in an epoch.
     shuffle: Shuffle
@@ -38,37 +54,59 @@ class PartPlan:
     @property
     def is_read_ahead(self) -> bool:
         """Whether whole records are worth downloading before they are needed."""
-        is_small = self.unit_bytes * self.shuffle.count <= shuffles.ROUND_BYTES
-        return self.unit_starts is None or is_small
+        if self.unit_counts is None or not isinstance(self.shuffle, shuffles.UniformShuffle):
+            return True
+        return self.unit_bytes * self.shuffle.count <= shuffles.ROUND_BYTES
+
+    def divides_runs(self, world_size: int) -> bool:
+        """Whether there are too few lanes for so many ranks to share whole runs."""
+        lanes = self.shuffle.lanes
+        return lanes % world_size > 0 and (world_size - 1) / lanes > _MAX_SHARED
+
+
+def _lay_out(part: PartPlan, key: int) -> _Layout | None:
+    if part.unit_counts is None:
+        return None
+    records = np.arange(len(part.unit_counts))
+    if isinstance(part.shuffle, shuffles.LaneShuffle):
+        np.random.default_rng([key, 3]).shuffle(records)
+    counts = part.unit_counts[records].astype(np.int64)
+    return _Layout(records, counts.cumsum(), counts)
 
 
 def plan_parts(
-    source: DataSource, count_units: CountUnits, shuffle: bool, buffer: int | None, in_windows: bool
+    source: DataSource,
+    units: list[Units | None],
+    shuffle: bool,
+    buffer: int | None,
+    in_windows: bool,
 ) -> list[PartPlan]:
     """Plans the parts that have a share. `shuffles.choose_shuffle` describes the last arguments."""
-    counts = [count_units(part.view) for part in source.parts]
     lengths = [
-        len(part.view) if each is None else int(np.sum(each))
-        for part, each in zip(source.parts, counts, strict=True)
+        len(part.view) if each is None else int(each.counts.sum())
+        for part, each in zip(source.parts, units, strict=True)
     ]
     shares = source.shares(lengths)
     plans = []
-    for part, units, length, share in zip(source.parts, counts, lengths, shares, strict=True):
+    for part, its_units, length, share in zip(source.parts, units, lengths, shares, strict=True):
         if not share:
             continue
         fraction = share / sum(shares) if share < sum(shares) else None
         spanned = len(part.view) * abs(part.view.positions.step)
-        unit_bytes = max(1, part.view.mean_example_size() * spanned // length)
+        size = max(1, part.view.mean_example_size() * spanned // length)
         own_buffer = buffer and max(1, buffer * share // sum(shares))
-        window = own_buffer or shuffles.default_window(unit_bytes, fraction)
+        window = own_buffer or shuffles.default_window(size, fraction)
         if not shuffle:
             chosen = Shuffle(length, window)
-        elif units is not None:
-            chosen = shuffles.UniformShuffle(length, window)
+        elif its_units is None:
+            chosen = shuffles.choose_shuffle(length, size, fraction, own_buffer, in_windows)
+        elif its_units.are_read_whole or buffer:
+            records = int(np.count_nonzero(its_units.counts))
+            chosen = shuffles.choose_shuffle_of_records(length, size, records, fraction, own_buffer)
         else:
-            chosen = shuffles.choose_shuffle(length, unit_bytes, fraction, own_buffer, in_windows)
-        starts = None if units is None else np.cumsum(units, dtype=np.int64) - units
-        plans.append(PartPlan(part.indexes, starts, unit_bytes, share, chosen))
+            chosen = shuffles.UniformShuffle(length, window)
+        counts = None if its_units is None else its_units.counts
+        plans.append(PartPlan(part.indexes, counts, size, share, chosen))
     return plans
 
 
@@ -89,6 +127,7 @@ class Records(NamedTuple):
     indexes: np.ndarray  # In the source's view.
     offsets: np.ndarray  # Of the units within those records.
     cycles: np.ndarray  # How often each unit was drawn before.
+    untils: np.ndarray  # Each record has given all its units before this position.
 
 
 class _Cycle(NamedTuple):
@@ -110,6 +149,7 @@ class EpochOrder:
     def __init__(self, parts: list[PartPlan], seed: int, epoch: int) -> None:
         self.parts, self.seed, self.epoch = parts, seed, epoch
         self.size = sum(part.share for part in parts)
+        self._layout = functools.lru_cache(2 * len(parts))(_lay_out)
 
     def picks(self, start: int, stop: int) -> Picks:
         if stop <= self.size:
@@ -144,16 +184,19 @@ class EpochOrder:
 
     def records(self, picks: Picks) -> Records:
         indexes, cycles = np.empty_like(picks.draws), np.empty_like(picks.draws)
-        offsets = np.zeros(len(indexes), int)
+        offsets, untils = np.zeros(len(indexes), int), picks.positions + 1
         for cycle in self._cycles(picks):
-            part = cycle.part
+            part, layout = cycle.part, self._layout(cycle.part, cycle.key)
             records = units = part.shuffle.units(cycle.key, cycle.draws)
-            if part.unit_starts is not None:
-                records = part.unit_starts.searchsorted(units, "right") - 1
-                offsets[cycle.which] = units - part.unit_starts[records]
+            if layout:
+                places = layout.ends.searchsorted(units, "right")
+                records, left = layout.records[places], layout.ends[places] - units
+                offsets[cycle.which] = layout.counts[places] - left
+                last = cycle.draws + left * part.shuffle.lanes + part.shuffle.span()
+                untils[cycle.which] = self._position_after(cycle, last)
             indexes[cycle.which] = part.records.start + part.records.step * records
             cycles[cycle.which] = cycle.first_draw // part.shuffle.count
-        return Records(indexes, offsets, cycles)
+        return Records(indexes, offsets, cycles, untils)
 
     def window_end(self, position: int, readers: int) -> int:
         """Returns where the window of the largest part ends, if `readers` processes share it."""
@@ -181,27 +224,50 @@ class EpochOrder:
             is_owned = lanes < count - count % world_size
             ranks[cycle.which] = np.where(is_owned, dealt % world_size, ANY_RANK)
             places[cycle.which] = lanes / count
+            if count > 1 and cycle.part.divides_runs(world_size):  # Each rank gets neighbors.
+                units = cycle.part.shuffle.units(cycle.key, cycle.draws)
+                places[cycle.which] += units / (cycle.part.shuffle.count * count)
         return Wishes(ranks, places)
 
-    def stretches(self, picks: Picks) -> Stretches:
-        """Returns the records to download for the picks, with those that come soon after."""
+    def stretches(self, picks: Picks, is_stray: np.ndarray, world_size: int) -> Stretches:
+        """Returns the records to download for a rank's picks, with those that come soon after.
+
+        Args:
+          picks: all of the rank's, in some range of positions.
+          is_stray: whether each is from a lane of another rank.
+          world_size: the number of ranks.
+        """
         rows = [np.empty((0, 3), int)]
         for cycle in self._cycles(picks):
-            part = cycle.part
+            part, lanes = cycle.part, cycle.part.shuffle.lanes
             if not part.is_read_ahead:
                 continue
-            runs = part.shuffle.runs(cycle.key, cycle.draws)
-            if part.unit_starts is not None:
-                runs = [shuffles.Run(range(len(part.records)), part.shuffle.count)]
-            if runs is None:
-                indexes = self.records(picks.select(cycle.which)).indexes
-                rows.append(np.column_stack([indexes, indexes + 1, picks.positions[cycle.which]]))
-            for run in runs or ():
-                low, high = sorted((part.records[run.units[0]], part.records[run.units[-1]]))
-                due = cycle.first_draw + run.until - self.epoch * part.share
-                until = due * self.size // part.share + 2 * len(self.parts) + self.lag
-                rows.append(np.array([[low, high + 1, until]]))
+            is_alone = np.zeros(len(cycle.draws), bool)
+            if part.unit_counts is None and part.unit_bytes >= _MIN_ALONE_BYTES:
+                is_alone |= is_stray[cycle.which]
+                if part.divides_runs(world_size):
+                    is_alone |= cycle.draws % lanes >= lanes - lanes % world_size
+            runs = part.shuffle.runs(cycle.key, cycle.draws[~is_alone])
+            rows += [self._stretches_of(cycle, run) for run in runs or ()]
+            alone = picks.select(cycle.which).select(slice(None) if runs is None else is_alone)
+            found = self.records(alone)
+            rows.append(np.column_stack([found.indexes, found.indexes + 1, found.untils]))
         return Stretches(*np.concatenate(rows).T)
+
+    def _stretches_of(self, cycle: _Cycle, run: shuffles.Run) -> np.ndarray:
+        indexes, layout = cycle.part.records, self._layout(cycle.part, cycle.key)
+        until = self._position_after(cycle, np.array([run.until]))
+        if not layout:
+            low, high = sorted((indexes[run.units[0]], indexes[run.units[-1]]))
+            return np.array([[low, high + 1, until[0]]])
+        first, last = layout.ends.searchsorted([run.units[0], run.units[-1]], "right")
+        starts = indexes.start + indexes.step * layout.records[first : last + 1]
+        return np.column_stack([starts, starts + 1, until.repeat(len(starts))])
+
+    def _position_after(self, cycle: _Cycle, draws: np.ndarray) -> np.ndarray:
+        """Returns, for each of a cycle's draws, a position soon after it."""
+        due = cycle.first_draw - self.epoch * cycle.part.share + draws
+        return (due * (self.size / cycle.part.share)).astype(int) + 2 * len(self.parts) + self.lag
 
     def _cycles(self, picks: Picks) -> Iterator[_Cycle]:
         for number, part in enumerate(self.parts):

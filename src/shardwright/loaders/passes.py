@@ -54,7 +54,8 @@ _UNSEEDED: dict[Hashable, _Unseeded] = {}
 class Passes:
     """A DataLoader's workers share it with their parent. Any other copy is independent."""
 
-    def __init__(self) -> None:
+    def __init__(self, epochs_differ: bool) -> None:
+        self._epochs_differ = epochs_differ  # Otherwise ranks need not agree on the epoch.
         self._shared = processes.SharedState(vars(_Shared(Position(0))))
         self._known = 0  # The passes of workers whose outcome this process knows.
         self._joined = 0  # The passes that this process has joined as a worker.
@@ -105,7 +106,7 @@ class Passes:
             if world_size == 1:
                 shared.upcoming = _after(shared.upcoming)
             else:
-                _check_settled(shared)
+                self._check_settled(shared)
                 shared.peeks += 1
 
     def note_second_batch(self, position: Position) -> None:
@@ -159,7 +160,7 @@ class Passes:
     ) -> dict[str, Any]:
         position = loaded or shared.upcoming
         if world_size > 1 and not loaded:
-            _check_settled(shared)
+            self._check_settled(shared)
         if world_size > 1 and shared.tracked:
             shared.peeks += 1
         else:  # Workers read ahead, so they cannot tell a peek from the start of an epoch.
@@ -170,6 +171,13 @@ class Passes:
         shared.of_workers = [{**begun, "joined": [], "ended": 0}, *shared.of_workers]
         del shared.of_workers[_PASSES_REMEMBERED:]
         return shared.of_workers[0]
+
+    def _check_settled(self, shared: _Shared) -> None:
+        if self._epochs_differ and (shared.is_unsettled or shared.peeks >= _MAX_PEEKS):
+            raise UsageError(
+                "This rank left a pass over the data unfinished, so the ranks might now read "
+                "different epochs. Call the loader's set_epoch on every rank before each pass"
+            )
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[_Shared]:
@@ -185,14 +193,6 @@ def _start_of(position: Any, batching: Any) -> Start:
 
 def _after(position: Any) -> Position:
     return Position(Position(*position).epoch + 1)
-
-
-def _check_settled(shared: _Shared) -> None:
-    if shared.is_unsettled or shared.peeks >= _MAX_PEEKS:
-        raise UsageError(
-            "This rank left a pass over the data unfinished, so the ranks might now read different "
-            "epochs. Call the loader's set_epoch(epoch) on every rank before each pass"
-        )
 
 
 def _remove(folder: str, owner: int) -> None:

@@ -20,7 +20,7 @@ from shardwright.storage.sharing import Team
 _AHEAD_BYTES, _MIN_AHEAD_BYTES = 128_000_000, 32_000_000
 _PLANNED_BYTES = 32_000_000  # A loader of batches plans, and frees, this much at a time.
 _DOUBLE_BITS = 53
-_ARRAYS = ("positions", "indexes", "offsets", "cycles", "is_last")
+_ARRAYS = ("positions", "indexes", "offsets", "cycles", "untils", "is_last")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Draws:
     indexes: np.ndarray  # Of the records, in the loader's view.
     offsets: np.ndarray  # Of the units within their records.
     cycles: np.ndarray  # How often each was drawn before. Without a mixture, it is the epoch.
+    untils: np.ndarray  # Each record has given all its units before this position.
     is_last: np.ndarray  # Whether it ends a batch.
     downloads: frozenset[Download]  # They stay in memory as long as the draws do.
 
@@ -77,6 +78,7 @@ class _Window(NamedTuple):
     stop: int
     picks: Picks  # Those of the rank.
     is_last: np.ndarray
+    is_stray: np.ndarray  # Whether it is from a lane of another rank.
     is_own: np.ndarray | slice  # Which of them this worker gives.
 
 
@@ -126,26 +128,29 @@ class Reading:
         while start < steps.stop:
             end = self._order.window_end(start + steps.size - 1, readers)
             stop = min(end, start + max(most, steps.size), steps.stop)
-            picks, numbers = self._of_rank(steps.step_at(start), steps.step_at(stop - 1) + 1)
+            first, last = steps.step_at(start), steps.step_at(stop - 1)
+            picks, numbers, is_stray = self._of_rank(first, last + 1)
             is_last = np.diff(numbers, append=-1) != 0
             inside = slice(*picks.positions.searchsorted([start, stop]))
             is_own: np.ndarray | slice = slice(None)
             if turns.workers > 1:
                 is_own = (numbers[inside] - turns.first) % turns.workers == 0
-            yield _Window(stop, picks.select(inside), is_last[inside], is_own)
+            yield _Window(stop, picks.select(inside), is_last[inside], is_stray[inside], is_own)
             start = stop
 
-    def _of_rank(self, first: int, stop: int) -> tuple[Picks, np.ndarray]:
-        """Returns the rank's picks in a range of steps, and the step of each."""
+    def _of_rank(self, first: int, stop: int) -> tuple[Picks, np.ndarray, np.ndarray]:
+        """Returns the rank's picks in a range of steps, the step of each, and which are strays."""
         bounds = self._steps.bounds(first, stop + 1)
         sizes, world_size = np.diff(bounds), self._rank.world_size
         picks = self._order.picks(int(bounds[0]), int(bounds[-1]))
         numbers = np.arange(first, stop).repeat(sizes)
         if world_size == 1:
-            return picks, numbers
+            return picks, numbers, np.zeros(len(numbers), bool)
         wishes = self._order.wishes(picks, bounds[:-1].repeat(sizes), world_size)
         own = np.flatnonzero(ranks.assign(wishes, sizes, world_size) == self._rank.number)
-        return picks.select(own), numbers[own]
+        wished = wishes.ranks[own]
+        is_stray = (wished != self._rank.number) & (wished != ranks.ANY_RANK)
+        return picks.select(own), numbers[own], is_stray
 
     def _drawn(self, windows: Iterable[_Window]) -> Iterator[Draws]:
         """Yields each window once the downloads of those that follow it have begun."""
@@ -162,6 +167,7 @@ class Reading:
         order, own = self._order, window.picks.select(window.is_own)
         downloads: frozenset[Download] = frozenset()
         if self._ahead:
-            downloads = self._ahead.hold(order.stretches(window.picks), window.stop)
+            stretches = order.stretches(window.picks, window.is_stray, self._rank.world_size)
+            downloads = self._ahead.hold(stretches, window.stop)
         is_last = window.is_last[window.is_own]
         return Draws(order.seed, own.positions, *order.records(own), is_last, downloads)

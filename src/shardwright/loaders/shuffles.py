@@ -17,6 +17,8 @@ _MIN_RUN_BYTES = 2_750_000
 # Ranks share the lanes best if their number divides that of the lanes.
 _LANES = (24, 32, 48, 64, 128, 256, 512, 1024)
 _MIXTURE_LANES = (24, 48, 96, 192, 384, 768)
+# Two lanes both read the record that lies between them, so lanes must be long.
+_FEW_LANES, _MIN_RECORDS_IN_LANE = (4, 8, 12), 8
 ROUND_BYTES = 192_000_000
 _MAJOR_SHARE, _MAJOR_ROUND_BYTES, _MINOR_ROUND_BYTES = 0.25, 144_000_000, 72_000_000
 _MIN_BYTES_FOR_LANES = 8_000_000  # A smaller dataset takes a request or two.
@@ -53,6 +55,10 @@ class Shuffle:
         """Returns the end of the window that holds a draw, if `readers` processes share it."""
         return min(self.count, draw + self.window * readers)
 
+    def span(self) -> int:
+        """Returns the most draws that can lie between those of two neighboring units."""
+        return 0
+
     def runs(self, key: int, draws: np.ndarray) -> list[Run] | None:
         """Returns the runs that hold the draws, or None if each unit is read alone."""
         return None
@@ -71,6 +77,9 @@ class UniformShuffle(Shuffle):
             units[outside] = self._permuted(key, units[outside])
             outside = outside[units[outside] >= self.count]
         return units.astype(np.int64)
+
+    def span(self) -> int:
+        return self.count
 
     def _permuted(self, key: int, numbers: np.ndarray) -> np.ndarray:
         """A Feistel network, which permutes the numbers below a power of 4."""
@@ -101,6 +110,7 @@ class LaneShuffle(Shuffle):
 
     run: int = 1
     piece: int = 1
+    is_sequential: bool = False  # Whether a lane takes its runs in their order.
 
     def units(self, key: int, draws: np.ndarray) -> np.ndarray:
         units = np.empty_like(draws)
@@ -112,6 +122,9 @@ class LaneShuffle(Shuffle):
 
     def window_end(self, draw: int, readers: int) -> int:
         return min(self.count, self._rows_around(draw // self.lanes).stop * self.lanes)
+
+    def span(self) -> int:
+        return 2 * self.lanes * self.run
 
     def runs(self, key: int, draws: np.ndarray) -> list[Run]:
         rounds = np.minimum(draws // (self.lanes * self.run), self.rounds - 1)
@@ -143,7 +156,7 @@ class LaneShuffle(Shuffle):
     def run_start(self, key: int, number: int, lane: int) -> int:
         """Returns the first unit of a lane's run in a round. It may be beyond the count."""
         regions, whole = _regions(self, key), self.rounds - 1  # The last run may be short.
-        if number < whole:
+        if number < whole and not self.is_sequential:
             number = (regions.first_runs[lane] + number * regions.stride) % whole
         return regions.starts[lane] + number * self.run
 
@@ -227,13 +240,10 @@ def choose_shuffle(
       in_windows: whether the loader holds a window in memory, and not only a batch.
     """
     window = buffer or default_window(unit_bytes, share)
-    choices, round_bytes = _LANES, ROUND_BYTES
-    if share is not None:
-        choices = _MIXTURE_LANES
-        round_bytes = _MAJOR_ROUND_BYTES if share >= _MAJOR_SHARE else _MINOR_ROUND_BYTES
+    choices = _LANES if share is None else _MIXTURE_LANES
     if unit_bytes >= _MIN_RUN_BYTES or count < 2 * choices[0]:
         return UniformShuffle(count, window)
-    rounds = -(-count // max(round_bytes // unit_bytes, buffer or 0))
+    rounds = -(-count // max(_round_bytes(share) // unit_bytes, buffer or 0))
     lanes, min_pieces = 1, _MIN_PIECES
     if count * unit_bytes >= _MIN_BYTES_FOR_LANES:
         fitting = count * unit_bytes // rounds // _MIN_RUN_BYTES
@@ -244,6 +254,30 @@ def choose_shuffle(
         return LaneShuffle(count, lanes * run, lanes, run)
     piece = min(_PIECE_BYTES // unit_bytes, window // max(lanes, min_pieces))
     return LaneShuffle(count, window, lanes, run, max(1, piece))
+
+
+def choose_shuffle_of_records(
+    count: int, unit_bytes: int, records: int, share: float | None, buffer: int | None
+) -> Shuffle:
+    """Returns a shuffle of units that uses few records at a time. The caller shuffles those."""
+    round_units = max(_round_bytes(share) // unit_bytes, buffer or 0, 1)
+    if count <= round_units or records < _MIN_RECORDS_IN_LANE * _FEW_LANES[0]:
+        return UniformShuffle(count, default_window(unit_bytes, share))
+    rounds = -(-count // round_units)
+    fitting = min(
+        count * unit_bytes // rounds // _MIN_RUN_BYTES,
+        records // max(rounds, _MIN_RECORDS_IN_LANE),
+    )
+    choices = (*_FEW_LANES, *_LANES)
+    lanes = max((each for each in choices if each <= fitting), default=choices[0])
+    run = -(-(count // lanes) // rounds)
+    return LaneShuffle(count, lanes * run, lanes, run, is_sequential=True)
+
+
+def _round_bytes(share: float | None) -> int:
+    if share is None:
+        return ROUND_BYTES
+    return _MAJOR_ROUND_BYTES if share >= _MAJOR_SHARE else _MINOR_ROUND_BYTES
 
 
 def default_window(unit_bytes: int, share: float | None) -> int:

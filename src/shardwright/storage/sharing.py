@@ -11,7 +11,7 @@ from shardwright.util import terminal
 
 # A file begins with a byte for each process that has visited it.
 _VISITS = 4096
-_MIN_KEPT_OPEN = 1 << 20  # Smaller content is copied, so that descriptors stay few.
+_MIN_OPEN_BYTES = 1 << 20  # Smaller content is copied, so that descriptors stay few.
 
 
 class SharedBytes:
@@ -56,7 +56,7 @@ class Team(NamedTuple):
                     os.unlink(os.path.join(self.folder, name))
                 return fetch() if fetched is None else fetched
             shared = SharedBytes(file, max(0, os.fstat(file.fileno()).st_size - _VISITS))
-            if len(shared) < _MIN_KEPT_OPEN:
+            if len(shared) < _MIN_OPEN_BYTES:
                 return shared[:]
             fcntl.flock(file, fcntl.LOCK_UN)
             unless_kept.pop_all()
