@@ -113,6 +113,7 @@ def test_the_ranks_and_workers_share_each_step_of_the_order(count, size, ranks, 
         assert sorted(found) == list(enumerate(whole))[position : position + sum(sizes)]
         position += sum(sizes)
     assert position == order.size
+    order.regular_share = lambda *_: None  # The general way must agree with this shortcut.
     turn = data.draw(st.integers(0, workers - 1))
     own = batches(order, size, ranks, 0, start, Turns(turn, workers))
     assert [list(each.indexes) for each in own] == [

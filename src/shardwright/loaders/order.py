@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shardwright.loaders import shuffles
+from shardwright.loaders.processes import Rank
 from shardwright.loaders.ranks import ANY_RANK, Wishes
 from shardwright.loaders.shuffles import Shuffle
 from shardwright.loaders.source import DataSource
@@ -159,6 +160,25 @@ class EpochOrder:
         padding = self._picks(0, min(self.size, stop - self.size)).select(repeated % self.size)
         padding = padding._replace(positions=repeated)
         return Picks(*map(np.append, real, padding))
+
+    def regular_share(self, start: int, stop: int, step_size: int, rank: Rank) -> Picks | None:
+        """Returns a rank's picks in some full steps, if that takes no look at the other ranks'.
+
+        They are those that `ranks.assign` would give it for `wishes`.
+        """
+        lanes, first_draw = self.parts[0].shuffle.lanes, self.epoch * self.size
+        if len(self.parts) > 1 or stop > self.size or self.lag:
+            return None
+        if lanes % rank.world_size == 0:
+            first = start + (rank.number - first_draw - start) % rank.world_size
+            positions = np.arange(first, stop, rank.world_size)
+        elif lanes == 1:
+            size = step_size // rank.world_size
+            firsts = np.arange(start + rank.number * size, stop, step_size)
+            positions = np.add.outer(firsts, np.arange(size)).ravel()
+        else:
+            return None
+        return Picks(positions, np.zeros(len(positions), int), positions + first_draw)
 
     def _picks(self, start: int, stop: int) -> Picks:
         """Interleaves the parts evenly: draw k of n is due at (k + 1/2) / n of the epoch."""

@@ -142,7 +142,13 @@ class Reading:
         """Returns the rank's picks in a range of steps, the step of each, and which are strays."""
         bounds = self._steps.bounds(first, stop + 1)
         sizes, world_size = np.diff(bounds), self._rank.world_size
-        picks = self._order.picks(int(bounds[0]), int(bounds[-1]))
+        start, end, size = int(bounds[0]), int(bounds[-1]), self._steps.size
+        if (sizes == size).all():
+            regular = self._order.regular_share(start, end, size, self._rank)
+            if regular:
+                numbers = np.arange(first, stop).repeat(size // world_size)
+                return regular, numbers, np.zeros(len(numbers), bool)
+        picks = self._order.picks(start, end)
         numbers = np.arange(first, stop).repeat(sizes)
         if world_size == 1:
             return picks, numbers, np.zeros(len(numbers), bool)

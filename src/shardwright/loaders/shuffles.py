@@ -114,11 +114,13 @@ class LaneShuffle(Shuffle):
 
     def units(self, key: int, draws: np.ndarray) -> np.ndarray:
         units = np.empty_like(draws)
-        for rows in self._rows_of(draws):
-            first, stop = rows.start * self.lanes, rows.stop * self.lanes
-            inside = (draws >= first) & (draws < stop)
-            units[inside] = _units_of_rows(self, key, rows)[draws[inside] - first]
-        return units
+        rows = draws // self.lanes
+        lanes = draws - rows * self.lanes
+        for window in self._windows_of(rows):
+            inside = np.flatnonzero((rows >= window.start) & (rows < window.stop))
+            which = inside if len(inside) < len(rows) else slice(None)
+            units[which] = self._units_in(key, window, rows[which], lanes[which])
+        return units - self.count * (units >= self.count)
 
     def window_end(self, draw: int, readers: int) -> int:
         return min(self.count, self._rows_around(draw // self.lanes).stop * self.lanes)
@@ -160,15 +162,28 @@ class LaneShuffle(Shuffle):
             number = (regions.first_runs[lane] + number * regions.stride) % whole
         return regions.starts[lane] + number * self.run
 
-    def _rows_of(self, draws: np.ndarray) -> Iterator[range]:
-        """Yields the rows of each window that holds some of the draws."""
-        while len(draws):
-            rows = self._rows_around(int(draws.min()) // self.lanes)
-            yield rows
-            draws = draws[draws >= rows.stop * self.lanes]
+    def _units_in(self, key: int, window: range, rows: np.ndarray, lanes: np.ndarray) -> np.ndarray:
+        """The lanes share one permutation of the window, but each turns it by its own amount."""
+        number, start = divmod(window.start, self.run)
+        length = min(window.stop, self.depth) - window.start
+        random = np.random.default_rng([key, 2, window.start])
+        order, turns = random.permutation(length), random.integers(length, size=self.lanes)
+        places = order.take(rows - window.start, mode="clip") + turns[lanes]
+        places += start - length * (places >= length)
+        pieces, firsts = places // self.piece, _piece_order(self, key, number)
+        units = firsts.take(lanes * firsts.shape[1] + pieces) + (places - pieces * self.piece)
+        extra = np.flatnonzero(rows == self.depth)
+        units[extra] = np.array(_regions(self, key).starts)[lanes[extra]] + self.depth
+        return units
+
+    def _windows_of(self, rows: np.ndarray) -> Iterator[range]:
+        while len(rows):
+            window = self._rows_around(int(rows.min()))
+            yield window
+            rows = rows[rows >= window.stop]
 
     def _rows_around(self, row: int) -> range:
-        """The windows of a round have even sizes, since a small last one would shuffle badly."""
+        """Returns a row's window. Their sizes are even, since a small one would shuffle badly."""
         number, within = divmod(min(row, self.depth - 1), self.run)
         length = self.run_length(number)
         pieces = -(-length // self.piece)
@@ -203,7 +218,7 @@ def _golden_stride(count: int) -> int:
     return stride
 
 
-@functools.lru_cache(maxsize=8)
+@functools.lru_cache(maxsize=16)
 def _piece_order(shuffle: LaneShuffle, key: int, number: int) -> np.ndarray:
     """Returns the first unit of each piece of a round, by lane. A short piece is last."""
     whole = shuffle.run_length(number) // shuffle.piece
@@ -211,20 +226,6 @@ def _piece_order(shuffle: LaneShuffle, key: int, number: int) -> np.ndarray:
     np.random.default_rng([key, 1, number]).permuted(pieces[:, :-1], axis=1, out=pieces[:, :-1])
     starts = [shuffle.run_start(key, number, lane) for lane in range(shuffle.lanes)]
     return pieces + np.array(starts)[:, None]
-
-
-@functools.lru_cache(maxsize=8)
-def _units_of_rows(shuffle: LaneShuffle, key: int, rows: range) -> np.ndarray:
-    """Returns the unit of each draw of a window."""
-    number, start = divmod(rows.start, shuffle.run)
-    length, piece = min(rows.stop, shuffle.depth) - rows.start, shuffle.piece
-    pieces = _piece_order(shuffle, key, number)[:, start // piece : -(-(start + length) // piece)]
-    units = (pieces[:, :, None] + np.arange(piece)).reshape(shuffle.lanes, -1)[:, :length]
-    np.random.default_rng([key, 2, rows.start]).permuted(units, axis=1, out=units)
-    drawn = units.T.ravel()
-    if rows.stop > shuffle.depth:
-        drawn = np.append(drawn, np.add(_regions(shuffle, key).starts, shuffle.depth))
-    return drawn % shuffle.count
 
 
 def choose_shuffle(
