@@ -160,6 +160,11 @@ def test_a_rank_that_left_a_pass_must_be_told_the_epoch(table, taken):
     assert len(steps([loader])) == 7
 
 
+def test_a_rank_may_leave_a_pass_in_the_stored_order(table):
+    loader = ranks_of(table[:200], 16, 2, shuffle=False)[0]
+    assert steps([loader], count=2) == steps([loader])[:2]
+
+
 def test_a_launched_rank_without_a_group_stops(table, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     loader = pickle.loads(pickle.dumps(table[:9].batches(4)))  # The group may come later.

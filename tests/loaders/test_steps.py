@@ -13,9 +13,10 @@ import tensorflow_datasets as tfds
 import shardwright
 from shardwright import DatasetError, StepLoader, UsageError
 from shardwright.formats.tfds.patches import without_bucket_lookup
+from shardwright.loaders import shuffles
 from shardwright.readers.shard import ShardReader
 from shardwright.storage import local
-from tests.support import literal, tfds_builders
+from tests.support import literal, samples, tfds_builders
 
 F = tfds.features
 LENGTHS = (7, 1, 12, 0, 3, 9)
@@ -264,6 +265,27 @@ def test_ranks_share_an_epoch_and_a_state_resumes_on_other_ranks(dataset):
     resumed = pickle.loads(pickle.dumps(loader(5)))
     resumed.load_state_dict(json.loads(json.dumps(ranks[0].state_dict())))
     assert crops([*begun, *resumed]) == crops(list(loader(32)))
+
+
+def test_a_bucket_streams_whole_episodes_and_shares_states_with_a_disk(built, gcs, monkeypatch):
+    def loader(path):
+        return StepLoader(shardwright.open(path), {"action": [0, 1]}, 4)
+
+    size = sum(path.stat().st_size for path in samples.shard_paths(built("tfrecord")))
+    monkeypatch.setattr(shuffles, "ROUND_BYTES", size // 2)
+    paths = [built("tfrecord"), gcs.put_folder(built("tfrecord"), "episodes")]
+    episodes, streamed = shardwright.open(paths[0]), loader(paths[1])
+    gcs.downloaded = 0
+    batches = list(streamed)
+    assert gcs.downloaded < 1.2 * size
+    check_windows(batches, list(episodes), {"action": [0, 1]})
+    assert sorted(places(batches)) == all_places(episodes)
+    for first, resumed in itertools.permutations(map(loader, paths)):
+        first.set_epoch(3)
+        rest = iter(first)
+        next(rest)
+        resumed.load_state_dict(json.loads(json.dumps(first.state_dict())))
+        assert places(resumed) == places(rest)
 
 
 def test_a_mixture_has_exact_shares_of_steps(built):

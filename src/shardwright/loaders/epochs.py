@@ -11,14 +11,14 @@ import itertools
 import os
 import types
 import weakref
-from collections.abc import Generator, Hashable, Iterator, Mapping
+from collections.abc import Container, Generator, Hashable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, get_args
 
 import numpy as np
 
 from shardwright.errors import UsageError
 from shardwright.loaders import frameworks, processes, state
-from shardwright.loaders.order import EpochOrder, PartPlan, plan_parts
+from shardwright.loaders.order import EpochOrder, PartPlan, Units, plan_parts
 from shardwright.loaders.passes import Passes, Start
 from shardwright.loaders.ranks import Batching, EvenRanks, Steps, cut_steps
 from shardwright.loaders.reading import Reading, Turns
@@ -122,7 +122,7 @@ class Epochs(Generic[Item]):
             self._given_rank = processes.Rank(options.rank, options.world_size)
         self._found_rank: processes.Rank | None = None
         self._fingerprint = source.fingerprint()
-        self._passes = Passes()
+        self._passes = Passes(options.shuffle or len(source.parts) > 1 or source.size is not None)
         self._seed = options.seed or 0
         if options.seed is None and options.shuffle:
             rank = self._given_rank or processes.distributed_rank() or processes.Rank(0, 1)
@@ -139,8 +139,12 @@ class Epochs(Generic[Item]):
         """Returns the units in each record of one part, if an epoch does not order the records."""
         return None
 
+    def _reads_whole_records(self, records: DatasetView) -> bool:
+        """Whether a unit is not worth reading without the others of its record."""
+        return False
+
     def _order(self, position: Position) -> EpochOrder:
-        return EpochOrder(self._parts, self._seed, position.epoch)
+        return EpochOrder(self._plan(position.read_whole), self._seed, position.epoch)
 
     def _settings(self) -> dict[str, Any]:
         """Returns what a saved state depends on, which is never the ranks or the batch size."""
@@ -294,10 +298,22 @@ class Epochs(Generic[Item]):
         self._refuse_second_division()
         return self.__dict__
 
+    def _plan(self, read_whole: Container[int]) -> list[PartPlan]:
+        units = [
+            None if counts is None else Units(counts, number in read_whole)
+            for number, counts in enumerate(self._unit_counts)
+        ]
+        shuffle, buffer = self._options.shuffle, self._options.shuffle_buffer
+        return plan_parts(self._source, units, shuffle, buffer, self._reads_windows)
+
+    @functools.cached_property
+    def _unit_counts(self) -> list[np.ndarray | None]:
+        return [self._count_units(part.view) for part in self._source.parts]
+
     @functools.cached_property
     def _parts(self) -> list[PartPlan]:
-        shuffle, buffer = self._options.shuffle, self._options.shuffle_buffer
-        return plan_parts(self._source, self._count_units, shuffle, buffer, self._reads_windows)
+        """This plan is the same wherever the data is stored."""
+        return self._plan(range(len(self._source.parts)))
 
     @property
     def _data(self) -> Hashable:
@@ -346,7 +362,10 @@ class Epochs(Generic[Item]):
             done = steps.bound(position.steps) if position.steps < len(steps) else self._size
             skipped = position._replace(done=min(done, self._size), steps=0)
             return self._begin(start._replace(position=skipped))
-        position = position._replace(first_step_size=position.first_step_size or steps.size)
+        if not position.first_step_size:
+            parts = enumerate(self._source.parts)
+            whole = [number for number, part in parts if self._reads_whole_records(part.view)]
+            position = position._replace(first_step_size=steps.size, read_whole=whole)
         items_per_step = 1 if batching.can_borrow else batching.size
         return _Pass(position, steps, batching, rank, items_per_step)
 

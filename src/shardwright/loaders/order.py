@@ -59,6 +59,11 @@ class PartPlan:
             return True
         return self.unit_bytes * self.shuffle.count <= shuffles.ROUND_BYTES
 
+    @property
+    def has_few_records_in_use(self) -> bool:
+        """Whether its records have units, and give them all within a few rounds."""
+        return self.unit_counts is not None and self.is_read_ahead
+
     def divides_runs(self, world_size: int) -> bool:
         """Whether there are too few lanes for so many ranks to share whole runs."""
         lanes = self.shuffle.lanes

@@ -188,7 +188,9 @@ class Passes:
 
 
 def _start_of(position: Any, batching: Any) -> Start:
-    return Start(Position(*position), Batching(*batching) if batching else None)
+    found = Position(*position)
+    found = found._replace(read_whole=tuple(found.read_whole))
+    return Start(found, Batching(*batching) if batching else None)
 
 
 def _after(position: Any) -> Position:

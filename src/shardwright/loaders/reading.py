@@ -88,6 +88,7 @@ class Reading:
     Attributes:
       dataset: the loader's view. From a bucket, it is served by what has been read ahead.
       requests: how many of its reads are worth having in flight.
+      in_use: the records that have more units to give soon, each with the position of its last.
     """
 
     def __init__(
@@ -99,6 +100,7 @@ class Reading:
         self._ahead = ReadAhead(view, turns.team) if files.remote else None
         self.dataset = self._ahead.view if self._ahead else view
         is_direct = not all(part.is_read_ahead for part in order.parts)
+        self.in_use: dict[int, int] = {}
         self.requests = files.parallel_requests if is_direct else 1
 
     def windows(self) -> Iterator[Draws]:
@@ -109,6 +111,7 @@ class Reading:
         most = max(1, int(_PLANNED_BYTES * self._rank.world_size / self._unit_bytes))
         begun: Draws | None = None
         for window in self._drawn(self._plan(most)):
+            self._note_records_in_use(window)
             start = 0
             for stop in (np.flatnonzero(window.is_last) + 1).tolist():
                 yield begun.followed_by(window[:stop]) if begun else window[start:stop]
@@ -119,6 +122,15 @@ class Reading:
     def close(self) -> None:
         if self._ahead:
             self._ahead.close()
+
+    def _note_records_in_use(self, window: Draws) -> None:
+        if not any(part.has_few_records_in_use for part in self._order.parts):
+            return
+        for index in [each for each, until in self.in_use.items() if until < window.positions[0]]:
+            del self.in_use[index]
+        by_time = np.argsort(window.untils)
+        pairs = zip(window.indexes[by_time].tolist(), window.untils[by_time].tolist(), strict=True)
+        self.in_use.update(pairs)
 
     def _plan(self, most: int) -> Iterator[_Window]:
         steps, turns = self._steps, self._turns

@@ -262,7 +262,7 @@ def choose_shuffle_of_records(
 ) -> Shuffle:
     """Returns a shuffle of units that uses few records at a time. The caller shuffles those."""
     round_units = max(_round_bytes(share) // unit_bytes, buffer or 0, 1)
-    if count <= round_units or records < _MIN_RECORDS_IN_LANE * _FEW_LANES[0]:
+    if count <= max(round_units, _FEW_LANES[0]):
         return UniformShuffle(count, default_window(unit_bytes, share))
     rounds = -(-count // round_units)
     fitting = min(

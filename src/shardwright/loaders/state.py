@@ -1,6 +1,6 @@
 """A loader's position, and the saved state that holds it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from shardwright.errors import UsageError
@@ -13,12 +13,14 @@ _LASTING_SETTINGS = ("dataset", "seed", "shuffle")
 
 
 class Position(NamedTuple):
-    """Where a pass starts."""
+    """Where a pass starts. An epoch keeps the order with which it began, wherever it resumes."""
 
     epoch: int
     done: int = 0  # The examples that all ranks together have taken.
-    first_step_size: int = 0  # The global batch size with which the epoch began, once it has.
     steps: int = 0  # The batches to skip after that, whose size is known only with the ranks.
+    # These two are set once the epoch has begun.
+    first_step_size: int = 0  # The global batch size then.
+    read_whole: Sequence[int] = ()  # The parts whose units were not read alone.
 
 
 class WorkerProgress(NamedTuple):
@@ -37,10 +39,12 @@ class State(NamedTuple):
     worker: WorkerProgress | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        epoch, done, first_step_size, _ = self.position
-        saved = {"epoch": epoch, "done": done, "size": self.size, "settings": self.settings}
-        if done:
-            saved["first_step_size"] = first_step_size
+        position = self.position
+        saved: dict[str, Any] = {"epoch": position.epoch, "done": position.done, "size": self.size}
+        saved["settings"] = self.settings
+        if position.done or self.worker:
+            saved["first_step_size"] = position.first_step_size
+            saved["read_whole"] = list(position.read_whole)
         if self.worker:
             saved["worker"] = self.worker._asdict()
         return saved
@@ -59,13 +63,14 @@ def parse(saved: Mapping[str, Any], size: int, settings: Mapping[str, Any]) -> S
         if "turn" in saved:
             _compare(found, settings, [name for name in _LASTING_SETTINGS if name in settings])
             return State(_earlier_position(saved, size), size, found)
-        position = Position(saved["epoch"], saved["done"], saved.get("first_step_size", 0))
+        begun = saved.get("first_step_size", 0), list(saved.get("read_whole", ()))
+        position = Position(saved["epoch"], saved["done"], 0, *begun)
         worker = WorkerProgress(**saved["worker"]) if "worker" in saved else None
     except (KeyError, TypeError, ValueError, ZeroDivisionError) as error:
         if isinstance(error, UsageError):
             raise
         raise UsageError(f"This is not what state_dict returns: {saved!r}") from error
-    for count in (*position, *(worker or ())):
+    for count in (*position[:-1], *position.read_whole, *(worker or ())):
         check_int("Each count in a state", count, least=0)
     # A loader may omit a setting that is at its default, and a state always has a seed.
     names = [*settings, *(name for name in found if name != "seed")]

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from shardwright import storage
 from shardwright.errors import BadInputError, UsageError
 from shardwright.formats.tfrecord.steps import steps_field
 from shardwright.loaders.annotations import Placement
@@ -64,7 +65,7 @@ class StepLoader(BatchedEpochs):
       flip: whether to mirror the images of half the windows. Actions are not mirrored.
       center_fraction: how much of the short side "center" takes.
       antialias: when shrinking, average over all the pixels that an output pixel covers.
-      shuffle_buffer: where episodes are read whole, shuffle at least this many steps together.
+      shuffle_buffer: shuffle the steps of a few episodes at a time, at least this many of them.
       drop_remainder: drop a last, smaller step.
       rank: the number of this process, from 0; by default torch.distributed's.
       world_size: the number of processes that share each epoch. Give it with `rank`.
@@ -125,11 +126,14 @@ class StepLoader(BatchedEpochs):
         return self._indexes.count_steps(records)
 
     def _reads_whole_records(self, records: DatasetView) -> bool:
-        return not self._indexes.can_read_parts(records, list(self._features))
+        is_remote = storage.get_filesystem(records.path).remote
+        return is_remote or not self._indexes.can_read_parts(records, list(self._features))
 
     def _read(self, reading: Reading) -> Generator[Batch, None, None]:
         offsets = {name: feature.offsets for name, feature in self._features.items()}
-        reader = WindowReader(reading.dataset, self._indexes, offsets)
+        reader = WindowReader(
+            reading.dataset, self._indexes, offsets, reading.requests, reading.in_use
+        )
         load = functools.partial(self._load, reader, BatchMemory())
         return concurrency.ordered_map(load, reading.batches(), thread_count(self._workers))
 

@@ -10,7 +10,7 @@ import os
 import struct
 import sys
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -61,8 +61,10 @@ class _Recent(Generic[Value]):
         self._held: collections.OrderedDict[int, tuple[Value, int]] = collections.OrderedDict()
         self._lock = concurrency.ProcessLock()
 
-    def get(self, key: int, make: Callable[[], tuple[Value, int]]) -> Value:
-        """`make` returns a value and its size."""
+    def get(
+        self, key: int, make: Callable[[], tuple[Value, int]], in_use: Container[int] = ()
+    ) -> Value:
+        """`make` returns a value and its size. The keys `in_use` are kept beyond the limit."""
         with self._lock.get():
             if key in self._held:
                 self._held.move_to_end(key)
@@ -73,6 +75,8 @@ class _Recent(Generic[Value]):
                 self._held[key] = value, size
                 self._size += size
             while self._size > self._limit and len(self._held) > 1:
+                if next(iter(self._held)) in in_use:
+                    break
                 self._size -= self._held.popitem(last=False)[1][1]
         return value
 
@@ -125,11 +129,19 @@ class WindowReader:
       indexes: those of its shards.
       offsets: the steps to read of each feature, which count from a window's own step. One that is
         outside the episode gives its first or its last step.
+      requests: how many windows to read at once.
+      in_use: the episodes that later windows will need.
     """
 
     def __init__(
-        self, view: DatasetView, indexes: StepIndexes, offsets: Mapping[str, np.ndarray]
+        self,
+        view: DatasetView,
+        indexes: StepIndexes,
+        offsets: Mapping[str, np.ndarray],
+        requests: int,
+        in_use: Container[int],
     ) -> None:
+        self._requests, self._in_use = requests, in_use
         self._view, self._indexes, self._offsets = view, indexes, offsets
         self._columns = {column.key: column for column in step_columns(view.fields)}
         self._runs = [run for name, its in offsets.items() for run in _runs(name, its)]
@@ -157,8 +169,10 @@ class WindowReader:
         bounds = (steps[:, None, None] + ends).clip(0, lengths[:, None, None] - 1)
         bounds[..., 1] += 1
         pieces = []
-        for episode, its_bounds in zip(episodes, bounds.tolist(), strict=True):
-            found = self._read_pieces(episode, its_bounds)
+        windows = zip(episodes, bounds.tolist(), strict=True)
+        for found in concurrency.prefetched(
+            lambda w: self._read_pieces(*w), windows, self._requests
+        ):
             if found is None:
                 return None
             pieces.append(found)
@@ -225,7 +239,8 @@ class WindowReader:
         }
         values: dict[str, list[Any]] = {name: [] for name in wanted}
         for number, episode in enumerate(episodes):
-            columns = self._episodes.get(episode.index, functools.partial(self._decode, episode))
+            decode = functools.partial(self._decode, episode)
+            columns = self._episodes.get(episode.index, decode, self._in_use)
             for name, column in columns.items():
                 values[name] += [column[step] for step in wanted[name][number]]
         return dict(values)
