@@ -30,6 +30,8 @@ class InferredType(Field):
 
 def widen(first: Any, second: Any, fallback_kind: str | None) -> InferredType:
     """Returns the narrowest type that holds both, or else `fallback_kind` if there is one."""
+    if first == second:
+        return first
     flags = {flag: getattr(first, flag) or getattr(second, flag) for flag in _FLAGS}
     flags["has_several_zones"] |= bool(first.zone and second.zone and first.zone != second.zone)
     if "null" in (first.kind, second.kind):

@@ -16,13 +16,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardwright.schema import batches
 from shardwright.schema.inference import EXACT_IN_A_DOUBLE, InferredType
 from shardwright.schema.splits import WORD
 
 # These mean null in a column of any type except text.
 NULLS = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "None", "\\N"})
 _NULL_CELLS = pa.array(sorted(NULLS))
+_LINES, _LINE_BREAK = pa.list_(pa.string()), pa.scalar("\n")
 _MAX_NUMBER_LENGTH = 400
+# Arrow compiles a pattern anew in each call, so Python is faster on fewer bytes than this.
+_SHORT_TEXT = 4096
 _DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _OFFSET = r"Z|[-+][0-9]{2}(?::?[0-9]{2})?"
 TIMESTAMP = re.compile(
@@ -84,19 +88,34 @@ class _Lines:
 
     def __init__(self, cells: pa.Array) -> None:
         self.cells = cells
-        whole = pa.ListArray.from_arrays(
-            [0, len(cells) + 1], pa.concat_arrays([cells, _NULL_CELLS[:1]])
-        )
-        self._joined = pc.binary_join(whole, "\n").view(pa.binary())
+        lines = pa.concat_arrays([cells, _NULL_CELLS[:1]])
+        bounds = batches.from_numpy(np.array([0, len(lines)], np.int32))
+        whole = pa.Array.from_buffers(_LINES, 1, bounds.buffers(), children=[lines])
+        self._joined = pc.binary_join(whole, _LINE_BREAK).view(pa.binary())
         self.data = self._joined[0].as_py()
         breaks = np.count_nonzero(np.frombuffer(self.data, np.uint8) == ord("\n"))
         self._are_lines = breaks == len(cells)
 
     def all_match(self, pattern: str) -> bool:
-        return self._are_lines and self.has(rf"^(?:(?:{pattern})\n)+$")
+        if not self._are_lines:
+            return False
+        lines = _compiled(rf"(?>(?:{pattern})\n)+")
+        if len(self.data) <= _SHORT_TEXT:
+            return lines.fullmatch(self.data) is not None
+        first = self.data[: self.data.find(b"\n", 0, _SHORT_TEXT) + 1]
+        if first and not lines.fullmatch(first):  # Most patterns fail at once.
+            return False
+        return self.has(rf"^(?:(?:{pattern})\n)+$")
 
     def has(self, pattern: str) -> bool:
+        if len(self.data) <= _SHORT_TEXT:
+            return _compiled(pattern).search(self.data) is not None
         return bool(pc.match_substring_regex(self._joined, pattern)[0].as_py())
+
+
+@functools.cache
+def _compiled(pattern: str) -> re.Pattern[bytes]:
+    return re.compile(pattern.encode())
 
 
 def _integer_pattern(mark: str | None) -> str:
@@ -174,7 +193,8 @@ def _are_small_integers(cells: pa.Array) -> bool:
 
 
 def _infer_text(name: str, sample: Sequence[str], values: pa.Array) -> InferredType:
-    has_numbers = 2 * sum(map(is_number, sample)) > len(sample)
+    words = [cell for cell in sample if not is_number(cell)]
+    has_numbers = 2 * len(words) < len(sample)
     if has_numbers:
         values = pc.utf8_trim_whitespace(values)
         numbers = pc.match_substring_regex(
@@ -182,8 +202,8 @@ def _infer_text(name: str, sample: Sequence[str], values: pa.Array) -> InferredT
         )
         non_number = pc.min(values.filter(pc.invert(numbers))).as_py()
     else:
-        non_number = min((cell for cell in sample if not is_number(cell)), default=None)
-    lookalike = _describe_lookalike([cell for cell in sample if not is_number(cell)])
+        non_number = min(words, default=None)
+    lookalike = _describe_lookalike(words)
     return InferredType(
         name, "text", non_number=non_number, has_numbers=has_numbers, lookalike=lookalike
     )
@@ -191,6 +211,8 @@ def _infer_text(name: str, sample: Sequence[str], values: pa.Array) -> InferredT
 
 def _describe_lookalike(cells: Sequence[str]) -> str | None:
     for lookalike in _LOOKALIKES:
+        if not any(map(lookalike.matches, cells[: len(cells) // 2 + 1])):
+            continue
         examples = list(filter(lookalike.matches, cells))
         if 2 * len(examples) > len(cells):
             return f"{lookalike.what}, such as {examples[0][:64]!r}{lookalike.advice}"

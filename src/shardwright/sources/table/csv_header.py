@@ -212,7 +212,7 @@ def _usual_width(rows: Sequence[_Row]) -> tuple[int, float]:
 
 def _find_delimiter(lines: Sequence[str], name: str, dialect: Dialect) -> str:
     scores = {}
-    for delimiter in _DELIMITERS:
+    for delimiter in filter("".join(lines).__contains__, _DELIMITERS):
         rows = list(_rows(dialect._replace(delimiter=delimiter), lines))
         width, share = _usual_width(rows)
         in_header = len(rows[0].cells) if rows else 1
@@ -264,12 +264,8 @@ def _reject_numeric_header(first: Sequence[str], line: int, is_rarely_headed: bo
 def _reject_data_like_header(rows: Sequence[_Row], line: int) -> None:
     """A name such as `img1.jpg` above `img2.jpg` and `img3.jpg` is a value."""
     for column in zip(*(row.cells for row in rows), strict=False) if len(rows) > 2 else ():
-        shapes = {re.sub("[0-9]+", "0", cell) for cell in column}
-        if (
-            len(shapes) == 1
-            and shapes != {"0"}
-            and re.search("[0-9].*[-./]|[-./].*[0-9]", column[0])
-        ):
+        is_patterned = re.search("[0-9]", column[0]) and re.search("[-./]", column[0])
+        if is_patterned and len({re.sub("[0-9]+", "0", cell) for cell in column}) == 1:
             raise BuildError(
                 f"line {line} has {column[0]!r} where a column's name should be, which is like "
                 "the values below it. Pass --header no if it is data, or --header yes"
