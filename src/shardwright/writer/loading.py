@@ -52,6 +52,7 @@ _PART_BYTES, _AHEAD_BYTES = 2 << 20, 16 << 20
 _STREAM_BYTES = 32 << 20
 # Fewer or larger examples than these are written faster as they are than as a stored batch.
 _MIN_BATCH_ROWS, _MAX_ROW_BYTES = 32, 16 << 10
+_MIN_JOINED_BATCHES = 4
 _VALUE_BYTES = 64  # A Python object takes about this much besides its content.
 
 
@@ -392,8 +393,10 @@ class ShardLoader:
 
     def _batched(self, records: list[Record], size: int) -> list[Record]:
         """Joins many small examples in a batch. A source of batches has a reason for its rows."""
+        if self._has_batches:
+            return _joined_batches(records)
         is_worthwhile = len(records) >= _MIN_BATCH_ROWS and size < len(records) * _MAX_ROW_BYTES
-        if self._has_batches or not is_worthwhile:
+        if not is_worthwhile:
             return records
         # Late: only a batch needs pyarrow.
         from shardwright.formats import row_writers
@@ -448,6 +451,16 @@ def _as_stored(loaded: Iterable[Any], recipe: Recipe) -> Iterator[Any]:
                 continue
             examples = batch_rows.to_examples(each, recipe.loaded_fields)
         yield from map(renumber, examples) if renumber else examples
+
+
+def _joined_batches(records: list[Any]) -> list[Record]:
+    """Joins the batches of tiny files, since each costs a step of Python for each column."""
+    if len(records) < _MIN_JOINED_BATCHES or any(isinstance(each, dict) for each in records):
+        return records
+    import pyarrow as pa  # Late: only a batch needs it.
+
+    runs = itertools.groupby(records, lambda batch: batch.schema)
+    return [pa.concat_batches(list(run)) for _, run in runs]
 
 
 def _check_unchanged(files: Iterable[InputFile]) -> None:

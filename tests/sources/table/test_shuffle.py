@@ -8,7 +8,7 @@ import pytest
 from shardwright import BuildError, UsageError
 from shardwright.builders.table import Table
 from shardwright.builders.text import Text
-from shardwright.engine import jobs
+from shardwright.engine import transforms
 from shardwright.formats import manifest
 from shardwright.pipelines import verify
 from shardwright.writer.keyed import runs
@@ -37,8 +37,8 @@ def test_the_order_depends_only_on_the_seed(build, monkeypatch):
 
 
 def test_a_clusters_graph_gives_the_same_order(build, monkeypatch):
-    order, sorting = numbers(build(CONTENT, shuffle=True)), jobs.Sorting
-    monkeypatch.setattr(jobs, "Sorting", lambda **given: sorting(**given | {"in_bundles": False}))
+    order, sorting = numbers(build(CONTENT, shuffle=True)), transforms.Sorting
+    monkeypatch.setattr(transforms, "Sorting", lambda **given: sorting(**given | {"in_bundles": False}))
     assert numbers(build(CONTENT, shuffle=True, num_shards=2)) == order
 
 

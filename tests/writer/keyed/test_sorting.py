@@ -21,6 +21,7 @@ RECORDS = st.lists(st.tuples(KEYS, st.binary(max_size=60)), min_size=1, max_size
 def tiny_limits(monkeypatch):
     for name, value in (("BLOCK_SIZE", 900), ("_MAX_ENTRIES", 12), ("_READ_SIZE", 100)):
         monkeypatch.setattr(runs, name, value)
+    monkeypatch.setattr(runs, "_ENTRIES_AT_ONCE", 5)
     monkeypatch.setattr(record_arrays, "_SMALL_RECORD", 10)
     monkeypatch.setattr(record_arrays, "_ARRAY_SIZE", 50)
     monkeypatch.setattr(key_ranges, "_MAX_BUCKETS", 8)

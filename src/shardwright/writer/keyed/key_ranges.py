@@ -151,14 +151,14 @@ def as_number(key: bytes) -> int:
 
 def sort_order(keys: np.ndarray) -> np.ndarray:
     """Returns the indexes that sort `keys`. Equal keys keep their order."""
-    high, low = _halves(keys)
+    halves = keys[:, None].view(">u8")
+    high = halves[:, 0].astype(np.uint64)
     order = np.argsort(high)  # It is not stable, and several times as fast.
-    ordered = high[order]
-    is_tied = ordered[1:] == ordered[:-1]
+    is_tied = np.diff(high[order]) == 0
     if is_tied.any():
         places = np.flatnonzero(np.append(is_tied, False) | np.append(False, is_tied))
         tied = np.sort(order[places])
-        order[places] = tied[np.lexsort((low[tied], high[tied]))]
+        order[places] = tied[np.lexsort((halves[tied, 1], high[tied]))]
     return order
 
 

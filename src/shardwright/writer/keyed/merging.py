@@ -57,9 +57,11 @@ class MergeRange:
         repeats = merge.repeats() & (merge.entries["name_size"] > 0)  # Bare examples may repeat.
         if repeats.any() and self.duplicates == "error":
             raise _duplicate_error(merge, np.flatnonzero(repeats).tolist(), self.split)
-        positions = np.arange(len(repeats))[keys.first : keys.last]
-        merge.keep(positions[~repeats[positions]])
-        return merge, len(positions) - len(merge.entries)
+        merge.keep(slice(keys.first, keys.last))
+        repeats = repeats[keys.first : keys.last]
+        if repeats.any():
+            merge.keep(np.flatnonzero(~repeats))
+        return merge, int(repeats.sum())
 
 
 @dataclasses.dataclass(frozen=True)

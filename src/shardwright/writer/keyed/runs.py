@@ -31,8 +31,10 @@ from shardwright.writer.keyed.key_ranges import (
 )
 
 BLOCK_SIZE = 32 << 20
-_MAX_ENTRIES = 1 << 19
+_MAX_ENTRIES, _ENTRIES_AT_ONCE = 1 << 19, 1 << 15
 _READ_SIZE = 32 << 20
+# On a disk, reads of this size are cheap enough, and a few of them stay in the CPU's cache.
+_LOCAL_READ, _MIN_READS = 256 << 10, 16
 _RECORD_OVERHEAD = 100  # Sorting takes about this many bytes for each record, beside its own.
 ENTRY = np.dtype(
     [
@@ -156,7 +158,7 @@ class RunWriter:
         self._stem = storage.join(folder, uuid.uuid4().hex)
         self._buffer: list[KeyedRecords] = []
         self._buffered = 0
-        self._blocks: list[np.ndarray] = []
+        self._entries, self._blocks = bytearray(), 0  # Of the run that is not finished.
         self._runs: list[Run] = []
 
     def add(self, batch: KeyedRecords) -> None:
@@ -167,7 +169,7 @@ class RunWriter:
         self._buffered += _RECORD_OVERHEAD * len(batch.keys)
         if self._buffered >= BLOCK_SIZE:
             self._write_block()
-            if sum(map(len, self._blocks)) >= _MAX_ENTRIES:
+            if len(self._entries) >= _MAX_ENTRIES * ENTRY.itemsize:
                 self._write_index()
 
     def finish(self) -> list[Run]:
@@ -175,6 +177,8 @@ class RunWriter:
             self._write_block()
         if self._blocks:
             self._write_index()
+        for pool in (pa.default_memory_pool(), pa.system_memory_pool()):
+            pool.release_unused()  # The threads of the merge cannot reuse what this one has freed.
         return self._runs
 
     @property
@@ -195,24 +199,32 @@ class RunWriter:
         }
         for name, parts in columns.items():
             entries[name] = np.concatenate(parts).take(order)
-        entries["block"] = len(self._blocks)
+        entries["block"] = self._blocks
         entries["offset"][1:] = np.cumsum(entries["name_size"] + entries["size"])[:-1]
         if entries["name_size"].any():
             pieces = np.column_stack([order, len(order) + order]).ravel()
             in_order = record_arrays.gather([*names, *records], pieces)
         else:
             in_order = record_arrays.gather(records, order)
-        path = f"{self._path}.{len(self._blocks)}"
+        path = f"{self._path}.{self._blocks}"
         with storage.get_filesystem(path).create(path) as write:
             for some in in_order:
                 write(row_writers.content(some))
-        self._blocks.append(entries)
+        self._entries += entries.view(np.uint8).data
+        self._blocks += 1
 
     def _write_index(self) -> None:
-        entries, self._blocks = _joined(self._blocks), []
-        entries = entries.take(sort_order(entries["key"]))
-        storage.write(self._path, entries.tobytes())
-        self._runs.append(Run.of(self._path, entries))
+        entries = np.frombuffer(self._entries, ENTRY)
+        self._entries, self._blocks = bytearray(), 0
+        order, tallies = sort_order(entries["key"]), []
+        with storage.get_filesystem(self._path).create(self._path) as write:
+            for start in range(0, len(order), _ENTRIES_AT_ONCE):
+                some = entries.take(order[start : start + _ENTRIES_AT_ONCE])
+                write(some.tobytes())
+                tallies.append(Tally.of(record_hashes(some["key"], some["content"])))
+        first, last = map(as_number, entries["key"][order[[0, -1]]].tolist())
+        content = int(entries["content"].sum())
+        self._runs.append(Run(self._path, first, last, content, Tally.merge(tallies)))
 
 
 class Merge:
@@ -225,15 +237,23 @@ class Merge:
     def __init__(self, runs: Sequence[Run], start: int, stop: int, by_content: bool) -> None:
         """Equal keys keep the order of `runs` or, with `by_content`, that of their records."""
         self._runs = runs
-        parts = [np.empty(0, ENTRY), *(_read_entries(run, start, stop) for run in runs)]
-        self.entries = _joined(parts)
-        self._run_numbers = np.repeat(np.arange(len(runs)), list(map(len, parts[1:])))
+        found, counts = bytearray(), []
+        for run in runs:
+            part = _read_entries(run, start, stop)
+            found += part
+            counts.append(len(part) // ENTRY.itemsize)
+        self.entries = np.frombuffer(found, ENTRY)
+        self._run_numbers = np.repeat(np.arange(len(runs), dtype=np.int32), counts)
         if by_content:
             self.keep(np.argsort(self.entries["content"]))
         self.keep(sort_order(self.entries["key"]))
 
-    def keep(self, positions: np.ndarray) -> None:
-        self.entries, self._run_numbers = self.entries.take(positions), self._run_numbers[positions]
+    def keep(self, positions: np.ndarray | slice) -> None:
+        if isinstance(positions, slice):
+            self.entries = self.entries[positions]
+        else:
+            self.entries = self.entries.take(positions)  # It is faster than an index.
+        self._run_numbers = self._run_numbers[positions]
 
     def subset(self, positions: np.ndarray) -> list[Run]:
         """Writes indexes of only these records, and returns their runs. No record is moved."""
@@ -260,13 +280,15 @@ class Merge:
         return [name for batch in self._windows(of_names=True) for name in batch.to_pylist()]
 
     def batches(self) -> Iterator[pa.LargeBinaryArray]:
-        """Yields the records. It reads about 32 MB at a time."""
+        """Yields the records. It reads up to 32 MB at a time."""
         return self._windows(of_names=False)
 
     def _windows(self, of_names: bool) -> Iterator[pa.LargeBinaryArray]:
-        windows = np.cumsum(self.entries["size"] + np.int64(_RECORD_OVERHEAD), dtype=np.int64)
-        windows //= _READ_SIZE
+        windows = self.entries["size"] + np.int64(_RECORD_OVERHEAD)
+        np.cumsum(windows, out=windows)
+        windows //= self._window_size()
         bounds = np.flatnonzero(np.diff(windows, prepend=-1, append=-1)).tolist()
+        del windows
         for start, stop in itertools.pairwise(bounds):
             entries = self.entries[start:stop]
             offsets = entries["offset"].astype(np.int64)
@@ -274,16 +296,25 @@ class Merge:
             spans = (offsets, middles) if of_names else (middles, middles + entries["size"])
             yield from self._read_window(entries, self._run_numbers[start:stop], *spans)
 
+    def _window_size(self) -> int:
+        """A window takes one read from each block."""
+        if not len(self.entries) or storage.get_filesystem(self._runs[0].path).remote:
+            return _READ_SIZE
+        blocks = len(self._runs) * (int(self.entries["block"].max()) + 1)
+        return min(_READ_SIZE, _LOCAL_READ * max(_MIN_READS, blocks))
+
     def _read_window(
         self, entries: np.ndarray, run_numbers: np.ndarray, starts: np.ndarray, stops: np.ndarray
     ) -> Iterator[pa.LargeBinaryArray]:
-        blocks = run_numbers << 32 | entries["block"]
-        as_stored = np.lexsort((stops, starts, blocks))
+        blocks_in_a_run = int(entries["block"].max()) + 1
+        blocks = run_numbers * np.int64(blocks_in_a_run) + entries["block"]
+        # The sum puts an empty value before another that starts in the same place.
+        as_stored = np.argsort(blocks << 34 | (starts + stops))
 
         def read(positions: np.ndarray) -> pa.LargeBinaryArray:
             """Each wanted value is followed by one that holds the gap up to the next."""
             bounds = np.column_stack([starts[positions], stops[positions]]).ravel()
-            run, block = divmod(blocks[positions[0]], 1 << 32)
+            run, block = divmod(blocks[positions[0]], blocks_in_a_run)
             data = self._read(run, block, bounds[0], bounds[-1] - bounds[0])
             return record_arrays.in_buffer(data, np.append(bounds, bounds[-1]) - bounds[0])
 
@@ -301,12 +332,7 @@ class Merge:
         return data
 
 
-def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
-    """NumPy would concatenate entries a field at a time."""
-    return np.concatenate([part.view(np.uint8) for part in parts]).view(ENTRY)
-
-
-def _read_entries(run: Run, start: int, stop: int) -> np.ndarray:
+def _read_entries(run: Run, start: int, stop: int) -> bytes:
     file = storage.get_filesystem(run.path).open(run.subset or run.path)
     count = file.size // ENTRY.itemsize
 
@@ -319,4 +345,4 @@ def _read_entries(run: Run, start: int, stop: int) -> np.ndarray:
         )
 
     first, last = position_of(start), position_of(stop)
-    return np.frombuffer(file.read(first * ENTRY.itemsize, (last - first) * ENTRY.itemsize), ENTRY)
+    return file.read(first * ENTRY.itemsize, (last - first) * ENTRY.itemsize)

@@ -22,7 +22,7 @@ from shardwright.writer.recipe import Recipe
 from shardwright.writer.source_job import BuildPlan, StagedItems
 from shardwright.writer.workspace import Workspace
 
-_MAX_HISTOGRAMS = 16
+_MAX_HISTOGRAMS = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,17 +45,27 @@ def stage_loading(plan: BuildPlan, workspace: Workspace) -> dict[str, list[Task[
 
 @dataclasses.dataclass(frozen=True)
 class Shuffler:
-    """`threads` is how many one task may use."""
+    """`threads` is how many the tasks of one process may use between them."""
 
     recipe: Recipe
     seed: int
     threads: int
+    _running: list[str] = dataclasses.field(default_factory=list)
 
     def load(
         self, task: Task[ItemsToShuffle], workspace: Workspace
     ) -> Iterator[KeyedRecords | SplitSummary]:
         """Yields batches of records in the shards' format, and last their summary."""
-        activity = Activity(workspace, task.name, max_threads=self.threads)
+        self._running.append(task.name)
+        try:
+            yield from self._load(task, workspace)
+        finally:
+            self._running.remove(task.name)
+
+    def _load(
+        self, task: Task[ItemsToShuffle], workspace: Workspace
+    ) -> Iterator[KeyedRecords | SplitSummary]:
+        activity = Activity(workspace, task.name, None, self.threads, lambda: len(self._running))
         loader = ShardLoader(self.recipe, activity)
         done, histograms, tally = 0, [Histogram()], Tally()
         with contextlib.closing(loader.load_serialized(task.inputs.items.read())) as serialized:
@@ -73,7 +83,6 @@ class Shuffler:
                     histograms = [Histogram.merge(histograms)]
                 yield batch
         activity.check_permit()
-        pa.default_memory_pool().release_unused()  # The merge that follows cannot reuse it.
         write_receipt(workspace, task.name, loader.finish(task, [], workspace))
         yield SplitSummary(
             (), Histogram.merge(histograms), loader.collector.statistics(), (), tally
