@@ -51,6 +51,8 @@ def console() -> int:
     # at exit, would slow every build.
     gc.set_threshold(200_000)
     gc.callbacks.append(_freeze_after_imports())
+    # Arrow's allocator would hold freed memory for a second, which adds 100 MB to a shuffle.
+    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "100")
     if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a character of a name.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -38,7 +38,9 @@ def test_the_order_depends_only_on_the_seed(build, monkeypatch):
 
 def test_a_clusters_graph_gives_the_same_order(build, monkeypatch):
     order, sorting = numbers(build(CONTENT, shuffle=True)), transforms.Sorting
-    monkeypatch.setattr(transforms, "Sorting", lambda **given: sorting(**given | {"in_bundles": False}))
+    monkeypatch.setattr(
+        transforms, "Sorting", lambda **given: sorting(**given | {"in_bundles": False})
+    )
     assert numbers(build(CONTENT, shuffle=True, num_shards=2)) == order
 
 
