@@ -71,3 +71,13 @@ def test_a_box_outside_the_image_or_the_output_is_refused():
         decoded_box(samples.jpeg(), 0, 0, 8, 8, shrink=0)
     with pytest.raises(ValueError, match="not of its size"):
         fast_path.decode(samples.jpeg(), (0, 0, 8, 8), np.empty((8, 7, 3), np.uint8))
+
+
+def test_a_batch_shares_the_tables_of_equal_headers_and_of_no_others():
+    files = [samples.jpeg(seed, (40, 24), quality=50 + seed // 3) for seed in range(9)]
+    files[4:4] = [files[3][:-40], files[3][:100], samples.jpeg(0, (48, 24), quality=51)]
+    out = np.empty((len(files), 24, 40, 3), np.uint8)
+    are_done = fast_path.decode_images(files, out)
+    assert are_done == [True] * 4 + [False] * 3 + [True] * 5
+    for number in np.flatnonzero(are_done):
+        assert np.array_equal(out[number], simplejpeg.decode_jpeg(files[number]))

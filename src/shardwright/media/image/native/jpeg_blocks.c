@@ -151,26 +151,49 @@ static bool parse_task(PyObject *given, Task *task) {
     return false;
 }
 
+/* The header of the last JPEG of a batch. The frames of one camera all have the same, and making its
+ * tables is a fifth of the work for a small one. */
+typedef struct {
+    Jpeg *jpeg;
+    const uint8_t *data; /* It is NULL unless `jpeg` has been read from there. */
+    size_t size;
+} LastHeader;
+
+static bool read_next_header(LastHeader *last, const uint8_t *data, size_t size) {
+    if (last->data && last->size <= size && !memcmp(last->data, data, last->size)) {
+        last->jpeg->scan = data + last->size;
+        return true;
+    }
+    last->data = NULL;
+    if (!last->jpeg) last->jpeg = malloc(sizeof *last->jpeg);
+    if (!last->jpeg || !read_header(last->jpeg, data, data + size)) return false;
+    *last = (LastHeader){last->jpeg, data, last->jpeg->scan - data};
+    return true;
+}
+
 /* Fills `out` with the 8-bit RGB pixels in a box of a JPEG or a PNG. */
 static bool decode_rgb(const uint8_t *data, size_t size, Box box, int shrink, bool is_whole,
-                       uint8_t *out) {
+                       LastHeader *last, uint8_t *out) {
     if (is_png(data, size)) return shrink == 1 && decode_png(data, size, &box, is_whole, 3, 1, out);
-    File file;
-    bool done = open_file(&file, data, size) &&
+    if (!read_next_header(last, data, size)) return false;
+    File file = {.jpeg = last->jpeg};
+    bool done = open_scan(&file, data, size) &&
                 (!is_whole || ((size_t)file.jpeg->width == box.right &&
                                (size_t)file.jpeg->height == box.bottom)) &&
                 decode_box(file.jpeg, &file.scan, box, shrink, false, out);
+    file.jpeg = NULL;
     close_file(&file);
     return done;
 }
 
-static bool run_task(const Task *task) {
+static bool run_task(const Task *task, LastHeader *last) {
     Box box = {task->box[0], task->box[1], task->box[2], task->box[3]};
     Image crop = {task->data.buf, box.right - box.left, box.bottom - box.top};
     if (!task->shrink) return resize_image(crop, &task->how, task->target);
     crop.pixels = malloc((size_t)3 * crop.width * crop.height);
     bool done = crop.pixels &&
-                decode_rgb(task->data.buf, task->data.len, box, task->shrink, false, crop.pixels) &&
+                decode_rgb(task->data.buf, task->data.len, box, task->shrink, false, last,
+                           crop.pixels) &&
                 resize_image(crop, &task->how, task->target);
     free(crop.pixels);
     return done;
@@ -186,7 +209,10 @@ static PyObject *decode_crops(PyObject *Py_UNUSED(module), PyObject *list) {
     PyObject *result = parsed == count ? PyList_New(count) : NULL;
     if (result) {
         PyThreadState *state = PyEval_SaveThread();
-        for (Py_ssize_t k = 0; CAN_RESIZE && k < count; k++) tasks[k].done = run_task(tasks + k);
+        LastHeader last = {0};
+        for (Py_ssize_t k = 0; CAN_RESIZE && k < count; k++)
+            tasks[k].done = run_task(tasks + k, &last);
+        free(last.jpeg);
         PyEval_RestoreThread(state);
     }
     for (Py_ssize_t k = 0; k < count; k++) {
@@ -287,27 +313,33 @@ static PyObject *resize_bicubic(PyObject *Py_UNUSED(module), PyObject *arguments
     return result;
 }
 
-/* `out` is an array of [images, height, width, channels]. */
-static bool decode_one_image(const uint8_t *data, size_t size, Py_ssize_t number, void *out) {
-    const Py_buffer *array = out;
+typedef struct {
+    Py_buffer out; /* An array of [images, height, width, channels]. */
+    LastHeader last;
+} Decoding;
+
+static bool decode_one_image(const uint8_t *data, size_t size, Py_ssize_t number, void *context) {
+    Decoding *batch = context;
+    const Py_buffer *array = &batch->out;
     Box box = {0, 0, array->shape[2], array->shape[1]};
     uint8_t *pixels = (uint8_t *)array->buf + number * (array->len / array->shape[0]);
     if (array->shape[3] == 3 && array->itemsize == 1)
-        return decode_rgb(data, size, box, 1, true, pixels);
+        return decode_rgb(data, size, box, 1, true, &batch->last, pixels);
     return decode_png(data, size, &box, true, least(array->shape[3], 5), array->itemsize, pixels);
 }
 
 static PyObject *decode_images(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *list, *array, *result = NULL;
-    Py_buffer out;
+    Decoding batch = {0};
     if (!PyArg_ParseTuple(arguments, "O!O", &PyList_Type, &list, &array) ||
-        PyObject_GetBuffer(array, &out, PyBUF_CONTIG))
+        PyObject_GetBuffer(array, &batch.out, PyBUF_CONTIG))
         return NULL;
-    if (out.ndim == 4 && out.len && out.shape[0] == PyList_Size(list))
-        result = map_files(list, decode_one_image, &out);
+    if (batch.out.ndim == 4 && batch.out.len && batch.out.shape[0] == PyList_Size(list))
+        result = map_files(list, decode_one_image, &batch);
     else
         PyErr_SetString(PyExc_ValueError, "the output must be [images, height, width, channels]");
-    PyBuffer_Release(&out);
+    PyBuffer_Release(&batch.out);
+    free(batch.last.jpeg);
     return result;
 }
 
