@@ -69,7 +69,7 @@ def datasets(gcs, s3, tmp_path):
             storage.write(f"{url}/{name}", data)
         paths["images"].append(url)
     example = {"image": np.zeros((4, 4, 3), np.uint8)}
-    kind = builder_class({"image": F.Image()}, {"train": [(0, example)]})
+    kind = builder_class({"image": F.Image()}, lambda *_: {"train": iter([(0, example)])})
     paths["stock"] = str(by_stock_tfds(kind, tmp_path / "stock").data_dir)
     return json.dumps(paths)
 
@@ -80,6 +80,7 @@ def checkout(tmp_path):
     return shutil.copytree(REPOSITORY, tmp_path / "checkout", ignore=ignored)
 
 
+@pytest.mark.slow
 def test_its_dependencies_are_enough(own_wheel, checkout, datasets, tmp_path):
     """This environment borrows exactly those from ours, and so needs no registry."""
     samples.run("python", "setup.py", "-q", "egg_info", cwd=checkout / "reading")

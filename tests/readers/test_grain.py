@@ -29,7 +29,7 @@ if __name__ == "__main__":
         resumed = loader(path if workers else shutil.copytree(path, f"{path}-copy"), workers)
         resumed.set_state(state)
         assert list(resumed) == rest
-    assert not {"tensorflow", "torch", "apache_beam"} & set(sys.modules)
+    assert not {"tensorflow", "tensorflow_datasets", "torch", "apache_beam"} & set(sys.modules)
     print("read", len(stored))
 """
 

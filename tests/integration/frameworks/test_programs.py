@@ -73,7 +73,7 @@ accelerator.end_training()
 
 @pytest.fixture
 def folder(pets, tmp_path):
-    samples.build(pets, tmp_path / "datasets")
+    samples.build(pets, tmp_path / "data")
     for block in pages.blocks_of(REPOSITORY / "docs/frameworks.md"):
         (tmp_path / block.file).write_text(block.code + WATCH * (block.file == "task.py"))
     return tmp_path
@@ -88,7 +88,7 @@ def train(folder, program, world_size, crash_after=-1):
 
 
 def unbroken_run(folder, world_size):
-    dataset = shardwright.open(folder / "datasets/image_folder/tfrecord/1.0.0")[:49]
+    dataset = shardwright.open(folder / "data/image_folder/tfrecord/1.0.0")[:49]
     options = {"mean": 0.45, "std": 0.25, "world_size": world_size}
     loaders = [
         shardwright.ImageLoader(dataset, 16 // world_size, 32, rank=rank, **options)
