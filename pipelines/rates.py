@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from shardwright.dataset import Dataset
+from shardwright.errors import UsageError
 from shardwright.formats.tfrecord import example
 from shardwright.loaders.audio import AudioLoader
 from shardwright.loaders.image import ImageLoader
@@ -154,7 +155,11 @@ def _loader(view: DatasetView, batch_size: int, size: int, workers: int) -> Medi
     dataset, (kind, name) = Dataset(view), main_media(view)
     fields = {field.name: field for field in view.fields}
     if kind == "image":
-        return ImageLoader(dataset, batch_size, size, 0, workers)
+        try:
+            return ImageLoader(dataset, batch_size, size, 0, workers)
+        except UsageError:  # Other features may be places in the image, which a timing can ignore.
+            others = [other for other in fields if other != name]
+            return ImageLoader(dataset, batch_size, size, 0, workers, unchanged=others)
     if kind == "audio" and f"{name}_length" not in fields:
         longest = max(_extremes(view, f"{name}: milliseconds"), default=_AUDIO_BATCH_MILLISECONDS)
         count = min(batch_size, _AUDIO_BATCH_MILLISECONDS // max(1, longest))
@@ -162,7 +167,13 @@ def _loader(view: DatasetView, batch_size: int, size: int, workers: int) -> Medi
     if kind == "video" and is_video(fields.pop(name)) and fields.keys().isdisjoint(ADDED_NAMES):
         count = max(1, batch_size // _CLIP_FRAMES)  # It then has as many frames as one of images.
         if 0 not in _extremes(view, f"{name}: frames"):
-            return VideoLoader(dataset, count, _CLIP_FRAMES, size, workers=workers, feature=name)
+            load = functools.partial(
+                VideoLoader, dataset, count, _CLIP_FRAMES, size, workers=workers, feature=name
+            )
+            try:
+                return load()
+            except UsageError:  # It has boxes, which a crop would not move.
+                return load(crop="none")
     return None
 
 

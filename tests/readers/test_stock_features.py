@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import pathlib
 import sys
 
 import apache_beam as beam
@@ -265,6 +266,21 @@ def test_both_can_be_inspected(varied, tmp_path):
     stock, ours = varied
     for path in (stock.data_dir, ours):
         assert cli.main(["inspect", path, f"--html={tmp_path}/page.html"]) == 0
+
+
+def test_an_old_dataset_with_points_and_nested_labels_is_verified_and_measured(tmp_path):
+    def features():
+        things = F.Sequence({"kind": F.ClassLabel(names=["p", "q"]), "box": F.BBoxFeature()})
+        return F.FeaturesDict({"image": F.Image(), "things": things})
+
+    examples = [{"image": PIXELS, "things": [{"kind": 1, "box": F.BBox(0.0, 0.0, 0.5, 1.0)}] * 2}]
+    path = pathlib.Path(by_stock_tfds(builder_of(features, examples), tmp_path).data_dir)
+    (path / "features.json").unlink()
+    info = json.loads((path / "dataset_info.json").read_text())
+    (path / "dataset_info.json").write_text(json.dumps({k: info[k] for k in ("name", "splits")}))
+    assert shardwright.open(path).class_names == ["p", "q"]
+    assert cli.main(["verify", str(path)]) == 0
+    assert cli.main(["throughput", str(path), "--seconds=0.02"]) == 0
 
 
 def list_of_dicts():

@@ -337,6 +337,13 @@ def labels_name(path: Sequence[str]) -> str:
     return "-".join(path).replace("/", ".") + ".labels.txt"
 
 
+def find_labels(folder: str, key: str) -> str | None:
+    """Returns that file for a record's key, whose slashes may divide a path or be in a name."""
+    present = storage.get_filesystem(folder).names(folder)
+    names = labels_name([key]), labels_name(key.split("/"))
+    return next((name for name in names if name in present), None)
+
+
 def _too_new(what: str) -> DatasetError:
     return DatasetError(f"it has {what}, so it needs a newer Shardwright")
 

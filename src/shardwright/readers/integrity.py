@@ -113,6 +113,8 @@ def _label_problems(folder: str, dataset: Manifest) -> Iterator[str]:
         class_names = column.field.class_names
         if class_names:
             name = manifest.labels_name(column.path)
+            if len(column.path) == 1 and "/" in column.key:  # It may be inferred from a flat key.
+                name = manifest.find_labels(folder, column.key) or name
             try:
                 stored = storage.read(storage.join(folder, name))
             except FileNotFoundError:

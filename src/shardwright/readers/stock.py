@@ -246,16 +246,13 @@ def _inferred_fields(
     scan = RecordScan(folder, samples, budget, described=keys)
     if not scan.records:
         raise DatasetError(f"{folder}: {scan.first_error}")
-    files = storage.get_filesystem(folder).names(folder)
 
     def with_classes(field: Field) -> Field:
         if field.children:
             return field.replace(children=(with_classes(field.element),))
-        # The name of the file shows whether a slash divides a path, or is part of a name.
-        for path in ((field.name,), tuple(field.name.split("/"))):
-            if field.kind == "int" and manifest.labels_name(path) in files:
-                names = features_json.read_class_names(folder, path)
-                return field.replace(kind="label", class_names=names)
-        return field
+        name = manifest.find_labels(folder, field.name) if field.kind == "int" else None
+        if not name:
+            return field
+        return field.replace(kind="label", class_names=features_json.read_class_names(folder, name))
 
     return tuple(map(with_classes, scan.fields(strict=False)))

@@ -48,8 +48,9 @@ def features_of(folder: str, fields: Sequence[Field]) -> tfds_features.FeaturesD
     name_classes(features, fields)
     files = storage.get_filesystem(folder).names(folder) if described else []
     for path, leaf in _leaves(features, ()):
-        if isinstance(leaf, tfds_features.LabeledImage) and manifest.labels_name(path) in files:
-            _set_names(leaf._class_label, features_json.read_class_names(folder, path))
+        file_name = manifest.labels_name(path)
+        if isinstance(leaf, tfds_features.LabeledImage) and file_name in files:
+            _set_names(leaf._class_label, features_json.read_class_names(folder, file_name))
     attached.attach(features, fields)
     return features
 

@@ -79,9 +79,9 @@ def dataset_paths(folder: str) -> list[FeaturePath]:
         return list(_dataset_paths(declaration_of(described), ())) if described else []
 
 
-def read_class_names(folder: str, path: FeaturePath) -> tuple[str, ...]:
+def read_class_names(folder: str, file_name: str) -> tuple[str, ...]:
     """TFDS keeps the names of a feature's classes in a file of its own, one on each line."""
-    lines = storage.read(storage.join(folder, manifest.labels_name(path))).splitlines()
+    lines = storage.read(storage.join(folder, file_name)).splitlines()
     return tuple(line.decode() for line in lines)
 
 
@@ -227,8 +227,9 @@ def _texts(names: list[str]) -> Declaration:
 def _with_class_names(
     feature: Declaration, path: FeaturePath, folder: str, files: Container[str]
 ) -> Declaration:
-    if feature.kind == "label" and manifest.labels_name(path) in files:
-        return dataclasses.replace(feature, class_names=read_class_names(folder, path))
+    file_name = manifest.labels_name(path)
+    if feature.kind == "label" and file_name in files:
+        return dataclasses.replace(feature, class_names=read_class_names(folder, file_name))
     members = {
         name: _with_class_names(member, (*path, name), folder, files)
         for name, member in feature.members.items()

@@ -25,7 +25,7 @@ def stable_fields(
     problems += [f"the feature {name!r} is gone" for name in stored if name not in now]
     merged = {name: _merged(old, now[name]) for name, old in stored.items() if name in now}
     problems += [
-        f"the feature {name!r} was {_type(stored[name])} and is now {_type(now[name])}"
+        f"the feature {name!r} {_change(stored[name], now[name])}"
         for name, field in merged.items()
         if _compared(field, can_reload) != _compared(stored[name], can_reload)
     ]
@@ -34,6 +34,12 @@ def stable_fields(
     for field in walk(merged.values()):
         classes.check_storable(field.class_names)
     return tuple(merged.values())
+
+
+def _change(old: Field, new: Field) -> str:
+    if _type(old) == _type(new):  # A detail differs, such as a sample rate.
+        return "is declared differently"
+    return f"was {_type(old)} and is now {_type(new)}"
 
 
 def with_masks(parent: Parent, listed: Sequence[Field]) -> tuple[Parent, list[str]]:
