@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 import shardwright
 from shardwright import ImageLoader, UsageError
 from shardwright.storage.local import LocalFile
+from shardwright.util import concurrency
 from tests.support import rows, samples
 
 
@@ -177,13 +178,15 @@ def test_a_launched_rank_without_a_group_stops(table, monkeypatch):
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_child_cannot_continue_a_pass_but_can_start_one(photos):
     def child():
-        with pytest.raises(UsageError, match="forked process"):
-            list(batches)
+        for begun in (batches, mapped):
+            with pytest.raises(UsageError, match="forked process"):
+                list(begun)
         assert len(list(loader)) == 30
 
     loader = ImageLoader(photos, 2, 8)
     batches = iter(loader)
-    next(batches)
+    mapped = concurrency.ordered_map(abs, range(99), 2)  # A loop over a bucket reads with this.
+    next(zip(batches, mapped, strict=True))
     process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
     process.start()
     process.join(60)

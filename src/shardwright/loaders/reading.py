@@ -74,11 +74,26 @@ class Turns(NamedTuple):
     team: Team | None = None  # The rank's workers all need the same runs, and download them once.
 
 
+class _Share(NamedTuple):
+    """A rank's part of some steps."""
+
+    picks: Picks
+    steps: np.ndarray  # That of each pick.
+    is_stray: np.ndarray  # Whether it is from a lane of another rank.
+
+    def followed_by(self, later: "_Share") -> "_Share":
+        return _Share(
+            Picks(*map(np.append, self.picks, later.picks)),
+            np.append(self.steps, later.steps),
+            np.append(self.is_stray, later.is_stray),
+        )
+
+
 class _Window(NamedTuple):
     stop: int
     picks: Picks  # Those of the rank.
     is_last: np.ndarray
-    is_stray: np.ndarray  # Whether it is from a lane of another rank.
+    is_stray: np.ndarray
     is_own: np.ndarray | slice  # Which of them this worker gives.
 
 
@@ -150,25 +165,29 @@ class Reading:
             yield _Window(stop, picks.select(inside), is_last[inside], is_stray[inside], is_own)
             start = stop
 
-    def _of_rank(self, first: int, stop: int) -> tuple[Picks, np.ndarray, np.ndarray]:
-        """Returns the rank's picks in a range of steps, the step of each, and which are strays."""
+    def _of_rank(self, first: int, stop: int) -> _Share:
+        """Returns the rank's picks in a range of steps. Only the last two steps may be short."""
+        full = max(first, min(stop, len(self._steps) - 2))
+        start, end, size = self._steps.bound(first), self._steps.bound(full), self._steps.size
+        picks = self._order.regular_share(start, end, size, self._rank)
+        if picks is None:
+            return self._assigned(first, stop)
+        numbers = np.arange(first, full).repeat(size // self._rank.world_size)
+        regular = _Share(picks, numbers, np.zeros(len(numbers), bool))
+        return regular if full == stop else regular.followed_by(self._assigned(full, stop))
+
+    def _assigned(self, first: int, stop: int) -> _Share:
         bounds = self._steps.bounds(first, stop + 1)
         sizes, world_size = np.diff(bounds), self._rank.world_size
-        start, end, size = int(bounds[0]), int(bounds[-1]), self._steps.size
-        if (sizes == size).all():
-            regular = self._order.regular_share(start, end, size, self._rank)
-            if regular:
-                numbers = np.arange(first, stop).repeat(size // world_size)
-                return regular, numbers, np.zeros(len(numbers), bool)
-        picks = self._order.picks(start, end)
+        picks = self._order.picks(int(bounds[0]), int(bounds[-1]))
         numbers = np.arange(first, stop).repeat(sizes)
         if world_size == 1:
-            return picks, numbers, np.zeros(len(numbers), bool)
+            return _Share(picks, numbers, np.zeros(len(numbers), bool))
         wishes = self._order.wishes(picks, bounds[:-1].repeat(sizes), world_size)
         own = np.flatnonzero(ranks.assign(wishes, sizes, world_size) == self._rank.number)
         wished = wishes.ranks[own]
         is_stray = (wished != self._rank.number) & (wished != ranks.ANY_RANK)
-        return picks.select(own), numbers[own], is_stray
+        return _Share(picks.select(own), numbers[own], is_stray)
 
     def _drawn(self, windows: Iterable[_Window]) -> Iterator[Draws]:
         """Yields each window once the downloads of those that follow it have begun."""

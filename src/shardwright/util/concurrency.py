@@ -12,6 +12,8 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
+from shardwright.errors import UsageError
+
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
@@ -77,9 +79,9 @@ def ordered_map(
             held += pending[-1][1]
             while pending and (len(pending) >= limit or held >= _MAX_BYTES):
                 held -= pending[0][1]
-                yield pending.popleft()[0].result()
+                yield pool.result(pending.popleft()[0])
         while pending:
-            yield pending.popleft()[0].result()
+            yield pool.result(pending.popleft()[0])
     finally:
         # The garbage collector can close us from a pool thread, which cannot wait for itself.
         pool.close()
@@ -141,6 +143,7 @@ class Pool:
         self._tasks: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._closed = False
+        self._process = os.getpid()
         _POOLS.add(self)
 
     def submit(self, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
@@ -152,6 +155,12 @@ class Pool:
             )
             self._threads[-1].start()
         return future
+
+    def result(self, future: Future[Result]) -> Result:
+        """Waits for a task, unless a fork has left its thread behind."""
+        if os.getpid() != self._process:
+            raise UsageError("A forked process cannot continue its parent's loop; start a new one")
+        return future.result()
 
     def close(self, finish: bool = False) -> None:
         """Returns at once. It cancels the queued tasks unless `finish` is set."""
