@@ -172,12 +172,13 @@ def test_ordinary_features_and_fractions_of_a_whole_image_need_no_argument(tmp_p
         "caption": F.Text(),
         "embedding": F.Tensor(shape=(16,), dtype=np.float32),
         "tags": F.Sequence(F.ClassLabel(num_classes=9)),
+        "attention_mask": F.Sequence(np.int64),
         "width": np.int64,
         "height": np.int64,
         "center": F.Tensor(shape=(2,), dtype=np.float32),
     }
     values = {"caption": "2 cats, 3 dogs", "embedding": [3.0] * 16, "tags": [4, 7], "width": 90}
-    values.update(height=60, center=[0.5, 0.25])
+    values.update(height=60, attention_mask=[1] * 9, center=[0.5, 0.25])
     dataset = dataset_of(tmp_path, declared, lambda *_: values, count=2)
     (batch,) = ImageLoader(dataset, size=8, crop="none")
     assert batch["center"] == [[0.5, 0.25]] * 2
@@ -195,6 +196,18 @@ def test_an_image_can_be_declared_a_mask(tmp_path):
     for wrong in ({"masks": ["id"]}, {"boxes": {"ids": "XYXY"}}, {"unchanged": ["id"]}):
         with pytest.raises(UsageError, match="must name some of"):
             ImageLoader(dataset, feature="image", **wrong)
+
+
+def test_a_mask_or_depth_that_feature_names_keeps_its_values(dataset, tmp_path):
+    (both,) = ImageLoader(dataset, 40, SIZE, feature=["mask", "image"])
+    (alone,) = ImageLoader(shardwright.open(dataset.path, features=["mask"]), 40, SIZE, crop="none")
+    for batch in (both, alone):
+        assert batch["mask"].shape == (40, *SIZE, 1)
+        assert set(np.unique(batch["mask"])) == {0, 50, 100, 150}
+    declared = {"far": F.Image(shape=(None, None, 1), dtype=np.uint16)}
+    with_depth = dataset_of(tmp_path, declared, lambda mask, _: {"far": mask * np.uint16(999)})
+    (batch,) = ImageLoader(with_depth, size=SIZE, feature=["image", "far"])
+    assert set(np.unique(batch["far"])) == {0, 999, 1998, 2997}
 
 
 def test_the_video_loader_stops_at_boxes(tmp_path):

@@ -318,6 +318,16 @@ def test_with_a_size_all_images_of_a_window_share_one_crop(dataset):
     assert len({each.tobytes() for each in central["observation/depth"]}) == 1
 
 
+def test_a_mixture_of_cameras_of_different_sizes(dataset, tmp_path):
+    declared = {"steps": F.Dataset({"observation": {"image": F.Image(shape=(8, 8, 3))}})}
+    step = {"observation": {"image": np.full((8, 8, 3), 77, np.uint8)}}
+    small = literal.dataset(tmp_path, declared, [{"steps": [step] * 4}])
+    large = shardwright.open(dataset.path, features=["steps/observation/image"])
+    (batch,) = StepLoader(shardwright.mix([small, large]), {"observation": 0}, 36, size=6)
+    is_flat = (batch["observation/image"] == 77).all(axis=(1, 2, 3))
+    assert np.array_equal(is_flat, batch["dataset_index"] == 0)
+
+
 @pytest.mark.parametrize("file_format", ["tfrecord", "avro"])
 def test_images_of_several_sizes_need_a_size(tmp_path, file_format):
     steps = [{"image": np.full((side, 8, 3), side, np.uint8)} for side in (8, 8, 6)]

@@ -8,7 +8,7 @@ import numpy as np
 
 from shardwright.errors import BadInputError
 from shardwright.loaders import coordinates
-from shardwright.loaders.annotations import Annotations
+from shardwright.loaders.annotations import Annotations, Placement
 from shardwright.loaders.epochs import Batch, EpochOptions
 from shardwright.loaders.media import (
     MediaLoader,
@@ -105,8 +105,11 @@ class ImageLoader(MediaLoader):
         view = source.view
         declared = coordinates.find_declared(source)
         unchanged = coordinates.as_names("unchanged", unchanged)
-        masks = [*coordinates.as_names("masks", masks), *declared.masks]
-        field, *more = _choose_images(view, coordinates.as_names("feature", feature), masks)
+        names = coordinates.as_names("feature", feature)
+        # Depth can be named beside its picture, and is no more to be blended than a mask is.
+        deep = [each.name for each in view.fields if each.name in names and _is_deep(each)]
+        masks = [*coordinates.as_names("masks", masks), *declared.masks, *deep]
+        field, *more = _choose_images(view, names, masks)
         options = EpochOptions(
             seed=seed,
             shuffle=shuffle,
@@ -126,7 +129,7 @@ class ImageLoader(MediaLoader):
         crop = default_crop(shuffle, scale, ratio) if crop is None else crop
         self._cropping = Cropping(size, crop, scale, ratio, flip, center_fraction, antialias)
         self._output = PixelOutput(transform, mean, std, channels_first)
-        self._also_encoded = more
+        self._also_encoded, self._is_mask = more, field.name in masks
         cropped = [each.name for each in (field, *more)]
         others = [each for each in view.fields if each.name not in cropped]
         boxes = {**declared.boxes, **coordinates.as_formats(boxes)}
@@ -149,12 +152,16 @@ class ImageLoader(MediaLoader):
     def _decode(self, batch: StoredBatch) -> Batch:
         crops.turn_off_opencv_threads()
         name = self._field.name
-        if not (self._also_encoded or self._annotations.fields):
+        if not (self._also_encoded or self._annotations.fields or self._is_mask):
             return {name: self._cropped(batch, batch.media, self._cropping.draw(batch))}
         files = list(batch.media)
         places = self._cropping.place(batch, batch.map(checked_size, files))
         chosen = list(map(self._cropping.crop_at, places))
-        decoded: Batch = {name: self._cropped(batch, files, chosen)}
+        if self._is_mask:
+            masks = batch.map(self._field.codec().decode, files)
+            decoded: Batch = {name: np.stack(list(map(Placement.move_mask, places, masks)))}
+        else:
+            decoded = {name: self._cropped(batch, files, chosen)}
         for field in self._also_encoded:
             files = batch.map(functools.partial(_present, field.name), batch.examples)
             decoded[field.name] = self._cropped(batch, files, chosen)
@@ -177,19 +184,23 @@ class ImageLoader(MediaLoader):
 
 
 def _choose_images(view: DatasetView, names: Sequence[str], masks: Sequence[str]) -> list[Field]:
-    """A mask among the names is left to move as a mask, unless no other image is there."""
+    """A mask among the names moves with the others, and decides the crop only if there are none."""
     needs = "ImageLoader needs an image feature of 8 bits"
     pictures = [field.name for field in view.fields if is_image(field) and field.name not in masks]
-    chosen = [name for name in names if name not in masks] or names
-    if not chosen and len(pictures) == 1:
-        chosen = pictures
-    return [choose_field(view, name, is_image, needs) for name in chosen or [None]]
+    if not names:
+        return [choose_field(view, pictures[0] if len(pictures) == 1 else None, is_image, needs)]
+    chosen = [name for name in names if name not in masks] or names[:1]
+    return [choose_field(view, name, is_image, needs) for name in chosen]
 
 
 def _present(name: str, example: Example) -> bytes:
     if example[name] is None:
         raise BadInputError(f"the {name} is null")
     return example[name]
+
+
+def _is_deep(field: Field) -> bool:
+    return field.kind == "image" and not is_image(field)
 
 
 def is_image(field: Field) -> bool:

@@ -229,7 +229,7 @@ class _WindowDecoder:
         self, feature: _Feature, function: Callable[..., Any], *columns: Iterable
     ) -> list[Any]:
         """Calls `function` for each value of a feature. An error names the episode and the step."""
-        results = []
+        results: list[Any] = []
         try:
             results.extend(map(function, *columns))
         except BadInputError as error:
@@ -281,7 +281,7 @@ def _checked_offsets(name: str, given: int | Iterable[int]) -> np.ndarray:
     if not offsets or not all(
         isinstance(each, numbers.Integral)
         and not isinstance(each, bool)
-        and abs(each) < _MAX_OFFSET
+        and abs(int(each)) < _MAX_OFFSET
         for each in offsets
     ):
         raise UsageError(

@@ -179,13 +179,18 @@ def _layout(part: Selection) -> object:
 
 
 def _common_fields(ours: Sequence[Field], theirs: Sequence[Field], both: str) -> tuple[Field, ...]:
-    """One may have more classes, as a later version does, if the others keep their numbers."""
+    """One may have more classes, as a later version does, if the others keep their numbers.
+
+    Images may have different sizes, as those of two robots' cameras do.
+    """
     by_name = {field.name: field for field in theirs}
     if lone := by_name.keys() ^ {field.name for field in ours}:
         raise UsageError(f"{both} cannot be joined: only one has the feature {min(lone)!r}")
 
     def common(field: Field) -> Field:
         other = by_name[field.name]
+        if field.kind == other.kind == "image" and field.shape != other.shape:
+            field, other = _of_any_size(field), _of_any_size(other)
         # The children are compared by name, since TFDS does not keep their order.
         if _own_type(field) != _own_type(other):
             raise UsageError(f"{both} cannot be joined: their {field.name!r} has different types")
@@ -200,6 +205,12 @@ def _common_fields(ours: Sequence[Field], theirs: Sequence[Field], both: str) ->
         )
 
     return tuple(map(common, ours))
+
+
+def _of_any_size(image: Field) -> Field:
+    channels = (image.shape or (3,))[-1]
+    is_usual = channels == 3 and not image.dtype
+    return image.replace(shape=None if is_usual else (None, None, channels))
 
 
 def _own_type(field: Field) -> Field:

@@ -6,9 +6,11 @@ Otherwise a whole episode is decoded, and is kept for the windows that follow.
 
 import collections
 import functools
+import math
 import os
 import struct
 import sys
+import time
 import zlib
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -21,13 +23,14 @@ from shardwright.readers.shard import ShardReader
 from shardwright.readers.step_index import StepIndex
 from shardwright.readers.view import DatasetView
 from shardwright.storage.checksums import extend_crc32c
-from shardwright.util import concurrency
+from shardwright.util import concurrency, terminal
 
 Value = TypeVar("Value")
 # The stored values of one feature: those of the first window in order, then those of the next.
 Values = Sequence[Any] | np.ndarray
 
 _MARK = struct.Struct("<II")
+_PATIENCE_SECONDS = 10
 _HELD_MARKS_BYTES = 64 << 20
 _HELD_EPISODES_BYTES = 256 << 20
 
@@ -38,7 +41,7 @@ class Windows(NamedTuple):
 
 
 class _Episode(NamedTuple):
-    index: int  # In the view.
+    number: int  # Its index in the view.
     reader: ShardReader
     position: int  # In the shard.
     steps: StepIndex
@@ -102,7 +105,13 @@ class StepIndexes:
         # Processes that share a cache begin at different shards, and so divide the work.
         first = os.getpid() * 7919 % len(indexes)
         in_turn = indexes[first:] + indexes[:first]
-        collections.deque(concurrency.ordered_map(_lengths, in_turn, concurrency.core_count()), 0)
+        note_after = time.monotonic() + _PATIENCE_SECONDS
+        for _ in concurrency.ordered_map(_lengths, in_turn, concurrency.core_count()):
+            if time.monotonic() > note_after:
+                terminal.tell(
+                    f"Note: the steps of {view.path} are being indexed, which is done once."
+                )
+                note_after = math.inf
         low, high = _extent(view)
         spans = view.selection.spans(low, high)
         parts = [
@@ -228,7 +237,7 @@ class WindowReader:
             )
             return data, len(data)
 
-        marks = self._marks.get(episode.index, make)
+        marks = self._marks.get(episode.number, make)
         return marks[first * index.row_size : (stop + 1) * index.row_size]
 
     def _read_whole(
@@ -240,7 +249,7 @@ class WindowReader:
         values: dict[str, list[Any]] = {name: [] for name in wanted}
         for number, episode in enumerate(episodes):
             decode = functools.partial(self._decode, episode)
-            columns = self._episodes.get(episode.index, decode, self._in_use)
+            columns = self._episodes.get(episode.number, decode, self._in_use)
             for name, column in columns.items():
                 values[name] += [column[step] for step in wanted[name][number]]
         return dict(values)
@@ -250,7 +259,7 @@ class WindowReader:
         steps = episode.reader.read(episode.position)[STEPS]
         if len(steps) != episode.length:
             problem = f"it has {len(steps)} steps, and its index says {episode.length}"
-            raise self._view.error_at(episode.index, BadInputError(problem))
+            raise self._view.error_at(episode.number, BadInputError(problem))
         columns = {name: [_at(step, name) for step in steps] for name in self._offsets}
         return columns, sum(map(_size, columns.values()))
 

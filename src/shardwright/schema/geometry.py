@@ -33,11 +33,12 @@ _SIZE_NAME = re.compile(
 _MAX_SIDES = 3  # With more numbers, such a name is like `position_and_size`.
 _POSITION_NAME = re.compile(r"(\b|_)(c?[xy](\d|min|max)?|left|top)(\b|_)", re.IGNORECASE)
 _PLACES_NAME = re.compile(
-    r"box|bounds|point|landmark|polygon|contour|segmentation|mask|joint|coord|(\b|_)rois?(\b|_)",
+    r"box|bounds|point|landmark|polygon|contour|segmentation|joint|coord|(\b|_)rois?(\b|_)",
     re.IGNORECASE,
 )
-_MAP_NAME = re.compile(r"panoptic|label|annotation|depth|(\b|_)seg", re.IGNORECASE)
+_MAP_NAME = re.compile(r"mask|panoptic|label|annotation|depth|(\b|_)seg", re.IGNORECASE)
 _NUMBER_KINDS = ("int", "float", "double", "decimal")
+_BOX_LENGTH = 4
 _PLACE_LENGTHS = range(2, 6)  # From a point to a box with a score.
 _RUN_LENGTH_KEYS = {"size", "counts"}  # COCO compresses the counts of a mask to a text.
 
@@ -150,7 +151,9 @@ def _holds_places(field: Field, values: Sequence[Any], numbers: Sequence[list[_N
     if inner.kind in ("json", "map"):
         names = {number.name for its in numbers for number in its}
         has_position = sum(bool(_POSITION_NAME.search(name)) for name in names) > 1
-        return has_position or any(map(_PLACES_NAME.search, names))
+        counts = (collections.Counter(number.name for number in its) for its in numbers)
+        has_boxes = bool(numbers) and all(_BOX_LENGTH in its.values() for its in counts)
+        return has_position or has_boxes or any(map(_PLACES_NAME.search, names))
     if inner.kind in ("text", "bytes"):
         return bool(numbers) and (is_named or len(numbers) == sum(map(bool, values)))
     if inner.kind not in (*_NUMBER_KINDS, "tensor") or not rank(field):
