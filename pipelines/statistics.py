@@ -119,7 +119,8 @@ def _compute(dataset: ResolvedDataset) -> dict[str, Any]:
     collectors = {name: StatisticsCollector(fields) for name in dataset.manifest.splits}
     for name, collector in collectors.items():
         view = dataset.view(name)
-        for record in as_written(view.read_stored(), view.fields):
+        marked = [field.replace(omits_null=False) for field in view.fields]  # Nothing is written.
+        for record in as_written(view.read_stored(), marked):
             collector.add(record)
     return {
         "splits": {name: each.statistics().to_dict() for name, each in collectors.items()},

@@ -267,10 +267,11 @@ class DatasetView:
 
     def _are_scattered(self, indexes: np.ndarray) -> bool:
         """Whether most need a read of their own, on a disk, where planning it costs as much."""
-        if self.selection.requests > 1:
+        # Only a plan finds the examples that share a compressed block, which may be large.
+        if self.selection.requests > 1 or self._is_compressed:
             return False
         gaps = np.diff(np.sort(indexes)) * abs(self.positions.step) * self._mean_example_size
-        return 3 * np.count_nonzero(gaps > MAX_GAP) >= len(gaps)
+        return 3 * int(np.count_nonzero(gaps > MAX_GAP)) >= len(gaps)
 
     def read_serialized(self, indexes: np.ndarray) -> Serialized | None:
         """Returns checked records, or None if `read_many` must read them."""
@@ -343,8 +344,11 @@ class DatasetView:
 
     def unpacked_example_size(self) -> int:
         """Returns a guess at the mean bytes of an example in memory, which is rather too high."""
-        is_compressed = self.manifest.settings["compression"] != "none"
-        return self._mean_example_size * (_ASSUMED_EXPANSION if is_compressed else 1)
+        return self._mean_example_size * (_ASSUMED_EXPANSION if self._is_compressed else 1)
+
+    @property
+    def _is_compressed(self) -> bool:
+        return self.manifest.settings["compression"] != "none"
 
     @functools.cached_property
     def _mean_example_size(self) -> int:

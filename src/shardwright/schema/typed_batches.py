@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.schema import batch_rows, batches
-from shardwright.schema.field import MEDIA, Example, Field
+from shardwright.schema.field import MEDIA, Field
 from shardwright.schema.traversal import make_sizer
 
 _MAX_ROWS = 65_536
@@ -44,7 +44,7 @@ def arrow_type(field: Field) -> pa.DataType:
 
 
 def grouped(
-    stored: Iterable[pa.RecordBatch | Example],
+    stored: Iterable[Any],
     fields: Sequence[Field],
     target: pa.Schema,
     size: int,

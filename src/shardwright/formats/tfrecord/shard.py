@@ -162,7 +162,7 @@ class GzipTFRecord(TFRecord):
     def split(self, data: bytes, blocks: np.ndarray) -> Serialized | None:
         try:
             return framing.split(isal_zlib.decompressobj(wbits=_RAW_DEFLATE).decompress(data))
-        except isal_zlib.error:  # `parse` names the fault.
+        except isal_zlib.error:  # type: ignore[misc]  # `parse` names the fault.
             return None
 
     def parse_range(self, data: bytes, block: Block, start: int, stop: int) -> list[Example] | None:

@@ -1,17 +1,17 @@
 """What the ledger knows of a stored shard of keyed examples, and how an update keeps some."""
 
 import dataclasses
-import itertools
 from collections.abc import Iterator
 
 import numpy as np
 import xxhash
 
 from shardwright import formats, storage
+from shardwright.formats.base import count_of
 from shardwright.formats.manifest import Shard
+from shardwright.formats.serialized import Stored, examples_of
 from shardwright.formats.statistics.collector import StatisticsCollector
-from shardwright.readers.shard import ShardReader
-from shardwright.schema.field import Example
+from shardwright.readers.shard import ShardReader, as_written
 from shardwright.writer import ledger
 from shardwright.writer.job import Receipt
 from shardwright.writer.keyed.key_ranges import KEY
@@ -51,7 +51,7 @@ def entries_of(part: bytes, parent: Parent, shard: Shard) -> np.ndarray:
     entries = np.empty(shard.examples, IN_LEDGER)
     entries["key"] = np.frombuffer(part, KEY)
     records = formats.create("tfrecord", "none", parent.dataset.fields).serialize(
-        _read(parent, shard)
+        examples_of(_read(parent, shard), parent.dataset.fields)
     )
     entries["content"] = np.fromiter(map(xxhash.xxh3_64_intdigest, records), np.uint64)
     return entries
@@ -62,16 +62,20 @@ def write(
 ) -> Receipt:
     """Rewrites the shard without the examples that go. If none does, it only reads the shard."""
     parent, shard = kept.parent, kept.shard
-    stays = storage.read(f"{kept.staged}.stays")
+    stays = np.frombuffer(storage.read(f"{kept.staged}.stays"), bool)
     collector = StatisticsCollector(parent.dataset.fields)
 
-    def examples() -> Iterator[Example]:
-        for example in itertools.compress(_read(parent, shard), stays):
+    def examples() -> Iterator[Stored]:
+        position = 0
+        for found in as_written(_read(parent, shard), parent.dataset.fields):
+            its_stays = stays[position : position + count_of(found)]
+            position += len(its_stays)
             activity.steps += 1
-            activity.status.done += 1
-            yield collector.add(example)
+            activity.status.done += int(its_stays.sum())
+            if its_stays.any():
+                yield collector.add(found if isinstance(found, dict) else found.filter(its_stays))
 
-    if all(stays):
+    if stays.all():
         for _ in activity.guarded(examples()):
             pass
         written = parent.share(shard, workspace, name)
@@ -92,6 +96,6 @@ def write(
     )
 
 
-def _read(parent: Parent, shard: Shard) -> Iterator[Example]:
+def _read(parent: Parent, shard: Shard) -> Iterator[Stored]:
     reader = ShardReader(parent.folder, shard, parent.dataset.shard_format())
-    return reader.read_range(0, shard.examples)
+    return reader.read_stored(0, shard.examples)
