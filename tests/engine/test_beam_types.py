@@ -22,7 +22,7 @@ from shardwright.engine import beam_schema
 from shardwright.formats import manifest
 from shardwright.pipelines import verify
 from shardwright.schema.field import Field, list_of
-from shardwright.writer.keyed.inferring import Inferrer, Types
+from shardwright.writer.keyed.inferring import Inferrer
 from tests.support import samples
 from tests.support.tfds_builders import F
 
@@ -224,7 +224,8 @@ def test_what_has_no_features_says_why(elements, message):
         inferrer = Inferrer({})
         for element in elements:
             inferrer.add(element)
-        Types.merge([inferrer.finish()]).fields({})
+        inferrer.flush()
+        inferrer.types.fields({})
 
     with pytest.raises(BuildError, match=message):
         infer()

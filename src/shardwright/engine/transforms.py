@@ -402,7 +402,8 @@ class _InferFn(beam.DoFn):
         return self._inferrer.add(element)
 
     def finish_bundle(self) -> Iterator[Any]:
-        types = GlobalWindows.windowed_value(self._inferrer.finish())
+        yield from map(GlobalWindows.windowed_value, self._inferrer.flush())
+        types = GlobalWindows.windowed_value(self._inferrer.types)
         yield beam.pvalue.TaggedOutput("types", types)
 
 

@@ -1,5 +1,6 @@
 """Tells apart the elements of a PCollection: (key, example) pairs, bare rows and Arrow batches."""
 
+import dataclasses
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -10,6 +11,13 @@ from shardwright.sources.table.arrow_columns import Layout
 
 NO_KEY: Any = object()
 _BATCH_ROWS, _BATCH_BYTES = 1 << 14, 4 << 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Gathered:
+    """Elements that travel as one, since a runner's cost for each would exceed our own."""
+
+    elements: list[Any]
 
 
 def is_arrow(element: object) -> bool:
@@ -32,6 +40,8 @@ def unpack(element: Any, names: Collection[str] | None) -> tuple[Any, Any] | Non
     Args:
       names: those of the features, if they are known. A NamedTuple of two other names is a pair.
     """
+    if type(element) is dict:
+        return NO_KEY, element
     values = named_values(element)
     is_pair = isinstance(element, tuple | list) and len(element) == 2
     if is_pair and values is not None:

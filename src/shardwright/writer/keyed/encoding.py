@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 import reprlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
@@ -84,6 +85,8 @@ class KeyedEncoder:
             key, example = element
         elif type(element) is dict and self._encoding.takes_bare_examples:
             key, example = NO_KEY, element
+        elif type(element) is elements.Gathered:
+            return itertools.chain.from_iterable(map(self.add, element.elements))
         elif elements.is_arrow(element) and self._encoding.takes_bare_examples:
             return self._add_arrow(element)
         else:

@@ -23,7 +23,7 @@ from shardwright.sources.table import json_values
 from shardwright.sources.table.arrow_columns import Layout
 from shardwright.writer.keyed import elements
 
-_BATCH_ROWS, _BATCH_BYTES = 256, 4 << 20
+_BATCH_ROWS, _BATCH_BYTES = 1024, 4 << 20
 _SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 _CLASSES = {
     bool: InferredType("", "bool"),
@@ -68,46 +68,56 @@ class Types:
 
 
 class Inferrer:
-    """Notes the types of the elements of one bundle, other than the columns that are `declared`."""
+    """Notes the types of the elements of one bundle, other than the columns that are `declared`.
+
+    Attributes:
+      types: those of the elements that it has returned.
+    """
 
     def __init__(self, declared: Mapping[str, Field]) -> None:
         self._declared = declared
-        self._types = Types()
+        self.types = Types()
         self._rows: list[Example] = []
+        self._keys: list[Any] = []
         self._size = 0
 
     def add(self, element: Any) -> Sequence[Any]:
-        """Returns the element as one or more of plain data, which any runner can keep meanwhile."""
+        """Returns the elements that are ready, as plain data that any runner can keep meanwhile."""
         if elements.is_arrow(element):
             found = list(elements.batches_of(element))
             for batch in found:
                 pairs = zip(batch.schema.names, batch.columns, strict=True)
                 columns = {name: arrow.infer_type(name, values) for name, values in pairs}
-                self._types = Types.merge([self._types, Types(columns, is_arrow=True)])
+                self.types = Types.merge([self.types, Types(columns, is_arrow=True)])
             # The pickle of a slice would hold all that it was cut from.
             return [pa.concat_batches([batch]) for batch in found]
         key, example = elements.unpack(element, names=None) or (None, None)
-        if named_values(example) is None:
+        row = _plain(example)
+        if type(row) is not dict:
             raise BuildError(
                 "WriteDataset takes rows, (key, row) pairs or Arrow batches, and not "
                 f"{reprlib.repr(element)}"
             )
-        row = _plain(example)
-        self._rows.append(row | dict.fromkeys(row.keys() & self._declared.keys()))
-        self._size += sum(map(operator.length_hint, row.values()))
-        if len(self._rows) >= _BATCH_ROWS or self._size >= _BATCH_BYTES:
-            self._infer_rows()
-        return [row if key is elements.NO_KEY else (key, row)]
+        self._keys.append(key)
+        self._rows.append(row)
+        self._size += _size_of(row)
+        is_full = len(self._rows) >= _BATCH_ROWS or self._size >= _BATCH_BYTES
+        return self.flush() if is_full else ()
 
-    def finish(self) -> Types:
-        if self._rows:
-            self._infer_rows()
-        return self._types
-
-    def _infer_rows(self) -> None:
-        rows, self._rows, self._size = self._rows, [], 0
-        columns = _in_order(json_values.infer_columns(rows, _infer_others), rows)
-        self._types = Types.merge([self._types, Types(columns)])
+    def flush(self) -> Sequence[Any]:
+        """Returns the elements that it still holds, and adds theirs to `types`."""
+        keys, rows = self._keys, self._rows
+        if not rows:
+            return ()
+        self._keys, self._rows, self._size = [], [], 0
+        unknown = rows
+        if self._declared:
+            unknown = [row | dict.fromkeys(row.keys() & self._declared.keys()) for row in rows]
+        columns = _in_order(json_values.infer_columns(unknown, _infer_others), rows)
+        self.types = Types.merge([self.types, Types(columns)])
+        pairs = zip(keys, rows, strict=True)
+        given = [row if key is elements.NO_KEY else (key, row) for key, row in pairs]
+        return [elements.Gathered(given)]
 
 
 def fields_of_schema(schema: pa.Schema) -> tuple[Field, ...]:
@@ -152,12 +162,23 @@ def _plain(value: Any) -> Any:
     if named is not None:
         if not {str}.issuperset(map(type, named)):
             raise BuildError(f"The keys of {reprlib.repr(value)} must be str")
+        if _SCALARS.issuperset(map(type, named.values())):
+            return dict(named)
         return {name: _plain(each) for name, each in named.items()}
     if isinstance(value, np.ndarray):
         return _plain(value.tolist()) if value.dtype.hasobject else value.copy()
     if isinstance(value, bytearray | memoryview):
         return bytes(value)
     return list(map(_plain, value)) if isinstance(value, list | tuple) else value
+
+
+def _size_of(value: Any) -> int:
+    """Returns about how many bytes the text, the arrays and the lists of a plain value hold."""
+    if type(value) not in (dict, list):
+        return getattr(value, "nbytes", 0) or operator.length_hint(value)
+    parts = value.values() if type(value) is dict else value
+    is_flat = _SCALARS.issuperset(map(type, parts))
+    return sum(map(operator.length_hint if is_flat else _size_of, parts), 8 * len(parts))
 
 
 def _infer_others(name: str, values: Sequence[Any]) -> InferredType:
