@@ -21,12 +21,14 @@ from __future__ import annotations
 import dataclasses
 import functools
 import os
+import pickle
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import apache_beam as beam
+from apache_beam.coders.coder_impl import CallbackCoderImpl
 from apache_beam.metrics import Metrics
 from apache_beam.transforms.window import GlobalWindows
 
@@ -338,6 +340,7 @@ class SortIntoRuns(beam.PTransform):
 
     def expand(self, records: beam.PCollection) -> beam.PCollection:
         sorting, summaries = self._sorting, self._summaries
+        records.element_type = KeyedRecords
         if sorting.in_bundles:
             runs = records | "SortBundle" >> beam.ParDo(_SortBundleFn(sorting))
         else:
@@ -391,6 +394,16 @@ class MapTasks(beam.PTransform):
         return tasks | Distribute() | "Call" >> beam.Map(_call_task, self._function, self._folder)
 
 
+class _RecordsCoder(beam.coders.PickleCoder):
+    """Beam's own would encode some batches only to report their size."""
+
+    def _create_impl(self) -> Any:
+        return CallbackCoderImpl(pickle.dumps, pickle.loads, lambda batch: batch.records.nbytes)
+
+
+beam.coders.registry.register_coder(KeyedRecords, _RecordsCoder)
+
+
 class _InferFn(beam.DoFn):
     def __init__(self, known: Mapping[str, Field]) -> None:
         self._known = known
@@ -439,8 +452,8 @@ class _EncodeFn(beam.DoFn):
         if self._encoder:
             self._encoder.close()
 
-    def _checked(self, records: KeyedRecords) -> tuple[Any, ...]:
-        """Stops a bundle whose run has failed elsewhere. Beam's own coder takes a plain tuple."""
+    def _checked(self, records: KeyedRecords) -> KeyedRecords:
+        """Stops a bundle whose run has failed elsewhere."""
         if time.monotonic() > self._checked_at + _PERMIT_SECONDS:
             if self._begin:
                 self._begin()
@@ -448,7 +461,7 @@ class _EncodeFn(beam.DoFn):
                 Activity(self._sorting.workspace, "Encoding").check_permit()
             self._begin, self._checked_at = None, time.monotonic()
         _count("encoded", len(records.keys))
-        return tuple(records)
+        return records
 
 
 class _LoadShuffledFn(beam.DoFn):
@@ -461,7 +474,7 @@ class _LoadShuffledFn(beam.DoFn):
                 if isinstance(found, SplitSummary):
                     yield beam.pvalue.TaggedOutput("summaries", found)
                 else:
-                    yield tuple(found)
+                    yield found
 
 
 class _SortBundleFn(beam.DoFn):
@@ -472,7 +485,7 @@ class _SortBundleFn(beam.DoFn):
         self._runs = RunWriter(self._sorting.folder)
 
     def process(self, records: Any) -> Iterable[Any]:
-        self._runs.add(KeyedRecords(*records))
+        self._runs.add(records)
         return ()
 
     def finish_bundle(self) -> Iterator[Any]:
@@ -586,7 +599,7 @@ def _groups(summary: Any) -> Any:
 
 
 def _by_group(records: Any, groups: Groups) -> Iterator[tuple[Any, Any]]:
-    for group, batch in KeyedRecords(*records).by_group(groups).items():
+    for group, batch in records.by_group(groups).items():
         yield group, tuple(batch)
 
 

@@ -1,7 +1,7 @@
 """Holds many serialized records in one Arrow array, so that Python touches none of them.
 
-Small records are copied and hashed in bulk. A copy of a large one would cost more than the Python
-that it saves, so those are handled one at a time, as views.
+Records are copied and hashed in bulk, which also lets other threads run. A copy of a very large one
+would only cost memory, so those are handled one at a time, as views.
 """
 
 import bisect
@@ -16,9 +16,10 @@ from shardwright.formats import row_writers
 from shardwright.schema import batches
 from shardwright.storage.checksums import crc32c
 
-_SMALL_RECORD = 16 << 10
+_SMALL_RECORD, _LARGE_RECORD = 16 << 10, 1 << 20
 # An array of this many bytes stays in the CPU's cache from one step to the next.
 _ARRAY_SIZE = 1 << 20
+_GATHERED_SIZE = 2 << 20  # A local file does not buffer a write of over a megabyte.
 
 
 def of(records: Sequence[bytes]) -> pa.LargeBinaryArray:
@@ -26,6 +27,19 @@ def of(records: Sequence[bytes]) -> pa.LargeBinaryArray:
     offsets = np.zeros(len(records) + 1, np.int64)
     np.cumsum(np.fromiter(map(len, records), np.int64, len(records)), out=offsets[1:])
     return in_buffer(b"".join(records), offsets)
+
+
+def of_parts(parts: Iterable[bytes], offsets: np.ndarray) -> pa.LargeBinaryArray:
+    """Joins the parts of the records that lie between the int64 `offsets`."""
+    if _are_small(np.diff(offsets)):
+        return in_buffer(b"".join(parts), offsets)
+    # Arrow's pool reuses its memory, where Python would have the kernel clear new pages each time.
+    data = pa.allocate_buffer(int(offsets[-1]))
+    view, start = memoryview(data).cast("B"), 0
+    for part in parts:
+        view[start : start + len(part)] = part
+        start += len(part)
+    return in_buffer(data, offsets)
 
 
 def in_buffer(data: bytes, offsets: np.ndarray) -> pa.LargeBinaryArray:
@@ -68,12 +82,13 @@ def views(records: pa.LargeBinaryArray) -> Iterator[memoryview]:
 
 def suits_extension(records: pa.LargeBinaryArray) -> bool:
     """Whether the C extension is there, and is the faster way through these records."""
-    return row_writers.native is not None and _are_small(sizes(records))
+    is_large = len(row_writers.content(records)) > _LARGE_RECORD * len(records)
+    return row_writers.native is not None and not is_large
 
 
 def hashes(records: pa.LargeBinaryArray) -> np.ndarray:
     """Returns the 64-bit XXH3 hash of each record."""
-    if suits_extension(records):
+    if row_writers.native and _are_small(sizes(records)):  # The library's is faster for long ones.
         return row_writers.numbers("hash", row_writers.leaf(records), len(records))
     return np.fromiter(map(xxhash.xxh3_64_intdigest, views(records)), np.uint64, len(records))
 
@@ -98,8 +113,13 @@ def gather(
     firsts = np.cumsum([0, *map(len, arrays)])
     numbers = firsts.searchsorted(positions, "right") - 1
     places = positions - firsts[numbers]
-    for number, place in zip(numbers.tolist(), places.tolist(), strict=True):
-        yield arrays[number].slice(place, 1)
+    pairs = zip(numbers.tolist(), places.tolist(), strict=True)
+    singles = [arrays[number].slice(place, 1) for number, place in pairs]
+    is_large = wanted > _LARGE_RECORD
+    starts_array = np.diff(np.cumsum(wanted) // _GATHERED_SIZE).astype(bool)
+    cuts = np.flatnonzero(starts_array | is_large[1:] | is_large[:-1]) + 1
+    for start, stop in itertools.pairwise([0, *cuts.tolist(), len(singles)]):
+        yield singles[start] if stop == start + 1 else pa.concat_arrays(singles[start:stop])
 
 
 def cut(records: pa.LargeBinaryArray, first: int, size: int) -> Iterator[tuple[int, memoryview]]:

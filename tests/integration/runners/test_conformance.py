@@ -142,9 +142,7 @@ def test_write_dataset_and_read_dataset(engine, runner, tmp_path):
     with beam.Pipeline(options=PipelineOptions(runner, environment_cache_millis=keep)) as root:
         write(root, "remote")
         texts = root | shardwright.ReadDataset(tmp_path / "local/texts/tfrecord/1.0.0")
-        texts | "Copy" >> shardwright.WriteDataset(
-            tmp_path / "copy", "texts", features, num_shards=3
-        )
+        texts | "Infer" >> shardwright.WriteDataset(tmp_path / "copy", "texts", num_shards=3)
     expected = samples.contents(tmp_path / "local")
     assert samples.contents(tmp_path / "remote") == expected
     assert samples.contents(tmp_path / "copy") == expected

@@ -4,6 +4,7 @@ Such a builder opens its inputs itself, so every file in SOURCE counts. If it pa
 does every file that a path names, wherever it is.
 """
 
+import itertools
 import logging
 import os
 from collections.abc import Iterable, Sequence
@@ -11,12 +12,14 @@ from collections.abc import Iterable, Sequence
 from shardwright import formats, storage
 from shardwright.engine.from_tfds.path_contract import Path, SplitPaths, file_names_in, name_of
 from shardwright.engine.from_tfds.request import TfdsRequest
+from shardwright.errors import ShardwrightError
 from shardwright.storage import Entry, checksums
-from shardwright.storage.input_file import locate
+from shardwright.storage.input_file import FileRange, InputFile, in_runs, locate, read_ahead
 from shardwright.util import concurrency
 
 _LOG = logging.getLogger(__name__)
 _MIN_THREADS = 2
+_RUN_BYTES, _RUN_FILES = 8 << 20, 256
 _HIDDEN = ("__pycache__", ".git")
 
 
@@ -64,9 +67,15 @@ class SourceFiles:
         if self._entries is None:
             return None
         requests = _parallel_requests([self._root or "", *self._named])
+        files = [
+            FileRange(e.path, e.size, None, e.crc32c, version=e.version) for e in self._entries
+        ]
+        is_remote = any(map(_is_in_bucket, [self._root or "", *self._named]))
+        runs = in_runs(files, _RUN_BYTES, 1 if is_remote else _RUN_FILES)
         try:
-            found = list(concurrency.ordered_map(self._checksum, self._entries, requests))
-        except OSError as error:  # The builder reports it, if it needs that file.
+            checked = concurrency.ordered_map(self._checksums, runs, requests)
+            found = list(itertools.chain.from_iterable(checked))
+        except (OSError, ShardwrightError) as error:  # The builder reports it, if it matters.
             _LOG.info("A rerun will have to generate the examples to compare them: %s", error)
             return None
         named = zip(self._entries, found, strict=True)
@@ -77,15 +86,12 @@ class SourceFiles:
             described.append((split, sorted(names)))
         return checksums.digest(described)
 
-    def _checksum(self, entry: Entry) -> int | None:
-        if entry.crc32c is not None or entry.version is None or self._is_closed:
-            return entry.crc32c
-        path = locate(self._root or "", entry.path)
-        files = storage.get_filesystem(path)
-        _, crc = files.size_and_crc32c(path)
-        if files.version(path) != entry.version:
-            raise OSError(f"{path} changed during the build")
-        return crc
+    def _checksums(self, files: Sequence[FileRange]) -> list[int | None]:
+        """Small local files are read together."""
+        unknown = [file for file in files if file.crc32c is None and file.version is not None]
+        opened = read_ahead(self._root or "", () if self._is_closed else unknown)
+        found = dict(zip(unknown, map(InputFile.checksum, opened), strict=False))
+        return [found.get(file, file.crc32c) for file in files]
 
 
 def _is_in_bucket(name: str) -> bool:

@@ -151,7 +151,8 @@ class Generation:
 
             if on_beam:
                 written = run.write_sorted(on_beam, planner, worker, presorted)
-                if not needs_pipeline_result(builder):
+                # A local launcher commits afterwards, and so need not wait here for the `origin`.
+                if not (self._runner.is_local or needs_pipeline_result(builder)):
                     self._announce_pipeline()
                     run.execute_and_commit(written, committer())
                     return self._notes

@@ -165,8 +165,8 @@ def _joined(parts: Sequence[Sequence[bytes]]) -> pa.LargeBinaryArray:
     sizes = np.sum([list(map(len, part)) for part in parts], axis=0)
     starts = wire.message_starts(sizes.tolist())
     offsets = np.append(0, np.cumsum(sizes + list(map(len, starts))))
-    data = b"".join(itertools.chain.from_iterable(zip(starts, *parts, strict=True)))
-    return record_arrays.in_buffer(data, offsets)
+    in_order = itertools.chain.from_iterable(zip(starts, *parts, strict=True))
+    return record_arrays.of_parts(in_order, offsets)
 
 
 def _list_name(dtype: np.dtype) -> str:

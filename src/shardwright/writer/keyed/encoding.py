@@ -102,7 +102,7 @@ class KeyedEncoder:
         if len(keys) < self._batch_limit and self._serializer.size < _BATCH_BYTES:
             return ()
         self._start_batch()
-        ahead = 2 * self._workers if self._processes else 1
+        ahead = 2 * self._workers if self._processes else int(self._uses_threads)
         return [self._next_batch() for _ in range(len(self._pending) - ahead)]
 
     def flush(self) -> Iterator[KeyedRecords]:
