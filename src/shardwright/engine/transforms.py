@@ -296,7 +296,8 @@ class SortExamples(beam.PTransform):
     ) -> None:
         super().__init__()
         self._sorting, self._split = sorting, split
-        encode = beam.ParDo(_EncodeFn(sorting, watch), encoding)
+        # Beam pickles the arguments together, so the watch sees the features that encode.
+        encode = beam.ParDo(_EncodeFn(sorting), encoding, watch)
         self._encode = encode.with_outputs("summaries", main="records")
 
     def expand(self, examples: beam.PCollection) -> beam.PCollection:
@@ -421,19 +422,21 @@ class _InferFn(beam.DoFn):
 
 
 class _EncodeFn(beam.DoFn):
-    def __init__(self, sorting: Sorting, watch: StateWatch | None) -> None:
-        self._sorting, self._watch = sorting, watch
+    def __init__(self, sorting: Sorting) -> None:
+        self._sorting = sorting
+        self._watch: StateWatch | None = None
         self._encoder: KeyedEncoder | None = None
         self._checked_at = 0.0
 
     def start_bundle(self) -> None:
         self._begin = self._sorting.begin  # The runner may not have run the step `Begin` yet.
 
-    def process(self, element: Any, encoding: Any) -> Iterable[Any]:
+    def process(self, element: Any, encoding: Any, watch: Any) -> Iterable[Any]:
         if not self._encoder:
             from shardwright.writer.keyed.encoding import KeyedEncoder  # Late: it imports TFDS.
 
             self._encoder = KeyedEncoder(encoding, self._sorting.threads)
+            self._watch = watch
             if self._watch:
                 self._watch.start()
         ready = self._encoder.add(element)

@@ -42,7 +42,7 @@ def of_parts(parts: Iterable[bytes], offsets: np.ndarray) -> pa.LargeBinaryArray
     return in_buffer(data, offsets)
 
 
-def in_buffer(data: bytes, offsets: np.ndarray) -> pa.LargeBinaryArray:
+def in_buffer(data: bytes | memoryview, offsets: np.ndarray) -> pa.LargeBinaryArray:
     """Returns the records that lie between the increasing int64 `offsets` of `data`."""
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers, 0)
@@ -107,19 +107,24 @@ def gather(
     wanted = np.concatenate(list(map(sizes, arrays)))[positions]
     if _are_small(wanted):
         joined = pa.concat_arrays(arrays)
-        cuts = np.flatnonzero(np.diff(np.cumsum(wanted) // _ARRAY_SIZE)) + 1
-        yield from map(joined.take, np.split(positions, cuts))
+        bounds = np.flatnonzero(np.diff(np.cumsum(wanted) // _ARRAY_SIZE)) + 1
+        yield from map(joined.take, np.split(positions, bounds))
         return
     firsts = np.cumsum([0, *map(len, arrays)])
     numbers = firsts.searchsorted(positions, "right") - 1
     places = positions - firsts[numbers]
     pairs = zip(numbers.tolist(), places.tolist(), strict=True)
     singles = [arrays[number].slice(place, 1) for number, place in pairs]
-    is_large = wanted > _LARGE_RECORD
-    starts_array = np.diff(np.cumsum(wanted) // _GATHERED_SIZE).astype(bool)
-    cuts = np.flatnonzero(starts_array | is_large[1:] | is_large[:-1]) + 1
-    for start, stop in itertools.pairwise([0, *cuts.tolist(), len(singles)]):
-        yield singles[start] if stop == start + 1 else pa.concat_arrays(singles[start:stop])
+    for some in map(singles.__getitem__, cuts(wanted)):
+        yield some[0] if len(some) == 1 else pa.concat_arrays(some)
+
+
+def cuts(record_sizes: np.ndarray) -> Iterator[slice]:
+    """Divides records among arrays of a few megabytes. A very large one is alone in its array."""
+    is_large = record_sizes > _LARGE_RECORD
+    begins_array = np.diff(np.cumsum(record_sizes) // _GATHERED_SIZE).astype(bool)
+    bounds = np.flatnonzero(begins_array | is_large[1:] | is_large[:-1]) + 1
+    return itertools.starmap(slice, itertools.pairwise([0, *bounds.tolist(), len(record_sizes)]))
 
 
 def cut(records: pa.LargeBinaryArray, first: int, size: int) -> Iterator[tuple[int, memoryview]]:

@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import os
 
 import hypothesis
 import numpy as np
@@ -24,6 +25,10 @@ def tiny_limits(monkeypatch):
     monkeypatch.setattr(runs, "_ENTRIES_AT_ONCE", 5)
     monkeypatch.setattr(record_arrays, "_SMALL_RECORD", 10)
     monkeypatch.setattr(record_arrays, "_ARRAY_SIZE", 50)
+    monkeypatch.setattr(runs, "_LARGE_RECORD", 20)
+    monkeypatch.setattr(runs, "_OPEN_BLOCKS", 2)
+    monkeypatch.setattr(record_arrays, "_LARGE_RECORD", 40)
+    monkeypatch.setattr(record_arrays, "_GATHERED_SIZE", 70)
     monkeypatch.setattr(key_ranges, "_MAX_BUCKETS", 8)
 
 
@@ -80,3 +85,13 @@ def test_a_records_group_depends_on_nothing_but_the_record():
     for group, records in together.items():
         for record in records.records.to_pylist():
             assert list(batch([(7, record)]).by_group(groups)) == [group]
+
+
+@pytest.mark.parametrize("size", [5, 50])
+def test_a_truncated_run_is_named(size, tmp_path):
+    writer = RunWriter(str(tmp_path))
+    writer.add(batch([(1, b"x" * size)]))
+    (run,) = writer.finish()
+    os.truncate(f"{run.path}.0", 6)
+    with pytest.raises(OSError, match="a temporary file of the build, is truncated"):
+        list(Merge([run], 0, 2, by_content=False).batches())

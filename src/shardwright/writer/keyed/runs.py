@@ -7,6 +7,7 @@ block. Memory holds one buffer and one index, however many records there are.
 
 import bisect
 import dataclasses
+import functools
 import itertools
 import uuid
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -19,6 +20,7 @@ from shardwright import storage
 from shardwright.formats import record_arrays, row_writers
 from shardwright.formats.statistics.summary import FeatureStatistics
 from shardwright.formats.tfrecord.framing import FRAMING_SIZE
+from shardwright.storage.local import LocalFile
 from shardwright.util import concurrency
 from shardwright.writer.keyed.key_ranges import (
     KEY,
@@ -35,6 +37,8 @@ _MAX_ENTRIES, _ENTRIES_AT_ONCE = 1 << 19, 1 << 15
 _READ_SIZE = 32 << 20
 # On a disk, reads of this size are cheap enough, and a few of them stay in the CPU's cache.
 _LOCAL_READ, _MIN_READS = 256 << 10, 16
+_LARGE_RECORD = 32 << 10  # On a disk, a read of its own costs less than a copy of it.
+_OPEN_BLOCKS = 96
 _RECORD_OVERHEAD = 100  # Sorting takes about this many bytes for each record, beside its own.
 ENTRY = np.dtype(
     [
@@ -281,7 +285,26 @@ class Merge:
 
     def batches(self) -> Iterator[pa.LargeBinaryArray]:
         """Yields the records. It reads up to 32 MB at a time."""
+        sizes = self.entries["size"].astype(np.int64)
+        is_local = self._runs and not storage.get_filesystem(self._runs[0].path).remote
+        if is_local and sizes.sum() > _LARGE_RECORD * len(sizes):
+            return self._one_by_one(sizes)
         return self._windows(of_names=False)
+
+    def _one_by_one(self, sizes: np.ndarray) -> Iterator[pa.LargeBinaryArray]:
+        """Reads each record straight into its place, which spares a copy and stays in the cache."""
+        open_block = functools.lru_cache(_OPEN_BLOCKS)(LocalFile)
+        paths = list(map(self._path, self._run_numbers.tolist(), self.entries["block"].tolist()))
+        starts = (self.entries["offset"].astype(np.int64) + self.entries["name_size"]).tolist()
+        for cut in record_arrays.cuts(sizes):
+            bounds = np.append(0, np.cumsum(sizes[cut]))
+            data = memoryview(pa.allocate_buffer(bounds[-1])).cast("B")
+            places = itertools.starmap(slice, itertools.pairwise(bounds.tolist()))
+            for path, start, place in zip(paths[cut], starts[cut], places, strict=True):
+                if open_block(path).read_into(start, data[place]) != len(data[place]):
+                    raise _truncated(path)
+            yield record_arrays.in_buffer(data, bounds)
+            del data  # It may be large, and the next one is about to load.
 
     def _windows(self, of_names: bool) -> Iterator[pa.LargeBinaryArray]:
         windows = self.entries["size"] + np.int64(_RECORD_OVERHEAD)
@@ -325,11 +348,18 @@ class Merge:
         return record_arrays.gather(list(concurrency.prefetched(read, groups, requests)), places)
 
     def _read(self, run: int, block: int, offset: int, size: int) -> bytes:
-        path = f"{self._runs[run].path}.{block}"
+        path = self._path(run, block)
         data = storage.get_filesystem(path).open(path).read(int(offset), int(size))
         if len(data) != size:
-            raise OSError(f"{path}, a temporary file of the build, is truncated")
+            raise _truncated(path)
         return data
+
+    def _path(self, run: int, block: int) -> str:
+        return f"{self._runs[run].path}.{block}"
+
+
+def _truncated(path: str) -> OSError:
+    return OSError(f"{path}, a temporary file of the build, is truncated")
 
 
 def _read_entries(run: Run, start: int, stop: int) -> bytes:
