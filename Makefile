@@ -128,6 +128,7 @@ lint: install-dev
 benchmark: install-dev peers
 	.ci/offline $(BIN)/python -m benchmarks.map --photos $(PHOTOS) --speech $(SPEECH) --builders ../shared/workloads --peer-python $(PEERS)/bin/python
 	$(BIN)/python -m benchmarks.read --photos $(PHOTOS) --peer-python $(PEERS)/bin/python
+	.ci/offline $(BIN)/python -m benchmarks.steps --photos $(PHOTOS)
 	$(BIN)/python -m benchmarks.gcs --photos $(PHOTOS)
 	$(BIN)/python -m benchmarks.traffic
 	$(BIN)/python -m benchmarks.planning

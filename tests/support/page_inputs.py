@@ -3,7 +3,9 @@
 The manuals of earlier releases run on these too, so keep the files that they name.
 """
 
-from tests.support import inputs, movies, records, samples, table_files
+import pathlib
+
+from tests.support import inputs, movies, pages, records, samples, table_files
 
 NEED_DALI = ("docs/dali.md", "docs/tutorials/video.md")
 _READ_BUILT_PHOTOS = ("docs/dali.md", "docs/training.md")
@@ -38,6 +40,12 @@ def write(page, home, pets):
     samples.write_files(home, files)
     if page in _READ_BUILT_PHOTOS:
         samples.build(home / "photos", home / "datasets")
+    if page == "docs/boxes.md":
+        from tests.support import coco_scenes  # Late: it imports TensorFlow.
+
+        coco_scenes.build(home / "datasets")
+    if page == "docs/episodes.md":
+        pages.run_page(pathlib.Path(__file__).parents[2] / "docs/tutorials/robots.md", home)
 
 
 def dataflow_variables(dataflow):
