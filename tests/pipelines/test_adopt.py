@@ -120,6 +120,18 @@ def test_the_lengths_of_episodes_are_recorded(tmp_path):
     assert shard.steps.split() == [str(len(each["steps"])) for each in shardwright.open(path)]
 
 
+def test_a_text_that_is_not_utf8_becomes_bytes(tmp_path):
+    rows = [{"odd": b"caf\xe9" * number, "plain": "a"} for number in range(3)]
+    features = {"odd": F.Text(), "plain": F.Text()}
+    kind = builder_class(features, lambda self, dl_manager: {"train": enumerate(rows)})
+    path = by_stock_tfds(kind, tmp_path).data_dir
+    with pytest.raises(DatasetError, match="'odd' is not UTF-8 text"):
+        list(shardwright.open(path))
+    adopt.run(path)
+    assert sorted(shardwright.open(path), key=lambda row: row["odd"]) == rows
+    assert statistics.run(path).features == {"odd": "bytes", "plain": "text"}
+
+
 def test_other_folders_are_refused(tmp_path):
     with pytest.raises(DatasetError, match="no dataset that stock TFDS has finished"):
         adopt.run(str(tmp_path))

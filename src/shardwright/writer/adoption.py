@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future, wait
+from typing import NamedTuple
 
 from shardwright import storage
 from shardwright.errors import BuildError, DatasetError
@@ -12,6 +13,7 @@ from shardwright.formats.manifest import Manifest, Shard, StoredFile
 from shardwright.formats.serialized import Stored
 from shardwright.formats.settings import Settings
 from shardwright.formats.statistics.collector import StatisticsCollector
+from shardwright.formats.tfrecord.example import NotTextError
 from shardwright.formats.tfrecord.steps import StepCounter
 from shardwright.readers.shard import ShardReader
 from shardwright.readers.stock import StockShard
@@ -22,6 +24,7 @@ from shardwright.util import concurrency
 from shardwright.util.forking import ForkPool
 from shardwright.writer.committer import merged_statistics
 from shardwright.writer.job import Proof, Receipt, Task, find_receipt, read_receipts
+from shardwright.writer.keyed.merging import with_bytes
 from shardwright.writer.monitor import Activity
 from shardwright.writer.workspace import Workspace
 
@@ -31,6 +34,14 @@ _POLL_SECONDS = 0.25
 
 def is_adopted(dataset: Manifest) -> bool:
     return dataset.plan_digest.startswith(_PLAN)
+
+
+class _Seen(NamedTuple):
+    """What the records of a shard have shown."""
+
+    collector: StatisticsCollector
+    steps: str  # As in `Shard`.
+    not_utf8: tuple[str, ...]  # The keys of text features. A receipt has them as `converted`.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,33 +115,47 @@ class AdoptionJob:
         listed = _as_stock(self.dataset.splits[split][number])
         # This copy of the index goes when the task ends.
         shard = dataclasses.replace(listed, indexer=dataclasses.replace(listed.indexer, cache=None))
-        folder, shard_format = workspace.target, self.dataset.shard_format()
-        collector, steps = (
-            StatisticsCollector(self.dataset.fields),
-            StepCounter(self.dataset.fields),
-        )
+        folder = workspace.target
         try:
             with input_file.downloading_once(folder, shard.where):
                 # This pass comes first, since a cold disk would seek for each record's header.
                 file = shard.open(folder)
                 crc = _checksum(file, workspace.files.read_size, activity)
-                tail, reader = checksums.read_tail(file), ShardReader(folder, shard, shard_format)
-                for record in _watched(reader.read_stored(0, shard.examples), activity):
-                    steps.add(collector.add(record))
-                content = shard.read_index(folder)
+                tail, content = checksums.read_tail(file), shard.read_index(folder)
+                seen = self._read(folder, shard, activity, not_utf8=())
         except DatasetError as error:
             raise BuildError(str(error)) from error
-        index_name = shard_format.index_name(task.name) or ""
+        index_name = self.dataset.shard_format().index_name(task.name) or ""
         index = StoredFile(index_name, len(content), checksums.as_hex(checksums.crc32c(content)))
         storage.write(storage.join(workspace.output, index_name), content)
-        storage.write(workspace.path("fingerprints", shard.name), bytes(collector.fingerprints))
+        storage.write(
+            workspace.path("fingerprints", shard.name), bytes(seen.collector.fingerprints)
+        )
         return Receipt(
             digest=task.digest,
-            shards=[
-                Shard(shard.name, shard.size, crc, shard.examples, index, tail, steps.lengths())
-            ],
-            statistics=collector.statistics().to_dict(),
+            shards=[Shard(shard.name, shard.size, crc, shard.examples, index, tail, seen.steps)],
+            converted=dict.fromkeys(seen.not_utf8, 1),
+            statistics=seen.collector.statistics().to_dict(),
         )
+
+    def _read(
+        self, folder: str, shard: Shard, activity: Activity, not_utf8: tuple[str, ...]
+    ) -> _Seen:
+        """As in a build, a text feature that holds other bytes becomes one of bytes."""
+        fields = with_bytes(self.dataset.fields, not_utf8)
+        collector, steps = StatisticsCollector(fields), StepCounter(fields)
+        parser = dataclasses.replace(self.dataset, fields=fields).shard_format()
+        records = ShardReader(folder, shard, parser).read_stored(0, shard.examples)
+        activity.status.done = 0
+        try:
+            for record in _watched(records, activity):
+                steps.add(collector.add(record))
+        except DatasetError as error:
+            cause = error.__cause__
+            if not isinstance(cause, NotTextError) or cause.key in not_utf8:
+                raise
+            return self._read(folder, shard, activity, (*not_utf8, cause.key))
+        return _Seen(collector, steps.lengths(), not_utf8)
 
     def commit(self, workspace: Workspace) -> None:
         """No reader looks at the indexes until the manifest appears, in one step."""
@@ -142,6 +167,7 @@ class AdoptionJob:
         shards = [receipt.shards[0] for receipt in receipts]
         adopted = dataclasses.replace(
             self.dataset,
+            fields=with_bytes(self.dataset.fields, {key for r in receipts for key in r.converted}),
             settings={**Settings().recorded(), "shard_size": None, **self.dataset.settings},
             splits={name: tuple(r.shards[0] for r in its) for name, its in by_split.items()},
             plan_digest=self._plan_digest,

@@ -29,6 +29,14 @@ _LIST_NAMES = {bytes: "bytes_list", float: "float_list", int: "int64_list"}
 _Reader = Callable[[Mapping[str, list[Any]], Mapping[str, Any]], Any]
 
 
+class NotTextError(DamageError):
+    """The text under `key` is not UTF-8, which TFDS's Text allows."""
+
+    def __init__(self, message: str, key: str = "") -> None:
+        super().__init__(message)
+        self.key = key
+
+
 class _MismatchError(ValueError):
     """A feature does not fit its field. The message follows the feature's name."""
 
@@ -158,10 +166,10 @@ class ExampleCodec:
             kind = "list" if column.in_steps else "feature"
             raise DamageError(f"it lacks the {kind} {column.key!r}") from error
         except (ValueError, struct.error, zlib.error) as error:
-            problem = "is not UTF-8 text" if isinstance(error, UnicodeError) else error
-            if not isinstance(error, UnicodeError | _MismatchError):
-                problem = f"is malformed ({error})"
             step = "".join(getattr(error, "__notes__", ()))
+            if isinstance(error, UnicodeError):
+                raise NotTextError(f"{column.key!r} is not UTF-8 text{step}", column.key) from error
+            problem = error if isinstance(error, _MismatchError) else f"is malformed ({error})"
             raise DamageError(f"{column.key!r} {problem}{step}") from error
         if self._known is not None:
             for key in (*features, *feature_lists):
