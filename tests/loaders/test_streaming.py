@@ -77,6 +77,8 @@ def test_ranks_download_their_own_part_in_large_requests(
     assert found == [epoch(local.path, rank) for rank in ranks]
     assert multiple <= 1.1
     assert request >= 2
+    openings = [line for line in gcs.log if "rows-train" in line and "/download" not in line]
+    assert len(openings) == 2 * world_size
 
 
 @pytest.mark.parametrize("shuffle", [True, False])

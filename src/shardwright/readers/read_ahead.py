@@ -6,7 +6,7 @@ the downloaded bytes, and pass any other read on to the bucket.
 
 import bisect
 import functools
-import itertools
+import json
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -21,6 +21,7 @@ from shardwright.formats.manifest import Shard
 from shardwright.formats.serialized import ColumnDecoder
 from shardwright.readers.shard import BlockTable, ShardReader
 from shardwright.readers.view import DatasetView, Selection
+from shardwright.storage.objects import Metadata, ObjectStorage, RemoteFile
 from shardwright.storage.sharing import SharedBytes, Team
 from shardwright.util import concurrency
 
@@ -29,7 +30,7 @@ _MAX_GAP_BYTES = 64 << 10  # So few unwanted bytes cost less than another reques
 
 
 class Stretches(NamedTuple):
-    """Ranges of a view's indexes, in any order. They may overlap."""
+    """Ranges of a view's indexes, which may overlap. They are downloaded in their order."""
 
     starts: np.ndarray
     stops: np.ndarray
@@ -94,7 +95,8 @@ class ReadAhead:
         firsts = np.flatnonzero(np.append(True, starts[1:] - stops[:-1] > self._max_gap))
         stops = np.maximum.reduceat(stops, firsts)
         untils = np.maximum.reduceat(stretches.untils[order], firsts)
-        return iter(np.column_stack([starts[firsts], stops, untils]).tolist())
+        by_need = np.argsort(np.minimum.reduceat(order, firsts))
+        return iter(np.column_stack([starts[firsts], stops, untils])[by_need].tolist())
 
 
 class _HeldFile:
@@ -103,18 +105,18 @@ class _HeldFile:
     def __init__(self, name: str, shard: Shard, stored: ShardReader, team: Team | None) -> None:
         self._name, self._shard, self._stored, self._team = name, shard, stored, team
         self._entries: list[_Entry] = []  # It is sorted, and replaced rather than changed.
-        self._requests = itertools.count()
+        self._opened_by_team: storage.OpenFile | None = None
         self._locating = threading.Lock()
         self._reader: ShardReader | None = None
         self._extent = functools.lru_cache(4096)(self._find_extent)
 
     @property
     def size(self) -> int:
-        return self._stored.open_file().size
+        return self._original().size
 
     @property
     def version(self) -> int | None:
-        return self._stored.open_file().version
+        return self._original().version
 
     def reader(self) -> ShardReader:
         with self._locating:
@@ -151,7 +153,7 @@ class _HeldFile:
             else:
                 later = [self._extent(entry.records).start for entry in entries[after : after + 1]]
                 end = min([stop, *later])
-                piece = self._stored.open_file().read(offset, end - offset)
+                piece = self._original().read(offset, end - offset)
             pieces.append(piece)
             if len(piece) < end - offset:
                 break
@@ -172,27 +174,37 @@ class _HeldFile:
         downloads = []
         for number in range(count):
             part = records[number * len(records) // count : (number + 1) * len(records) // count]
-            name = f"{next(self._requests)}-{part.start}-{part.stop}"
-            downloads.append(Download(part, pool.submit(self._download, name, part)))
+            downloads.append(Download(part, pool.submit(self._download, part)))
         return downloads
 
-    def _download(self, name: str, records: range) -> bytes | SharedBytes:
+    def _download(self, records: range) -> bytes | SharedBytes:
         extent = self._extent(records)
-        return self._shared(name, lambda: self._stored.open_file().read(extent.start, len(extent)))
+        name = f"{extent.start}-{extent.stop}"
+        return self._shared(name, lambda: self._original().read(extent.start, len(extent)))
+
+    def _original(self) -> storage.OpenFile:
+        return self._opened_by_team or self._stored.open_file()
 
     def _find_extent(self, records: range) -> range:
         return self.reader().extent(records.start, records.stop)
 
     def _table(self) -> BlockTable:
+        """One worker of a team opens and checks the shard. The others read the same version."""
         if not self._team:
             return self._stored.table()
-        packed = self._shared("table", self._packed_table)[:]
+        header, _, packed = self._shared("table", self._packed_table)[:].partition(b"\n")
+        metadata, path = json.loads(header), self._stored.path
+        files = storage.get_filesystem(path) if metadata else None
+        if isinstance(files, ObjectStorage):
+            self._opened_by_team = RemoteFile(files, path, Metadata(*metadata))
         columns = np.frombuffer(packed, np.int64).reshape(len(Block._fields) + 1, -1)
         return BlockTable(np.ascontiguousarray(columns[:-1].T), columns[-1].copy())
 
     def _packed_table(self) -> bytes:
-        table = self._stored.table()
-        return np.vstack([table.blocks.T, table.ends], dtype=np.int64).tobytes()
+        table, file = self._stored.table(), self._stored.open_file()
+        is_plain = isinstance(file, RemoteFile)  # A cache, for one, must see each read.
+        header = json.dumps([file.size, file.version, None] if is_plain else None).encode()
+        return header + b"\n" + np.vstack([table.blocks.T, table.ends], dtype=np.int64).tobytes()
 
     def _shared(self, name: str, fetch: Callable[[], bytes]) -> bytes | SharedBytes:
         return self._team.get(f"{self._name}-{name}", fetch) if self._team else fetch()

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import pathlib
 import shutil
 from collections.abc import Callable
 from typing import BinaryIO, NamedTuple
@@ -53,7 +54,7 @@ class Team(NamedTuple):
             except OSError as error:
                 self._give_up(error)
                 if fetched is not None:
-                    os.unlink(os.path.join(self.folder, name))
+                    self._remove(name)
                 return fetch() if fetched is None else fetched
             shared = SharedBytes(file, max(0, os.fstat(file.fileno()).st_size - _VISITS))
             if len(shared) < _MIN_OPEN_BYTES:
@@ -90,7 +91,10 @@ class Team(NamedTuple):
             left, offset = left[written:], offset + written
         os.pwrite(file.fileno(), b"\1", visits)
         if visits + 1 == self.size:
-            os.unlink(os.path.join(self.folder, name))
+            self._remove(name)
+
+    def _remove(self, name: str) -> None:
+        pathlib.Path(self.folder, name).unlink(missing_ok=True)
 
     def _give_up(self, error: OSError) -> None:
         if self.folder not in _REPORTED:
