@@ -46,6 +46,7 @@ class RowBlock(NamedTuple):
     rows: int
     size: int  # The decompressed size of its values.
     summary: Any = None  # What the scan found in its rows, if it read them.
+    lines: int = 0  # In a format that usually has a row on each line.
 
 
 @dataclasses.dataclass

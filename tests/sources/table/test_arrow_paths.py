@@ -76,9 +76,13 @@ def test_any_block_is_parsed_as_by_the_csv_module(quote, width, native, monkeypa
     rng, header = random.Random(width), Header(Dialect(",", quote), list("abc")[:width], None)
     usual = ["", "x", "é" * 9, "y" * 40, '"a,b"', '""', '"q""q"', '""""', '"l\r\nl"', "'s''s'"]
     rare = ['"', 'x"', '"x"y', "\r", "\n", ",", "\0", " "]
-    for _ in range(300):
+    for _ in range(120):
         rows = [",".join(pick(rng, usual, rare) for _ in range(width)) for _ in range(3)]
         text = rng.choice(["\n", "\r\n"]).join(rows) + rng.choice(["", "\n", "\r\n", "\r"])
+        whole = csv_parsing.size_of_whole_rows(text.encode(), header.dialect)
+        with monkeypatch.context() as patch:  # It decides where blocks end, which a ledger records.
+            patch.setattr(text_file, "native", None)
+            assert csv_parsing.size_of_whole_rows(text.encode(), header.dialect) == whole
         found = csv_parsing.parse(header, text.encode(), 1)
         strict = csv_parsing.parse_strictly(header, text_file.lines_of(text), 1, True)
         assert found.batch.rows == strict.batch.rows

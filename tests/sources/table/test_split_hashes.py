@@ -105,3 +105,25 @@ def test_a_number_in_a_csv_file_is_one_key_however_it_is_spelled(spelling, tmp_p
     (path := tmp_path / "rows.csv").write_text("".join(["n,key\n", *lines]))
     split_of = splits.Fractions.parse(THIRDS).split_of
     assert splits_in(path, split_key="key") == {n: split_of(str(n // 2)) for n in range(60)}
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r", "\n\n"])
+@pytest.mark.parametrize("name", ["rows.csv", "rows.jsonl"])
+def test_a_split_has_its_own_rows_and_names_their_lines(name, ending, tmp_path):
+    rows = [{"n": n, "size": 1000 if n == 41 else 1} for n in range(60)]
+    lines = list(map(json.dumps, rows))
+    if name == "rows.csv":
+        lines = ["n,size", *("{n},{size}".format(**row) for row in rows)]
+    (path := tmp_path / name).write_bytes(ending.join(lines).encode())
+    (schema := tmp_path / "schema").write_text('{"n": "int64", "size": "int8"}')
+    source = TableSource(str(path), TableOptions(split_key="n", schema=str(schema)), THIRDS)
+    listing, split_of = source.list(), splits.Fractions.parse(THIRDS).split_of
+    assert listing.loader.has_a_row_on_each_line == (ending != "\n\n")
+    line = 1 + (41 + len(lines) - len(rows)) * len(ending.splitlines())
+    for item in listing.items:
+        loaded = listing.loader.load(item, input_files(source.root, item))
+        found = [
+            each["n"] if isinstance(each, dict) else str(each).split(":")[0] for each in loaded
+        ]
+        its = (n for n in range(60) if split_of(str(n)) == item.split)
+        assert found == [f"line {line}" if n == 41 else n for n in its]

@@ -91,7 +91,7 @@ def test_a_schema_names_and_orders_the_classes(rows, tmp_path):
 
 
 def test_a_key_goes_by_its_value_and_a_large_block_is_dealt_in_stretches(build, monkeypatch):
-    monkeypatch.setattr("shardwright.sources.table.source._MIN_RANGE", 7)
+    monkeypatch.setattr("shardwright.sources.table.source.MIN_RANGE", 7)
     options = {"split_fractions": "a=0.5,b=0.5", "split_key": "n", "num_shards": 3}
     whole = by_split(build("n\n" + "".join(f"{n}\n" for n in range(99)), **options))
     assert sorted(whole["a"] + whole["b"]) == list(range(99))

@@ -27,7 +27,8 @@ def find(fingerprints: Mapping[str, bytes]) -> dict[str, Any]:
         ordered = np.sort(values)
         is_repeat = np.append(False, ordered[1:] == ordered[:-1])[: len(ordered)]
         within[name] = int(np.count_nonzero(is_repeat))
-        repeated += np.unique(ordered[is_repeat])[:_MAX_GROUPS].tolist()
+        is_first_repeat = is_repeat[1:] & ~is_repeat[:-1]
+        repeated += ordered[1:][is_first_repeat][:_MAX_GROUPS].tolist()
         if len(found) > 1:
             distinct[name] = ordered[~is_repeat]
     across, crossing = [], []

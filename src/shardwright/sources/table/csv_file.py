@@ -1,8 +1,11 @@
 """Reads CSV and TSV files. The scan follows every quote, so no block starts inside one."""
 
+import dataclasses
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from shardwright.errors import BadInputError, BuildError
 from shardwright.formats.table import BLOCK_SIZE, MAX_ROW, FileScan, RowBlock
@@ -59,7 +62,7 @@ class CsvReader(Reader):
             if pattern and (rows := csv_fit.count_rows(block.data, pattern)):
                 if summary.needs_rows:
                     summary.add(csv_parsing.parse(header, block.data, block.first).batch)
-                return None, placed._replace(rows=rows), {}
+                return None, placed._replace(rows=rows, lines=rows), {}
             parsed = block.parsed or csv_parsing.parse(header, block.data, block.first)
             batch = parsed.batch
             if delimiter == "\t" and options.quote is None and parsed.lines > batch.size:
@@ -71,7 +74,7 @@ class CsvReader(Reader):
                 for name, known in columns.items()
                 if batch.size and not csv_fit.is_settled(known)
             }
-            return parsed, placed._replace(rows=batch.size), types
+            return parsed, placed._replace(rows=batch.size, lines=count_lines(block.data)), types
 
         found, blanks = FileScan("csv", "text", columns), 0
         for parsed, block, types in request.map(scan_block, blocks):
@@ -91,9 +94,17 @@ class CsvReader(Reader):
         return found
 
     def read(self, files: Sequence[InputFile], meta: Any) -> Batches:
-        encoding, (dialect, names, written), first = meta
-        header = Header(Dialect(*dialect), names, written)
-        yield csv_parsing.parse(header, text_file.read_block(files[0], encoding), first).batch
+        yield _parse(text_file.read_block(files[0], meta[0]), meta)
+
+    def read_lines(self, files: Sequence[InputFile], meta: Any, positions: np.ndarray) -> RowBatch:
+        encoding, _, first = meta
+        data = text_file.select_lines(text_file.read_block(files[0], encoding), positions)
+        return dataclasses.replace(_parse(data, meta), numbers=(first + positions).tolist)
+
+
+def _parse(data: bytes, meta: Any) -> RowBatch:
+    _, (dialect, names, written), first = meta
+    return csv_parsing.parse(Header(Dialect(*dialect), names, written), data, first).batch
 
 
 def _widen(

@@ -38,6 +38,8 @@ def size_of_whole_rows(data: bytes, dialect: Dialect) -> int | None:
         return len(data)
     if dialect.is_padded or len(delimiter) > 1:
         return None
+    if text_file.native and text_file.native.has_paired_quotes(data, delimiter, quote):
+        return len(data)
     codes = np.frombuffer(data, np.uint8)
     quotes = np.flatnonzero(codes == quote[0])
     opening, closing = quotes[::2], quotes[1::2]

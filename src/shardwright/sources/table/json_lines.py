@@ -5,6 +5,7 @@ the usual one. Python's stricter parser takes any other block, and so finds each
 each bad line.
 """
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -74,7 +75,8 @@ class JsonLinesReader(Reader):
                 if rows == 1 and not found.blocks:
                     doubt = json_values.doubt(batch.rows[0], file.name)
             meta = [text.encoding, first]
-            return RowBlock((part,), meta, rows, part.size, summary), types, problems, doubt
+            lines = text_file.count_lines(data)
+            return RowBlock((part,), meta, rows, part.size, summary, lines), types, problems, doubt
 
         for block, types, problems, doubt in request.map(scan_block, blocks()):
             found.bad_rows += problems
@@ -86,6 +88,12 @@ class JsonLinesReader(Reader):
     def read(self, files: Sequence[InputFile], meta: Any) -> Batches:
         encoding, first = meta
         yield _parse(text_file.read_block(files[0], encoding), first, self.columns, [])
+
+    def read_lines(self, files: Sequence[InputFile], meta: Any, positions: np.ndarray) -> RowBatch:
+        encoding, first = meta
+        data = text_file.select_lines(text_file.read_block(files[0], encoding), positions)
+        batch = _parse(data, first, self.columns, [])
+        return dataclasses.replace(batch, numbers=(first + positions).tolist)
 
 
 def _infer_columns(batch: RowBatch) -> Columns:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from shardwright.formats.table import FileScan
 from shardwright.schema.inference import InferredType
 from shardwright.sources.table.options import TableOptions
@@ -54,6 +56,10 @@ class Reader:
 
     def read(self, files: Sequence[InputFile], meta: Any) -> Batches:
         """Yields the valid rows of a block."""
+        raise NotImplementedError
+
+    def read_lines(self, files: Sequence[InputFile], meta: Any, positions: np.ndarray) -> RowBatch:
+        """Parses only some rows of a block, whose scan found as many `lines` as rows."""
         raise NotImplementedError
 
     def read_from(self, files: Sequence[InputFile], meta: Any, skip: int) -> Batches | None:

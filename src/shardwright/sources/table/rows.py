@@ -25,6 +25,8 @@ from shardwright.sources.table.row_batch import Positions, RowBatch
 from shardwright.storage.input_file import InputFile
 from shardwright.util import concurrency
 
+MIN_RANGE = 20_000  # A block with fewer rows has one item for each split.
+
 
 class RowRange(NamedTuple):
     """The `meta` of an item, which holds these fields as a list."""
@@ -41,9 +43,11 @@ class RowLoader:
 
     format: str
     conversion: Conversion
+    has_a_row_on_each_line: bool = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RowLoader, (self.format, self.conversion)  # Each process has its own caches.
+        # Each process has its own caches.
+        return RowLoader, (self.format, self.conversion, self.has_a_row_on_each_line)
 
     @functools.cached_property
     def reader(self) -> Reader:
@@ -106,6 +110,10 @@ class RowLoader:
         if item.hint:
             bits = np.unpackbits(np.frombuffer(base64.b64decode(item.hint), np.uint8))
             wanted = first_row + np.flatnonzero(bits)[start:stop]
+            # A block of several ranges is parsed whole, since each range would download it again.
+            if self.has_a_row_on_each_line and first_row == 0 and len(bits) < MIN_RANGE:
+                yield self.reader.read_lines(files, meta, wanted).with_constants(constants)
+                return
         at = int(wanted[0])
         block = files[0].path, files[0].name, item.files[0].offset
         batches = self.reader.read_from(files, meta, at)

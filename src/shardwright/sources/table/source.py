@@ -27,13 +27,13 @@ from shardwright.sources.table.conversion import (
 from shardwright.sources.table.discovery import scan_tables
 from shardwright.sources.table.media_rows import MediaRows
 from shardwright.sources.table.options import TableOptions
-from shardwright.sources.table.rows import RowLoader, RowRange, as_hint
+from shardwright.sources.table.rows import MIN_RANGE, RowLoader, RowRange, as_hint
 from shardwright.sources.table.summary import BlockSummary, check_split_count
 from shardwright.storage.input_file import FileRange
 from shardwright.storage.scanning import Scan
 from shardwright.util import spilling
 
-_MIN_RANGE, _MAX_RANGES = 20_000, 64
+_MAX_RANGES = 64
 _VALUE_OVERHEAD = 12
 
 
@@ -44,7 +44,9 @@ class _Totals:
         self.labels: dict[str, set[Any]] = {name: set() for name in options.label_column}
         self.original_splits: set[str] = set()
         self.unassigned: list[tuple[str, int]] = []
+        self.has_a_row_on_each_line = True
         for table in found.tables:
+            self.has_a_row_on_each_line &= all(b.lines == b.rows for b in table.scan.blocks)
             for summary in (block.summary for block in table.scan.blocks):
                 for name, values in summary.labels.items():
                     self.labels[name] |= values
@@ -78,7 +80,8 @@ class TableSource:
         conversion = plan_conversion(found, options)
         _complete_summaries(RowLoader(found.format, conversion), found, options, fractions)
         totals = _Totals(found, options)
-        rows = RowLoader(found.format, _with_classes(conversion, totals, options, found.notes))
+        conversion = _with_classes(conversion, totals, options, found.notes)
+        rows = RowLoader(found.format, conversion, totals.has_a_row_on_each_line)
         why = f"its {options.split_column} names no split"
         found.rejected += [
             (name, f"{rows.reader.UNIT} {n}: {why}") for name, n in totals.unassigned
@@ -185,7 +188,7 @@ def _items(table: Table, block: RowBlock, row_overhead: int) -> Iterator[Item]:
         yield item(table.split, 0, block.rows)
         return
     names, codes = summary.splits()
-    length = max(_MIN_RANGE, -(-block.rows // _MAX_RANGES))
+    length = max(MIN_RANGE, -(-block.rows // _MAX_RANGES))
     for first_row in range(0, block.rows, length):
         for code, split in enumerate(names):
             is_in_split = codes[first_row : first_row + length] == code

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.errors import BadInputError, BuildError
+from shardwright.formats import record_arrays, row_writers
 from shardwright.formats.table import MAX_ROW
 from shardwright.storage import checksums
 from shardwright.storage.base import Stream
@@ -165,6 +166,13 @@ def line_ends(data: bytes) -> np.ndarray:
         returns[:-1] &= ~ends[1:]
         ends |= returns
     return ends
+
+
+def select_lines(data: bytes, positions: np.ndarray) -> bytes:
+    """Returns the lines at increasing positions, with their endings."""
+    starts = np.flatnonzero(line_ends(data)[:-1]) + 1
+    lines = record_arrays.in_buffer(data, np.concatenate([[0], starts, [len(data)]]))
+    return bytes(row_writers.content(lines.take(positions)))
 
 
 def count_lines(data: bytes) -> int:

@@ -41,6 +41,20 @@ static At find_quoted_cell(At at, const Csv *csv, Cell *cell) {
     return NULL;
 }
 
+static inline bool may_adjoin_a_quote(uint8_t code, const Csv *csv) {
+    return code == csv->delimiter || code == csv->quote || code == '\n' || code == '\r';
+}
+
+// Whether the quotes come in pairs, each of which encloses a cell or adjoins another pair.
+static bool has_whole_cells(const Csv *csv) {
+    for (At at = csv->start; (at = memchr(at, csv->quote, csv->end - at));) {
+        if (at > csv->start && !may_adjoin_a_quote(at[-1], csv)) return false;
+        if (!(at = memchr(at + 1, csv->quote, csv->end - at - 1))) return false;
+        if (++at < csv->end && !may_adjoin_a_quote(*at, csv)) return false;
+    }
+    return true;
+}
+
 // Fills `cells` a row at a time. Returns the number of rows, or 0.
 static Py_ssize_t find_cells(Csv csv, Cell *cell) {
     uint8_t quote = csv.has_quotes ? csv.quote : csv.delimiter;

@@ -143,6 +143,14 @@ static PyObject *count_in(PyObject *data, Py_ssize_t (*count)(At, Py_ssize_t)) {
     return PyLong_FromSsize_t(found);
 }
 
+static PyObject *has_paired_quotes(PyObject *module, PyObject *arguments) {
+    PyObject *data;
+    Csv csv;
+    if (!PyArg_ParseTuple(arguments, "Scc", &data, &csv.delimiter, &csv.quote)) return NULL;
+    csv.start = (At)PyBytes_AsString(data), csv.end = csv.start + PyBytes_Size(data);
+    return PyBool_FromLong(has_whole_cells(&csv));
+}
+
 static PyObject *characters(PyObject *module, PyObject *data) { return count_in(data, count_characters); }
 static PyObject *inner_line_ends(PyObject *module, PyObject *data) { return count_in(data, count_inner_line_ends); }
 
@@ -150,6 +158,7 @@ static PyMethodDef methods[] = {
     {"count_objects", count_objects, METH_VARARGS, NULL},
     {"split_objects", split_objects, METH_VARARGS, NULL},
     {"split_cells", split_cells, METH_VARARGS, NULL},
+    {"has_paired_quotes", has_paired_quotes, METH_VARARGS, NULL},
     {"characters", characters, METH_O, NULL},
     {"inner_line_ends", inner_line_ends, METH_O, NULL},
     {NULL},
