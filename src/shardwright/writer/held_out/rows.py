@@ -104,10 +104,14 @@ def _agree_beyond_chance(gone: Placed, come: Placed, control: Placed) -> bool:
 def _read(written: Written, positions: np.ndarray, columns: Sequence[str]) -> _Rows:
     """A row's fingerprint is here the sum of its cells', so that any can be left out."""
     fields = {field.name: field for field in written.dataset.fields}
-    hashers = [Fingerprinter([fields[name]]).of_example for name in columns]
+    hashers = [Fingerprinter([fields[name]]) for name in columns]
     hashes = bytearray()
-    for row in written.read(positions):
-        hashes += b"".join([hash_of(row) for hash_of in hashers])
+    for stored in written.read(positions, in_batches=True):
+        if isinstance(stored, dict):
+            hashes += b"".join([hasher.of_example(stored) for hasher in hashers])
+        else:
+            by_column = [np.frombuffer(hasher.of_batch(stored), np.uint64) for hasher in hashers]
+            hashes += np.column_stack(by_column).tobytes()
     # Each column has its own odd factor, so that values that swap columns give another sum.
     factors = np.arange(1, 2 * len(columns), 2, dtype=np.uint64)
     cells = np.frombuffer(hashes, np.uint64).reshape(-1, len(columns)) * factors

@@ -4,7 +4,7 @@ import array
 import collections
 import functools
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,7 @@ from shardwright.formats.manifest import Manifest
 from shardwright.formats.statistics import duplicates
 from shardwright.formats.statistics.collector import StatisticsCollector
 from shardwright.readers import integrity
-from shardwright.readers.shard import ShardReader
-from shardwright.schema.field import Example
+from shardwright.readers.shard import ShardReader, as_written
 from shardwright.writer.ledger import Entry, Ledger, Origin, Part
 
 
@@ -32,7 +31,7 @@ class Placed(NamedTuple):
         for split in np.unique(self.splits):
             mine = self.splits == split
             theirs = others.fingerprints[others.splits == split]
-            found[mine] = np.isin(self.fingerprints[mine], theirs)
+            found[mine] = _are_among(self.fingerprints[mine], theirs)
         return found
 
     def has_equal_in_other_split(self, others: "Placed") -> np.ndarray:
@@ -40,8 +39,18 @@ class Placed(NamedTuple):
         for split in np.unique(self.splits):
             mine = self.splits == split
             theirs = others.fingerprints[others.splits != split]
-            found[mine] = np.isin(self.fingerprints[mine], theirs)
+            found[mine] = _are_among(self.fingerprints[mine], theirs)
         return found
+
+
+def _are_among(values: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Does what `np.isin` does, ten times as fast for millions of hashes."""
+    found = np.zeros(len(values), bool)
+    if len(others):
+        known, order = np.sort(others), np.argsort(values)
+        ordered = values[order]
+        found[order] = known.take(known.searchsorted(ordered), mode="clip") == ordered
+    return found
 
 
 class Member(NamedTuple):
@@ -92,8 +101,8 @@ class Written:
         collector = StatisticsCollector(self.dataset.fields, incidental)
         is_intact = not integrity.damaged_files(self.folder, self.dataset)
         if is_intact and len(self.splits) <= duplicates.MAX_EXAMPLES:
-            for example in self.read(np.arange(len(self.splits))):
-                collector.add(example)
+            for stored in self.read(np.arange(len(self.splits)), in_batches=True):
+                collector.add(stored)
         return np.frombuffer(collector.fingerprints, np.uint64)
 
     @property
@@ -148,13 +157,15 @@ class Written:
                 keys[waiting.pop()] = entry.key
         return keys
 
-    def read(self, positions: np.ndarray) -> Iterator[Example]:
-        """Yields the stored examples at sorted positions."""
+    def read(self, positions: np.ndarray, in_batches: bool = False) -> Iterator[Any]:
+        """Yields the stored examples at sorted positions. Whole shards may come `in_batches`."""
         shard_format, first = self.dataset.shard_format(), 0
         for shard in self.dataset.shards:
             start, stop = positions.searchsorted([first, first + shard.examples])
-            if start < stop:
-                reader = ShardReader(self.folder, shard, shard_format)
+            reader = ShardReader(self.folder, shard, shard_format)
+            if in_batches and stop - start == shard.examples:
+                yield from as_written(reader.read_stored(0, shard.examples), self.dataset.fields)
+            elif start < stop:
                 for run in reader.plan_reads(positions[start:stop] - first):
                     yield from reader.read_run(run)
             first += shard.examples
