@@ -49,12 +49,11 @@ class ArrayRecord:
             sizes = array.array("q")
             try:
                 for run in self.serialize(records):
-                    is_single = isinstance(run, bytes | memoryview)
-                    singles = [bytes(run)] if is_single else run.to_numpy(zero_copy_only=False)
+                    singles = _as_singles(run)
                     sizes.extend(map(len, singles))
                     for record in singles:
                         writer.write(record)
-                    run = singles = record = b""  # It may be large, and the next is about to load.
+                    run, singles, record = b"", [], b""  # The next one may be large too.
             finally:
                 writer.close()
             file.seek(0)
@@ -118,6 +117,12 @@ def _records(data: bytes, block: Block) -> list[bytes]:
     if crc32c(data) != block.crc32c:
         raise DamageError("a record fails its checksum")
     return riegeli.records(data, block.offset)
+
+
+def _as_singles(run: Run) -> Sequence[bytes]:
+    if isinstance(run, bytes | memoryview):
+        return [bytes(run)]
+    return run.to_numpy(zero_copy_only=False).tolist()
 
 
 def _copy_chunks(

@@ -106,7 +106,7 @@ class _Downloaded:
         self._locks: dict[int, threading.Lock] = {}
 
     def read(self, offset: int, size: int) -> bytes:
-        parts, stop = [], min(offset + size, self.size)
+        parts, stop = list[bytes](), min(offset + size, self.size)
         while offset < stop:
             start = offset - offset % _DOWNLOAD_SIZE
             wanted = min(start + _DOWNLOAD_SIZE, stop) - offset

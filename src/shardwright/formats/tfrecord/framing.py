@@ -3,6 +3,7 @@
 import functools
 import struct
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,7 @@ class TruncatedError(DamageError):
         super().__init__("a record is truncated")
 
 
-def frame(payload: bytes) -> tuple[bytes, bytes, bytes]:
+def frame(payload: bytes | memoryview) -> tuple[bytes, Any, bytes]:
     return _header(len(payload)), payload, _masked_crc(payload)
 
 

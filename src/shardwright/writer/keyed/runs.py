@@ -11,7 +11,7 @@ import functools
 import itertools
 import uuid
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -213,7 +213,7 @@ class RunWriter:
         path = f"{self._path}.{self._blocks}"
         with storage.get_filesystem(path).create(path) as write:
             for some in in_order:
-                write(row_writers.content(some))
+                write(cast(bytes, row_writers.content(some)))
         self._entries += entries.view(np.uint8).data
         self._blocks += 1
 
