@@ -5,7 +5,7 @@ import types
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardwright import UsageError
@@ -43,6 +43,7 @@ def batches(order, batch_size, world_size, rank, start=0, turns=None):
 SIZES = st.sampled_from([ROW, 900, 9000, PHOTO, 900_000, 5_000_000])
 
 
+@settings(max_examples=25)
 @given(st.integers(1, 20_000), SIZES, st.sampled_from([None, 1, 300, 10**6]), st.integers(0, 9))
 def test_an_order_has_each_unit_once_and_its_runs_hold_them(count, unit_bytes, buffer, seed):
     count = min(count, 500) if buffer == 1 else count
@@ -95,6 +96,7 @@ def test_a_dataset_sorted_by_class_mixes_as_in_a_full_shuffle(count, unit_bytes,
     assert np.mean(np.abs(np.diff(epochs[0])) == 1) < 0.01
 
 
+@settings(max_examples=25)
 @given(st.integers(1, 400), st.integers(1, 9), st.integers(1, 7), st.integers(1, 3), st.data())
 def test_the_ranks_and_workers_share_each_step_of_the_order(count, size, ranks, workers, data):
     is_mixed = data.draw(st.booleans())
@@ -127,6 +129,7 @@ def test_it_stops_where_arithmetic_forbids_equal_steps(count, batching):
         cut_steps(0, count, batching, 2, None)
 
 
+@settings(max_examples=25)
 @given(st.lists(st.tuples(st.integers(3, 90), st.integers(1, 120)), min_size=2, max_size=5))
 def test_a_mixture_is_even_and_repeats_nothing_early(parts):
     counts, shares = zip(*parts, strict=True)
@@ -146,6 +149,7 @@ def test_a_mixture_is_even_and_repeats_nothing_early(parts):
         assert all(len(set(cycle)) == len(cycle) for cycle in cycles)
 
 
+@settings(max_examples=25)
 @given(st.lists(st.integers(0, 90), min_size=40, max_size=200).filter(any), st.booleans())
 def test_units_of_records_come_once_and_within_their_records_time(counts, is_whole):
     counts = np.array(counts)

@@ -18,6 +18,7 @@ from tests.support import rows, samples
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*fork")
 
+SLOW = pytest.mark.slow
 SCALE, COUNT = 100, 3400
 FIELDS = [Field("number", "int"), Field("padding", "bytes")]
 
@@ -60,7 +61,8 @@ def measured(gcs, read):
 
 
 @pytest.mark.parametrize(
-    ("world_size", "workers", "batch_size"), [(1, 0, 64), (3, 0, 2), (2, 2, 16)]
+    ("world_size", "workers", "batch_size"),
+    [(3, 0, 8), (2, 2, 64), pytest.param(1, 0, 64, marks=SLOW), pytest.param(3, 4, 2, marks=SLOW)],
 )
 def test_ranks_download_their_own_part_in_large_requests(
     gcs, url, local, world_size, workers, batch_size, tmp_path

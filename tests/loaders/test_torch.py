@@ -180,6 +180,15 @@ def test_a_rank_that_peeks_through_workers_never_goes_astray(table):
         next(iter(loader))
 
 
+def test_persistent_workers_take_the_seed_of_a_state(table):
+    first, resumed = (table.batches(10, shuffle=True) for _ in range(2))
+    loader = DataLoader(resumed, None, num_workers=1, persistent_workers=True)
+    rest = iter(first)
+    assert numbers([next(rest)]) != numbers(loader)[:1]
+    resumed.load_state_dict(first.state_dict())
+    assert numbers(loader) == numbers(rest)
+
+
 def test_a_state_that_would_be_wrong_is_refused(table):
     stream = table.to_torch()
     loader = DataLoader(stream, 8, num_workers=2)

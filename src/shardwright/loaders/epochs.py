@@ -123,10 +123,9 @@ class Epochs(Generic[Item]):
         self._found_rank: processes.Rank | None = None
         self._fingerprint = source.fingerprint()
         self._passes = Passes(options.shuffle or len(source.parts) > 1 or source.size is not None)
-        self._seed = options.seed or 0
         if options.seed is None and options.shuffle:
             rank = self._given_rank or processes.distributed_rank() or processes.Rank(0, 1)
-            self._seed = self._passes.take_seed(self._data, rank.world_size)
+            self._passes.take_seed(self._data, rank.world_size)
         self._current: _Pass | None = None
         self._loaded_in_worker: State | None = None
         self._lightning = frameworks.LightningEpochs()
@@ -212,13 +211,13 @@ class Epochs(Generic[Item]):
         if loaded.worker and not processes.worker():
             raise UsageError("This is one worker's state. Load it with its StatefulDataLoader")
         check_int("The seed in a state", loaded.settings.get("seed"), least=0)
-        self._seed, self._current = loaded.settings["seed"], None
+        self._current = None
         if processes.worker():  # StatefulDataLoader gives each worker its own state.
             self._loaded_in_worker = loaded
         else:
             self._passes.move_to(loaded.position)
         if self._options.seed is None and self._options.shuffle:
-            self._passes.keep_seed(self._data, self._seed)
+            self._passes.adopt_seed(self._data, loaded.settings["seed"])
 
     def track(self, loader: "DataLoader") -> Iterator[Any]:
         """Iterates once over a PyTorch DataLoader of this dataset, and keeps `state_dict` exact.
@@ -314,6 +313,10 @@ class Epochs(Generic[Item]):
     def _parts(self) -> list[PartPlan]:
         """This plan is the same wherever the data is stored."""
         return self._plan(range(len(self._source.parts)))
+
+    @property
+    def _seed(self) -> int:
+        return self._passes.seed() if self._options.seed is None else self._options.seed
 
     @property
     def _data(self) -> Hashable:

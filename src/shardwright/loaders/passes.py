@@ -20,6 +20,7 @@ from shardwright.loaders.ranks import Batching
 from shardwright.loaders.state import Position
 
 _PASSES_REMEMBERED = 8
+_LOADERS_REMEMBERED = 32
 # A peek may come before a pass. After two, the program wants a new batch from each.
 _MAX_PEEKS = 2
 
@@ -35,6 +36,7 @@ class _Shared:
     """What the processes share, as JSON. So a named tuple comes back as a list."""
 
     upcoming: Any  # The `Position` of the next pass.
+    seed: int = 0
     tracked: Any = None  # The `Batching` of the DataLoader that is being tracked.
     peeks: int = 0  # The passes since the last one that counted, if there are several ranks.
     is_unsettled: bool = False  # Whether other ranks may have another `upcoming`.
@@ -42,13 +44,10 @@ class _Shared:
     of_workers: list[dict[str, Any]] = dataclasses.field(default_factory=list)  # The latest.
 
 
-class _Unseeded(NamedTuple):
-    seed: int
-    passes: "Passes"
-
-
-# The latest loader without a seed, for each dataset and rank.
-_UNSEEDED: dict[Hashable, _Unseeded] = {}
+# For each dataset and rank, the seed of the last loader that was given none.
+_LAST_SEEDS: dict[Hashable, int] = {}
+# The passes of the latest such loaders of ranks. Each holds a descriptor.
+_LAST_PASSES: dict[Hashable, "Passes"] = {}
 
 
 class Passes:
@@ -65,23 +64,31 @@ class Passes:
         # A killed worker leaves its downloads behind.
         weakref.finalize(self, _remove, self._folder, os.getpid())
 
-    def take_seed(self, data: Hashable, world_size: int) -> int:
-        """Returns the seed after that of the last loader of `data`.
+    def take_seed(self, data: Hashable, world_size: int) -> None:
+        """Takes the seed after that of the last loader of `data` that was given none.
 
         One rank may make a loader that the others do not, to peek or to ask for its length. So with
         several ranks, a seed is used up only by a pass that counts.
         """
-        seed = 0
-        if data in _UNSEEDED:
-            seed, earlier = _UNSEEDED[data]
+        is_used_up, earlier = True, _LAST_PASSES.pop(data, None)
+        if earlier:
             with earlier._locked() as before, self._locked() as shared:  # noqa: SLF001
                 shared.is_unsettled, shared.peeks = before.is_unsettled, before.peeks
-                seed += world_size == 1 or Position(*before.upcoming).epoch > 0
-        self.keep_seed(data, seed)
-        return seed
+                is_used_up = Position(*before.upcoming).epoch > 0
+        if world_size > 1:
+            _LAST_PASSES[data] = self
+            if len(_LAST_PASSES) > _LOADERS_REMEMBERED:
+                del _LAST_PASSES[next(iter(_LAST_PASSES))]
+        self.adopt_seed(data, _LAST_SEEDS.get(data, -1) + is_used_up)
 
-    def keep_seed(self, data: Hashable, seed: int) -> None:
-        _UNSEEDED[data] = _Unseeded(seed, self)
+    def adopt_seed(self, data: Hashable, seed: int) -> None:
+        with self._locked() as shared:
+            shared.seed = _LAST_SEEDS[data] = seed
+
+    def seed(self) -> int:
+        """A persistent worker must learn of the seed that a state has brought."""
+        with self._locked() as shared:
+            return shared.seed
 
     def upcoming(self) -> Position:
         return self.peek().position

@@ -39,9 +39,9 @@ class DataSource:
         weights = [fractions.Fraction(weight) for weight in self.weights or lengths]
         exact = [size * weight / (sum(weights) or 1) for weight in weights]
         shares = [math.floor(each) for each in exact]
-        by_remainder = sorted(range(len(exact)), key=lambda part: shares[part] - exact[part])
-        for part in by_remainder[: size - sum(shares)]:
-            shares[part] += 1
+        by_remainder = sorted(range(len(exact)), key=lambda n: shares[n] - exact[n])
+        for number in by_remainder[: size - sum(shares)]:
+            shares[number] += 1
         for part, length, share in zip(self.parts, lengths, shares, strict=True):
             if share and not length:
                 raise UsageError(f"The part of the mixture from {part.view.path} is empty")
