@@ -1,5 +1,6 @@
 """`WriteDataset` takes Beam's rows and Arrow batches, and infers their features."""
 
+import collections
 import dataclasses
 import datetime
 import decimal
@@ -22,6 +23,7 @@ from shardwright.engine import beam_schema
 from shardwright.formats import manifest
 from shardwright.pipelines import verify
 from shardwright.schema.field import Field, list_of
+from shardwright.writer.keyed.elements import NO_KEY, unpack
 from shardwright.writer.keyed.inferring import Inferrer
 from tests.support import samples
 from tests.support.tfds_builders import F
@@ -95,11 +97,10 @@ def test_a_named_tuple_gives_its_own_features(tmp_path):
 
 
 def test_a_named_tuple_of_two_fields_is_a_row_unless_it_holds_one(tmp_path):
-    features, row = {"id": np.int64, "text": F.Text()}, {"id": 7, "text": "a"}
-    assert read(write(tmp_path / "schema", [Pair(7, "a")] * 2)) == [row] * 2
-    assert read(write(tmp_path / "features", [Pair(7, "a")], features)) == [row]
-    keyed = [Keyed("k", row), Keyed("k", row)]
-    assert read(write(tmp_path / "keyed", keyed, features, ignore_duplicates=True)) == [row]
+    row = {"id": 7, "text": "a"}
+    assert read(write(tmp_path, [Pair(7, "a")] * 2)) == [row] * 2
+    assert unpack(Pair(7, "a"), row.keys()) == (NO_KEY, row)
+    assert unpack(Keyed("k", row), row.keys()) == ("k", row)
 
 
 def test_the_schema_is_read_from_the_type_of_the_elements():
@@ -116,6 +117,7 @@ def test_the_schema_is_read_from_the_type_of_the_elements():
         "d": None,
     }
     assert written(Customer) == {"id": ("int", False), "born": ("date", True)}
+    assert written(collections.namedtuple("Untyped", "a b")) == {"a": None, "b": None}
     assert written(Customer, Item) == written(typing.Any) == written(dict) == {}
 
 
@@ -192,10 +194,10 @@ def test_batches_and_dicts_give_the_same_dataset_for_the_same_features(tmp_path)
     assert read(paths[1]) == rows
 
 
-def test_an_update_of_rows_with_no_null_keeps_the_stored_features(tmp_path):
-    write(tmp_path, [(0, {"id": 0, "x": None}), (1, {"id": 1, "x": 1})])
-    path = write(tmp_path, [(1, {"x": 5, "id": 1})], update=True)
-    assert read(path) == [{"id": 0, "x": None}, {"id": 1, "x": 5}]
+def test_an_update_has_the_stored_features(tmp_path):
+    write(tmp_path, [(0, {"id": 0, "x": None, "y": 0.5}), (1, {"id": 1, "x": 1, "y": None})])
+    path = write(tmp_path, [(1, {"x": None, "id": 1, "y": 2})], update=True)
+    assert read(path) == [{"id": 0, "x": None, "y": 0.5}, {"id": 1, "x": None, "y": 2.0}]
 
 
 def test_an_empty_split_is_named_and_the_others_are_written(tmp_path, caplog):

@@ -10,7 +10,10 @@ import tensorflow_datasets as tfds
 
 import shardwright
 from shardwright import BuildError, ReadDataset, WriteDataset
+from shardwright.engine.sink import Sink
 from shardwright.formats import manifest
+from shardwright.formats.tfds import connectors
+from shardwright.formats.tfds.serialized import serialized_fields
 from shardwright.pipelines import verify
 from shardwright.readers.opening import ResolvedPath
 from tests.support import samples
@@ -131,3 +134,12 @@ def test_stock_tfds_reads_the_copy_of_its_dataset_as_it_reads_that(stock, batche
     assert copied.info.features["mask"].names == ["sky", "sea"]
     assert copied.info.features["objects"]["label"].names == ["a", "b"]
     assert fields(path) == fields(stock.data_dir)
+
+
+@pytest.mark.parametrize(
+    "features", [F.Translation(["de", "en"]), F.Sequence({"x": np.int64})], ids=["dict", "list"]
+)
+def test_a_top_level_feature_keeps_its_class(features, tmp_path):
+    features.save_config(tmp_path)
+    stored = connectors.features_of(str(tmp_path), serialized_fields(features))
+    assert Sink.of(tmp_path, "copy", stored, {}).features.to_json() == features.to_json()

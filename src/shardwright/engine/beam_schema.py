@@ -1,5 +1,6 @@
 """Reads the fields of an example from the type that Beam knows of a PCollection's elements."""
 
+import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
@@ -40,8 +41,14 @@ def _columns_of_element(hint: Any) -> dict[str, Field | None]:
 
 
 def _columns(hint: Any, depth: int) -> dict[str, Field | None]:
-    row = hint if isinstance(hint, RowTypeConstraint) else RowTypeConstraint.from_user_type(hint)
-    return {name: _field(name, its, depth) for name, its in row._fields} if row else {}
+    members: Iterable[tuple[str, Any]] = ()
+    if isinstance(hint, RowTypeConstraint):
+        members = hint._fields
+    elif dataclasses.is_dataclass(hint):
+        members = [(each.name, each.type) for each in dataclasses.fields(hint)]
+    elif hasattr(hint, "_asdict") and hasattr(hint, "_fields"):  # It may have no annotations.
+        members = [(name, hint.__annotations__.get(name, Any)) for name in hint._fields]
+    return {name: _field(name, its, depth) for name, its in members}
 
 
 def _field(name: str, hint: Any, depth: int) -> Field | None:

@@ -24,7 +24,7 @@ from shardwright.writer.keyed.merging import Duplicates
 from shardwright.writer.keyed.planning import Planner, ShardPlanner, Split
 from shardwright.writer.keyed.updating import NEEDS_KEYS, UpdatePlanner
 from shardwright.writer.ledger import Origin
-from shardwright.writer.updating.versions import find_parent
+from shardwright.writer.updating.versions import Parent, find_parent
 
 if TYPE_CHECKING:
     from tensorflow_datasets.core.dataset_info import DatasetInfo
@@ -86,6 +86,8 @@ class Sink:
         home = storage.join(storage.absolute(data_dir), name, settings.format)
         target = storage.join(home, str(options.version or "1.0.0"))
         sink = cls(name=name, target=target, given=given, settings=settings, options=options)
+        if features is None and options.update:
+            features = sink.features_of_parent()
         try:
             sink = sink if features is None else sink._with_features(features)
             sink.info()  # It checks the descriptive options.
@@ -93,12 +95,9 @@ class Sink:
             raise UsageError(f"WriteDataset: {error}") from error
         return sink
 
-    def with_inferred(self, fields: Sequence[Field]) -> Sink:
-        """The stored fields stand if they only allow more nulls, or have another order."""
+    def with_inferred(self, fields: tuple[Field, ...]) -> Sink:
         from shardwright.formats.tfds import connectors  # Late: it imports TFDS.
 
-        stored = self._stored_fields()
-        fields = tuple(stored if _can_hold(stored, fields) else fields)
         features = connectors.features_to_store(fields, {})
         return dataclasses.replace(self, features=features, fields=fields, encodes_by_fields=True)
 
@@ -191,25 +190,23 @@ class Sink:
             )
         return dataclasses.replace(self, features=features, fields=fields)
 
+    def features_of_parent(self) -> FeatureConnector | None:
+        """The few examples of an update need not show every type and every null."""
+        from shardwright.formats.tfds import connectors  # Late: it imports TFDS.
+
+        parent = self._parent()
+        return connectors.features_of(parent.folder, parent.dataset.fields) if parent else None
+
+    def _parent(self) -> Parent | None:
+        return find_parent(self.target, is_named=self.options.version is not None)
+
     def _stored_fields(self) -> Sequence[Field]:
         """Returns those of the dataset that the examples will be compared with or added to."""
         if self.options.update:
-            parent = find_parent(self.target, is_named=self.options.version is not None)
+            parent = self._parent()
             return parent.dataset.fields if parent else ()
         stored = None if self.options.overwrite else manifest.find(self.target)
         return stored.fields if stored else ()
-
-
-def _can_hold(stored: Sequence[Field], inferred: Sequence[Field]) -> bool:
-    by_name = {field.name: field for field in inferred}
-
-    def holds(field: Field) -> bool:
-        other = by_name[field.name]
-        own = field.replace(nullable=other.nullable, children=other.children)
-        is_as_wide = own == other and field.nullable >= other.nullable
-        return is_as_wide and _can_hold(field.children, other.children)
-
-    return by_name.keys() == {field.name for field in stored} and all(map(holds, stored))
 
 
 def _only(given: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:

@@ -109,7 +109,7 @@ class WriteDataset(beam.PTransform):
             schema = beam_schema.shared_fields(its.element_type for its in by_split.values())
             known = {name: field for name, field in schema.items() if field}
             if schema and known == schema:
-                sink = sink.with_inferred(list(known.values()))
+                sink = sink.with_inferred(tuple(known.values()))
             else:
                 by_split, inferred = cast(Any, by_split) | InferFeatures(sink, known)
 

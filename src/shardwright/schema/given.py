@@ -39,13 +39,13 @@ class RowCopier:
     """Copies rows as they come, since the code that gave one may go on to change its parts.
 
     Attributes:
+      copy: returns a row as a dict, or raises UnfitError if a value has an unusual type.
       size: about how many bytes the copies hold. The caller resets it.
     """
 
     def __init__(self, fields: Sequence[Field]) -> None:
         self.size = 0
         self.copy: Callable[[object], Example] = self._record(fields)
-        """Returns a dict, or raises UnfitError if the row has a value of an unusual type."""
 
     def _value(self, field: Field) -> Converter | None:
         """Returns None for a field whose usual values are all `_IMMUTABLE`."""

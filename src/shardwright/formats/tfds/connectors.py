@@ -57,9 +57,10 @@ def features_of(folder: str, fields: Sequence[Field]) -> tfds_features.FeaturesD
 
 def features_to_store(fields: Sequence[Field], given: Any) -> FeatureConnector:
     """Describes the records of `fields`. It keeps those `given` features that are a dataset's."""
-    if isinstance(given, tfds_features.Sequence):
+    has_marks = any(column.is_null_mark for column in Columns(fields).all)
+    if attached.is_attached(given) and not has_marks:
         return given
-    # A dataset's own features lack the keys that mark nulls inside them.
+    # A dataset's own features lack the keys that mark nulls.
     marked = {f.name for f in fields if any(part.nullable for part in walk(f.children))}
     kept = {n: f for n, f in given.items() if attached.is_attached(f) and n not in marked}
     others = {name: feature for name, feature in given.items() if name not in kept}

@@ -28,6 +28,7 @@ def batches_of(element: pa.RecordBatch | pa.Table) -> Iterator[pa.RecordBatch]:
     """Yields the rows in batches of a bounded size, without dictionaries, views or extensions."""
     layout = Layout(element.schema)
     for batch in element.to_batches() if isinstance(element, pa.Table) else [element]:
+        batch.validate(full=True)  # Arrow's readers do not check that text is UTF-8.
         batch = layout.expand(batch)
         step = max(1, min(_BATCH_ROWS, len(batch) * _BATCH_BYTES // max(1, batch.nbytes)))
         for start in range(0, len(batch), step):

@@ -25,7 +25,7 @@ from shardwright.writer.keyed.key_ranges import KEY_BITS
 from shardwright.writer.keyed.runs import KeyedRecords, SplitSummary, Tally
 from shardwright.writer.keyed.serializing import FieldEncoder, Serializer
 
-_BATCH_EXAMPLES, _BATCH_BYTES = 4096, 4 << 20
+_MIN_EXAMPLES, _BATCH_EXAMPLES, _BATCH_BYTES = 32, 4096, 4 << 20
 _MAX_PENDING_BYTES = 64 << 20  # Of the arrays and files that wait for a thread.
 # A larger example costs more to send to another process than to serialize here.
 _MAX_FORKED_EXAMPLE_BYTES = 16 << 10
@@ -71,7 +71,7 @@ class KeyedEncoder:
         self._runs_users_code = False
         self._serializer = self._make_serializer()
         self._names = {field.name for field in self._serializer.fields}
-        self._batch, self._batch_limit = _Taken([], []), 32
+        self._batch, self._batch_limit = _Taken([], []), _MIN_EXAMPLES
         self._pending: collections.deque[Callable[[], _Batch]] = collections.deque()
         self._jobs: collections.deque[tuple[Future[Any], int]] = collections.deque()
         self._job_bytes = 0
@@ -135,13 +135,14 @@ class KeyedEncoder:
     def _add_arrow(self, element: pa.RecordBatch | pa.Table) -> Iterator[KeyedRecords]:
         try:
             for batch in elements.batches_of(element):
-                done = self._serializer.serialize_arrow(batch) if len(batch) >= 32 else None
+                is_large = len(batch) >= _MIN_EXAMPLES  # The rows of small ones are gathered.
+                done = self._serializer.serialize_arrow(batch) if is_large else None
                 if done:
                     yield self._noted(self._keyed([NO_KEY] * len(batch), done))
                     continue
                 for row in self._serializer.rows_of(batch):
                     yield from self.add(row)
-        except (TypeError, ValueError, KeyError, pa.ArrowException) as error:
+        except (TypeError, ValueError, KeyError, ArithmeticError, pa.ArrowException) as error:
             raise blame(f"Split {self._encoding.split}, an Arrow batch", error) from error
 
     def _next_batch(self) -> KeyedRecords:
@@ -185,7 +186,7 @@ class KeyedEncoder:
         self._serializer.reset_size()
         self._count += len(batch.keys)
         # The first batches are small, so that a slow feature soon has work for every process.
-        self._batch_limit = min(_BATCH_EXAMPLES, 32 + self._count // 15)
+        self._batch_limit = min(_BATCH_EXAMPLES, _MIN_EXAMPLES + self._count // 16)
         if (
             self._may_fork
             and not self._processes

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
+from shardwright.errors import BadInputError
 from shardwright.formats import record_arrays, row_writers
 from shardwright.formats.statistics.collector import StatisticsCollector
 from shardwright.formats.tfds.encoder import Serialized
@@ -103,7 +104,10 @@ class FieldEncoder:
         self._check_media = map_leaves(fields, _header_check)
 
     def capture(self, example: Any) -> StoredExample:
-        stored = self._encode(example)
+        try:
+            stored = self._encode(example)
+        except TypeError as error:  # Here the data is at fault, and not any code.
+            raise BadInputError(str(error)) from error
         self.size += self._size_of(stored)
         return StoredExample(self._check_media(stored) if self._check_media else stored)
 
