@@ -1,5 +1,6 @@
 """Runs of records that are decoded together give the values of records that are parsed alone."""
 
+import dataclasses
 import datetime
 
 import numpy as np
@@ -12,13 +13,14 @@ from hypothesis import strategies as st
 import shardwright
 from shardwright import formats
 from shardwright.errors import DatasetError
-from shardwright.formats import export, manifest
+from shardwright.formats import export, index, manifest
 from shardwright.formats.tfrecord.example import ExampleCodec
 from shardwright.readers import integrity
 from shardwright.readers.parts import PartReader
 from shardwright.readers.view import view_of
 from shardwright.schema import batch_rows, decoding, typed_batches
 from shardwright.schema.field import Field, list_of
+from shardwright.storage import checksums
 from tests.support import awkward, rows
 from tests.support.nested_fields import comparable, tables
 
@@ -56,12 +58,12 @@ def described(value):
 
 def check_reads(dataset):
     size = len(dataset)
-    alone = [described(dataset[index]) for index in range(size)]
+    alone = [described(dataset[n]) for n in range(size)]
     assert described(list(dataset)) == alone
     assert described(list(dataset[1:-1])) == alone[1:-1]
     assert described(list(dataset[::-1])) == alone[::-1]
     indexes = np.random.default_rng(0).integers(-size, size, 50)
-    assert described(dataset[indexes]) == [alone[index] for index in indexes]
+    assert described(dataset[indexes]) == [alone[n] for n in indexes]
     view = view_of(dataset)
     assert described(list(view.read_all())) == described(list(map(view.read, range(size))))
 
@@ -172,3 +174,20 @@ def test_a_record_that_does_not_fit_is_named_after_those_before_it(tmp_path, sto
     described = manifest.load(str(tmp_path))
     first = next(described.shards)
     assert integrity.shard_problems(str(tmp_path), described, first) == [str(raised.value)]
+
+
+@pytest.mark.parametrize(("layout", "column"), [("tfrecord none", 1), ("avro deflate", 2)])
+def test_verify_finds_an_index_that_is_wrong_only_between_two_blocks(tmp_path, layout, column):
+    examples = [{"text": str(n) * 1000} for n in range(200)]
+    rows.store(tmp_path, [Field("text", "text")], examples, *layout.split())
+    described = manifest.load(str(tmp_path))
+    shard = next(described.shards)
+    path = tmp_path / shard.index.name
+    blocks = np.loadtxt(path, np.int64)
+    blocks[1:3, column] += [1, -1]
+    path.write_bytes(index.encode(map(tuple, blocks.tolist())))
+    crc = checksums.as_hex(checksums.crc32c(path.read_bytes()))
+    changed = manifest.StoredFile(shard.index.name, path.stat().st_size, crc)
+    shard = dataclasses.replace(shard, index=changed)
+    (problem,) = integrity.shard_problems(str(tmp_path), described, shard)
+    assert f"{shard.name}, record" in problem

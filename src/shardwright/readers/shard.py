@@ -92,6 +92,7 @@ class ShardReader:
         self._files = storage.get_filesystem(folder)
         self._file: storage.OpenFile | None = None
         self._version: object = None
+        self._decoder: ColumnDecoder | None = None
         self._opening = concurrency.ProcessLock()  # Threads share the requests that opening takes.
         self._table: BlockTable | None = None
 
@@ -137,11 +138,9 @@ class ShardReader:
         return examples
 
     def column_decoder(self) -> ColumnDecoder | None:
+        if self._batch_parser and not self._decoder:
+            self._decoder = self._batch_parser.column_decoder()
         return self._decoder
-
-    @functools.cached_property
-    def _decoder(self) -> ColumnDecoder | None:
-        return self._batch_parser.column_decoder() if self._batch_parser else None
 
     def read_serialized(self, positions: np.ndarray) -> Serialized | None:
         """Returns a run's records for `column_decoder`, or None if `read_run` must read them."""
@@ -151,16 +150,16 @@ class ShardReader:
 
     def read_range(self, start: int, stop: int) -> Iterator[Example]:
         """Yields stored examples."""
-        return examples_of(
-            self.read_stored(start, stop), self._decoder.wanted if self._decoder else ()
-        )
+        for found in self.read_stored(start, stop):
+            yield from examples_of([found], self._decoder.wanted if self._decoder else ())
 
     def read_stored(self, start: int, stop: int) -> Iterator[Stored]:
         """Yields stored batches, and single examples where records are large or unusual."""
         most = _GROWTH  # The number of blocks in the next batch.
         for run in self._fetch_range(start, stop):
             is_small = len(run.data) <= MAX_BATCHED_SIZE * run.blocks[:, _EXAMPLES].sum()
-            if not (is_small and self._decoder):
+            decoder = self.column_decoder() if is_small else None
+            if not decoder:
                 yield from self._parse_all(run, start, stop)
                 continue
             while len(run.blocks):
@@ -170,7 +169,7 @@ class ShardReader:
                     fitting = len(part.blocks) * _BATCH_SIZE // (1 + sum(map(len, records.buffers)))
                     most = max(1, min(most * _GROWTH, fitting))
                     spans = records.spans[max(start - part.first, 0) : stop - part.first]
-                    batch = stored_batch(self._decoder, records._replace(spans=spans))
+                    batch = stored_batch(decoder, records._replace(spans=spans))
                 yield from self._parse_all(part, start, stop) if batch is None else [batch]
 
     def read_bytes(self, start: int, stop: int) -> Iterator[float]:

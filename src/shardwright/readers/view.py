@@ -7,7 +7,6 @@ import bisect
 import collections
 import contextlib
 import copy
-import functools
 import itertools
 import resource
 import weakref
@@ -214,6 +213,7 @@ class DatasetView:
         self.path, self.manifest = selection.folder, selection.manifest
         self.fields = selection.fields
         self._decoder = make_decoder(selection.fields, decodes_media)
+        self._mean_size = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return DatasetView, (self.selection, self.positions, self.decodes_media)
@@ -252,7 +252,7 @@ class DatasetView:
     def _read_at(self, indexes: np.ndarray) -> Iterable[Stored]:
         if self._are_scattered(indexes):
             return map(self.read, indexes.tolist())
-        is_worthwhile = len(indexes) >= _MIN_BATCH and self._mean_example_size <= MAX_BATCHED_SIZE
+        is_worthwhile = len(indexes) >= _MIN_BATCH and self.mean_example_size() <= MAX_BATCHED_SIZE
         decoder = self.selection.column_decoder() if is_worthwhile else None
         records = self.read_serialized(indexes) if decoder else None
         batch = stored_batch(decoder, records) if decoder and records else None
@@ -270,7 +270,7 @@ class DatasetView:
         # Only a plan finds the examples that share a compressed block, which may be large.
         if self.selection.requests > 1 or self._is_compressed:
             return False
-        gaps = np.diff(np.sort(indexes)) * abs(self.positions.step) * self._mean_example_size
+        gaps = np.diff(np.sort(indexes)) * abs(self.positions.step) * self.mean_example_size()
         return 3 * int(np.count_nonzero(gaps > MAX_GAP)) >= len(gaps)
 
     def read_serialized(self, indexes: np.ndarray) -> Serialized | None:
@@ -340,18 +340,19 @@ class DatasetView:
 
     def mean_example_size(self) -> int:
         """Returns the bytes that an example takes in the shards, on average."""
-        return self._mean_example_size
+        # A cached_property would take a lock, which a fork could copy while it is held.
+        self._mean_size = self._mean_size or self._measure_mean_size()
+        return self._mean_size
 
     def unpacked_example_size(self) -> int:
         """Returns a guess at the mean bytes of an example in memory, which is rather too high."""
-        return self._mean_example_size * (_ASSUMED_EXPANSION if self._is_compressed else 1)
+        return self.mean_example_size() * (_ASSUMED_EXPANSION if self._is_compressed else 1)
 
     @property
     def _is_compressed(self) -> bool:
         return self.manifest.settings["compression"] != "none"
 
-    @functools.cached_property
-    def _mean_example_size(self) -> int:
+    def _measure_mean_size(self) -> int:
         shards = [span.shard for span in self.selection.spans(0, len(self.selection))]
         size = sum(shard.size for shard in shards)
         examples = sum(shard.examples for shard in shards)

@@ -128,7 +128,8 @@ class Avro:
             self._checked(view[offset - first : offset - first + size], crc)
             for offset, size, _, crc in blocks.tolist()
         ]
-        return self._program.split(encoded) if self._program else None
+        is_counted = [count for count, _ in encoded] == blocks[:, 2].tolist()
+        return self._program.split(encoded) if self._program and is_counted else None
 
     def _checked(self, data: bytes, crc: int) -> tuple[int, bytes]:
         """Returns a block's number of records, and their encoding."""

@@ -107,7 +107,15 @@ class TFRecord:
         return self._codec.column_decoder()
 
     def split(self, data: bytes, blocks: np.ndarray) -> Serialized | None:
-        return framing.split(data)
+        records = framing.split(data)
+        if not records:
+            return None
+        # `parse` would also find an index that does not lead to each record.
+        _, starts, stops = records.spans.T
+        offsets, sizes, *_ = blocks.T
+        is_placed = np.array_equal(starts - starts[:1], offsets - offsets[0])
+        is_sized = np.array_equal(stops - starts + framing.FRAMING_SIZE, sizes)
+        return records if is_placed and is_sized else None
 
 
 class GzipTFRecord(TFRecord):
