@@ -34,7 +34,6 @@ ENVIRONMENT = {
     "AWS_CONFIG_FILE": os.devnull,
     "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
     "AWS_EC2_METADATA_DISABLED": "true",
-    "AWS_ALLOW_HTTP": "true",
     "LITDATA_DISABLE_VERSION_CHECK": "1",
 }
 
@@ -84,14 +83,14 @@ def prepare(options: argparse.Namespace, scratch: pathlib.Path) -> Iterator[Cont
     yield Contender(LOCAL, "ours", sys.executable, local, size, cores, has_cache=False)
     yield Contender(OURS, "ours", sys.executable, url, size, cores, has_cache=False)
     yield Contender(FILLING, "ours", sys.executable, url, size, cores)
-    for loader, title in PEERS.items() if options.peer_python else ():
+    for loader in options.peers if options.peer_python else ():
         for megabytes in options.peer_shard_mb:
             name = f"{loader}-{megabytes}"
             arguments = ["write", loader, source, scratch / name, megabytes << 20]
             measure.run([options.peer_python, *PROGRAM, *arguments])
             size = upload(scratch / name, f"s3://bucket/{name}")
             for workers in (cores, 2 * cores):
-                described = f"{title}, {megabytes} MB shards, {workers} workers"
+                described = f"{PEERS[loader]}, {megabytes} MB shards, {workers} workers"
                 path = f"s3://bucket/{name}"
                 yield Contender(described, loader, options.peer_python, path, size, workers)
 
@@ -142,6 +141,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     workloads.add_arguments(parser, rounds=3)
     parser.add_argument("--peer-python", help="the interpreter that `make peers` made")
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
     parser.add_argument("--peer-shard-mb", type=int, nargs="+", default=[16])
     parser.add_argument("--count", type=int, default=6000, help="of images")
     parser.add_argument("--delay", type=float, default=0.03, help="of each request, in seconds")

@@ -36,7 +36,7 @@ def ours() -> Opener:
     from shardwright import open as open_dataset
 
     def batches(path: str, cache: str, workers: int) -> Iterable[Sized]:
-        dataset = open_dataset(path, **({"cache_dir": cache} if cache else {}))
+        dataset = open_dataset(path, cache_dir=cache or None)
         return (batch["image"] for batch in ImageLoader(dataset, BATCH_SIZE, SIZE, workers=workers))
 
     return batches
@@ -65,7 +65,10 @@ def mosaicml() -> Opener:
 
 def litdata() -> Opener:
     from litdata import StreamingDataLoader, StreamingDataset
+    from litdata.streaming import downloader
 
+    # Its fastest downloader, obstore, otherwise insists on TLS.
+    downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True  # noqa: SLF001
     transform = _transform()
 
     def batches(path: str, cache: str, workers: int) -> Iterable[Sized]:
