@@ -57,7 +57,9 @@ def mosaicml() -> Opener:
         images = Images(
             remote=path, local=cache, shuffle=True, batch_size=BATCH_SIZE, predownload=1024
         )
-        loader = DataLoader(images, BATCH_SIZE, num_workers=workers, multiprocessing_context="fork")
+        loader: Iterable[Any] = DataLoader(
+            images, BATCH_SIZE, num_workers=workers, multiprocessing_context="fork"
+        )
         return (pixels for pixels, _ in loader)
 
     return batches

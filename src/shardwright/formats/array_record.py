@@ -8,7 +8,7 @@ temporary file, and our readers use an index of the chunks.
 import array
 import itertools
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import BinaryIO, TypeVar
 
 import numpy as np
@@ -22,6 +22,7 @@ from shardwright.formats.tfrecord.example import ExampleCodec
 from shardwright.formats.tfrecord.shard import TFRecord
 from shardwright.schema.field import Example, Field
 from shardwright.storage import OpenFile
+from shardwright.storage.base import WriteBytes
 from shardwright.storage.checksums import crc32c
 
 _OPTIONS = "group_size:1,uncompressed"
@@ -43,7 +44,7 @@ class ArrayRecord:
     def serialize(self, records: Iterable[Record]) -> Iterator[Run]:
         return TFRecord(self.fields, "none", self.fields).serialize(records)
 
-    def write(self, records: Iterable[Record], out: Callable[[bytes], object]) -> bytes | None:
+    def write(self, records: Iterable[Record], out: WriteBytes) -> bytes | None:
         with tempfile.TemporaryFile() as file:  # It has no name, so a kill leaves nothing behind.
             writer = riegeli.library().ArrayRecordWriter(f"/dev/fd/{file.fileno()}", _OPTIONS)
             sizes = array.array("q")
@@ -125,9 +126,7 @@ def _as_singles(run: Run) -> Sequence[bytes]:
     return run.to_numpy(zero_copy_only=False).tolist()
 
 
-def _copy_chunks(
-    file: BinaryIO, record_sizes: np.ndarray, out: Callable[[bytes], object]
-) -> Iterator[bytes]:
+def _copy_chunks(file: BinaryIO, record_sizes: np.ndarray, out: WriteBytes) -> Iterator[bytes]:
     """Copies the file to `out`, and yields the index of the chunks of records with these sizes."""
     from shardwright.formats import record_arrays  # Late: it needs pyarrow.
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 from shardwright.errors import BadInputError
+from shardwright.storage.base import WriteBytes
 
 if TYPE_CHECKING:
     import numpy as np
@@ -43,7 +44,7 @@ class ShardEncoder(Protocol):
     def index_name(self, shard_name: str) -> str | None:
         """Returns the path of the shard's index from the dataset, or None if it has none."""
 
-    def write(self, records: Iterable[Record], out: Callable[[bytes], object]) -> bytes | None:
+    def write(self, records: Iterable[Record], out: WriteBytes) -> bytes | None:
         """Streams one shard to `out`, and returns its index. Equal records give equal bytes."""
 
 

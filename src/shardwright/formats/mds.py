@@ -20,6 +20,7 @@ from shardwright.formats.export import ExampleError, ExportedFile, Layout
 from shardwright.formats.serialized import Stored, examples_of
 from shardwright.schema import batch_rows
 from shardwright.schema.field import Field, walk
+from shardwright.storage.base import WriteBytes
 
 _MAX_FILE_SIZE = (1 << 32) - 1  # Offsets have 32 bits.
 _WORD = 4
@@ -59,7 +60,7 @@ class Mds:
         if samples:
             yield samples
 
-    def write(self, records: Iterable[Record], out: Callable[[bytes], object]) -> None:
+    def write(self, records: Iterable[Record], out: WriteBytes) -> None:
         samples: Any = list(records)  # They are bytes, from `split_into_files`.
         first = _WORD * (len(samples) + 2) + len(self._header)
         offsets = itertools.accumulate(map(len, samples), initial=first)

@@ -5,7 +5,7 @@ import io
 import itertools
 import json
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -18,6 +18,7 @@ from shardwright.formats.serialized import Stored, examples_of
 from shardwright.schema import arrow, typed_batches
 from shardwright.schema.field import MEDIA, Example, Field, list_of, walk
 from shardwright.schema.traversal import Converter, map_leaves
+from shardwright.storage.base import WriteBytes
 
 # A reader holds a whole row group in memory.
 _GROUP_SIZE = 16 << 20
@@ -58,8 +59,8 @@ class Parquet:
         for _, groups in itertools.groupby(numbered, operator.itemgetter(0)):
             yield map(operator.itemgetter(1), groups)
 
-    def write(self, records: Iterable[Record], out: Callable[[bytes], object]) -> None:
-        def counted(data: bytes) -> None:
+    def write(self, records: Iterable[Record], out: WriteBytes) -> None:
+        def counted(data: bytes | memoryview) -> None:
             self._written += len(data)
             out(data)
 
@@ -81,7 +82,7 @@ class Parquet:
         configs = [{"config_name": "default", "description": about, "data_files": files}]
         return {"README.md": f"---\nconfigs: {json.dumps(configs)}\n---\n".encode()}  # As YAML.
 
-    def _write_groups(self, groups: Iterable[Record], out: Callable[[bytes], object]) -> int:
+    def _write_groups(self, groups: Iterable[Record], out: WriteBytes) -> int:
         sink = _Sink(out)
         with pq.ParquetWriter(sink, self._schema, write_page_checksum=True, **self._options) as to:
             for group in groups:
@@ -122,7 +123,7 @@ class Parquet:
 
 
 class _Sink(io.RawIOBase):
-    def __init__(self, write_bytes: Callable[[bytes], object]) -> None:
+    def __init__(self, write_bytes: WriteBytes) -> None:
         self._write_bytes = write_bytes
         self.size = 0
 

@@ -77,7 +77,7 @@ def lightning_progress(dataset: object) -> Progress | None:
         return None
     loaders = frame.f_locals.get("dataloaders", ())
     loader = next((each for each in loaders if getattr(each, "dataset", None) is dataset), None)
-    if not hasattr(loader, "num_workers"):
+    if loader is None or not hasattr(loader, "num_workers"):
         return None
     loop = frame.f_locals["self"]
     epoch, batches = loop.epoch_progress.current.started, loop.epoch_loop.batch_progress

@@ -7,6 +7,9 @@ from typing import Any, NamedTuple, Protocol
 
 from shardwright.util import concurrency
 
+# A large record is passed as a view, which saves a copy.
+WriteBytes = Callable[[bytes | memoryview], object]
+
 
 class Entry(NamedTuple):
     """A file, or an empty folder if `path` ends in a slash. `path` is relative to the root."""
@@ -61,7 +64,7 @@ class Storage(Protocol):
 
     def size_and_crc32c(self, path: str) -> tuple[int, int]: ...
 
-    def create(self, path: str) -> AbstractContextManager[Callable[[bytes], object]]:
+    def create(self, path: str) -> AbstractContextManager[WriteBytes]:
         """Yields a `write` function. The file appears atomically if the block succeeds."""
 
     def copy(self, path: str, new_path: str) -> None: ...

@@ -3,12 +3,11 @@
 import base64
 import hashlib
 import json
-from collections.abc import Callable
 from typing import Any
 
 import google_crc32c
 
-from shardwright.storage.base import OpenFile
+from shardwright.storage.base import OpenFile, WriteBytes
 
 _TAIL_SIZE = 8
 
@@ -44,13 +43,13 @@ def read_tail(file: OpenFile) -> str:
 class ChecksumWriter:
     """Forwards bytes to `write`, and records their size, checksum and last few bytes."""
 
-    def __init__(self, write: Callable[[bytes], object]) -> None:
+    def __init__(self, write: WriteBytes) -> None:
         self._write = write
         self.size = 0
         self.crc = 0
         self.tail = b""
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: bytes | memoryview) -> None:
         self._write(data)
         self.size += len(data)
         self.crc = extend_crc32c(self.crc, data)

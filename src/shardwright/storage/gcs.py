@@ -13,7 +13,7 @@ from google.cloud.storage.retry import DEFAULT_RETRY
 
 from shardwright.errors import BadInputError
 from shardwright.storage import checksums, compression, gcs_connection, read_rate, traffic
-from shardwright.storage.base import Entry
+from shardwright.storage.base import Entry, WriteBytes
 from shardwright.storage.gcs_connection import Connection
 from shardwright.storage.objects import Metadata, ObjectStorage, RemoteFile, split, split_folder
 from shardwright.util import concurrency
@@ -121,7 +121,7 @@ class GcsStorage(ObjectStorage):
         _send(path, lambda connection: _blob(connection, path).bucket.reload(retry=self._retry))
 
     @contextlib.contextmanager
-    def create(self, path: str) -> Iterator[Callable[[bytes], object]]:
+    def create(self, path: str) -> Iterator[WriteBytes]:
         """Uploads a small file in one request, and streams a large one in chunks.
 
         If GCS stores only part of a chunk, Google's client raises ValueError.
@@ -140,7 +140,7 @@ class GcsStorage(ObjectStorage):
                 raise
             return opened
 
-        def write(data: bytes) -> None:
+        def write(data: bytes | memoryview) -> None:
             nonlocal stream
             if stream is not None:
                 with _as_os_errors(path, ValueError):

@@ -13,7 +13,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 
 from shardwright.storage import checksums
-from shardwright.storage.base import Entry
+from shardwright.storage.base import Entry, WriteBytes
 from shardwright.util import concurrency
 
 DRAFT = ".draft-"
@@ -127,7 +127,7 @@ class LocalStorage:
         return size, crc
 
     @contextlib.contextmanager
-    def create(self, path: str) -> Iterator[Callable[[bytes], object]]:
+    def create(self, path: str) -> Iterator[WriteBytes]:
         folder = os.path.dirname(path)
         os.makedirs(folder, exist_ok=True)
         # The name is unique, since Beam may run two attempts of a bundle at once.

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from shardwright.errors import UsageError
 from shardwright.storage import checksums, compression, lease
-from shardwright.storage.base import Entry, OpenFile, list_all, remove_files
+from shardwright.storage.base import Entry, OpenFile, WriteBytes, list_all, remove_files
 from shardwright.util import concurrency, terminal
 
 _DEFAULT_REQUESTS = 32
@@ -81,7 +81,7 @@ class ObjectStorage(abc.ABC):
         """Raises FileExistsError unless the object has `if_version`. A missing one has 0."""
 
     @abc.abstractmethod
-    def create(self, path: str) -> contextlib.AbstractContextManager[Callable[[bytes], object]]: ...
+    def create(self, path: str) -> contextlib.AbstractContextManager[WriteBytes]: ...
 
     @abc.abstractmethod
     def copy(self, path: str, new_path: str) -> None: ...

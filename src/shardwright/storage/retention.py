@@ -41,7 +41,7 @@ def create(files: Storage, path: str) -> Iterator[ChecksumWriter]:
     refusals: list[PermissionError] = []
     is_whole = False
 
-    def forward(data: bytes) -> None:
+    def forward(data: bytes | memoryview) -> None:
         try:
             if not refusals:
                 write(data)

@@ -9,7 +9,7 @@ from boto3.s3.transfer import TransferConfig
 from botocore import exceptions
 
 from shardwright.storage import checksums, read_rate, s3_connection, traffic
-from shardwright.storage.base import Entry
+from shardwright.storage.base import Entry, WriteBytes
 from shardwright.storage.objects import Metadata, ObjectStorage, split, split_folder
 from shardwright.storage.s3_connection import Connection
 
@@ -112,7 +112,7 @@ class S3Storage(ObjectStorage):
             raise
 
     @contextlib.contextmanager
-    def create(self, path: str) -> Iterator[Callable[[bytes], object]]:
+    def create(self, path: str) -> Iterator[WriteBytes]:
         """Uploads a small file in one request, and streams a large one in parts."""
         upload = _Upload(self, path, self._fail_fast)
         try:
@@ -172,7 +172,7 @@ class _Upload:
         self._parts: list[dict[str, Any]] = []
         self._upload: dict[str, str] = {}
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: bytes | memoryview) -> None:
         self._pending.extend(data)
         while len(self._pending) > self._part_size():
             self._send_part()

@@ -7,7 +7,7 @@ import hashlib
 import io
 import json
 import types
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import fastavro
@@ -22,6 +22,7 @@ from shardwright.formats.base import Block, DamageError, Record, Run, group_into
 from shardwright.formats.serialized import ColumnDecoder, Serialized
 from shardwright.schema.field import Example, Field
 from shardwright.storage import OpenFile
+from shardwright.storage.base import WriteBytes
 from shardwright.storage.checksums import crc32c
 
 # Reading one example costs one block, so blocks are small: a photo usually has its own.
@@ -47,7 +48,7 @@ class Avro:
     def serialize(self, records: Iterable[Record]) -> Iterator[Run]:
         return serialize(records, self._fields, self._encode_all, self._encode_batch)
 
-    def write(self, records: Iterable[Record], out: Callable[[bytes], object]) -> bytes | None:
+    def write(self, records: Iterable[Record], out: WriteBytes) -> bytes | None:
         # fastavro would pick a random marker.
         marker = hashlib.sha256(json.dumps(self._schema).encode()).digest()[:16]
         buffer = io.BytesIO()

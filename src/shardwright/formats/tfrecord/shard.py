@@ -3,7 +3,7 @@
 import functools
 import io
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from shardwright.formats.tfrecord import framing
 from shardwright.formats.tfrecord.example import ExampleCodec
 from shardwright.schema.field import Example, Field
 from shardwright.storage import OpenFile
+from shardwright.storage.base import WriteBytes
 
 _SMALL_RECORD, _WRITE_SIZE = 16 << 10, 256 << 10
 # The header has no name, time or system, so that the bytes are the same everywhere.
@@ -48,7 +49,7 @@ class TFRecord:
     def serialize(self, records: Iterable[Record]) -> Iterator[Run]:
         return serialize(records, self.fields, self._codec.encode_all, self._encode_batch)
 
-    def write(self, records: Iterable[Record], out: Callable[[bytes], object]) -> bytes | None:
+    def write(self, records: Iterable[Record], out: WriteBytes) -> bytes | None:
         pending, lines, offset = bytearray(), io.BytesIO(), 0
 
         def flush() -> None:
@@ -132,7 +133,7 @@ class GzipTFRecord(TFRecord):
     def index_name(self, shard_name: str) -> str | None:
         return None
 
-    def write(self, records: Iterable[Record], out: Callable[[bytes], object]) -> bytes | None:
+    def write(self, records: Iterable[Record], out: WriteBytes) -> bytes | None:
         deflater = zlib.compressobj(self.level, wbits=_RAW_DEFLATE)
         size = crc = 0
         out(_GZIP_HEADER)
