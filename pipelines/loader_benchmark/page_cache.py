@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from shardwright.storage import local
+
 _READ_SIZE = 1 << 20
 _mincore = ctypes.CDLL(None, use_errno=True).mincore
 _mincore.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p)
@@ -27,8 +29,7 @@ def evict(paths: Sequence[str]) -> float:
     """Returns the fraction that is still cached. A file on tmpfs, for example, stays cached."""
     os.sync()  # A page that is not yet written cannot be evicted.
     for path in paths:
-        with open(path, "rb", buffering=0) as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        local.evict(path)
     return cached_fraction(paths)
 
 

@@ -63,3 +63,20 @@ def test_a_shard_that_cannot_be_flushed_is_not_committed(pets, tmp_path, monkeyp
     with pytest.raises(BuildError, match="Input/output error"):
         samples.build(pets, tmp_path, num_shards=8)
     assert not (tmp_path / "image_folder/tfrecord/1.0.0").exists()
+
+
+@pytest.mark.parametrize(("cached_bytes", "evicted_shards"), [(1 << 30, 0), (0, 4)])
+def test_only_a_large_dataset_leaves_the_page_cache_and_only_once_flushed(
+    cached_bytes, evicted_shards, pets, tmp_path, monkeypatch, flushed
+):
+    were_flushed = []
+
+    def recording(descriptor, *_):
+        path = pathlib.Path(os.readlink(f"/proc/self/fd/{descriptor}"))
+        if path.parent.name == "dataset" and "-train." in path.name:
+            were_flushed.append(path in flushed)
+
+    monkeypatch.setattr(os, "posix_fadvise", recording)
+    monkeypatch.setattr("shardwright.writer.worker._CACHED_BYTES", cached_bytes)
+    samples.build(pets, tmp_path, num_shards=4)
+    assert were_flushed == [True] * evicted_shards

@@ -263,6 +263,13 @@ def link(path: str, new_path: str) -> None:
             _fsync(new_path)
 
 
+def evict(path: str) -> None:
+    """Drops a flushed file from the page cache, on the systems that allow it."""
+    if hasattr(os, "posix_fadvise"):
+        with open(path, "rb", buffering=0) as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def _link_staying(target: str, staged: str, stays: Callable[[str], bool], folder: str = "") -> None:
     """Gives `staged` what stays of a folder within `target`, unless it has its own of that name."""
     for name in os.listdir(os.path.join(target, folder)):

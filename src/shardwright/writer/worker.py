@@ -10,12 +10,16 @@ from typing import Any
 
 from shardwright import storage
 from shardwright.errors import BuildError
+from shardwright.storage import local
 from shardwright.util import concurrency
 from shardwright.writer.job import Job, Proof, Receipt, Task, find_receipt, write_receipt
 from shardwright.writer.monitor import Activity, StoppedError
 from shardwright.writer.workspace import COMMITTED, Workspace
 
 _LOG = logging.getLogger(__name__)
+# Later shards leave the page cache once they are flushed. The next shard then reuses their pages,
+# which on a virtual machine is much faster than touching new ones, and the inputs stay cached.
+_CACHED_BYTES = 256 << 20
 
 
 class Worker:
@@ -36,6 +40,7 @@ class Worker:
         self._running_changed = threading.Condition()
         self._stopped = threading.Event()
         self._flushes: list[Future[None]] = []
+        self._flushed_bytes = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Worker, (self._job, self._workspace, self._threads, self._timeout, self._on_cluster)
@@ -91,7 +96,11 @@ class Worker:
         workspace = self._workspace
         try:
             for file in (file for shard in receipt.shards for file in shard.files):
-                workspace.files.flush(storage.join(workspace.output, file.name))
+                path = storage.join(workspace.output, file.name)
+                workspace.files.flush(path)
+                self._flushed_bytes += file.size
+                if self._flushed_bytes > _CACHED_BYTES:
+                    local.evict(path)
         except OSError:  # The kernel reports it only once, so no later attempt may trust the shard.
             workspace.files.remove(workspace.path("receipts", name))
             raise
