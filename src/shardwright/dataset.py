@@ -82,8 +82,9 @@ class _Loadable:
 
     @property
     def class_names(self) -> list[str]:
-        """The name of each number in the first label feature; empty if there is none."""
-        for field in walk(self._source.view.fields):
+        """The classes of the first label feature, or else of the first label inside a feature."""
+        fields = self._source.view.fields
+        for field in (*fields, *walk(fields)):
             if field.kind == "label":
                 return list(field.class_names)
         return []

@@ -71,8 +71,8 @@ def test_one_example_costs_one_ranged_request(gcs, source):
 def test_a_build_never_imports_tensorflow(gcs, source):
     arguments = ["build", "image_folder", source, "--data-dir", OUT]
     done = samples.run("python", "-X", "importtime", samples.BIN / "shardwright", *arguments)
-    assert re.search(r"\| +apache_beam\n", done.stderr)
-    assert not re.search(r"\| +tensorflow\n", done.stderr)
+    assert re.search(r"\| +apache_beam\.", done.stderr)
+    assert not re.search(r"\| +tensorflow\b", done.stderr)
 
 
 @pytest.mark.parametrize("requests", [1, 8])

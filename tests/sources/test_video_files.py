@@ -130,7 +130,7 @@ def test_decoding_a_long_video_counts_as_progress(layout, tmp_path, monkeypatch)
         Activity, "finish", lambda its, n: steps.append(its.steps) or finish(its, n)
     )
     assert len(samples.examples(build(tmp_path, ONE, video_layout=layout))) == 1
-    assert steps[0] > 10
+    assert steps[-1] > 10
 
 
 def test_a_huge_gap_in_time_is_refused_before_it_fills_memory(tmp_path):

@@ -158,6 +158,8 @@ def _holds_places(field: Field, values: Sequence[Any], numbers: Sequence[list[_N
         return bool(numbers) and (is_named or len(numbers) == sum(map(bool, values)))
     if inner.kind not in (*_NUMBER_KINDS, "tensor") or not rank(field):
         return False
+    if inner.dtype == "bool" and rank(field) == 1:  # These are flags, where a grid may be a mask.
+        return False
     lengths = {inner.shape[-1]} if inner.shape and inner.shape[-1] else set(map(len, numbers))
     return is_named or rank(field) > 1 or (len(lengths) == 1 and lengths.pop() in _PLACE_LENGTHS)
 

@@ -179,6 +179,7 @@ def test_a_lack_of_memory_is_never_skipped(pets, tmp_path, monkeypatch):
     def fail(*_):
         raise MemoryError
 
+    monkeypatch.setattr(ImageCodec, "vouch", lambda _, values, options: [False] * len(values))
     monkeypatch.setattr(ImageCodec, "prepare", fail)
     with pytest.raises(shardwright.ResourceError, match=r"\.jpg: ran out of memory"):
         samples.build(pets, tmp_path, on_error="skip")
