@@ -42,8 +42,7 @@ def run(command: Sequence[object]) -> Run:
         def sample() -> None:
             while not ended.wait(_SAMPLE_SECONDS):
                 with contextlib.suppress(psutil.NoSuchProcess):  # A process has just exited.
-                    processes = [top, *top.children(recursive=True)]
-                    samples.append(sum(member.memory_info().rss for member in processes))
+                    samples.append(_memory_of(top))
 
         sampler = threading.Thread(target=sample)
         sampler.start()
@@ -62,6 +61,14 @@ def run(command: Sequence[object]) -> Run:
     is_its_own = usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     peak = max(*samples, usage.ru_maxrss * 1024 * is_its_own)
     return Run(seconds, usage.ru_utime + usage.ru_stime, peak / 1e6, printed)
+
+
+def _memory_of(top: psutil.Process) -> int:
+    """Forked processes share pages, which PSS counts once. It is slow to read for a huge one."""
+    children = top.children(recursive=True)
+    if not children:
+        return top.memory_info().rss
+    return sum(each.memory_full_info().pss for each in (top, *children))
 
 
 def wait_until_idle() -> None:
