@@ -160,6 +160,7 @@ def main() -> None:
         for _ in range(options.rounds):
             for each in running:
                 each.epochs.append(run_epoch(each, link, options.count))
+                print(f"{each.title}: {each.epochs[-1].rate:,.0f} images/s", file=sys.stderr)
             running = [
                 each
                 for each in contenders
