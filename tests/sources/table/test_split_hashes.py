@@ -31,6 +31,10 @@ VALUES = {
     pa.binary(): st.binary(),
     pa.date32(): st.dates(datetime.date(1900, 1, 1)),
     pa.list_(pa.string()): st.lists(TEXT, max_size=2),
+    pa.large_list(pa.list_(pa.int8())): st.lists(st.none() | st.lists(st.none() | st.just(-3))),
+    pa.list_(pa.float32(), 3): st.lists(st.floats(width=32), min_size=3, max_size=3),
+    pa.list_(pa.date32()): st.lists(st.dates(datetime.date(1900, 1, 1)), max_size=2),
+    pa.map_(pa.string(), pa.int8()): st.just([]) | st.just([("a", 1)]),
 }
 
 
@@ -90,9 +94,19 @@ def splits_in(path, **options):
     }
 
 
-def test_a_line_of_json_is_hashed_as_it_is_written(tmp_path):
+@pytest.mark.parametrize(
+    "values",
+    [
+        [1, 1.0, 0.5, -0.0, 2.5e-9],
+        [[], [1], [0.5, 1.0], [0.5, None], [0.25, 2.5e-9], [0.1, -0.7]],
+        [[], [[]], [["a", "b"], []], [None], [["it's"]]],
+        [[], [{"a": 1, "b": 2}], [{"b": 2, "a": 1}]],
+    ],
+    ids=["numbers", "lists", "nested lists", "objects"],
+)
+def test_a_line_of_json_is_hashed_as_it_is_written(values, tmp_path):
     chance = random.Random(0)
-    others = [{}, {"x": None}, {"x": 1}, {"x": 1.0}, {"x": 0.5}, {"x": -0.0}, {"x": 2.5e-9}]
+    others = [{}, {"x": None}, *({"x": value} for value in values)]
     rows = [{"t": "it's é", "n": n, **chance.choice(others)} for n in range(2000)]
     (path := tmp_path / "rows.jsonl").write_text("".join(f"{json.dumps(row)}\r\n" for row in rows))
     split_of = splits.Fractions.parse(THIRDS).split_of

@@ -20,6 +20,7 @@ from shardwright.schema.stable_repr import as_on_python_3_11
 from shardwright.sources.table.row_batch import RowBatch, has_exact_values
 
 _TEXT = (pa.string(), pa.large_string())
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _UNESCAPED = bytes(code for code in range(32, 127) if code not in b"'\\")
 # In this range Arrow and Python both write a fraction without an exponent.
 _MIN_PLAIN, _MAX_PLAIN = 1e-4, 1e9
@@ -87,16 +88,27 @@ def _doubtful_rows(columns: pa.RecordBatch) -> np.ndarray:
 
     A null may be a missing key, and a whole number may have been written as an integer.
     """
-    flags = np.zeros(len(columns), bool)
-    for column in columns.columns:
-        if pa.types.is_floating(column.type):
-            values = batches.numbers(column)
-            flags |= values == np.floor(values)
-        elif not has_exact_values(column):
-            flags[:] = True
-        elif column.null_count:
-            flags |= column.is_null().to_numpy(zero_copy_only=False)
-    return flags
+    return np.logical_or.reduce([_doubtful_values(column) for column in columns.columns])
+
+
+def _doubtful_values(column: pa.Array) -> np.ndarray:
+    if pa.types.is_floating(column.type):
+        values = batches.numbers(column)
+        return values == np.floor(values)
+    is_null = column.is_null().to_numpy(zero_copy_only=False)
+    if _is_list(column):
+        running = np.append(0, np.cumsum(_doubtful_values(column.flatten())))
+        return is_null | (np.diff(running[_item_offsets(column)]) > 0)
+    return is_null | (not has_exact_values(column))
+
+
+def _is_list(column: pa.Array) -> bool:
+    return type(column.type) in _LISTS  # A map is a kind of list, and has another text.
+
+
+def _item_offsets(lists: pa.Array) -> np.ndarray:
+    """Returns where each list begins in `lists.flatten()`, which has nothing for a null."""
+    return np.append(0, np.cumsum(pc.list_value_length(lists).fill_null(0), dtype=np.int64))
 
 
 def _reprs(column: Any) -> tuple[str, pa.LargeBinaryArray]:
@@ -113,7 +125,20 @@ def _reprs(column: Any) -> tuple[str, pa.LargeBinaryArray]:
         sizes = np.abs(batches.numbers(reals))
         is_plain = (sizes >= _MIN_PLAIN) & (sizes < _MAX_PLAIN) & (sizes != np.floor(sizes))
         return "", _with_python_reprs(_as_texts(reals), reals, ~is_plain)
-    return "", _python_reprs(column)
+    return "", _list_reprs(column) if _is_list(column) else _python_reprs(column)
+
+
+def _list_reprs(lists: pa.Array) -> pa.LargeBinaryArray:
+    def text(value: str) -> pa.Scalar:
+        return pa.scalar(value.encode(), pa.large_binary())
+
+    quote, items = _reprs(lists.flatten())
+    offsets = _item_offsets(lists)
+    joined = pc.binary_join(
+        pa.LargeListArray.from_arrays(offsets, items), text(f"{quote}, {quote}")
+    )
+    enclosed = pc.binary_join_element_wise(text(f"[{quote}"), joined, text(f"{quote}]"), text(""))
+    return _with_python_reprs(enclosed, lists, np.diff(offsets) == 0)
 
 
 def _string_reprs(strings: pa.Array) -> tuple[str, pa.LargeBinaryArray]:
