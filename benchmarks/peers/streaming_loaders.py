@@ -57,6 +57,8 @@ def mosaicml() -> Opener:
         images = Images(
             remote=path, local=cache, shuffle=True, batch_size=BATCH_SIZE, predownload=1024
         )
+        for stream in images.streams:  # Forked workers would share its connection.
+            stream._downloader.clean_up()  # noqa: SLF001
         loader: Iterable[Any] = DataLoader(
             images, BATCH_SIZE, num_workers=workers, multiprocessing_context="fork"
         )
