@@ -20,6 +20,7 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from benchmarks import measure
+from shardwright.storage import local
 
 MAX_RATIO = 2
 STEPS = 100
@@ -95,8 +96,7 @@ def build(folder: str, features: Mapping[str, Any], examples: Iterable[Any], siz
 
 def cold_seconds(command: list[object], shards: list[pathlib.Path]) -> float:
     for shard in shards:
-        with open(shard, "rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        local.evict(str(shard))
     return measure.run(command).seconds
 
 

@@ -16,11 +16,11 @@ import pyarrow.compute as pc
 from shardwright.formats import record_arrays, row_writers
 from shardwright.formats.row_writers import Kind, Node
 from shardwright.schema import batches, splits
+from shardwright.schema.arrow import LIST_TYPES
 from shardwright.schema.stable_repr import as_on_python_3_11
 from shardwright.sources.table.row_batch import RowBatch, has_exact_values
 
 _TEXT = (pa.string(), pa.large_string())
-_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _UNESCAPED = bytes(code for code in range(32, 127) if code not in b"'\\")
 # In this range Arrow and Python both write a fraction without an exponent.
 _MIN_PLAIN, _MAX_PLAIN = 1e-4, 1e9
@@ -103,7 +103,7 @@ def _doubtful_values(column: pa.Array) -> np.ndarray:
 
 
 def _is_list(column: pa.Array) -> bool:
-    return type(column.type) in _LISTS  # A map is a kind of list, and has another text.
+    return type(column.type) in LIST_TYPES  # A map is a kind of list, and has another text.
 
 
 def _item_offsets(lists: pa.Array) -> np.ndarray:
