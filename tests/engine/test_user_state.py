@@ -261,8 +261,17 @@ def test_an_exit_in_the_builder_is_an_error(place, words, tmp_path):
         samples.build(words, tmp_path / "out", Exiting)
 
 
-def test_code_that_keeps_one_core_busy_is_told_of_the_flag(new_process, monkeypatch):
-    monkeypatch.setattr("shardwright.engine.writing._NOTICEABLE_SECONDS", 0)
-    monkeypatch.setattr("shardwright.engine.writing._MIN_BUSY_CORES", 0)
-    result = new_process("", "sum(range(300_000))")(workers=2)
-    assert "pass --processes" in result.notes[-1]
+@pytest.mark.parametrize(
+    ("seconds", "cpu_seconds", "is_told"),
+    [(60, 60, True), (60, 110, False), (600, 60, False), (2, 2, False)],
+    ids=["on one core", "on both cores", "waiting", "short"],
+)
+def test_code_that_keeps_one_core_busy_is_told_of_the_flag(
+    seconds, cpu_seconds, is_told, new_process, monkeypatch
+):
+    clocks = types.SimpleNamespace(
+        monotonic=iter([0, seconds]).__next__, process_time=iter([0, cpu_seconds]).__next__
+    )
+    monkeypatch.setattr("shardwright.engine.writing.time", clocks)
+    result = new_process("", "len(word)")(workers=2)
+    assert any("pass --processes" in note for note in result.notes) == is_told

@@ -29,8 +29,9 @@ from shardwright.writer.workspace import Workspace
 
 _MAX_CHAIN = 32  # A huge stream still gets several workers.
 _LARGE_BLOCK = 8 << 20
-# Threads that took this long, and kept only this many cores busy, were bound by the GIL.
-_NOTICEABLE_SECONDS, _MIN_BUSY_CORES, _MAX_BUSY_CORES = 1, 0.4, 1.25
+# Threads that took this long, and kept only this many cores busy, were bound by the GIL. Imports
+# and the garbage collector can account for a shorter time.
+_NOTICEABLE_SECONDS, _MIN_BUSY_CORES, _MAX_BUSY_CORES = 10, 0.4, 1.25
 
 History = Sequence[dict[str, Any]]
 
