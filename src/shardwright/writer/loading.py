@@ -1,47 +1,48 @@
 """Turns a shard's items into checked examples, on several threads and in bounded memory.
 
 A thread takes a *chunk* of consecutive items, and reads their small files in one call. It gathers
-what the source gives for them in *parts* of bounded size, and checks and records a part at a time.
+what the source gives for them in *parts* of bounded size, which `checking` then takes.
 """
 
-import collections
 import contextlib
-import dataclasses
 import itertools
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from typing import Any
 
 from shardwright import formats, storage
 from shardwright.errors import (
-    AmbiguousInputError,
     BadInputError,
     BuildError,
-    ShardwrightError,
-    UsageError,
-    blame,
 )
 from shardwright.formats.base import Record
-from shardwright.formats.manifest import Shard, Skipped
+from shardwright.formats.manifest import Shard
 from shardwright.formats.statistics.collector import StatisticsCollector
 from shardwright.schema import classes
 from shardwright.schema.encoding import make_encoder
-from shardwright.schema.field import MEDIA, Example, StoredExample, walk
-from shardwright.schema.traversal import BadElementError, check_size, make_sizer
+from shardwright.schema.field import Example, StoredExample
+from shardwright.schema.traversal import make_sizer
 from shardwright.sources.base import BatchLoader, Item, StillWorking, input_files
 from shardwright.storage import checksums
 from shardwright.storage.input_file import InputFile, describe
 from shardwright.util import concurrency
 from shardwright.util.terminal import one_line
 from shardwright.writer import ledger, plan
+from shardwright.writer.checking import (
+    Checked,
+    Given,
+    Input,
+    Outcome,
+    Part,
+    PartChecker,
+    check_unchanged,
+    failure,
+    numbered,
+    prepares_media,
+)
 from shardwright.writer.job import Receipt, Task
 from shardwright.writer.monitor import Activity, StoppedError
-from shardwright.writer.recipe import SKIP_HINT, Recipe
+from shardwright.writer.recipe import Recipe
 from shardwright.writer.workspace import Workspace
-
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-    from shardwright.schema.preparation import MediaPreparer
 
 # A thread takes this much at a time: enough to make the hand-over cheap.
 _CHUNK_BYTES = 1 << 20
@@ -50,72 +51,7 @@ _MIN_CHUNK_ITEMS, _MAX_CHUNK_ITEMS, _CHUNK_SHARE = 64, 1024, 16
 _PART_BYTES, _AHEAD_BYTES = 2 << 20, 16 << 20
 # An item larger than this may hold any number of examples, so they are not loaded ahead.
 _STREAM_BYTES = 32 << 20
-# Fewer or larger examples than these are written faster as they are than as a stored batch.
-_MIN_BATCH_ROWS, _MAX_ROW_BYTES = 32, 16 << 10
-_MIN_JOINED_BATCHES = 4
 _VALUE_BYTES = 64  # A Python object takes about this much besides its content.
-
-
-@dataclasses.dataclass(slots=True)
-class _Input:
-    """An item, and what has come of it so far."""
-
-    item: Item
-    files: list[InputFile]
-    position: int  # In the shard.
-    name: str  # For messages.
-    size: int
-    examples: int = 0
-    reasons: list[str] = dataclasses.field(default_factory=list)  # Why examples were skipped.
-    causes: list[str] = dataclasses.field(default_factory=list)  # Why media was converted.
-    file_checksums: Sequence[int] = ()
-
-    @property
-    def is_streamed(self) -> bool:
-        return self.size > _STREAM_BYTES
-
-
-class _Given(NamedTuple):
-    """An example whose media is not checked yet, a stored batch, or the reason for a gap."""
-
-    value: "Example | pa.RecordBatch | BadInputError"
-    source: _Input
-    number: int  # It counts the item's examples from 1.
-    size: int = 0  # The least that an example takes in a shard.
-
-
-@dataclasses.dataclass
-class _Part:
-    """What a source gave for consecutive items, and those of the items that ended meanwhile."""
-
-    given: list[_Given] = dataclasses.field(default_factory=list)
-    ended: list[_Input] = dataclasses.field(default_factory=list)
-    memory: int = 0
-
-
-@dataclasses.dataclass
-class Outcome:
-    """What happened to the inputs of some consecutive items."""
-
-    skipped: list[Skipped] = dataclasses.field(default_factory=list)
-    converted: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
-    file_checksums: list[int] = dataclasses.field(default_factory=list)
-    entries: ledger.Entries = dataclasses.field(default_factory=ledger.Entries)
-
-    def extend(self, later: "Outcome") -> None:
-        self.skipped += later.skipped
-        self.converted.update(later.converted)
-        self.file_checksums += later.file_checksums
-        self.entries.extend(later.entries)
-
-
-class _Checked(NamedTuple):
-    """A part that is ready to be written."""
-
-    records: collections.deque[Record]
-    outcome: Outcome
-    done: int  # In the units of `Task.size`.
-    memory: int
 
 
 class ShardLoader:
@@ -134,11 +70,10 @@ class ShardLoader:
         self._is_flat = not any(field.children or field.kind == "tensor" for field in recipe.fields)
         table = recipe.loader if isinstance(recipe.loader, BatchLoader) else None
         # A source's own batches are stored as they are, so their media would go unchecked.
-        self._has_batches = bool(table and table.has_batches) and not _prepares_media(recipe)
+        self._has_batches = bool(table and table.has_batches) and not prepares_media(recipe)
         self._load = table.load_batches if table and self._has_batches else recipe.loader.load
         self._table = table
         self._files = storage.get_filesystem(recipe.root)
-        self._as_input = recipe.input_maker()
         self.outcome = Outcome()
         self.collector = StatisticsCollector(recipe.fields, recipe.processing.incidental)
 
@@ -199,17 +134,17 @@ class ShardLoader:
                 if self._activity.abandoned:
                     raise StoppedError
 
-    def _input(self, position: int, item: Item) -> _Input:
+    def _input(self, position: int, item: Item) -> Input:
         files, size = input_files(self._recipe.root, item), plan.weight(item)
         if item.size is not None:
             read = sum(file.size for file in files)
             size = read if read > _STREAM_BYTES or (read > size and not item.span) else size
         is_plain_file = files and item.key == files[0].name == item.files[0].path
         name = files[0].path if is_plain_file else self._path_of(item)
-        return _Input(item, files, position, name, size)
+        return Input(item, files, position, name, size)
 
-    def _download(self, source: _Input) -> _Input:
-        if source.is_streamed:
+    def _download(self, source: Input) -> Input:
+        if _is_streamed(source):
             return source
         if self._table:
             self._table.prefetch(source.item, source.files)
@@ -217,18 +152,17 @@ class ShardLoader:
             InputFile.prefetch_together(source.files)
         return source
 
-    def _load_chunk(self, chunk: Sequence[_Input]) -> Iterable[_Checked]:
-        first, changes = chunk[0], list[str]()
-        preparer = _media_preparer(self._recipe, changes.append)
-        parts = (self._check(part, preparer, changes) for part in self._gather(chunk))
-        if first.is_streamed:
+    def _load_chunk(self, chunk: Sequence[Input]) -> Iterable[Checked]:
+        first, checker = chunk[0], PartChecker(self._recipe, self._activity, self._has_batches)
+        parts = (checker.check(part) for part in self._gather(chunk))
+        if _is_streamed(first):
             return self._loaded_in_background(parts) if self._has_batches else parts
         if first.item.span and not self._has_batches:
             return parts  # The rows of a block take many times their stored size as Python objects.
         self._read_small_files(chunk)
         return _loaded_ahead(parts)
 
-    def _read_small_files(self, chunk: Sequence[_Input]) -> None:
+    def _read_small_files(self, chunk: Sequence[Input]) -> None:
         """The ledger needs the checksum of each file, so it is read whether it is used or not."""
         files = InputFile.small_and_local(
             file for source in chunk if not source.item.span for file in source.files
@@ -237,7 +171,7 @@ class ShardLoader:
             with self._activity.in_batch(chunk[0].position, [f.path for f in files]) as place:
                 InputFile.read_together(files, place)
 
-    def _loaded_in_background(self, parts: Iterator[_Checked]) -> Iterator[_Checked]:
+    def _loaded_in_background(self, parts: Iterator[Checked]) -> Iterator[Checked]:
         """If a core is free, another thread parses the next batches while one is written."""
 
         def ahead() -> int:
@@ -250,8 +184,8 @@ class ShardLoader:
         with contextlib.closing(coming):
             yield from itertools.takewhile(lambda part: part is not None, coming)
 
-    def _gather(self, chunk: Sequence[_Input]) -> Iterator[_Part]:
-        activity, part = self._activity, _Part()
+    def _gather(self, chunk: Sequence[Input]) -> Iterator[Part]:
+        activity, part = self._activity, Part()
         stops_at_error = self._recipe.settings.on_error != "skip"
         for source in chunk:
             activity.start(source.position, source.name)
@@ -262,13 +196,13 @@ class ShardLoader:
                 del given  # It may be large, and the next one is about to load.
                 if is_last or part.memory >= _PART_BYTES:
                     yield part
-                    part = _Part()
+                    part = Part()
                     activity.start(source.position, source.name)  # This may be another thread.
             activity.finish(source.position)
             part.ended.append(source)
         yield part
 
-    def _load_item(self, source: _Input) -> Iterator[_Given]:
+    def _load_item(self, source: Input) -> Iterator[Given]:
         item, files, activity = source.item, source.files, self._activity
         number = 0
         try:
@@ -281,7 +215,7 @@ class ShardLoader:
                         continue
                     if self._has_batches and not isinstance(value, dict | BadInputError):
                         number += len(value)
-                        yield _Given(value, source, number)
+                        yield Given(value, source, number)
                     else:
                         number += 1
                         value = self._as_given(value, source, number)
@@ -293,16 +227,16 @@ class ShardLoader:
                         "were planned: it changed during the build, or its source miscounted"
                     )
             except BadInputError as error:
-                _check_unchanged(files)
+                check_unchanged(files)
                 lost = f" (all after its first {number} examples is left out)" if number else ""
-                yield _Given(BadInputError(f"{error}{lost}"), source, number)
+                yield Given(BadInputError(f"{error}{lost}"), source, number)
             source.file_checksums = [file.fingerprint() for file in files]
         except (BuildError, StoppedError, GeneratorExit, KeyboardInterrupt):
             raise
         except BaseException as error:  # Such as SystemExit, or a panic in Rust code.
-            raise _failure(source, error) from error
+            raise failure(source, error) from error
 
-    def _as_given(self, value: Any, source: _Input, number: int) -> _Given:
+    def _as_given(self, value: Any, source: Input, number: int) -> Given:
         """Encodes an example at once, since its generator may go on to change it."""
         try:
             if isinstance(value, BadInputError):
@@ -311,120 +245,14 @@ class ShardLoader:
         except BadInputError as error:
             # A block with a span says for itself where in it an example is.
             is_placed = bool(source.item.span) and error is value
-            return _Given(_numbered(error, source, 1 if is_placed else number), source, number)
-        return _Given(example, source, number, self._size_of(example))
+            return Given(numbered(error, source, 1 if is_placed else number), source, number)
+        return Given(example, source, number, self._size_of(example))
 
-    def _memory_of(self, given: _Given) -> int:
+    def _memory_of(self, given: Given) -> int:
         value = given.value
         if isinstance(value, dict):
             return given.size + _VALUE_BYTES * len(value) if self._is_flat else _rough_size(value)
         return _VALUE_BYTES if isinstance(value, BadInputError) else value.get_total_buffer_size()
-
-    def _check(self, part: _Part, preparer: "MediaPreparer | None", changes: list[str]) -> _Checked:
-        """Checks and converts the media of a part, and records what came of its inputs."""
-        records: list[Record] = []
-        outcome, size = Outcome(), 0
-        vouched = self._vouch(part, preparer)
-        for given in part.given:
-            value, source = given.value, given.source
-            if isinstance(value, dict):
-                changes.clear()
-                value = self._complete(given, None if next(vouched) else preparer)
-            if isinstance(value, BadInputError):
-                outcome.skipped.append(self._skip(source, str(value)))
-                continue
-            records.append(value)
-            size += given.size
-            source.examples += 1 if isinstance(value, dict) else len(value)
-            if changes and isinstance(value, dict):
-                outcome.converted.update(changes)
-                source.causes += changes
-        part.given.clear()
-        outcome.entries.extend(map(self._entry, part.ended))
-        outcome.file_checksums = [crc for source in part.ended for crc in source.file_checksums]
-        done = sum(source.item.count for source in part.ended)
-        return _Checked(collections.deque(self._batched(records, size)), outcome, done, part.memory)
-
-    def _vouch(self, part: _Part, preparer: "MediaPreparer | None") -> Iterator[bool]:
-        """Says of each example whether one check of all has found its media fit to store."""
-        if not preparer:
-            return itertools.repeat(True)
-        examples = [given.value for given in part.given if isinstance(given.value, dict)]
-        if not examples:
-            return iter(())
-        sources = {given.source.position: given.source.name for given in part.given}
-        with self._activity.in_batch(min(sources), list(sources.values())):
-            return iter(preparer.vouch(examples))
-
-    def _complete(self, given: _Given, preparer: "MediaPreparer | None") -> Example | BadInputError:
-        """Returns an example in its stored form, or why it has none."""
-        example: Any = given.value
-        source, size, finalize = given.source, given.size, self._recipe.processing.finalize
-        try:
-            if preparer:
-                self._activity.start(source.position, source.name)
-                self._prepare(example, preparer)
-                self._activity.finish(source.position)
-                size = self._size_of(example)
-            check_size(size)
-            if finalize:
-                finalize(example)
-        except BadInputError as error:
-            self._activity.finish(source.position)
-            return _numbered(error, source, given.number)
-        except (BuildError, KeyboardInterrupt):
-            raise
-        except BaseException as error:
-            raise _failure(source, error) from error
-        return example
-
-    def _prepare(self, example: Example, preparer: "MediaPreparer") -> None:
-        try:
-            preparer(example)
-        except AmbiguousInputError as error:
-            name = example.get(self._recipe.processing.filename_feature or "")
-            if not isinstance(name, str):
-                raise
-            raise AmbiguousInputError(f"{name}: {error}") from error
-        except BadInputError as error:
-            name = example.get(self._recipe.processing.filename_feature or "")
-            name = name[error.index] if name and isinstance(error, BadElementError) else name
-            raise BadInputError(f"{name}: {error}" if name else str(error)) from error
-
-    def _batched(self, records: list[Record], size: int) -> list[Record]:
-        """Joins many small examples in a batch. A source of batches has a reason for its rows."""
-        if self._has_batches:
-            return _joined_batches(records)
-        is_worthwhile = len(records) >= _MIN_BATCH_ROWS and size < len(records) * _MAX_ROW_BYTES
-        if not is_worthwhile:
-            return records
-        # Late: only a batch needs pyarrow.
-        from shardwright.formats import row_writers
-        from shardwright.schema import batch_rows
-
-        fields = self._recipe.loaded_fields
-        if not row_writers.can_write(fields):
-            return records
-        return [batch_rows.from_examples(cast(list[Example], records), fields)]
-
-    def _entry(self, source: _Input) -> ledger.Entry:
-        item, known = source.item, self._as_input(source.item)
-        return ledger.Entry(
-            *ledger.name_of(known),
-            ledger.digest_of(known, source.file_checksums),
-            item.count,
-            source.examples,
-            source.reasons,
-            source.causes,
-            item.key if source.reasons else "",
-        )
-
-    def _skip(self, source: _Input, reason: str) -> Skipped:
-        if self._recipe.settings.on_error != "skip":
-            _check_unchanged(source.files)
-            raise BuildError(f"{one_line(source.name)}: {reason}\n{SKIP_HINT}")
-        source.reasons.append(reason)
-        return Skipped(source.item.key, reason)
 
     def _path_of(self, item: Item) -> str:
         if not item.files:
@@ -453,43 +281,17 @@ def _as_stored(loaded: Iterable[Any], recipe: Recipe) -> Iterator[Any]:
         yield from map(renumber, examples) if renumber else examples
 
 
-def _joined_batches(records: list[Any]) -> list[Record]:
-    """Joins the batches of tiny files, since each costs a step of Python for each column."""
-    if len(records) < _MIN_JOINED_BATCHES or any(isinstance(each, dict) for each in records):
-        return records
-    import pyarrow as pa  # Late: only a batch needs it.
-
-    runs = itertools.groupby(records, lambda batch: batch.schema)
-    return [pa.concat_batches(list(run)) for _, run in runs]
+def _is_streamed(source: Input) -> bool:
+    return source.size > _STREAM_BYTES
 
 
-def _check_unchanged(files: Iterable[InputFile]) -> None:
-    """A file that changes while it is open can cause any error, and is then the real cause."""
-    for file in {file.path: file for file in files}.values():
-        file.check_unchanged()
+def _held_bytes(source: Input) -> int:
+    return 0 if _is_streamed(source) else source.size
 
 
-def _numbered(error: BadInputError, source: _Input, number: int) -> BadInputError:
-    """Says which of an item's examples is bad. Unlike `error`, the result holds on to none."""
-    first = source.item.span[0] if source.item.span else 0
-    return BadInputError(str(error) if number == 1 else f"example {first + number}: {error}")
-
-
-def _failure(source: _Input, error: BaseException) -> Exception:
-    if isinstance(error, ShardwrightError):
-        kind = UsageError if isinstance(error, UsageError) else BuildError
-        return kind(f"{one_line(source.name)}: {error}")
-    _check_unchanged(source.files)
-    return blame(one_line(source.name), error)
-
-
-def _held_bytes(source: _Input) -> int:
-    return 0 if source.is_streamed else source.size
-
-
-def _loaded_ahead(parts: Iterator[_Checked]) -> Iterable[_Checked]:
+def _loaded_ahead(parts: Iterator[Checked]) -> Iterable[Checked]:
     """A small item may still yield any number of examples. The rest then wait their turn."""
-    ahead: list[_Checked] = []
+    ahead: list[Checked] = []
     held = 0
     for part in parts:
         ahead.append(part)
@@ -507,11 +309,11 @@ def _rough_size(value: Any) -> int:
     return 48 + (len(value) if isinstance(value, bytes | str) else getattr(value, "nbytes", 0))
 
 
-def _chunks(inputs: Iterable[_Input]) -> Iterator[list[_Input]]:
-    chunk: list[_Input] = []
+def _chunks(inputs: Iterable[Input]) -> Iterator[list[Input]]:
+    chunk: list[Input] = []
     size, length = 0, _MIN_CHUNK_ITEMS
     for source in inputs:
-        weight = _CHUNK_BYTES + 1 if source.size > _STREAM_BYTES else source.size
+        weight = _CHUNK_BYTES + 1 if _is_streamed(source) else source.size
         if chunk and (size + weight > _CHUNK_BYTES or len(chunk) == length):
             yield chunk
             chunk, size = [], 0
@@ -520,21 +322,3 @@ def _chunks(inputs: Iterable[_Input]) -> Iterator[list[_Input]]:
         size += weight
     if chunk:
         yield chunk
-
-
-def _prepares_media(recipe: Recipe) -> bool:
-    has_media = any(field.kind in MEDIA for field in walk(recipe.loaded_fields))
-    return has_media and recipe.processing.media != "copy"
-
-
-def _media_preparer(recipe: Recipe, on_change: Callable[[str], None]) -> "MediaPreparer | None":
-    """Works in place, and tells `on_change` of each conversion. None if there is nothing to do."""
-    fields, processing = recipe.loaded_fields, recipe.processing
-    if not _prepares_media(recipe):
-        return None
-    from shardwright.schema.preparation import MediaPreparer  # Late: only media needs it.
-
-    options = recipe.settings.media_options()
-    if processing.media == "keep_orientation":
-        options = dataclasses.replace(options, keep_orientation=True)
-    return MediaPreparer(fields, options, on_change, processing.not_coordinates)

@@ -94,8 +94,7 @@ class Activity:
     @contextlib.contextmanager
     def in_batch(self, position: int, names: Sequence[str]) -> Iterator["array.array[int]"]:
         """Surrounds a call for many inputs. It gives a place to keep the current one's number."""
-        others = f" or one of the {len(names) - 1} inputs after it" if len(names) > 1 else ""
-        self.start(position, names[0] + others)
+        self.start(position, one_of(names))
         self._batches[position] = batch = _Batch(names, array.array("q", [-1]))
         yield batch.place
         del self._batches[position]
@@ -198,3 +197,9 @@ class Activity:
         return one_line(
             batch.names[batch.place[0]] if batch and is_placed else in_flight[min(in_flight)]
         )
+
+
+def one_of(names: Sequence[str]) -> str:
+    """Names consecutive inputs, any of which may have caused a failure."""
+    others = f" or one of the {len(names) - 1} inputs after it" if len(names) > 1 else ""
+    return names[0] + others

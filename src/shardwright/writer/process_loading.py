@@ -24,7 +24,8 @@ from shardwright.sources.functions import setup_of
 from shardwright.util import concurrency
 from shardwright.util.forking import ForkPool, WorkerDiedError
 from shardwright.writer import crash_log, plan
-from shardwright.writer.loading import Outcome, ShardLoader
+from shardwright.writer.checking import Outcome
+from shardwright.writer.loading import ShardLoader
 from shardwright.writer.monitor import Activity, StoppedError
 from shardwright.writer.recipe import Recipe
 from shardwright.writer.workspace import Workspace

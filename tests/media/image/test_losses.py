@@ -175,11 +175,12 @@ def test_a_decoder_that_lacks_memory_does_not_blame_the_file(tmp_path):
     assert set(printed.split()) == set(files)
 
 
-def test_a_lack_of_memory_is_never_skipped(pets, tmp_path, monkeypatch):
+@pytest.mark.parametrize("step", ["vouch", "prepare"])
+def test_a_lack_of_memory_is_never_skipped(step, pets, tmp_path, monkeypatch):
     def fail(*_):
         raise MemoryError
 
     monkeypatch.setattr(ImageCodec, "vouch", lambda _, values, options: [False] * len(values))
-    monkeypatch.setattr(ImageCodec, "prepare", fail)
-    with pytest.raises(shardwright.ResourceError, match=r"\.jpg: ran out of memory"):
+    monkeypatch.setattr(ImageCodec, step, fail)
+    with pytest.raises(shardwright.ResourceError, match=r"\.jpg[ \w]*: ran out of memory"):
         samples.build(pets, tmp_path, on_error="skip")
