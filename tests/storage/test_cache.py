@@ -102,6 +102,22 @@ def test_a_lower_limit_shrinks_the_cache_and_a_small_disk_keeps_some_room(tmp_pa
     assert 700 < used(tmp_path) <= 900
 
 
+def test_scattered_reads_take_the_space_that_they_will_fill(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "_BLOCK_SIZE", 1 << 10)
+    monkeypatch.setattr(cache, "_SEGMENT_SIZE", 64 << 10)
+    disk = 512 << 10
+
+    def disk_usage(_):
+        taken = sum(512 * path.stat().st_blocks for path in segments(tmp_path))
+        return types.SimpleNamespace(free=disk - taken)
+
+    monkeypatch.setattr(shutil, "disk_usage", disk_usage)
+    file = Original(tmp_path, size=2 * disk).file
+    for offset in range(0, file.size, 64 << 10):
+        file.read(offset, 1)
+    assert disk / 2 < used(tmp_path) <= 0.9 * disk
+
+
 @pytest.mark.parametrize("damage", ["flip", "cut", "swap", "remove"])
 def test_damage_only_costs_a_download(damage, tmp_path):
     original = Original(tmp_path)
@@ -152,6 +168,8 @@ def test_a_disk_that_refuses_writes_gives_one_note(tmp_path, capsys):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert capsys.readouterr().err.count("goes on without the cache") == 1
+    assert len(segments(tmp_path)) == 1
+    assert int.from_bytes((tmp_path / "segments/usage").read_bytes()) == SEGMENT_FILE
     assert original.epoch() > 0
     assert original.epoch() == 0
 

@@ -1,13 +1,14 @@
 """Keeps what was read from a bucket in a local folder, which any number of processes can share.
 
-A file is cached in *segments* of 4 MB. Each is a sparse local file: a table of checksums, and then
-blocks of 32 KB. A block counts as cached only if it has the checksum in the table. So readers and
-writers need no lock, and a kill, a power failure or a full disk can only cause another download.
+A file is cached in *segments* of 4 MB. Each is a local file: a table of checksums, and then blocks
+of 32 KB. A block counts as cached only if it has the checksum in the table. So readers and writers
+need no lock, and a kill, a power failure or a full disk can only cause another download.
 """
 
 import contextlib
 import fcntl
 import os
+import pathlib
 import re
 import shutil
 import time
@@ -122,8 +123,12 @@ class Cache:
                 # The count comes first. If a kill leaves it too high, the next scan corrects it.
                 os.pwrite(usage, (used + size if fits else used).to_bytes(8), 0)
                 if fits:
-                    with open(path, "ab") as file:
-                        file.truncate(size)
+                    try:
+                        _reserve(path, size)
+                    except OSError:
+                        os.pwrite(usage, used.to_bytes(8), 0)
+                        pathlib.Path(path).unlink(missing_ok=True)
+                        raise
                 return fits
         except OSError as error:
             self.warn(error)
@@ -354,6 +359,16 @@ def _blocks(offsets: range, data: memoryview) -> dict[int, memoryview]:
 
 def _table_size(length: int) -> int:
     return -(-length // _BLOCK_SIZE) * _CHECKSUM_SIZE
+
+
+def _reserve(path: str, size: int) -> None:
+    """Takes a segment's space at once, since that of a sparse file would still count as free."""
+    with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+b") as file:
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(file.fileno(), 0, size)
+        else:  # macOS lacks it.
+            file.write(bytes(max(0, size - file.seek(0, os.SEEK_END))))
+        file.truncate(size)
 
 
 def _mark_as_used(descriptor: int) -> None:
