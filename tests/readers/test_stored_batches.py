@@ -14,6 +14,7 @@ import shardwright
 from shardwright import formats
 from shardwright.errors import DatasetError
 from shardwright.formats import export, index, manifest
+from shardwright.formats.statistics.collector import StatisticsCollector
 from shardwright.formats.tfrecord.example import ExampleCodec
 from shardwright.readers import integrity
 from shardwright.readers.parts import PartReader
@@ -99,6 +100,20 @@ def test_every_kind_of_feature_is_read_in_batches(tmp_path, layout):
     check_reads(dataset)
     check_reads(shardwright.open(tmp_path, decode=True, features=["frames", "grid"])[:3])
     check_reads(shardwright.open(tmp_path, decode=True, features=["free", "mask", "day"]))
+
+
+def test_a_batch_of_any_feature_has_the_statistics_of_its_examples():
+    columns = {field: [example[field.name] for example in EXAMPLES] for field in FIELDS}
+    scalar = Field("scalar", "tensor", dtype="float64", shape=(), packing="zlib")
+    columns[scalar] = [np.array(0.1), np.array(0.2)]
+    for field, values in columns.items():
+        examples = [{field.name: value} for value in values]
+        alone, together = StatisticsCollector([field]), StatisticsCollector([field])
+        for example in examples:
+            alone.add(example)
+        together.add(batch_rows.from_examples(examples, [field]))
+        assert together.fingerprints == alone.fingerprints, field
+        assert together.statistics() == alone.statistics(), field
 
 
 @pytest.mark.parametrize("name", export.NAMES)

@@ -29,6 +29,7 @@ class Fingerprinter:
             for field in fields
             if any(part.kind in ("tensor", "bytes", "map") for part in walk([field]))
         ]
+        self._takes_columns = all(map(_can_hash_column, walk(fields)))
 
     def of_example(self, example: Example) -> bytes:
         if self._irregular:
@@ -41,13 +42,20 @@ class Fingerprinter:
         from shardwright.formats import row_writers
         from shardwright.schema import batch_rows
 
-        if not row_writers.native:
+        if not (row_writers.native and self._takes_columns):
             wanted = batch.select([field.name for field in self._fields])
             return b"".join(map(self.of_example, batch_rows.to_examples(wanted, self._fields)))
         fields = [_sorted(f) if f.name in self._irregular else f for f in self._fields]
         row = row_writers.record(fields, [batch[f.name] for f in fields], _digested_column)
         row = row._replace(kind=row_writers.Kind.TUPLE) if len(fields) > 1 else row.children[0]
         return bytes(row_writers.content(row_writers.write("fingerprint", row, len(batch))))
+
+
+def _can_hash_column(field: Field) -> bool:
+    """A map's keys need sorting, and `_digested_column` finds only a tensor's first size."""
+    if field.kind == "tensor":
+        return bool(field.shape) and None not in (field.shape or ())[1:]
+    return field.kind != "map"
 
 
 def _digested(value: Any) -> Any:
