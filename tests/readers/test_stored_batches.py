@@ -106,6 +106,7 @@ def test_a_batch_of_any_feature_has_the_statistics_of_its_examples():
     columns = {field: [example[field.name] for example in EXAMPLES] for field in FIELDS}
     scalar = Field("scalar", "tensor", dtype="float64", shape=(), packing="zlib")
     columns[scalar] = [np.array(0.1), np.array(0.2)]
+    columns[Field("tags", "map", children=(Field("tags", "text"),))] = [{"b": "é", "a": ""}, {}]
     for field, values in columns.items():
         examples = [{field.name: value} for value in values]
         alone, together = StatisticsCollector([field]), StatisticsCollector([field])

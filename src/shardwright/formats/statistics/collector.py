@@ -105,7 +105,8 @@ class StatisticsCollector:
             return
         values = values.drop_null() if values.null_count else values
         if field.children:
-            columns = values.flatten() if field.kind == "record" else [values.flatten()]
+            parts = values.flatten().field("value") if field.kind == "map" else values.flatten()
+            columns = parts if field.kind == "record" else [parts]
             for part, column in zip(_parts(field, name), columns, strict=True):
                 self._observe_column(*part, column)
         elif field.kind == "label":
