@@ -22,6 +22,8 @@ TFDS_FILES = (TFDS_INFO, "features.json")
 # TFDS and our readers know from these files that a dataset is complete. They are written in order.
 MARKERS = (*reversed(TFDS_FILES), FILE_NAME)
 
+ADOPTED = "adopted-"  # The plan digest of a dataset that stock TFDS built starts with this.
+
 SKIPPED_FILE = "skipped.json"
 # Every reader parses the manifest, so it lists only the start of a longer list of skipped inputs.
 _MAX_SKIPPED, _SKIPPED_SAMPLE = 1000, 10
@@ -178,6 +180,10 @@ class Manifest:
         if "train" in self.splits:
             return "train"
         return next(iter(self.splits)) if len(self.splits) == 1 else None
+
+    @property
+    def is_adopted(self) -> bool:
+        return str(self.plan_digest).startswith(ADOPTED)
 
     @property
     def shards(self) -> Iterator[Shard]:

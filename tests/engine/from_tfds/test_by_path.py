@@ -1,9 +1,11 @@
 """Builders that parse by path."""
 
+import dataclasses
 import os
 import pathlib
 import subprocess
 import sys
+import types
 
 import pytest
 import tensorflow_datasets as tfds
@@ -166,6 +168,39 @@ def test_a_rerun_notices_new_and_changed_files_without_a_source(source):
             build(source)
         result = build(source, update=True, missing="remove")
     assert numbers(result) == [1, 2, 4, 5, 98, 100]
+
+
+@dataclasses.dataclass
+class Clip:
+    file: str
+
+    def __repr__(self):
+        return "a clip"
+
+
+@pytest.mark.parametrize(("kind", "again"), [(Clip, "ac"), (types.SimpleNamespace, "abc")])
+def test_a_changed_file_is_noticed_inside_any_object(source, kind, again):
+    members = {
+        "_split_paths": lambda self: {"train": [kind(file=f"{self.folder}/{n}") for n in "abc"]},
+        "PARSE_FCN": lambda paths: parse(each.file for each in paths),
+    }
+    (source / "c").write_text("oops")
+    with pytest.raises(BuildError, match="oops"):
+        build(source, by_path(source, **members))
+    take_calls(source)
+    (source / "a").write_text("11")
+    (source / "c").write_text("4")
+    assert numbers(build(source, by_path(source, **members))) == [3, 4, 11]
+    assert take_calls(source) == list(again)
+    (source / "b").write_text("33")
+    with pytest.raises(BuildError, match="--overwrite"):
+        build(source, by_path(source, **members))
+
+
+def test_paths_that_cannot_be_pickled_are_refused(source):
+    kind = by_path(source, _split_paths=lambda self: {"train": list(os.scandir(self.folder))})
+    with pytest.raises(BuildError, match=r"must be picklable.*DirEntry"):
+        build(source, kind)
 
 
 def test_a_builder_that_changes_the_write_itself_is_still_refused(source):

@@ -32,7 +32,6 @@ from shardwright.schema.field import Field
 from shardwright.storage import checksums
 from shardwright.util.terminal import sample_names
 from shardwright.writer import differences, ledger
-from shardwright.writer.adoption import is_adopted
 from shardwright.writer.keyed.updating import NEEDS_KEYS, open_ledger
 from shardwright.writer.result import BuildResult
 from shardwright.writer.updating import schema, versions
@@ -103,7 +102,7 @@ class _Job:
             return self._generate(self.request, check=self._numbering_check(stored.dataset))
         if self.options.overwrite or not (stored.dataset or stored.obstacle):
             return self._generate(self.request)
-        if stored.dataset and not is_adopted(stored.dataset):
+        if stored.dataset and not stored.dataset.is_adopted:
             return self._rerun(stored, stored.dataset)
         is_stock = stored.content is None and manifest.tfds_info(stored.folder).get("splits")
         if stored.dataset or is_stock:
@@ -199,9 +198,8 @@ class _Job:
         return Decision(write=write, notes=notes if self.launch.runner.dry_run else ())
 
     def _identify(self, paths: Sequence[object]) -> object | None:
-        if not self.code.is_complete:
-            return None
-        return [self.code.hashes, self.source_files.identify(paths)]
+        inputs = self.source_files.identify(paths)
+        return [self.code.hashes, inputs] if self.code.is_complete and inputs else None
 
     def _in_settings(self, dataset: Manifest) -> str | None:
         # A sample must never be taken for the whole dataset.

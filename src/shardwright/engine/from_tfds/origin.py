@@ -10,7 +10,13 @@ import os
 from collections.abc import Iterable, Sequence
 
 from shardwright import formats, storage
-from shardwright.engine.from_tfds.path_contract import Path, SplitPaths, file_names_in, name_of
+from shardwright.engine.from_tfds.path_contract import (
+    Path,
+    SplitPaths,
+    file_names_in,
+    identity_of,
+    is_comparable,
+)
 from shardwright.engine.from_tfds.request import TfdsRequest
 from shardwright.errors import ShardwrightError
 from shardwright.storage import Entry, checksums
@@ -42,13 +48,16 @@ class SourceFiles:
         """Returns None if there is no SOURCE, or if its content at the listing is not known."""
         return concurrency.interruptibly(self._digest.result)
 
-    def identify(self, paths: Sequence[Path]) -> object:
+    def identify(self, paths: Sequence[Path]) -> object | None:
         """Returns what changes whenever these paths may give other examples.
 
         That is their own files, and those in SOURCE that no path names, which any path may use.
+        It is None if that is not known.
         """
+        if not all(map(is_comparable, paths)):
+            return None
         files = [self._named[name] for name in file_names_in(list(paths))]
-        return [list(map(name_of, paths)), files, self._unnamed]
+        return [list(map(identity_of, paths)), files, self._unnamed]
 
     def close(self) -> None:
         self._is_closed = True
@@ -64,7 +73,7 @@ class SourceFiles:
         self._entries = [*in_source.values(), *outside]
 
     def _read(self) -> str | None:
-        if self._entries is None:
+        if self._entries is None or not is_comparable(dict(self._paths or {})):
             return None
         requests = _parallel_requests([self._root or "", *self._named])
         files = [
@@ -82,7 +91,7 @@ class SourceFiles:
         described: list[object] = [(entry.path, entry.size, crc) for entry, crc in named]
         for split, paths in (self._paths or {}).items():
             # SOURCE may have been moved.
-            names = (name_of(path).replace(f"{self._root}/", "") for path in paths)
+            names = (identity_of(path).replace(f"{self._root}/", "") for path in paths)
             described.append((split, sorted(names)))
         return checksums.digest(described)
 

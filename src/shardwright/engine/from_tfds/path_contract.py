@@ -5,8 +5,13 @@ their keys and examples, or None for an example to drop. Robotics builders get t
 a base class that they copy, and whose own way to write crashes on current TFDS.
 """
 
+import dataclasses
+import datetime
+import enum
 import inspect
+import numbers
 import os
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -18,6 +23,9 @@ from shardwright.errors import BuildError, blaming
 Path = Any
 Parse = Callable[[list[Path]], Iterable[Any]]
 SplitPaths = Mapping[str, list[Path]]
+
+# The `repr` of these shows all of their value.
+_VALUES = (type(None), numbers.Number, bytes, range, slice, enum.Enum, datetime.date)
 
 
 def parses_by_path(kind: type) -> bool:
@@ -39,9 +47,16 @@ def list_paths(
         if not isinstance(found, Mapping) or not found:
             raise BuildError(f"_split_paths must return a dict of lists of paths, not {found!r}")
         for split, paths in found.items():
-            if isinstance(paths, str | os.PathLike):
+            if isinstance(paths, str | os.PathLike) or not isinstance(paths, Iterable):
                 raise BuildError(f"_split_paths must give {split} a list of paths, not {paths!r}")
-        return {str(split): list(paths) for split, paths in found.items()}
+        listed = {str(split): list(paths) for split, paths in found.items()}
+    try:
+        pickle.dumps(listed)
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        raise BuildError(
+            f"The paths of {builder.name} go to other processes, so they must be picklable: {error}"
+        ) from error
+    return listed
 
 
 def name_of(path: Path) -> str:
@@ -52,6 +67,31 @@ def file_names_in(path: Path) -> Iterator[str]:
     """Yields what may name a file or a folder. A path can be a pair of a file and a part of it."""
     if isinstance(path, str | os.PathLike):
         yield os.fsdecode(path)
-    elif isinstance(path, tuple | list | dict):
-        for each in path.values() if isinstance(path, dict) else path:
+    else:
+        for each in _parts_of(path) or ():
             yield from file_names_in(each)
+
+
+def is_comparable(path: Path) -> bool:
+    """Whether `identity_of` and `file_names_in` show all of it. An array's `repr` omits values."""
+    parts = _parts_of(path)
+    if parts is None:
+        return isinstance(path, (str, os.PathLike, *_VALUES))
+    return all(map(is_comparable, parts))
+
+
+def identity_of(path: Path) -> str:
+    """Is like `name_of`, but does not rely on a `repr` that the user's class defines."""
+    parts = _parts_of(path)
+    if parts is None:
+        return name_of(path)
+    keys = list(path) if isinstance(path, dict) else []
+    return repr((type(path).__name__, keys, list(map(identity_of, parts))))
+
+
+def _parts_of(path: Path) -> Iterable[Path] | None:
+    if dataclasses.is_dataclass(path) and not isinstance(path, os.PathLike):
+        return [getattr(path, each.name) for each in dataclasses.fields(path)]
+    if isinstance(path, dict):
+        return path.values()
+    return path if isinstance(path, tuple | list) else None
