@@ -111,6 +111,23 @@ def test_a_framework_can_resume_by_the_step(table):
         assert steps(loaders) == wanted[step:]
 
 
+def test_a_peek_keeps_a_restored_position(table):
+    wanted, (loader,) = steps(ranks_of(table[:129], 16, 1)), ranks_of(table[:129], 16, 1)
+    steps([loader], count=3)
+    loader.load_state_dict(loader.state_dict())
+    next(iter(loader))
+    loader.set_epoch(0)
+    assert steps([loader]) == wanted[3:]
+
+
+def test_a_peek_inside_the_loop_does_not_take_over_the_state(table):
+    (loader,) = ranks_of(table[:128], 16, 1)
+    for step, _ in enumerate(loader, 1):
+        state = loader.state_dict()
+        assert (state["epoch"], state["done"]) == (0, 16 * step)
+        next(iter(loader))
+
+
 def test_an_example_has_the_same_augmentation_on_any_ranks(photos):
     def noisy(image, rng):
         return image + rng.integers(99)

@@ -7,7 +7,8 @@ import random
 import weakref
 
 import pytest
-from torch.utils.data import DataLoader
+import torch
+from torch.utils.data import DataLoader, IterableDataset
 
 import shardwright
 from shardwright import DatasetError, Field, ImageLoader
@@ -98,6 +99,22 @@ def test_an_image_loader_streams_the_batches_of_a_local_copy(gcs, tmp_path, shuf
     assert found == epoch(copy)
     assert multiple <= 1
     assert request >= 2
+
+
+def test_a_loader_that_is_made_in_workers_has_new_orders_and_leaves_no_files(url, tmp_path):
+    dataset = shardwright.open(url)[:200]
+
+    class Wrapper(IterableDataset):
+        def __iter__(self):
+            for batch in dataset.batches(50, shuffle=True):
+                yield {**batch, "padding": 0, "files": len(list(tmp_path.glob("shardwright-*")))}
+
+    generator = torch.Generator().manual_seed(0)
+    loader = DataLoader(Wrapper(), batch_size=None, num_workers=2, generator=generator)
+    first, second = list(loader), list(loader)
+    assert sorted(itertools.chain(*numbers(first))) == list(range(200))
+    assert numbers(first) != numbers(second)
+    assert not any(batch["files"] for batch in first)
 
 
 def test_a_resume_in_the_bucket_downloads_only_the_rest(gcs, url, local):

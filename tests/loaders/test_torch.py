@@ -135,6 +135,14 @@ def test_a_plain_data_loader_resumes_after_any_batch(table, workers, batch_size,
     assert state["epoch"] == 0  # Or `set_epoch(0)` would start that epoch again.
 
 
+def test_single_examples_from_workers_resume_whatever_the_streams_batch_size(table):
+    stream = table.to_torch(loader_batch_size=16)
+    loader = DataLoader(stream, batch_size=None, num_workers=2)
+    found = list(itertools.islice(stream.track(loader), 5))
+    stream.load_state_dict(stream.state_dict())
+    assert is_whole([[example["number"] for example in [*found, *stream]]])
+
+
 def test_one_ranks_state_resumes_other_ranks_and_workers(table):
     def made(batch_size, workers, **rank):
         stream = table.to_torch(**rank)

@@ -91,6 +91,11 @@ class _Pass:
             return self.steps.count_batches(self.rank)
         return self.steps.count_examples(self.rank)
 
+    @property
+    def is_peek(self) -> bool:
+        """Whether it has given no more than a first batch."""
+        return self.given <= self.items_per_step
+
     def progress(self) -> WorkerProgress:
         world_size = self.rank.world_size
         return WorkerProgress(self.given, world_size, self.batching.size, self.turns.workers)
@@ -165,10 +170,13 @@ class Epochs(Generic[Item]):
         check_int("epoch", epoch, least=0)
         check_int("step", step, least=0)
         self._refuse_second_division()
-        if step or self._passes.upcoming().epoch != epoch:
+        kept, current = self._passes.upcoming(), self._current
+        if kept.epoch != epoch and current and current.position.done and current.is_peek:
+            kept = current.position
+        if step or kept.epoch != epoch:
             self._passes.move_to(Position(epoch, steps=step))
         else:
-            self._passes.move_to(self._passes.upcoming())
+            self._passes.move_to(kept)
         self._current = None
 
     def state_dict(self) -> dict[str, Any]:
@@ -233,6 +241,8 @@ class Epochs(Generic[Item]):
         batching = self._batching
         if not self._gives_batches and loader.batch_size:
             batching = batching._replace(size=loader.batch_size, drop_remainder=loader.drop_last)
+        elif not self._gives_batches and loader.num_workers > 1:
+            batching = batching._replace(size=1)  # It takes one example from each worker in turn.
         elif (loader.batch_size or 1) > 1:
             raise UsageError("This loader makes batches, so give its DataLoader batch_size=None")
         yield from self._track(loader, batching)
@@ -378,6 +388,7 @@ class Epochs(Generic[Item]):
         self._passes.begin(current.rank.world_size)
         with contextlib.closing(self._items(current)) as items:
             for item in items:
+                self._current = current  # The loop may have peeked at another pass meanwhile.
                 if current.rank.world_size > 1 and not start.batching:
                     self._note_progress(current)
                 yield item
@@ -387,7 +398,7 @@ class Epochs(Generic[Item]):
 
     def _note_progress(self, current: _Pass) -> None:
         """A loop may take the last batch, and never ask for another."""
-        if current.given <= current.items_per_step:
+        if current.is_peek:
             return
         if current.given == current.length:
             self._passes.note_end(current.position)
@@ -398,7 +409,8 @@ class Epochs(Generic[Item]):
         loaded, self._loaded_in_worker = self._loaded_in_worker, None
         start = self._passes.join(worker, self._rank().world_size, loaded and loaded.position)
         self._current = current = self._begin(start)
-        team = Team(start.folder, worker.num_workers) if worker.num_workers > 1 else None
+        is_team = worker.num_workers > 1 and not self._passes.is_made_in_worker
+        team = Team(start.folder, worker.num_workers) if is_team else None
         current.turns = Turns(worker.id, worker.num_workers, team)
         if loaded and loaded.worker:
             current.given = loaded.worker.given

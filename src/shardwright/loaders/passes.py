@@ -56,6 +56,7 @@ class Passes:
     def __init__(self, epochs_differ: bool) -> None:
         self._epochs_differ = epochs_differ  # Otherwise ranks need not agree on the epoch.
         self._shared = processes.SharedState(vars(_Shared(Position(0))))
+        self.is_made_in_worker = processes.worker() is not None  # Then no other one shares it.
         self._known = 0  # The passes of workers whose outcome this process knows.
         self._joined = 0  # The passes that this process has joined as a worker.
         # `tempfile` would raise if no folder is writable, which a local dataset does not need.
@@ -79,7 +80,11 @@ class Passes:
             _LAST_PASSES[data] = self
             if len(_LAST_PASSES) > _LOADERS_REMEMBERED:
                 del _LAST_PASSES[next(iter(_LAST_PASSES))]
-        self.adopt_seed(data, _LAST_SEEDS.get(data, -1) + is_used_up)
+        seed, worker = _LAST_SEEDS.get(data, -1) + is_used_up, processes.worker()
+        if worker and world_size == 1:
+            # Each epoch's workers start afresh, but their DataLoader draws a new seed for them.
+            seed = max(seed, worker.seed - worker.id)
+        self.adopt_seed(data, seed)
 
     def adopt_seed(self, data: Hashable, seed: int) -> None:
         with self._locked() as shared:
