@@ -13,6 +13,10 @@ def format_table(rows: Sequence[Sequence[str]]) -> str:
     )
 
 
+def format_count(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
 def format_size(count: float) -> str:
     """Formats a number of bytes in a suitable decimal unit."""
     for unit, scale in {"TB": 1e12, "GB": 1e9, "MB": 1e6, "kB": 1e3}.items():

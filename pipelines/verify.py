@@ -12,7 +12,6 @@ from shardwright.formats import manifest
 from shardwright.readers import integrity
 from shardwright.util.options import worker_count
 from shardwright.writer import ledger
-from shardwright.writer.adoption import is_adopted
 
 from .datasets import ResolvedDataset
 
@@ -45,7 +44,7 @@ def run(path: str, *, workers: int | None = None, runner: Runner | None = None) 
     folder = resolved.path
     if resolved.is_external and not resolved.is_stock:
         raise manifest.missing(folder)
-    dataset = resolved.manifest
+    dataset = resolved.stored or resolved.manifest  # An outdated one is among the problems.
     if runner is None:
         problems = integrity.verify(folder, dataset, worker_count(workers))
     else:
@@ -57,7 +56,7 @@ def run(path: str, *, workers: int | None = None, runner: Runner | None = None) 
         )
     shards = list(dataset.shards)
     examples = sum(shard.examples for shard in shards)
-    is_stock = resolved.is_stock or is_adopted(dataset)
+    is_stock = resolved.is_stock or dataset.is_adopted
     return VerifyResult(folder, not problems, len(shards), examples, problems, is_stock)
 
 

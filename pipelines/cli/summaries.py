@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from shardwright.formats import manifest
 from shardwright.util.terminal import one_line
 
-from ..formatting import format_rate, format_size, format_table
+from ..formatting import format_count, format_rate, format_size, format_table
 from .report import Report
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _MAX_SKIPPED_SHOWN = 10
 _MAX_WORKERS_SHOWN = 20
+_STOCK_ADVICE = "Restore these files. If TFDS has rebuilt or changed it, run `adopt --overwrite`."
 _REPAIR_ADVICE = "Run its build again with --repair, which rebuilds only what is damaged."
 
 
@@ -53,9 +54,10 @@ def splits_table(splits: Mapping[str, Mapping[str, int]], shards_heading: str) -
 
 def verify_report(result: VerifyResult) -> Report:
     if result.ok:
-        text = f"Verified {result.shards} shards with {result.examples:,} examples."
+        shards = format_count(result.shards, "shard")
+        text = f"Verified {shards} with {format_count(result.examples, 'example')}."
         return Report(text, result.to_dict())
-    advice = "Restore these files, or build it again." if result.is_stock else _REPAIR_ADVICE
+    advice = _STOCK_ADVICE if result.is_stock else _REPAIR_ADVICE
     failure = "\n  ".join([f"{result.path} is damaged. {advice}", *result.problems])
     return Report(f"Problems found: {len(result.problems)}", result.to_dict(), failure)
 
@@ -64,17 +66,18 @@ def throughput_report(result: ThroughputResult) -> Report:
     decode = "decode + augment" if result.media == "image" else "decode"
     titles = {"raw": "raw read", "parse": "parse", "decode": decode}
     stages = {titles[name]: rate for name, rate in result.stages.items()}
+    examples = format_count(result.examples, "example")
     if not result.per_shard:
         title = (
-            f"Read throughput: {result.examples:,} examples, {result.workers} threads, "
+            f"Read throughput: {examples}, {format_count(result.workers, 'thread')}, "
             f"{result.seconds:g} s a stage"
         )
         return Report(
             f"{title}\n{rate_table('stage', stages)}\n{result.diagnosis}", result.to_dict()
         )
     title = (
-        f"Read throughput on Beam: {result.examples:,} examples, {len(result.per_shard):,} shards, "
-        f"{result.workers:,} workers"
+        f"Read throughput on Beam: {examples}, {format_count(len(result.per_shard), 'shard')}, "
+        f"{format_count(result.workers, 'worker')}"
     )
     slowest_first = sorted(result.per_worker, key=lambda each: each.stages["raw"].mb_per_second)
     worker_rows = [

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 
 import numpy as np
 import pytest
@@ -111,13 +112,42 @@ def test_processes_give_the_same_files_and_errors(stock, tmp_path, monkeypatch):
     )
 
 
-def test_the_lengths_of_episodes_are_recorded(tmp_path):
+@pytest.mark.parametrize("stock", ["tfrecord"], indirect=True)
+def test_a_later_change_by_tfds_is_an_error_until_it_is_adopted_again(stock, tmp_path, capsys):
+    path = copy_of(stock, tmp_path)
+    assert cli.main(["adopt", str(path)]) == 0
+    assert "Checking 100%" in capsys.readouterr().err
+    info = json.loads((path / "dataset_info.json").read_text())
+    info["splits"].append({**info["splits"][-1], "name": "extra"})
+    for shard in path.glob(f"*-{info['splits'][-2]['name']}.*"):
+        shutil.copy(shard, path / f"pictures-extra{shard.suffix}")
+    changes = {
+        "label.labels.txt": "cat\ndog\n",
+        "features.json": (path / "features.json").read_text().replace("int64", "int32"),
+        "dataset_info.json": json.dumps(info),
+    }
+    for name, text in changes.items():
+        original = (path / name).read_text()
+        (path / name).write_text(text)
+        for job in (shardwright.open, statistics.run, adopt.run):
+            with pytest.raises((DatasetError, BuildError), match="changed since it was adopted"):
+                job(str(path))
+        assert len(verify.run(str(path)).problems) == 1
+        (path / name).write_text(original)
+    (path / "dataset_info.json").write_text(changes["dataset_info.json"])
+    adopt.run(str(path), options=BuildOptions(overwrite=True, progress=False))
+    assert len(shardwright.open(path, "extra"))
+
+
+def test_the_lengths_of_episodes_are_recorded(tmp_path, capsys):
     episodes = [{"steps": [{"reward": 1.0}] * length} for length in (3, 0, 5)]
     features = {"steps": F.Dataset({"reward": np.float32})}
     kind = builder_class(features, lambda self, dl_manager: {"train": enumerate(episodes)})
     path = adopt.run(by_stock_tfds(kind, tmp_path).data_dir).path
     (shard,) = manifest.load(path).shards
     assert shard.steps.split() == [str(len(each["steps"])) for each in shardwright.open(path)]
+    assert cli.main(["verify", path]) == 0
+    assert "Verified 1 shard with 3 examples." in capsys.readouterr().out
 
 
 def test_a_text_that_is_not_utf8_becomes_bytes(tmp_path):

@@ -108,6 +108,14 @@ def test_a_dataset_of_an_old_tfds_keeps_its_classes_and_its_config(stock, tmp_pa
     assert tfds.builder_from_directory(converted).info.full_name == "pictures/small/1.0.0"
 
 
+def test_a_dataset_without_the_lengths_of_its_shards_is_not_called_damaged(stock, tmp_path):
+    path = copy_of(stock, tmp_path)
+    info = {"name": "pictures", "splits": [{"name": "train", "numShards": "2"}]}
+    (path / "dataset_info.json").write_text(json.dumps(info))
+    with pytest.raises(DatasetError, match=r"did not record the lengths.*a list of the files"):
+        shardwright.open(path)
+
+
 def test_a_template_cannot_name_a_file_outside_the_folder(stock, tmp_path):
     info = copy_of(stock, tmp_path) / "dataset_info.json"
     info.write_text(info.read_text().replace("{DATASET}", "../{DATASET}"))

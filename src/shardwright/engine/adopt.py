@@ -17,8 +17,8 @@ from shardwright.runners.runner import Runner
 from shardwright.storage.cache import Cache
 from shardwright.util import forking
 from shardwright.util.options import worker_count
-from shardwright.writer import differences
-from shardwright.writer.adoption import AdoptionJob, is_adopted
+from shardwright.writer import differences, progress
+from shardwright.writer.adoption import AdoptionJob
 from shardwright.writer.result import BuildResult, sizes_of
 from shardwright.writer.workspace import Workspace
 
@@ -36,14 +36,13 @@ def run(path: str, options: BuildOptions, cache: Cache | None = None) -> BuildRe
             f"{folder} holds no dataset that stock TFDS has finished. Give its version folder, "
             f"DIR/<name>/[<config>/]<version>, which has {manifest.TFDS_INFO}"
         )
-    launch = jobs.Launch(name="adopt", runner=options.runner, show_progress=options.progress)
+    launch = jobs.Launch(name="adopt", runner=options.runner)
     has_begun = False
 
     def compare(stored: Stored) -> Decision:
-        if stored.dataset and not (options.overwrite and is_adopted(stored.dataset)):
-            damage = differences.damage(folder, stored.dataset, in_place=True)
-            if damage and is_adopted(stored.dataset):
-                raise stored.refusal(f"was adopted, and {damage}")
+        if stored.dataset and not (options.overwrite and stored.dataset.is_adopted):
+            if stored.dataset.is_adopted:
+                _require_unchanged(folder, stored.dataset)
             return Decision(write=None, notes=[f"{folder} already has a manifest."])
         if stored.content is not None and not options.overwrite:
             raise stored.refusal(f"has a {manifest.FILE_NAME} that {stored.obstacle}")
@@ -56,7 +55,11 @@ def run(path: str, options: BuildOptions, cache: Cache | None = None) -> BuildRe
             has_begun = True
             # The workers write no shard to flush. The commit flushes what it publishes.
             workspace = dataclasses.replace(workspace, flushes=False)
-            with _working(job, workspace, options.runner) as working:
+            with contextlib.ExitStack() as stack:
+                working = stack.enter_context(_working(job, workspace, options.runner))
+                if options.progress and not options.runner.makes_template:
+                    sizes = {task.name: task.size for task in job.tasks}
+                    stack.enter_context(progress.progress_bar(workspace, sizes, "Checking"))
                 jobs.write_and_commit(working, job.tasks, job, workspace, launch)
             return Written(reused=None)
 
@@ -71,6 +74,13 @@ def run(path: str, options: BuildOptions, cache: Cache | None = None) -> BuildRe
         if has_begun or stored.content is not None or not is_refusal:
             raise
     return _index_into_cache(folder, options, cache)
+
+
+def _require_unchanged(folder: str, dataset: Manifest) -> None:
+    problems = integrity.metadata_problems(folder, dataset)
+    problems += differences.damaged_shards(folder, dataset, in_place=True).values()
+    if problems:
+        raise BuildError(stock.outdated(folder, problems[0]))
 
 
 def _working(
@@ -114,5 +124,5 @@ def _index_into_cache(folder: str, options: BuildOptions, cache: Cache | None) -
 
 def _require_none(folder: str, problems: list[str]) -> None:
     if problems:
-        more = f", and {len(problems) - 1:,} more problems" if len(problems) > 1 else ""
+        more = f" (and {len(problems) - 1:,} more)" if len(problems) > 1 else ""
         raise BuildError(f"{folder} was not adopted: {problems[0]}{more}")

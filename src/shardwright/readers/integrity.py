@@ -95,7 +95,10 @@ def metadata_problems(folder: str, dataset: Manifest) -> list[str]:
         dataset.all_skipped(folder)
     except DatasetError as error:
         problems.append(str(error))
-    return [*problems, *_label_problems(folder, dataset)]
+    problems += _label_problems(folder, dataset)
+    if dataset.is_adopted and not problems:
+        problems += filter(None, [stock.change_since_adoption(folder, dataset)])
+    return problems
 
 
 def _is_from_old_tfds(folder: str) -> bool:

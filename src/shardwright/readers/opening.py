@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 from shardwright import storage
-from shardwright.errors import UsageError
+from shardwright.errors import DatasetError, UsageError
 from shardwright.formats import manifest
 from shardwright.formats.manifest import ExternalShard, Manifest, Shard
 from shardwright.formats.serialized import ColumnDecoder
@@ -57,9 +57,10 @@ class ResolvedPath:
 
     def __init__(self, path: Path, budget: int | None = None, cache: Cache | None = None) -> None:
         self.path = manifest.locate(storage.absolute(path))
-        self._manifest = manifest.find(self.path)
+        self.stored = manifest.find(self.path)
+        self._manifest: Manifest | None = None
         self._budget, self.cache = budget, cache
-        self.is_external = self._manifest is None
+        self.is_external = self.stored is None
         self.notes: list[str] = []  # The scan adds what the user should know about the files.
 
     @functools.cached_property
@@ -74,14 +75,25 @@ class ResolvedPath:
     @property
     def manifest(self) -> Manifest:
         if self._manifest is None:
-            from shardwright.readers import external, stock
-
-            if self.is_stock:
-                self._manifest, notes = stock.describe(self.path, self._budget, self.cache)
-            else:
-                self._manifest, notes = external.scan(self.path, self._budget)
-            self.notes += notes
+            self._manifest = self._described()
         return self._manifest
+
+    def _described(self) -> Manifest:
+        if self.stored and not self.stored.is_adopted:
+            return self.stored
+        from shardwright.readers import external, stock
+
+        if self.stored:
+            change = stock.change_since_adoption(self.path, self.stored)
+            if change:
+                raise DatasetError(stock.outdated(self.path, change))
+            return self.stored
+        if self.is_stock:
+            found, notes = stock.describe(self.path, self._budget, self.cache)
+        else:
+            found, notes = external.scan(self.path, self._budget)
+        self.notes += notes
+        return found
 
     def view(
         self,

@@ -143,6 +143,45 @@ def describe(folder: str, budget: int | None, cache: Cache | None = None) -> Des
     return Described(Manifest(dataset.name, settings, fields, by_split), notes)
 
 
+def change_since_adoption(folder: str, dataset: Manifest) -> str | None:
+    """TFDS knows nothing of the manifest, so it may have added a split or changed a feature."""
+    try:
+        if not manifest.tfds_info(folder):
+            return f"{manifest.TFDS_INFO} is missing"
+        now = stock.describe(folder, dataset.fields)
+    except DatasetError as error:
+        return str(error)
+    shards = {
+        shard.name: (split, shard.examples)
+        for split, its in dataset.splits.items()
+        for shard in its
+    }
+    if now.shards != shards:
+        return f"{manifest.TFDS_INFO} lists other shards or counts than the manifest"
+    stored = {field.name: _text_as_bytes(field) for field in dataset.fields}
+    changed = {
+        field.name for field in now.fields if _text_as_bytes(field) != stored.get(field.name)
+    }
+    if not now.unknown:  # Otherwise the manifest also has inferred features.
+        changed |= stored.keys() - {field.name for field in now.fields}
+    if changed:
+        return f"TFDS's files describe {sample_names(changed)} differently from the manifest"
+    return None
+
+
+def _text_as_bytes(field: Field) -> Field:
+    """An adoption makes bytes of a text feature that is not UTF-8."""
+    kind = "bytes" if field.kind == "text" else field.kind
+    return field.replace(kind=kind, children=tuple(map(_text_as_bytes, field.children)))
+
+
+def outdated(folder: str, change: str) -> str:
+    return (
+        f"{folder} has changed since it was adopted: {change}. Restore its files, or adopt it "
+        "again with `shardwright adopt --overwrite`."
+    )
+
+
 def default_cache() -> Cache:
     return Cache(storage.cache_folder(), _DEFAULT_CACHE_SIZE)
 

@@ -28,12 +28,7 @@ from shardwright.writer.keyed.merging import with_bytes
 from shardwright.writer.monitor import Activity
 from shardwright.writer.workspace import Workspace
 
-_PLAN = "adopted-"
 _POLL_SECONDS = 0.25
-
-
-def is_adopted(dataset: Manifest) -> bool:
-    return dataset.plan_digest.startswith(_PLAN)
 
 
 class _Seen(NamedTuple):
@@ -81,7 +76,7 @@ class AdoptionJob:
     def _plan_digest(self) -> str:
         shards = [(shard.name, shard.size, shard.examples) for shard in self.dataset.shards]
         fields = [field.to_dict() for field in self.dataset.fields]
-        return _PLAN + checksums.digest([shards, fields])
+        return manifest.ADOPTED + checksums.digest([shards, fields])
 
     def write(
         self, task: Task[tuple[str, int]], workspace: Workspace, activity: Activity

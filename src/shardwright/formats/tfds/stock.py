@@ -2,7 +2,7 @@
 
 import re
 import string
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from shardwright import storage
@@ -30,7 +30,8 @@ class StockDataset(NamedTuple):
     unknown: list[FeaturePath]
 
 
-def describe(folder: str) -> StockDataset:
+def describe(folder: str, stored: Sequence[Field] = ()) -> StockDataset:
+    """`stored` has the fields of its manifest, if it has one, as in `mapping.fields_of`."""
     info = manifest.tfds_info(folder)
     file_format = info.get("fileFormat") or "tfrecord"
     if file_format not in _FORMATS:
@@ -38,6 +39,11 @@ def describe(folder: str) -> StockDataset:
             f"{folder} is a TFDS dataset in {file_format}, not in TFRecord or ArrayRecord"
         )
     try:
+        if any("numShards" in its and "shardLengths" not in its for its in info["splits"]):
+            raise DatasetError(
+                f"{folder} is from a TFDS that did not record the lengths of shards, and today's "
+                "cannot read it either. Give `shardwright.open` a list of the files of one split"
+            )
         name, shards = info["name"], _shards(info, file_format)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         path = storage.join(folder, manifest.TFDS_INFO)
@@ -46,7 +52,7 @@ def describe(folder: str) -> StockDataset:
     if features is None:  # TFDS has written it only since its release 4.0.
         return StockDataset(name, file_format, shards, (), [()])
     unknown = [path for path, part in features.walk() if part.kind == "unknown"]
-    return StockDataset(name, file_format, shards, mapping.fields_of(features), unknown)
+    return StockDataset(name, file_format, shards, mapping.fields_of(features, stored), unknown)
 
 
 def described_features(folder: str) -> dict[str, Any] | None:
@@ -62,7 +68,7 @@ def _shards(info: Mapping[str, Any], file_format: str) -> dict[str, StockShard]:
     shards = {}
     for split in info["splits"]:
         # TFDS omits the lengths of an empty split.
-        counts = split["shardLengths"] if "numShards" in split else split.get("shardLengths", ())
+        counts = split.get("shardLengths", ())
         template = (split.get("filepathTemplate") or _TEMPLATE).replace("{", "${")
         digits = max(5, len(str(len(counts))))
         for number, count in enumerate(counts):
