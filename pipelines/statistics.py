@@ -21,6 +21,7 @@ from shardwright.schema.field import NO_LABEL, Field
 
 from . import episodes
 from .datasets import ResolvedDataset
+from .formatting import format_count
 
 _MAX_TYPE_LENGTH = 70
 _MAX_UNNAMED_CLASSES = 100_000
@@ -108,7 +109,7 @@ def identifier_feature(fields: Sequence[Field]) -> str | None:
 def short_type(written: Any) -> str:
     """Shortens a type in `StatisticsResult.features` to one line."""
     if isinstance(written, dict) and (word := next(iter(written))).startswith("label"):
-        return f"{word}, {len(written[word]):,} classes"
+        return f"{word}, {format_count(len(written[word]), 'class', 'classes')}"
     text = written if isinstance(written, str) else json.dumps(written, ensure_ascii=False)
     return text if len(text) <= _MAX_TYPE_LENGTH else text[: _MAX_TYPE_LENGTH - 3] + "..."
 

@@ -10,7 +10,7 @@ from shardwright.errors import UsageError
 from shardwright.formats.statistics.duplicates import train_first
 
 from .. import episodes, saved_throughput, statistics
-from ..formatting import format_rate, format_size, format_table
+from ..formatting import format_count, format_rate, format_size, format_table
 from .report import Report
 
 _MAX_SHOWN = 10
@@ -128,8 +128,9 @@ def _split_row(name: str, split: Mapping[str, Any]) -> Sequence[str]:
 def _episodes(split: str, found: Mapping[str, Any]) -> str:
     lengths = found["lengths"]
     heading = (
-        f"{split}: {found['episodes']:,} episodes and {found['steps']:,} steps. An episode has "
-        f"{lengths['min']:,} to {lengths['max']:,} steps, and {lengths['mean']:,.1f} on average."
+        f"{split}: {format_count(found['episodes'], 'episode')} and "
+        f"{format_count(found['steps'], 'step')}. An episode has {lengths['min']:,} to "
+        f"{format_count(lengths['max'], 'step')}, and {lengths['mean']:,.1f} on average."
     )
     rows = list(episodes.rows(found["features"]))
     table = format_table([("steps", *episodes.COLUMNS, "not finite"), *rows])

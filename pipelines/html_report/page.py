@@ -15,7 +15,7 @@ from shardwright.formats.statistics.duplicates import train_first
 from shardwright.util.terminal import printable
 
 from .. import bar_geometry, episodes
-from ..formatting import format_rate, format_size
+from ..formatting import format_count, format_rate, format_size
 from ..saved_throughput import rate_groups
 from ..statistics import StatisticsResult, short_type
 from . import charts, media, snippets
@@ -77,7 +77,9 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(charts=charts, episodes=episodes, geometry=bar_geometry)
-    environment.filters.update(number=_number, size=format_size, measure=_measure, type=short_type)
+    environment.filters.update(
+        number=_number, counted=format_count, size=format_size, measure=_measure, type=short_type
+    )
     return environment
 
 

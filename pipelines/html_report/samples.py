@@ -12,6 +12,7 @@ from shardwright.schema.decoding import make_decoder
 from shardwright.schema.field import MEDIA, Field, walk
 
 from ..datasets import main_media
+from ..formatting import format_count
 from ..statistics import identifier_feature
 from . import media
 
@@ -121,7 +122,7 @@ def _as_text(field: Field, value: Any) -> str:
     if value is None:
         return "null"
     if field.kind == "list" and field.element.kind == "image":
-        return f"{len(value):,} frames"
+        return format_count(len(value), "frame")
     if field.kind == "list":
         return f"[{_first_few((_as_text(field.element, each) for each in value), len(value))}]"
     if field.kind == "map":
@@ -133,7 +134,7 @@ def _as_text(field: Field, value: Any) -> str:
     if field.kind == "tensor":
         return f"{value.dtype}{list(value.shape)}: {_first_few(map(str, value.flat), value.size)}"
     if field.held_as == "bytes":
-        return f"{len(value):,} bytes"
+        return format_count(len(value), "byte")
     if field.kind == "label" and 0 <= value < len(field.class_names):
         return field.class_names[value]
     if field.kind == "label" and value < 0:

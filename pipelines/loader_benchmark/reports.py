@@ -10,7 +10,7 @@ from typing import Any
 from shardwright import storage
 from shardwright.util.terminal import printable
 
-from ..formatting import format_rate, format_table
+from ..formatting import format_count, format_rate, format_table
 from . import chart
 from .loaders.job import AUDIO_SAMPLES, VIDEO_FRAMES
 from .results import BenchmarkConfig, LoaderResult
@@ -86,8 +86,8 @@ def write(folder: pathlib.Path, table_text: str, data: Row) -> list[str]:
 
 def _conditions(data: Row) -> str:
     return (
-        f"{data['examples']:,} examples in batches of {data['batch_size']}, "
-        f"with {data['workers']} workers on {data['cores']} cores."
+        f"{format_count(data['examples'], 'example')} in batches of {data['batch_size']}, "
+        f"with {format_count(data['workers'], 'worker')} on {format_count(data['cores'], 'core')}."
     )
 
 
