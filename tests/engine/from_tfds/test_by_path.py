@@ -1,6 +1,7 @@
 """Builders that parse by path."""
 
 import dataclasses
+import errno
 import os
 import pathlib
 import subprocess
@@ -8,6 +9,7 @@ import sys
 import types
 
 import pytest
+import tensorflow as tf
 import tensorflow_datasets as tfds
 
 import shardwright
@@ -154,6 +156,15 @@ def test_a_lack_of_memory_is_not_skipped(source):
     (source / "b").write_text("memory")
     with pytest.raises(shardwright.ResourceError, match="in/b"):
         build(source, on_error="skip")
+
+
+@pytest.mark.parametrize(
+    "cause", [OSError(errno.EIO, "lost"), tf.errors.ResourceExhaustedError(None, None, "OOM")]
+)
+def test_an_outage_or_a_full_gpu_behind_another_error_is_not_skipped(cause):
+    parser = path_sorting.Parser(parse, skips=True)
+    with pytest.raises(BuildError, match="a: ValueError"), parser.guarding("a", []):
+        raise ValueError("cannot load") from cause
 
 
 def test_a_rerun_notices_new_and_changed_files_without_a_source(source):

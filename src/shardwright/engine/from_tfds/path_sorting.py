@@ -36,6 +36,9 @@ Identify = Callable[[Sequence[Path]], object | None]
 _MAX_PARTS = 1024
 # These say that the storage or the network has failed, and not that an input is bad.
 _OUTAGES = (errno.EIO, errno.ESTALE, errno.ENETUNREACH, errno.EHOSTUNREACH)
+# PyTorch and TensorFlow have errors of their own for those, and for a GPU whose memory is full.
+_NAMED_FAILURES = ("OutOfMemoryError", "ResourceExhaustedError", "UnavailableError")
+_FAILURES = (MemoryError, ConnectionError, TimeoutError, ImportError, SystemExit)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,8 +78,12 @@ class Parser:
 
 
 def _is_no_fault_of_the_input(error: BaseException) -> bool:
+    """The builder, or a feature that reads a file, may have raised another error from it."""
     is_outage = isinstance(error, OSError) and error.errno in _OUTAGES
-    return is_outage or isinstance(error, ConnectionError | TimeoutError | ImportError | SystemExit)
+    if is_outage or isinstance(error, _FAILURES) or type(error).__name__ in _NAMED_FAILURES:
+        return True
+    cause = error.__cause__
+    return cause is not None and cause is not error and _is_no_fault_of_the_input(cause)
 
 
 class Part(NamedTuple):
