@@ -75,6 +75,13 @@ def test_features_can_be_dropped_renamed_and_added(tmp_path):
     assert sorted(each["kind_is_null"][1] for each in rows(by_tfds)) == [False, True]
 
 
+def test_all_the_features_can_become_one(tmp_path):
+    source = str(EVERY_KIND / "tfrecord")
+    features = {"first": shardwright.open(source).features}
+    path = copy(source, tmp_path, beam.Map(lambda example: {"first": example}), features)
+    assert values(path) == sorted(repr({"first": each}) for each in shardwright.open(source))
+
+
 def test_media_that_is_none_is_refused(tmp_path):
     spoil = beam.Map(lambda example: example | {"audio": b"not flac"})
     with pytest.raises(BuildError, match="audio"):

@@ -129,7 +129,9 @@ def _json(field: Field) -> Converter:
         try:
             return _checked_text(field, json.dumps(value, ensure_ascii=False))
         except TypeError as error:
-            raise TypeError(f"feature {field.name!r} is stored as JSON: {error}") from error
+            raise TypeError(
+                f"feature {field.name!r} is stored as JSON, as values of mixed types are: {error}"
+            ) from error
 
     return convert
 

@@ -49,7 +49,11 @@ def fields_of(features: Any) -> tuple[Field, ...] | None:
     fields: list[Field] = []
     for name, feature in members.items():
         found = _attached_to(feature)
-        if found:
+        if found and not found.name:  # All of a dataset's features have become one.
+            # Inside a record, a null needs a mark.
+            parts = (each.replace(omits_null=False) for each in found.fields)
+            fields.append(Field(name, "record", children=tuple(parts)))
+        elif found:
             fields += [_named(f, name + f.name.removeprefix(found.name)) for f in found.fields]
         else:
             fields += to_fields({name: feature})
