@@ -117,6 +117,27 @@ def test_a_loader_that_is_made_in_workers_has_new_orders_and_leaves_no_files(url
     assert not any(batch["files"] for batch in first)
 
 
+def test_a_ranks_loader_that_is_made_in_a_worker_needs_the_epoch(url):
+    dataset = shardwright.open(url)[:200]
+
+    class Wrapper(IterableDataset):
+        epoch = None
+
+        def __iter__(self):
+            batches = dataset.batches(50, shuffle=True, rank=0, world_size=2)
+            if self.epoch is not None:
+                batches.set_epoch(self.epoch)
+            return iter(batches)
+
+    loader = DataLoader(Wrapper(), batch_size=None, num_workers=1)
+    with pytest.raises(shardwright.UsageError, match="cannot know the epoch"):
+        list(loader)
+    Wrapper.epoch = 0
+    first = numbers(loader)
+    Wrapper.epoch = 1
+    assert numbers(loader) != first
+
+
 def test_a_resume_in_the_bucket_downloads_only_the_rest(gcs, url, local):
     first = local.to_torch()
     examples = iter(first)

@@ -57,6 +57,7 @@ class Passes:
         self._epochs_differ = epochs_differ  # Otherwise ranks need not agree on the epoch.
         self._shared = processes.SharedState(vars(_Shared(Position(0))))
         self.is_made_in_worker = processes.worker() is not None  # Then no other one shares it.
+        self._may_repeat = False  # Whether it could give the order of the last epoch's workers.
         self._known = 0  # The passes of workers whose outcome this process knows.
         self._joined = 0  # The passes that this process has joined as a worker.
         # `tempfile` would raise if no folder is writable, which a local dataset does not need.
@@ -84,6 +85,7 @@ class Passes:
         if worker and world_size == 1:
             # Each epoch's workers start afresh, but their DataLoader draws a new seed for them.
             seed = max(seed, worker.seed - worker.id)
+        self._may_repeat = bool(worker) and world_size > 1  # Each rank draws another.
         self.adopt_seed(data, seed)
 
     def adopt_seed(self, data: Hashable, seed: int) -> None:
@@ -105,7 +107,7 @@ class Passes:
     def move_to(self, position: Position) -> None:
         with self._locked() as shared:
             shared.upcoming, shared.peeks, shared.is_unsettled = position, 0, False
-            self._known = shared.begun
+            self._known, self._may_repeat = shared.begun, False
 
     def are_workers_ahead(self) -> bool:
         with self._locked() as shared:
@@ -146,6 +148,12 @@ class Passes:
 
     def join(self, worker: processes.Worker, world_size: int, loaded: Position | None) -> Start:
         """The first worker to arrive begins a pass, and the others of its DataLoader join it."""
+        if self._may_repeat:
+            raise UsageError(
+                "A loader that is created in a DataLoader's worker cannot know the epoch, so every "
+                "epoch would have the same order. Create it before the workers start, or call its "
+                "set_epoch"
+            )
         # The key has a count, since a persistent worker can begin a pass before another joins the
         # last.
         key = [worker.seed - worker.id, worker.num_workers, self._joined]
