@@ -73,7 +73,8 @@ def check_int(name: str, value: object, least: int = 1, most: int | None = None)
     is_int = isinstance(value, int) and not isinstance(value, bool)
     if not (isinstance(value, int) and is_int and least <= value <= (most or value)):
         limits = f"from {least} to {most}" if most else f"of at least {least}"
-        raise UsageError(f"{name} must be a whole number {limits}; got {value!r}")
+        kind = "" if is_int else ", which is not a Python int"
+        raise UsageError(f"{name} must be a whole number {limits}; got {value!r}{kind}")
 
 
 def check_positive(name: str, value: float) -> None:
