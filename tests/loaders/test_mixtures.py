@@ -113,3 +113,13 @@ def test_other_wrong_arguments_are_refused(web):
     ]:
         with pytest.raises(UsageError, match=message):
             mix(datasets, [1, 1], size=size)
+
+
+def test_a_joined_part_keeps_the_columns_of_each_of_its_datasets(tmp_path):
+    fields, row = [Field("a", "int"), Field("b", "int")], {"a": 1, "b": 2}
+    for name, order in (("ab", fields), ("ba", fields[::-1])):
+        (tmp_path / name).mkdir()
+        rows.store(tmp_path / name, order, [row] * 4, "avro")
+    joined = shardwright.open([tmp_path / "ab", tmp_path / "ba"])
+    [batch] = mix([joined]).batches(8)
+    assert (batch["a"].tolist(), batch["b"].tolist()) == ([1] * 8, [2] * 8)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
@@ -140,11 +141,14 @@ class JoinedSelection(Selection):
     """The examples of each part in turn. A shard is read by the part that it belongs to."""
 
     def __init__(self, parts: Sequence[Selection]) -> None:
+        # A part that is itself joined has no one layout, and no one folder.
+        nested = (part._parts if isinstance(part, JoinedSelection) else [part] for part in parts)  # noqa: SLF001
+        parts = list(itertools.chain.from_iterable(nested))
         first = parts[0]
         fields = first.fields
         for part in parts[1:]:
             fields = _common_fields(fields, part.fields, f"{first.folder} and {part.folder}")
-        self._parts = parts
+        self._parts: Sequence[Selection] = parts
         self._is_uniform = all(_layout(part) == _layout(first) for part in parts)
         # A reader that takes whole files, such as TensorFlow's, needs them to be of one kind.
         mixed = {} if self._is_uniform else {"format": "mixed", "compression": "mixed"}
