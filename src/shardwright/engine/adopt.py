@@ -114,8 +114,8 @@ def _index_into_cache(folder: str, options: BuildOptions, cache: Cache | None) -
     dataset, notes = _described(folder, cache)
     _require_none(folder, integrity.verify(folder, dataset, worker_count(options.workers)))
     note = (
-        f"{folder} cannot be written to, so it has no manifest. It was checked, and its indexes "
-        f"are in the cache, {cache.root}."
+        f"{folder} cannot be written to, so it has no manifest. It was checked. Its indexes "
+        f"belong in the cache, {cache.root}."
     )
     splits = {name: sizes_of(shards) for name, shards in dataset.splits.items()}
     reused = len(list(dataset.shards))
