@@ -1,3 +1,4 @@
+import gc
 import os
 import pathlib
 import runpy
@@ -29,6 +30,9 @@ os.environ.update(
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     AWS_EC2_METADATA_DISABLED="true",
 )
+
+# With Beam, TensorFlow and PyTorch loaded, a full collection takes a second.
+gc.set_threshold(50_000)
 
 hypothesis.settings.register_profile(
     "seeded",

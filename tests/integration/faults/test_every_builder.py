@@ -16,7 +16,8 @@ QUICK_ON_GCS = {("image_folder", "tfrecord"), ("image_folder", "avro"), ("table"
 
 def cases():
     for builder, name in itertools.product(inputs.FILES, ["tfrecord", "avro"]):
-        yield builder, name, "local"
+        is_quick = name == "tfrecord" or builder == "table"
+        yield pytest.param(builder, name, "local", marks=() if is_quick else pytest.mark.slow)
         marks = () if (builder, name) in QUICK_ON_GCS else pytest.mark.slow
         yield pytest.param(builder, name, "gcs", marks=marks)
 

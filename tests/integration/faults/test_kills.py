@@ -11,7 +11,8 @@ ROOT = pathlib.Path(__file__).parents[3]
 @pytest.mark.parametrize(
     ("place", "kind", "count"),
     [
-        ("local", "build", 8),
+        ("local", "build", 4),
+        pytest.param("local", "build", 8, marks=pytest.mark.slow),
         ("local", "update", 2),
         pytest.param("local", "keys", 4, marks=pytest.mark.slow),
         pytest.param("gcs", "build", 3, marks=pytest.mark.slow),

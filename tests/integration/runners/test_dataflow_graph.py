@@ -20,7 +20,7 @@ def job_endpoint():
     ("case", "counter", "count"),
     [
         pytest.param("own", "examples", 72, id="planned"),
-        pytest.param("stock", "encoded", 50, id="sorted"),
+        pytest.param("stock", "encoded", 50, id="sorted", marks=pytest.mark.slow),
     ],
 )
 def test_the_graph_gives_the_local_bytes(
