@@ -12,6 +12,7 @@ import pyarrow as pa
 import pytest
 
 from shardwright import BuildError, UsageError
+from shardwright.sources.base import input_files
 from shardwright.sources.table import json_lines, json_values
 from tests.support import samples
 from tests.support.table_files import NESTED, TYPED, avro, lines, parquet
@@ -279,3 +280,18 @@ def test_files_whose_types_clash_or_that_have_no_columns_are_named(build, tmp_pa
         build(samples.write_files(tmp_path / "in", files))
     with pytest.raises(BuildError, match=r"t\.jsonl has no columns"):
         build("{}\n", "t.jsonl")
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "t.arrow"])
+def test_a_row_keeps_its_matrix_when_a_split_starts_inside_a_batch(name, listing):
+    grids = np.random.default_rng(0).integers(-128, 128, (60, 2, 3)).tolist()
+    of = pa.list_(pa.list_(pa.int8(), 3), 2)
+    table = pa.table({"n": range(60), "grid": pa.array(grids, of)})
+    with pa.ipc.new_file(sink := pa.BufferOutputStream(), table.schema) as writer:
+        writer.write_table(table)
+    data = parquet(table) if name == "t.parquet" else sink.getvalue().to_pybytes()
+    found, loaded = listing(data, name, "train=0.4,test=0.3,val=0.3"), {}
+    for item in found.items:
+        for batch in found.loader.load_batches(item, input_files(listing.root, item)):
+            loaded |= {row["n"]: row["grid"] for row in batch.to_pylist()}
+    assert loaded == dict(enumerate(grids))

@@ -43,21 +43,22 @@ class Layout:
             _reject_intervals(field.name, field.type)
         self._schema = schema
         self._expanded = pa.schema(_retyped(field, _expanded) for field in schema)
-        self._stored = pa.schema(_retyped(field, _as_stored) for field in self._expanded)
+        self._freed = pa.schema(
+            field.with_type(with_free_lists(field.type)) if _has_matrices(field.type) else field
+            for field in self._expanded
+        )
+        self._stored = pa.schema(_retyped(field, _as_stored) for field in self._freed)
         self.is_plain = self._expanded == schema
 
     def expand(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """Replaces dictionaries, views and extension types with plain ones."""
-        if batch.schema == self._expanded:
-            return batch
-        columns = list(map(_cast, batch.columns, self._expanded.types))
-        return pa.RecordBatch.from_arrays(columns, schema=self._expanded)
+        return _cast_batch(batch, self._expanded)
 
     def rows(
         self, batches: Iterable[pa.RecordBatch], first: int, indexes: Indexes
     ) -> Iterator[RowBatch]:
         """Takes expanded batches, of which the first starts at the row number `first`."""
-        for batch in _resized(batches):
+        for batch in self._prepared(batches):
             yield self._row_batch(batch, first, indexes)
             first += len(batch)
 
@@ -66,7 +67,7 @@ class Layout:
     ) -> Columns:
         """Reads every value, since only the data says whether a nullable column has nulls."""
         found: list[Columns] = []
-        for batch in _resized(batches):
+        for batch in self._prepared(batches):
             batch.validate(full=True)
             found = [merge_columns([*found, _infer(batch)], None, False)]
             if summary.needs_rows:
@@ -110,6 +111,10 @@ class Layout:
         except (ValueError, KeyError, TypeError, AttributeError, OverflowError) as error:
             raise BadInputError(f"its pandas metadata is damaged: {error!r}") from error
 
+    def _prepared(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """Frees the lists of matrices only now, since a block's size counts the expanded types."""
+        return (_cast_batch(batch, self._freed) for batch in _resized(batches))
+
     def _row_batch(self, batch: pa.RecordBatch, first: int, indexes: Indexes) -> RowBatch:
         if batch.schema != self._stored:
             columns = list(map(_viewed, batch.columns, self._stored.types))
@@ -131,6 +136,28 @@ def as_bad_input(format_name: str) -> Iterator[None]:
         if isinstance(error, MemoryError) or not origin.startswith("pyarrow/"):
             raise
         raise BadInputError(f"truncated or corrupt {format_name}: {error}") from error
+
+
+def with_free_lists(of: pa.DataType) -> pa.DataType:
+    if isinstance(of, pa.BaseExtensionType) and of.storage_type.num_fields:
+        return with_free_lists(of.storage_type)
+    if isinstance(of, pa.MapType):
+        return pa.map_(of.key_field, of.item_field.with_type(with_free_lists(of.item_type)))
+    if isinstance(of, LIST_TYPES):
+        return pa.large_list(of.value_field.with_type(with_free_lists(of.value_type)))
+    if isinstance(of, pa.StructType):
+        return pa.struct([child.with_type(with_free_lists(child.type)) for child in of])
+    return of
+
+
+def _has_matrices(of: pa.DataType) -> bool:
+    """Whether one fixed-size list holds another.
+
+    Arrow's `take` and `filter` return the wrong rows of a slice of these, or read beyond its end.
+    """
+    parts = [of.field(number).type for number in range(of.num_fields)]
+    is_matrix = pa.types.is_fixed_size_list(of) and pa.types.is_fixed_size_list(parts[0])
+    return is_matrix or any(map(_has_matrices, parts))
 
 
 def _reject_intervals(name: str, of: pa.DataType) -> None:
@@ -171,6 +198,12 @@ def _joined(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
 def _infer(batch: pa.RecordBatch) -> Columns:
     pairs = zip(batch.schema.names, batch.columns, strict=True)
     return {name: infer_type(name, values) for name, values in pairs}
+
+
+def _cast_batch(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    if batch.schema == schema:
+        return batch
+    return pa.RecordBatch.from_arrays(list(map(_cast, batch.columns, schema.types)), schema=schema)
 
 
 def _cast(values: pa.Array, of: pa.DataType) -> pa.Array:

@@ -12,10 +12,9 @@ import pyarrow.parquet as pq
 from shardwright.errors import BadInputError
 from shardwright.formats.table import FileScan, RowBlock
 from shardwright.formats.tfrecord.wire import varint
-from shardwright.schema.arrow import LIST_TYPES
 from shardwright.schema.inference import InferredType
 from shardwright.sources.table import parquet_sizes
-from shardwright.sources.table.arrow_columns import Columns, Layout, as_bad_input
+from shardwright.sources.table.arrow_columns import Columns, Layout, as_bad_input, with_free_lists
 from shardwright.sources.table.reader import Batches, Reader, ScanRequest
 from shardwright.storage import OpenFile, checksums
 from shardwright.storage.base import Stream, Window
@@ -150,23 +149,11 @@ def _parse_footer(footer: bytes, frees_lists: bool) -> tuple[Any, Layout]:
         return opened.metadata, Layout(opened.schema_arrow)
     # Only the Arrow schema in the footer fixes a list's size, and pyarrow cannot be told to
     # ignore it. So it is replaced. Thrift writes it as a length and the bytes.
-    fields = [field.with_type(_with_free_lists(field.type)) for field in opened.schema_arrow]
+    fields = [field.with_type(with_free_lists(field.type)) for field in opened.schema_arrow]
     old = opened.metadata.metadata[b"ARROW:schema"]
     new = base64.b64encode(pa.schema(fields).serialize())
     thrift = footer[:-8].replace(varint(len(old)) + old, varint(len(new)) + new)
     return _parse_footer(thrift + len(thrift).to_bytes(4, "little") + MAGIC, frees_lists=False)
-
-
-def _with_free_lists(of: pa.DataType) -> pa.DataType:
-    if isinstance(of, pa.BaseExtensionType) and of.storage_type.num_fields:
-        return _with_free_lists(of.storage_type)
-    if isinstance(of, pa.MapType):
-        return pa.map_(of.key_field, of.item_field.with_type(_with_free_lists(of.item_type)))
-    if isinstance(of, LIST_TYPES):
-        return pa.large_list(of.value_field.with_type(_with_free_lists(of.value_type)))
-    if isinstance(of, pa.StructType):
-        return pa.struct([child.with_type(_with_free_lists(child.type)) for child in of])
-    return of
 
 
 def _at_its_offsets(group: InputFile, start: int) -> OpenFile:
