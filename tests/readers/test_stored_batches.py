@@ -207,3 +207,10 @@ def test_verify_finds_an_index_that_is_wrong_only_between_two_blocks(tmp_path, l
     shard = dataclasses.replace(shard, index=changed)
     (problem,) = integrity.shard_problems(str(tmp_path), described, shard)
     assert f"{shard.name}, record" in problem
+
+
+def test_a_null_among_scalar_tensors_does_not_round_the_others(tmp_path):
+    field = Field("id", "tensor", dtype="int64", shape=(), packing="bytes", nullable=True)
+    examples = [{"id": None}, {"id": np.array(2**53 + 1)}] * 4
+    dataset = rows.store(tmp_path, [field], examples, "avro")
+    assert [example["id"] for example in dataset] == [None, 2**53 + 1] * 4

@@ -17,7 +17,7 @@ _KEY = Field("key", "text")
 
 
 class _NullError(Exception):
-    """A null has a filler that is not one value or an empty list."""
+    """A null has a filler that is a tensor, or a list that is not empty."""
 
 
 class AvroColumnDecoder:
@@ -41,7 +41,7 @@ def _record(fields: Sequence[Field], structs: pa.Array) -> list[pa.Array]:
 
 
 def _columns(field: Field, values: pa.Array) -> list[pa.Array]:
-    if values.null_count and field.shape and field.kind in ("list", "tensor"):
+    if values.null_count and (field.kind == "tensor" or (field.kind == "list" and field.shape)):
         raise _NullError
     if field.kind == "list" and field.shape and (arrays.lengths(values) != field.shape).any():
         raise ValueError("a list does not have its fixed length")
