@@ -19,7 +19,7 @@ from shardwright.formats.tfrecord.example import ExampleCodec
 from shardwright.readers import integrity
 from shardwright.readers.parts import PartReader
 from shardwright.readers.view import view_of
-from shardwright.schema import batch_rows, decoding, typed_batches
+from shardwright.schema import batch_rows, batches, decoding, typed_batches
 from shardwright.schema.field import Field, list_of
 from shardwright.storage import checksums
 from tests.support import awkward, rows
@@ -214,3 +214,21 @@ def test_a_null_among_scalar_tensors_does_not_round_the_others(tmp_path):
     examples = [{"id": None}, {"id": np.array(2**53 + 1)}] * 4
     dataset = rows.store(tmp_path, [field], examples, "avro")
     assert [example["id"] for example in dataset] == [None, 2**53 + 1] * 4
+
+
+@pytest.mark.parametrize("name", ["tfrecord", "avro"])
+@pytest.mark.parametrize("dtype", [None, "float16"])
+def test_a_batch_with_a_matrix_and_any_float_is_written_as_its_examples_are(name, dtype):
+    fields = [Field("grid", "tensor", dtype="int8", shape=(2, 2)), Field("x", "float", dtype=dtype)]
+    examples = [{"grid": np.eye(2, dtype=np.int8), "x": x} for x in (0.5, -np.inf, np.nan, -0.0)]
+    alone, together = [], []
+    shard_format = formats.create(name, "none", fields)
+    shard_format.write(examples, alone.append)
+    shard_format.write([batch_rows.from_examples(examples, fields)], together.append)
+    assert b"".join(together) == b"".join(alone)
+
+
+@pytest.mark.parametrize(("dtype", "unfit"), [(None, -1e39), ("float16", 1e5), ("float16", 0.1)])
+def test_a_float_that_needs_more_than_a_cast_leaves_its_batch_to_the_rows(dtype, unfit):
+    batch = pa.record_batch({"x": [np.inf, None, np.nan, unfit]})
+    assert batches.as_stored(batch, [Field("x", "float", dtype=dtype, nullable=True)]) is None

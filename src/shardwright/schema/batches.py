@@ -210,14 +210,24 @@ def _number(values: pa.Array, field: Field) -> pa.Array:
         raise UnfitError from error
     if field.kind not in ("label", "float", "date", "time") and not field.dtype:
         return stored
-    limits: Any = (np.finfo if is_real else np.iinfo)(str(field.range_dtype))
-    lowest, highest = (
-        (float(limits.min), float(limits.max)) if is_real else (limits.min, limits.max)
-    )
-    if field.kind == "label":
-        lowest, highest = NO_LABEL, len(field.class_names) - 1
-    extremes = pc.min_max(stored).as_py()
-    is_rounded = field.dtype == "float16" and values.type != pa.float16()
-    if is_rounded or extremes["min"] < lowest or extremes["max"] > highest:
+    if not (_reals_fit if is_real else _integers_fit)(stored, field):
         raise UnfitError
     return stored
+
+
+def _integers_fit(integers: pa.Array, field: Field) -> bool:
+    limits = np.iinfo(str(field.range_dtype))
+    lowest, highest = limits.min, limits.max
+    if field.kind == "label":
+        lowest, highest = NO_LABEL, len(field.class_names) - 1
+    extremes = pc.min_max(integers).as_py()
+    return bool(lowest <= extremes["min"] and extremes["max"] <= highest)
+
+
+def _reals_fit(reals: pa.Array, field: Field) -> bool:
+    """An infinity fits any type. A float16 must be rounded already, since no writer rounds it."""
+    sizes = np.abs(numbers(reals))
+    is_finite = np.isfinite(sizes)
+    if (is_finite & (sizes > np.finfo(str(field.range_dtype)).max)).any():
+        return False
+    return field.dtype != "float16" or bool((sizes.astype(np.float16) == sizes)[is_finite].all())
