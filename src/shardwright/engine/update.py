@@ -158,6 +158,8 @@ class Update:
             return "it has no record of its inputs"
         if self._outdated_masks:
             return f"its masks are now stored differently: {sample_names(self._outdated_masks)}"
+        if recipe.processing.earlier_fault and stored.revision != plan.origin.revision:
+            return f"an earlier release {recipe.processing.earlier_fault}"
         if not plan.is_traceable:
             return differences.UNKNOWN_SETUP
         if stored.code != plan.origin.code:

@@ -17,6 +17,7 @@ class InferredType(Field):
     kind: Any = dataclasses.field(kw_only=False)  # It is "null" until a value has been seen.
     large: bool = False  # It has an int too large for a double, or a time for nanoseconds.
     absent: bool = False  # Some file lacks the column.
+    is_matrix: bool = False  # Some file has it as a fixed-size list of fixed-size lists.
     # The rest concerns the text of a CSV file.
     mark: str | None = None  # The decimal mark.
     ambiguous_value: str | None = None  # An example, if every mark could separate thousands.
@@ -92,6 +93,7 @@ _FLAGS = (
     "nullable",
     "large",
     "absent",
+    "is_matrix",
     "has_numbers",
     "has_several_zones",
     "beside_commas",

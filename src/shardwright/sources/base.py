@@ -109,6 +109,7 @@ class Processing:
       not_coordinates: the features that are known not to refer to places in an image.
       revision: a source raises this when a release changes what it stores for an unchanged input.
         An update then writes every shard, so that it mixes no two kinds of example.
+      earlier_fault: what an earlier revision stored wrongly, which makes its datasets outdated.
     """
 
     media: Literal["convert", "keep_orientation", "copy"] = "convert"
@@ -117,6 +118,7 @@ class Processing:
     incidental: Sequence[str] = ()
     not_coordinates: Sequence[str] = ()
     revision: int = 0
+    earlier_fault: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)

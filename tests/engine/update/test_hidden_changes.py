@@ -7,6 +7,7 @@ import pathlib
 import shutil
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import shardwright
@@ -16,6 +17,7 @@ from shardwright.storage import local
 from shardwright.writer import ledger, stamps
 from tests.support import movies, samples
 from tests.support.source_updates import assert_like_fresh, build, counts, photo
+from tests.support.table_files import parquet
 
 
 def update(builder, before, after, tmp_path, **options):
@@ -139,6 +141,19 @@ def test_frames_that_an_earlier_release_converted_are_not_mixed_with_new_ones(tm
     samples.write_files(source, {"b.mp4": movies.movie(3)})
     result = build("video_sequences", source, tmp_path / "out", update=True)
     assert (result.changes, result.shards_reused) == (counts(added=1), 0)
+
+
+def test_matrices_that_an_earlier_release_divided_into_splits_are_written_again(tmp_path):
+    def run(**how):
+        return build("table", source, tmp_path / "out", split_fractions="train=0.5,test=0.5", **how)
+
+    grids = pa.array([[[n], [n]] for n in range(20)], pa.list_(pa.list_(pa.int8(), 1), 2))
+    source = samples.write_files(tmp_path / "in", {"a.parquet": parquet(pa.table({"m": grids}))})
+    path = run().path
+    assert run(update=True).shards_written == 0
+    recorded = ledger.read_origin(path, manifest.load(path))
+    ledger.rewrite_origin(path, dataclasses.replace(recorded, revision=None))
+    assert run(update=True).shards_written == 2
 
 
 def test_an_update_never_passes_over_a_later_version_in_silence(tmp_path):

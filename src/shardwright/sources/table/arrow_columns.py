@@ -79,6 +79,8 @@ class Layout:
         """Merges the `types` of the blocks, and adds what the file's metadata says."""
         types = types or [_infer(pa.RecordBatch.from_pylist([], self._expanded))]
         found.columns = merge_columns(types, None, False)
+        for name in (field.name for field in self._expanded if _has_matrices(field.type)):
+            found.columns[name] = found.columns[name].replace(is_matrix=True)
         rows = sum(block.rows for block in found.blocks)
         for name, (start, step) in indexes.items():
             large = max(abs(start), abs(start + step * rows)) > EXACT_IN_A_DOUBLE

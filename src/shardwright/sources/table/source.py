@@ -32,6 +32,7 @@ from shardwright.sources.table.summary import BlockSummary, check_split_count
 from shardwright.storage.input_file import FileRange
 from shardwright.storage.scanning import Scan
 from shardwright.util import spilling
+from shardwright.util.terminal import sample_names
 
 _MAX_RANGES = 64
 _VALUE_OVERHEAD = 12
@@ -108,9 +109,18 @@ class TableSource:
             shuffle_seed=options.seed,
             dealt=True,
             loader=media or rows,
-            processing=Processing(incidental=list(filter(None, [options.split_column]))),
+            processing=_processing(found, options, fractions),
         )
         return with_mask_types(self, listing)
+
+
+def _processing(found: TableScan, options: TableOptions, fractions: Fractions | None) -> Processing:
+    processing = Processing(incidental=list(filter(None, [options.split_column])))
+    matrices = [name for name, known in found.columns.items() if known.is_matrix]
+    if matrices and (fractions or options.split_column):
+        fault = f"gave rows the values of other rows in {sample_names(matrices)}"
+        return dataclasses.replace(processing, revision=1, earlier_fault=fault)
+    return processing
 
 
 def _complete_summaries(
