@@ -232,6 +232,8 @@ def _real(field: Field) -> Converter:
             raise _wrong_type(field, value, "float")
         if isinstance(value, np.integer):
             value = int(value)
+        elif isinstance(value, np.float16 | np.float32):  # NumPy would cast `highest` to its type.
+            value = float(value)
         too_large = highest < abs(value) < float("inf")
         if too_large or (type(value) is int and field.kind == "double" and float(value) != value):
             raise BadInputError(f"its {field.name}, {value}, does not fit in {limits.dtype}")
