@@ -36,7 +36,7 @@ LOADER_DEFAULTS: dict[str, Any] = {
 
 _TAKE_A_BUILDER = ("build", "preflight", "schema")
 _TAKE_BEAM_OPTIONS = ("adopt", "build", "convert", "preflight", "throughput", "verify")
-_CONVERT_SETTINGS = ("compression", "num_shards", "shard_size")
+_CONVERT_SETTINGS = ("compression", "num_shards", "shard_size", "on_error")
 _DATASET_HELP = "a version folder of Shardwright or TFDS"
 _ANY_DATASET_HELP = "a version folder of Shardwright or TFDS, or TFRecord or Avro files"
 _NAME_FLAG = FieldFlag(

@@ -12,6 +12,7 @@ from shardwright import storage
 from shardwright.engine.options import BuildOptions
 from shardwright.errors import BuildError, UsageError
 from shardwright.formats import export as exports
+from shardwright.pipelines import cli
 from shardwright.pipelines.convert import export
 from tests.support import records, samples
 from tests.support.cloud import workers
@@ -124,6 +125,17 @@ def test_a_damaged_source_is_named(name, pets, tmp_path):
     with pytest.raises(BuildError, match=r"00001-of-00002, record \d+"):
         exported(path, name, tmp_path / "out")
     assert not samples.contents(tmp_path / "out")
+
+
+def test_the_advice_for_a_bad_external_file_works(pets, tmp_path, capsys):
+    good, bad = samples.shard_paths(samples.build(pets, tmp_path / "built", num_shards=2).path)[:2]
+    files = {"a.tfrecord": good.read_bytes(), "b.tfrecord": bad.read_bytes()[:-1]}
+    source = samples.write_files(tmp_path / "in", files)
+    command = ["convert", str(source), "--format=avro", f"--data-dir={tmp_path / 'out'}"]
+    assert cli.main(command) == 1
+    assert "--on-error skip" in capsys.readouterr().err
+    assert cli.main([*command, "--on-error=skip"]) == 0
+    assert "b.tfrecord" in capsys.readouterr().out
 
 
 def test_on_gcs_an_interrupted_commit_is_completed_by_a_rerun(gcs, built, tmp_path, monkeypatch):

@@ -241,7 +241,8 @@ def numbered(error: BadInputError, source: Input, number: int) -> BadInputError:
 def failure(source: Input, error: BaseException) -> Exception:
     if isinstance(error, ShardwrightError):
         kind = UsageError if isinstance(error, UsageError) else BuildError
-        return kind(f"{one_line(source.name)}: {error}")
+        name = one_line(source.name)
+        return kind(str(error) if str(error).startswith(f"{name}, ") else f"{name}: {error}")
     check_unchanged(source.files)
     return blame(one_line(source.name), error)
 
