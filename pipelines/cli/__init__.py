@@ -12,6 +12,7 @@ import json
 import logging
 import os
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Sequence
 
@@ -45,12 +46,22 @@ def _freeze_after_imports() -> Callable[[str, object], None]:
     return freeze
 
 
+def _report_failed_thread(failure: threading.ExceptHookArgs) -> None:
+    """Spark may hang up on a worker whose work is done, and Beam's reading thread then raises.
+
+    Beam has already logged that error, and gives it to any bundle that still needs the channel.
+    """
+    if not (failure.thread and failure.thread.name == "read_grpc_client_inputs"):
+        threading.__excepthook__(failure)
+
+
 def console() -> int:
     """Runs `main` as the whole of this process."""
     # Beam creates many long-lived objects. Scanning them for cycles, while they load and again
     # at exit, would slow every build.
     gc.set_threshold(200_000)
     gc.callbacks.append(_freeze_after_imports())
+    threading.excepthook = _report_failed_thread
     # Arrow's allocator would hold freed memory for a second, which adds 100 MB to a shuffle.
     os.environ.setdefault("MIMALLOC_PURGE_DELAY", "100")
     if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a character of a name.
