@@ -47,11 +47,11 @@ def _freeze_after_imports() -> Callable[[str, object], None]:
 
 
 def _report_failed_thread(failure: threading.ExceptHookArgs) -> None:
-    """Spark may hang up on a worker whose work is done, and Beam's reading thread then raises.
+    """Spark may hang up on a worker whose work is done, and Beam's threads then raise.
 
     Beam has already logged that error, and gives it to any bundle that still needs the channel.
     """
-    if not (failure.thread and failure.thread.name == "read_grpc_client_inputs"):
+    if "Multiplexer hanging up" not in str(failure.exc_value):
         threading.__excepthook__(failure)
 
 

@@ -174,23 +174,20 @@ def test_none_of_our_options_hides_one_of_beams():
 
 HANGING_UP = """
 import threading
-from apache_beam.runners.worker import data_plane
 from shardwright.pipelines import cli
 
 def main():
-    channel, before = data_plane._GrpcDataChannel(), set(threading.enumerate())
-    channel.set_inputs(map(int, ["hung up"]))
-    threading.Thread(target=int, args=["a bug"]).start()
-    for thread in set(threading.enumerate()) - before:
+    for message in ("Multiplexer hanging up", "a bug"):
+        thread = threading.Thread(target=int, args=[message])
+        thread.start()
         thread.join()
 
 cli.main = main
-data_plane._LOGGER.disabled = True
 cli.console()
 """
 
 
-def test_a_runner_that_hangs_up_prints_no_traceback_but_another_thread_does():
+def test_a_runner_that_hangs_up_prints_no_traceback_but_a_bug_does():
     printed = samples.run("python", "-c", HANGING_UP).stderr
     assert "a bug" in printed
-    assert "hung up" not in printed
+    assert "hanging up" not in printed
