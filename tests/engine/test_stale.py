@@ -53,3 +53,11 @@ def test_a_default_config_that_a_kill_left_empty_is_written_again(pets, tmp_path
     torn = samples.write_files(tmp_path, {"image_folder/.config/metadata.json": b""})
     samples.build(pets, tmp_path)
     assert b"tfrecord" in (torn / "image_folder/.config/metadata.json").read_bytes()
+
+
+@pytest.mark.parametrize("shards", [2, 3])
+def test_a_dataset_that_is_replaced_while_open_is_not_called_damaged(shards, pets, tmp_path):
+    dataset = shardwright.open(samples.build(pets, tmp_path, num_shards=2).path)
+    samples.build(pets, tmp_path, num_shards=shards, quality=10, overwrite=True)
+    with pytest.raises(DatasetError, match="was replaced or removed; open it again"):
+        dataset[0]

@@ -258,7 +258,12 @@ class ShardReader:
         return self._cached.open(self._open_checked) if self._cached else self._open_checked()
 
     def _open_checked(self) -> storage.OpenFile:
-        file = self._shard.open(self._folder)
+        try:
+            file = self._shard.open(self._folder)
+        except DatasetError:
+            if type(self._shard) is Shard:  # Only our own have a manifest.
+                self._on_new_file()  # A replaced dataset is not a damaged one.
+            raise
         if file.version != self._version and not self._shard.is_proven_by(file):
             self._on_new_file()
             if self._table and self._version is not None:  # It was replaced while it was closed.
