@@ -17,7 +17,7 @@ from shardwright.runners.runner import Runner
 from shardwright.storage.cache import Cache
 from shardwright.util import forking
 from shardwright.util.options import worker_count
-from shardwright.writer import differences, progress
+from shardwright.writer import differences
 from shardwright.writer.adoption import AdoptionJob
 from shardwright.writer.result import BuildResult, sizes_of
 from shardwright.writer.workspace import Workspace
@@ -36,7 +36,9 @@ def run(path: str, options: BuildOptions, cache: Cache | None = None) -> BuildRe
             f"{folder} holds no dataset that stock TFDS has finished. Give its version folder, "
             f"DIR/<name>/[<config>/]<version>, which has {manifest.TFDS_INFO}"
         )
-    launch = jobs.Launch(name="adopt", runner=options.runner)
+    launch = jobs.Launch(
+        name="adopt", runner=options.runner, show_progress=options.progress, title="Checking"
+    )
     has_begun = False
 
     def compare(stored: Stored) -> Decision:
@@ -55,11 +57,7 @@ def run(path: str, options: BuildOptions, cache: Cache | None = None) -> BuildRe
             has_begun = True
             # The workers write no shard to flush. The commit flushes what it publishes.
             workspace = dataclasses.replace(workspace, flushes=False)
-            with contextlib.ExitStack() as stack:
-                working = stack.enter_context(_working(job, workspace, options.runner))
-                if options.progress and not options.runner.makes_template:
-                    sizes = {task.name: task.size for task in job.tasks}
-                    stack.enter_context(progress.progress_bar(workspace, sizes, "Checking"))
+            with _working(job, workspace, options.runner) as working:
                 jobs.write_and_commit(working, job.tasks, job, workspace, launch)
             return Written(reused=None)
 

@@ -52,6 +52,7 @@ class Launch:
     code: UserCode = dataclasses.field(default_factory=UserCode)
     timeout: float = Settings.item_timeout
     show_progress: bool = False
+    title: str = "Writing"  # That of the progress bar of `write_and_commit`.
 
 
 class Run(contextlib.ExitStack):
@@ -188,7 +189,7 @@ def write_and_commit(
         )
         if launch.show_progress and not runner.makes_template:
             sizes = {task.name: task.size for task in tasks}
-            run.enter_context(progress.progress_bar(workspace, sizes))
+            run.enter_context(progress.progress_bar(workspace, sizes, launch.title))
         run.execute_and_commit(written, committer)
 
 
